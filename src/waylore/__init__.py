@@ -1,0 +1,1 @@
+"""Answers about trips and roads from raw GPS tracks and an OpenStreetMap extract."""

@@ -1,0 +1,132 @@
+"""A road network and its surroundings, as flat columns.
+
+A piece is a stretch of one way between junctions. Piece p gives two segments: 2p runs the way's own
+direction and 2p + 1 against it, so `segment ^ 1` is the reverse and `segment >> 1` the piece. Both
+exist even on a one-way street, where `access` tells them apart: tracks do break the map's rules.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
+
+import numpy as np
+import polars as pl
+
+from waylore.arrays import Floats, Ints
+from waylore.geometry import Box, bearing_rad
+
+T = TypeVar("T")
+
+Profile: TypeAlias = Literal["car", "bike", "foot"]
+
+ROAD_CLASSES = (
+    "motorway",
+    "primary",
+    "secondary",
+    "tertiary",
+    "local",
+    "service",
+    "path",
+    "unknown",
+)
+"""What `Network.road_class` counts in. Trunk roads are `motorway`; links go with their class."""
+
+ATTRIBUTION = "© OpenStreetMap contributors"
+
+
+class Access(IntEnum):
+    """Whether the city's profile may use a segment. Routing keeps to OPEN; matching pays for more."""
+
+    OPEN = 0
+    RESTRICTED = 1
+    """Private, for buses or deliveries, a pedestrian street for a car, and the like."""
+    WRONG_WAY = 2
+
+
+class Network(NamedTuple):
+    """The roads, in a form that compiled code can take."""
+
+    # Per piece, into the vertex columns.
+    vertex_offsets: Ints  # int64
+    # Per vertex, in the way's direction. No two neighbours coincide.
+    lon: Floats  # float64
+    lat: Floats  # float64
+    along_m: Floats  # float64, from the start of the piece
+    # Per segment.
+    segment_id: Ints  # int64, positive; from the way, end nodes and direction alone
+    source: Ints  # int32 junction number
+    target: Ints  # int32 junction number
+    length_m: Floats  # float64
+    speed_mps: Floats  # float32, free flow: the limit, or else usual for the class and profile
+    road_class: Ints  # uint8, into ROAD_CLASSES
+    access: Ints  # uint8 Access
+    signals: Ints  # uint8, traffic signals along the segment or at its end
+    # Per forbidden turn.
+    banned_turns: Ints  # int32 [turns, 2]: from segment, to segment
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class City:
+    """The part of a map that one profile travels on, and what stands around it."""
+
+    profile: Profile
+    network: Network
+    pieces: pl.DataFrame
+    """A row per piece: `way_id`, `highway`, `name`, `maxspeed_kmh`, `lanes`, `oneway` and more."""
+    pois: pl.DataFrame
+    """`lon`, `lat`, `name`, `category`, `address`. An area stands at a point inside it."""
+    signals: pl.DataFrame
+    """`lon`, `lat`."""
+    stops: pl.DataFrame
+    """Public transport: `lon`, `lat`, `name`, `kind` (bus or rail)."""
+    rail: pl.DataFrame
+    """`kind`, `geometry` (WKB lines)."""
+    land: pl.DataFrame
+    """Land use, parks and water: `kind`, `name`, `geometry` (WKB areas)."""
+    fingerprint: str
+    """The SHA-256 of the source file, whatever part of it was read."""
+    _derived: dict[Callable[["City"], Any], Any] = field(default_factory=dict, init=False)
+
+    def __len__(self) -> int:
+        """The number of segments."""
+        return len(self.network.length_m)
+
+    def derived(self, build: Callable[["City"], T]) -> T:
+        """`build(self)`, worked out once: for the indexes that higher layers keep on a city."""
+        if build not in self._derived:
+            self._derived[build] = build(self)
+        return cast(T, self._derived[build])
+
+    @cached_property
+    def box(self) -> Box:
+        return Box.of(self.network.lon, self.network.lat)
+
+    @cached_property
+    def way_ids(self) -> Ints:
+        """The way of each segment."""
+        return np.repeat(self.pieces["way_id"].to_numpy(), 2)
+
+    @cached_property
+    def end_vertices(self) -> tuple[Ints, Ints]:
+        """The vertex at which each segment starts, and the one at which it ends."""
+        first, last = self.network.vertex_offsets[:-1], self.network.vertex_offsets[1:] - 1
+        return np.column_stack([first, last]).ravel(), np.column_stack([last, first]).ravel()
+
+    @cached_property
+    def bearings_rad(self) -> tuple[Floats, Floats]:
+        """The direction of travel at the start of each segment, and at its end."""
+        lon, lat = self.network.lon, self.network.lat
+        start, end = self.end_vertices
+        step = np.tile([1, -1], len(self) // 2)
+        return (
+            bearing_rad(lon[start], lat[start], lon[start + step], lat[start + step]),
+            bearing_rad(lon[end - step], lat[end - step], lon[end], lat[end]),
+        )
+
+    def __repr__(self) -> str:
+        km = self.network.length_m.sum() / 2000
+        return (
+            f"<City for {self.profile}: {km:,.0f} km of road, {len(self.pois):,} POIs, {self.box}>"
+        )

@@ -1,0 +1,105 @@
+"""Files and folders that are written whole or not at all, and the cache."""
+
+import hashlib
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeAlias
+
+import platformdirs
+
+from waylore.errors import OutputError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+RECEIPT = ".waylore.json"
+"""Marks a folder as Waylore's, and lists the files in it that Waylore wrote."""
+
+
+def cache_folder() -> Path:
+    """Where prepared maps are kept: `WAYLORE_CACHE`, or the user's cache folder."""
+    return Path(os.environ.get("WAYLORE_CACHE") or platformdirs.user_cache_dir("waylore"))
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file's content."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@contextmanager
+def whole_file(path: PathLike) -> Iterator[Path]:
+    """Yield a path to write to; the file takes the place of `path` only if the block succeeds."""
+    target = Path(path).expanduser().resolve()
+    if target.is_dir():
+        raise OutputError(f"{path} is a folder; name a file to write.")
+    with _scratch_beside(target) as scratch:
+        yield scratch / target.name
+        (scratch / target.name).replace(target)
+
+
+@contextmanager
+def whole_folder(path: PathLike) -> Iterator[Path]:
+    """Yield a folder to fill; it takes the place of `path` only if the block succeeds.
+
+    Only an empty folder or one of Waylore's is replaced. Files that the user added to it are kept.
+    """
+    target = check_folder(path)
+    with _scratch_beside(target) as scratch:
+        staged = scratch / "new"
+        staged.mkdir()
+        yield staged
+        (staged / RECEIPT).write_text(json.dumps({"files": _files(staged)}), encoding="utf-8")
+        if check_folder(path).exists():
+            _keep_added_files(target, staged)
+            target.rename(scratch / "old")
+        try:
+            staged.rename(target)
+        except BaseException:
+            if (scratch / "old").exists():
+                (scratch / "old").rename(target)
+            raise
+
+
+def check_folder(path: PathLike) -> Path:
+    """The full path of an output folder, or an error if Waylore may not replace what is there."""
+    target = Path(path).expanduser().resolve()
+    if target.is_file():
+        raise OutputError(f"{path} is a file; name a folder to write.")
+    if Path.cwd().is_relative_to(target):
+        raise OutputError(f"{path} is, or holds, the current folder; name a folder inside it.")
+    if target.exists() and any(target.iterdir()) and not (target / RECEIPT).is_file():
+        raise OutputError(f"{path} holds files that Waylore did not write; name a new folder.")
+    return target
+
+
+@contextmanager
+def _scratch_beside(target: Path) -> Iterator[Path]:
+    """A temporary folder on the target's file system, from which a rename is atomic."""
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        scratch = tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent)
+    except OSError as error:
+        raise OutputError(f"Cannot write {target}: {error.strerror}.") from error
+    with scratch as name:
+        yield Path(name)
+
+
+def _files(folder: Path) -> list[str]:
+    found = (path for path in folder.rglob("*") if path.is_symlink() or path.is_file())
+    return sorted(path.relative_to(folder).as_posix() for path in found)
+
+
+def _keep_added_files(old: Path, new: Path) -> None:
+    if not (old / RECEIPT).is_file():
+        return
+    ours = {RECEIPT, *json.loads((old / RECEIPT).read_text(encoding="utf-8"))["files"]}
+    for name in set(_files(old)) - ours:
+        if (new / name).exists():
+            raise OutputError(f"{old / name} was not written by this command; move it first.")
+        (new / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy2(old / name, new / name, follow_symlinks=False)

@@ -1,0 +1,111 @@
+"""Trips as flat columns with offsets."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from waylore import ragged
+from waylore.arrays import Bools, Floats, Ints
+from waylore.geometry import Box, distance_m
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What became of a source's rows: `rows_read` is the kept rows plus all of `dropped`."""
+
+    rows_read: int = 0
+    dropped: dict[str, int] = field(default_factory=dict)
+    """Rows, by reason."""
+    inferred: dict[str, str] = field(default_factory=dict)
+    """What the reader worked out for itself, by subject."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Trips:
+    """Runs of fixes in time order: trip i has the fixes `offsets[i]:offsets[i + 1]`.
+
+    A trip whose fixes were all dropped stays, with none, so that every output has a row for it.
+    """
+
+    table: pl.DataFrame
+    """A row per trip: `trip_id` as the user gave it and, where known, `driver` and `mode`."""
+    offsets: Ints
+    lon: Floats
+    lat: Floats
+    time: Floats
+    """Seconds since 1970 UTC for each fix; NaN throughout a planned route or an untimed track."""
+    departure: Floats
+    """The same for each trip: its first fix's time or its planned departure; NaN if unknown."""
+    timezone: str = "UTC"
+    """The place's zone, in which hours and weekdays are counted."""
+    reading: Reading = field(default_factory=Reading)
+    simulated: bool = False
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def ids(self) -> pl.Series:
+        return self.table["trip_id"]
+
+    @cached_property
+    def fix_counts(self) -> Ints:
+        return np.diff(self.offsets)
+
+    @cached_property
+    def box(self) -> Box:
+        return Box.of(self.lon, self.lat)
+
+    @cached_property
+    def duration_s(self) -> Floats:
+        """From each trip's first fix to its last; NaN without times."""
+        return self.at_end(self.time) - self.at_start(self.time)
+
+    @property
+    def timed(self) -> Bools:
+        return np.isfinite(self.duration_s)
+
+    def at_start(self, values: Floats) -> Floats:
+        """A per-fix column at each trip's first fix; NaN for a trip with none."""
+        return self._at(values, self.offsets[:-1])
+
+    def at_end(self, values: Floats) -> Floats:
+        """A per-fix column at each trip's last fix; NaN for a trip with none."""
+        return self._at(values, self.offsets[1:] - 1)
+
+    def _at(self, values: Floats, fixes: Ints) -> Floats:
+        found = np.full(len(self), np.nan)
+        found[self.fix_counts > 0] = values[fixes[self.fix_counts > 0]]
+        return found
+
+    def step_m(self) -> Floats:
+        """The straight distance to each fix from the one before; zero at a trip's start."""
+        steps = np.zeros(len(self.lon))
+        steps[1:] = distance_m(self.lon[:-1], self.lat[:-1], self.lon[1:], self.lat[1:])
+        steps[self.offsets[:-1][self.fix_counts > 0]] = 0
+        return steps
+
+    def take(self, rows: Ints) -> "Trips":
+        """The trips at these positions, in this order."""
+        return self.select(rows, *ragged.take(self.offsets, rows))
+
+    def select(self, rows: Ints, offsets: Ints, fixes: Ints) -> "Trips":
+        """The trips at `rows`, reduced to the given fixes (see `ragged.spans`)."""
+        part = replace(
+            self,
+            table=self.table[rows],
+            offsets=offsets,
+            lon=self.lon[fixes],
+            lat=self.lat[fixes],
+            time=self.time[fixes],
+            reading=Reading(rows_read=len(fixes)),
+        )
+        start = part.at_start(part.time)
+        return replace(part, departure=np.where(np.isnan(start), self.departure[rows], start))
+
+    def __repr__(self) -> str:
+        kind = "simulated trips" if self.simulated else "trips"
+        place = f", {self.box}" if len(self.lon) else ""
+        return f"<{len(self):,} {kind}, {len(self.lon):,} fixes{place}>"
