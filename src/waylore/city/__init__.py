@@ -1,5 +1,16 @@
 """Maps to `City`."""
 
 from waylore.city.model import ATTRIBUTION, ROAD_CLASSES, Access, City, Network, Profile
+from waylore.city.overlap import check_overlap
+from waylore.city.reading import read_city
 
-__all__ = ["ATTRIBUTION", "ROAD_CLASSES", "Access", "City", "Network", "Profile"]
+__all__ = [
+    "ATTRIBUTION",
+    "ROAD_CLASSES",
+    "Access",
+    "City",
+    "Network",
+    "Profile",
+    "check_overlap",
+    "read_city",
+]

@@ -1,0 +1,154 @@
+"""The part of the world that a run needs, as cells of one global grid."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from waylore import ragged
+from waylore.arrays import Bools, Floats, Ints
+from waylore.geometry import METRES_PER_DEGREE, Box, distance_m
+from waylore.trips.model import Trips
+
+CELLS_PER_DEGREE = 64
+CELL_M = METRES_PER_DEGREE / CELLS_PER_DEGREE
+_COLUMN_BITS = 15
+_COLUMNS, _ROWS = 360 * CELLS_PER_DEGREE, 180 * CELLS_PER_DEGREE
+
+MARGIN_M = 2_000
+MAX_MARGIN_M = 64_000
+DETOUR_SHARE = 0.4
+"""How far a road route may stray from the straight line, as a share of that line's length."""
+MAX_SPEED_MPS = 70
+MAX_TRACK_GAP_M = 50_000
+"""A longer step in a recorded track is a wild fix or a break, not a drive to be filled in."""
+
+
+def cells_at(lon: Floats, lat: Floats) -> Ints:
+    """The cell of each point. Cells are numbered along rows, from the south-west."""
+    column = ((lon + 180) * CELLS_PER_DEGREE).astype(np.int32)
+    return (((lat + 90) * CELLS_PER_DEGREE).astype(np.int32) << _COLUMN_BITS) + column
+
+
+def cells_between(first: Ints, last: Ints, apart: int = 1) -> tuple[Ints, Ints]:
+    """Offsets and cells along the straight line between each pair of cells, `apart` at most."""
+    (row, column), (last_row, last_column) = _split(first), _split(last)
+    north, east = last_row - row, last_column - column
+    steps = np.maximum(np.abs(north), np.abs(east)) // apart + 1
+    offsets, step = ragged.spans(np.zeros_like(steps), steps + 1)
+    line = ragged.owners(offsets)
+    share = step / steps[line]
+    rows = np.rint(row[line] + share * north[line]).astype(np.int64)
+    columns = np.rint(column[line] + share * east[line]).astype(np.int64)
+    return offsets, (rows << _COLUMN_BITS) + columns
+
+
+def _split(cells: Ints) -> tuple[Ints, Ints]:
+    return cells >> _COLUMN_BITS, cells & ((1 << _COLUMN_BITS) - 1)
+
+
+def _centres(cells: Ints) -> tuple[Floats, Floats]:
+    row, column = _split(cells)
+    return (column + 0.5) / CELLS_PER_DEGREE - 180, (row + 0.5) / CELLS_PER_DEGREE - 90
+
+
+class Area(NamedTuple):
+    """Runs of cells along rows: from `edges[0]` up to `edges[1]`, from `edges[2]`, and so on."""
+
+    edges: Ints
+
+    @classmethod
+    def everywhere(cls) -> "Area":
+        return cls(np.array([0, (_ROWS + 1) << _COLUMN_BITS]))
+
+    @classmethod
+    def of_box(cls, box: Box) -> "Area":
+        lon, lat = np.clip([box.west, box.east], -180, 180), np.clip(box[1::2], -90, 90)
+        row, column = _split(cells_at(lon, lat))
+        return cls._of_rectangles(column[:1], row[:1], column[1:], row[1:])
+
+    @classmethod
+    def of_trips(cls, trips: Trips) -> "Area":
+        """Wherever the trips may have been: near their fixes, and along the longer steps."""
+        parts = []
+        for first, last in ragged.batches(trips.offsets, 500_000):
+            fixes = slice(trips.offsets[first], trips.offsets[last])
+            cells = cells_at(trips.lon[fixes], trips.lat[fixes])
+            moves = np.flatnonzero(cells[1:] != cells[:-1])
+            parts.append(cls._around(np.append(cells[:1], cells[moves + 1]), MARGIN_M))
+            (row, column), (next_row, next_column) = _split(cells[moves]), _split(cells[moves + 1])
+            leaps = moves[(np.abs(next_row - row) > 1) | (np.abs(next_column - column) > 1)]
+            leaps = leaps[_travelled(trips, fixes.start + leaps)]
+            parts += cls._corridors(cells[leaps], cells[leaps + 1])
+        return cls.union(parts)
+
+    @classmethod
+    def union(cls, areas: list["Area"]) -> "Area":
+        edges = np.concatenate([area.edges for area in areas])
+        return cls._of_runs(edges[::2], edges[1::2])
+
+    @classmethod
+    def _corridors(cls, first: Ints, last: Ints) -> list["Area"]:
+        pairs = _distinct((first.astype(np.int64) << 32) + last)
+        first, last = pairs >> 32, pairs & 0xFFFF_FFFF
+        wanted_m = DETOUR_SHARE * distance_m(*_centres(first), *_centres(last))
+        doublings = np.ceil(np.log2(np.clip(wanted_m, MARGIN_M, MAX_MARGIN_M) / MARGIN_M))
+        corridors = []
+        for doubling in np.unique(doublings).astype(int).tolist():
+            chosen = doublings == doubling
+            cells = cells_between(first[chosen], last[chosen], 1 << doubling)[1]
+            corridors.append(cls._around(cells, MARGIN_M << doubling))
+        return corridors
+
+    @classmethod
+    def _around(cls, cells: Ints, margin_m: float) -> "Area":
+        cells = _distinct(cells).astype(np.int64)
+        row, column = _split(cells)
+        width_m = CELL_M * np.cos(np.radians(np.clip(_centres(cells)[1], -85, 85)))
+        high, wide = int(np.ceil(margin_m / CELL_M)), np.ceil(margin_m / width_m).astype(np.int64)
+        return cls._of_rectangles(column - wide, row - high, column + wide, row + high)
+
+    @classmethod
+    def _of_rectangles(cls, west: Ints, south: Ints, east: Ints, north: Ints) -> "Area":
+        """From their outermost columns and rows."""
+        south, north = np.maximum(south, 0), np.minimum(north, _ROWS)
+        offsets, rows = ragged.spans(south, north - south + 1)
+        rectangle, row_start = ragged.owners(offsets), rows << _COLUMN_BITS
+        west, east = np.maximum(west, 0), np.minimum(east, _COLUMNS)
+        return cls._of_runs(row_start + west[rectangle], row_start + east[rectangle] + 1)
+
+    @classmethod
+    def _of_runs(cls, starts: Ints, ends: Ints) -> "Area":
+        starts, ends = np.sort(starts), np.sort(ends)
+        gaps = np.flatnonzero(starts[1:] > ends[:-1])
+        starts, ends = np.append(starts[:1], starts[gaps + 1]), np.append(ends[gaps], ends[-1:])
+        return cls(np.column_stack([starts, ends]).ravel())
+
+    def rounded(self, cells: int) -> "Area":
+        """The squares of `cells` by `cells` that this area touches."""
+        (row, west), east = _split(self.edges[::2]), _split(self.edges[1::2] - 1)[1]
+        south, west, east = row - row % cells, west - west % cells, east - east % cells
+        return self._of_rectangles(west, south, east + cells - 1, south + cells - 1)
+
+    def holds(self, cells: Ints) -> Bools:
+        return (np.searchsorted(self.edges, cells, side="right") & 1).astype(bool)
+
+    def covers(self, other: "Area") -> bool:
+        return np.array_equal(self.union([self, other]).edges, self.edges)
+
+
+def _distinct(values: Ints) -> Ints:
+    return pl.Series(values).unique().to_numpy()
+
+
+def _travelled(trips: Trips, fixes: Ints) -> Bools:
+    """Whether the step from each of these fixes to the next is one that a route must fill."""
+    trip = np.searchsorted(trips.offsets, fixes, side="right") - 1
+    gap_m = distance_m(
+        trips.lon[fixes], trips.lat[fixes], trips.lon[fixes + 1], trips.lat[fixes + 1]
+    )
+    gap_s = trips.time[fixes + 1] - trips.time[fixes]
+    planned = np.isnan(gap_s) & (np.isfinite(trips.departure[trip]) | (trips.fix_counts[trip] == 2))
+    plausible = (gap_m <= MAX_TRACK_GAP_M) | (trips.fix_counts[trip] == 2)
+    plausible &= ~(gap_m > MAX_SPEED_MPS * gap_s)
+    return np.asarray((fixes + 1 < trips.offsets[trip + 1]) & (planned | plausible))

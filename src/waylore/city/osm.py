@@ -1,0 +1,75 @@
+"""An OpenStreetMap file to the roads and surroundings of an area."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from waylore.city import rules
+from waylore.city.area import Area
+from waylore.city.extract import Extract, Wanted, flattened, read_extract
+from waylore.city.model import Profile
+from waylore.city.pieces import Roads, cut
+from waylore.city.prepared import Prepared
+from waylore.city.protobuf import DamageError
+from waylore.city.restrictions import RESTRICTION_KEYS, banned_turns
+from waylore.city.surroundings import DETAIL_KEYS, MAIN_KEYS, find_surroundings
+from waylore.errors import InputError
+
+_FACING = "traffic_signals:direction"
+_MAIN_KEYS = ("highway", *RESTRICTION_KEYS, *MAIN_KEYS)
+_KEYS = (*_MAIN_KEYS, *rules.ROAD_KEYS, *DETAIL_KEYS, _FACING, "type", "except")
+WANTED = Wanted(_MAIN_KEYS, tuple(dict.fromkeys(_KEYS)))
+
+
+def prepare_osm(path: Path, area: Area, profile: Profile) -> Prepared:
+    """Everything in the file that reaches into the area."""
+    try:
+        extract = _read(path, area)
+    except DamageError as error:
+        raise InputError(
+            f"{path} is damaged or is not an OpenStreetMap extract: {error}. "
+            "Download or export it again."
+        ) from error
+    pieces = cut(_roads(extract, profile))
+    network = pieces.network._replace(banned_turns=banned_turns(extract.relations, pieces, profile))
+    return Prepared(network, {"pieces": pieces.table, **find_surroundings(extract)}, extract.box)
+
+
+def _read(path: Path, area: Area) -> Extract:
+    if path.suffix.lower() == ".pbf":
+        return read_extract(path, area, WANTED)
+    import osmium
+
+    with tempfile.TemporaryDirectory() as folder:
+        converted = Path(folder, "map.osm.pbf")
+        source = osmium.io.File(str(path), "osm" + path.name.lower().rpartition(".osm")[2])
+        target = osmium.io.File(str(converted), "pbf,pbf_compression=none,add_metadata=false")
+        try:
+            with osmium.SimpleWriter(target) as writer:
+                osmium.apply(osmium.io.Reader(source), writer)
+        except (RuntimeError, ValueError, osmium.InvalidLocationError) as error:
+            raise DamageError(str(error)) from error
+        return read_extract(converted, area, WANTED)
+
+
+def _roads(extract: Extract, profile: Profile) -> Roads:
+    table, neighbours = (
+        rules.roads(ways.having(["highway"], rules.ROAD_KEYS), profile)
+        for ways in (extract.ways, extract.neighbours)
+    )
+    offsets, node = flattened(table["nodes"])
+    signals = extract.nodes.having(["highway"], [_FACING]).filter(highway="traffic_signals")
+    facing = [
+        np.isin(node, signals.filter(pl.col(_FACING).ne_missing(other))["id"].to_numpy())
+        for other in ("backward", "forward")
+    ]
+    return Roads(
+        table.drop("nodes").rename({"id": "way_id"}),
+        offsets,
+        node,
+        *extract.locate(node),
+        signal=np.column_stack(facing),
+        outside_nodes=flattened(neighbours["nodes"])[1],
+    )

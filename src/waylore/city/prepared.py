@@ -1,0 +1,85 @@
+"""A map as it is cached, and the `City` that is cropped from it."""
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from waylore import ragged
+from waylore.arrays import Bools
+from waylore.city.area import Area, cells_at, cells_between
+from waylore.city.model import City, Network, Profile
+from waylore.city.pieces import number_junctions
+from waylore.geometry import Box
+
+_POINT = {"lon": pl.Float64(), "lat": pl.Float64()}
+_CELLS = {"cells": pl.List(pl.Int32)}
+SURROUNDINGS = {
+    "pois": pl.Schema(
+        _POINT | dict.fromkeys(["name", "category", "address"], pl.String()) | _CELLS
+    ),
+    "signals": pl.Schema(_POINT | _CELLS),
+    "stops": pl.Schema(_POINT | {"name": pl.String(), "kind": pl.String()} | _CELLS),
+    "rail": pl.Schema({"kind": pl.String(), "geometry": pl.Binary()} | _CELLS),
+    "land": pl.Schema({"kind": pl.String(), "name": pl.String(), "geometry": pl.Binary()} | _CELLS),
+}
+"""A `City`'s tables other than `pieces`, each with the grid cells in which a row has a vertex."""
+
+
+class Prepared(NamedTuple):
+    """At least everything in some area."""
+
+    network: Network
+    tables: dict[str, pl.DataFrame]
+    """`pieces` and the `SURROUNDINGS`."""
+    box: Box | None
+    """Of the whole source, if it holds anything."""
+
+    def crop(self, area: Area, profile: Profile, fingerprint: str) -> City:
+        """The pieces that pass through an area, whole and in the same order, and what is in it."""
+        kept = _passing_through(self.network, area)
+        tables = {name: _within(self.tables[name], area) for name in SURROUNDINGS}
+        network = self.network if kept.all() else _only(self.network, kept)
+        pieces = self.tables["pieces"].filter(kept)
+        return City(profile, network, pieces, fingerprint=fingerprint, **tables)
+
+
+def _within(table: pl.DataFrame, area: Area) -> pl.DataFrame:
+    cells = table["cells"]
+    inside = area.holds(cells.explode().drop_nulls().to_numpy())
+    kept = ragged.sums(inside, ragged.offsets_from(cells.list.len().to_numpy())) > 0
+    return table.drop("cells").filter(kept)
+
+
+def _passing_through(network: Network, area: Area) -> Bools:
+    cells = cells_at(network.lon, network.lat)
+    inside = area.holds(cells)
+    # A long straight road may cross the area between two vertices.
+    crossing = np.append(~inside[:-1] & (cells[:-1] != cells[1:]), False)
+    crossing[network.vertex_offsets[1:] - 1] = False
+    start = np.flatnonzero(crossing)
+    offsets, between = cells_between(cells[start], cells[start + 1])
+    inside[start] = ragged.sums(area.holds(between), offsets) > 0
+    return ragged.sums(inside, network.vertex_offsets) > 0
+
+
+def _only(network: Network, kept: Bools) -> Network:
+    offsets, vertices = ragged.take(network.vertex_offsets, np.flatnonzero(kept))
+    segments = np.repeat(kept, 2)
+    source, target = number_junctions(network.source[segments])
+    turns = network.banned_turns[segments[network.banned_turns].all(axis=1)]
+    return Network(
+        vertex_offsets=offsets,
+        lon=network.lon[vertices],
+        lat=network.lat[vertices],
+        along_m=network.along_m[vertices],
+        segment_id=network.segment_id[segments],
+        source=source,
+        target=target,
+        length_m=network.length_m[segments],
+        speed_mps=network.speed_mps[segments],
+        road_class=network.road_class[segments],
+        access=network.access[segments],
+        signals=network.signals[segments],
+        banned_turns=(np.cumsum(segments) - 1)[turns].astype(np.int32),
+    )

@@ -1,0 +1,171 @@
+"""What stands around the roads: places, signals, stops, railways and land."""
+
+import numpy as np
+import polars as pl
+import shapely
+
+from waylore import ragged
+from waylore.arrays import Array
+from waylore.city.area import cells_at
+from waylore.city.extract import Extract, find, flattened
+from waylore.city.pbf import WAY
+from waylore.city.prepared import SURROUNDINGS
+
+POI_KEYS = ("amenity", "shop", "tourism", "leisure", "office", "healthcare", "craft", "historic")
+MAIN_KEYS = (
+    *POI_KEYS,
+    *("aeroway", "railway", "public_transport", "landuse", "natural", "waterway"),
+)
+DETAIL_KEYS = ("name", "addr:street", "addr:place", "addr:housenumber", "highway", "bus")
+
+_STREET_FURNITURE = [
+    *("bench", "bicycle_parking", "clock", "drinking_water", "grit_bin", "motorcycle_parking"),
+    *("parking_entrance", "parking_space", "picnic_table", "post_box", "recycling", "shelter"),
+    *("telephone", "vending_machine", "waste_basket", "waste_disposal"),
+]
+"""Nobody's destination, unless it has a name."""
+_STATIONS = ["station", "halt", "tram_stop"]
+_TRACKS = ["rail", "light_rail", "subway", "tram", "narrow_gauge", "funicular", "monorail"]
+_PARKS = ["park", "garden", "nature_reserve", "golf_course", "pitch", "playground", "common"]
+_NATURE = ["wood", "scrub", "heath", "grassland", "wetland", "beach", "sand"]
+
+
+def find_surroundings(extract: Extract) -> dict[str, pl.DataFrame]:
+    """The tables of `SURROUNDINGS`."""
+    nodes = extract.nodes.having([*MAIN_KEYS, "highway"], DETAIL_KEYS)
+    ways = extract.ways.having(MAIN_KEYS, DETAIL_KEYS)
+    lon, lat = extract.locate(nodes["id"].to_numpy())
+    nodes = _described(nodes).with_columns(point_columns(lon, lat))
+    areas = _areas(extract, ways)
+    places = pl.concat([nodes, areas], how="diagonal")
+    tables = {
+        "pois": places.drop_nulls("category"),
+        "signals": nodes.filter("is_signal"),
+        "stops": places.drop_nulls("stop").rename({"stop": "kind"}),
+        "rail": _rail(extract, ways.filter(pl.col("railway").is_in(_TRACKS))),
+        "land": areas.drop_nulls("land").rename({"land": "kind"}),
+    }
+    return {name: tables[name].select(schema.names()) for name, schema in SURROUNDINGS.items()}
+
+
+def point_columns(lon: Array, lat: Array) -> pl.DataFrame:
+    """`lon`, `lat` and `cells`."""
+    points = pl.DataFrame({"lon": lon, "lat": lat, "cells": cells_at(lon, lat)})
+    return points.with_columns(pl.concat_list("cells"))
+
+
+def address(street: pl.Expr, number: pl.Expr) -> pl.Expr:
+    """A street with its house number, if it has one."""
+    both = pl.concat_str(street, number, separator=" ", ignore_nulls=True)
+    return pl.when(street.is_not_null()).then(both)
+
+
+def _described(elements: pl.DataFrame) -> pl.DataFrame:
+    """What each element is, in columns that are null where it is no such thing."""
+    railway, name = pl.col("railway"), pl.col("name")
+    category = pl.coalesce(
+        *(
+            pl.when(pl.col(key) == "yes").then(pl.lit(key)).when(pl.col(key) != "no").then(key)
+            for key in POI_KEYS
+        ),
+        pl.when(pl.col("aeroway").is_in(["aerodrome", "terminal"])).then(pl.lit("airport")),
+        pl.when(railway.is_in(["station", "halt"])).then(pl.lit("station")),
+    )
+    is_bus_stop = (
+        (pl.col("highway") == "bus_stop")
+        | (pl.col("amenity") == "bus_station")
+        | (pl.col("public_transport") == "platform") & (pl.col("bus") == "yes")
+    )
+    is_water = (
+        (pl.col("natural") == "water")
+        | pl.col("waterway").is_in(["riverbank", "dock"])
+        | pl.col("landuse").is_in(["reservoir", "basin"])
+    )
+    return elements.select(
+        name,
+        category=pl.when(name.is_not_null() | ~category.is_in(_STREET_FURNITURE)).then(category),
+        address=address(pl.coalesce("addr:street", "addr:place"), pl.col("addr:housenumber")),
+        is_signal=pl.col("highway") == "traffic_signals",
+        stop=pl.when(railway.is_in(_STATIONS))
+        .then(pl.lit("rail"))
+        .when(is_bus_stop)
+        .then(pl.lit("bus")),
+        land=pl.coalesce(
+            pl.when(is_water).then(pl.lit("water")),
+            pl.when(pl.col("leisure").is_in(_PARKS)).then(pl.lit("park")),
+            "landuse",
+            pl.when(pl.col("natural").is_in(_NATURE)).then("natural"),
+        ),
+    )
+
+
+def _areas(extract: Extract, ways: pl.DataFrame) -> pl.DataFrame:
+    """Closed ways and multipolygons that are places or land, each with a point inside it."""
+    wanted = pl.any_horizontal(pl.col("category", "stop", "land").is_not_null())
+    closed = ways.filter(pl.col("nodes").list.first() == pl.col("nodes").list.last())
+    rings = _described(closed).with_columns(closed["nodes"]).filter(wanted)
+    relations = extract.relations.having(MAIN_KEYS, [*DETAIL_KEYS, "type"])
+    relations = relations.filter(type="multipolygon")
+    multipolygons = _described(relations).with_columns(relations["members"]).filter(wanted)
+    shapes = np.concatenate(
+        [_filled(_lines(extract, rings["nodes"])), _assembled(extract, multipolygons["members"])]
+    )
+    kept = shapely.area(shapes) > 0
+    inside = shapely.get_coordinates(shapely.point_on_surface(shapes[kept]))
+    table = pl.concat([rings.drop("nodes"), multipolygons.drop("members")]).filter(kept)
+    return table.with_columns(*_shape_columns(shapes[kept]), lon=inside[:, 0], lat=inside[:, 1])
+
+
+def _lines(extract: Extract, nodes: pl.Series) -> Array:
+    """A line through the known nodes of each way; None where there are fewer than two."""
+    offsets, node = flattened(nodes)
+    lon, lat = extract.locate(node)
+    way, known = ragged.owners(offsets), np.isfinite(lon)
+    known &= (ragged.sums(known, offsets) >= 2)[way]
+    lines = np.full(len(nodes), None)
+    if known.any():
+        shapely.linestrings(lon[known], lat[known], indices=way[known], out=lines)
+    return lines
+
+
+def _filled(lines: Array) -> Array:
+    """The area inside each line. One that was clipped from the extract is closed straight across."""
+    points, line = shapely.get_coordinates(lines, return_index=True)
+    enough = (shapely.get_num_points(lines) >= 4)[line]
+    rings = np.full(len(lines), None)
+    if enough.any():
+        shapely.linearrings(points[enough], indices=line[enough], out=rings)
+    shapes = shapely.polygons(rings)
+    crossed = ~shapely.is_valid(shapes)
+    shapes[crossed] = shapely.make_valid(shapes[crossed], method="structure", keep_collapsed=False)
+    return np.asarray(shapes)
+
+
+def _assembled(extract: Extract, members: pl.Series) -> Array:
+    """The area of each multipolygon: what lies inside an odd number of its rings."""
+    table = members.to_frame().with_row_index("relation").explode("members").unnest("members")
+    table = table.filter(type=WAY).unique(["relation", "ref"], maintain_order=True)
+    rows, found = find(extract.ways.table["id"].to_numpy(), table["ref"].to_numpy())
+    lines = _lines(extract, extract.ways.table["nodes"].gather(rows[found]))
+    offsets = np.searchsorted(table["relation"].to_numpy()[found], np.arange(len(members) + 1))
+    shapes = np.full(len(members), None)
+    for relation in range(len(members)):
+        outline = shapely.multilinestrings(lines[offsets[relation] : offsets[relation + 1]])
+        # An outline with a stretch missing could be filled on the wrong side, so it is left out.
+        if not outline.is_empty and outline.boundary.is_empty:
+            shapes[relation] = shapely.build_area(shapely.node(outline))
+    return shapes
+
+
+def _rail(extract: Extract, ways: pl.DataFrame) -> pl.DataFrame:
+    lines = _lines(extract, ways["nodes"])
+    kept = shapely.is_geometry(lines)
+    return pl.DataFrame([ways["railway"].filter(kept).alias("kind"), *_shape_columns(lines[kept])])
+
+
+def _shape_columns(shapes: Array) -> list[pl.Series]:
+    """`geometry` and `cells`."""
+    points, shape = shapely.get_coordinates(shapes, return_index=True)
+    vertices = pl.DataFrame({"shape": shape, "cells": cells_at(points[:, 0], points[:, 1])})
+    cells = vertices.group_by("shape", maintain_order=True).agg(pl.col("cells").unique())["cells"]
+    return [pl.Series("geometry", shapely.to_wkb(shapes).tolist(), pl.Binary), cells]
