@@ -4,15 +4,18 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TypeAlias
 
 from tqdm import tqdm
+
+Advance: TypeAlias = Callable[[float], object]
 
 log = logging.getLogger("waylore")
 """Notes. The command line shows `info` and above; Python shows `warning` unless told otherwise."""
 
 
 @contextmanager
-def progress(label: str, total: float) -> Iterator[Callable[[float], object]]:
+def progress(label: str, total: float) -> Iterator[Advance]:
     """Show a bar with the time left once a step has run for two seconds; yields `advance(n)`."""
     with tqdm(
         desc=label,

@@ -1,0 +1,207 @@
+"""Which roads lie near a point.
+
+Each cell of a flat grid lists every edge (the straight line between two vertices) within a fixed
+radius of it, so a query reads one list. Cells are hashed into buckets: memory follows the roads and
+not their bounding box, and a collision only adds edges that fail the distance test.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from waylore import ragged
+from waylore.arrays import Array, Floats, Ints
+from waylore.city.model import City
+from waylore.compiled import lean_kernel
+from waylore.geometry import mercator
+
+EDGE = np.dtype(
+    [
+        ("x", "f8"),
+        ("y", "f8"),
+        ("dx", "f4"),
+        ("dy", "f4"),
+        ("inverse_square", "f4"),
+        ("along_m", "f4"),
+        ("length_m", "f4"),
+        ("piece", "i4"),
+    ]
+)
+HIT = np.dtype([("piece", "i4"), ("along_m", "f4"), ("distance_m", "f4")])
+
+
+class Point(NamedTuple):
+    """A place in Mercator units, of which one is `scale` metres here."""
+
+    x: float
+    y: float
+    scale: float
+
+
+class Grid(NamedTuple):
+    """An index for one search radius."""
+
+    edges: Array
+    first_edge: Ints  # per piece, and one more
+    buckets: Ints
+    members: Ints
+    cell: float
+    radius_m: float
+
+
+class Nearest(NamedTuple):
+    """The closest road to each point: piece -1 and an infinite distance if none is in range."""
+
+    piece: Ints
+    along_m: Floats
+    distance_m: Floats
+
+
+def flatten(lon: Floats, lat: Floats) -> Floats:
+    """The `Point` of each position, as rows."""
+    return np.column_stack([*mercator(lon, lat), np.cos(np.radians(lat))])
+
+
+def nearest_roads(city: City, lon: Floats, lat: Floats, radius_m: float) -> Nearest:
+    """The closest road within `radius_m` of each point. The city keeps an index for each radius."""
+    hits = np.empty(len(lon), HIT)
+    _nearest_into(city.derived(build_grid, radius_m), flatten(lon, lat), hits)
+    return Nearest(hits["piece"], hits["along_m"], hits["distance_m"])
+
+
+def build_grid(city: City, radius_m: float) -> Grid:
+    """Index a city's roads for searches of this radius."""
+    edges, reach = city.derived(_edges)
+    cell = float(radius_m)
+    cells_met = ((np.abs(edges["dx"]) + np.abs(edges["dy"])).sum() / cell + len(edges)) * 2
+    buckets = np.zeros(2 ** int(math.log2(cells_met) + 1) + 2, np.int64)
+    first_edge = city.network.vertex_offsets - np.arange(len(city.network.vertex_offsets))
+    grid = Grid(edges, first_edge, buckets, np.empty(0, np.int32), cell, float(radius_m))
+    _enlist(grid, reach * radius_m, buckets[2:], False)
+    np.cumsum(buckets, out=buckets)
+    grid = grid._replace(members=np.empty(buckets[-1], np.int32))
+    _enlist(grid, reach * radius_m, buckets[1:], True)
+    return grid
+
+
+def _edges(city: City) -> tuple[Array, Floats]:
+    """Every edge, and the Mercator units in a metre there."""
+    network = city.network
+    x, y = mercator(network.lon, network.lat)
+    start = np.delete(np.arange(len(x)), network.vertex_offsets[1:] - 1)
+    edges = np.empty(len(start), EDGE)
+    edges["x"], edges["y"] = x[start], y[start]
+    edges["dx"], edges["dy"] = x[start + 1] - x[start], y[start + 1] - y[start]
+    edges["inverse_square"] = 1 / np.maximum(edges["dx"] ** 2 + edges["dy"] ** 2, 1e-12)
+    edges["along_m"] = network.along_m[start]
+    edges["length_m"] = network.along_m[start + 1] - network.along_m[start]
+    edges["piece"] = ragged.owners(network.vertex_offsets)[start]
+    return edges, 1 / np.cos(np.radians(network.lat[start]))
+
+
+@lean_kernel
+def _bucket(grid: Grid, column: int, row: int) -> int:
+    return (column * 2654435761 + row) & (len(grid.buckets) - 3)
+
+
+@lean_kernel
+def _enlist(grid: Grid, reach: Floats, cursors: Ints, write: bool) -> None:
+    """Count each edge into the buckets within its reach; on the second pass, write it there."""
+    for index in range(len(grid.edges)):
+        edge = grid.edges[index]
+        west, east = min(edge.x, edge.x + edge.dx), max(edge.x, edge.x + edge.dx)
+        r = reach[index]
+        for column in range(math.floor((west - r) / grid.cell), int((east + r) // grid.cell) + 1):
+            y0, y1 = edge.y, edge.y + edge.dy
+            if east - west > grid.cell:  # only the part of a long edge that passes this column
+                slope = edge.dy / edge.dx
+                y0 = edge.y + slope * (max(west, column * grid.cell - r) - edge.x)
+                y1 = edge.y + slope * (min(east, (column + 1) * grid.cell + r) - edge.x)
+            south, north = min(y0, y1) - r, max(y0, y1) + r
+            for row in range(math.floor(south / grid.cell), math.floor(north / grid.cell) + 1):
+                bucket = _bucket(grid, column, row)
+                if write:
+                    grid.members[cursors[bucket]] = index
+                cursors[bucket] += 1
+
+
+@lean_kernel
+def point_at(points: Floats, index: int) -> Point:
+    """A row of `flatten`'s result."""
+    return Point(points[index, 0], points[index, 1], points[index, 2])
+
+
+@lean_kernel
+def _project(
+    edges: Array, index: int, point: Point, low: float, high: float
+) -> tuple[float, float]:
+    """The squared Mercator distance to an edge between two fractions of it, and metres along."""
+    edge = edges[index]
+    x, y = point.x - edge.x, point.y - edge.y
+    fraction = min(max((x * edge.dx + y * edge.dy) * edge.inverse_square, low), high)
+    square = (x - fraction * edge.dx) ** 2 + (y - fraction * edge.dy) ** 2
+    return square, edge.along_m + fraction * edge.length_m
+
+
+@lean_kernel
+def find_near(grid: Grid, point: Point, hits: Array) -> int:
+    """Fill `hits` with the closest point of each piece in range, nearest first; say how many."""
+    bucket = _bucket(grid, math.floor(point.x / grid.cell), math.floor(point.y / grid.cell))
+    limit = (grid.radius_m / point.scale) ** 2
+    count, best, best_along = 0, limit, 0.0
+    end = grid.buckets[bucket + 1]
+    for member in range(grid.buckets[bucket], end):  # a piece's edges follow one another
+        index = grid.members[member]
+        square, along = _project(grid.edges, index, point, 0.0, 1.0)
+        if square < best:
+            best, best_along = square, along
+        piece = grid.edges[index].piece
+        if best < limit and (
+            member + 1 == end or grid.edges[grid.members[member + 1]].piece != piece
+        ):
+            count = _insert(hits, count, piece, best_along, math.sqrt(best) * point.scale)
+            best = limit
+    return count
+
+
+@lean_kernel
+def _insert(hits: Array, count: int, piece: int, along_m: float, distance_m: float) -> int:
+    slot = count
+    while slot > 0 and hits[slot - 1].distance_m > np.float32(distance_m):
+        if slot < len(hits):
+            hits[slot] = hits[slot - 1]
+        slot -= 1
+    if slot < len(hits):
+        hits[slot].piece, hits[slot].along_m, hits[slot].distance_m = piece, along_m, distance_m
+    return min(count + 1, len(hits))
+
+
+@lean_kernel
+def closest_on(
+    grid: Grid, piece: int, low_m: float, high_m: float, point: Point
+) -> tuple[float, float]:
+    """The distance in metres to a stretch of one piece, and how far along the piece that is."""
+    first, end = grid.first_edge[piece], grid.first_edge[piece + 1]
+    last = end - 1
+    while first < last:
+        middle = (first + last + 1) // 2
+        first, last = (middle, last) if grid.edges[middle].along_m <= low_m else (first, middle - 1)
+    best, best_along = np.inf, low_m
+    for index in range(first, end):
+        edge = grid.edges[index]
+        if index > first and edge.along_m > high_m:
+            break
+        low = max((low_m - edge.along_m) / edge.length_m, 0.0)
+        high = min((high_m - edge.along_m) / edge.length_m, 1.0)
+        square, along = _project(grid.edges, index, point, low, high)
+        if square < best:
+            best, best_along = square, along
+    return math.sqrt(best) * point.scale, best_along
+
+
+@lean_kernel
+def _nearest_into(grid: Grid, points: Floats, hits: Array) -> None:
+    for index in range(len(points)):
+        if not find_near(grid, point_at(points, index), hits[index : index + 1]):
+            hits[index].piece, hits[index].along_m, hits[index].distance_m = -1, np.nan, np.inf

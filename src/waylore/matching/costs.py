@@ -1,0 +1,103 @@
+"""What the matcher believes about drivers and receivers.
+
+Every cost is in metres: how much farther a route may be to avoid the thing. Divided by
+`metres_per_nat`, a cost is a negative log probability of the hidden Markov model.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from waylore.city import ROAD_CLASSES, Access, City
+from waylore.city.graph import Graph, build_graph, list_turns
+from waylore.compiled import lean_kernel
+
+
+class Costs(NamedTuple):
+    """The settings of one profile."""
+
+    radius_m: float = 70.0
+    """Roads farther from a fix are not candidates for it."""
+    sigma_m: float = 10.0
+    spacing_m: float = 30.0
+    """Closer fixes share their errors and say nothing new, so the search skips them."""
+    dense_nat_m: float = 10.0
+    nat_growth: float = 0.05
+    sparse_nat_m: float = 30.0
+    beam_m: float = 100.0
+    stray_nats: float = 7.0
+    """For a fix that no road explains."""
+    break_m: float = 150.0
+    wander_mps: float = 10.0
+    """How fast the cost of a break grows with the time between fixes."""
+    u_turn_m: float = 100.0
+    right_angle_m: float = 15.0
+    banned_turn_m: float = 150.0
+    restricted_factor: float = 1.5
+    wrong_way_factor: float = 3.0
+    wrong_way_m: float = 60.0
+    expected_factor: float = 1.0
+    """The cost of a metre of straight distance, where the search guesses what is left."""
+    spike_mps: float = 20.0
+    """Nobody goes out and straight back at this average speed."""
+    top_speed_mps: float = 55.0
+
+
+COSTS = {
+    "car": Costs(),
+    "bike": Costs(spacing_m=20.0, u_turn_m=50.0, banned_turn_m=30.0, wander_mps=4.0)._replace(
+        wrong_way_factor=1.3, wrong_way_m=10.0, spike_mps=10.0, top_speed_mps=22.0
+    ),
+    "foot": Costs(spacing_m=15.0, u_turn_m=30.0, right_angle_m=4.0, wander_mps=1.5)._replace(
+        spike_mps=5.0, top_speed_mps=8.0
+    ),
+}
+
+# Between two fixes, drivers keep to the larger roads.
+_CAR_FACTORS = {
+    "motorway": 0.85,
+    "primary": 0.95,
+    "secondary": 1.0,
+    "tertiary": 1.05,
+    "local": 1.15,
+    "service": 1.5,
+    "path": 1.5,
+    "unknown": 1.15,
+}
+
+
+def matching_graph(city: City, costs: Costs) -> Graph:
+    """Price the network. Nothing is forbidden: fleets use depots, and maps outlive tracks."""
+    network, turns = city.network, city.derived(list_turns)
+    wrong_way = network.access == Access.WRONG_WAY
+    factor = np.array([1, costs.restricted_factor, costs.wrong_way_factor])[network.access]
+    if city.profile == "car":
+        factor *= np.array([_CAR_FACTORS[name] for name in ROAD_CLASSES])[network.road_class]
+    bend = np.maximum(np.abs(turns.angle_rad) / (np.pi / 2) - 0.2, 0) / 0.8
+    turn_m = np.where(turns.choices > 1, costs.right_angle_m * bend**2, 0)
+    u_turn_m = np.where(turns.choices > 0, costs.u_turn_m, costs.u_turn_m / 2)
+    turn_m = np.where(turns.reverses, u_turn_m, turn_m) + costs.banned_turn_m * turns.banned
+    turn_m += costs.wrong_way_m * (wrong_way[turns.target] & ~wrong_way[turns.source])
+    return build_graph(city, network.length_m * factor, turn_m)
+
+
+@lean_kernel
+def metres_per_nat(costs: Costs, gap_m: float) -> float:
+    """The farther apart two fixes are, the less surprising a route that strays from the line."""
+    return min(costs.dense_nat_m + costs.nat_growth * gap_m, costs.sparse_nat_m)
+
+
+@lean_kernel
+def residual_nats(costs: Costs, distance_m: float) -> float:
+    """Gaussian near the road and exponential beyond, as receivers err among buildings."""
+    sigmas = distance_m / costs.sigma_m
+    return 0.5 * sigmas * sigmas if sigmas < 1.5 else 1.5 * sigmas - 1.125
+
+
+@lean_kernel
+def break_cost(costs: Costs, gap_m: float, gap_s: float) -> float:
+    """For giving up on a connection. It also bounds the search, so it grows with elapsed time."""
+    if math.isnan(gap_s):
+        return costs.break_m + gap_m + min(gap_m * gap_m / 20, 5000.0)
+    return costs.break_m + gap_m + costs.wander_mps * min(gap_s, 300.0)

@@ -1,0 +1,131 @@
+"""Trips on roads."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from waylore import ragged
+from waylore.arrays import Bools, Floats, Ints
+from waylore.city import City
+from waylore.city.routes import Routes
+from waylore.geometry import distance_m
+from waylore.matching.costs import COSTS
+from waylore.matching.track import MATCHED, OUTLIER
+from waylore.trips import Trips
+
+_WHOLE_SHARE = 0.95
+_NOISE_M = 30.0
+
+
+class Fixes(NamedTuple):
+    """Where each fix lies. One that is not matched has row -1 and NaN for the rest."""
+
+    status: Ints
+    """Into FIX_STATUSES."""
+    row: Ints
+    """Counted from the first row of its own trip's route."""
+    offset_m: Floats
+    """From the start of its segment."""
+    distance_m: Floats
+    """From the fix to that place."""
+    along_m: Floats
+    """From the start of the route."""
+
+
+class _Steps(NamedTuple):
+    """From each fix to the next of its trip, passing over outliers."""
+
+    trip: Ints
+    straight_m: Floats
+    on_route: Bools
+    plausible: Bools
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MatchedTrips:
+    """Trips, their routes on a city, and when each row of a route was entered and left."""
+
+    trips: Trips
+    city: City
+    fixes: Fixes
+    routes: Routes
+    enter: Floats
+    exit: Floats
+
+    def __len__(self) -> int:
+        return len(self.trips)
+
+    @cached_property
+    def fix_rows(self) -> Ints:
+        """Each fix's row among all of `routes`; -1 if it is not matched."""
+        first = np.repeat(self.routes.offsets[:-1], self.trips.fix_counts)
+        return np.where(self.fixes.row >= 0, first + self.fixes.row, -1)
+
+    @property
+    def fix_segments(self) -> Ints:
+        """Each fix's segment; -1 if it is not matched."""
+        return np.asarray(np.append(self.routes.segment, -1)[self.fix_rows])
+
+    @cached_property
+    def _steps(self) -> _Steps:
+        trips, kept = self.trips, np.flatnonzero(self.fixes.status != OUTLIER)
+        owner = ragged.owners(trips.offsets)[kept]
+        same = owner[1:] == owner[:-1]
+        start, end = kept[:-1][same], kept[1:][same]
+        part = np.append(self.routes.part, -1)[self.fix_rows]
+        driven_m = self.fixes.along_m[end] - self.fixes.along_m[start]
+        reach_m = COSTS[self.city.profile].top_speed_mps * (trips.time[end] - trips.time[start])
+        return _Steps(
+            owner[1:][same],
+            distance_m(trips.lon[start], trips.lat[start], trips.lon[end], trips.lat[end]),
+            (part[start] >= 0) & (part[start] == part[end]),
+            ~(driven_m > reach_m + _NOISE_M),
+        )
+
+    def _share(self, chosen: Bools) -> Floats:
+        """The chosen steps' share of each trip's straight length."""
+        steps = self._steps
+        total = np.bincount(steps.trip, steps.straight_m, len(self))
+        part = np.bincount(steps.trip, steps.straight_m * chosen, len(self))
+        return np.divide(part, total, out=(self.routes.counts > 0).astype(float), where=total > 0)
+
+    @cached_property
+    def matched_share(self) -> Floats:
+        """How much of each trip's length its route accounts for, from 0 to 1."""
+        return self._share(self._steps.on_route)
+
+    @property
+    def whole(self) -> Bools:
+        """Which trips have one unbroken route that accounts for nearly all of them."""
+        return (self.routes.parts == 1) & (self.matched_share >= _WHOLE_SHARE)
+
+    @cached_property
+    def quality(self) -> Floats:
+        """From 0 to 1: the share matched at a possible speed, times how close the fixes lie."""
+        closeness = 1 / (1 + (self.fixes.distance_m / _NOISE_M) ** 2)
+        closeness = np.where(self.fixes.status == MATCHED, closeness, 0)
+        counted = ragged.sums(self.fixes.status <= OUTLIER, self.trips.offsets)
+        mean = ragged.sums(closeness, self.trips.offsets) / np.maximum(counted, 1)
+        return np.asarray(self._share(self._steps.on_route & self._steps.plausible) * mean)
+
+    def take(self, trips: Ints) -> "MatchedTrips":
+        """The trips at these positions, in this order."""
+        _, fixes = ragged.take(self.trips.offsets, trips)
+        _, rows = ragged.take(self.routes.offsets, trips)
+        return MatchedTrips(
+            self.trips.take(trips),
+            self.city,
+            Fixes(*(column[fixes] for column in self.fixes)),
+            self.routes.take(trips),
+            self.enter[rows],
+            self.exit[rows],
+        )
+
+    def __repr__(self) -> str:
+        kind = "simulated trips" if self.trips.simulated else "trips"
+        km = self.routes.length_m.sum() / 1000
+        return (
+            f"<{len(self):,} {kind} on {km:,.0f} km of route, {self.whole.sum():,} wholly matched>"
+        )
