@@ -1,0 +1,1 @@
+"""The main job, evaluation, and the choice of engine."""

@@ -1,0 +1,64 @@
+"""Splitting a task's trips, and scoring any way of answering on them."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from waylore.arrays import Ints
+from waylore.errors import InputError
+from waylore.tasks import OK, Dataset, Exam, History, Task, sift
+
+_RESAMPLES = 200
+
+
+class Prepared(NamedTuple):
+    """A task's share of some trips."""
+
+    history: History[Any, Any]
+    test: Dataset
+    test_rows: Ints
+    """The test trips' positions among all trips."""
+    left_out: dict[str, int]
+
+
+def prepare(task: Task[Any, Any], data: Dataset, test_share: float, seed: int) -> Prepared:
+    """Leave out the trips that the task cannot use, and split the rest."""
+    table, rows = sift(data, task.faults(data))
+    reasons = table.filter(pl.col("status") != OK).group_by("status", maintain_order=True).len()
+    left_out = dict(reasons.sort("len", descending=True, maintain_order=True).iter_rows())
+    if len(rows) < task.fewest_trips:
+        why = f" Left out: {in_words(left_out)}." if left_out else ""
+        raise InputError(
+            f"{task.name} needs {task.fewest_trips} usable trips, and there are {len(rows)}.{why}"
+        )
+    usable = data.take(rows)
+    split = task.split(usable, test_share, seed)
+    history = History(task, usable.take(split.train), usable.take(split.validation), seed)
+    return Prepared(history, usable.take(split.test), rows[split.test], left_out)
+
+
+def in_words(counts: dict[str, int]) -> str:
+    """Counts by reason, as a phrase."""
+    return ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
+
+
+def score(
+    task: Task[Any, Any], exam: Exam[Any, Any], predict: Callable[[Any], pl.DataFrame]
+) -> dict[str, float]:
+    """The metrics of one way of answering."""
+    return task.metrics(task.mark(exam, predict(exam.questions)))
+
+
+def intervals(
+    task: Task[Any, Any], marks: pl.DataFrame, seed: int
+) -> dict[str, tuple[float, float]]:
+    """A 95% bootstrap interval for each metric. With one seed, all engines get the same resamples."""
+    random = np.random.default_rng(seed)
+    resamples = (marks[random.integers(len(marks), size=len(marks))] for _ in range(_RESAMPLES))
+    scores = pl.DataFrame([task.metrics(sample) for sample in resamples]).fill_nan(None)
+    return {
+        column.name: (column.quantile(0.025) or 0.0, column.quantile(0.975) or 0.0)
+        for column in scores
+    }

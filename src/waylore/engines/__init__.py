@@ -1,0 +1,35 @@
+"""The engines. Each is a package with a module for each task it answers, which defines `MODEL`."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, cast
+
+from waylore.engines.contract import Effort, Predictor
+from waylore.errors import InputError, UnavailableError
+from waylore.tasks import TASK_NAMES
+
+__all__ = ["ENGINE_TASKS", "Effort", "Predictor", "check_engine", "find_predictor"]
+
+ENGINE_TASKS = {"classic": TASK_NAMES, "trajcogn": ("travel-time",)}
+_NEURAL_PACKAGES = ("torch", "transformers", "peft", "accelerate")
+
+
+def check_engine(engine: str, task: str) -> None:
+    """Raise unless this engine exists, answers this task and is installed."""
+    if engine not in ENGINE_TASKS:
+        raise InputError(
+            f"There is no engine {engine!r}. Choose from auto, {', '.join(ENGINE_TASKS)}."
+        )
+    if task not in ENGINE_TASKS[engine]:
+        raise InputError(f"The {engine} engine answers only {', '.join(ENGINE_TASKS[engine])}.")
+    if engine == "trajcogn" and not all(find_spec(name) for name in _NEURAL_PACKAGES):
+        raise UnavailableError(
+            'The trajcogn engine needs the extra "neural": in the checkout, pip install ".[neural]".'
+        )
+
+
+def find_predictor(engine: str, task: str) -> type[Predictor[Any, Any]]:
+    """The class with which an engine answers a task."""
+    check_engine(engine, task)
+    module = import_module(f"{__name__}.{engine}.{task.replace('-', '_')}")
+    return cast(type[Predictor[Any, Any]], module.MODEL)

@@ -1,0 +1,1 @@
+"""Statistics and gradient boosting: quick to fit, and the yardstick for the language models."""

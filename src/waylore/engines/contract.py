@@ -1,0 +1,53 @@
+"""What every engine's model for a task can do."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, Self, TypeVar
+
+import polars as pl
+
+from waylore.tasks import History
+
+Q = TypeVar("Q")
+A = TypeVar("A")
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much neural training a fit may do."""
+
+    budget_s: float = 300.0
+    steps: int | None = None
+    """If given, exactly this many steps, whatever the time: with the same seed, a run repeats."""
+
+
+class Predictor(ABC, Generic[Q, A]):
+    """One engine's model for one task."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, history: History[Q, A], effort: Effort) -> Self:
+        """Learn from `history.train`; `history.validation` is for stopping and calibrating."""
+
+    @classmethod
+    def unfitted(cls) -> Self | None:
+        """A model made of physical priors alone, if the task can be answered that way."""
+        return None
+
+    @abstractmethod
+    def predict(self, questions: Q) -> pl.DataFrame:
+        """A row per question. No row depends on which other questions are asked with it."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write into an empty folder: safetensors, JSON or a library's text format."""
+
+    @classmethod
+    @abstractmethod
+    def load(cls, folder: Path) -> Self:
+        """Read what `save` wrote. The caller has checked that the files are intact."""
+
+    def settings(self) -> dict[str, Any]:
+        """What the manifest should record about how this model was made."""
+        return {}

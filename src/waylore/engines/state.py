@@ -1,0 +1,52 @@
+"""A model's arrays and plain facts on disk, and the segments it knows."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file, save
+
+from waylore.arrays import Array, Ints
+from waylore.city import City
+
+
+def save_state(folder: Path, arrays: dict[str, Array], facts: dict[str, Any]) -> None:
+    """Write arrays as safetensors and facts as JSON."""
+    packed = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    (folder / "arrays.safetensors").write_bytes(save(packed))
+    (folder / "facts.json").write_text(json.dumps(facts, indent=1), encoding="utf-8")
+
+
+def load_state(folder: Path) -> tuple[dict[str, Array], dict[str, Any]]:
+    """Read what `save_state` wrote."""
+    facts = json.loads((folder / "facts.json").read_text(encoding="utf-8"))
+    return load_file(folder / "arrays.safetensors"), facts
+
+
+@dataclass(frozen=True, eq=False)
+class KnownSegments:
+    """A model's own numbering of segments, which holds on any crop of the map."""
+
+    ids: Ints
+    """Sorted."""
+
+    @classmethod
+    def among(cls, city: City, segments: Ints, fewest: int = 1) -> "KnownSegments":
+        """The segments that occur at least so many times."""
+        often = np.bincount(segments, minlength=len(city)) >= fewest
+        return cls(np.sort(city.network.segment_id[often]))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def rows(self, city: City) -> Ints:
+        """The model's number for each of a city's segments; `len(self)` for one it does not know."""
+        return city.derived(_rows, self)
+
+
+def _rows(city: City, known: KnownSegments) -> Ints:
+    ids = city.network.segment_id
+    rows = np.searchsorted(known.ids, ids)
+    return np.where(np.append(known.ids, -1)[rows] == ids, rows, len(known))

@@ -1,0 +1,50 @@
+"""Trips with their map, matched only if someone asks."""
+
+import numpy as np
+
+from waylore.arrays import Ints
+from waylore.city import City
+from waylore.errors import InputError
+from waylore.matching import MatchedTrips, match_trips
+from waylore.trips import Trips
+
+
+class Dataset:
+    """What a task makes its questions from, and what an engine learns from."""
+
+    def __init__(
+        self, trips: Trips | MatchedTrips, city: City | None = None, jobs: int | None = None
+    ) -> None:
+        if isinstance(trips, MatchedTrips):
+            self._matched = trips if city in (None, trips.city) else None
+            trips, city = trips.trips, trips.city if city is None else city
+        else:
+            self._matched = None
+        self.trips, self.map, self.jobs = trips, city, jobs
+
+    def __len__(self) -> int:
+        return len(self.trips)
+
+    @property
+    def city(self) -> City:
+        """The map, for work that cannot do without one; `map` is the same, or None."""
+        if self.map is None:
+            raise InputError("This needs a map: pass --map (in Python, `city=`).")
+        return self.map
+
+    @property
+    def matched(self) -> MatchedTrips:
+        if self._matched is None:
+            self._matched = match_trips(self.trips, self.city, jobs=self.jobs)
+        return self._matched
+
+    def take(self, rows: Ints) -> "Dataset":
+        """The trips at these positions, with their matches if those have been made."""
+        if np.array_equal(rows, np.arange(len(self))):
+            return self
+        source = self.trips if self._matched is None else self._matched
+        return Dataset(source.take(rows), self.map, self.jobs)
+
+    def with_trips(self, trips: Trips) -> "Dataset":
+        """Other trips on the same map, to be matched afresh."""
+        return Dataset(trips, self.map, self.jobs)

@@ -1,0 +1,139 @@
+"""How long a route takes, given only the route and the departure.
+
+Nothing about the fixes is in the question. At a steady sampling rate their number is the answer,
+and their spacing is the speed.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from waylore.arrays import Bools, Floats, Ints
+from waylore.city import City
+from waylore.city.routes import Routes
+from waylore.city.routing import Router, build_router, fastest_routes
+from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Task, sift
+from waylore.tasks.dataset import Dataset
+
+_SHORTEST_M = 300
+_DURATION_S = (120, 3600)
+
+
+@dataclass(frozen=True, eq=False)
+class Questions:
+    """Routes and departures."""
+
+    city: City
+    routes: Routes
+    departure: Floats
+    timezone: str
+    open_ended: Bools
+    """Only the ends were given. The route is the fastest at free flow until `routed` is called."""
+    ends: Floats
+    """[open-ended routes, 4]: longitude and latitude of the origin, then of the destination."""
+
+    def __len__(self) -> int:
+        return len(self.routes)
+
+    def routed(self, router: Callable[[City], Router]) -> "Questions":
+        """The same, with open-ended routes chosen by an engine's own segment times."""
+        if not self.open_ended.any():
+            return self
+        routes = _route_ends(self.routes, self.open_ended, self.ends, self.city.derived(router))
+        return replace(self, routes=routes)
+
+
+def _route_ends(routes: Routes, open_ended: Bools, ends: Floats, router: Router) -> Routes:
+    found = fastest_routes(router, (ends[:, 0], ends[:, 1]), (ends[:, 2], ends[:, 3]))
+    order: Ints = np.arange(len(routes))
+    order[open_ended] = len(routes) + np.arange(len(found))
+    return Routes.join([routes, found]).take(order)
+
+
+class TravelTime(Task[Questions, Floats]):
+    """Predictions have `seconds`, and `seconds_p10` and `seconds_p90` if the engine gives them."""
+
+    name = "travel-time"
+    headline = "mae_s"
+    higher_is_better = False
+
+    def faults(self, data: Dataset) -> Faults:
+        duration_s = data.trips.duration_s
+        return {
+            "no times": ~data.trips.timed,
+            "not wholly matched": ~data.matched.whole,
+            "under 2 minutes": duration_s < _DURATION_S[0],
+            "over 60 minutes": duration_s > _DURATION_S[1],
+            "under 300 m": data.matched.routes.length_m < _SHORTEST_M,
+        }
+
+    def ask(self, data: Dataset, request: Request) -> Asked[Questions]:
+        trips, routes = data.trips, data.matched.routes
+        open_ended = (trips.fix_counts == 2) & ~trips.timed
+        ends = np.column_stack(
+            [at(axis) for at in (trips.at_start, trips.at_end) for axis in (trips.lon, trips.lat)]
+        )
+        if open_ended.any():
+            routes = _route_ends(
+                routes, open_ended, ends[open_ended], data.city.derived(build_router)
+            )
+        faults = {
+            "fewer than two fixes": trips.fix_counts < 2,
+            "no departure time": np.isnan(trips.departure),
+            "no route": routes.counts == 0,
+            # The time for a part of a trip would pass for the time of all of it.
+            "not wholly matched": ~data.matched.whole & ~open_ended,
+        }
+        table, rows = sift(data, faults)
+        questions = Questions(
+            data.city,
+            routes.take(rows),
+            trips.departure[rows],
+            trips.timezone,
+            open_ended[rows],
+            ends[rows][open_ended[rows]],
+        )
+        return Asked(table, questions)
+
+    def exam(self, data: Dataset, seed: int, name: str | None = None) -> Exam[Questions, Floats]:
+        trips, closed = data.trips, np.zeros(len(data), bool)
+        questions = Questions(
+            data.city,
+            data.matched.routes,
+            trips.departure,
+            trips.timezone,
+            closed,
+            np.empty((0, 4)),
+        )
+        return Exam("", questions, trips.duration_s, np.arange(len(data)))
+
+    def mark(self, exam: Exam[Questions, Floats], predictions: pl.DataFrame) -> pl.DataFrame:
+        return predictions.with_columns(actual_s=exam.answers)
+
+    def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
+        actual = marks["actual_s"].to_numpy()
+        error = np.abs(marks["seconds"].to_numpy() - actual)
+        scores = {
+            "mae_s": error.mean(),
+            "rmse_s": np.sqrt(np.mean(error**2)),
+            "mape_pct": 100 * np.mean(error / actual),
+        }
+        if "seconds_p10" in marks.columns:
+            low, high = marks["seconds_p10"].to_numpy(), marks["seconds_p90"].to_numpy()
+            scores["inside_p10_p90_pct"] = 100 * np.mean((low <= actual) & (actual <= high))
+        return {name: float(value) for name, value in scores.items()}
+
+    def baselines(
+        self, history: History[Questions, Floats]
+    ) -> dict[str, Callable[[Questions], pl.DataFrame]]:
+        exam = history.train_exam
+        pace = exam.answers.sum() / exam.questions.routes.length_m.sum()
+        return {"mean speed": lambda asked: pl.DataFrame({"seconds": asked.routes.length_m * pace})}
+
+    def blend(self, first: pl.DataFrame, second: pl.DataFrame, weight: float) -> pl.DataFrame:
+        return first * (1 - weight) + second.select(first.columns) * weight
+
+
+TASK = TravelTime()
