@@ -16,7 +16,8 @@ import polars as pl
 from waylore import ragged
 from waylore.arrays import Bools, Floats, Ints
 from waylore.city.area import Area, cells_at
-from waylore.city.pbf import NODE, RELATION, UNITS_PER_DEGREE, WAY, Block, Place, find_blocks
+from waylore.city.pbf import NODE, RELATION, WAY, Block, Place, find_blocks
+from waylore.city.prepared import UNITS_PER_DEGREE
 from waylore.geometry import Box
 from waylore.progress import progress
 
@@ -45,7 +46,9 @@ class Elements(NamedTuple):
         ids = self.tags.filter(pl.col("key").is_in(list(main_keys)))["id"]
         table = self.table.filter(pl.col("id").is_in(ids.implode()))
         names = list(dict.fromkeys([*main_keys, *keys]))
-        tags = self.tags.filter(pl.col("key").is_in(names), pl.col("id").is_in(ids.implode()))
+        tags = self.tags.filter(
+            pl.col("key").is_in(names), pl.col("id").is_in(table["id"].implode())
+        )
         columns = {name: pl.repeat(None, len(table), dtype=pl.String, eager=True) for name in names}
         for (key,), part in tags.partition_by("key", as_dict=True).items():
             rows = np.searchsorted(table["id"].to_numpy(), part["id"].to_numpy())
@@ -279,7 +282,7 @@ def _rows_with(offsets: Ints, marked: Bools) -> Ints:
 
 
 def _gathered(ids: Ints, offsets: Ints, rows: Ints, items: pl.Series) -> pl.DataFrame:
-    """A frame of the chosen rows' ids and lists of items. None of the rows may be empty."""
+    """A frame of the chosen rows' ids and lists of items. Empty rows are left out."""
     chosen_offsets, chosen = ragged.take(offsets, rows)
     table = pl.DataFrame([pl.Series("row", rows[ragged.owners(chosen_offsets)]), items[chosen]])
     lists = table.group_by("row", maintain_order=True).agg(items.name)

@@ -17,6 +17,7 @@ from waylore.city.restrictions import RESTRICTION_KEYS, banned_turns
 from waylore.city.surroundings import DETAIL_KEYS, MAIN_KEYS, find_surroundings
 from waylore.errors import InputError
 
+_XML_FORMATS = {".gz": "osm.gz", ".bz2": "osm.bz2"}
 _FACING = "traffic_signals:direction"
 _MAIN_KEYS = ("highway", *RESTRICTION_KEYS, *MAIN_KEYS)
 _KEYS = (*_MAIN_KEYS, *rules.ROAD_KEYS, *DETAIL_KEYS, _FACING, "type", "except")
@@ -29,8 +30,7 @@ def prepare_osm(path: Path, area: Area, profile: Profile) -> Prepared:
         extract = _read(path, area)
     except DamageError as error:
         raise InputError(
-            f"{path} is damaged or is not an OpenStreetMap extract: {error}. "
-            "Download or export it again."
+            f"Cannot read {path} as an OpenStreetMap extract: {error}. Download or export it again."
         ) from error
     pieces = cut(_roads(extract, profile))
     network = pieces.network._replace(banned_turns=banned_turns(extract.relations, pieces, profile))
@@ -44,7 +44,7 @@ def _read(path: Path, area: Area) -> Extract:
 
     with tempfile.TemporaryDirectory() as folder:
         converted = Path(folder, "map.osm.pbf")
-        source = osmium.io.File(str(path), "osm" + path.name.lower().rpartition(".osm")[2])
+        source = osmium.io.File(str(path.absolute()), _XML_FORMATS.get(path.suffix.lower(), "osm"))
         target = osmium.io.File(str(converted), "pbf,pbf_compression=none,add_metadata=false")
         try:
             with osmium.SimpleWriter(target) as writer:

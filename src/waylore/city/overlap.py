@@ -13,8 +13,13 @@ _BATCH = 100_000
 
 def check_overlap(trips: Trips, city: City) -> None:
     """Raise an `InputError` if all the fixes lie outside the city's box."""
-    if len(trips.lon) and not _any_in(city.box, trips.lon, trips.lat):
+    if len(trips.lon) and not overlaps(trips, city):
         raise outside_error(trips, city.box)
+
+
+def overlaps(trips: Trips, city: City) -> bool:
+    """Whether any fix lies in the city's box."""
+    return _any_in(city.box, trips.lon, trips.lat)
 
 
 def outside_error(around: Trips | Box, map_box: Box) -> InputError:
@@ -25,7 +30,8 @@ def outside_error(around: Trips | Box, map_box: Box) -> InputError:
     if not _any_in(map_box, around.lon, around.lat) and _any_in(map_box, around.lat, around.lon):
         advice = "They would fit with longitude and latitude swapped: check those two columns."
     return InputError(
-        f"The trips lie outside the map's roads.\n  trips: {around.box}\n  map:   {map_box}\n{advice}"
+        "The trips lie outside the map, or far from all its roads.\n"
+        f"  trips: {around.box}\n  map:   {map_box}\n{advice}"
     )
 
 

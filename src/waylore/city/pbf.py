@@ -17,7 +17,6 @@ from waylore import ragged
 from waylore.arrays import Ints
 from waylore.city.protobuf import DamageError, Messages
 
-UNITS_PER_DEGREE = 10_000_000
 NODE, WAY, RELATION = 0, 1, 2
 
 _MAX_HEADER_BYTES = 64 << 10
@@ -51,6 +50,8 @@ class Members(NamedTuple):
 def find_blocks(path: Path) -> list[Place]:
     """The data blocks of a file, after a check that it is whole and of a kind that can be read."""
     places, length = [], path.stat().st_size
+    if not length:
+        raise DamageError("it is empty")
     with path.open("rb") as file:
         while file.tell() < length:
             header_size = int.from_bytes(file.read(4), "big")
@@ -65,7 +66,7 @@ def find_blocks(path: Path) -> list[Place]:
             if header.blobs(1) == [b"OSMData"]:
                 places.append(place)
             elif header.blobs(1) == [b"OSMHeader"]:
-                _check_features(_inflate(path, place))
+                _check_features(Messages(_read(path, place)))
             else:
                 raise DamageError("it has a block of an unknown type")
             file.seek(place.start + place.size)
@@ -93,10 +94,6 @@ def _read(path: Path, place: Place) -> bytes:
     if not inflater.eof:
         raise DamageError("a block does not decompress")
     return data
-
-
-def _inflate(path: Path, place: Place) -> Messages:
-    return Messages(_read(path, place))
 
 
 class Block:
@@ -139,7 +136,7 @@ class Block:
         return np.concatenate([dense, self._plain_nodes.integers(field, zigzag=True)])
 
     def locations(self) -> tuple[Ints, Ints, Ints]:
-        """The nodes' ids, longitudes and latitudes, in `UNITS_PER_DEGREE`."""
+        """The nodes' ids, longitudes and latitudes, in units of 100 nanodegrees."""
         ids, lon, lat = self.ids(NODE), self._node_column(9), self._node_column(8)
         if self.has(WAY) and len(self._ways.spans(9).start):
             # Files with locations on ways may leave untagged nodes out.

@@ -146,7 +146,7 @@ def _merged(nodes: Ints, pairs: Ints) -> Ints:
 
 
 def _z_order(lon: Floats, lat: Floats) -> Ints:
-    """Positions along a curve through the world's cells of about 100 m, which keeps near things near."""
+    """Positions on a curve through the world's 100 m cells, which keeps neighbours near."""
     column, row = ((lon + 180) * 1024).astype(np.int64), ((lat + 90) * 1024).astype(np.int64)
     position = np.zeros(len(lon), np.int64)
     for bit in range(19):

@@ -6,11 +6,14 @@ import numpy as np
 import polars as pl
 
 from waylore import ragged
-from waylore.arrays import Bools
+from waylore.arrays import Bools, Floats
 from waylore.city.area import Area, cells_at, cells_between
 from waylore.city.model import City, Network, Profile
 from waylore.city.pieces import number_junctions
 from waylore.geometry import Box
+
+UNITS_PER_DEGREE = 10_000_000
+"""Coordinates are whole numbers of these, about a centimetre, as in OpenStreetMap."""
 
 _POINT = {"lon": pl.Float64(), "lat": pl.Float64()}
 _CELLS = {"cells": pl.List(pl.Int32)}
@@ -42,6 +45,18 @@ class Prepared(NamedTuple):
         network = self.network if kept.all() else _only(self.network, kept)
         pieces = self.tables["pieces"].filter(kept)
         return City(profile, network, pieces, fingerprint=fingerprint, **tables)
+
+
+def point_columns(lon: Floats, lat: Floats) -> pl.DataFrame:
+    """`lon`, `lat` and `cells`."""
+    points = pl.DataFrame({"lon": lon, "lat": lat, "cells": cells_at(lon, lat)})
+    return points.with_columns(pl.concat_list("cells"))
+
+
+def address(street: pl.Expr, number: pl.Expr) -> pl.Expr:
+    """A street with its house number, if it has one."""
+    both = pl.concat_str(street, number, separator=" ", ignore_nulls=True)
+    return pl.when(street.is_not_null()).then(both)
 
 
 def _within(table: pl.DataFrame, area: Area) -> pl.DataFrame:

@@ -27,9 +27,11 @@ class Messages:
         start, end = spans or (np.zeros(1, np.int64), np.full(1, len(data)))
         self._data = data
         self._count = len(start)
-        # A field takes two bytes or more. Pages that are never written to take no memory.
-        table = np.empty((4, int((end - start).sum()) // 2), np.int64)
-        found = _find_fields(np.frombuffer(data, np.uint8), start, end, table)
+        table = np.empty((4, 0), np.int64)
+        found = 8 * self._count  # a guess
+        while found > table.shape[1]:
+            table = np.empty((4, found), np.int64)
+            found = _find_fields(np.frombuffer(data, np.uint8), start, end, table)
         if found < 0:
             raise DamageError("a field runs past the end of its message")
         self._owner, self._field, self._start, self._end = table[:, :found]
@@ -90,7 +92,7 @@ def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
 
 @lean_kernel
 def _find_fields(data: Array, starts: Ints, ends: Ints, table: Ints) -> int:
-    """Fill `table` with each field's message, number, start and end; the count, or -1."""
+    """Count the fields, or give -1. Note each one's message, number, start and end if it fits."""
     found = 0
     for message in range(len(starts)):
         at, end = starts[message], ends[message]
@@ -108,8 +110,9 @@ def _find_fields(data: Array, starts: Ints, ends: Ints, table: Ints) -> int:
                 return -1
             if at > end:
                 return -1
-            table[0, found], table[1, found] = message, key >> 3
-            table[2, found], table[3, found] = start, at
+            if found < table.shape[1]:
+                table[0, found], table[1, found] = message, key >> 3
+                table[2, found], table[3, found] = start, at
             found += 1
     return found
 

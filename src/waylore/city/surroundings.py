@@ -9,7 +9,7 @@ from waylore.arrays import Array
 from waylore.city.area import cells_at
 from waylore.city.extract import Extract, find, flattened
 from waylore.city.pbf import WAY
-from waylore.city.prepared import SURROUNDINGS
+from waylore.city.prepared import SURROUNDINGS, address, point_columns
 
 POI_KEYS = ("amenity", "shop", "tourism", "leisure", "office", "healthcare", "craft", "historic")
 MAIN_KEYS = (
@@ -46,18 +46,6 @@ def find_surroundings(extract: Extract) -> dict[str, pl.DataFrame]:
         "land": areas.drop_nulls("land").rename({"land": "kind"}),
     }
     return {name: tables[name].select(schema.names()) for name, schema in SURROUNDINGS.items()}
-
-
-def point_columns(lon: Array, lat: Array) -> pl.DataFrame:
-    """`lon`, `lat` and `cells`."""
-    points = pl.DataFrame({"lon": lon, "lat": lat, "cells": cells_at(lon, lat)})
-    return points.with_columns(pl.concat_list("cells"))
-
-
-def address(street: pl.Expr, number: pl.Expr) -> pl.Expr:
-    """A street with its house number, if it has one."""
-    both = pl.concat_str(street, number, separator=" ", ignore_nulls=True)
-    return pl.when(street.is_not_null()).then(both)
 
 
 def _described(elements: pl.DataFrame) -> pl.DataFrame:
@@ -129,7 +117,7 @@ def _lines(extract: Extract, nodes: pl.Series) -> Array:
 
 
 def _filled(lines: Array) -> Array:
-    """The area inside each line. One that was clipped from the extract is closed straight across."""
+    """The area inside each line. One that the extract clips is closed straight across."""
     points, line = shapely.get_coordinates(lines, return_index=True)
     enough = (shapely.get_num_points(lines) >= 4)[line]
     rings = np.full(len(lines), None)

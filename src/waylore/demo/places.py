@@ -61,7 +61,7 @@ def locate(city: City, segment: Ints, offset_m: Floats) -> tuple[Floats, Floats]
 
 
 def _well_connected(city: City) -> Bools:
-    """The largest set of segments that all lead to each other; an extract's edge cuts others off."""
+    """The largest set of segments that all lead to each other; a map's edge cuts others off."""
     graph = build_router(city).graph
     links = (np.ones(len(graph.links)), graph.links["segment"].copy(), graph.first_link)
     component = connected_components(csr_array(links, (len(city),) * 2), connection="strong")[1]
