@@ -42,6 +42,8 @@ class Trips:
     """The place's zone, in which hours and weekdays are counted."""
     reading: Reading = field(default_factory=Reading)
     simulated: bool = False
+    fix_mode: pl.Series | None = None
+    """Each fix's mode, if it changes within any trip. A trip in several modes has a null `mode`."""
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -101,6 +103,7 @@ class Trips:
             lat=self.lat[fixes],
             time=self.time[fixes],
             reading=Reading(rows_read=len(fixes)),
+            fix_mode=None if self.fix_mode is None else self.fix_mode.gather(fixes),
         )
         start = part.at_start(part.time)
         return replace(part, departure=np.where(np.isnan(start), self.departure[rows], start))

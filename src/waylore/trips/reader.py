@@ -1,53 +1,67 @@
 """`read_trips`: any source of fixes to `Trips`."""
 
-from pathlib import Path
+import os
+from collections.abc import Mapping
 
-import numpy as np
-import polars as pl
-import tzfpy
+from waylore.progress import log
+from waylore.trips.assembly import assemble
+from waylore.trips.frames import open_frame
+from waylore.trips.model import Trips
+from waylore.trips.options import Options
+from waylore.trips.rows import Rows
+from waylore.trips.sources import read_paths
+from waylore.trips.tabular import read_table
 
-from waylore import ragged
-from waylore.storage import PathLike
-from waylore.trips.model import Reading, Trips
 
+def read_trips(
+    source: object,
+    *,
+    columns: Mapping[str, str | None] | None = None,
+    timezone: str | None = None,
+    crs: str | None = None,
+    datum: str = "wgs84",
+    date_order: str | None = None,
+    layer: str | None = None,
+    cut: bool = True,
+    gap_s: float | None = None,
+    stop_s: float | None = None,
+    stop_m: float = 50.0,
+) -> Trips:
+    """Read trips, in order of departure. `Trips.reading` says what was inferred and dropped.
 
-def read_trips(source: PathLike | pl.DataFrame) -> Trips:
-    """Read a table with a row per fix, the Kaggle Porto layout, or planned routes."""
-    if isinstance(source, pl.DataFrame):
-        rows = source
-    elif Path(source).suffix == ".parquet":
-        rows = pl.read_parquet(Path(source))
-    else:
-        rows = pl.read_csv(Path(source), infer_schema=False)
-    if "POLYLINE" in rows.columns:
-        points = pl.col("POLYLINE").str.json_decode(pl.List(pl.List(pl.Float64)))
-        rows = rows.select(trip_id="TRIP_ID", driver="TAXI_ID", start="TIMESTAMP", at=points)
-        rows = rows.explode("at").drop_nulls("at")
-        step = pl.int_range(pl.len()).over("trip_id") * 15
-        rows = rows.with_columns(
-            lon=pl.col("at").list.get(0),
-            lat=pl.col("at").list.get(1),
-            time=pl.from_epoch(pl.col("start").cast(pl.Int64) + step),
-        )
-    for name in ("time", "departure"):
-        column = pl.col(name) if name in rows.columns else pl.lit(None, pl.Datetime)
-        if rows.schema.get(name) == pl.String:
-            column = column.str.to_datetime(time_zone="UTC")
-        rows = rows.with_columns((column.dt.epoch("ms") / 1000).alias(name))
-    if "trip_id" not in rows.columns:
-        rows = rows.with_columns(trip_id=0)
-    start = pl.coalesce("time", "departure").min().over("trip_id")
-    rows = rows.with_columns(start=start).sort("start", "trip_id", "time", maintain_order=True)
-    offsets = ragged.offsets_from(rows["trip_id"].rle().struct.field("len").to_numpy())
-    firsts = rows[offsets[:-1]]
-    lon, lat, time = (np.array(rows[name].cast(pl.Float64)) for name in ("lon", "lat", "time"))
-    return Trips(
-        firsts.select(name for name in ("trip_id", "driver", "mode") if name in rows.columns),
-        offsets,
-        lon,
-        lat,
-        time,
-        np.array(firsts["start"]),
-        tzfpy.get_tz(float(np.median(lon)), float(np.median(lat))),
-        Reading(rows_read=len(rows)),
+    Args:
+        source: A file, folder or glob, a list of them, or a pandas, polars or GeoPandas frame.
+        columns: Column names by role (see `options.ROLES`). An empty name leaves a role unfilled.
+        timezone: The zone of times that state none; by default the place's.
+        crs: The coordinate system, such as "EPSG:32629"; by default the file's own, or degrees.
+        datum: "wgs84", or China's "gcj02" or "bd09".
+        date_order: "dmy", "mdy" or "ymd", for dates that do not settle it themselves.
+        layer: The layer to read from a GeoPackage that has several.
+        cut: Whether logs without trip ids are cut into trips, and GeoLife files at their labels.
+        gap_s: A longer silence ends a trip; by default 20 minutes, or an hour in a GPX track.
+        stop_s: So does this long in one place; by default 10 minutes, or likewise an hour.
+        stop_m: The radius of one place.
+    """
+    crs = None if crs is None else str(crs)
+    datum = datum.lower().replace("-", "")
+    options = Options(
+        columns or {}, timezone, crs, datum, date_order, layer, cut, gap_s, stop_s, stop_m
     )
+    rows = Rows()
+    paths = [source] if isinstance(source, str | os.PathLike) else source
+    if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):
+        name = str(paths[0]) if len(paths) == 1 else "these files"
+        read_paths(paths, options, rows)
+    else:
+        name, table = "the frame", open_frame(source)
+        read_table(table.batches, name, table.crs, options, rows)
+    trips = assemble(rows, options, name)
+    if dropped := trips.reading.dropped:
+        reasons = ", ".join(f"{reason} ({count:,})" for reason, count in dropped.items())
+        log.warning(
+            "Kept %s of %s rows. Dropped: %s.",
+            f"{len(trips.lon):,}",
+            f"{trips.reading.rows_read:,}",
+            reasons,
+        )
+    return trips

@@ -1,0 +1,214 @@
+"""Which column plays which role, from its name and its first cells."""
+
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
+
+import polars as pl
+
+from waylore.errors import InputError
+from waylore.trips.positions import hemisphere_signs
+from waylore.trips.times import kind_of
+
+Given: TypeAlias = Mapping[str, str | None]
+
+
+def _ids(stems: str) -> str:
+    forms = ("{}id", "id{}", "{}", "{}no", "{}nr", "{}number", "{}uuid", "{}name")
+    return " ".join(form.format(stem) for stem in stems.split() for form in forms)
+
+
+_USUAL = {
+    "lon": "lon longitude lng long longitud longitudine längengrad 经度 経度"
+    " x easting xcoord pointx",
+    "lat": "lat latitude latitud latitudine breitengrad 纬度 緯度 y northing ycoord pointy",
+    "geometry": "geometry geom wkt polyline thegeom wkbgeometry geometrywkt shape",
+    "trip_id": _ids("trip traj trajectory journey ride") + " trackid trackfid tid orderid",
+    "driver": _ids("driver user person participant courier rider") + " uid 司机id",
+    "vehicle": _ids("vehicle taxi cab car truck van bus bike device tracker asset veh")
+    + " unitid imei vin plate licenseplate licenceplate numberplate registration 车牌号",
+    "mode": "mode transportmode transportationmode travelmode modeoftransport",
+    "occupied": "occupied occupancy isoccupied occupancystatus hired haspassenger passenger"
+    " 载客状态",
+    "departure": "departure departuretime depart departat departsat starttime startedat start",
+    "time": "time timestamp datetime trackedat gpstime gpstimestamp fixtime devicetime recordedat "
+    "ts t utc epoch unixtime unix localtime zeit zeitstempel hora heure 时间",
+}
+_USUAL["trip_id"] += " track trackname trackno tracknumber sessionid routeid shapeid route"
+_UNIT = r"(utc|gmt|local|iso|unix|epoch|ms|millis|s|secs?|seconds|deg|degrees|dd|wgs84|e[67])$"
+_AXIS_WORDS = {"lon": {"lon", "lng", "long", "longitude"}, "lat": {"lat", "latitude"}}
+_HEMISPHERE_NAMES = {
+    "lon": r"ew|we|eastwest|(lon|lng|long|longitude)(ew|ref|dir|hem).*",
+    "lat": r"ns|northsouth|(lat|latitude)(ns|ref|dir|hem).*",
+}
+_OCCUPIED = "1 1.0 true t yes y on occupied hired busy 重车 载客"
+_VACANT = "0 0.0 false f no n off vacant free empty 空车"
+OCCUPANCY = dict.fromkeys(_OCCUPIED.split(), True) | dict.fromkeys(_VACANT.split(), False)
+
+
+def plain(name: str) -> str:
+    """A name in lower case, without brackets and their content, spaces or punctuation."""
+    name = unicodedata.normalize("NFKC", name).lower()
+    return re.sub(r"[\W_]", "", re.sub(r"(?<=\w)\s*[(\[].*?[)\]]", "", name))
+
+
+def words(name: str) -> set[str]:
+    """The words of a name in snake case, camel case or prose."""
+    return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+
+
+def position_roles(names: Sequence[str], given: Given) -> dict[str, str]:
+    """The `lon` and `lat` columns or else the `geometry` column; nothing if there are neither."""
+    found = {role: _named(role, names, given) for role in ("lon", "lat", "geometry")}
+    if found["lon"] and found["lat"] and not given.get("geometry"):
+        return {"lon": found["lon"][0], "lat": found["lat"][0]}
+    return {"geometry": found["geometry"][0]} if found["geometry"] else {}
+
+
+def find_roles(sample: pl.DataFrame, given: Given, file: str) -> dict[str, str]:
+    """Every role that a column plays. `plain_id` is an id column that does not say of what."""
+    names = sample.columns
+    for role, name in given.items():
+        if name and not _named(role, names, given):
+            raise InputError(f"{file} has no column {name!r} for {role}. {_listing(names)}")
+    # A spatial file's own geometry is the one that its coordinate system describes.
+    shapes = [name for name in _named("geometry", names, given) if sample[name].dtype == pl.Binary]
+    roles = position_roles(shapes[:1] if shapes and not given.get("lon") else names, given)
+    if not roles:
+        raise missing_position(file, names)
+    for role in sorted(("trip_id", "driver", "vehicle", "mode", "occupied", "departure")):
+        free = [name for name in _named(role, names, given) if name not in roles.values()]
+        fitting = [name for name in free if role in given or _fits(role, sample[name])]
+        roles |= {role: fitting[0]} if fitting else {}
+    if "trip_id" in roles and "occupied" not in given:
+        roles.pop("occupied", None)
+    roles |= _time_roles(sample.drop(roles.values()), given, file, "departure" in roles)
+    if "trip_id" not in roles and "trip_id" not in given:
+        roles |= _plain_id(sample, roles)
+    return roles | _hemisphere_roles(sample, roles)
+
+
+def missing_position(file: str, names: Sequence[str]) -> InputError:
+    """The error for a table without coordinates."""
+    return InputError(
+        f"{file} needs the columns lon and lat, or a geometry. {_listing(names)} "
+        "Name them with --column ROLE=NAME, as in --column lon=NAME --column lat=NAME; "
+        "without a header, NAME is the column's number."
+    )
+
+
+def occupancy(cells: pl.Series) -> pl.Series:
+    """Whether each cell says occupied; a number above zero does."""
+    text = cells.cast(pl.String).str.strip_chars().str.to_lowercase()
+    said = text.replace_strict(OCCUPANCY, default=None, return_dtype=pl.Boolean)
+    return said.fill_null(text.cast(pl.Float64, strict=False) > 0)
+
+
+def _listing(names: Sequence[str]) -> str:
+    shown = ", ".join(repr(name[:30]) for name in names[:30])
+    return f"Found: {shown}{', ...' if len(names) > 30 else ''}."
+
+
+def _named(role: str, names: Sequence[str], given: Given) -> list[str]:
+    """The columns whose names suit a role, likeliest first."""
+    if role in given:
+        wanted = given[role]
+        alike = [name for name in names if wanted and plain(name) == plain(wanted)]
+        return [wanted] if wanted in names and wanted else alike
+    usual = _USUAL.get(role, role).split()
+    free = [name for name in names if name not in given.values()]
+    ranked = []
+    for name in free:
+        forms = (plain(name), re.sub(_UNIT, "", plain(name)))
+        ranked += [(usual.index(form), name) for form in forms if form in usual][:1]
+    found = [name for _, name in sorted(ranked, key=lambda pair: pair[0])]
+    if role in _AXIS_WORDS and not (found and len(plain(found[0])) > 1):
+        wordy = [name for name in free if words(name) & _AXIS_WORDS[role] and len(name) < 40]
+        wordy = [name for name in wordy if not re.fullmatch(_HEMISPHERE_NAMES[role], plain(name))]
+        wordy = [name for name in wordy if not words(name) >= {"lat", "lon"}]
+        return wordy if len(wordy) == 1 else found
+    return found
+
+
+def _fits(role: str, cells: pl.Series) -> bool:
+    """Whether a column's cells bear out what its name suggests."""
+    if cells.dtype.is_nested() or cells.null_count() == len(cells):
+        return False
+    if role == "occupied":
+        said = cells.drop_nulls().head(1000).cast(pl.String).str.strip_chars().str.to_lowercase()
+        return said.is_in(list(OCCUPANCY)).sum() >= 0.9 * len(said)
+    if role == "departure":
+        return kind_of(cells) in ("instant", "epoch", "serial") or "depart" in plain(cells.name)
+    if plain(cells.name) == "track":  # receivers use the word for the heading
+        return cells.dtype == pl.String and not cells.str.contains(r"^\d+([.,]\d+)?$").any()
+    return True
+
+
+def _time_roles(sample: pl.DataFrame, given: Given, file: str, planned: bool) -> dict[str, str]:
+    """The `time` column, and the `date` column if the first holds only times of day."""
+    named = _named("time", sample.columns, given)
+    if "time" in given and not named:
+        return {}
+    kinds = {column.name: kind_of(column) for column in sample}
+    named = [name for name in named if sample[name].null_count() < len(sample)]
+    whole = [name for name in named if kinds[name] in ("instant", "epoch", "serial")]
+    if whole and not given.get("date"):
+        return {"time": whole[0]}
+    clocks = named or [name for name, kind in kinds.items() if kind == "clock"]
+    clocks = [name for name in clocks if kinds[name] in ("clock", "elapsed")]
+    dates = _named("date", sample.columns, given)
+    dates += [name for name, kind in kinds.items() if kind == "date" and "date" not in given]
+    if clocks and dates and (kinds[clocks[0]] == "clock" or _is_packed_clock(sample[clocks[0]])):
+        return {"time": clocks[0], "date": dates[0]}
+    timely = {"time", "timestamp", "date", "datetime", "epoch", "ts", "at"}
+    others = [
+        name
+        for name, kind in kinds.items()
+        if kind == "instant" or (kind in ("epoch", "serial") and words(name) & timely)
+    ]
+    if planned or "time" in given or not others:
+        return (
+            {"time": named[0]} if named else {"time": clocks[0]} if clocks and not planned else {}
+        )
+    if len(others) > 1:
+        raise InputError(
+            f"{file} has several columns of times. {_listing(others)} "
+            "Choose one with --column time=NAME."
+        )
+    return {"time": others[0]}
+
+
+def _is_packed_clock(cells: pl.Series) -> bool:
+    """Whether numbers are times of day written as hhmmss, and not a count from zero."""
+    text = cells.drop_nulls().cast(pl.String)
+    packed = text.str.contains(r"^\d{0,2}[0-5]\d[0-5]\d(\.\d+)?$|^[0-5]?\d?[0-5]?\d$")
+    return bool(packed.all() and (text.str.len_chars() >= 5).sum() > len(text) / 2)
+
+
+def _plain_id(sample: pl.DataFrame, roles: dict[str, str]) -> dict[str, str]:
+    """A column called just `id`, unless it numbers the rows."""
+    free = [name for name in sample.columns if name not in roles.values()]
+    found = [name for name in free if plain(name) == "id" and _fits("trip_id", sample[name])]
+    if not found:
+        return {}
+    owners = [roles[role] for role in ("driver", "vehicle") if role in roles]
+    rows = sample.select(*roles.values(), found[0]).unique()
+    numbers_rows = rows.select(found[0], *owners).n_unique() > 0.9 * len(rows)
+    return {} if numbers_rows else {"plain_id": found[0]}
+
+
+def _hemisphere_roles(sample: pl.DataFrame, roles: dict[str, str]) -> dict[str, str]:
+    """Columns of N/S and E/W: named so, or a pair, since one alone may be a heading."""
+    if "lon" not in roles:
+        return {}
+    found, named = {}, {}
+    head = sample.drop(roles.values()).select(pl.col(pl.String)).head(1000)
+    for axis, pattern in _HEMISPHERE_NAMES.items():
+        place = sample.columns.index(roles[axis])
+        for name in sorted(head.columns, key=lambda n: -abs(sample.columns.index(n) - place - 0.1)):
+            if hemisphere_signs(head[name], axis).count() > 0.7 * head[name].count():
+                found[f"{axis}_hemisphere"] = name
+                if re.fullmatch(pattern, plain(name)):
+                    named[f"{axis}_hemisphere"] = name
+    return found | named if len(set(found.values())) == 2 else named

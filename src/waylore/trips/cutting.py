@@ -1,0 +1,98 @@
+"""Continuous logs to trips.
+
+A stop is time spent in one place, whether or not fixes kept coming. A gap is a silence after which
+the vehicle is elsewhere; a short one, as in a tunnel, is part of the trip.
+"""
+
+import numpy as np
+
+from waylore import ragged
+from waylore.arrays import Bools, Floats, Ints
+from waylore.geometry import distance_m
+from waylore.trips.options import Options
+from waylore.trips.ordering import steps
+from waylore.trips.rows import BATCH_ROWS, Account, Fixes
+
+GAP_S = 1200.0
+STOP_S = 600.0
+"""Longer than any red light, level crossing or queue that does not move at all."""
+RECORDING_PAUSE_S = 3600.0
+"""Both limits for a GPX track, which its maker meant as one outing."""
+SPARSE_GAP_S = 6 * 3600.0
+"""The gap limit for a log whose usual interval comes near the ordinary one."""
+_PROBES = 8
+
+
+def leaps(fixes: Fixes) -> Bools:
+    """Steps to the next fix that nothing on the ground could make."""
+    step_m = distance_m(fixes.lon[:-1], fixes.lat[:-1], fixes.lon[1:], fixes.lat[1:])
+    return np.asarray(step_m > 100 + 100 * np.diff(fixes.time))
+
+
+def cut_logs(
+    fixes: Fixes,
+    offsets: Ints,
+    is_log: Bools,
+    recorded: Bools,
+    vacant: Floats,
+    options: Options,
+    account: Account,
+) -> tuple[Bools, Bools]:
+    """Which fixes start a trip, and which are part of one.
+
+    `is_log` and `recorded` are for each track; `vacant` is 1, 0 or NaN for each fix.
+    """
+    counts = np.diff(offsets)
+    in_log = np.repeat(is_log, counts)
+    step_s = steps(fixes.time, offsets)
+    gap_s = np.where(recorded, RECORDING_PAUSE_S, GAP_S)
+    slow = ragged.sums(step_s > np.repeat(gap_s / 2, counts), offsets)
+    gap_s = np.where(slow > (counts - 1) / 2, SPARSE_GAP_S, gap_s)
+    gaps = in_log & (
+        step_s > np.repeat(gap_s, counts) if options.gap_s is None else step_s > options.gap_s
+    )
+
+    # A meter knows better than any threshold: a wait with a passenger aboard is part of the trip.
+    metered = ragged.sums(~np.isnan(vacant), offsets) > 0
+    empty = in_log & (vacant == 1)
+    stop_s = np.where(recorded, RECORDING_PAUSE_S, STOP_S)
+    stop_s = np.where(is_log & ~metered, options.stop_s or stop_s, np.inf)
+    still = _still_steps(fixes, offsets, step_s, stop_s, options.stop_m)
+    still &= np.repeat(ragged.sums(~still, offsets) > 1, counts)  # a log that never moves is kept
+
+    starts = gaps | still | (in_log & np.roll(empty, 1))
+    starts[offsets[:-1][counts > 0]] = True
+    alone = starts & np.roll(starts, -1)
+    parked = alone & (still | np.roll(still, -1))
+    account.drop("parked between trips", parked.sum())
+    account.drop("vacant between trips", empty.sum())
+    if metered.any():
+        account.note("trips", "runs of occupied fixes; --column occupied= keeps the vacant ones")
+    account.tally("trips", "cuts at gaps", (gaps & ~still).sum())
+    account.tally("trips", "stops", (still & ~np.roll(still, 1)).sum())
+    return starts, ~(parked | empty)
+
+
+def _still_steps(
+    fixes: Fixes, offsets: Ints, step_s: Floats, stop_s: Floats, stop_m: float
+) -> Bools:
+    """Whether the step to each fix lies within a stop.
+
+    A stop is a union of windows of `stop_s` in which evenly spread fixes stay near the first. A
+    stray fix spoils only the few windows that probe it, and the others cover it.
+    """
+    clock = np.cumsum(np.rint(np.nan_to_num(step_s) * 1000))
+    edges = np.zeros(len(fixes) + 1, np.int32)
+    for begin in range(0, len(fixes), BATCH_ROWS):
+        first = np.arange(begin, min(begin + BATCH_ROWS, len(fixes)))
+        track = np.searchsorted(offsets, first, side="right") - 1
+        last = np.searchsorted(clock, clock[first] + stop_s[track] * 1000)
+        inside = last < offsets[track + 1]
+        first, last = first[inside], last[inside]
+        for probe in range(_PROBES, 0, -1):
+            at = first + (last - first) * probe // _PROBES
+            away_m = distance_m(fixes.lon[first], fixes.lat[first], fixes.lon[at], fixes.lat[at])
+            first, last = first[away_m <= stop_m], last[away_m <= stop_m]
+        edges[first + 1] += 1
+        np.subtract.at(edges, last + 1, 1)
+    return np.cumsum(edges[:-1], dtype=np.int32) > 0

@@ -1,0 +1,144 @@
+"""CSV and its kin, as batches of text cells."""
+
+import csv
+import gzip
+import io
+import re
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from waylore.errors import InputError
+from waylore.trips.columns import Given, missing_position, position_roles
+from waylore.trips.rows import Account
+
+_SEPARATORS = ",;\t| "
+_HEADER_LINES = 100
+_BLOCK_CHARACTERS = 16_000_000
+_SURPLUS = "\0surplus"
+
+
+class _Header(NamedTuple):
+    lines: int
+    """How many lines to pass over, the header's own included."""
+    separator: str
+    names: list[str]
+
+
+def read_delimited(
+    path: Path, file: str, given: Given, account: Account, reached: Callable[[float], object]
+) -> Iterator[pl.DataFrame]:
+    """Yield the rows below the header. `reached` is told the share of the file that is read."""
+    size = max(path.stat().st_size, 1)
+    with path.open("rb") as raw:
+        stream = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
+        text = io.TextIOWrapper(stream, encoding="utf-8-sig")
+        try:
+            head = list(islice(text, _HEADER_LINES))
+            if not "".join(head).strip():
+                return
+            header = _find_header(head, given, file)
+            block = "".join(head[header.lines :])
+            while block := block + text.read(_BLOCK_CHARACTERS) + text.readline():
+                if '"' in block and block.count('"') % 2:
+                    block += _rest_of_cell(text)
+                yield _data_rows(_cells(block, header), header, file, account)
+                reached(raw.tell() / size)
+                block = ""
+        except UnicodeDecodeError as error:
+            raise InputError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+        except csv.Error as error:
+            raise InputError(f'{file} has a stray or unclosed quote mark ("): {error}.') from error
+
+
+def _rest_of_cell(text: io.TextIOBase) -> str:
+    """The lines up to the end of a quoted cell that runs over several."""
+    lines = []
+    for line in islice(text, 1000):
+        lines.append(line)
+        if line.count('"') % 2:
+            break
+    return "".join(lines)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    cells = next(csv.reader([line[:50_000]], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def _find_header(head: list[str], given: Given, file: str) -> _Header:
+    """The first line that names the coordinates, or else no line if columns are given by number."""
+    last = next(line for line in reversed(head) if line.strip())
+    widest = max(_SEPARATORS, key=lambda s: min(len(_split(last, s)), 2 if s == " " else 1e9))
+    if any(name and name.isdigit() for name in given.values()):
+        return _Header(0, widest, [str(n + 1) for n in range(len(_split(last, widest)))])
+    # Spaces come last, so that a title such as "Fleet lat lon export" is not taken for the header.
+    for separators in (_SEPARATORS[:-1], " "):
+        for number, line in enumerate(head):
+            for separator in sorted(separators, key=line.count, reverse=True):
+                names = _split(line, separator)
+                roles = position_roles(names, given) if len(names) > 1 else {}
+                # "Geometry: points" above the header is a remark, not two columns.
+                if "lon" in roles or (roles and (sum(map(bool, names)) > 2 or number == 0)):
+                    return _Header(number + 1, separator, _unique(names))
+    width = len(_split(last, widest))
+    lines = (_split(line, widest) for line in head)
+    raise missing_position(
+        file, next((n for n in lines if sum(map(bool, n)) >= width), [last[:30]])
+    )
+
+
+def _unique(names: list[str]) -> list[str]:
+    """Names that polars takes for neither a pattern nor one another."""
+    found: list[str] = []
+    for number, name in enumerate(names, 1):
+        usable = name and name not in found and not re.fullmatch(r"\*|\^.*\$", name)
+        found.append(name if usable else f"column {number}")
+    return found
+
+
+def _cells(block: str, header: _Header) -> pl.DataFrame:
+    schema = dict.fromkeys([*header.names, _SURPLUS], pl.String)
+    # Polars reads strict CSV only: no padding, and no bare quote marks as in 41°08'26"N.
+    loose = f'[^"\n{header.separator}]"[^"\n{header.separator}]|{re.escape(header.separator)} +"'
+    if header.separator != " " and not pl.Series([block]).str.contains(loose)[0]:
+        try:
+            return pl.read_csv(
+                ("\n" + block).encode(),
+                has_header=False,
+                separator=header.separator,
+                schema=schema,
+                truncate_ragged_lines=True,
+                missing_columns="insert",
+            )
+        except pl.exceptions.ComputeError:
+            pass
+    csv.field_size_limit(max(csv.field_size_limit(), len(block)))
+    lines = io.StringIO(re.sub(r'" +(?=[\n,;|\t])', '"', block))
+    rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
+    padded = [(row + [""] * len(schema))[: len(schema)] for row in rows]
+    return pl.DataFrame(padded, schema, orient="row")
+
+
+def _data_rows(cells: pl.DataFrame, header: _Header, file: str, account: Account) -> pl.DataFrame:
+    """Leave out empty rows, repeated headers, totals and remarks, and rows that cannot line up."""
+    cells = cells.select(pl.when(pl.all() != "").then(pl.all()))
+    first, second = (pl.col(name) for name in cells.columns[:2])
+    alone = pl.all_horizontal(pl.exclude(cells.columns[0]).is_null())
+    cells = cells.filter(~(alone & (first.is_null() | (first.str.strip_chars() == ""))))
+    repeated = second.str.strip_chars() == cells.columns[1]
+    total = first.str.contains(r"(?i)^\s*((grand |sub)?totals?|sum):?\s*$")
+    remark = alone & first.str.contains(r"^#|\S\s+\S")
+    rows = cells.filter(~(repeated | total | remark).fill_null(False))
+    account.tally("not fixes", "repeated headers, totals and remarks", len(cells) - len(rows))
+    fitting = rows.filter(pl.col(_SURPLUS).str.strip_chars().fill_null("") == "")
+    if len(fitting) < len(rows) / 2:
+        raise InputError(
+            f"Most rows of {file} have more cells than its header's {len(header.names)}. Name "
+            f"every column, and put quotes round cells that hold {header.separator!r}."
+        )
+    account.reject("more cells than the header", len(rows) - len(fitting))
+    return fitting.drop(_SURPLUS)

@@ -1,0 +1,98 @@
+"""GeoLife's folders: USER/Trajectory/*.plt, and for some users USER/labels.txt."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from waylore.arrays import Floats, Ints
+from waylore.errors import InputError
+from waylore.trips.clock import as_datetimes
+from waylore.trips.options import Options
+from waylore.trips.positions import Placer, read_coordinates
+from waylore.trips.rows import Rows
+
+_HEADER_LINES = 6
+_COLUMNS = ("lat", "lon", "zero", "altitude", "days", "date", "clock")
+
+
+def user_folder(path: Path) -> Path:
+    """The folder of the user whom a .plt file belongs to."""
+    folder = path.absolute().parent
+    return folder.parent if folder.name.lower() == "trajectory" else folder
+
+
+def read_user(paths: list[Path], options: Options, rows: Rows) -> None:
+    """Add one user's files. A labelled interval is a trip; so is what a file has between them.
+
+    Without cutting, each file is one trip, and the labels stay on its fixes.
+    """
+    folder = user_folder(paths[0])
+    bodies = [path.read_bytes().splitlines()[_HEADER_LINES:] for path in paths]
+    bodies = [list(filter(bytes.strip, lines)) for lines in bodies]
+    source = np.repeat(np.arange(len(paths)), [len(lines) for lines in bodies])
+    if not len(source):
+        return
+    cells = pl.read_csv(
+        b"\n".join(b"\n".join(lines) for lines in bodies if lines),
+        has_header=False,
+        schema=dict.fromkeys(_COLUMNS, pl.String),
+        quote_char=None,
+        truncate_ragged_lines=True,
+        missing_columns="insert",
+    )
+    time = _seconds(cells["date"] + " " + cells["clock"])
+    placer = Placer(folder.name, options.crs, options.datum, rows.account)
+    x, y = (read_coordinates(cells[axis], axis) for axis in ("lon", "lat"))
+    lon, lat = placer.place(x, y)
+    placer.check()
+    intervals = _read_labels(folder / "labels.txt")
+    interval = _interval_of(time, intervals)
+    labelled = pl.Series(interval).replace(-1, None)
+    name = pl.Series([path.stem for path in paths]).gather(source)
+    if options.cut and len(intervals):
+        start, end = (_stamps(intervals[edge]) for edge in ("start", "end"))
+        passed = pl.Series(np.searchsorted(intervals["start"].to_numpy(), time)).cast(pl.String)
+        name = (start + "-" + end).gather(labelled).fill_null(name + "+" + passed)
+    mode = intervals["mode"].gather(labelled)
+    labels = pl.DataFrame({"trip_id": f"{folder.name}/" + name, "mode": mode})
+    rows.add(lon, lat, time, labels, file=folder.name, driver=folder.name, recorded=True)
+    rows.account.note("layout", "GeoLife, with times in UTC and the user as driver")
+    empty = len(intervals) - len(np.unique(interval[interval >= 0]))
+    rows.account.tally("not fixes", "labelled intervals without fixes of their own", empty)
+
+
+def _stamps(seconds: pl.Series) -> pl.Series:
+    return as_datetimes(seconds.to_numpy()).dt.strftime("%Y%m%d%H%M%S")
+
+
+def _seconds(text: pl.Series) -> Floats:
+    text = text.str.replace_all("/", "-", literal=True)
+    instants = text.str.to_datetime("%Y-%m-%d %H:%M:%S", time_unit="ms", strict=False, cache=False)
+    return (instants.dt.epoch("ms") / 1000).to_numpy()
+
+
+def _read_labels(path: Path) -> pl.DataFrame:
+    """The intervals by start; of two that start together, the longer first."""
+    lines = path.read_text(encoding="utf-8-sig").splitlines()[1:] if path.is_file() else []
+    text = pl.Series([line for line in lines if line.strip()], dtype=pl.String)
+    parts = text.str.extract_groups(r"^\s*(\S+ \S+)\s+(\S+ \S+)\s+(\S.*?)\s*$").struct
+    start, end = _seconds(parts[0]), _seconds(parts[1])
+    if (bad := np.isnan(start + end)).any():
+        raise InputError(
+            f"{path} has the line {text[int(bad.argmax())]!r}. Each needs a start, an end and a "
+            "mode, with times such as 2008/04/02 11:24:21."
+        )
+    intervals = pl.DataFrame({"start": start, "end": end, "mode": parts[2]})
+    return intervals.sort("start", "end", "mode", descending=[False, True, False])
+
+
+def _interval_of(time: Floats, intervals: pl.DataFrame) -> Ints:
+    """The interval of each fix, or -1. Where intervals overlap, the one that starts later wins."""
+    order = np.argsort(time, kind="stable")
+    starts = np.searchsorted(time[order], intervals["start"].to_numpy())
+    ends = np.searchsorted(time[order], intervals["end"].to_numpy(), side="right")
+    found = np.full(len(time), -1)
+    for number, (start, end) in enumerate(zip(starts, ends, strict=True)):
+        found[order[start:end]] = number
+    return found

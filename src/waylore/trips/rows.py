@@ -1,0 +1,162 @@
+"""Where every format's reader leaves its rows, and the account of what became of them."""
+
+from collections import Counter
+from dataclasses import dataclass, fields
+
+import numpy as np
+import polars as pl
+
+from waylore.arrays import Array, Bools, Floats, Ints
+from waylore.progress import log
+from waylore.trips.model import Reading
+
+BATCH_ROWS = 500_000
+
+LABELS = {
+    "file": pl.String,
+    "trip_id": pl.Null,  # ids, drivers and modes take the type they come in
+    "driver": pl.Null,
+    "vehicle": pl.Null,
+    "mode": pl.Null,
+    "log": pl.String,  # set, if only to "", on fixes that come without trip ids
+    "part": pl.Int64,  # tells apart the tracks or lines of one file, whatever their names
+    "recorded": pl.Boolean,  # someone started and stopped this log, and its order is the true one
+    "plain_id": pl.Boolean,  # the id's column did not say whether it names trips or vehicles
+    "vacant": pl.Boolean,  # null without an occupancy column
+    "planned": pl.Boolean,  # the time is the trip's departure
+    "naive": pl.Boolean,  # the time is a wall clock's
+    "date": pl.String,  # as written; the time then counts from its midnight
+}
+"""What is known of a fix besides its position and time. Few fixes differ in these."""
+
+
+class Account:
+    """A `Reading` in the making."""
+
+    def __init__(self) -> None:
+        self.rows_read = 0
+        self._dropped: Counter[str] = Counter()
+        self._notes: dict[str, dict[str, None]] = {}
+        self._tallies: Counter[tuple[str, str]] = Counter()
+
+    def drop(self, reason: str, rows: int) -> None:
+        self._dropped[reason] += int(rows)
+
+    def reject(self, reason: str, rows: int) -> None:
+        """Count as read, and drop, rows that never become fixes."""
+        self.rows_read += int(rows)
+        self.drop(reason, rows)
+
+    def note(self, subject: str, text: str) -> None:
+        self._notes.setdefault(subject, {})[text] = None
+
+    def warn(self, subject: str, text: str) -> None:
+        """Note something that the user should hear of without asking."""
+        if text not in self._notes.get(subject, {}):
+            log.warning("%s: %s", subject.capitalize(), text)
+        self.note(subject, text)
+
+    def tally(self, subject: str, what: str, count: int) -> None:
+        """Add to a note that ends in a count."""
+        self._tallies[subject, what] += int(count)
+
+    def reading(self) -> Reading:
+        notes = {subject: list(texts) for subject, texts in self._notes.items()}
+        for (subject, what), count in (+self._tallies).items():
+            notes.setdefault(subject, []).append(f"{what}: {count:,}")
+        inferred = {
+            subject: "; ".join(texts if len(texts) <= 6 else [*texts[:6], "and more"])
+            for subject, texts in notes.items()
+        }
+        return Reading(self.rows_read, dict(sorted((+self._dropped).items())), inferred)
+
+
+@dataclass
+class Fixes:
+    """Flat columns. `label` is a row of the labels table; a row with a NaN `lon` is no fix."""
+
+    lon: Floats
+    lat: Floats
+    time: Floats
+    label: Ints
+
+    def __len__(self) -> int:
+        return len(self.lon)
+
+    def __getitem__(self, which: slice | Ints | Bools) -> "Fixes":
+        return Fixes(self.lon[which], self.lat[which], self.time[which], self.label[which])
+
+    def put(self, start: int, other: "Fixes") -> None:
+        for column in fields(self):
+            getattr(self, column.name)[start : start + len(other)] = getattr(other, column.name)
+
+    def reorder(self, order: Ints) -> None:
+        """Replace the columns one at a time, so that only one is ever held twice."""
+        for column in fields(self):
+            setattr(self, column.name, getattr(self, column.name)[order])
+
+
+class Rows:
+    """Gathers batches of rows at 28 bytes each, with every distinct set of labels stored once."""
+
+    def __init__(self) -> None:
+        self.account = Account()
+        self._columns = [bytearray() for _ in fields(Fixes)]  # these grow without being copied
+        self._labels = [pl.DataFrame(schema=LABELS)]
+        self._label_count = 0
+        self._merged_labels = 0
+        self._merged_rows = 0
+
+    def add(
+        self, lon: Floats, lat: Floats, time: Floats, labels: pl.DataFrame, **shared: object
+    ) -> None:
+        """Add rows, each with its row of `labels` and with the labels that all of them share."""
+        codes, found = distinct(labels)
+        found = found.with_columns(**{name: pl.lit(value) for name, value in shared.items()})
+        self._labels.append(found)
+        values: tuple[Array, ...] = (lon, lat, time, codes + np.int32(self._label_count))
+        for column, batch in zip(self._columns, values, strict=True):
+            column += np.ascontiguousarray(batch).data
+        self._label_count += len(found)
+        # In unordered files each batch meets most trips again.
+        if self._label_count > 2 * self._merged_labels + 4 * BATCH_ROWS:
+            self._merge_labels()
+
+    def finish(self) -> tuple[Fixes, pl.DataFrame]:
+        """Hand over the rows, and the labels in order of first appearance."""
+        self._merge_labels()
+        *floats, codes = self._columns
+        lon, lat, time = (np.frombuffer(column, np.float64) for column in floats)
+        self._columns = []
+        return Fixes(lon, lat, time, np.frombuffer(codes, np.int32)), self._labels.pop()
+
+    def _merge_labels(self) -> None:
+        merged, labels = distinct(pl.concat(self._labels, how="diagonal_relaxed"))
+        codes = np.frombuffer(self._columns[-1], np.int32)
+        codes[self._merged_rows :] = merged[codes[self._merged_rows :]]
+        self._labels, self._merged_rows = [labels], len(codes)
+        self._label_count = self._merged_labels = len(labels)
+
+
+def distinct(frame: pl.DataFrame) -> tuple[Ints, pl.DataFrame]:
+    """A frame's distinct rows in order of first appearance, and the place of each row in them."""
+    filled = [column for column in frame if column.null_count() < len(frame)]
+    keys = [column for column in filled if column.ne_missing(column[:1]).any()]
+    if not keys:
+        return np.zeros(len(frame), np.int32), frame.head(1)
+    changed = np.zeros(len(frame), np.bool_)
+    changed[0] = True
+    for key in keys:
+        changed[1:] |= key[1:].ne_missing(key[:-1]).to_numpy()
+    starts = np.flatnonzero(changed)
+    runs = pl.DataFrame(keys)[starts]
+    first = runs.with_row_index("run").select(pl.col("run").first().over(runs.columns))
+    first_run = first.to_series().to_numpy()
+    is_first = first_run == np.arange(len(starts))
+    codes = (np.cumsum(is_first, dtype=np.int32) - 1)[first_run]
+    return np.repeat(codes, np.diff(starts, append=len(frame))), frame[starts[is_first]]
+
+
+def flags(column: pl.Series) -> Bools:
+    """A true-or-false column as an array, in which null is false."""
+    return column.fill_null(False).to_numpy()

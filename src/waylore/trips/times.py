@@ -1,0 +1,164 @@
+"""Times as people write them, to seconds."""
+
+from typing import Literal, TypeAlias
+
+import polars as pl
+
+from waylore.trips.dates import DAY_S, is_date
+
+Kind: TypeAlias = Literal["instant", "date", "clock", "epoch", "serial", "elapsed"]
+
+_SPREADSHEET_DAYS_TO_1970 = 25_569
+_ISO_FORMATS = [f"%Y-%m-%d{t}%H:%M:%S%.f{zone}" for t in "T " for zone in ("Z", "%#z", "")]
+_COMPACT = r"^((?:19|20)\d\d[01]\d[0-3]\d)[T_ ]?([0-2]\d)([0-5]\d)([0-5]\d)?(\D.*)?$"
+_CLOCK = (
+    r"^(?:(?<date>.*?)[T\s_,:-]+)??(?<hour>[01]?\d|2[0-4]):(?<minute>[0-5]\d)"
+    r"(?::(?<second>(?:[0-5]\d|60)(?:[.,]\d+)?))?\s*(?:(?<half>[AP])\.?\s?M\b\.?)?"
+    r"\s*(?<zone>[A-Z]{1,5})?\s*(?:(?<sign>[+-])(?<hours>\d\d?):?(?<minutes>\d\d)?)?"
+    r"(?:\s*[\[(].*[\])]|\s+[A-Z]{1,5})?(?<late>,?\s+\d[\d/.-]{3,})?$"
+)
+# Abbreviations with several meanings (CST, IST, BST, PST) are left to the place's own zone.
+_ZONE_HOURS = {"Z": 0, "UTC": 0, "UT": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2}
+_ZONE_HOURS |= {"EET": 2, "EEST": 3, "JST": 9, "EDT": -4, "MDT": -6, "PDT": -7}
+
+
+def kind_of(cells: pl.Series) -> Kind | None:
+    """What most of a column's cells hold, if it has to do with time."""
+    if cells.dtype == pl.Datetime:
+        return "instant"
+    if cells.dtype in (pl.Date, pl.Time, pl.Duration):
+        return (
+            "date" if cells.dtype == pl.Date else "clock" if cells.dtype == pl.Time else "elapsed"
+        )
+    if not (cells.dtype.is_numeric() or cells.dtype == pl.String):
+        return None
+    cells = cells.drop_nulls().head(1000)
+    numbers = _numbers(cells).drop_nulls()
+    if len(numbers) > len(cells) / 2:
+        return _kind_of_numbers(numbers)
+    text = cells.cast(pl.String)
+    parts = _tidied(text).str.extract_groups(_CLOCK).struct.unnest().drop_nulls("hour")
+    if any(is_date(date) for date in _date_text(parts).drop_nulls().unique()):
+        return "instant"
+    if len(parts) > len(cells) / 2:
+        return "clock"
+    return "date" if sum(is_date(date) for date in text.head(20)) > min(len(text), 20) / 2 else None
+
+
+def _kind_of_numbers(numbers: pl.Series) -> Kind:
+    middle = numbers.sort()[len(numbers) // 2]
+    if 19_700_101 <= middle <= 21_000_101 and is_date(f"{middle:.0f}"):
+        return "date"
+    if middle > 1e8:
+        return "instant" if pl.Series([f"{middle:.0f}"]).str.contains(_COMPACT)[0] else "epoch"
+    steps = numbers.unique().sort().diff().drop_nulls()
+    # Days since 1900 from 1982 to 2064; as seconds, such steps would be too short for a receiver.
+    if 30_000 < middle < 60_000 and ((steps < 0.009).any() or (steps.is_empty() and middle % 1)):
+        return "serial"
+    return "elapsed"
+
+
+def read_times(cells: pl.Series, kind: Kind) -> pl.DataFrame:
+    """The columns `time` (seconds, null if unreadable), `naive` and `date` (see `rows.LABELS`)."""
+    if isinstance(cells.dtype, pl.Datetime):
+        return _frame(cells.dt.epoch("ms") / 1000, naive=cells.dtype.time_zone is None)
+    if cells.dtype == pl.Duration:
+        return _frame(cells.dt.total_milliseconds() / 1000, naive=False)
+    if kind == "serial":
+        # A day number with the usual ten decimals or fewer is only good to a fraction of a second.
+        seconds = (_numbers(cells) - _SPREADSHEET_DAYS_TO_1970) * DAY_S
+        return _frame(seconds.round(1), naive=True)
+    if kind == "elapsed":
+        return _frame(_numbers(cells), naive=False)
+    if kind == "epoch":
+        found = _frame(_epoch_seconds(_numbers(cells)), naive=False)
+    else:
+        found = _iso(cells.cast(pl.String))
+    if found["time"].null_count() == cells.null_count():
+        return found
+    rest = (found["time"].is_null() & cells.is_not_null()).arg_true()
+    others = _any_form(cells.gather(rest).cast(pl.String))
+    return pl.DataFrame([column.scatter(rest, others[column.name]) for column in found])
+
+
+def join_date(dates: pl.Series, clocks: pl.Series) -> pl.Series:
+    """One text column from a date column and a time-of-day column."""
+    if dates.dtype == pl.Datetime:
+        dates = dates.dt.date()
+    days = dates.cast(pl.String).str.replace(r"[T ]0?0:00(:00)?(\.0+)?Z?$", "")
+    if kind_of(dates) == "elapsed":
+        serials = _numbers(dates) - _SPREADSHEET_DAYS_TO_1970
+        named = serials.cast(pl.Int32, strict=False).cast(pl.Date).cast(pl.String)
+        days = named.zip_with(serials.is_between(0, 40_000), days.str.zfill(6))
+    text = clocks.cast(pl.String).str.strip_chars()
+    if kind_of(clocks) == "elapsed":  # loggers write 63401 for 06:34:01
+        text = ("00000" + text).str.replace(r"^0*(\d\d)(\d\d)(\d\d(?:\.\d+)?)$", "$1:$2:$3")
+    return (days.str.strip_chars() + " " + text).alias(clocks.name)
+
+
+def _frame(seconds: pl.Series, naive: bool) -> pl.DataFrame:
+    return seconds.to_frame("time").with_columns(naive=naive, date=pl.lit(None, pl.String))
+
+
+def _numbers(cells: pl.Series) -> pl.Series:
+    numbers = cells.cast(pl.Float64, strict=False)
+    if numbers.null_count() > cells.null_count():
+        text = cells.str.strip_chars().str.replace_all(r"[,. \u00a0\u202f](\d{3})\b", "$1")
+        grouped = cells.str.contains(r"^\s*\d{1,3}([,. \u00a0\u202f]\d{3}){3,}\s*$")
+        text = text.zip_with(grouped, cells.str.strip_chars().str.replace(",", "."))
+        numbers = text.cast(pl.Float64, strict=False)
+    return numbers.set(~numbers.is_finite(), None)
+
+
+def _epoch_seconds(numbers: pl.Series) -> pl.Series:
+    """From 1973 to 5138, the size of a count since 1970 tells its unit."""
+    count = pl.first()
+    unit = pl.when(count < 1e11).then(1).when(count < 1e14).then(1e3).when(count < 1e17).then(1e6)
+    return numbers.to_frame().select((count / unit.otherwise(1e9)).round(3)).to_series()
+
+
+def _iso(text: pl.Series) -> pl.DataFrame:
+    """The quick way for ISO 8601 cells that are written like the first few."""
+    head = text.drop_nulls().head(5)
+    for form in _ISO_FORMATS:
+        if head.str.to_datetime(form, strict=False).is_not_null().any():
+            parsed = text.str.to_datetime(form, time_unit="ms", strict=False, cache=False)
+            parsed = parsed.set(text.str.slice(4, 1) != "-", None)  # %Y would take the 24 of 24-01
+            return _frame(parsed.dt.epoch("ms") / 1000, naive=form.endswith("f"))
+    return _frame(pl.repeat(None, len(text), dtype=pl.Float64, eager=True), naive=False)
+
+
+def _tidied(text: pl.Series) -> pl.Series:
+    text = text.str.normalize("NFKC").str.strip_chars().str.to_uppercase()
+    text = text.str.replace(_COMPACT, "$1 $2:$3:$4$5").str.replace(r"(:\d\d):(\D|$)", "$1$2")
+    return text.str.replace(r"\s(\d\d?)[.-](\d\d)[.-](\d\d)$", " $1:$2:$3")
+
+
+def _date_text(parts: pl.DataFrame) -> pl.Series:
+    date = pl.concat_str("date", "late", ignore_nulls=True).str.strip_chars()
+    return parts.select(date.replace("", None)).to_series()
+
+
+def _any_form(text: pl.Series) -> pl.DataFrame:
+    """The time of day, less any offset; the date is left as text until all dates are known."""
+    cells = text.unique()
+    tidied = _tidied(cells)
+    # Midnight is often written as the date alone.
+    tidied = tidied.zip_with(tidied.str.contains(":"), tidied + " 00:00")
+    parts = tidied.str.extract_groups(_CLOCK).struct.unnest()
+    hour, minute, second, hours, minutes = (
+        pl.col(name).str.replace(",", ".").cast(pl.Float64, strict=False)
+        for name in ("hour", "minute", "second", "hours", "minutes")
+    )
+    afternoon = pl.col("half").replace_strict({"A": 0, "P": 12}, default=None)
+    clock = (hour % 12 + afternoon).fill_null(hour) * 3600 + minute * 60 + second.fill_null(0)
+    ahead = (hours * 3600 + minutes.fill_null(0) * 60) * (pl.col("sign") + "1").cast(pl.Float64)
+    ahead = ahead.fill_null(pl.col("zone").replace_strict(_ZONE_HOURS, default=None) * 3600)
+    date = _date_text(parts)
+    known = parts.select(
+        cell=cells,
+        time=pl.when(date.is_not_null()).then(clock - ahead.fill_null(0)),
+        naive=ahead.is_null(),
+        date=date,
+    )
+    return text.to_frame("cell").join(known, "cell", "left", maintain_order="left").drop("cell")
