@@ -2,8 +2,12 @@
 
 import numpy as np
 import osmium
+import polars as pl
+from polars.testing import assert_frame_equal
 
+from waylore import ragged
 from waylore.geometry import Frame
+from waylore.trips import Trips
 
 ORIGIN = Frame(10.0, 50.0)
 
@@ -112,3 +116,19 @@ def grid(columns=5, rows=5, block_m=100, *, one_way=False, main_every=0, signals
 def write_grid(path, *args, **options):
     """Write a `grid` and return the path."""
     return grid(*args, **options).write(path)
+
+
+def trips_through(*routes, step_s=60.0):
+    """Trips through lists of points, a fix every `step_s`; planned routes if that is None."""
+    offsets = ragged.offsets_from([len(route) for route in routes])
+    lon, lat = degrees(*np.concatenate(routes).T)
+    time = np.arange(len(lon)) * (step_s or np.nan)
+    departure = np.nan_to_num(time[offsets[:-1]])
+    return Trips(pl.DataFrame({"trip_id": range(len(routes))}), offsets, lon, lat, time, departure)
+
+
+def assert_same_city(city, other):
+    for name, column in city.network._asdict().items():
+        np.testing.assert_array_equal(column, getattr(other.network, name), name, strict=True)
+    for name in ("pieces", "pois", "signals", "stops", "rail", "land"):
+        assert_frame_equal(getattr(city, name), getattr(other, name))
