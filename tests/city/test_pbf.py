@@ -34,10 +34,10 @@ def by_waylore(path):
 
     found = []
     for block in (Block(path, place) for place in find_blocks(path)):
-        (offsets, refs), members = block.way_nodes(), block.members()
+        (offsets, refs), members = block.way_nodes, block.members()
         triples = zip(members.type, members.ref, block.strings(members.role), strict=True)
         contents = {
-            NODE: list(zip(*block.locations()[1:], strict=True)),
+            NODE: list(zip(*block.locations[1:], strict=True)),
             WAY: rows(offsets, refs.tolist()),
             RELATION: rows(members.offsets, list(triples)),
         }

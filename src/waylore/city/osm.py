@@ -8,20 +8,22 @@ import polars as pl
 
 from waylore.city import rules
 from waylore.city.area import Area
-from waylore.city.extract import Extract, Wanted, flattened, read_extract
+from waylore.city.extract import Extract, flattened, read_extract
 from waylore.city.model import Profile
 from waylore.city.pieces import Roads, cut
 from waylore.city.prepared import Prepared
 from waylore.city.protobuf import DamageError
 from waylore.city.restrictions import RESTRICTION_KEYS, banned_turns
+from waylore.city.sieve import Sieve
 from waylore.city.surroundings import DETAIL_KEYS, MAIN_KEYS, find_surroundings
 from waylore.errors import InputError
 
 _XML_FORMATS = {".gz": "osm.gz", ".bz2": "osm.bz2"}
 _FACING = "traffic_signals:direction"
-_MAIN_KEYS = ("highway", *RESTRICTION_KEYS, *MAIN_KEYS)
-_KEYS = (*_MAIN_KEYS, *rules.ROAD_KEYS, *DETAIL_KEYS, _FACING, "type", "except")
-WANTED = Wanted(_MAIN_KEYS, tuple(dict.fromkeys(_KEYS)))
+_SIEVE = Sieve(
+    ("highway", *RESTRICTION_KEYS, *MAIN_KEYS),
+    (*rules.ROAD_KEYS, *DETAIL_KEYS, _FACING, "type", "except"),
+)
 
 
 def prepare_osm(path: Path, area: Area, profile: Profile) -> Prepared:
@@ -39,7 +41,7 @@ def prepare_osm(path: Path, area: Area, profile: Profile) -> Prepared:
 
 def _read(path: Path, area: Area) -> Extract:
     if path.suffix.lower() == ".pbf":
-        return read_extract(path, area, WANTED)
+        return read_extract(path, area, _SIEVE)
     import osmium
 
     with tempfile.TemporaryDirectory() as folder:
@@ -51,7 +53,7 @@ def _read(path: Path, area: Area) -> Extract:
                 osmium.apply(osmium.io.Reader(source), writer)
         except (RuntimeError, ValueError, osmium.InvalidLocationError) as error:
             raise DamageError(str(error)) from error
-        return read_extract(converted, area, WANTED)
+        return read_extract(converted, area, _SIEVE)
 
 
 def _roads(extract: Extract, profile: Profile) -> Roads:

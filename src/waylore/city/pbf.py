@@ -5,16 +5,15 @@ minutes. The field numbers here are those of the format's fileformat.proto and o
 """
 
 import zlib
-from collections.abc import Collection
+from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from waylore import ragged
-from waylore.arrays import Ints
+from waylore.arrays import Array, Ints
 from waylore.city.protobuf import DamageError, Messages
 
 NODE, WAY, RELATION = 0, 1, 2
@@ -106,7 +105,7 @@ class Block:
 
     def has(self, kind: int) -> bool:
         """Whether there are ways, or relations."""
-        return len(self._groups.spans(2 + kind).start) > 0
+        return len(self._groups.spans(2 + kind)) > 0
 
     @cached_property
     def _plain_nodes(self) -> Messages:
@@ -135,12 +134,13 @@ class Block:
             return dense
         return np.concatenate([dense, self._plain_nodes.integers(field, zigzag=True)])
 
+    @cached_property
     def locations(self) -> tuple[Ints, Ints, Ints]:
         """The nodes' ids, longitudes and latitudes, in units of 100 nanodegrees."""
         ids, lon, lat = self.ids(NODE), self._node_column(9), self._node_column(8)
-        if self.has(WAY) and len(self._ways.spans(9).start):
+        if self.has(WAY) and len(self._ways.spans(9)):
             # Files with locations on ways may leave untagged nodes out.
-            ids = np.append(ids, self.way_nodes()[1])
+            ids = np.append(ids, self.way_nodes[1])
             lon = np.append(lon, self._ways.lists(10, deltas=True)[1])
             lat = np.append(lat, self._ways.lists(9, deltas=True)[1])
         if not len(ids) == len(lon) == len(lat):
@@ -153,6 +153,7 @@ class Block:
             return stored
         return (offset + granularity * stored) // 100  # from nanodegrees
 
+    @cached_property
     def way_nodes(self) -> tuple[Ints, Ints]:
         """Offsets by way, and node ids."""
         return self._ways.lists(8, deltas=True)
@@ -178,29 +179,19 @@ class Block:
         return Tags(*(np.concatenate(column) for column in zip(*parts, strict=True)))
 
     @cached_property
-    def _strings(self) -> tuple[Ints, Ints]:
+    def _strings(self) -> Ints:
         return self._block.messages(1).spans(1)
 
-    def strings(self, indexes: Ints) -> pl.Series:
-        """Entries of the block's string table."""
-        start, end = self._strings
-        distinct, inverse = np.unique(indexes, return_inverse=True)
-        if len(distinct) and not 0 <= distinct[0] <= distinct[-1] < len(start):
+    def strings(self, indexes: Ints, convert: Callable[[str], object] = str) -> Array:
+        """Entries of the block's table of strings, as objects. Each is converted only once."""
+        spans = self._strings
+        if len(indexes) and not 0 <= indexes.min() <= indexes.max() < len(spans):
             raise DamageError("a tag points outside its table of strings")
-        spans = zip(start[distinct].tolist(), end[distinct].tolist(), strict=True)
-        texts = [self._data[first:last].decode(errors="replace") for first, last in spans]
-        return pl.Series(texts, dtype=pl.String).gather(inverse)
-
-    def tag_table(self, kind: int, rows: Ints, keys: Collection[str]) -> pl.DataFrame:
-        """`id`, `key` and `value` of the tags with these keys on these rows."""
-        ids, tags = self.ids(kind), self.tags(kind)
-        wanted = np.flatnonzero(np.isin(tags.owner, rows))
-        key = self.strings(tags.key[wanted]).cast(pl.Enum(keys), strict=False)
-        wanted = wanted[key.is_not_null().to_numpy()]
-        value = self.strings(tags.value[wanted])
-        return pl.DataFrame(
-            {"id": ids[tags.owner[wanted]], "key": key.drop_nulls(), "value": value}
-        )
+        used = np.flatnonzero(np.bincount(indexes))
+        texts = (self._data[start:end] for start, end in spans[used].tolist())
+        table = np.empty(len(spans), object)
+        table[used] = [convert(text.decode(errors="replace")) for text in texts]
+        return table[indexes]
 
 
 def _paired_tags(elements: Messages) -> Tags:

@@ -75,7 +75,7 @@ def cut(roads: Roads) -> Pieces:
         lon=lon[members],
         lat=lat[members],
         along_m=along_m,
-        segment_id=(2 * piece_id[kept, None] + [0, 1]).ravel(),
+        segment_id=np.add.outer(2 * piece_id[kept], [0, 1]).ravel(),
         source=source,
         target=target,
         length_m=np.repeat(along_m[offsets[1:] - 1], 2),
@@ -128,7 +128,7 @@ def _piece_ids(way_id: Ints, end_nodes: Ints) -> Ints:
     order = np.argsort(key, kind="stable")
     repeat = np.empty(len(key), np.int64)
     repeat[order] = np.arange(len(key)) - np.searchsorted(key[order], key[order])
-    return np.maximum(scramble(key, repeat) >> (65 - ID_BITS), 1).astype(np.int64)
+    return np.asarray(np.maximum(scramble(key, repeat) >> (65 - ID_BITS), 1), np.int64)
 
 
 def _merged(nodes: Ints, pairs: Ints) -> Ints:

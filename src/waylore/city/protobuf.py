@@ -1,52 +1,43 @@
 """Protocol Buffers messages, decoded thousands at a time into columns."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from waylore import ragged
 from waylore.arrays import Array, Ints
-from waylore.compiled import lean_kernel
+from waylore.compiled import kernel, lean_kernel
+
+_FIELD = np.dtype([("message", "i4"), ("number", "i4"), ("start", "i8"), ("end", "i8")])
 
 
 class DamageError(Exception):
     """Bytes that do not follow their format."""
 
 
-class Spans(NamedTuple):
-    """Stretches of a buffer."""
-
-    start: Ints
-    end: Ints
-
-
 class Messages:
     """The fields of many messages of one type. A field is named by its number in the schema."""
 
-    def __init__(self, data: bytes, spans: Spans | None = None) -> None:
-        start, end = spans or (np.zeros(1, np.int64), np.full(1, len(data)))
-        self._data = data
-        self._count = len(start)
-        table = np.empty((4, 0), np.int64)
+    def __init__(self, data: bytes, spans: Ints | None = None) -> None:
+        """`spans` holds each message's start and end in `data`; by default there is just one."""
+        spans = np.array([[0, len(data)]], np.int64) if spans is None else spans
+        self._data, self._bytes, self._count = data, np.frombuffer(data, np.uint8), len(spans)
+        fields = np.empty(0, _FIELD)
         found = 8 * self._count  # a guess
-        while found > table.shape[1]:
-            table = np.empty((4, found), np.int64)
-            found = _find_fields(np.frombuffer(data, np.uint8), start, end, table)
+        while found > len(fields):
+            fields = np.empty(found, _FIELD)
+            found = _find_fields(self._bytes, spans, fields)
         if found < 0:
             raise DamageError("a field runs past the end of its message")
-        self._owner, self._field, self._start, self._end = table[:, :found]
+        self._fields = fields[:found]
 
     def __len__(self) -> int:
         return self._count
 
-    def spans(self, field: int) -> Spans:
-        """Where each occurrence of a field lies in the buffer."""
-        chosen = self._field == field
-        return Spans(self._start[chosen], self._end[chosen])
+    def spans(self, field: int) -> Ints:
+        """The start and end of each occurrence of a field."""
+        return _spans(self._fields, field)
 
     def blobs(self, field: int) -> list[bytes]:
         """Each occurrence of a string or bytes field."""
-        return [self._data[start:end] for start, end in zip(*self.spans(field), strict=True)]
+        return [self._data[start:end] for start, end in self.spans(field).tolist()]
 
     def messages(self, field: int) -> "Messages":
         """The messages nested in these under a field."""
@@ -57,23 +48,14 @@ class Messages:
 
         With `deltas`, each stored value is the zigzag-coded difference from the one before.
         """
-        start, end = self.spans(field)
-        values = np.empty(int((end - start).sum()), np.int64)
-        counts = np.zeros(len(self), np.int64)
-        owner = self._owner[self._field == field]
-        data = np.frombuffer(self._data, np.uint8)
-        found = _read_integers(data, start, end, owner, deltas, values, counts)
-        if found < 0:
+        offsets, values, whole = _lists(self._bytes, self._fields, field, self._count, deltas)
+        if not whole:
             raise DamageError("a number runs past the end of its field")
-        return ragged.offsets_from(counts), values[:found]
+        return offsets, values
 
     def integers(self, field: int, default: int = 0, *, zigzag: bool = False) -> Ints:
         """A single integer field of each message."""
-        offsets, values = self.lists(field, deltas=zigzag)
-        found = np.full(len(self), default, np.int64)
-        given = offsets[1:] > offsets[:-1]
-        found[given] = values[offsets[:-1][given]]
-        return found
+        return _singles(self._bytes, self._fields, field, self._count, default, zigzag)
 
 
 @lean_kernel
@@ -91,11 +73,16 @@ def _varint(data: Array, at: int, end: int) -> tuple[int, int]:
 
 
 @lean_kernel
-def _find_fields(data: Array, starts: Ints, ends: Ints, table: Ints) -> int:
-    """Count the fields, or give -1. Note each one's message, number, start and end if it fits."""
+def _signed(zigzag: int) -> int:
+    return ((zigzag >> 1) & 0x7FFF_FFFF_FFFF_FFFF) ^ -(zigzag & 1)
+
+
+@lean_kernel
+def _find_fields(data: Array, spans: Ints, fields: Array) -> int:
+    """Count the fields, or give -1, and note as many of them as there is room for."""
     found = 0
-    for message in range(len(starts)):
-        at, end = starts[message], ends[message]
+    for message in range(len(spans)):
+        at, end = spans[message, 0], spans[message, 1]
         while at < end:
             key, start = _varint(data, at, end)
             wire_type = key & 7
@@ -110,32 +97,56 @@ def _find_fields(data: Array, starts: Ints, ends: Ints, table: Ints) -> int:
                 return -1
             if at > end:
                 return -1
-            if found < table.shape[1]:
-                table[0, found], table[1, found] = message, key >> 3
-                table[2, found], table[3, found] = start, at
+            if found < len(fields):
+                field = fields[found]
+                field.message, field.number, field.start, field.end = message, key >> 3, start, at
             found += 1
     return found
 
 
-@lean_kernel
-def _read_integers(
-    data: Array, starts: Ints, ends: Ints, owner: Ints, deltas: bool, values: Ints, counts: Ints
-) -> int:
-    """Fill `values` from the spans and `counts` by message; the total, or -1."""
-    found = 0
-    total = 0
-    for span in range(len(starts)):
-        at, end, before = starts[span], ends[span], found
-        if counts[owner[span]] == 0:
-            total = 0
-        while at < end:
-            value, at = _varint(data, at, end)
-            if deltas:
-                total += ((value >> 1) & 0x7FFF_FFFF_FFFF_FFFF) ^ -(value & 1)
-                value = total
-            values[found] = value
+@kernel
+def _spans(fields: Array, number: int) -> Ints:
+    spans, found = np.empty((len(fields), 2), np.int64), 0
+    for field in fields:
+        if field.number == number:
+            spans[found, 0], spans[found, 1] = field.start, field.end
             found += 1
-        if at > end:
-            return -1
-        counts[owner[span]] += found - before
-    return found
+    return spans[:found]
+
+
+@kernel
+def _singles(
+    data: Array, fields: Array, number: int, count: int, default: int, zigzag: bool
+) -> Ints:
+    values = np.empty(count, np.int64)
+    for message in range(count):
+        values[message] = default
+    for field in fields:
+        if field.number == number:
+            value = _varint(data, field.start, field.end)[0]
+            values[field.message] = _signed(value) if zigzag else value
+    return values
+
+
+@kernel
+def _lists(
+    data: Array, fields: Array, number: int, count: int, deltas: bool
+) -> tuple[Ints, Ints, bool]:
+    """Offsets, values, and whether all were whole."""
+    room = 0
+    for field in fields:
+        room += field.end - field.start if field.number == number else 0
+    offsets, values = np.empty(count + 1, np.int64), np.empty(room, np.int64)
+    found, index, whole = 0, 0, True
+    for message in range(count):
+        offsets[message], total = found, 0
+        while index < len(fields) and fields[index].message == message:
+            field, index = fields[index], index + 1
+            at, end = field.start, field.end
+            while at < end and field.number == number:
+                value, at = _varint(data, at, end)
+                total = total + _signed(value) if deltas else value
+                values[found], found = total, found + 1
+            whole &= at <= end
+    offsets[count] = found
+    return offsets, values[:found], whole

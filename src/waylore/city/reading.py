@@ -108,7 +108,7 @@ def _area(around: Trips | Box | None) -> Area:
 def _prepare(source: Path, poi_layers: list[Path], area: Area, profile: Profile) -> Prepared:
     # These bring in numba, shapely and GDAL, none of which a cached map needs.
     if _is_layer(source):
-        from waylore.city.lines import prepare_lines
+        from waylore.city.own_map import prepare_lines
 
         prepared = prepare_lines(source, profile)
     else:
@@ -116,7 +116,7 @@ def _prepare(source: Path, poi_layers: list[Path], area: Area, profile: Profile)
 
         prepared = prepare_osm(source, area, profile)
     for layer in poi_layers:
-        from waylore.city.lines import read_pois
+        from waylore.city.own_map import read_pois
 
         prepared.tables["pois"] = pl.concat([prepared.tables["pois"], read_pois(layer)])
     return prepared

@@ -7,9 +7,10 @@ import shapely
 from waylore import ragged
 from waylore.arrays import Array
 from waylore.city.area import cells_at
-from waylore.city.extract import Extract, find, flattened
+from waylore.city.extract import Extract, flattened
 from waylore.city.pbf import WAY
 from waylore.city.prepared import SURROUNDINGS, address, point_columns
+from waylore.city.sieve import find
 
 POI_KEYS = ("amenity", "shop", "tourism", "leisure", "office", "healthcare", "craft", "historic")
 MAIN_KEYS = (

@@ -7,9 +7,9 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
-from waylore import ragged
-from waylore.arrays import Bools, Floats, Ints
+from waylore.arrays import Bools, Floats
 from waylore.city import ROAD_CLASSES, City
+from waylore.city.lines import locate
 from waylore.city.routing import build_router
 from waylore.errors import InputError
 from waylore.geometry import Frame
@@ -46,18 +46,6 @@ def scatter_places(city: City, random: np.random.Generator) -> Places:
     pois = frame.to_metres(city.pois["lon"].to_numpy(), city.pois["lat"].to_numpy())
     appeal = 1 + KDTree(np.column_stack(pois)).query_ball_point(xy_m, _WALK_M, return_length=True)
     return Places(lon, lat, xy_m, appeal / appeal.sum())
-
-
-def locate(city: City, segment: Ints, offset_m: Floats) -> tuple[Floats, Floats]:
-    """The longitude and latitude so many metres along each segment."""
-    network = city.network
-    # The pieces laid end to end, a metre apart.
-    piece_start_m = np.append(0, np.cumsum(network.length_m[::2] + 1))
-    vertex_m = piece_start_m[ragged.owners(network.vertex_offsets)] + network.along_m
-    length_m = network.length_m[segment]
-    along_m = np.clip(np.where(segment & 1, length_m - offset_m, offset_m), 0, length_m)
-    at_m = piece_start_m[segment >> 1] + along_m
-    return np.interp(at_m, vertex_m, network.lon), np.interp(at_m, vertex_m, network.lat)
 
 
 def _well_connected(city: City) -> Bools:

@@ -8,18 +8,19 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
-import tzfpy
 
 from waylore import ragged
 from waylore.arrays import Floats, Ints
 from waylore.city import ROAD_CLASSES, City
+from waylore.city.lines import locate
 from waylore.city.routes import Routes
 from waylore.city.routing import build_router, fastest_routes
 from waylore.demo.habits import DAYS, Drivers, Plans, invent_drivers, plan_trips, rush
-from waylore.demo.places import Places, locate, scatter_places
+from waylore.demo.places import Places, scatter_places
 from waylore.errors import InputError
 from waylore.geometry import Frame, turn_rad
 from waylore.trips import Reading, Trips
+from waylore.trips.zones import place_zone
 
 HELSINKI = Path(__file__).parent / "data" / "helsinki.osm.pbf"
 """Central Helsinki, © OpenStreetMap contributors; see the NOTICE beside it."""
@@ -87,7 +88,7 @@ def simulate(
     east_m = east_m + noise_m * _drifting_noise(len(lon), interval_s, random)
     north_m = north_m + noise_m * _drifting_noise(len(lon), interval_s, random)
 
-    timezone = tzfpy.get_tz(*Frame.around(places.lon, places.lat))
+    timezone = place_zone(places.lon, places.lat)
     departure = _departures(plans, duration_s, timezone)
     order = np.argsort(departure, kind="stable")
     table = pl.DataFrame(
