@@ -42,6 +42,11 @@ def test_a_planned_route_has_room_for_a_detour():
     assert holds(planned, (30_000, 23_000), (30_000, 60_000)) == [True, False]
 
 
+def test_a_plan_with_a_point_on_another_continent_is_not_filled_in():
+    planned = maps.trips_through([(0, 0), (0, -5_000_000)], step_s=None)
+    assert holds(planned, (0, 0), (0, -50_000)) == [True, False]
+
+
 def test_rounding_only_adds():
     area = Area.of_trips(maps.trips_through([(0, 0), (9_000, 9_000)], step_s=900))
     assert area.rounded(4).covers(area)

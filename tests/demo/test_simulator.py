@@ -5,7 +5,7 @@ import pytest
 from tests import maps
 from waylore import ragged
 from waylore.city import Access, read_city
-from waylore.city.lines import locate
+from waylore.city.route_lines import locate
 from waylore.demo.simulator import HELSINKI, simulate
 from waylore.errors import InputError
 from waylore.geometry import Frame, distance_m

@@ -22,6 +22,8 @@ DETOUR_SHARE = 0.4
 MAX_SPEED_MPS = 70
 MAX_TRACK_GAP_M = 50_000
 """A longer step in a recorded track is a wild fix or a break, not a drive to be filled in."""
+MAX_PLAN_GAP_M = 2_000_000
+"""The same in a planned route, where a missing point is often written as 0, 0."""
 
 
 def cells_at(lon: Floats, lat: Floats) -> Ints:
@@ -149,6 +151,5 @@ def _travelled(trips: Trips, fixes: Ints) -> Bools:
     )
     gap_s = trips.time[fixes + 1] - trips.time[fixes]
     planned = np.isnan(gap_s) & (np.isfinite(trips.departure[trip]) | (trips.fix_counts[trip] == 2))
-    plausible = (gap_m <= MAX_TRACK_GAP_M) | (trips.fix_counts[trip] == 2)
-    plausible &= ~(gap_m > MAX_SPEED_MPS * gap_s)
-    return np.asarray((fixes + 1 < trips.offsets[trip + 1]) & (planned | plausible))
+    longest_m = np.where(planned, MAX_PLAN_GAP_M, np.fmin(MAX_TRACK_GAP_M, MAX_SPEED_MPS * gap_s))
+    return np.asarray((fixes + 1 < trips.offsets[trip + 1]) & (gap_m <= longest_m))

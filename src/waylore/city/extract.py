@@ -129,7 +129,7 @@ def _joined(kind: int, found: Sequence[Part | None], sieve: Sieve) -> Elements:
     parts = [part for part in found if part]
 
     def column(name: str, dtype: type[pl.DataType] = pl.Int64) -> pl.Series:
-        values = np.concatenate([part[name] for part in parts] or [[]])
+        values = np.concatenate([part[name] for part in parts] or [np.zeros(0)])
         return pl.Series(name, values.tolist() if dtype == pl.String else values).cast(dtype)
 
     table = column("id").to_frame()

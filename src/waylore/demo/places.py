@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 from waylore.arrays import Bools, Floats
 from waylore.city import ROAD_CLASSES, City
-from waylore.city.lines import locate
+from waylore.city.route_lines import locate
 from waylore.city.routing import build_router
 from waylore.errors import InputError
 from waylore.geometry import Frame

@@ -12,7 +12,7 @@ import polars as pl
 from waylore import ragged
 from waylore.arrays import Floats, Ints
 from waylore.city import ROAD_CLASSES, City
-from waylore.city.lines import locate
+from waylore.city.route_lines import locate
 from waylore.city.routes import Routes
 from waylore.city.routing import build_router, fastest_routes
 from waylore.demo.habits import DAYS, Drivers, Plans, invent_drivers, plan_trips, rush
