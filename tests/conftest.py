@@ -1,6 +1,9 @@
 import pytest
 from hypothesis import settings
 
+from waylore.city import read_city
+from waylore.demo.simulator import HELSINKI, simulate
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
@@ -10,3 +13,13 @@ def _private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("WAYLORE_CACHE", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session")
+def helsinki(_private_cache):
+    return read_city(HELSINKI)
+
+
+@pytest.fixture(scope="session")
+def simulation(helsinki):
+    return simulate(helsinki, 1200)

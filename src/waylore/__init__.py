@@ -1,1 +1,61 @@
 """Answers about trips and roads from raw GPS tracks and an OpenStreetMap extract."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from waylore.errors import InputError, ModelError, OutputError, UnavailableError, WayloreError
+
+if TYPE_CHECKING:
+    from waylore.analysis.evaluation import Evaluation
+    from waylore.analysis.main_job import Analysis
+    from waylore.analysis.model import Model
+    from waylore.api import analyze, evaluate, fit, load, match, unfitted
+    from waylore.city import City, read_city
+    from waylore.geometry import Box
+    from waylore.matching import MatchedTrips
+    from waylore.tables import write_table
+    from waylore.trips import Trips, read_trips
+
+__all__ = [
+    "Analysis",
+    "Box",
+    "City",
+    "Evaluation",
+    "InputError",
+    "MatchedTrips",
+    "Model",
+    "ModelError",
+    "OutputError",
+    "Trips",
+    "UnavailableError",
+    "WayloreError",
+    "analyze",
+    "evaluate",
+    "fit",
+    "load",
+    "match",
+    "read_city",
+    "read_trips",
+    "unfitted",
+    "write_table",
+]
+
+_HOMES = {
+    "Box": "geometry",
+    "City": "city",
+    "Trips": "trips",
+    "read_city": "city",
+    "read_trips": "trips",
+    "write_table": "tables",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that `waylore --help` does not wait for numba."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

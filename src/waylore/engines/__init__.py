@@ -4,14 +4,14 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, cast
 
-from waylore.engines.contract import Effort, Predictor
+from waylore.engines.contract import Answerer, Effort, Predictor
 from waylore.errors import InputError, UnavailableError
 from waylore.tasks import TASK_NAMES
 
-__all__ = ["ENGINE_TASKS", "Effort", "Predictor", "check_engine", "find_predictor"]
+__all__ = ["ENGINE_TASKS", "Answerer", "Effort", "Predictor", "check_engine", "find_predictor"]
 
 ENGINE_TASKS = {"classic": TASK_NAMES, "trajcogn": ("travel-time",)}
-_NEURAL_PACKAGES = ("torch", "transformers", "peft", "accelerate")
+_NEURAL_PACKAGES = ("torch", "transformers", "peft")
 
 
 def check_engine(engine: str, task: str) -> None:

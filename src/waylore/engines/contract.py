@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 import polars as pl
 
@@ -11,6 +11,7 @@ from waylore.tasks import History
 
 Q = TypeVar("Q")
 A = TypeVar("A")
+Q_contra = TypeVar("Q_contra", contravariant=True)
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,12 @@ class Effort:
     """If given, exactly this many steps, whatever the time: with the same seed, a run repeats."""
 
 
+class Answerer(Protocol[Q_contra]):
+    """Anything that answers a task's questions."""
+
+    def predict(self, questions: Q_contra) -> pl.DataFrame: ...
+
+
 class Predictor(ABC, Generic[Q, A]):
     """One engine's model for one task."""
 
@@ -31,7 +38,7 @@ class Predictor(ABC, Generic[Q, A]):
         """Learn from `history.train`; `history.validation` is for stopping and calibrating."""
 
     @classmethod
-    def unfitted(cls) -> Self | None:
+    def unfitted(cls) -> Answerer[Q] | None:
         """A model made of physical priors alone, if the task can be answered that way."""
         return None
 

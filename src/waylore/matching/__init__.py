@@ -1,6 +1,6 @@
 """Trips and a city to `MatchedTrips`."""
 
-from waylore.matching.matcher import match_partitions, match_trips
+from waylore.matching.matcher import match_partitions, match_trips, partitions
 from waylore.matching.result import MatchedTrips
 from waylore.matching.track import FIX_STATUSES, MATCHED, OFF_ROAD, OUTLIER
 
@@ -12,4 +12,5 @@ __all__ = [
     "MatchedTrips",
     "match_partitions",
     "match_trips",
+    "partitions",
 ]

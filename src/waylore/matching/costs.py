@@ -19,24 +19,31 @@ class Costs(NamedTuple):
 
     radius_m: float = 70.0
     """Roads farther from a fix are not candidates for it."""
-    sigma_m: float = 10.0
-    spacing_m: float = 30.0
+    sigma_m: float = 6.0
+    sigma_gain: float = 1.0
+    least_sigma_m: float = 4.0
+    spacing_m: float = 25.0
     """Closer fixes share their errors and say nothing new, so the search skips them."""
-    dense_nat_m: float = 10.0
-    nat_growth: float = 0.05
-    sparse_nat_m: float = 30.0
-    beam_m: float = 100.0
+    dense_nat_m: float = 11.0
+    nat_growth: float = 0.1
+    sparse_nat_m: float = 36.0
+    beam_m: float = 130.0
     stray_nats: float = 7.0
     """For a fix that no road explains."""
-    break_m: float = 150.0
+    off_road_factor: float = 2.0
+    skip_factor: float = 1.5
+    break_m: float = 300.0
     wander_mps: float = 10.0
     """How fast the cost of a break grows with the time between fixes."""
-    u_turn_m: float = 100.0
-    right_angle_m: float = 15.0
+    u_turn_m: float = 120.0
+    right_angle_m: float = 35.0
+    curve: float = 0.0
+    power: float = 2.0
+    junction_m: float = 0.0
     banned_turn_m: float = 150.0
     restricted_factor: float = 1.5
-    wrong_way_factor: float = 3.0
-    wrong_way_m: float = 60.0
+    wrong_way_factor: float = 4.0
+    wrong_way_m: float = 120.0
     expected_factor: float = 1.0
     """The cost of a metre of straight distance, where the search guesses what is left."""
     spike_mps: float = 20.0
@@ -75,7 +82,9 @@ def matching_graph(city: City, costs: Costs) -> Graph:
     if city.profile == "car":
         factor *= np.array([_CAR_FACTORS[name] for name in ROAD_CLASSES])[network.road_class]
     bend = np.maximum(np.abs(turns.angle_rad) / (np.pi / 2) - 0.2, 0) / 0.8
-    turn_m = np.where(turns.choices > 1, costs.right_angle_m * bend**2, 0)
+    turn_m = np.where(
+        turns.choices > 1, 1, costs.curve
+    ) * costs.right_angle_m * bend**costs.power + costs.junction_m * (turns.choices > 1)
     u_turn_m = np.where(turns.choices > 0, costs.u_turn_m, costs.u_turn_m / 2)
     turn_m = np.where(turns.reverses, u_turn_m, turn_m) + costs.banned_turn_m * turns.banned
     turn_m += costs.wrong_way_m * (wrong_way[turns.target] & ~wrong_way[turns.source])
@@ -89,15 +98,14 @@ def metres_per_nat(costs: Costs, gap_m: float) -> float:
 
 
 @lean_kernel
-def residual_nats(costs: Costs, distance_m: float) -> float:
-    """Gaussian near the road and exponential beyond, as receivers err among buildings."""
-    sigmas = distance_m / costs.sigma_m
-    return 0.5 * sigmas * sigmas if sigmas < 1.5 else 1.5 * sigmas - 1.125
+def residual_nats(sigmas: float) -> float:
+    """Student's t with five degrees of freedom: among buildings, large errors are not rare."""
+    return 3.0 * math.log1p(sigmas * sigmas / 5.0)
 
 
 @lean_kernel
 def break_cost(costs: Costs, gap_m: float, gap_s: float) -> float:
     """For giving up on a connection. It also bounds the search, so it grows with elapsed time."""
     if math.isnan(gap_s):
-        return costs.break_m + gap_m + min(gap_m * gap_m / 20, 5000.0)
-    return costs.break_m + gap_m + costs.wander_mps * min(gap_s, 300.0)
+        return costs.break_m + min(gap_m * gap_m / 20, 5000.0)
+    return costs.break_m + costs.wander_mps * min(gap_s, 300.0)

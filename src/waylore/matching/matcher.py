@@ -55,8 +55,17 @@ def match_partitions(
 ) -> Iterator[MatchedTrips]:
     """The same, a few hundred thousand fixes at a time, so that results need not fit in memory."""
     with progress("Matching", len(trips.lon)) as advance:
-        for first, end in ragged.batches(trips.offsets, _PARTITION_FIXES):
-            yield _match(trips.take(np.arange(first, end)), city, jobs, advance)
+        for rows in _partition_rows(trips):
+            yield _match(trips.take(rows), city, jobs, advance)
+
+
+def partitions(matched: MatchedTrips) -> Iterator[MatchedTrips]:
+    """Trips that are already matched, in the same partitions."""
+    return map(matched.take, _partition_rows(matched.trips))
+
+
+def _partition_rows(trips: Trips) -> Iterator[Ints]:
+    return (np.arange(*span) for span in ragged.batches(trips.offsets, _PARTITION_FIXES))
 
 
 def _prepare(city: City, costs: Costs) -> Matcher:
@@ -104,7 +113,7 @@ def _match_batch(
         batch = _Batch(
             offsets, track, Sheet(np.empty(size, ROW), np.empty((size, 2)), places), counts, keys
         )
-        trellis = new_trellis(matcher.graph, room * (longest + 1000))
+        trellis = new_trellis(matcher.graph, longest, room)
         done, used = _match_from(matcher, trellis, batch, done)
         rows.append(batch.sheet.rows[:used])
         times.append(batch.sheet.times[:used])

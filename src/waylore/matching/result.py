@@ -5,12 +5,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from waylore import ragged
 from waylore.arrays import Bools, Floats, Ints
 from waylore.city import City
 from waylore.city.routes import Routes
 from waylore.geometry import distance_m
+from waylore.matching import frames
 from waylore.matching.costs import COSTS
 from waylore.matching.track import MATCHED, OUTLIER
 from waylore.trips import Trips
@@ -109,6 +111,22 @@ class MatchedTrips:
         counted = ragged.sums(self.fixes.status <= OUTLIER, self.trips.offsets)
         mean = ragged.sums(closeness, self.trips.offsets) / np.maximum(counted, 1)
         return np.asarray(self._share(self._steps.on_route & self._steps.plausible) * mean)
+
+    def fix_table(self) -> pl.DataFrame:
+        """A row for each fix: its status, its segment and where on it."""
+        return frames.fixes_frame(self)
+
+    def traversal_table(self) -> pl.DataFrame:
+        """A row for each segment of each route, with when it was entered and left."""
+        return frames.traversals_frame(self)
+
+    def route_table(self) -> pl.DataFrame:
+        """A row for each trip: how well it matched, and its route as WKB."""
+        return frames.routes_frame(self)
+
+    def speed_table(self) -> pl.DataFrame:
+        """The observed speed on each segment in each local hour."""
+        return frames.speeds_frame(self)
 
     def take(self, trips: Ints) -> "MatchedTrips":
         """The trips at these positions, in this order."""

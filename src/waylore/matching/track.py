@@ -12,6 +12,7 @@ FIX_STATUSES = ("matched", "outlier", "off-road")
 
 _IMPOSSIBLE_MPS = 90.0
 _JITTER_M = 80.0
+_DRIFT_MPS = 1.5
 _LOOK_AHEAD = 30
 
 
@@ -54,14 +55,30 @@ def _is_spike(track: Track, costs: Costs, before: int, fix: int) -> bool:
 
 
 @lean_kernel
+def _is_under_way(track: Track, fix: int) -> bool:
+    """Whether the fixes around this one run in a line, and faster than a receiver drifts."""
+    if fix < 2 or fix + 1 == len(track.time):
+        return False
+    winding_m = (
+        gap_m(track, fix - 2, fix - 1) + gap_m(track, fix - 1, fix) + gap_m(track, fix, fix + 1)
+    )
+    straight_m, seconds = gap_m(track, fix - 2, fix + 1), track.time[fix + 1] - track.time[fix - 2]
+    return bool(straight_m > 0.9 * winding_m and not straight_m < _DRIFT_MPS * seconds)
+
+
+@lean_kernel
 def _is_jitter(track: Track, costs: Costs, key: int, fix: int) -> bool:
-    """Whether a fix is near the last key, or strays a little and returns, as when parked."""
+    """Whether a fix is near the last key, or strays a little from where the vehicle is parked."""
+    if gap_m(track, key, fix) < costs.spacing_m:
+        return True
+    lingering = fix - key
     for later in range(fix, min(fix + _LOOK_AHEAD, len(track.time))):
         distance_m = gap_m(track, key, later)
-        if distance_m < costs.spacing_m:
-            return True
         if distance_m > _JITTER_M:
             break
+        lingering += distance_m < costs.spacing_m
+        if distance_m < costs.spacing_m and lingering > 3:
+            return not _is_under_way(track, fix)
     return False
 
 

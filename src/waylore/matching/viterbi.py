@@ -59,7 +59,6 @@ class Matcher(NamedTuple):
 class Column(NamedTuple):
     """Working memory for one fix."""
 
-    hits: Array
     goals: Array
     starts: Array  # two for each live state: straight on, and turned round
     live: Array
@@ -69,10 +68,21 @@ class Column(NamedTuple):
 class Trellis(NamedTuple):
     """Working memory for one trip."""
 
+    hits: Array  # [keys, _PIECES]: the roads near each key fix
+    hit_counts: Ints
     states: Array
     paths: Ints
     column: Column
     search: Search
+
+
+class _Sight(NamedTuple):
+    """One key fix, and how far to trust it."""
+
+    fix: int
+    hits: Array
+    sigma_m: float
+    nat_m: float
 
 
 class _Exit(NamedTuple):
@@ -82,37 +92,45 @@ class _Exit(NamedTuple):
     cost: float
 
 
-def new_trellis(graph: Graph, size: int) -> Trellis:
-    """Working memory for about `size` states."""
+def new_trellis(graph: Graph, fixes: int, room: int) -> Trellis:
+    """Working memory for a trip of this many fixes, with about `room` states for each."""
+    size = room * (fixes + 1000)
     column = Column(
-        np.empty(_PIECES, HIT),
         np.empty(2 * _PIECES, GOAL),
         np.empty(2 * _MAX_LIVE, START),
         np.empty(_MAX_LIVE, _LIVE),
         np.empty(2 * _PIECES, _LIVE),
     )
     paths = np.empty(4 * size + len(graph.segments), np.int32)
-    return Trellis(np.empty(size + 2 * _PIECES, STATE), paths, column, new_search(graph))
+    hits, counts = np.empty((fixes, _PIECES), HIT), np.empty(fixes, np.int64)
+    return Trellis(hits, counts, np.empty(size, STATE), paths, column, new_search(graph))
 
 
 @lean_kernel
 def decode(matcher: Matcher, trellis: Trellis, track: Track, keys: Ints) -> int:
     """The last state of the best chain; -1 if no fix is on a road, NO_ROOM if memory ran out."""
     costs, column = matcher.costs, trellis.column
+    sigma_m = _survey(matcher, trellis, track, keys)
     live, states, paths = 0, 0, 0
     off_road = ended = _Exit(-1, 0.0)
     for index, fix in enumerate(keys):
         before, after = keys[max(index - 1, 0)], keys[min(index + 1, len(keys) - 1)]
         step_m = gap_m(track, before, fix)
         nat_m = metres_per_nat(costs, step_m if index else gap_m(track, fix, after))
+        jump = out_of_reach(track, before, fix)
+        # Routes wind, so ground covered off the network must cost something too.
+        unexplained = 0.0 if jump else costs.off_road_factor * step_m
+        off_road, ended = _plus(off_road, unexplained), _plus(ended, unexplained)
         if live:
-            jump = out_of_reach(track, before, fix)
             price = break_cost(costs, step_m, track.time[fix] - track.time[before])
-            off_road = _cheaper(off_road, _best(column.live[:live], 0.0 if jump else price))
+            off_road = _cheaper(
+                off_road, _best(column.live[:live], 0.0 if jump else price + unexplained)
+            )
             live = 0 if jump else live
-        goals = _list_goals(matcher, column, track, fix, nat_m, off_road.cost)
+        sight = _Sight(fix, trellis.hits[index, : trellis.hit_counts[index]], sigma_m, nat_m)
+        goals = _list_goals(matcher, column, sight, off_road.cost)
         if goals and live:
-            _connect(matcher, trellis, track, fix, nat_m, live, goals)
+            _connect(matcher, trellis, track, sight, live, goals)
         if states + goals > len(trellis.states):
             return NO_ROOM
         fresh, paths = _admit(matcher, trellis, fix, goals, off_road.state, states, paths)
@@ -120,17 +138,32 @@ def decode(matcher: Matcher, trellis: Trellis, track: Track, keys: Ints) -> int:
             return NO_ROOM
         states += fresh
         stray = costs.stray_nats * nat_m
-        live = _carry(column, live, fresh, stray, step_m, costs.beam_m)
-        off_road = _Exit(off_road.state, off_road.cost + stray)
-        ended = _cheaper(_Exit(ended.state, ended.cost + stray), _best(column.live[:live], 0.0))
+        live = _carry(column, live, fresh, stray + costs.skip_factor * step_m, step_m, costs.beam_m)
+        off_road = _plus(off_road, stray)
+        ended = _cheaper(_plus(ended, stray), _best(column.live[:live], 0.0))
         floor = min(ended.cost, off_road.cost)  # keeps single precision exact enough on long trips
         for entry in column.live[:live]:
             entry.cost -= floor
-        off_road, ended = (
-            _Exit(off_road.state, off_road.cost - floor),
-            _Exit(ended.state, ended.cost - floor),
-        )
+        off_road, ended = _plus(off_road, -floor), _plus(ended, -floor)
     return ended.state
+
+
+@lean_kernel
+def _survey(matcher: Matcher, trellis: Trellis, track: Track, keys: Ints) -> float:
+    """Find the roads near each key, and judge the receiver's error by how near the nearest are."""
+    costs = matcher.costs
+    total_m, seen = 4 * costs.sigma_m, 4
+    for index, fix in enumerate(keys):
+        hits = trellis.hits[index]
+        trellis.hit_counts[index] = find_near(matcher.grid, point_at(track.points, fix), hits)
+        if trellis.hit_counts[index]:
+            total_m, seen = total_m + costs.sigma_gain * min(hits[0].distance_m, 25.0), seen + 1
+    return max(total_m / seen, costs.least_sigma_m)
+
+
+@lean_kernel
+def _plus(choice: _Exit, cost: float) -> _Exit:
+    return _Exit(choice.state, choice.cost + cost)
 
 
 @lean_kernel
@@ -147,14 +180,11 @@ def _best(live: Array, extra: float) -> _Exit:
 
 
 @lean_kernel
-def _list_goals(
-    matcher: Matcher, column: Column, track: Track, fix: int, nat_m: float, rejoin: float
-) -> int:
+def _list_goals(matcher: Matcher, column: Column, sight: _Sight, rejoin: float) -> int:
     """List the fix's candidates, each reached for now by rejoining the network at that cost."""
     graph, costs, count = matcher.graph, matcher.costs, 0
-    hits = column.hits[: find_near(matcher.grid, point_at(track.points, fix), column.hits)]
-    for hit in hits:
-        penalty = nat_m * residual_nats(costs, hit.distance_m)
+    for hit in sight.hits:
+        penalty = sight.nat_m * residual_nats(hit.distance_m / sight.sigma_m)
         if count and penalty > column.goals[0].penalty + 2 * costs.beam_m:
             break
         length_m = graph.length_m[2 * hit.piece]
@@ -173,7 +203,7 @@ def _list_goals(
 
 @lean_kernel
 def _connect(
-    matcher: Matcher, trellis: Trellis, track: Track, fix: int, nat_m: float, live: int, goals: int
+    matcher: Matcher, trellis: Trellis, track: Track, sight: _Sight, live: int, goals: int
 ) -> None:
     """Find each goal's cheapest way from the live states."""
     graph, costs, column = matcher.graph, matcher.costs, trellis.column
@@ -181,19 +211,19 @@ def _connect(
         state = trellis.states[column.live[index].state]
         ahead, turned = column.starts[2 * index], column.starts[2 * index + 1]
         ahead.segment, ahead.offset_m = state.segment, state.offset_m
-        ahead.cost = column.live[index].cost - gap_m(track, state.fix, fix)
+        ahead.cost = column.live[index].cost - gap_m(track, state.fix, sight.fix)
         turned.segment, turned.cost = state.segment ^ 1, ahead.cost + costs.u_turn_m
         turned.offset_m = graph.length_m[state.segment] - state.offset_m
     starts = column.starts[: 2 * live]
-    _stay_on_segment(matcher, column, starts, goals, nat_m)
-    point, slack_m = point_at(track.points, fix), np.float64(column.hits[0].distance_m)
+    _stay_on_segment(matcher, column, starts, goals, sight)
+    point, slack_m = point_at(track.points, sight.fix), np.float64(sight.hits[0].distance_m)
     aim = Aim(point, costs.expected_factor, slack_m, np.inf, costs.beam_m)  # type: ignore[arg-type]
     find_paths(graph, trellis.search, starts, column.goals[:goals], aim)
 
 
 @lean_kernel
 def _stay_on_segment(
-    matcher: Matcher, column: Column, starts: Array, goals: int, nat_m: float
+    matcher: Matcher, column: Column, starts: Array, goals: int, sight: _Sight
 ) -> None:
     """Reach goals without leaving a segment. A fix behind the vehicle is noise: it has not moved."""
     for index, start in enumerate(starts):
@@ -205,8 +235,8 @@ def _stay_on_segment(
             if moved_m >= 0:
                 cost = goal.penalty + moved_m * cost_per_m(matcher.graph, goal.segment)
             else:
-                distance_m = math.sqrt(moved_m**2 + column.hits[number // 2].distance_m ** 2)
-                cost = nat_m * residual_nats(matcher.costs, distance_m) - moved_m
+                distance_m = math.sqrt(moved_m**2 + sight.hits[number // 2].distance_m ** 2)
+                cost = sight.nat_m * residual_nats(distance_m / sight.sigma_m) - moved_m
             if start.cost + cost < goal.cost:
                 goal.cost, goal.step = start.cost + cost, -2 - index
 

@@ -1,5 +1,6 @@
 """Trips as flat columns with offsets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -44,6 +45,22 @@ class Trips:
     simulated: bool = False
     fix_mode: pl.Series | None = None
     """Each fix's mode, if it changes within any trip. A trip in several modes has a null `mode`."""
+
+    @classmethod
+    def join(cls, parts: Sequence["Trips"]) -> "Trips":
+        """Trips of one place, end to end."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls(
+            pl.concat([trips.table for trips in parts], how="diagonal_relaxed"),
+            ragged.offsets_from(np.concatenate([trips.fix_counts for trips in parts])),
+            np.concatenate([trips.lon for trips in parts]),
+            np.concatenate([trips.lat for trips in parts]),
+            np.concatenate([trips.time for trips in parts]),
+            np.concatenate([trips.departure for trips in parts]),
+            parts[0].timezone,
+            simulated=any(trips.simulated for trips in parts),
+        )
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

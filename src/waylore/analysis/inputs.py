@@ -1,0 +1,62 @@
+"""Whatever a Python caller passes for trips, a map or a budget."""
+
+import math
+import re
+from collections.abc import Sequence
+
+from waylore.city import City, Profile, check_overlap, read_city
+from waylore.engines import Effort
+from waylore.errors import InputError
+from waylore.matching import MatchedTrips
+from waylore.matching.datum_check import check_datum
+from waylore.storage import PathLike
+from waylore.tasks import Dataset
+from waylore.trips import Trips, read_trips
+
+_UNITS_S = {"h": 3600, "m": 60, "min": 60, "s": 1}
+
+
+def as_trips(trips: object, *, cut: bool = True) -> Trips | MatchedTrips:
+    """Trips as they are, or read from a file or frame."""
+    return trips if isinstance(trips, Trips | MatchedTrips) else read_trips(trips, cut=cut)
+
+
+def as_dataset(
+    trips: object,
+    city: City | PathLike | None,
+    jobs: int | None = None,
+    *,
+    profile: Profile = "car",
+    also_around: Sequence[Trips | MatchedTrips] = (),
+) -> Dataset:
+    """Read what needs reading, and check that the trips belong on the map."""
+    given = as_trips(trips)
+    if isinstance(given, MatchedTrips) and (city is None or city is given.city):
+        return Dataset(given, jobs=jobs)
+    if city is not None and not isinstance(city, City):
+        around = Trips.join([_raw(part) for part in (given, *also_around)])
+        city = read_city(city, around=around, profile=profile)
+    if city is not None:
+        check_overlap(_raw(given), city)
+        check_datum(_raw(given), city)
+    return Dataset(_raw(given), city, jobs)
+
+
+def _raw(trips: Trips | MatchedTrips) -> Trips:
+    return trips.trips if isinstance(trips, MatchedTrips) else trips
+
+
+def as_effort(budget: str | float, steps: int | None) -> Effort:
+    """A budget in seconds, or as text such as "90s", "15m" or "1h30m"."""
+    if steps is not None and steps < 1:
+        raise InputError(f"--steps must be 1 or more, not {steps}.")
+    if isinstance(budget, str):
+        term = r"(\d+(?:\.\d+)?)\s*(h|min|m|s)\s*"
+        if not re.fullmatch(f"(?:{term})+", text := budget.strip().lower()):
+            raise InputError(
+                f"--budget takes a time with its unit, such as 90s, 15m or 1h, not {budget!r}."
+            )
+        budget = sum(float(number) * _UNITS_S[unit] for number, unit in re.findall(term, text))
+    if not 0 <= budget < math.inf:
+        raise InputError(f"The budget must be zero seconds or more, not {budget}.")
+    return Effort(float(budget), steps)

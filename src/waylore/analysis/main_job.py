@@ -1,0 +1,125 @@
+"""The main job: match, try every task that the data supports, and write it all down."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from waylore.analysis.evaluation import Evaluation, evaluate_task
+from waylore.analysis.fitting import check_engines
+from waylore.analysis.match_files import write_matches
+from waylore.analysis.model import Model
+from waylore.analysis.model_files import write_model
+from waylore.city import ATTRIBUTION
+from waylore.engines import ENGINE_TASKS, Effort
+from waylore.errors import InputError
+from waylore.matching import frames, partitions
+from waylore.progress import log
+from waylore.report import Section, render_report
+from waylore.storage import PathLike, whole_folder
+from waylore.tables import write_table
+from waylore.tasks import TASK_NAMES, Dataset, Request, find_task
+from waylore.trips.clock import as_datetimes
+
+_COLUMNS = {
+    "travel-time": {
+        "seconds": "expected_s",
+        "seconds_p10": "expected_s_p10",
+        "seconds_p90": "expected_s_p90",
+    },
+    "anomaly": {"score": "anomaly_score", "reason": "anomaly_reason"},
+}
+"""The predictions that go in the table of trips, and their names there."""
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Analysis:
+    """What `analyze` found and where it wrote it."""
+
+    folder: Path
+    trips: pl.DataFrame
+    evaluations: dict[str, Evaluation]
+    skipped: dict[str, str]
+    """Why, by task."""
+
+    @property
+    def metrics(self) -> dict[str, dict[str, dict[str, float]]]:
+        """By task, engine and metric."""
+        return {task: evaluation.metrics for task, evaluation in self.evaluations.items()}
+
+    def __repr__(self) -> str:
+        lines = []
+        for name, evaluation in self.evaluations.items():
+            metric, metrics = evaluation.task.headline, evaluation.metrics
+            scores = ", ".join(f"{engine} {found[metric]:.4g}" for engine, found in metrics.items())
+            lines.append(f"{name}, {metric}: {scores}")
+        lines += [f"{name} was skipped: {why}" for name, why in self.skipped.items()]
+        kind = "simulated trips" if "simulated" in self.trips.columns else "trips"
+        return "\n".join(
+            [*lines, f"Report on {len(self.trips):,} {kind}: {self.folder / 'report.html'}"]
+        )
+
+
+def run_analysis(
+    data: Dataset, output: PathLike, engines: Sequence[str], effort: Effort, seed: int
+) -> Analysis:
+    """Write the folder of results, whole or not at all."""
+    check_engines(engines, "travel-time")  # the one task that every engine answers
+    with whole_folder(output) as folder:
+        write_matches(partitions(data.matched), folder)
+        write_table(data.matched.speed_table(), folder / "speeds.parquet", ATTRIBUTION)
+        evaluations, skipped = _evaluate_all(data, engines, effort, seed)
+        for name, evaluation in evaluations.items():
+            write_model(evaluation.best, folder / "models" / name)
+        analysis = Analysis(Path(output), _trip_table(data, evaluations), evaluations, skipped)
+        write_table(analysis.trips, folder / "trips.parquet")
+        (folder / "metrics.json").write_text(as_json(analysis.metrics), encoding="utf-8")
+        sections = [
+            Section(name, found.sheets(), found.notes()) for name, found in evaluations.items()
+        ]
+        page = render_report(data.matched, analysis.trips, sections, skipped)
+        (folder / "report.html").write_text(page, encoding="utf-8")
+    return analysis
+
+
+def as_json(value: object) -> str:
+    """Strict JSON, in which a figure that could not be worked out is null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=1)
+
+
+def _evaluate_all(
+    data: Dataset, engines: Sequence[str], effort: Effort, seed: int
+) -> tuple[dict[str, Evaluation], dict[str, str]]:
+    evaluations, skipped = {}, {}
+    shared = replace(effort, budget_s=effort.budget_s / len(ENGINE_TASKS["trajcogn"]))
+    for name in TASK_NAMES:
+        able = [engine for engine in engines if engine == "auto" or name in ENGINE_TASKS[engine]]
+        try:
+            if not able:
+                raise InputError(f"{' and '.join(engines)} does not answer it.")
+            evaluations[name] = evaluate_task(find_task(name), data, able, shared, seed)
+        except InputError as error:
+            skipped[name] = str(error)
+            log.info("Skipping %s: %s", name, error)
+    return evaluations, skipped
+
+
+def _trip_table(data: Dataset, evaluations: dict[str, Evaluation]) -> pl.DataFrame:
+    trips = data.trips
+    table = trips.table.with_columns(
+        *frames.summary_frame(data.matched).drop("trip_id"),
+        departure=as_datetimes(trips.departure),
+        duration_s=pl.Series(trips.duration_s, nan_to_null=True),
+        fixes=trips.fix_counts,
+    )
+    for name, columns in _COLUMNS.items():
+        model = evaluations[name].best if name in evaluations else Model.unfitted(find_task(name))
+        answers = model.respond(data, Request())
+        table = table.with_columns(answers[old].alias(new) for old, new in columns.items())
+    held_out = np.zeros(len(trips), bool)
+    if "travel-time" in evaluations:
+        held_out[evaluations["travel-time"].test_rows] = True
+    return table.with_columns(expected_held_out=held_out)

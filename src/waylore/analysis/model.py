@@ -1,0 +1,149 @@
+"""A fitted model, as users hold it."""
+
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from waylore.analysis.inputs import as_dataset, as_trips
+from waylore.analysis.place import Place
+from waylore.city import City
+from waylore.engines import Answerer, find_predictor
+from waylore.errors import InputError
+from waylore.matching import MatchedTrips
+from waylore.progress import log
+from waylore.storage import PathLike
+from waylore.tasks import OK, Dataset, Request, Task
+from waylore.trips import Trips
+
+
+class Member(NamedTuple):
+    """One engine's part in a model."""
+
+    engine: str
+    answerer: Answerer[Any]
+    weight: float = 1.0
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Model:
+    """One engine's answer to a task, or a blend of two."""
+
+    task: Task[Any, Any]
+    members: tuple[Member, ...]
+    place: Place | None = None
+    record: dict[str, Any] = field(default_factory=dict)
+    """How it was made: seed, input hashes, map fingerprint, validation scores. Empty if unfitted."""
+    city: City | None = None
+    """The map it was fitted on, while still in memory."""
+
+    @classmethod
+    def unfitted(cls, task: Task[Any, Any], engine: str = "classic") -> "Model":
+        """A model made of physical priors alone."""
+        engine = "classic" if engine == "auto" else engine
+        answerer = find_predictor(engine, task.name).unfitted()
+        if answerer is None:
+            raise InputError(
+                f"The {engine} engine answers {task.name} only with a fitted model: "
+                f"run `waylore fit {task.name}` and pass --model."
+            )
+        log.warning("No fitted model: the %s answers come from physical priors alone.", task.name)
+        return cls(task, (Member(engine, answerer),))
+
+    @property
+    def engine(self) -> str:
+        return "+".join(member.engine for member in self.members)
+
+    def answer(self, questions: Any) -> pl.DataFrame:
+        """The task's own predictions for its own questions."""
+        return self.combine([member.answerer.predict(questions) for member in self.members])
+
+    def combine(self, predictions: list[pl.DataFrame]) -> pl.DataFrame:
+        """The members' predictions as one."""
+        first, *others = predictions
+        blend = self.task.blend(first, others[0], self.members[1].weight) if others else None
+        return first if blend is None else blend
+
+    def predict(
+        self,
+        trips: object,
+        city: City | PathLike | None = None,
+        *,
+        horizon: Literal["near", "any"] = "near",
+        among: object = None,
+        top: int = 10,
+        legs: bool = False,
+        jobs: int | None = None,
+    ) -> pl.DataFrame:
+        """Answer for each trip as it is given. One without an answer has a `status` that says why.
+
+        Args:
+            trips: Matched trips, trips, or anything that `read_trips` takes.
+            city: The map, unless the trips are matched or the model was fitted in this process.
+            horizon: For destination: "near" (about five fixes from the end) or "any".
+            among: For similar: the trips to search, if not `trips` themselves.
+            top: For similar: the matches for each trip.
+            legs: For mode: cut tracks into legs, and answer for each.
+            jobs: Threads for matching.
+        """
+        if horizon not in ("near", "any"):
+            raise InputError(f"--horizon is near or any, not {horizon!r}.")
+        if top < 1:
+            raise InputError(f"--top must be 1 or more, not {top}.")
+        profile = "car" if self.place is None else self.place.profile
+        given = as_trips(trips, cut=not legs)
+        others = [] if among is None else [as_trips(among)]
+        if city is None and not isinstance(given, MatchedTrips):
+            city = self.city
+        data = as_dataset(given, city, jobs, profile=profile, also_around=others)
+        searched = _searched(others[0], data.map, jobs) if others else None
+        return self.respond(data, Request(horizon, searched, top, legs))
+
+    def respond(self, data: Dataset, request: Request) -> pl.DataFrame:
+        """`predict`, for input that is already a dataset."""
+        strangers = None if self.place is None else self.place.strangers(data)
+        asked = self.task.ask(data, request)
+        table, predictions = asked.table, self.answer(asked.questions)
+        answered = (table["status"] == OK).to_numpy()
+        source = np.cumsum(answered) - 1
+        if self.place is not None:
+            self.place.report_known_share(data)
+        if strangers is not None and strangers.any():
+            answered = answered & ~strangers
+            status = (
+                table["status"]
+                .clone()
+                .scatter(np.flatnonzero(strangers), "outside the model's area")
+            )
+            table = table.with_columns(status)
+        if not answered.all():
+            predictions = predictions.select(
+                pl.all().gather(pl.Series(source).set(pl.Series(~answered), None))
+            )
+        table = pl.DataFrame([*table.drop("status"), *predictions, table["status"]])
+        table = self.task.present(table, request, data)
+        return table.with_columns(simulated=True) if data.trips.simulated else table
+
+    def save(self, path: PathLike) -> None:
+        """Write the model as a folder, whole or not at all."""
+        from waylore.analysis.model_files import save_model
+
+        save_model(self, path)
+
+    def __repr__(self) -> str:
+        if not self.record:
+            return f"<{self.task.name} from physical priors>"
+        score = self.record["scores"][self.task.headline]
+        kind = "simulated trips" if self.record["simulated"] else "trips"
+        return (
+            f"<{self.task.name} by {self.engine}, from {self.record['trips']['train']:,} {kind}; "
+            f"validation {self.task.headline} {score:.4g}>"
+        )
+
+
+@lru_cache(maxsize=1)
+def _searched(among: Trips | MatchedTrips, city: City | None, jobs: int | None) -> Dataset:
+    """The same dataset for the same trips, so that a run of queries shares one index."""
+    return as_dataset(among, city, jobs)

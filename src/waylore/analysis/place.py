@@ -1,0 +1,58 @@
+"""The place that a model belongs to."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from waylore import ragged
+from waylore.arrays import Bools
+from waylore.city import Profile
+from waylore.engines.state import KnownSegments
+from waylore.errors import ModelError
+from waylore.geometry import Box
+from waylore.progress import log
+from waylore.tasks import Dataset
+
+_MARGIN_M = 5_000
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """The area and the segments that a model's history covered."""
+
+    box: Box
+    known: KnownSegments
+    profile: Profile
+
+    @classmethod
+    def of(cls, history: Dataset) -> "Place":
+        city, trips, matched = history.city, history.trips, history.matched
+        on_road = matched.fixes.row >= 0
+        box = Box.of(trips.lon[on_road], trips.lat[on_road]) if on_road.any() else city.box
+        return cls(box, KnownSegments.among(city, matched.routes.segment), city.profile)
+
+    def strangers(self, data: Dataset) -> Bools:
+        """Which trips were made somewhere else; an error if all were."""
+        trips = data.trips
+        if data.city.profile != self.profile:
+            raise ModelError(
+                f"The model was fitted for {self.profile}, but the map was read for {data.city.profile}."
+            )
+        inside = self.box.grown(_MARGIN_M).holds(trips.lon, trips.lat)
+        if len(inside) and not inside.any():
+            raise ModelError(
+                f"The model belongs to another place.\n  model: {self.box}\n  trips: {trips.box}\n"
+                "Fit a model on trips from this one."
+            )
+        return (ragged.sums(inside, trips.offsets) == 0) & (trips.fix_counts > 0)
+
+    def report_known_share(self, data: Dataset) -> None:
+        """Say how much of the routes the model has seen; a warning if it is under half."""
+        routes = data.matched.routes
+        seen = self.known.rows(data.city)[routes.segment] < len(self.known)
+        if total_m := routes.metres.sum(dtype=float):
+            share = float(np.sum(routes.metres[seen], dtype=float) / total_m)
+            (log.info if share >= 0.5 else log.warning)(
+                "The model knows %.1f%% of these routes by length; road attributes stand in for the rest.",
+                100 * share,
+            )

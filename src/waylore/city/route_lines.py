@@ -1,0 +1,96 @@
+"""Places on segments, and whole routes, as coordinates."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from waylore import ragged
+from waylore.arrays import Array, Bools, Floats, Ints
+from waylore.city.model import City
+from waylore.city.routes import Routes
+from waylore.compiled import kernel, lean_kernel
+
+
+class _Shapes(NamedTuple):
+    vertex_offsets: Ints
+    vertices: Floats  # [vertices, 3]: longitude, latitude, metres along the piece
+
+
+def locate(city: City, segment: Ints, offset_m: Floats) -> tuple[Floats, Floats]:
+    """The longitude and latitude at a distance along each segment; NaN for segment -1."""
+    points = _locate_all(city.derived(_shapes), segment.astype(np.int64), offset_m.astype(float))
+    return points[:, 0], points[:, 1]
+
+
+def route_points(city: City, routes: Routes) -> tuple[Floats, Ints]:
+    """The vertices of each part of each route in driving order, and the parts' offsets."""
+    shapes = city.derived(_shapes)
+    room = np.diff(shapes.vertex_offsets)[routes.segment >> 1].sum()
+    return _trace(shapes, routes.segment, routes.from_m, routes.to_m, routes.part_starts, room)
+
+
+def route_wkb(city: City, routes: Routes) -> Array:
+    """Each route as a WKB MultiLineString with a line for each part; None where there is none."""
+    import shapely
+
+    points, offsets = route_points(city, routes)
+    kind = shapely.GeometryType.MULTILINESTRING
+    lines = shapely.from_ragged_array(kind, points, (offsets, ragged.offsets_from(routes.parts)))
+    return np.asarray(shapely.to_wkb(np.where(routes.counts > 0, lines, None)))
+
+
+def _shapes(city: City) -> _Shapes:
+    network = city.network
+    vertices = np.column_stack([network.lon, network.lat, network.along_m])
+    return _Shapes(np.array(network.vertex_offsets), vertices)
+
+
+@lean_kernel
+def _locate(shapes: _Shapes, segment: int, offset_m: float, point: Floats) -> None:
+    first, end = shapes.vertex_offsets[segment >> 1], shapes.vertex_offsets[(segment >> 1) + 1]
+    vertices = shapes.vertices
+    along_m = vertices[end - 1, 2] - offset_m if segment & 1 else offset_m
+    after = first + 1
+    while after < end - 1 and vertices[after, 2] < along_m:
+        after += 1
+    share = (along_m - vertices[after - 1, 2]) / (vertices[after, 2] - vertices[after - 1, 2])
+    share = 0.0 if share < 1e-4 else 1.0 if share > 1 - 1e-4 else share  # junctions come out exact
+    for axis in range(2):
+        point[axis] = (1 - share) * vertices[after - 1, axis] + share * vertices[after, axis]
+
+
+@kernel
+def _locate_all(shapes: _Shapes, segment: Ints, offset_m: Floats) -> Floats:
+    points = np.full((len(segment), 2), np.nan)
+    for index in range(len(segment)):
+        if segment[index] >= 0:
+            _locate(shapes, segment[index], offset_m[index], points[index])
+    return points
+
+
+@kernel
+def _trace(
+    shapes: _Shapes, segment: Ints, from_m: Floats, to_m: Floats, starts: Bools, room: int
+) -> tuple[Floats, Ints]:
+    points, offsets = np.empty((room, 2)), np.empty(starts.sum() + 1, np.int64)
+    vertices, count, parts = shapes.vertices, 0, 0
+    for row in range(len(segment)):
+        number, backward = np.int64(segment[row]), segment[row] & 1
+        if starts[row]:
+            offsets[parts] = count
+            _locate(shapes, number, float(from_m[row]), points[count])
+            count, parts = count + 1, parts + 1
+        first, last = (
+            shapes.vertex_offsets[number >> 1],
+            shapes.vertex_offsets[(number >> 1) + 1] - 1,
+        )
+        for inner in range(1, last - first):
+            vertex = last - inner if backward else first + inner
+            offset_m = vertices[last, 2] - vertices[vertex, 2] if backward else vertices[vertex, 2]
+            if from_m[row] < offset_m < to_m[row]:
+                points[count, 0], points[count, 1] = vertices[vertex, 0], vertices[vertex, 1]
+                count += 1
+        _locate(shapes, number, float(to_m[row]), points[count])
+        count += 1
+    offsets[parts] = count
+    return points[:count], offsets

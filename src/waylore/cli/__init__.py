@@ -1,0 +1,60 @@
+"""The `waylore` command. The library is imported inside each command, so that help is instant."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from waylore.cli import models, tracks, whole_job
+from waylore.errors import WayloreError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (
+    whole_job.demo,
+    whole_job.analyze,
+    tracks.inspect,
+    tracks.match,
+    tracks.speeds,
+    models.fit,
+    models.predict,
+    models.evaluate,
+):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"waylore {version('waylore')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Answers about trips and roads from raw GPS tracks and an OpenStreetMap extract."""
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command, with notes on standard error. A user's mistake is one message and exit 2."""
+    log, handler = logging.getLogger("waylore"), logging.StreamHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="waylore")
+    except (WayloreError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,73 @@
+"""`inspect`, `match` and `speeds`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from waylore.cli.options import Folder, Json, Mapping, Reading, Sources, with_groups
+
+
+@with_groups
+def inspect(sources: Sources, *, as_json: Json = False, reading: Reading) -> None:
+    """Say what was read, inferred and dropped."""
+    from waylore.trips.summary import summarise
+
+    trips = reading.trips(sources)
+    found = summarise(trips)
+    if as_json:
+        print(json.dumps(found, indent=1))
+        return
+    lines = [
+        ("trips", f"{found['trips']:,}"),
+        ("rows", f"{found['rows_kept']:,} kept of {found['rows_read']:,} read"),
+        *(("dropped", f"{count:,} {reason}") for reason, count in found["dropped"].items()),
+        ("period", f"{found['start']} to {found['end']}" if found["start"] else "no times"),
+        ("area", f"{trips.box} ({found['timezone']})"),
+        *found["inferred"].items(),
+    ]
+    width = max(len(subject) for subject, _ in lines)
+    print("\n".join(f"{subject:{width}}  {finding}" for subject, finding in lines))
+
+
+@with_groups
+def match(sources: Sources, output: Folder, mapping: Mapping, reading: Reading) -> None:
+    """Put trips on roads: fixes, traversals and routes."""
+    from waylore.analysis.inputs import as_dataset
+    from waylore.analysis.match_files import write_matches
+    from waylore.matching import match_partitions
+    from waylore.storage import whole_folder
+
+    mapping.require()
+    with whole_folder(output) as folder:
+        trips = reading.trips(sources)
+        city = as_dataset(trips, mapping.city(trips)).city
+        routes = write_matches(match_partitions(trips, city, jobs=mapping.jobs), folder)
+    counts = routes["status"].value_counts(sort=True).rows()
+    print(
+        f"{len(routes):,} trips ({', '.join(f'{n:,} {status}' for status, n in counts)}): {output}"
+    )
+
+
+@with_groups
+def speeds(
+    sources: Sources,
+    output: Annotated[Path, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")],
+    mapping: Mapping,
+    reading: Reading,
+) -> None:
+    """Write the observed speed on each segment in each hour."""
+    from waylore.analysis.inputs import as_dataset
+    from waylore.city import ATTRIBUTION
+    from waylore.errors import InputError
+    from waylore.tables import check_table_path, write_table
+
+    mapping.require()
+    check_table_path(output, sources)
+    trips = reading.trips(sources)
+    if not trips.timed.any():
+        raise InputError("Speeds need times, and these trips have none.")
+    table = as_dataset(trips, mapping.city(trips), mapping.jobs).matched.speed_table()
+    write_table(table, output, ATTRIBUTION)
+    print(f"{len(table):,} rows: {output}")

@@ -1,0 +1,117 @@
+"""Writing result tables. A `geometry` column holds WKB in longitude and latitude."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from waylore.errors import InputError, OutputError
+from waylore.storage import PathLike, whole_file
+
+_SUFFIXES = (".parquet", ".csv", ".geojson", ".gpkg")
+
+
+def check_table_path(path: PathLike, inputs: Sequence[PathLike] = ()) -> str:
+    """The format that a file's name asks for; an error if there is none, or if it is an input."""
+    if any(Path(path).resolve() == Path(source).resolve() for source in inputs):
+        raise OutputError(f"{path} is also an input; name another file to write.")
+    suffix = Path(path).suffix.lower()
+    if suffix not in _SUFFIXES:
+        raise OutputError(f"Cannot tell the format of {path}: end it in {', '.join(_SUFFIXES)}.")
+    return suffix
+
+
+def write_table(table: pl.DataFrame, path: PathLike, credit: str | None = None) -> None:
+    """Write a whole table in the format that its name asks for."""
+    suffix = check_table_path(path)
+    with whole_file(path) as staged:
+        if suffix == ".parquet":
+            with parquet_writer(staged, credit) as write:
+                write(table)
+        elif suffix == ".csv":
+            _for_spreadsheets(table).write_csv(staged, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ")
+        else:
+            _write_layer(table, staged)
+
+
+@contextmanager
+def parquet_writer(
+    path: Path, credit: str | None = None
+) -> Iterator[Callable[[pl.DataFrame], None]]:
+    """Yield a function that appends a frame to a Parquet file; GeoParquet if it has geometry."""
+    import pyarrow.parquet as pq
+
+    writer = None
+
+    def write(frame: pl.DataFrame) -> None:
+        nonlocal writer
+        table = frame.to_arrow()
+        if writer is None:
+            times = [name for name, kind in frame.schema.items() if kind == pl.Datetime]
+            repeating = [name for name, kind in frame.schema.items() if _repeats(kind)]
+            writer = pq.ParquetWriter(
+                path,
+                table.schema.with_metadata(_metadata(frame, credit)),
+                use_dictionary=repeating,
+                column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
+                write_statistics=[*times, "trip_id"],
+            )
+            stack.enter_context(writer)
+        writer.write_table(table)
+
+    with ExitStack() as stack:
+        yield write
+
+
+def _repeats(kind: pl.DataType) -> bool:
+    return kind.is_integer() or kind == pl.String
+
+
+def _metadata(frame: pl.DataFrame, credit: str | None) -> dict[str, str]:
+    metadata = {"attribution": credit} if credit else {}
+    if "geometry" in frame.columns:
+        # GeoParquet 1.1: no `crs` means WGS84, longitude first.
+        column: dict[str, Any] = {"encoding": "WKB", "geometry_types": _geometry_types(frame)}
+        geo = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": column}}
+        metadata["geo"] = json.dumps(geo)
+    return metadata
+
+
+def _geometry_types(frame: pl.DataFrame) -> list[str]:
+    """Waylore's tables hold one type each. An empty list says that it is not known."""
+    import shapely
+
+    return [shapely.from_wkb(wkb).geom_type for wkb in frame["geometry"].drop_nulls().head(1)]
+
+
+def _for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
+    """Geometry as WKT, and an apostrophe before text that a spreadsheet would run as a formula."""
+    if "geometry" in table.columns:
+        import shapely
+
+        text = shapely.to_wkt(shapely.from_wkb(table["geometry"].to_numpy()), rounding_precision=7)
+        table = table.with_columns(geometry=pl.Series(text.tolist(), dtype=pl.String))
+    text = pl.col(pl.String)
+    formula = text.str.contains(r"^[=+\-@\t\r]") & ~text.str.contains(r"^[+-][\d.]*$")
+    return table.with_columns(pl.when(formula).then(text.str.replace("^", "'")).otherwise(text))
+
+
+def _write_layer(table: pl.DataFrame, path: Path) -> None:
+    import pyogrio
+    import shapely
+
+    if "geometry" not in table.columns:
+        if not {"lon", "lat"} <= set(table.columns):
+            raise InputError(
+                f"This table has no places to put in {path.name}; use .csv or .parquet."
+            )
+        points = shapely.to_wkb(shapely.points(table["lon"].to_numpy(), table["lat"].to_numpy()))
+        wkb = pl.lit(pl.Series(points.tolist(), dtype=pl.Binary))
+        table = table.with_columns(geometry=pl.when(pl.col("lon").is_not_null()).then(wkb))
+    kind = next(iter(_geometry_types(table)), "Unknown")
+    pyogrio.write_arrow(
+        table.to_arrow(), path, geometry_name="geometry", geometry_type=kind, crs="EPSG:4326"
+    )
