@@ -21,9 +21,7 @@ def saved(frame, path, **options):
     return path
 
 
-@pytest.mark.parametrize(
-    "name", ["a.gpkg", "a.geojson", "a.shp", "a.shp.zip", "a.fgb", "a.parquet"]
-)
+@pytest.mark.parametrize("name", ["a.gpkg", "a.geojson", "a.shp", "a.shp.zip", "a.parquet"])
 @pytest.mark.parametrize("crs", [4326, 25832])
 def test_every_format_and_system_gives_the_same_roads(tmp_path, name, crs):
     columns = {
@@ -34,8 +32,7 @@ def test_every_format_and_system_gives_the_same_roads(tmp_path, name, crs):
     frame = layer(
         MAIN, SIDE, None, **{k: [*v, v[1]] for k, v in columns.items()}, Speed=[60.0, 0, 0]
     )
-    options = {"SPATIAL_INDEX": "NO"} if name.endswith("fgb") else {}  # it allows no empty shape
-    city = read_city(saved(frame.to_crs(crs), tmp_path / name, **options))
+    city = read_city(saved(frame.to_crs(crs), tmp_path / name))
     network, order = city.network, np.argsort(city.network.length_m[::2])
     assert network.length_m[::2][order] == pytest.approx([50, 100, 200], abs=0.05)
     assert network.source.max() + 1 == 4

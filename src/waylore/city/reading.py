@@ -16,7 +16,7 @@ from waylore.storage import PathLike
 from waylore.trips.model import Trips
 
 OSM_SUFFIXES = (".pbf", ".osm", ".xml", ".gz", ".bz2")
-LAYER_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".zip", ".fgb", ".parquet", ".geoparquet")
+LAYER_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".zip", ".parquet", ".geoparquet")
 _SHAPEFILE_PARTS = (".dbf", ".prj", ".cpg", ".DBF", ".PRJ", ".CPG")
 
 WHOLE_BELOW_BYTES = 8 << 20
