@@ -8,13 +8,14 @@ import polars as pl
 from waylore import ragged
 from waylore.arrays import Bools, Floats, Ints
 from waylore.errors import InputError
-from waylore.trips.cutting import cut_logs, leaps
-from waylore.trips.dates import read_dates
+from waylore.trips.cutting import cut_logs, has_owner, leaps
+from waylore.trips.dates import DAY_S, read_dates
 from waylore.trips.model import Trips
+from waylore.trips.naming import name_trips
 from waylore.trips.options import Options, zone_named
 from waylore.trips.ordering import GPS_ERA_S, extremes, keep, put_in_order, settle_times, steps
 from waylore.trips.rows import BATCH_ROWS, Account, Fixes, Rows, distinct, flags
-from waylore.trips.tracks import gather_tracks, name_trips
+from waylore.trips.tracks import gather_tracks
 from waylore.trips.zones import localise, place_zone
 
 
@@ -29,20 +30,10 @@ def assemble(rows: Rows, options: Options, source: str) -> Trips:
     if labels["naive"].any():
         said = options.timezone or f"{place}, the place's zone; --timezone overrides it"
         account.note("time zone", f"times without a zone were read as {said}")
-    tracks, offsets = gather_tracks(fixes, labels, account)
-    tidier = _Tidier(labels, zone_named(options.timezone or place), options, account)
-    found, written = [], 0
-    for first, last in ragged.batches(offsets, BATCH_ROWS):
-        bounds = offsets[first : last + 1]
-        kept, trips = tidier.trips(
-            fixes[bounds[0] : bounds[-1]], bounds - bounds[0], tracks[first:last]
-        )
-        found.append(trips.with_columns(pl.col("track") + first, pl.col("start") + written))
-        fixes.put(written, kept)
-        written += len(kept)
-    if not written:
+    zone = zone_named(options.timezone or place)
+    trips = _find_trips(fixes, labels, zone, options, account)
+    if not trips["fixes"].sum():
         raise _no_trips(source, account)
-    trips = _by_departure(pl.concat(found), tracks)
     table = name_trips(trips, labels["file"].n_unique() > 1, account)
     counts = trips["fixes"].to_numpy()
     fixes.reorder(_fix_order(trips["start"].to_numpy(), counts))
@@ -61,77 +52,107 @@ def assemble(rows: Rows, options: Options, source: str) -> Trips:
     )
 
 
-class _Tidier:
-    """Turns batches of tracks into trips."""
-
-    def __init__(
-        self, labels: pl.DataFrame, zone: tzinfo, options: Options, account: Account
-    ) -> None:
-        self.zone, self.options, self.account = zone, options, account
-        self.naive, self.planned = flags(labels["naive"]), flags(labels["planned"])
-        # A meter that never says occupied is not connected.
-        connected = labels["vacant"].eq(False).any()
-        self.vacant = labels["vacant"].cast(pl.Float32).to_numpy() + (0 if connected else np.nan)
-
-    def trips(
-        self, fixes: Fixes, offsets: Ints, tracks: pl.DataFrame
-    ) -> tuple[Fixes, pl.DataFrame]:
-        """The kept fixes, and each trip's `track`, `start`, `fixes` and `departure`."""
-        if self.naive.any():
-            localise(fixes, offsets, self.naive[fixes.label], self.zone, self.account)
-        planned = self.planned[fixes.label]
-        stated, latest = extremes(fixes.time, offsets)
-        is_plan = ragged.sums(planned, offsets) > 0
-        stated[~is_plan & ((stated != latest) | (stated < GPS_ERA_S))] = np.nan
-        fixes.time[planned] = np.nan
-
-        is_log, recorded = tracks["log"].is_not_null().to_numpy(), flags(tracks["recorded"])
-        has_id = tracks["trip_id"].is_not_null().to_numpy()
-        placed, stray = ~np.isnan(fixes.lon), np.repeat(~is_log & ~has_id, np.diff(offsets))
-        self.account.drop("no trip id", (placed & stray).sum())
-        fixes, offsets = settle_times(*keep(fixes, offsets, placed & ~stray), self.account)
-        fixes, offsets = put_in_order(fixes, offsets, recorded, self.account)
-        _refuse_mixed_vehicles(fixes, offsets, is_log & ~recorded, tracks)
-
-        counts = np.diff(offsets)
-        track: Ints = np.flatnonzero(counts)
-        starts = offsets[track]
-        if self.options.cut and is_log.any():
-            vacant = self.vacant[fixes.label]
-            opens, kept = cut_logs(
-                fixes, offsets, is_log, recorded, vacant, self.options, self.account
+def _find_trips(
+    fixes: Fixes, labels: pl.DataFrame, zone: tzinfo, options: Options, account: Account
+) -> pl.DataFrame:
+    """Move kept fixes to the front. Returns each trip's names, `start`, `fixes`, `departure`."""
+    tracks, offsets = gather_tracks(fixes, labels, account)
+    naive, planned = flags(labels["naive"]), flags(labels["planned"])
+    vacant = labels["vacant"].cast(pl.Float32).to_numpy()
+    if not (vacant == 0).any():  # a meter that never says occupied is not connected
+        vacant = np.full_like(vacant, np.nan)
+    found, written = [], 0
+    for first, last in ragged.batches(offsets, BATCH_ROWS):
+        part, bounds = fixes[offsets[first] : offsets[last]], offsets[first : last + 1]
+        bounds = bounds - bounds[0]
+        if naive.any():
+            localise(part, bounds, naive[part.label], zone, account)
+        stated = _stated_departures(part, bounds, planned[part.label])
+        part, bounds = _clean(part, bounds, tracks[first:last], account)
+        part, trips = _cut(part, bounds, tracks[first:last], vacant, options, account)
+        unknown = pl.Series(stated).gather(trips["track"])
+        found.append(
+            trips.with_columns(
+                pl.col("track") + first,
+                pl.col("start") + written,
+                pl.col("departure").fill_nan(pl.lit(unknown)),
             )
-            track, starts = ragged.owners(offsets)[opens & kept], np.flatnonzero(opens[kept])
-            fixes = fixes[kept]
-        departure = np.where(np.isnan(fixes.time[starts]), stated[track], fixes.time[starts])
-        empty = np.flatnonzero(
-            (counts == 0) & (has_id | (is_log & (tracks["log"] != "").fill_null(False).to_numpy()))
         )
-        return fixes, pl.DataFrame(
-            {
-                "track": np.append(track, empty),
-                "start": np.append(starts, np.zeros_like(empty)),
-                "fixes": np.append(np.diff(starts, append=len(fixes)), np.zeros_like(empty)),
-                "departure": np.append(departure, stated[empty]),
-            }
-        )
+        fixes.put(written, part)
+        written += len(part)
+    return _by_departure(pl.concat(found), tracks)
 
 
-def _refuse_mixed_vehicles(
-    fixes: Fixes, offsets: Ints, is_log: Bools, tracks: pl.DataFrame
-) -> None:
-    """A log that leaps to and fro is several vehicles whose column was not recognised."""
-    unowned = is_log & (tracks["driver"].is_null() & tracks["vehicle"].is_null()).to_numpy()
+def _stated_departures(fixes: Fixes, offsets: Ints, planned: Bools) -> Floats:
+    """What a track's times say of its departure, should they prove not to be its fixes' own."""
+    first, last = extremes(fixes.time, offsets)
+    is_plan = ragged.sums(planned, offsets) > 0
+    fixes.time[planned] = np.nan
+    return np.where(is_plan | ((first == last) & (first > GPS_ERA_S)), first, np.nan)
+
+
+def _clean(
+    fixes: Fixes, offsets: Ints, tracks: pl.DataFrame, account: Account
+) -> tuple[Fixes, Ints]:
+    is_log, recorded = tracks["log"].is_not_null().to_numpy(), flags(tracks["recorded"])
+    placed = ~np.isnan(fixes.lon)
+    stray = np.repeat(~is_log & tracks["trip_id"].is_null().to_numpy(), np.diff(offsets))
+    account.drop("no trip id", (placed & stray).sum())
+    fixes, offsets = settle_times(*keep(fixes, offsets, placed & ~stray), account)
+    fixes, offsets = put_in_order(fixes, offsets, recorded, account)
+    _check_tracks(fixes, offsets, tracks, account)
+    return fixes, offsets
+
+
+def _cut(
+    fixes: Fixes,
+    offsets: Ints,
+    tracks: pl.DataFrame,
+    vacant: Floats,
+    options: Options,
+    account: Account,
+) -> tuple[Fixes, pl.DataFrame]:
+    counts = np.diff(offsets)
+    track: Ints = np.flatnonzero(counts)
+    starts = offsets[track]
+    if options.cut and tracks["log"].count() and len(fixes):
+        opens, kept = cut_logs(fixes, offsets, tracks, vacant[fixes.label], options, account)
+        track, starts = ragged.owners(offsets)[opens & kept], np.flatnonzero(opens[kept])
+        fixes = fixes[kept]
+    named = tracks["trip_id"].is_not_null().to_numpy() | flags(tracks["log"] != "")
+    empty = np.flatnonzero((counts == 0) & named)
+    return fixes, pl.DataFrame(
+        {
+            "track": np.append(track, empty),
+            "start": np.append(starts, np.zeros_like(empty)),
+            "fixes": np.append(np.diff(starts, append=len(fixes)), np.zeros_like(empty)),
+            "departure": np.append(fixes.time[starts], np.full(len(empty), np.nan)),
+        }
+    )
+
+
+def _check_tracks(fixes: Fixes, offsets: Ints, tracks: pl.DataFrame, account: Account) -> None:
+    """Catch tracks that are really several, for want of a column that was not recognised."""
+    is_log, step_s = tracks["log"].is_not_null().to_numpy(), steps(fixes.time, offsets)
+    if (np.repeat(~is_log, np.diff(offsets)) & (step_s > DAY_S / 2)).any():
+        account.warn(
+            "ids",
+            "some trips pause for over 12 hours. If their ids are used again and again, "
+            "--column trip_id= cuts trips at gaps and stops instead",
+        )
+    unowned = ~has_owner(tracks) & ~flags(tracks["recorded"])
     if not unowned.any() or not len(fixes):
         return
-    leaping = np.append(False, leaps(fixes)) & ~np.isnan(steps(fixes.time, offsets))
+    leaping = np.append(False, leaps(fixes)) & ~np.isnan(step_s)
     mixed = unowned & (ragged.sums(leaping, offsets) > np.maximum(np.diff(offsets) * 0.3, 5))
+    advice = (
+        "leap to and fro, as if from several vehicles. Name the column that tells them apart with "
+        "--column driver=NAME or --column trip_id=NAME, or check the times"
+    )
+    if (mixed & is_log).any():
+        raise InputError(f"The fixes of {tracks['file'][int((mixed & is_log).argmax())]} {advice}.")
     if mixed.any():
-        raise InputError(
-            f"The fixes of {tracks['file'][int(mixed.argmax())]} leap to and fro, as if from "
-            "several vehicles. Name the column that tells them apart with --column driver=NAME or "
-            "--column trip_id=NAME, or check the times."
-        )
+        account.warn("ids", f"the fixes of some trips {advice}")
 
 
 def _no_trips(source: str, account: Account) -> InputError:
@@ -143,6 +164,7 @@ def _no_trips(source: str, account: Account) -> InputError:
 
 def _add_dates(fixes: Fixes, dates: pl.Series, order: str | None, account: Account) -> None:
     if dates.count():
+        dates = dates.cast(pl.String)
         known = read_dates(dates.drop_nulls().unique(), order, account)
         midnight = dates.replace_strict(known, default=np.nan, return_dtype=pl.Float64)
         fixes.time += midnight.set(dates.is_null(), 0).to_numpy()[fixes.label]
@@ -151,12 +173,19 @@ def _add_dates(fixes: Fixes, dates: pl.Series, order: str | None, account: Accou
 def _by_departure(trips: pl.DataFrame, tracks: pl.DataFrame) -> pl.DataFrame:
     """Trips with their tracks' names. Those without a departure come last, in file order."""
     names = ["trip_id", "driver", "vehicle", "log", "file"]
-    trips = trips.hstack(tracks.select(names)[trips["track"]])
-    if (np.diff(trips["departure"].to_numpy()) > 0).all():
-        return trips
-    dated = pl.col("departure").is_not_nan()
-    keys = [pl.when(dated).then(name) for name in [*names, "fixes"] if trips[name].count()]
-    return trips.sort("departure", *keys, "track", "start")
+    departure = trips["departure"].to_numpy()
+    order = np.lexsort((trips["start"], trips["track"], departure))
+    tied = np.diff(departure[order]) == 0
+    tied = np.append(tied, False) | np.append(False, tied)
+    ties = trips[order[tied]].with_columns(row=order[tied])
+    ties = ties.hstack(tracks.select(names)[ties["track"]]).cast({pl.Categorical: pl.String})
+    # Shorter first, so that ids sort alike as text and as numbers.
+    length = pl.col(pl.String).str.len_bytes().name.suffix(" length")
+    ties = ties.with_columns(length)
+    keys = [key for name in names for key in (f"{name} length", name) if key in ties.columns]
+    order[tied] = ties.sort("departure", *keys, "fixes", maintain_order=True)["row"].to_numpy()
+    trips = trips[order]
+    return trips.drop("track").hstack(tracks.select(names)[trips["track"]])
 
 
 def _fix_order(starts: Ints, counts: Ints) -> Ints:

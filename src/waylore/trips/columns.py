@@ -35,7 +35,7 @@ _USUAL = {
     "time": "time timestamp datetime trackedat gpstime gpstimestamp fixtime devicetime recordedat "
     "ts t utc epoch unixtime unix localtime zeit zeitstempel hora heure 时间",
 }
-_USUAL["trip_id"] += " track trackname trackno tracknumber sessionid routeid shapeid route"
+_USUAL["trip_id"] += " track trackname trackno tracknumber sessionid"
 _UNIT = r"(utc|gmt|local|iso|unix|epoch|ms|millis|s|secs?|seconds|deg|degrees|dd|wgs84|e[67])$"
 _AXIS_WORDS = {"lon": {"lon", "lng", "long", "longitude"}, "lat": {"lat", "latitude"}}
 _HEMISPHERE_NAMES = {
@@ -61,7 +61,7 @@ def words(name: str) -> set[str]:
 def position_roles(names: Sequence[str], given: Given) -> dict[str, str]:
     """The `lon` and `lat` columns or else the `geometry` column; nothing if there are neither."""
     found = {role: _named(role, names, given) for role in ("lon", "lat", "geometry")}
-    if found["lon"] and found["lat"] and not given.get("geometry"):
+    if found["lon"] and found["lat"] and found["lon"] != found["lat"] and not given.get("geometry"):
         return {"lon": found["lon"][0], "lat": found["lat"][0]}
     return {"geometry": found["geometry"][0]} if found["geometry"] else {}
 
@@ -86,6 +86,11 @@ def find_roles(sample: pl.DataFrame, given: Given, file: str) -> dict[str, str]:
     roles |= _time_roles(sample.drop(roles.values()), given, file, "departure" in roles)
     if "trip_id" not in roles and "trip_id" not in given:
         roles |= _plain_id(sample, roles)
+        # In a timed log, a route is a bus line that is driven again and again.
+        routes = [name for name in names if plain(name) in ("routeid", "route", "shapeid")]
+        if routes and "time" not in roles:
+            roles = {role: name for role, name in roles.items() if role != "plain_id"}
+            roles["trip_id"] = routes[0]
     return roles | _hemisphere_roles(sample, roles)
 
 
@@ -126,7 +131,6 @@ def _named(role: str, names: Sequence[str], given: Given) -> list[str]:
     if role in _AXIS_WORDS and not (found and len(plain(found[0])) > 1):
         wordy = [name for name in free if words(name) & _AXIS_WORDS[role] and len(name) < 40]
         wordy = [name for name in wordy if not re.fullmatch(_HEMISPHERE_NAMES[role], plain(name))]
-        wordy = [name for name in wordy if not words(name) >= {"lat", "lon"}]
         return wordy if len(wordy) == 1 else found
     return found
 
@@ -138,6 +142,8 @@ def _fits(role: str, cells: pl.Series) -> bool:
     if role == "occupied":
         said = cells.drop_nulls().head(1000).cast(pl.String).str.strip_chars().str.to_lowercase()
         return said.is_in(list(OCCUPANCY)).sum() >= 0.9 * len(said)
+    if cells.dtype == pl.Boolean:
+        return False
     if role == "departure":
         return kind_of(cells) in ("instant", "epoch", "serial") or "depart" in plain(cells.name)
     if plain(cells.name) == "track":  # receivers use the word for the heading

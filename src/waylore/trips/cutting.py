@@ -5,17 +5,20 @@ the vehicle is elsewhere; a short one, as in a tunnel, is part of the trip.
 """
 
 import numpy as np
+import polars as pl
 
 from waylore import ragged
 from waylore.arrays import Bools, Floats, Ints
 from waylore.geometry import distance_m
 from waylore.trips.options import Options
 from waylore.trips.ordering import steps
-from waylore.trips.rows import BATCH_ROWS, Account, Fixes
+from waylore.trips.rows import BATCH_ROWS, Account, Fixes, flags
 
 GAP_S = 1200.0
 STOP_S = 600.0
 """Longer than any red light, level crossing or queue that does not move at all."""
+LONE_STOP_S = 1200.0
+"""For a log that names no driver or vehicle, which is more often one outing than a fleet's day."""
 RECORDING_PAUSE_S = 3600.0
 """Both limits for a GPX track, which its maker meant as one outing."""
 SPARSE_GAP_S = 6 * 3600.0
@@ -23,41 +26,42 @@ SPARSE_GAP_S = 6 * 3600.0
 _PROBES = 8
 
 
-def leaps(fixes: Fixes) -> Bools:
-    """Steps to the next fix that nothing on the ground could make."""
+def leaps(fixes: Fixes, top_speed_m_s: float = 100) -> Bools:
+    """Steps to the next fix that are too long for their time, GPS error allowed for."""
     step_m = distance_m(fixes.lon[:-1], fixes.lat[:-1], fixes.lon[1:], fixes.lat[1:])
-    return np.asarray(step_m > 100 + 100 * np.diff(fixes.time))
+    return np.asarray(step_m > 100 + top_speed_m_s * np.diff(fixes.time))
+
+
+def has_owner(tracks: pl.DataFrame) -> Bools:
+    """Whether each track's driver or vehicle is known."""
+    return (tracks["driver"].is_not_null() | tracks["vehicle"].is_not_null()).to_numpy()
 
 
 def cut_logs(
     fixes: Fixes,
     offsets: Ints,
-    is_log: Bools,
-    recorded: Bools,
+    tracks: pl.DataFrame,
     vacant: Floats,
     options: Options,
     account: Account,
 ) -> tuple[Bools, Bools]:
-    """Which fixes start a trip, and which are part of one.
-
-    `is_log` and `recorded` are for each track; `vacant` is 1, 0 or NaN for each fix.
-    """
+    """Which fixes start a trip, and which are part of one. `vacant` is 1, 0 or NaN for each."""
     counts = np.diff(offsets)
+    is_log, recorded = tracks["log"].is_not_null().to_numpy(), flags(tracks["recorded"])
     in_log = np.repeat(is_log, counts)
     step_s = steps(fixes.time, offsets)
     gap_s = np.where(recorded, RECORDING_PAUSE_S, GAP_S)
     slow = ragged.sums(step_s > np.repeat(gap_s / 2, counts), offsets)
     gap_s = np.where(slow > (counts - 1) / 2, SPARSE_GAP_S, gap_s)
-    gaps = in_log & (
-        step_s > np.repeat(gap_s, counts) if options.gap_s is None else step_s > options.gap_s
-    )
+    gaps = in_log & (step_s > (options.gap_s or np.repeat(gap_s, counts)))
 
     # A meter knows better than any threshold: a wait with a passenger aboard is part of the trip.
     metered = ragged.sums(~np.isnan(vacant), offsets) > 0
     empty = in_log & (vacant == 1)
-    stop_s = np.where(recorded, RECORDING_PAUSE_S, STOP_S)
+    stop_s = np.select([recorded, has_owner(tracks)], [RECORDING_PAUSE_S, STOP_S], LONE_STOP_S)
     stop_s = np.where(is_log & ~metered, options.stop_s or stop_s, np.inf)
     still = _still_steps(fixes, offsets, step_s, stop_s, options.stop_m)
+    still |= _drift(fixes, offsets, still, 3 * options.stop_m)
     still &= np.repeat(ragged.sums(~still, offsets) > 1, counts)  # a log that never moves is kept
 
     starts = gaps | still | (in_log & np.roll(empty, 1))
@@ -96,3 +100,16 @@ def _still_steps(
         edges[first + 1] += 1
         np.subtract.at(edges, last + 1, 1)
     return np.cumsum(edges[:-1], dtype=np.int32) > 0
+
+
+def _drift(fixes: Fixes, offsets: Ints, still: Bools, reach_m: float) -> Bools:
+    """Steps of the stretches beside a stop that go nowhere: a parked receiver's bad spells."""
+    opens = still.copy()
+    opens[offsets[:-1][np.diff(offsets) > 0]] = True
+    stretches = np.append(np.flatnonzero(opens), len(fixes))
+    first, last, sizes = stretches[:-1], stretches[1:] - 1, np.diff(stretches)
+    after_stop, before_stop = still[first], np.roll(still, -1)[last]
+    anchor = np.repeat(np.where(after_stop, first, last), sizes)
+    away = distance_m(fixes.lon[anchor], fixes.lat[anchor], fixes.lon, fixes.lat) > reach_m
+    nowhere = (ragged.sums(away, stretches) <= sizes / 5) & ~away[first] & ~away[last]
+    return np.asarray(np.repeat(nowhere & (after_stop | before_stop), sizes) & ~opens)

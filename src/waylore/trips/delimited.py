@@ -80,7 +80,7 @@ def _find_header(head: list[str], given: Given, file: str) -> _Header:
         for number, line in enumerate(head):
             for separator in sorted(separators, key=line.count, reverse=True):
                 names = _split(line, separator)
-                roles = position_roles(names, given) if len(names) > 1 else {}
+                roles = position_roles(names, given)
                 # "Geometry: points" above the header is a remark, not two columns.
                 if "lon" in roles or (roles and (sum(map(bool, names)) > 2 or number == 0)):
                     return _Header(number + 1, separator, _unique(names))
@@ -104,7 +104,7 @@ def _cells(block: str, header: _Header) -> pl.DataFrame:
     schema = dict.fromkeys([*header.names, _SURPLUS], pl.String)
     # Polars reads strict CSV only: no padding, and no bare quote marks as in 41°08'26"N.
     loose = f'[^"\n{header.separator}]"[^"\n{header.separator}]|{re.escape(header.separator)} +"'
-    if header.separator != " " and not pl.Series([block]).str.contains(loose)[0]:
+    if header.separator != " " and not ('"' in block and pl.Series([block]).str.contains(loose)[0]):
         try:
             return pl.read_csv(
                 ("\n" + block).encode(),
@@ -131,7 +131,8 @@ def _data_rows(cells: pl.DataFrame, header: _Header, file: str, account: Account
     cells = cells.filter(~(alone & (first.is_null() | (first.str.strip_chars() == ""))))
     repeated = second.str.strip_chars() == cells.columns[1]
     total = first.str.contains(r"(?i)^\s*((grand |sub)?totals?|sum):?\s*$")
-    remark = alone & first.str.contains(r"^#|\S\s+\S")
+    shape = first.str.contains(r"[(\[]\s*-?\d+\.\d")
+    remark = alone & first.str.contains(r"^#|^```|\S\s+\S") & ~shape
     rows = cells.filter(~(repeated | total | remark).fill_null(False))
     account.tally("not fixes", "repeated headers, totals and remarks", len(cells) - len(rows))
     fitting = rows.filter(pl.col(_SURPLUS).str.strip_chars().fill_null("") == "")

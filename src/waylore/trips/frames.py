@@ -92,7 +92,9 @@ def _open_pandas(frame: Any) -> Table:
 
 def _from_pandas(cells: Any) -> pl.Series:
     if cells.dtype.name == "geometry":
-        return pl.Series(cells.array.to_wkb().tolist(), dtype=pl.Binary)
+        import shapely
+
+        return pl.Series(shapely.to_wkb(cells.to_numpy()).tolist(), dtype=pl.Binary)
     if getattr(cells.dtype, "tz", None) is not None:
         cells = cells.dt.tz_convert("UTC")
     try:

@@ -39,7 +39,8 @@ def read_trips(
         layer: The layer to read from a GeoPackage that has several.
         cut: Whether logs without trip ids are cut into trips, and GeoLife files at their labels.
         gap_s: A longer silence ends a trip; by default 20 minutes, or an hour in a GPX track.
-        stop_s: So does this long in one place; by default 10 minutes, or likewise an hour.
+        stop_s: So does this long in one place; by default 10 minutes, 20 in a log that names no
+            driver or vehicle, and an hour in a GPX track.
         stop_m: The radius of one place.
     """
     crs = None if crs is None else str(crs)

@@ -12,20 +12,20 @@ from waylore.trips.model import Reading
 
 BATCH_ROWS = 500_000
 
-LABELS = {
-    "file": pl.String,
+LABELS: dict[str, pl.DataType | type[pl.DataType]] = {
+    "file": pl.Categorical(),
     "trip_id": pl.Null,  # ids, drivers and modes take the type they come in
     "driver": pl.Null,
     "vehicle": pl.Null,
     "mode": pl.Null,
-    "log": pl.String,  # set, if only to "", on fixes that come without trip ids
-    "part": pl.Int64,  # tells apart the tracks or lines of one file, whatever their names
+    "log": pl.Categorical(),  # set, if only to "", on fixes that come without trip ids
+    "part": pl.Int32,  # tells apart the tracks or lines of one file, whatever their names
     "recorded": pl.Boolean,  # someone started and stopped this log, and its order is the true one
     "plain_id": pl.Boolean,  # the id's column did not say whether it names trips or vehicles
     "vacant": pl.Boolean,  # null without an occupancy column
     "planned": pl.Boolean,  # the time is the trip's departure
     "naive": pl.Boolean,  # the time is a wall clock's
-    "date": pl.String,  # as written; the time then counts from its midnight
+    "date": pl.Categorical(),  # as written; the time then counts from its midnight
 }
 """What is known of a fix besides its position and time. Few fixes differ in these."""
 
@@ -113,7 +113,8 @@ class Rows:
         """Add rows, each with its row of `labels` and with the labels that all of them share."""
         codes, found = distinct(labels)
         found = found.with_columns(**{name: pl.lit(value) for name, value in shared.items()})
-        self._labels.append(found)
+        fixed = {name: LABELS[name] for name in found.columns if LABELS[name] != pl.Null}
+        self._labels.append(found.cast(pl.Schema(fixed)))
         values: tuple[Array, ...] = (lon, lat, time, codes + np.int32(self._label_count))
         for column, batch in zip(self._columns, values, strict=True):
             column += np.ascontiguousarray(batch).data
@@ -149,12 +150,17 @@ def distinct(frame: pl.DataFrame) -> tuple[Ints, pl.DataFrame]:
     for key in keys:
         changed[1:] |= key[1:].ne_missing(key[:-1]).to_numpy()
     starts = np.flatnonzero(changed)
-    runs = pl.DataFrame(keys)[starts]
+    runs = subset(pl.DataFrame(keys), starts)
     first = runs.with_row_index("run").select(pl.col("run").first().over(runs.columns))
     first_run = first.to_series().to_numpy()
     is_first = first_run == np.arange(len(starts))
     codes = (np.cumsum(is_first, dtype=np.int32) - 1)[first_run]
-    return np.repeat(codes, np.diff(starts, append=len(frame))), frame[starts[is_first]]
+    return np.repeat(codes, np.diff(starts, append=len(frame))), subset(frame, starts[is_first])
+
+
+def subset(frame: pl.DataFrame, rising: Ints) -> pl.DataFrame:
+    """The rows at rising positions, without a copy if that is all of them."""
+    return frame if len(rising) == len(frame) else frame[rising]
 
 
 def flags(column: pl.Series) -> Bools:

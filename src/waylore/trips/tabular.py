@@ -216,7 +216,10 @@ class _Table:
         if cells is None or cells.null_count() == count:
             return read_times(pl.repeat(None, count, dtype=pl.Float64, eager=True), "elapsed")
         self.kind = self.kind or self._time_kind(cells)
-        return self._zoned(read_times(cells, self.kind), cells.name)
+        times = read_times(cells, self.kind)
+        if self.kind == "elapsed" and words(cells.name) & {"ms", "millis", "milliseconds"}:
+            times = times.with_columns(pl.col("time") / 1000)
+        return self._zoned(times, cells.name)
 
     def _zoned(self, times: pl.DataFrame, name: str) -> pl.DataFrame:
         if words(f"{name} {self.roles.get('date', '')}") & {"utc", "gmt"}:
@@ -227,7 +230,7 @@ class _Table:
         kind, example = kind_of(cells), cells.drop_nulls()[0]
         if kind == "elapsed":
             self.account.warn(
-                "times", f"{cells.name!r} has no dates, and was read as seconds from 1 January 1970"
+                "times", f"{cells.name!r} has no dates, so its times count from 1 January 1970"
             )
         if kind not in (None, "clock", "date"):
             return kind

@@ -9,7 +9,12 @@ from waylore.trips.dates import DAY_S, is_date
 Kind: TypeAlias = Literal["instant", "date", "clock", "epoch", "serial", "elapsed"]
 
 _SPREADSHEET_DAYS_TO_1970 = 25_569
-_ISO_FORMATS = [f"%Y-%m-%d{t}%H:%M:%S%.f{zone}" for t in "T " for zone in ("Z", "%#z", "")]
+_ISO_FORMATS = [  # the quickest to parse come first
+    f"%Y-%m-%d{t}%H:%M:%S{fraction}{zone}"
+    for fraction in ("", "%.3f", "%.f")
+    for zone in ("Z", "", "%#z")
+    for t in "T "
+]
 _COMPACT = r"^((?:19|20)\d\d[01]\d[0-3]\d)[T_ ]?([0-2]\d)([0-5]\d)([0-5]\d)?(\D.*)?$"
 _CLOCK = (
     r"^(?:(?<date>.*?)[T\s_,:-]+)??(?<hour>[01]?\d|2[0-4]):(?<minute>[0-5]\d)"
@@ -90,7 +95,8 @@ def join_date(dates: pl.Series, clocks: pl.Series) -> pl.Series:
         serials = _numbers(dates) - _SPREADSHEET_DAYS_TO_1970
         named = serials.cast(pl.Int32, strict=False).cast(pl.Date).cast(pl.String)
         days = named.zip_with(serials.is_between(0, 40_000), days.str.zfill(6))
-    text = clocks.cast(pl.String).str.strip_chars()
+    text = clocks.dt.to_string() if clocks.dtype == pl.Time else clocks.cast(pl.String)
+    text = text.str.strip_chars()
     if kind_of(clocks) == "elapsed":  # loggers write 63401 for 06:34:01
         text = ("00000" + text).str.replace(r"^0*(\d\d)(\d\d)(\d\d(?:\.\d+)?)$", "$1:$2:$3")
     return (days.str.strip_chars() + " " + text).alias(clocks.name)
@@ -118,13 +124,13 @@ def _epoch_seconds(numbers: pl.Series) -> pl.Series:
 
 
 def _iso(text: pl.Series) -> pl.DataFrame:
-    """The quick way for ISO 8601 cells that are written like the first few."""
-    head = text.drop_nulls().head(5)
+    """The quick way for ISO 8601, in the form that most of a spread of cells have."""
+    sample = text.gather_every(len(text) // 20 + 1).drop_nulls()
     for form in _ISO_FORMATS:
-        if head.str.to_datetime(form, strict=False).is_not_null().any():
+        if sample.str.to_datetime(form, strict=False).count() > 0.8 * len(sample):
             parsed = text.str.to_datetime(form, time_unit="ms", strict=False, cache=False)
             parsed = parsed.set(text.str.slice(4, 1) != "-", None)  # %Y would take the 24 of 24-01
-            return _frame(parsed.dt.epoch("ms") / 1000, naive=form.endswith("f"))
+            return _frame(parsed.dt.epoch("ms") / 1000, naive=form[-1] not in "Zz")
     return _frame(pl.repeat(None, len(text), dtype=pl.Float64, eager=True), naive=False)
 
 

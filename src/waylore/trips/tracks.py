@@ -1,4 +1,4 @@
-"""Which rows belong together, and what the resulting trips are called.
+"""Which rows belong together.
 
 A track is the rows of one trip id, or of one log that has yet to be cut into trips.
 """
@@ -8,12 +8,13 @@ import polars as pl
 
 from waylore import ragged
 from waylore.arrays import Ints
-from waylore.errors import InputError
 from waylore.trips.cutting import leaps
-from waylore.trips.rows import BATCH_ROWS, Account, Fixes, distinct, flags
+from waylore.trips.rows import BATCH_ROWS, Account, Fixes, distinct, flags, subset
 
 _LONGEST_TRIP_S = 12 * 3600
 _LONGEST_PAUSE_S = 3600
+_HANDOVER_S = 90
+_ROAD_M_S = 40
 _OWNERS = ("driver", "vehicle")
 
 
@@ -28,6 +29,7 @@ def gather_tracks(
             sole = pl.when(named.n_unique() == 1).then(named.first()).over("trip_id", "file")
             sole = pl.when(pl.col("trip_id").is_not_null()).then(sole)
             labels = labels.with_columns(pl.col(owner).fill_null(sole))
+    labels = _join_handovers(fixes, labels, account)
     # Nothing ties one file's log to another's but a driver or a vehicle.
     unowned = pl.col("trip_id").is_null() & pl.all_horizontal(pl.col(_OWNERS).is_null())
     own_file = pl.when(unowned | pl.col("part").is_not_null()).then("file")
@@ -39,12 +41,13 @@ def gather_tracks(
             keys.with_columns(file=pl.when(has_id).then(labels["file"]).otherwise("file"))
         )
     first_labels = np.flatnonzero(np.diff(np.maximum.accumulate(track), prepend=-1))
-    return labels[first_labels], _group(fixes, track)
+    return subset(labels, first_labels), _group(fixes, track)
 
 
 def _group(fixes: Fixes, track_of_label: Ints) -> Ints:
     track = track_of_label[fixes.label]
-    offsets = ragged.offsets_from(np.bincount(track))
+    counts = np.zeros(track_of_label.max() + 1, np.int64)
+    np.add.at(counts, track, 1)
     if (track[1:] < track[:-1]).any():
         # Sorting plain numbers is several times quicker than a stable argsort.
         order = track.astype(np.int64)
@@ -54,7 +57,7 @@ def _group(fixes: Fixes, track_of_label: Ints) -> Ints:
         order.sort()
         order &= 0xFFFFFFFF
         fixes.reorder(order)
-    return offsets
+    return ragged.offsets_from(counts)
 
 
 def _settle_plain_ids(fixes: Fixes, labels: pl.DataFrame, account: Account) -> pl.DataFrame:
@@ -73,8 +76,42 @@ def _settle_plain_ids(fixes: Fixes, labels: pl.DataFrame, account: Account) -> p
     return labels.with_columns(
         vehicle=pl.when("plain_id").then("trip_id"),
         trip_id=pl.when(~pl.lit(pl.Series(plain))).then("trip_id"),
-        log=pl.when("plain_id").then(pl.lit("")).otherwise("log"),
+        log=pl.when("plain_id").then(pl.lit("", pl.Categorical)).otherwise("log"),
     )
+
+
+def _join_handovers(fixes: Fixes, labels: pl.DataFrame, account: Account) -> pl.DataFrame:
+    """Give a trip that carries straight on under another driver, or a typo, to its main one.
+
+    Any other id that two drivers or vehicles share stands for two trips.
+    """
+    if labels["trip_id"].drop_nulls().n_unique() == labels["trip_id"].count():
+        return labels
+    owner, owners = distinct(labels.select(_OWNERS))
+    ids = labels.select("trip_id", owner=owner)
+    shared = (pl.col("owner").n_unique().over("trip_id") > 1) & pl.col("trip_id").is_not_null()
+    suspect = ids.select(shared).to_series().to_numpy()[fixes.label] & ~np.isnan(fixes.lon)
+    if not 0 < suspect.sum() < 4 * BATCH_ROWS:  # beyond that, each vehicle counts its own trips
+        return labels
+    trip, _ = distinct(labels.select("trip_id"))
+    part = fixes[suspect]
+    part = part[np.lexsort((part.time, trip[part.label]))]
+    step_s = np.diff(part.time)
+    smooth = np.append(True, ~leaps(part, _ROAD_M_S) & (step_s > 0) & (step_s <= _HANDOVER_S))
+    change = pl.col("owner").diff().fill_null(0) != 0
+    main = (
+        ids[part.label]
+        .with_columns(smooth=smooth)
+        .group_by("trip_id")
+        .agg(
+            main=pl.col("owner").mode().min(),
+            joined=(change.sum() <= 2) & (pl.col("smooth") | ~change).all(),
+        )
+        .filter("joined")
+    )
+    account.tally("drivers", "trips given to the main one of several", len(main))
+    found = ids.join(main, "trip_id", "left", maintain_order="left")
+    return labels.with_columns(owners[found["main"].fill_null(found["owner"])])
 
 
 def _ids_restart(fixes: Fixes, labels: pl.DataFrame, track: Ints) -> bool:
@@ -89,70 +126,3 @@ def _ids_restart(fixes: Fixes, labels: pl.DataFrame, track: Ints) -> bool:
     planned = flags(labels["planned"])[part.label[1:]]
     broken = leaps(part) | ~(np.diff(part.time) <= _LONGEST_PAUSE_S) | planned
     return bool((broken & joins).sum() > joins.sum() / 4)
-
-
-def name_trips(trips: pl.DataFrame, several_files: bool, account: Account) -> pl.DataFrame:
-    """The trips' `trip_id` and `driver`, from the labels of their tracks, in order of departure."""
-    given = trips["trip_id"]
-    if len(trips) > 2 and given.null_count() == 0 and trips["fixes"].max() == 1:
-        if "no trip id" in account.reading().dropped:
-            raise InputError(
-                "Each trip id is on one row only. Fill it in on every row of its trip."
-            )
-        account.warn("ids", "every trip has one fix; if the ids number rows, use --column trip_id=")
-    stem = pl.col("file").str.replace(r"(?i)\.\w+(\.gz)?$", "")
-    trips = trips.with_columns(file=stem)
-    if given.has_nulls():
-        trips = trips.with_columns(_made_up(several_files))
-    if trips["trip_id"].n_unique() < len(trips):
-        trips = _told_apart(trips)
-    driver = trips["driver"] if trips["driver"].count() else trips["vehicle"]
-    if 0 < driver.count() < len(driver) and several_files and driver.name == "driver":
-        driver = trips.select(pl.coalesce("driver", "vehicle")).to_series()
-    table = trips.select("trip_id", **({"driver": driver} if driver.count() else {}))
-    if (
-        renamed := (given.dtype != table["trip_id"].dtype or given.dtype == pl.String)
-        and (given.cast(pl.String) != table["trip_id"].cast(pl.String)).sum()
-    ):
-        account.warn(
-            "ids",
-            f"{renamed:,} trips share their id with another vehicle's, file's or row's; "
-            "their trip_id now says which, and given_id is the original",
-        )
-        return table.with_columns(given_id=given)
-    return table
-
-
-def _made_up(several_files: bool) -> pl.Expr:
-    """A log's name, or else its owner's or its file's, and a number if that is not enough."""
-    named = pl.col("log").replace("", None)
-    owner = pl.coalesce(pl.col("vehicle").cast(pl.String), pl.col("driver").cast(pl.String))
-    stem = pl.coalesce(named, owner, pl.col("file") if several_files else None)
-    group = (
-        stem,
-        pl.when(named.is_not_null()).then("file").alias("in"),
-        pl.col("trip_id").is_null(),
-    )
-    number = pl.int_range(1, pl.len() + 1).over(group)
-    enough = (
-        (pl.len().over(group) == 1) & stem.is_not_null() & (named.is_not_null() | owner.is_null())
-    )
-    made = pl.concat_str(stem, pl.when(~enough).then(number), separator="-", ignore_nulls=True)
-    return pl.col("trip_id").cast(pl.String).fill_null(made)
-
-
-def _told_apart(trips: pl.DataFrame) -> pl.DataFrame:
-    """Outputs are keyed by trip id, so ids that clash get what distinguishes them."""
-    name = pl.col("trip_id")
-    trips = trips.with_columns(name.cast(pl.String))
-    for scope in ("vehicle", "driver", "file"):
-        prefixed = pl.concat_str(scope, name, separator="/", ignore_nulls=True)
-        differs = pl.col(scope).n_unique().over(name) > 1
-        if trips[scope].n_unique() > 1:
-            trips = trips.with_columns(trip_id=pl.when(differs).then(prefixed).otherwise(name))
-    while trips["trip_id"].n_unique() < len(trips):
-        number = pl.int_range(1, pl.len() + 1).over(name)
-        trips = trips.with_columns(
-            trip_id=pl.when(number > 1).then(pl.format("{}#{}", name, number)).otherwise(name)
-        )
-    return trips
