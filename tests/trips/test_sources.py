@@ -116,13 +116,13 @@ def test_geolife_labels_make_trips(save, tmp_path):
     labels += "2024/01/15 08:05:00\t2024/01/15 08:06:00\twalk\r\n"
     save("Start Time\tEnd Time\tTransportation Mode\r\n" + labels, "Data/010/labels.txt")
     trips = read_trips(tmp_path)
-    assert trips.table["mode"].to_list() == [None, "taxi", "walk", None, None]
+    assert trips.table["mode"].to_list() == [None, "car", "walk", None, None]
     assert trips.table["driver"].to_list() == ["010"] * 4 + ["012"]
     assert (trips.fix_counts.tolist(), trips.departure[0]) == ([1, 4, 2, 1, 1], START)
     assert_accounted(trips)
     whole = read_trips(tmp_path / "Data/010", cut=False)
     assert whole.ids.to_list() == ["010/a", "010/b"]
-    assert whole.fix_mode.to_list() == [None, *["taxi"] * 4, "walk", "walk", None]
+    assert whole.fix_mode.to_list() == [None, *["car"] * 4, "walk", "walk", None]
 
 
 def test_folders_globs_and_lists(save, tmp_path):

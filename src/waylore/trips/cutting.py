@@ -60,7 +60,7 @@ def cut_logs(
     empty = in_log & (vacant == 1)
     stop_s = np.select([recorded, has_owner(tracks)], [RECORDING_PAUSE_S, STOP_S], LONE_STOP_S)
     stop_s = np.where(is_log & ~metered, options.stop_s or stop_s, np.inf)
-    still = _still_steps(fixes, offsets, step_s, stop_s, options.stop_m)
+    still = still_steps(fixes, offsets, step_s, stop_s, options.stop_m)
     still |= _drift(fixes, offsets, still, 3 * options.stop_m)
     still &= np.repeat(ragged.sums(~still, offsets) > 1, counts)  # a log that never moves is kept
 
@@ -77,7 +77,7 @@ def cut_logs(
     return starts, ~(parked | empty)
 
 
-def _still_steps(
+def still_steps(
     fixes: Fixes, offsets: Ints, step_s: Floats, stop_s: Floats, stop_m: float
 ) -> Bools:
     """Whether the step to each fix lies within a stop.

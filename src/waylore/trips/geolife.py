@@ -1,5 +1,7 @@
 """GeoLife's folders: USER/Trajectory/*.plt, and for some users USER/labels.txt."""
 
+import hashlib
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +12,11 @@ from waylore.errors import InputError
 from waylore.trips.clock import as_datetimes
 from waylore.trips.options import Options
 from waylore.trips.positions import Placer, read_coordinates
-from waylore.trips.rows import Rows
+from waylore.trips.rows import Account, Rows
 
 _HEADER_LINES = 6
 _COLUMNS = ("lat", "lon", "zero", "altitude", "days", "date", "clock")
+_COUNTS_AS = {"taxi": "car", "subway": "train"}
 
 
 def user_folder(path: Path) -> Path:
@@ -22,14 +25,32 @@ def user_folder(path: Path) -> Path:
     return folder.parent if folder.name.lower() == "trajectory" else folder
 
 
+def drop_repeats(paths: list[Path], account: Account) -> set[Path]:
+    """The files to pass over because another user has them. A user with labels keeps them first.
+
+    GeoLife files some days under several users, which would put a test user's legs into training.
+    """
+    sizes = {path: path.stat().st_size for path in paths}
+    alike = Counter(sizes.values())
+    suspects = [path for path in paths if alike[sizes[path]] > 1]
+    suspects.sort(key=lambda path: not (user_folder(path) / "labels.txt").is_file())
+    owners: dict[bytes, Path] = {}
+    repeats = set()
+    for path in suspects:
+        content, user = path.read_bytes(), user_folder(path)
+        if owners.setdefault(hashlib.sha256(content).digest(), user) != user:
+            repeats.add(path)
+            account.reject("file repeated from another user", len(_fix_lines(content)))
+    return repeats
+
+
 def read_user(paths: list[Path], options: Options, rows: Rows) -> None:
     """Add one user's files. A labelled interval is a trip; so is what a file has between them.
 
     Without cutting, each file is one trip, and the labels stay on its fixes.
     """
     folder = user_folder(paths[0])
-    bodies = [path.read_bytes().splitlines()[_HEADER_LINES:] for path in paths]
-    bodies = [list(filter(bytes.strip, lines)) for lines in bodies]
+    bodies = [_fix_lines(path.read_bytes()) for path in paths]
     source = np.repeat(np.arange(len(paths)), [len(lines) for lines in bodies])
     if not len(source):
         return
@@ -58,8 +79,14 @@ def read_user(paths: list[Path], options: Options, rows: Rows) -> None:
     labels = pl.DataFrame({"trip_id": f"{folder.name}/" + name, "mode": mode})
     rows.add(lon, lat, time, labels, file=folder.name, driver=folder.name, recorded=True)
     rows.account.note("layout", "GeoLife, with times in UTC and the user as driver")
+    if len(intervals):
+        rows.account.note("modes", "taxi counts as car, and subway as train")
     empty = len(intervals) - len(np.unique(interval[interval >= 0]))
     rows.account.tally("not fixes", "labelled intervals without fixes of their own", empty)
+
+
+def _fix_lines(content: bytes) -> list[bytes]:
+    return list(filter(bytes.strip, content.splitlines()[_HEADER_LINES:]))
 
 
 def _stamps(seconds: pl.Series) -> pl.Series:
@@ -83,7 +110,7 @@ def _read_labels(path: Path) -> pl.DataFrame:
             f"{path} has the line {text[int(bad.argmax())]!r}. Each needs a start, an end and a "
             "mode, with times such as 2008/04/02 11:24:21."
         )
-    intervals = pl.DataFrame({"start": start, "end": end, "mode": parts[2]})
+    intervals = pl.DataFrame({"start": start, "end": end, "mode": parts[2].replace(_COUNTS_AS)})
     return intervals.sort("start", "end", "mode", descending=[False, True, False])
 
 

@@ -38,6 +38,11 @@ def read_paths(names: Sequence[PathLike], options: Options, rows: Rows) -> None:
     if not paths:
         raise InputError("No file of trips was named.")
     root = os.path.commonpath([path.parent for path in paths])
+    try:
+        repeats = geolife.drop_repeats([p for p in paths if _format(p) == ".plt"], rows.account)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}") from error
+    paths = [path for path in paths if path not in repeats]
     groups: dict[Path, list[Path]] = {}
     for path in paths:
         groups.setdefault(
