@@ -1,0 +1,137 @@
+"""The questions, answers and metrics. A question is one leg, without its label, user or id."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from waylore import ragged
+from waylore.arrays import Ints
+from waylore.city import City
+from waylore.tasks.contract import OK, Asked, Exam, Faults, History, Request, Split, Task, sift
+from waylore.tasks.dataset import Dataset
+from waylore.tasks.mode.labels import labelled_legs, split_by_user
+from waylore.tasks.mode.legs import find_legs
+from waylore.trips import Trips
+from waylore.trips.clock import as_datetimes
+
+MODES = ("walk", "bike", "bus", "car", "train")
+_GEOLIFE_FEWEST_FIXES = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Questions:
+    """Legs of two or more timed fixes, numbered in order, and the map if there is one."""
+
+    legs: Trips
+    map: City | None
+
+    def __len__(self) -> int:
+        return len(self.legs)
+
+
+def _questions(data: Dataset, starts: Ints, counts: Ints) -> Questions:
+    trips = data.trips
+    offsets, fixes = ragged.spans(starts, counts)
+    table = pl.DataFrame({"trip_id": np.arange(len(starts))})
+    columns = trips.lon[fixes], trips.lat[fixes], trips.time[fixes]
+    return Questions(Trips(table, offsets, *columns, trips.time[starts], trips.timezone), data.map)
+
+
+def _unanswerable(trips: Trips) -> Faults:
+    return {"fewer than two fixes": trips.fix_counts < 2, "no times": ~(trips.duration_s > 0)}
+
+
+def mark_modes(actual: pl.Series, predicted: pl.Series) -> pl.DataFrame:
+    """The true and the predicted modes, as numbers that stand for the same modes in both."""
+    both = pl.concat([actual.cast(pl.String), predicted.cast(pl.String)])
+    numbers = both.rank("dense").fill_null(0)
+    return pl.DataFrame({"actual": numbers[: len(actual)], "predicted": numbers[len(actual) :]})
+
+
+class Mode(Task[Questions, pl.Series]):
+    """Predictions have `mode` and its `probability`."""
+
+    name = "mode"
+    headline = "accuracy_pct"
+    higher_is_better = True
+    needs_map = False
+    fewest_trips = 10
+
+    def faults(self, data: Dataset) -> Faults:
+        trips = data.trips
+        legs = labelled_legs(trips)
+        labelled = np.bincount(legs.trip, minlength=len(trips)) > 0
+        faults = {**_unanswerable(trips), "no mode label": ~labelled}
+        # Scores on GeoLife can be compared with others' only if the same legs are left out.
+        if trips.reading.inferred.get("layout", "").startswith("GeoLife"):
+            usual = legs.trip[legs.mode.is_in(MODES).to_numpy()]
+            faults["in a rare mode"] = np.bincount(usual, minlength=len(trips)) == 0
+            faults[f"under {_GEOLIFE_FEWEST_FIXES} fixes"] = (
+                trips.fix_counts < _GEOLIFE_FEWEST_FIXES
+            )
+        return faults
+
+    def split(self, data: Dataset, test_share: float, seed: int) -> Split:
+        return split_by_user(data.trips, test_share, seed)
+
+    def ask(self, data: Dataset, request: Request) -> Asked[Questions]:
+        trips = data.trips
+        table, rows = sift(data, _unanswerable(trips))
+        if not request.legs:
+            return Asked(table, _questions(data, trips.offsets[rows], trips.fix_counts[rows]))
+        usable = data.with_trips(trips.take(rows))
+        legs, time = find_legs(usable.trips), usable.trips.time
+        found = pl.DataFrame(
+            {
+                "row": rows[legs.trip],
+                "leg": np.arange(len(legs.trip)) - np.searchsorted(legs.trip, legs.trip) + 1,
+                "start": as_datetimes(time[legs.start]),
+                "end": as_datetimes(time[legs.start + legs.fixes - 1]),
+                "fixes": legs.fixes,
+                "ended_by": legs.ended_by,
+            }
+        )
+        status = pl.col("status")
+        still = (status == OK) & pl.col("leg").is_null()
+        table = (
+            table.with_columns(row=np.arange(len(table)))
+            .join(found, "row", "left", maintain_order="left_right")
+            .with_columns(
+                status=pl.when(still).then(pl.lit("only stays and gaps")).otherwise(status)
+            )
+        )
+        return Asked(table.drop("row"), _questions(usable, legs.start, legs.fixes))
+
+    def exam(self, data: Dataset, seed: int, name: str | None = None) -> Exam[Questions, pl.Series]:
+        legs = labelled_legs(data.trips)
+        return Exam("", _questions(data, legs.start, legs.fixes), legs.mode, legs.trip)
+
+    def mark(self, exam: Exam[Questions, pl.Series], predictions: pl.DataFrame) -> pl.DataFrame:
+        return mark_modes(exam.answers, predictions["mode"])
+
+    def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
+        actual, predicted = marks["actual"].to_numpy(), marks["predicted"].to_numpy()
+        count = max(actual.max(), predicted.max()) + 1
+        legs, claimed, right = (
+            np.bincount(modes, minlength=count)
+            for modes in (actual, predicted, actual[actual == predicted])
+        )
+        met = legs + claimed > 0
+        f1 = 2 * right[met] / (legs + claimed)[met]
+        return {
+            "accuracy_pct": float(100 * right.sum() / len(marks)),
+            "macro_f1": float(f1.mean()),
+            "weighted_f1": float(np.average(f1, weights=legs[met])),
+        }
+
+    def baselines(
+        self, history: History[Questions, pl.Series]
+    ) -> dict[str, Callable[[Questions], pl.DataFrame]]:
+        shares = history.train_exam.answers.value_counts(name="probability", normalize=True)
+        commonest = shares.sort("probability", "mode", descending=[True, False]).head(1)
+        return {"commonest mode": lambda asked: commonest[np.zeros(len(asked), np.int64)]}
+
+
+TASK = Mode()

@@ -1,0 +1,146 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.journeys import HABITS, as_trips, labelled_trips, speeds, track
+from tests.maps import Map
+from waylore.analysis.scoring import prepare, score
+from waylore.city import read_city
+from waylore.engines import Effort, find_predictor
+from waylore.engines.classic.mode import features
+from waylore.engines.classic.mode.summaries import quantiles
+from waylore.tasks import Dataset, Request, find_task
+
+TASK, MODEL = find_task("mode"), find_predictor("classic", "mode")
+RAIL_M, BUS_M = 1000, 2000
+
+
+def fit(trips, city=None):
+    return MODEL.fit(prepare(TASK, Dataset(trips, city), 0, 0).history, Effort())
+
+
+def predict(model, trips, city=None):
+    return model.predict(TASK.ask(Dataset(trips, city), Request()).questions)
+
+
+def accuracy(model, trips, city=None):
+    return score(TASK, TASK.exam(Dataset(trips, city), 0), model.predict)["accuracy_pct"]
+
+
+@pytest.fixture(scope="module")
+def model():
+    return fit(labelled_trips(100))
+
+
+@pytest.fixture(scope="module")
+def city(tmp_path_factory):
+    """Roads east at 0 and 2,000 m north, the second with a bus stop every 600 m; rail between."""
+    town = Map()
+    for north_m in (0, BUS_M):
+        town.road([(0, north_m), (40_000, north_m)])
+    town.way([(0, RAIL_M), (40_000, RAIL_M)], railway="rail")
+    for east_m in range(0, 40_000, 600):
+        town.node((east_m, BUS_M + 8), highway="bus_stop")
+    return read_city(town.write(tmp_path_factory.mktemp("map") / "town.osm.pbf"))
+
+
+def look_alikes(count, seed):
+    """Cars, trains and buses that move alike, halting every 600 m: only a map can tell."""
+    random = np.random.default_rng(seed)
+    hop = np.concatenate([np.full(50, 12.0), np.zeros(25)])
+    places = [("car", 0), ("train", RAIL_M), ("bus", BUS_M)] * (count // 3)
+    tracks = [track(np.tile(hop, random.integers(5, 12)), random, 5, at) for _, at in places]
+    drivers = [number // 3 for number in range(count)]
+    return as_trips(tracks, mode=[mode for mode, _ in places], driver=drivers)
+
+
+@pytest.mark.parametrize("every_s", [1, 5, 15, 60])
+def test_a_model_answers_for_devices_of_other_rates(model, every_s):
+    assert accuracy(model, labelled_trips(50, seed=1, every_s=every_s)) >= 90
+
+
+def test_a_few_trips_under_the_users_own_labels_are_enough():
+    names = (10, 7, 3, 2, 1)
+    trips = labelled_trips(25, seed=1, names=names)
+    found = predict(fit(labelled_trips(15, users=1, names=names)), trips)
+    assert found["mode"].dtype == trips.table["mode"].dtype
+    assert (found["mode"] == trips.table["mode"]).mean() >= 0.9
+
+
+@pytest.mark.parametrize("every_s", [1, 15])
+def test_priors_know_the_five_modes(every_s):
+    assert accuracy(MODEL.unfitted(), labelled_trips(50, every_s=every_s)) >= 90
+
+
+def test_priors_use_rails_and_bus_stops(city):
+    trips = look_alikes(9, 0)
+    assert predict(MODEL.unfitted(), trips)["mode"].n_unique() == 1
+    assert accuracy(MODEL.unfitted(), trips, city) == 100
+
+
+def test_a_model_fitted_with_a_map_uses_it_and_does_without(city, tmp_path):
+    trips, asked = look_alikes(90, 0), look_alikes(30, 1)
+    mapped, plain = fit(trips, city), fit(trips)
+    assert accuracy(mapped, asked, city) == 100
+    assert accuracy(plain, asked) < 70
+    assert predict(mapped, asked)["mode"].equals(predict(plain, asked)["mode"])
+    assert accuracy(plain, asked, city) >= 80
+    elsewhere = replace(asked, lat=asked.lat + 1)
+    assert predict(mapped, elsewhere, city).equals(predict(mapped, elsewhere))
+    no_stops = replace(city, stops=city.stops.clear())
+    assert predict(mapped, asked, no_stops)["mode"].equals(predict(plain, asked, no_stops)["mode"])
+    mapped.save(tmp_path)
+    assert predict(MODEL.load(tmp_path), asked, city).equals(predict(mapped, asked, city))
+
+
+def test_saving_and_fitting_again_give_the_same_predictions(model, tmp_path):
+    trips = labelled_trips(20, seed=2)
+    model.save(tmp_path)
+    for same in (MODEL.load(tmp_path), fit(labelled_trips(100))):
+        assert predict(same, trips).equals(predict(model, trips))
+
+
+def test_no_row_depends_on_its_batch(model, city, monkeypatch):
+    random = np.random.default_rng(3)
+    tracks = [
+        track(speeds(mode, seconds, random), random, every_s, north_m)
+        for mode in HABITS
+        for seconds, every_s, north_m in ((2, 1, 0), (500, 1, RAIL_M), (900, 60, 9000))
+    ]
+    trips = as_trips(tracks)
+    for each in (model, MODEL.unfitted()):
+        together = predict(each, trips, city)
+        assert together["probability"].is_between(0.2, 1).all()
+        alone = [predict(each, trips.take(np.array([row])), city).row(0) for row in range(15)]
+        assert alone == together.rows()
+        with monkeypatch.context() as patch:
+            patch.setattr(features, "_BATCH_FIXES", 600)
+            assert predict(each, trips, city).equals(together)
+
+
+def test_no_questions_give_no_rows(model, city):
+    for each in (model, MODEL.unfitted()):
+        found = predict(each, as_trips([np.zeros((1, 3))]), city)
+        assert (found.columns, len(found)) == (["mode", "probability"], 0)
+
+
+def test_wild_fixes_do_not_turn_a_walk_into_a_ride(model):
+    random = np.random.default_rng(4)
+    rows = track(speeds("walk", 900, random), random)
+    rows[[40, 110], 1] += 300
+    for each in (model, MODEL.unfitted()):
+        assert predict(each, as_trips([rows]))["mode"].item() == "walk"
+
+
+@given(st.lists(st.lists(st.tuples(st.integers(-9, 9), st.integers(0, 4)), max_size=9), max_size=4))
+def test_quantiles_agree_with_numpy(rows):
+    values, weights = np.array([item for row in rows for item in row], float).reshape(-1, 2).T
+    offsets = np.cumsum([0, *map(len, rows)])
+    found = quantiles("x", values.copy(), weights.copy(), offsets, [25, 50, 100])
+    for number, row in enumerate(rows):
+        items = [value for value, weight in row for _ in range(weight)] or [np.nan]
+        expected = np.percentile(items, [25, 50, 100], method="inverted_cdf")
+        np.testing.assert_array_equal([column[number] for column in found.values()], expected)
