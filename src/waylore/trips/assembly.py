@@ -18,6 +18,9 @@ from waylore.trips.rows import BATCH_ROWS, Account, Fixes, Rows, distinct, flags
 from waylore.trips.tracks import gather_tracks
 from waylore.trips.zones import localise, place_zone
 
+_FARTHEST_S = 7e9
+"""Times further from 1970, such as the years 1 and 9999, are how databases say unknown."""
+
 
 def assemble(rows: Rows, options: Options, source: str) -> Trips:
     """Group, order, cut and name the rows of a whole source."""
@@ -65,6 +68,7 @@ def _find_trips(
     for first, last in ragged.batches(offsets, BATCH_ROWS):
         part, bounds = fixes[offsets[first] : offsets[last]], offsets[first : last + 1]
         bounds = bounds - bounds[0]
+        part.time[np.abs(part.time) > _FARTHEST_S] = np.nan
         if naive.any():
             localise(part, bounds, naive[part.label], zone, account)
         stated = _stated_departures(part, bounds, planned[part.label])
@@ -134,13 +138,14 @@ def _cut(
 def _check_tracks(fixes: Fixes, offsets: Ints, tracks: pl.DataFrame, account: Account) -> None:
     """Catch tracks that are really several, for want of a column that was not recognised."""
     is_log, step_s = tracks["log"].is_not_null().to_numpy(), steps(fixes.time, offsets)
-    if (np.repeat(~is_log, np.diff(offsets)) & (step_s > DAY_S / 2)).any():
+    from_table = ~flags(tracks["recorded"])
+    if (np.repeat(from_table & ~is_log, np.diff(offsets)) & (step_s > DAY_S / 2)).any():
         account.warn(
             "ids",
             "some trips pause for over 12 hours. If their ids are used again and again, "
             "--column trip_id= cuts trips at gaps and stops instead",
         )
-    unowned = ~has_owner(tracks) & ~flags(tracks["recorded"])
+    unowned = from_table & ~has_owner(tracks)
     if not unowned.any() or not len(fixes):
         return
     leaping = np.append(False, leaps(fixes)) & ~np.isnan(step_s)
@@ -175,8 +180,8 @@ def _by_departure(trips: pl.DataFrame, tracks: pl.DataFrame) -> pl.DataFrame:
     names = ["trip_id", "driver", "vehicle", "log", "file"]
     departure = trips["departure"].to_numpy()
     order = np.lexsort((trips["start"], trips["track"], departure))
-    tied = np.diff(departure[order]) == 0
-    tied = np.append(tied, False) | np.append(False, tied)
+    same = np.diff(departure[order], prepend=np.nan) == 0
+    tied = same | np.roll(same, -1)
     ties = trips[order[tied]].with_columns(row=order[tied])
     ties = ties.hstack(tracks.select(names)[ties["track"]]).cast({pl.Categorical: pl.String})
     # Shorter first, so that ids sort alike as text and as numbers.

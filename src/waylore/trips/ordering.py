@@ -46,6 +46,7 @@ def settle_times(fixes: Fixes, offsets: Ints, account: Account) -> tuple[Fixes, 
     timed = ragged.sums(~np.isnan(fixes.time), offsets)
     patchy = (timed > 0) & (timed < counts / 2)
     frozen = _frozen(fixes, offsets, last - first) & ~patchy
+    account.tally("untimed tracks", "no times", ((timed == 0) & (counts > 0)).sum())
     account.tally("untimed tracks", "most fixes have no readable time", patchy.sum())
     account.tally("untimed tracks", "the times are placeholders", frozen.sum())
     untimed = np.repeat(patchy | frozen | (timed == 0), counts)

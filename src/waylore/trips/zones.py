@@ -58,7 +58,7 @@ def localise(fixes: Fixes, offsets: Ints, naive: Bools, zone: tzinfo, account: A
 @lru_cache(maxsize=200_000)
 def _offsets_s(zone: tzinfo, quarter: int) -> tuple[float, float]:
     """A wall clock's lead on UTC before and after any change that this quarter-hour falls in."""
-    seconds = min(max(quarter * _QUARTER_S, -5e10), 2e11)  # within the years that Python has
+    seconds = quarter * _QUARTER_S
     wall = (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(seconds=seconds)).replace(tzinfo=zone)
     old, new = (wall.replace(fold=fold).utcoffset() or timedelta() for fold in (0, 1))
     return old.total_seconds(), new.total_seconds()
