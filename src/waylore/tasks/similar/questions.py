@@ -1,0 +1,66 @@
+"""What a search is given, and the form of its answer."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from waylore.arrays import Floats, Ints
+from waylore.tasks.dataset import Dataset
+from waylore.tasks.tracks import anonymous
+from waylore.trips import Trips
+
+
+@dataclass(frozen=True, eq=False)
+class Questions:
+    """Whole trips with no id, driver, date or clock time: each one's first fix is at second 0."""
+
+    queries: Dataset
+    among: Dataset
+    """The trips to search. The same object comes again while the user searches the same trips."""
+    top: int
+    """Matches wanted for each query."""
+
+    def __len__(self) -> int:
+        return len(self.queries)
+
+    @property
+    def own(self) -> bool:
+        """Whether the queries search each other, so that each must pass over itself."""
+        return self.queries is self.among
+
+
+class Targets(NamedTuple):
+    """Positions in `Questions.among`."""
+
+    target: Ints
+    """The other half of each query."""
+    ignored: Ints
+    """[queries, n]: trips that do not count against a query; -1 fills a row."""
+
+
+def undated(trips: Trips) -> Trips:
+    """Trips as a question holds them."""
+    start = np.repeat(trips.at_start(trips.time), trips.fix_counts)
+    return replace(anonymous(trips), time=trips.time - start, departure=np.full(len(trips), np.nan))
+
+
+def undated_matches(data: Dataset) -> Dataset:
+    """The same for a dataset, whose matches are kept so that other tasks can share them."""
+    if data.map is None:
+        return data.with_trips(undated(data.trips))
+    matched = data.matched
+    start = np.repeat(data.trips.at_start(data.trips.time), matched.routes.counts)
+    enter, exit_ = matched.enter - start, matched.exit - start
+    hidden = replace(matched, trips=undated(data.trips), enter=enter, exit=exit_)
+    return Dataset(hidden, jobs=data.jobs)
+
+
+def rankings(matches: Ints, scores: Floats) -> pl.DataFrame:
+    """Predictions from two [queries, n] arrays that have the best match first."""
+    if not matches.size:
+        schema = {"matches": pl.List(pl.Int32), "scores": pl.List(pl.Float32)}
+        return pl.DataFrame(dict.fromkeys(schema, [[]] * len(matches)), schema)
+    columns = {"matches": matches.astype(np.int32), "scores": scores.astype(np.float32)}
+    return pl.DataFrame({name: pl.Series(rows).arr.to_list() for name, rows in columns.items()})

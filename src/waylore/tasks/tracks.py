@@ -1,0 +1,58 @@
+"""The shapes of trips: points along their tracks and routes, and trips without their identity."""
+
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from waylore import ragged
+from waylore.arrays import Floats, Ints
+from waylore.city import City
+from waylore.city.route_lines import locate
+from waylore.city.routes import Routes
+from waylore.compiled import lean_kernel
+from waylore.trips import Reading, Trips
+
+
+def anonymous(trips: Trips) -> Trips:
+    """The same trips with their positions for ids, and no driver or other label."""
+    table = pl.DataFrame({"trip_id": np.arange(len(trips))})
+    return replace(trips, table=table, reading=Reading())
+
+
+def along_tracks(trips: Trips, trip: Ints, share: Floats) -> tuple[Floats, Floats]:
+    """The longitude and latitude at these shares of the straight lines through trips' fixes."""
+    # The trips laid end to end, a metre apart.
+    step_m = trips.step_m()
+    step_m[trips.offsets[:-1][trips.fix_counts > 0]] = 1
+    fix_m = np.cumsum(step_m)
+    at_m = trips.at_start(fix_m)[trip] * (1 - share) + trips.at_end(fix_m)[trip] * share
+    return np.interp(at_m, fix_m, trips.lon), np.interp(at_m, fix_m, trips.lat)
+
+
+def track_length_m(trips: Trips) -> Floats:
+    """The length of the straight lines through each trip's fixes."""
+    return ragged.sums(trips.step_m(), trips.offsets)
+
+
+def along_routes(city: City, routes: Routes, route: Ints, along_m: Floats) -> tuple[Floats, Floats]:
+    """The longitude and latitude so far along these routes. Quickest in driving order."""
+    segment, offset_m = np.empty(len(route), np.int64), along_m.astype(np.float64)
+    rows = (routes.offsets, routes.segment, routes.from_m, routes.to_m)
+    _walk(rows, route.astype(np.int64), segment, offset_m)
+    return locate(city, segment, offset_m)
+
+
+@lean_kernel
+def _walk(rows: tuple[Ints, Ints, Floats, Floats], route: Ints, found: Ints, at_m: Floats) -> None:
+    """Find each point's segment, and turn its distance along the route into that along this."""
+    offsets, segment, from_m, to_m = rows
+    row, passed_m = 0, np.inf
+    for point in range(len(route)):
+        if at_m[point] <= passed_m or route[point] != route[point - 1]:
+            row, passed_m = offsets[route[point]], 0.0
+        last = offsets[route[point] + 1] - 1
+        while row < last and passed_m + (to_m[row] - from_m[row]) < at_m[point]:
+            row, passed_m = row + 1, passed_m + (to_m[row] - from_m[row])
+        found[point] = segment[row]
+        at_m[point] = min(from_m[row] + (at_m[point] - passed_m), to_m[row])
