@@ -1,0 +1,73 @@
+"""A trip as the detectors see it, and what they report."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from waylore.arrays import Array, Floats, Ints
+from waylore.city.grid import flatten
+from waylore.compiled import lean_kernel
+from waylore.matching import MatchedTrips
+
+DETOUR, ROUND_TRIP, DISPLACED, JUMP, WILD = KINDS = range(5)
+
+FINDING = np.dtype([("strength", "f8"), ("first", "i8"), ("last", "i8"), ("size_m", "f8")])
+"""A trip's oddest stretch of one kind, by its first and last fix. Strength 0 if there is none."""
+
+
+class Track(NamedTuple):
+    """The fixes of one trip, or of several end to end."""
+
+    points: Floats  # rows of `grid.flatten`
+    time: Floats
+    status: Ints
+    row: Ints  # among the rows of all routes; -1 if not matched
+    part: Ints  # -1 if not matched
+    offset_m: Floats
+    along_m: Floats
+
+
+def tracks_of(matched: MatchedTrips) -> Track:
+    """All the trips, end to end."""
+    trips, fixes, rows = matched.trips, matched.fixes, matched.fix_rows
+    part = np.append(matched.routes.part, -1)[rows]
+    time = np.array(trips.time)  # a read-only column would be compiled for apart
+    points = flatten(trips.lon, trips.lat)
+    return Track(points, time, fixes.status, rows, part, fixes.offset_m, fixes.along_m)
+
+
+@lean_kernel
+def one_track(tracks: Track, offsets: Ints, trip: int) -> Track:
+    """One trip's share of `tracks_of`."""
+    own = slice(offsets[trip], offsets[trip + 1])
+    return Track(
+        tracks.points[own],
+        tracks.time[own],
+        tracks.status[own],
+        tracks.row[own],
+        tracks.part[own],
+        tracks.offset_m[own],
+        tracks.along_m[own],
+    )
+
+
+@lean_kernel
+def move_m(track: Track, start: int, end: int) -> complex:
+    """Metres east (real) and north (imaginary) from one fix to another."""
+    points = track.points
+    east, north = points[end, 0] - points[start, 0], points[end, 1] - points[start, 1]
+    return complex(east * points[end, 2], north * points[end, 2])
+
+
+@lean_kernel
+def size(vector: complex) -> float:
+    """Quicker than `abs`, which guards against overflow."""
+    return float(np.sqrt(vector.real**2 + vector.imag**2))
+
+
+@lean_kernel
+def note(found: Array, kind: int, strength: float, first: int, last: int, size_m: float) -> None:
+    """Keep a finding if it is the trip's strongest of its kind."""
+    kept = found[kind]
+    if strength > kept.strength:
+        kept.strength, kept.first, kept.last, kept.size_m = strength, first, last, size_m

@@ -1,0 +1,94 @@
+"""Three usual ways to find odd trips."""
+
+import numpy as np
+import polars as pl
+
+from waylore import ragged
+from waylore.arrays import Floats, Ints
+from waylore.city import City
+from waylore.city.grid import nearest_roads
+from waylore.city.routing import SNAP_M, Router, build_router, fastest_routes
+from waylore.geometry import Frame, distance_m
+from waylore.tasks.dataset import Dataset
+from waylore.tasks.tracks import along_tracks, track_length_m
+from waylore.trips import Trips
+
+_CELL_M = 250
+_PEERS = 64  # one bit each
+_ROUNDS = 50
+_MOST_KNOWN = 50_000
+_MOST_POINTS = 2_000
+
+
+def distance_to_road(data: Dataset) -> pl.DataFrame:
+    """The greatest distance from a fix to a road."""
+    trips = data.trips
+    away_m = nearest_roads(data.city, trips.lon, trips.lat, SNAP_M).distance_m.clip(max=SNAP_M)
+    return pl.DataFrame({"score": np.maximum.reduceat(away_m, trips.offsets[:-1])})
+
+
+def length_ratio(data: Dataset) -> pl.DataFrame:
+    """The length driven, over that of the shortest route between the trip's ends."""
+    trips = data.trips
+    start, end = ((at(trips.lon), at(trips.lat)) for at in (trips.at_start, trips.at_end))
+    shortest_m = fastest_routes(data.city.derived(_by_length), start, end).length_m
+    # Off the map, straight lines stand in for both.
+    driven_m = np.maximum(data.matched.routes.length_m, track_length_m(trips))
+    least_m = np.maximum(shortest_m, distance_m(*start, *end))
+    return pl.DataFrame({"score": driven_m / least_m.clip(1)})
+
+
+def _by_length(city: City) -> Router:
+    return build_router(city, city.network.length_m / 3)  # slow, so that turns count for little
+
+
+class Isolation:
+    """iBAT (Zhang and others, 2011): how few of a trip's cells, drawn at random, no peer shares.
+
+    Its peers are the known trips with the nearest ends. The method's own choice, trips between the
+    very same two cells, leaves most trips with none.
+    """
+
+    def __init__(self, known: Trips) -> None:
+        self.known = known.take(np.arange(len(known))[-_MOST_KNOWN:])
+        self.frame = Frame.around(self.known.lon, self.known.lat)
+
+    def __call__(self, data: Dataset) -> pl.DataFrame:
+        from scipy.spatial import KDTree
+
+        count = min(_PEERS, len(self.known))
+        tree = KDTree(self._ends(self.known))
+        peers = tree.query(self._ends(data.trips), range(1, count + 1))[1]
+        (trip, cell), (known_trip, known_cell) = self._cells(data.trips), self._cells(self.known)
+        visits = known_trip << 32 | known_cell
+        wanted = peers[trip] << 32 | cell[:, None]
+        shared = visits[np.searchsorted(visits[:-1], wanted)] == wanted
+        sharers = (shared.astype(np.uint64) << np.arange(count, dtype=np.uint64)).sum(axis=1)
+        each = np.split(sharers, np.flatnonzero(np.diff(trip)) + 1)
+        draws = np.array([_draws_to_isolate(cells) for cells in each])
+        return pl.DataFrame({"score": 2 ** (-draws / (2 * np.log(count + 1)))})
+
+    def _ends(self, trips: Trips) -> Floats:
+        ends = (
+            self.frame.to_metres(at(trips.lon), at(trips.lat))
+            for at in (trips.at_start, trips.at_end)
+        )
+        return np.column_stack([axis for end in ends for axis in end])
+
+    def _cells(self, trips: Trips) -> tuple[Ints, Ints]:
+        """Each trip and cell that it passes through, gaps between fixes filled in; sorted."""
+        counts = (track_length_m(trips) * 2 // _CELL_M).astype(int).clip(max=_MOST_POINTS) + 2
+        offsets, step = ragged.spans(np.zeros_like(counts), counts)
+        trip = ragged.owners(offsets)
+        points = self.frame.to_metres(*along_tracks(trips, trip, step / (counts - 1)[trip]))
+        column, row = ((axis // _CELL_M).astype(np.int64) & 0xFFFF for axis in points)
+        visits = np.unique(trip << 32 | column << 16 | row)
+        return visits >> 32, visits & 0xFFFFFFFF
+
+
+def _draws_to_isolate(sharers: Ints) -> float:
+    """The mean over rounds. Peers that share every cell add the depth of a tree of their number."""
+    drawn = np.random.default_rng(0).permuted(np.tile(sharers, (_ROUNDS, 1)), axis=1)
+    left = np.bitwise_and.accumulate(drawn, axis=1)
+    inseparable = int(left[0, -1]).bit_count()
+    return float(1 + np.count_nonzero(left) / _ROUNDS + 2 * np.log1p(inseparable))

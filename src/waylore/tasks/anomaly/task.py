@@ -1,0 +1,116 @@
+"""Scoring trips without labels, and the exams in which some have been altered."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import polars as pl
+
+from waylore import ragged
+from waylore.arrays import Bools
+from waylore.tasks.anomaly.baselines import Isolation, distance_to_road, length_ratio
+from waylore.tasks.anomaly.generators import Altered, drive, shift, switch
+from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Task, sift
+from waylore.tasks.dataset import Dataset
+from waylore.tasks.tracks import anonymous
+from waylore.trips import Trips
+from waylore.trips.clock import as_datetimes
+
+_ODD_SHARE = 0.05
+_MOST_ORDINARY = 3_000
+_MOST_ALTERED = 600
+_GENERATORS: dict[str, Callable[[Dataset, np.random.Generator], Altered]] = {
+    "shift 300 m": partial(shift, share=0.1, sideways_m=300),
+    "shift 150 m": partial(shift, share=0.1, sideways_m=150),
+    "shift 600 m": partial(shift, share=0.1, sideways_m=600),
+    "switch at 0.3": partial(switch, mu=0.3),
+    "switch at 0.5": partial(switch, mu=0.5),
+    "driven detour": drive,
+}
+
+
+class Anomaly(Task[Dataset, Bools]):
+    """Questions are trips without ids or drivers, and the answers say which were altered.
+
+    Predictions have `score` and, if the engine gives them, `reason` and the stretch: `first_fix`
+    and `last_fix`, counted from 0 in each trip and null where nothing is odd.
+    """
+
+    name = "anomaly"
+    headline = "average_precision"
+    higher_is_better = True
+    exam_names = tuple(_GENERATORS)
+
+    def faults(self, data: Dataset) -> Faults:
+        return {"fewer than five fixes": data.trips.fix_counts < 5}
+
+    def ask(self, data: Dataset, request: Request) -> Asked[Dataset]:
+        table, rows = sift(data, {"fewer than two fixes": data.trips.fix_counts < 2})
+        matched = data.take(rows).matched
+        unnamed = replace(matched, trips=anonymous(matched.trips))
+        return Asked(table, Dataset(unnamed, jobs=data.jobs))
+
+    def exam(self, data: Dataset, seed: int, name: str | None = None) -> Exam[Dataset, Bools]:
+        """Trips as they are, shuffled with altered copies of them, all to be matched afresh.
+
+        Altering one trip in twenty would leave a small test set with a handful to find. So all are
+        altered, up to a limit, and `metrics` weighs the copies down to one in twenty.
+        """
+        name = name or self.exam_names[0]
+        random = np.random.default_rng(seed)
+        ordinary = random.permutation(len(data))[:_MOST_ORDINARY]
+        altered = _GENERATORS[name](data.take(ordinary[:_MOST_ALTERED]), random)
+        rows = np.append(ordinary, ordinary[altered.rows])
+        order = random.permutation(len(rows))
+        trips = _joined(data.trips.take(ordinary), altered.trips).take(order)
+        return Exam(name, data.with_trips(anonymous(trips)), order >= len(ordinary), rows[order])
+
+    def mark(self, exam: Exam[Dataset, Bools], predictions: pl.DataFrame) -> pl.DataFrame:
+        score = pl.col("score").cast(pl.Float64).fill_nan(None).fill_null(-np.inf)
+        return predictions.select(score, altered=exam.answers)
+
+    def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
+        score, altered = marks["score"].to_numpy(), marks["altered"].to_numpy()
+        odd, ordinary = np.sort(score[altered]), np.sort(score[~altered])
+        if not len(odd) or not len(ordinary):
+            return {"average_precision": np.nan}
+        # The share of all trips, of each sort, that score at least as high as each altered one.
+        hits = _ODD_SHARE * (1 - np.searchsorted(odd, odd) / len(odd))
+        alarms = (1 - _ODD_SHARE) * (1 - np.searchsorted(ordinary, odd) / len(ordinary))
+        return {"average_precision": float(np.mean(hits / (hits + alarms)))}
+
+    def baselines(
+        self, history: History[Dataset, Bools]
+    ) -> dict[str, Callable[[Dataset], pl.DataFrame]]:
+        return {
+            "distance to road": distance_to_road,
+            "route-length ratio": length_ratio,
+            "iBAT": Isolation(history.train.trips),
+        }
+
+    def present(self, table: pl.DataFrame, request: Request, data: Dataset) -> pl.DataFrame:
+        """Add when and where each stretch starts and ends."""
+        trips, columns = data.trips, []
+        for end in ("first", "last"):
+            if f"{end}_fix" in table.columns:
+                fix = table[f"{end}_fix"] + pl.Series(trips.offsets[:-1])
+                time = pl.Series(trips.time).gather(fix).to_numpy()
+                columns += [
+                    as_datetimes(time).alias(f"{end}_time"),
+                    pl.Series(f"{end}_lon", trips.lon).gather(fix),
+                    pl.Series(f"{end}_lat", trips.lat).gather(fix),
+                ]
+        return table.with_columns(columns)
+
+
+def _joined(first: Trips, second: Trips) -> Trips:
+    return replace(
+        first,
+        table=pl.concat([first.table, second.table]),
+        offsets=ragged.offsets_from(np.append(first.fix_counts, second.fix_counts)),
+        lon=np.append(first.lon, second.lon),
+        lat=np.append(first.lat, second.lat),
+        time=np.append(first.time, second.time),
+        departure=np.append(first.departure, second.departure),
+    )

@@ -1,0 +1,170 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tests.drives import drive, read_town
+from tests.journeys import START, as_trips
+from tests.maps import Map, degrees
+from waylore.analysis.model import Model
+from waylore.analysis.scoring import prepare, score
+from waylore.city import read_city
+from waylore.demo.simulator import HELSINKI
+from waylore.engines import Effort
+from waylore.engines.classic.anomaly import MODEL
+from waylore.engines.classic.anomaly.ground import Ground
+from waylore.tasks import Dataset, Request
+from waylore.tasks.anomaly import TASK
+
+EAST = drive((0, 400), (4000, 400))
+DETOUR = drive((0, 400), (1400, 400), (1400, 1400), (2400, 1400), (2400, 400), (4000, 400))
+
+
+@pytest.fixture(scope="module")
+def town(tmp_path_factory):
+    return read_town(tmp_path_factory.mktemp("town"))
+
+
+@pytest.fixture(scope="module")
+def prepared(helsinki, simulation):
+    return prepare(TASK, Dataset(simulation.trips, helsinki), 0.1, 0)
+
+
+@pytest.fixture(scope="module")
+def fitted(prepared):
+    return MODEL.fit(prepared.history, Effort())
+
+
+def judge(tracks, city):
+    return Model.unfitted(TASK, "classic").respond(Dataset(as_trips(tracks), city), Request())
+
+
+def verdict(track, city):
+    return judge([track], city).row(0, named=True)
+
+
+def moved(track, fixes, north_m):
+    track = track.copy()
+    track[fixes, 1] += north_m
+    return track
+
+
+def test_a_detour_is_found_and_measured(town):
+    found = verdict(DETOUR, town)
+    assert found["reason"] == "detour"
+    assert found["size_m"] == pytest.approx(2000, abs=50)
+    # It turns off after 140 s and is back after 440 s.
+    assert 100 <= found["first_time"].timestamp() - START <= 150
+    assert 430 <= found["last_time"].timestamp() - START <= 480
+    assert (found["first_lon"], found["first_lat"]) == degrees(*DETOUR[found["first_fix"], :2])
+
+
+def test_a_detour_shows_before_the_trip_ends_and_without_times(town):
+    assert verdict(DETOUR[:30], town)["reason"] == "detour"
+    found = verdict(DETOUR * [1, 1, np.nan], town)
+    assert (found["reason"], found["first_time"]) == ("detour", None)
+
+
+@pytest.mark.parametrize(
+    ("track", "reason", "stretch"),
+    [
+        (moved(EAST, slice(10, 14), 300), "GPS fault: displaced stretch", (10, 13)),
+        (moved(EAST, slice(10, 14), 400), "GPS fault: displaced stretch", (10, 13)),
+        (
+            moved(EAST, slice(10, 14), 300) + np.array([0, 9e4, 0]),
+            "GPS fault: displaced stretch",
+            (10, 13),
+        ),
+        (moved(EAST, slice(10, 12), 5000), "GPS fault: wild fix", (10, 11)),
+        (moved(EAST, 0, 5000), "GPS fault: wild fix", (0, 0)),
+        (moved(EAST, -1, 5000), "GPS fault: wild fix", (27, 27)),
+        (moved(EAST, slice(10, None), 1000), "GPS fault: jump", (9, 10)),
+    ],
+)
+def test_faults_of_the_receiver(town, track, reason, stretch):
+    found = verdict(track, town)
+    assert (found["reason"], (found["first_fix"], found["last_fix"])) == (reason, stretch)
+    assert found["score"] >= 1 > found["detour_score"]
+
+
+def test_there_and_back_is_a_round_trip(town):
+    assert verdict(drive((0, 400), (2000, 400), (200, 400)), town)["reason"] == "round trip"
+
+
+@pytest.mark.parametrize(
+    "track",
+    [
+        EAST,
+        drive((0, 0), (2000, 0), (2000, 2000)),
+        drive((0, 400), (9000, 400)),  # out of the extract
+        drive((3000, 400), (5000, 400), (5000, 1600), (3000, 1600)),  # and back in
+        np.delete(EAST, slice(8, 20), axis=0),  # a tunnel
+        drive((0, 400), (4000, 400), every_s=1)
+        + np.random.default_rng(0).normal(0, (5, 5, 0), (401, 3)),
+        np.column_stack([np.random.default_rng(0).normal(400, 10, (200, 2)), np.arange(200) * 5]),
+        EAST[:2],
+    ],
+)
+def test_ordinary_trips(town, track):
+    found = verdict(track, town)
+    assert (found["reason"], found["first_fix"], found["last_time"]) == ("ordinary", None, None)
+    assert 0 <= found["score"] < 1
+
+
+@pytest.mark.parametrize("every_s", [1, 15, 60])
+@pytest.mark.parametrize("gap_m", [150, 400, 1200])
+def test_a_hole_in_the_map_is_neither_detour_nor_fault(tmp_path, every_s, gap_m):
+    town = Map()
+    town.road([(0, 0), (1500, 0), (1500, 400), (1500 + gap_m, 400), (1500 + gap_m, 0), (4000, 0)])
+    found = verdict(drive((0, 0), (4000, 0), every_s=every_s), read_town(tmp_path, town))
+    assert found["reason"] == "ordinary"
+
+
+def test_the_fleet_vouches_for_a_road_that_the_map_lacks(town):
+    lane = as_trips([drive((0, 2100), (2000, 2100), every_s=1)] * 10)
+    matched = Dataset(lane.take(np.array([0])), town).matched
+    assert Ground.of(lane).doubt(matched).max() < 0 < Ground.unknown().doubt(matched).min()
+    assert Ground.of(matched.trips).doubt(matched).min() > 0
+
+
+def test_every_trip_gets_a_row(town):
+    found = judge([EAST[:0], DETOUR, EAST[:1]], town)
+    assert found["status"].to_list() == ["fewer than two fixes", "ok", "fewer than two fixes"]
+    assert found["reason"].to_list() == [None, "detour", None]
+    assert judge([], town).schema == found.schema | {"trip_id": judge([], town)["trip_id"].dtype}
+
+
+@given(
+    st.lists(st.tuples(st.integers(-9, 50), st.integers(-9, 30), st.integers(0, 90)), min_size=2)
+)
+def test_any_track_gets_a_score_and_a_stretch_within_it(town, fixes):
+    track = np.array(fixes) * [100.0, 100.0, 1.0]
+    track[:, 2] = np.cumsum(track[:, 2])
+    found = verdict(track, town)
+    assert 0 <= found["score"] < np.inf
+    assert found["score"] < 1 or 0 <= found["first_fix"] <= found["last_fix"] < len(track)
+
+
+@pytest.mark.parametrize("name", ["shift 300 m", "switch at 0.5"])
+def test_it_beats_the_baselines(prepared, fitted, name):
+    exam = TASK.exam(prepared.test, 0, name)
+    ours = score(TASK, exam, fitted.predict)["average_precision"]
+    assert ours > 0.8
+    for baseline in TASK.baselines(prepared.history).values():
+        assert ours > score(TASK, exam, baseline)["average_precision"]
+
+
+def test_a_row_depends_on_neither_its_batch_nor_the_crop(prepared, fitted):
+    questions = TASK.exam(prepared.test, 0, "driven detour").questions
+    together = fitted.predict(questions)
+    for row in (0, 5, 30):
+        one = questions.trips.take(np.array([row]))
+        assert fitted.predict(questions.with_trips(one)).row(0) == together.row(row)
+    cropped = fitted.predict(Dataset(one, read_city(HELSINKI, around=one)))
+    assert cropped["score"][0] == pytest.approx(together["score"][30], abs=1e-3)
+
+
+def test_a_saved_model_answers_alike(prepared, fitted, tmp_path):
+    questions = TASK.exam(prepared.test, 0).questions
+    fitted.save(tmp_path)
+    assert MODEL.load(tmp_path).predict(questions).equals(fitted.predict(questions))

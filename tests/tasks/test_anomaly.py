@@ -1,0 +1,111 @@
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import average_precision_score
+
+from tests.drives import drive, read_town
+from tests.journeys import as_trips
+from tests.maps import ORIGIN
+from waylore.city.grid import nearest_roads
+from waylore.tasks import Dataset, Request
+from waylore.tasks.anomaly import TASK, generators
+from waylore.tasks.anomaly.baselines import Isolation, distance_to_road, length_ratio
+from waylore.tasks.tracks import track_length_m
+
+EAST = drive((0, 1000), (4000, 1000), every_s=10)
+
+
+@pytest.fixture(scope="module")
+def town(tmp_path_factory):
+    return read_town(tmp_path_factory.mktemp("town"))
+
+
+def metres(trips):
+    return np.column_stack(ORIGIN.to_metres(trips.lon, trips.lat))
+
+
+def test_a_shift_moves_a_tenth_of_the_fixes_sideways():
+    trips = as_trips([EAST] * 20)
+    altered, _ = generators.shift(Dataset(trips), np.random.default_rng(0), 0.1, 300)
+    moved = (metres(altered) - metres(trips)).round().reshape(20, -1, 2)
+    assert not moved[..., 0].any()
+    assert set(moved[..., 1].ravel()) == {-300, 0, 300}
+    for north in moved[..., 1]:
+        fixes = np.flatnonzero(north)
+        assert 0 < fixes[0] == fixes[-1] - 3 < len(north) - 4
+
+
+def test_a_switch_takes_the_nearest_trip_that_is_another_route():
+    lines = [
+        drive((0, north), (4000, north), every_s=10, start_s=north) for north in (0, 200, 800, 2000)
+    ]
+    altered, rows = generators.switch(Dataset(as_trips(lines)), np.random.default_rng(0), 0.3)
+    first = altered.take(np.flatnonzero(rows == 0))
+    assert metres(first)[:, 1].round().tolist() == [0] * 12 + [800] * 29
+    assert set(np.diff(first.time)) == {10}
+
+
+def test_a_driven_detour_keeps_to_roads_and_to_the_trips_pace(town):
+    data = Dataset(as_trips([EAST] * 20), town)
+    altered, rows = generators.drive(data, np.random.default_rng(0))
+    matched = data.with_trips(altered).matched
+    assert len(rows) >= 15
+    assert matched.whole.all()
+    assert nearest_roads(town, altered.lon, altered.lat, 70).distance_m.max() < 1
+    assert (track_length_m(altered) > 4500).all()
+    assert np.median(matched.routes.length_m / altered.duration_s) == pytest.approx(10, rel=0.1)
+    assert set(np.diff(altered.take(np.array([0])).time)) == {10}
+    np.testing.assert_array_equal(altered.at_end(altered.lon), data.trips.lon[-1])
+
+
+@pytest.mark.parametrize("name", TASK.exam_names)
+def test_exams_repeat_and_hide_labels(helsinki, simulation, name):
+    trips = simulation.trips.take(np.flatnonzero(simulation.trips.fix_counts >= 5)[:40])
+    other = replace(trips, table=trips.table.reverse())
+    first, second = (TASK.exam(Dataset(given, helsinki), 3, name) for given in (trips, other))
+    assert first.questions.trips.table.equals(pl.DataFrame({"trip_id": range(len(first.answers))}))
+    np.testing.assert_array_equal(first.questions.trips.lon, second.questions.trips.lon)
+    assert sorted(first.rows[~first.answers]) == list(range(40))
+    assert first.answers[:30].any()
+    ordinary = first.questions.trips.take(np.flatnonzero(~first.answers))
+    np.testing.assert_array_equal(ordinary.lon, trips.take(first.rows[~first.answers]).lon)
+
+
+@pytest.mark.parametrize("name", TASK.exam_names)
+def test_exams_and_baselines_take_untimed_trips_off_the_map(town, name):
+    trips = as_trips([EAST * [1, 50, np.nan]] * 3)
+    exam = TASK.exam(Dataset(trips, town), 0, name)
+    for baseline in (distance_to_road, length_ratio, Isolation(trips)):
+        assert baseline(exam.questions)["score"].is_finite().sum() == len(exam.answers)
+
+
+def test_a_question_has_no_id_or_driver(town):
+    asked = TASK.ask(Dataset(as_trips([EAST, EAST[:1]], driver=["a", "b"]), town), Request())
+    assert asked.table["status"].to_list() == ["ok", "fewer than two fixes"]
+    assert asked.questions.trips.table.to_dicts() == [{"trip_id": 0}]
+
+
+def test_average_precision_is_that_of_one_odd_trip_in_twenty():
+    random = np.random.default_rng(0)
+    altered = np.arange(200) < 100
+    score = (random.normal(size=200) + 2 * altered).round(1)
+    repeated = np.where(altered, 1, 19)
+    expected = average_precision_score(np.repeat(altered, repeated), np.repeat(score, repeated))
+    for scores, precision in ((score, expected), (np.zeros(200), 0.05)):
+        marks = pl.DataFrame({"score": scores, "altered": altered})
+        assert TASK.metrics(marks)["average_precision"] == pytest.approx(precision)
+
+
+def test_baselines(town):
+    round_about = drive(
+        (0, 1000), (1000, 1000), (1000, 2000), (3000, 2000), (3000, 1000), (4000, 1000)
+    )
+    stray = EAST.copy()
+    stray[11, 1] += 80
+    data = Dataset(as_trips([EAST, round_about, stray]), town)
+    assert distance_to_road(data)["score"].to_list() == pytest.approx([0, 0, 80], abs=1)
+    assert length_ratio(data)["score"][:2].to_list() == pytest.approx([1, 1.5], abs=0.01)
+    usual, odd, _ = Isolation(as_trips([EAST] * 70))(data)["score"]
+    assert odd > 1.5 * usual
