@@ -36,8 +36,8 @@ def fit(
 ) -> Model:
     """Fit a model for a task, holding back a tenth of the trips to choose and calibrate by.
 
-    `budget` is the wall time for neural training, in seconds or as "90s" or "15m". `steps` fixes the
-    number of training steps instead, so that a run can be repeated.
+    `budget` is the wall time for neural training, in seconds or as "90s" or "15m". `steps` fixes
+    the number of training steps instead, so that a run can be repeated.
     """
     found, effort = find_task(task), as_effort(budget, steps)
     return fit_model(found, as_dataset(trips, city, jobs), engine, effort, seed)

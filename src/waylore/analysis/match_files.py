@@ -12,7 +12,7 @@ from waylore.tables import parquet_writer
 
 
 def write_matches(partitions: Iterable[MatchedTrips], folder: Path) -> pl.DataFrame:
-    """Append each partition to the tables as it comes; returns the routes without their geometry."""
+    """Append each partition to the tables as it comes; returns the routes without geometry."""
     summaries = []
     with ExitStack() as stack:
         fixes, traversals, routes = (

@@ -35,7 +35,7 @@ class Model:
     members: tuple[Member, ...]
     place: Place | None = None
     record: dict[str, Any] = field(default_factory=dict)
-    """How it was made: seed, input hashes, map fingerprint, validation scores. Empty if unfitted."""
+    """How it was made: seed, input hashes, map fingerprint, scores. Empty if unfitted."""
     city: City | None = None
     """The map it was fitted on, while still in memory."""
 

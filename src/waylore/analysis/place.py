@@ -36,7 +36,7 @@ class Place:
         trips = data.trips
         if data.city.profile != self.profile:
             raise ModelError(
-                f"The model was fitted for {self.profile}, but the map was read for {data.city.profile}."
+                f"The model is for the {self.profile} profile, not for {data.city.profile}."
             )
         inside = self.box.grown(_MARGIN_M).holds(trips.lon, trips.lat)
         if len(inside) and not inside.any():
@@ -44,7 +44,7 @@ class Place:
                 f"The model belongs to another place.\n  model: {self.box}\n  trips: {trips.box}\n"
                 "Fit a model on trips from this one."
             )
-        return (ragged.sums(inside, trips.offsets) == 0) & (trips.fix_counts > 0)
+        return np.logical_and(ragged.sums(inside, trips.offsets) == 0, trips.fix_counts > 0)
 
     def report_known_share(self, data: Dataset) -> None:
         """Say how much of the routes the model has seen; a warning if it is under half."""
@@ -53,6 +53,6 @@ class Place:
         if total_m := routes.metres.sum(dtype=float):
             share = float(np.sum(routes.metres[seen], dtype=float) / total_m)
             (log.info if share >= 0.5 else log.warning)(
-                "The model knows %.1f%% of these routes by length; road attributes stand in for the rest.",
+                "The model knows %.1f%% of these routes; road attributes stand in for the rest.",
                 100 * share,
             )

@@ -54,7 +54,7 @@ def score(
 def intervals(
     task: Task[Any, Any], marks: pl.DataFrame, seed: int
 ) -> dict[str, tuple[float, float]]:
-    """A 95% bootstrap interval for each metric. With one seed, all engines get the same resamples."""
+    """A 95% bootstrap interval for each metric. One seed gives all engines the same resamples."""
     random = np.random.default_rng(seed)
     resamples = (marks[random.integers(len(marks), size=len(marks))] for _ in range(_RESAMPLES))
     scores = pl.DataFrame([task.metrics(sample) for sample in resamples]).fill_nan(None)

@@ -37,7 +37,7 @@ ATTRIBUTION = "© OpenStreetMap contributors"
 
 
 class Access(IntEnum):
-    """Whether the city's profile may use a segment. Routing keeps to OPEN; matching pays for more."""
+    """Whether the city's profile may use a segment. Routing keeps to OPEN; matching does not."""
 
     OPEN = 0
     RESTRICTED = 1
@@ -87,17 +87,18 @@ class City:
     """Land use, parks and water: `kind`, `name`, `geometry` (WKB areas)."""
     fingerprint: str
     """The SHA-256 of the source file, whatever part of it was read."""
-    _derived: dict[Callable[["City"], Any], Any] = field(default_factory=dict, init=False)
+    _derived: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         """The number of segments."""
         return len(self.network.length_m)
 
-    def derived(self, build: Callable[["City"], T]) -> T:
-        """`build(self)`, worked out once: for the indexes that higher layers keep on a city."""
-        if build not in self._derived:
-            self._derived[build] = build(self)
-        return cast(T, self._derived[build])
+    def derived(self, build: Callable[..., T], *arguments: Any) -> T:
+        """`build(self, *arguments)`, worked out once: for the indexes kept on a city."""
+        key = (build, *arguments)
+        if key not in self._derived:
+            self._derived[key] = build(self, *arguments)
+        return cast(T, self._derived[key])
 
     @cached_property
     def box(self) -> Box:

@@ -18,7 +18,7 @@ class _Shapes(NamedTuple):
 
 def locate(city: City, segment: Ints, offset_m: Floats) -> tuple[Floats, Floats]:
     """The longitude and latitude at a distance along each segment; NaN for segment -1."""
-    points = _locate_all(city.derived(_shapes), segment.astype(np.int64), offset_m.astype(float))
+    points = _locate_all(city.derived(_shapes), segment.astype(np.int32), offset_m.astype(float))
     return points[:, 0], points[:, 1]
 
 
@@ -75,7 +75,7 @@ def _trace(
     points, offsets = np.empty((room, 2)), np.empty(starts.sum() + 1, np.int64)
     vertices, count, parts = shapes.vertices, 0, 0
     for row in range(len(segment)):
-        number, backward = np.int64(segment[row]), segment[row] & 1
+        number, backward = segment[row], segment[row] & 1
         if starts[row]:
             offsets[parts] = count
             _locate(shapes, number, float(from_m[row]), points[count])

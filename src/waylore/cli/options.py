@@ -102,7 +102,8 @@ class Training:
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Let a command take dataclasses, whose fields typer then sees as its own options."""
-    groups, flat = {}, []
+    groups: dict[str, Any] = {}
+    flat = []
     for name, parameter in inspect.signature(command).parameters.items():
         members = [parameter]
         if is_dataclass(parameter.annotation):

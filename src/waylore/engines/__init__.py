@@ -24,7 +24,7 @@ def check_engine(engine: str, task: str) -> None:
         raise InputError(f"The {engine} engine answers only {', '.join(ENGINE_TASKS[engine])}.")
     if engine == "trajcogn" and not all(find_spec(name) for name in _NEURAL_PACKAGES):
         raise UnavailableError(
-            'The trajcogn engine needs the extra "neural": in the checkout, pip install ".[neural]".'
+            'The trajcogn engine needs the extra "neural" (pip install ".[neural]").'
         )
 
 

@@ -16,7 +16,7 @@ class Percentiles(NamedTuple):
 
     @classmethod
     def calibrate(cls, seconds: Floats, spread: Floats, actual_s: Floats) -> "Percentiles":
-        """From trips that were not trained on. Weibull's positions stay unbiased for few of them."""
+        """From trips that were not trained on. Weibull's positions are unbiased even for few."""
         low, high = np.quantile(np.log(actual_s / seconds) / spread, [0.1, 0.9], method="weibull")
         return cls(min(float(low), 0.0), max(float(high), 0.0))
 

@@ -36,13 +36,13 @@ class Observed(NamedTuple):
         return cls(routes.segment, free_flow_s, seconds.astype(np.float32))
 
     def where(self, chosen: Bools) -> "Observed":
-        return Observed(*(column[chosen] for column in self))
+        return Observed._make(column[chosen] for column in self)
 
 
 def shrunk_ratio(
     keys: Ints, actual: Floats, expected: Floats, prior: Floats, weight: float
 ) -> Floats:
-    """For each key, actual over expected, pulled towards its prior where there is little of either."""
+    """For each key, actual over expected, pulled towards its prior where there is little data."""
     total, base = np.bincount(keys, actual, len(prior)), np.bincount(keys, expected, len(prior))
     return np.asarray((total + weight * prior) / (base + weight))
 

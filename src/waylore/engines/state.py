@@ -42,7 +42,7 @@ class KnownSegments:
         return len(self.ids)
 
     def rows(self, city: City) -> Ints:
-        """The model's number for each of a city's segments; `len(self)` for one it does not know."""
+        """The model's number for each of a city's segments; `len(self)` for an unknown one."""
         return city.derived(_rows, self)
 
 

@@ -15,37 +15,22 @@ from waylore.compiled import lean_kernel
 
 
 class Costs(NamedTuple):
-    """The settings of one profile."""
+    """The settings of one profile; the defaults are a car's."""
 
-    radius_m: float = 70.0
+    radius_m: float = 75.0
     """Roads farther from a fix are not candidates for it."""
-    sigma_m: float = 6.0
-    sigma_gain: float = 1.0
-    least_sigma_m: float = 4.0
     spacing_m: float = 25.0
     """Closer fixes share their errors and say nothing new, so the search skips them."""
-    dense_nat_m: float = 11.0
-    nat_growth: float = 0.1
-    sparse_nat_m: float = 36.0
-    beam_m: float = 130.0
-    stray_nats: float = 7.0
-    """For a fix that no road explains."""
-    off_road_factor: float = 2.0
-    skip_factor: float = 1.5
-    break_m: float = 300.0
+    beam_m: float = 120.0
+    """States that cost this much more than the best are dropped."""
     wander_mps: float = 10.0
     """How fast the cost of a break grows with the time between fixes."""
-    u_turn_m: float = 120.0
+    u_turn_m: float = 100.0
     right_angle_m: float = 35.0
-    curve: float = 0.0
-    power: float = 2.0
-    junction_m: float = 0.0
     banned_turn_m: float = 150.0
-    restricted_factor: float = 1.5
     wrong_way_factor: float = 4.0
     wrong_way_m: float = 120.0
-    expected_factor: float = 1.0
-    """The cost of a metre of straight distance, where the search guesses what is left."""
+    """For entering a one-way street at its far end."""
     spike_mps: float = 20.0
     """Nobody goes out and straight back at this average speed."""
     top_speed_mps: float = 55.0
@@ -53,13 +38,35 @@ class Costs(NamedTuple):
 
 COSTS = {
     "car": Costs(),
-    "bike": Costs(spacing_m=20.0, u_turn_m=50.0, banned_turn_m=30.0, wander_mps=4.0)._replace(
-        wrong_way_factor=1.3, wrong_way_m=10.0, spike_mps=10.0, top_speed_mps=22.0
+    "bike": Costs(
+        spacing_m=20.0,
+        wander_mps=4.0,
+        u_turn_m=60.0,
+        right_angle_m=15.0,
+        banned_turn_m=30.0,
+        wrong_way_factor=1.3,
+        wrong_way_m=10.0,
+        spike_mps=10.0,
+        top_speed_mps=22.0,
     ),
-    "foot": Costs(spacing_m=15.0, u_turn_m=30.0, right_angle_m=4.0, wander_mps=1.5)._replace(
-        spike_mps=5.0, top_speed_mps=8.0
+    "foot": Costs(
+        spacing_m=15.0,
+        wander_mps=1.5,
+        u_turn_m=40.0,
+        right_angle_m=5.0,
+        spike_mps=5.0,
+        top_speed_mps=8.0,
     ),
 }
+
+STRAY_NATS = 6.0
+"""For a fix that no road explains."""
+UNEXPLAINED_FACTOR = 2.5
+"""For each metre to such a fix. Routes wind, so giving up must cost more than winding does."""
+_BREAK_M = 300.0
+_RESTRICTED_FACTOR = 1.5
+_USUAL_SIGMA_M = 6.0
+_LEAST_SIGMA_M = 4.0
 
 # Between two fixes, drivers keep to the larger roads.
 _CAR_FACTORS = {
@@ -78,13 +85,11 @@ def matching_graph(city: City, costs: Costs) -> Graph:
     """Price the network. Nothing is forbidden: fleets use depots, and maps outlive tracks."""
     network, turns = city.network, city.derived(list_turns)
     wrong_way = network.access == Access.WRONG_WAY
-    factor = np.array([1, costs.restricted_factor, costs.wrong_way_factor])[network.access]
+    factor = np.array([1, _RESTRICTED_FACTOR, costs.wrong_way_factor])[network.access]
     if city.profile == "car":
         factor *= np.array([_CAR_FACTORS[name] for name in ROAD_CLASSES])[network.road_class]
     bend = np.maximum(np.abs(turns.angle_rad) / (np.pi / 2) - 0.2, 0) / 0.8
-    turn_m = np.where(
-        turns.choices > 1, 1, costs.curve
-    ) * costs.right_angle_m * bend**costs.power + costs.junction_m * (turns.choices > 1)
+    turn_m = costs.right_angle_m * bend**1.5
     u_turn_m = np.where(turns.choices > 0, costs.u_turn_m, costs.u_turn_m / 2)
     turn_m = np.where(turns.reverses, u_turn_m, turn_m) + costs.banned_turn_m * turns.banned
     turn_m += costs.wrong_way_m * (wrong_way[turns.target] & ~wrong_way[turns.source])
@@ -92,9 +97,15 @@ def matching_graph(city: City, costs: Costs) -> Graph:
 
 
 @lean_kernel
-def metres_per_nat(costs: Costs, gap_m: float) -> float:
+def metres_per_nat(gap_m: float) -> float:
     """The farther apart two fixes are, the less surprising a route that strays from the line."""
-    return min(costs.dense_nat_m + costs.nat_growth * gap_m, costs.sparse_nat_m)
+    return min(16 + 0.1 * gap_m, 42.0)
+
+
+@lean_kernel
+def receiver_sigma_m(total_m: float, fixes: int) -> float:
+    """A receiver's error, from the total distance of so many fixes to their nearest roads."""
+    return max((total_m + 4 * _USUAL_SIGMA_M) / (fixes + 4), _LEAST_SIGMA_M)
 
 
 @lean_kernel
@@ -107,5 +118,5 @@ def residual_nats(sigmas: float) -> float:
 def break_cost(costs: Costs, gap_m: float, gap_s: float) -> float:
     """For giving up on a connection. It also bounds the search, so it grows with elapsed time."""
     if math.isnan(gap_s):
-        return costs.break_m + min(gap_m * gap_m / 20, 5000.0)
-    return costs.break_m + costs.wander_mps * min(gap_s, 300.0)
+        return _BREAK_M + min(gap_m * gap_m / 20, 5000.0)
+    return _BREAK_M + costs.wander_mps * min(gap_s, 300.0)

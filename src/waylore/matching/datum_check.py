@@ -37,8 +37,8 @@ def check_datum(trips: Trips, city: City) -> None:
         and shares[best] > as_given + 0.2
     ):
         raise InputError(
-            f"{as_given:.0%} of the fixes lie on a road as given, but {shares[best]:.0%} do if they "
-            f"are read as {best}. Pass --datum {best}."
+            f"{as_given:.0%} of the fixes lie on a road as given, but {shares[best]:.0%} do if "
+            f"they are read as {best}. Pass --datum {best}."
         )
 
 

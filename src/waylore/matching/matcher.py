@@ -107,7 +107,8 @@ def _match_batch(
     """The kernels allocate nothing: when a trip does not fit, go on from it with more room."""
     longest = int(np.diff(offsets).max(initial=0))
     counts, keys = np.zeros(len(offsets) - 1, np.int64), np.empty(longest, np.int64)
-    rows, times, done, room = [], [], 0, 8
+    rows: list[Array] = []
+    times, done, room = [], 0, 8
     while not rows or done < len(counts):
         size = room * (len(places) + 64)
         batch = _Batch(

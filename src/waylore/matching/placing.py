@@ -103,7 +103,7 @@ def _place_between(matcher: Matcher, track: Track, sheet: Sheet, first: int, las
 
 @lean_kernel
 def _place_outside(matcher: Matcher, track: Track, sheet: Sheet, before: int, after: int) -> None:
-    """Fixes that linger at the end of a part belong to it; the others in a break are off the road."""
+    """Fixes that linger at the end of a part belong to it; others in a break are off the road."""
     for fix in range(before + 1, after):
         if track.status[fix] != MATCHED:
             continue
@@ -117,7 +117,7 @@ def _place_outside(matcher: Matcher, track: Track, sheet: Sheet, before: int, af
 def _place(matcher: Matcher, track: Track, sheet: Sheet, fix: int, first: int, last: int) -> None:
     """Put a fix at the nearest point of the route between two placed fixes."""
     low, high, point = sheet.places[first], sheet.places[last], point_at(track.points, fix)
-    best_m, best_row, best_offset_m = np.inf, low.row, np.float64(low.offset_m)
+    best_m, best_row, best_offset_m = np.inf, low.row, low.offset_m
     for index in range(low.row, high.row + 1):
         row = sheet.rows[index]
         from_m = np.float64(low.offset_m if index == low.row else row.from_m)
@@ -161,7 +161,7 @@ def drop_empty_rows(sheet: Sheet, count: int) -> int:
 
 @lean_kernel
 def time_rows(speed_mps: Floats, track: Track, sheet: Sheet, count: int) -> None:
-    """Time each row's ends, sharing the time between two fixes by free-flow time along the route."""
+    """Time each row's ends, sharing out the time between two fixes by free-flow time."""
     rows, times = sheet.rows, sheet.times
     along_m, clock = 0.0, 0.0  # at the start of row `reached`; the clock runs at free flow
     reached, last, last_clock = 0, -1, 0.0

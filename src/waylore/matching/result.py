@@ -91,7 +91,7 @@ class MatchedTrips:
         steps = self._steps
         total = np.bincount(steps.trip, steps.straight_m, len(self))
         part = np.bincount(steps.trip, steps.straight_m * chosen, len(self))
-        return np.divide(part, total, out=(self.routes.counts > 0).astype(float), where=total > 0)
+        return np.where(total > 0, part / np.maximum(total, 1e-9), self.routes.counts > 0)
 
     @cached_property
     def matched_share(self) -> Floats:
@@ -101,7 +101,7 @@ class MatchedTrips:
     @property
     def whole(self) -> Bools:
         """Which trips have one unbroken route that accounts for nearly all of them."""
-        return (self.routes.parts == 1) & (self.matched_share >= _WHOLE_SHARE)
+        return np.logical_and(self.routes.parts == 1, self.matched_share >= _WHOLE_SHARE)
 
     @cached_property
     def quality(self) -> Floats:
@@ -135,7 +135,7 @@ class MatchedTrips:
         return MatchedTrips(
             self.trips.take(trips),
             self.city,
-            Fixes(*(column[fixes] for column in self.fixes)),
+            Fixes._make(column[fixes] for column in self.fixes),
             self.routes.take(trips),
             self.enter[rows],
             self.exit[rows],

@@ -86,8 +86,11 @@ def _is_jitter(track: Track, costs: Costs, key: int, fix: int) -> bool:
 def choose_keys(track: Track, costs: Costs, keys: Ints) -> int:
     """Mark spikes as outliers, list the fixes worth a search in `keys`, and say how many."""
     track.status[:] = MATCHED
-    keys[0], count, last = 0, 1, 0
-    for fix in range(1, len(track.time)):
+    last = 0
+    if len(track.time) > 2 and out_of_reach(track, 0, 1) and not out_of_reach(track, 1, 2):
+        track.status[0], last = OUTLIER, 1  # a receiver often starts where it was last switched off
+    keys[0], count = last, 1
+    for fix in range(last + 1, len(track.time)):
         if _is_spike(track, costs, last, fix):
             track.status[fix] = OUTLIER
             continue

@@ -25,7 +25,15 @@ from waylore.city.search import (
     trace_back,
 )
 from waylore.compiled import lean_kernel
-from waylore.matching.costs import Costs, break_cost, metres_per_nat, residual_nats
+from waylore.matching.costs import (
+    STRAY_NATS,
+    UNEXPLAINED_FACTOR,
+    Costs,
+    break_cost,
+    metres_per_nat,
+    receiver_sigma_m,
+    residual_nats,
+)
 from waylore.matching.track import Track, gap_m, out_of_reach
 
 FORWARD, TURNED, BROKEN = 0, 1, 2
@@ -116,10 +124,9 @@ def decode(matcher: Matcher, trellis: Trellis, track: Track, keys: Ints) -> int:
     for index, fix in enumerate(keys):
         before, after = keys[max(index - 1, 0)], keys[min(index + 1, len(keys) - 1)]
         step_m = gap_m(track, before, fix)
-        nat_m = metres_per_nat(costs, step_m if index else gap_m(track, fix, after))
+        nat_m = metres_per_nat(step_m if index else gap_m(track, fix, after))
         jump = out_of_reach(track, before, fix)
-        # Routes wind, so ground covered off the network must cost something too.
-        unexplained = 0.0 if jump else costs.off_road_factor * step_m
+        unexplained = 0.0 if jump else UNEXPLAINED_FACTOR * step_m
         off_road, ended = _plus(off_road, unexplained), _plus(ended, unexplained)
         if live:
             price = break_cost(costs, step_m, track.time[fix] - track.time[before])
@@ -137,8 +144,8 @@ def decode(matcher: Matcher, trellis: Trellis, track: Track, keys: Ints) -> int:
         if paths == NO_ROOM:
             return NO_ROOM
         states += fresh
-        stray = costs.stray_nats * nat_m
-        live = _carry(column, live, fresh, stray + costs.skip_factor * step_m, step_m, costs.beam_m)
+        stray = STRAY_NATS * nat_m
+        live = _carry(column, live, fresh, stray + unexplained, step_m, costs.beam_m)
         off_road = _plus(off_road, stray)
         ended = _cheaper(_plus(ended, stray), _best(column.live[:live], 0.0))
         floor = min(ended.cost, off_road.cost)  # keeps single precision exact enough on long trips
@@ -151,14 +158,13 @@ def decode(matcher: Matcher, trellis: Trellis, track: Track, keys: Ints) -> int:
 @lean_kernel
 def _survey(matcher: Matcher, trellis: Trellis, track: Track, keys: Ints) -> float:
     """Find the roads near each key, and judge the receiver's error by how near the nearest are."""
-    costs = matcher.costs
-    total_m, seen = 4 * costs.sigma_m, 4
+    total_m, seen = 0.0, 0
     for index, fix in enumerate(keys):
         hits = trellis.hits[index]
         trellis.hit_counts[index] = find_near(matcher.grid, point_at(track.points, fix), hits)
         if trellis.hit_counts[index]:
-            total_m, seen = total_m + costs.sigma_gain * min(hits[0].distance_m, 25.0), seen + 1
-    return max(total_m / seen, costs.least_sigma_m)
+            total_m, seen = total_m + min(hits[0].distance_m, 25.0), seen + 1
+    return receiver_sigma_m(total_m, seen)
 
 
 @lean_kernel
@@ -216,8 +222,8 @@ def _connect(
         turned.offset_m = graph.length_m[state.segment] - state.offset_m
     starts = column.starts[: 2 * live]
     _stay_on_segment(matcher, column, starts, goals, sight)
-    point, slack_m = point_at(track.points, sight.fix), np.float64(sight.hits[0].distance_m)
-    aim = Aim(point, costs.expected_factor, slack_m, np.inf, costs.beam_m)  # type: ignore[arg-type]
+    point, slack_m = point_at(track.points, sight.fix), sight.hits[0].distance_m
+    aim = Aim(point, 1.0, slack_m, np.inf, costs.beam_m)
     find_paths(graph, trellis.search, starts, column.goals[:goals], aim)
 
 
@@ -225,13 +231,13 @@ def _connect(
 def _stay_on_segment(
     matcher: Matcher, column: Column, starts: Array, goals: int, sight: _Sight
 ) -> None:
-    """Reach goals without leaving a segment. A fix behind the vehicle is noise: it has not moved."""
+    """Reach goals without leaving a segment. A fix just behind the vehicle is noise."""
     for index, start in enumerate(starts):
         for number in range(goals):
             goal = column.goals[number]
-            if goal.segment != start.segment:
-                continue
             moved_m = goal.offset_m - start.offset_m
+            if goal.segment != start.segment or moved_m < -matcher.costs.radius_m:
+                continue
             if moved_m >= 0:
                 cost = goal.penalty + moved_m * cost_per_m(matcher.graph, goal.segment)
             else:

@@ -139,7 +139,7 @@ class Task(ABC, Generic[Q, A]):
     def blend(
         self, first: pl.DataFrame, second: pl.DataFrame, weight: float
     ) -> pl.DataFrame | None:
-        """Two engines' predictions mixed, with this weight on the second; None if they cannot be."""
+        """Two engines' predictions mixed, with this weight on the second; None if impossible."""
         return None
 
 

@@ -15,11 +15,11 @@ class Dataset:
     def __init__(
         self, trips: Trips | MatchedTrips, city: City | None = None, jobs: int | None = None
     ) -> None:
+        self._matched: MatchedTrips | None = None
         if isinstance(trips, MatchedTrips):
-            self._matched = trips if city in (None, trips.city) else None
-            trips, city = trips.trips, trips.city if city is None else city
-        else:
-            self._matched = None
+            city = trips.city if city is None else city
+            self._matched = trips if city is trips.city else None
+            trips = trips.trips
         self.trips, self.map, self.jobs = trips, city, jobs
 
     def __len__(self) -> int:

@@ -1,5 +1,6 @@
 """The pretrained language model, from the Hugging Face cache or hub."""
 
+from logging import ERROR
 from typing import Any
 
 from transformers import AutoModel, AutoTokenizer, logging
@@ -19,14 +20,13 @@ def load_backbone(config: Config, suffix: str) -> tuple[Any, Words]:
     try:
         return _load(config, suffix, cached=False)
     except OSError as error:
-        raise UnavailableError(
-            f"The language model {config.backbone} could not be downloaded: {str(error).splitlines()[0]}"
-        ) from error
+        cause = str(error).partition("\n")[0]
+        raise UnavailableError(f"{config.backbone} could not be downloaded: {cause}") from error
 
 
 def _load(config: Config, suffix: str, cached: bool) -> tuple[Any, Words]:
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity(logging.ERROR)  # or it would list every layer that is left out
+    logging.set_verbosity(ERROR)  # or it would list every layer that is left out
     if cached:
         logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:

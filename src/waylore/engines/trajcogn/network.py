@@ -100,7 +100,7 @@ class TrajCogn(nn.Module):
         embeddings = backbone.get_input_embeddings().weight
         width = embeddings.shape[1]
         # There are only 168 head sentences, so their keys and values are worked out once.
-        cache = backbone(torch.tensor(words.heads), use_cache=True).past_key_values
+        cache = backbone(torch.tensor(words.heads), use_cache=True).cache
         states = torch.stack([torch.stack([layer.keys, layer.values]) for layer in cache.layers])
         self.register_buffer("head_states", states, persistent=False)  # [L, 2, 168, H, S, E]
         self.register_buffer("suffix", embeddings[words.suffix].mean(0), persistent=False)
@@ -130,7 +130,7 @@ class TrajCogn(nn.Module):
         cache = DynamicCache()
         for layer, (keys, values) in enumerate(self.head_states):
             cache.update(keys[batch.week_hour], values[batch.week_hour], layer)
-        hidden = self.backbone(inputs_embeds=torch.cat([route, ending], 1), past_key_values=cache)
+        hidden = self.backbone(inputs_embeds=torch.cat([route, ending], 1), cache=cache)
         return self.output(self.head(hidden.last_hidden_state[:, -1]))  # type: ignore[no-any-return]
 
     def trained(self) -> dict[str, nn.Parameter]:

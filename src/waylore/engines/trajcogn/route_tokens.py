@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from waylore import ragged
-from waylore.arrays import Floats, Ints
+from waylore.arrays import Array, Floats, Ints
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.route_lines import locate
 from waylore.city.route_shape import signals_passed, turns_rad
@@ -42,7 +42,7 @@ def tokenise(
     row, token, share = _overlaps(routes, length_m, tokens)
     size, segment = len(routes) * tokens, routes.segment[row]
 
-    def total(values: Floats) -> Floats:
+    def total(values: Floats) -> Array:
         return np.bincount(token, values[row] * share, size).reshape(-1, tokens)
 
     stretch_m = length_m[:, None] / tokens
@@ -80,7 +80,7 @@ def tokenise(
 
 
 def _overlaps(routes: Routes, length_m: Floats, tokens: int) -> tuple[Ints, Ints, Floats]:
-    """Each meeting of a row and a token: the row, the token among all, and the row's share there."""
+    """Each meeting of a row and a token: the row, the token, and the row's share there."""
     owner, metres = ragged.owners(routes.offsets), routes.metres.astype(float)
     end = np.cumsum(metres)
     end -= (end - metres)[routes.offsets[:-1]][owner]

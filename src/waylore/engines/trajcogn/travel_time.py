@@ -112,7 +112,7 @@ class TravelTimeModel(Predictor[Questions, Floats]):
 
     def predict(self, questions: Questions) -> pl.DataFrame:
         questions, rows = questions.routed(self.times.router), np.arange(len(questions))
-        results = [np.empty((2, 0))]
+        results: list[Floats] = [np.empty((2, 0))]
         with progress("Predicting by trajcogn", len(rows)) as advance:
             for tokens in _tokens(questions, rows, self.times, self.frame, self.config):
                 results.append(_Examples(tokens, self.scale).predict(self.network))

@@ -117,7 +117,7 @@ def _inputs(questions: Questions, traffic: Traffic) -> _Inputs:
 
 
 def _learn_traffic(history: History[Questions, Floats]) -> tuple[Traffic, _Inputs]:
-    """Traffic from all training trips, and inputs for those trips that never saw their own times."""
+    """Traffic from all training trips, and their own inputs from traffic that never saw them."""
     matched, actual_s = history.train.matched, history.train_exam.answers
     journeys, features = _journeys(history.train_exam.questions)
     known, observed = (

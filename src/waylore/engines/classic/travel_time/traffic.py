@@ -20,7 +20,7 @@ _DISTRICT_M = 600.0
 _HOUR_PRIOR_S = 20_000.0
 _DISTRICT_PRIOR_S = 3_000.0
 _SEGMENT_PRIOR_S = 400.0
-_RIDGE = 12.0
+_RIDGE = 8.0
 _RIDGE_ITERATIONS = 20
 
 
@@ -87,7 +87,7 @@ class Traffic:
         correction = _fit_correction(known, journeys, expected, actual_s)
         return cls(usual, district, factors[0], factors[1], factors[2], correction)
 
-    def estimates(self, journeys: Journeys) -> Floats:
+    def estimates(self, journeys: Journeys) -> Array:
         """[routes, 5]: the time at each level of detail, the last being the best."""
         routes, known = journeys.routes, self.usual.known
         seconds = self.usual.seconds(journeys.city, routes)

@@ -1,0 +1,118 @@
+import json
+import logging
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import waylore as wl
+from tests.maps import grid, trips_through
+from waylore.analysis.inputs import as_effort
+from waylore.engines.trajcogn import backbone
+
+
+@pytest.fixture(scope="module")
+def matched(simulation, helsinki):
+    return wl.match(simulation.trips, helsinki)
+
+
+@pytest.fixture(scope="module")
+def model(matched):
+    return wl.fit("travel-time", matched, engine="classic")
+
+
+@pytest.fixture
+def saved(model, tmp_path):
+    model.save(tmp_path / "eta")
+    return tmp_path / "eta"
+
+
+def test_the_manifest_says_how_the_model_was_made(saved, helsinki):
+    manifest = json.loads((saved / "manifest.json").read_text())
+    expected = {"format_version": 1, "task": "travel-time", "engine": "classic", "seed": 0}
+    assert manifest.items() >= (expected | {"map_fingerprint": helsinki.fingerprint}).items()
+    assert manifest["trips"]["train"] / manifest["trips"]["validation"] == pytest.approx(9, abs=0.1)
+    assert manifest["scores"]["mae_s"] > 0
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "classic/middle.txt", "segments.safetensors"])
+def test_a_damaged_model_is_refused_by_name(saved, name):
+    (saved / name).write_bytes((saved / name).read_bytes()[:100])
+    with pytest.raises(wl.ModelError, match=name):
+        wl.load(saved)
+
+
+def test_a_newer_format_asks_for_an_upgrade(saved):
+    (saved / "manifest.json").write_text('{"format_version": 99}')
+    with pytest.raises(wl.ModelError, match="Upgrade"):
+        wl.load(saved)
+
+
+def test_a_model_of_another_place_says_so(saved, tmp_path):
+    with pytest.raises(wl.ModelError, match="another place"):
+        wl.load(saved).predict(trips_through([(0, 0), (300, 0)]), grid().write(tmp_path / "m.pbf"))
+
+
+def test_a_stray_trip_among_local_ones_gets_no_answer(model, matched):
+    local = matched.trips.take(np.arange(2))
+    table = model.predict(wl.Trips.join([local, replace(local, lon=local.lon + 1)]))
+    assert table["status"].to_list() == ["ok", "ok", *["outside the model's area"] * 2]
+    assert table["seconds"].is_null().to_list() == [False, False, True, True]
+
+
+def test_auto_is_never_worse_than_classic_on_validation_data(matched, tmp_path):
+    evaluation = wl.evaluate("travel-time", matched, steps=20)
+    scores = {name: model.record["scores"]["mae_s"] for name, model in evaluation.models.items()}
+    assert scores["auto"] <= min(scores["classic"], scores["trajcogn"])
+    assert list(evaluation.metrics) == ["mean speed", "classic", "trajcogn", "auto"]
+    for score in evaluation.scores:
+        assert score.intervals["mae_s"][0] < score.metrics["mae_s"] < score.intervals["mae_s"][1]
+
+    members = [
+        evaluation.models[name].members[0]._replace(weight=0.5) for name in ("classic", "trajcogn")
+    ]
+    replace(evaluation.best, members=tuple(members)).save(tmp_path / "blend")
+    few = matched.take(np.arange(5))
+    apart = [evaluation.models[name].predict(few)["seconds"] for name in ("classic", "trajcogn")]
+    blended = wl.load(tmp_path / "blend").predict(few)["seconds"]
+    assert blended.to_list() == pytest.approx(((apart[0] + apart[1]) / 2).to_list())
+
+
+def test_test_trips_have_no_say_in_the_model(matched):
+    before = wl.evaluate("travel-time", matched, engine="classic")
+    trips, late = matched.trips, np.isin(np.arange(len(matched)), before.test_rows)
+    start = np.repeat(trips.departure, trips.fix_counts)
+    time = np.where(
+        np.repeat(late, trips.fix_counts), start + 1.5 * (trips.time - start), trips.time
+    )
+    after = wl.evaluate(
+        "travel-time", replace(matched, trips=replace(trips, time=time)), engine="classic"
+    )
+    assert after.metrics["classic"]["mae_s"] > 2 * before.metrics["classic"]["mae_s"]
+    assert after.best.predict(matched).equals(before.best.predict(matched))
+
+
+def test_auto_goes_on_without_a_language_model(matched, monkeypatch, caplog):
+    def offline(*_, **__):
+        raise OSError("no connection")
+
+    monkeypatch.setattr(backbone.AutoModel, "from_pretrained", offline)
+    with caplog.at_level(logging.WARNING):
+        assert wl.fit("travel-time", matched).engine == "classic"
+    assert "could not be downloaded" in caplog.text
+    with pytest.raises(wl.UnavailableError):
+        wl.fit("travel-time", matched, engine="trajcogn")
+
+
+def test_a_missing_extra_is_named(matched, monkeypatch):
+    monkeypatch.setattr("waylore.engines.find_spec", lambda name: None)
+    assert wl.fit("travel-time", matched).engine == "classic"
+    with pytest.raises(wl.UnavailableError, match="neural"):
+        wl.fit("travel-time", matched, engine="trajcogn")
+
+
+@pytest.mark.parametrize(
+    ("budget", "seconds"), [("90s", 90), ("1.5m", 90), ("1h 30min", 5400), (7, 7)]
+)
+def test_budgets(budget, seconds):
+    assert as_effort(budget, None).budget_s == seconds

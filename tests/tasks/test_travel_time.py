@@ -1,0 +1,85 @@
+from dataclasses import fields, replace
+
+import numpy as np
+import polars as pl
+import pytest
+
+import waylore as wl
+from tests.maps import grid, trips_through
+from waylore.analysis.scoring import prepare
+from waylore.city.routes import Routes
+from waylore.tasks import Dataset, Request
+from waylore.tasks.travel_time import TASK
+
+
+@pytest.fixture(scope="module")
+def town(tmp_path_factory):
+    return wl.read_city(grid(8, 8, 200).write(tmp_path_factory.mktemp("town") / "map.osm.pbf"))
+
+
+def everything_in(questions):
+    found = {field.name: getattr(questions, field.name) for field in fields(questions)}
+    routes = found.pop("routes")
+    return found | {field.name: getattr(routes, field.name) for field in fields(Routes)}
+
+
+def trip(every_m, seconds):
+    points = [(x, 200) for x in range(100, 1200, every_m)]
+    points += [(1200, y) for y in range(200, 1100, every_m)] + [(1200, 1100)]
+    trips = trips_through(points)
+    return replace(trips, time=seconds * np.linspace(0, 1, len(points)) ** 1.1)
+
+
+@pytest.mark.parametrize(("every_m", "seconds"), [(100, 1500), (10, 300), (370, 300), (55, 190)])
+def test_timing_and_fix_count_leave_the_question_identical(town, every_m, seconds):
+    usual, changed = Dataset(trip(100, 300), town), Dataset(trip(every_m, seconds), town)
+    assert TASK.exam(changed, 0).answers.tolist() == [seconds]
+    expected = everything_in(TASK.exam(usual, 0).questions)
+    np.testing.assert_equal(everything_in(TASK.exam(changed, 0).questions), expected)
+    np.testing.assert_equal(everything_in(TASK.ask(changed, Request()).questions), expected)
+
+
+def test_the_split_is_eight_one_one_by_departure(simulation, helsinki):
+    shuffled = simulation.trips.take(np.random.default_rng(0).permutation(len(simulation.trips)))
+    history, test, _, left_out = prepare(TASK, Dataset(shuffled, helsinki), 0.1, 0)
+    train, validation, test = (d.trips.departure for d in (history.train, history.validation, test))
+    assert train.max() <= validation.min()
+    assert validation.max() <= test.min()
+    usable = len(shuffled) - sum(left_out.values())
+    assert np.array([len(train), len(validation), len(test)]) / usable == pytest.approx(
+        [0.8, 0.1, 0.1], abs=0.002
+    )
+
+
+def test_metrics_on_round_numbers():
+    marks = pl.DataFrame(
+        {
+            "seconds": [110, 170],
+            "seconds_p10": [90, 100],
+            "seconds_p90": [120, 190],
+            "actual_s": [100, 200],
+        }
+    )
+    assert TASK.metrics(marks) == pytest.approx(
+        {"mae_s": 20, "rmse_s": 500**0.5, "mape_pct": 12.5, "inside_p10_p90_pct": 50}
+    )
+
+
+def test_every_planned_route_gets_a_time_or_a_reason(town):
+    routes = trips_through(
+        [(100, 0), (1400, 1300)],
+        [(100, 0), (1400, 0), (1400, 1300)],
+        [(100, 0)],
+        [(100, 0), (9000, 0)],
+        [(100, 0), (700, 0), (5000, 0)],
+        [(100, 0), (700, 0)],
+        step_s=None,
+    )
+    routes.departure[-1] = np.nan
+    table = wl.unfitted("travel-time").predict(routes, town)
+    assert table["status"].to_list() == [
+        *("ok", "ok", "fewer than two fixes", "no route", "not wholly matched", "no departure time")
+    ]
+    assert table["seconds"][0] == pytest.approx(table["seconds"][1])
+    assert 2600 / table["seconds"][0] == pytest.approx(7, abs=2)
+    assert table["seconds"].null_count() == 4

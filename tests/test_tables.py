@@ -1,0 +1,46 @@
+import csv
+import json
+
+import geopandas
+import polars as pl
+import pyarrow.parquet as pq
+import pytest
+import shapely
+
+from waylore import WayloreError, write_table
+
+LINES = pl.DataFrame(
+    {"trip_id": ["a", "b"], "geometry": [None, shapely.LineString([(10, 50), (11, 51)]).wkb]}
+)
+
+
+def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path):
+    ids = ["=1+1", "@cmd", "-2+3", "-17", "007", "a=b"]
+    write_table(pl.DataFrame({"trip_id": ids, "lon": -8.5}), tmp_path / "t.csv")
+    rows = list(csv.reader((tmp_path / "t.csv").read_text().splitlines()))[1:]
+    assert [row[0] for row in rows] == ["'=1+1", "'@cmd", "'-2+3", "-17", "007", "a=b"]
+    assert {row[1] for row in rows} == {"-8.5"}
+
+
+def test_geoparquet_metadata(tmp_path):
+    write_table(LINES, tmp_path / "t.parquet", credit="© someone")
+    metadata = pq.read_schema(tmp_path / "t.parquet").metadata
+    geo = json.loads(metadata[b"geo"])
+    assert geo["version"] == "1.1.0"
+    assert geo["columns"]["geometry"] == {"encoding": "WKB", "geometry_types": ["LineString"]}
+    assert metadata[b"attribution"].decode() == "© someone"
+
+
+@pytest.mark.parametrize("name", ["t.geojson", "t.gpkg"])
+def test_layers_hold_lines_or_points(tmp_path, name):
+    write_table(LINES, tmp_path / name)
+    assert geopandas.read_file(tmp_path / name).geometry.to_list()[1].length == 2**0.5
+    write_table(pl.DataFrame({"lon": [10.0, None], "lat": [50.0, None]}), tmp_path / name)
+    assert geopandas.read_file(tmp_path / name).geometry.to_list() == [shapely.Point(10, 50), None]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("t.xlsx", "format"), ("t.gpkg", "no places")])
+def test_a_format_that_cannot_hold_the_table_is_refused(tmp_path, name, cause):
+    with pytest.raises(WayloreError, match=cause):
+        write_table(pl.DataFrame({"seconds": [1.0]}), tmp_path / name)
+    assert not list(tmp_path.iterdir())
