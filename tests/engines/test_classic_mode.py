@@ -75,6 +75,13 @@ def test_priors_know_the_five_modes(every_s):
     assert accuracy(MODEL.unfitted(), labelled_trips(50, every_s=every_s)) >= 90
 
 
+def test_priors_do_not_take_sparsely_logged_traffic_for_cycling():
+    random = np.random.default_rng(0)
+    from_light_to_light = np.tile(np.concatenate([np.full(20, 12.0), np.zeros(20)]), 30)
+    trips = as_trips([track(from_light_to_light, random, every_s=60)])
+    assert predict(MODEL.unfitted(), trips)["mode"].item() in ("bus", "car")
+
+
 def test_priors_use_rails_and_bus_stops(city):
     trips = look_alikes(9, 0)
     assert predict(MODEL.unfitted(), trips)["mode"].n_unique() == 1

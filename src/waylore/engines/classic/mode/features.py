@@ -8,7 +8,7 @@ import numpy as np
 from waylore import ragged
 from waylore.arrays import Bools, Floats
 from waylore.city import City
-from waylore.engines.classic.mode.motion import Motion, motion_features
+from waylore.engines.classic.mode.motion import Motion, motion_features, usual_step_s
 from waylore.engines.classic.mode.summaries import Columns
 from waylore.engines.classic.mode.transit import on_map, transit_features
 from waylore.tasks.mode.steps import spaced
@@ -24,6 +24,8 @@ class Features(NamedTuple):
     motion: Columns
     transit: Columns
     mapped: Bools
+    step_s: Floats
+    """Kept from the trees, to which a device's rate would name its owner."""
 
 
 def measure(legs: Trips, city: City | None) -> Iterator[Features]:
@@ -32,7 +34,7 @@ def measure(legs: Trips, city: City | None) -> Iterator[Features]:
         motion = Motion.of(legs if last - first == len(legs) else legs.take(np.arange(first, last)))
         mapped = on_map(motion, city)
         transit = transit_features(motion, city) if city is not None and mapped.any() else {}
-        yield Features(motion_features(motion), transit, mapped)
+        yield Features(motion_features(motion), transit, mapped, usual_step_s(motion.steps))
 
 
 def as_matrix(columns: Columns) -> Floats:

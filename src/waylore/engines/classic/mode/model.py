@@ -78,11 +78,11 @@ class ModeModel(Predictor[Questions, pl.Series]):
         return np.concatenate([np.empty((0, len(self.modes))), *found])
 
     def _weigh_batch(self, features: Features, map_trees: bool) -> Floats:
-        motion, transit, mapped = features
+        motion, transit, mapped, step_s = features
         if self.trees:
             odds = np.log(apply(self.trees["motion"], as_matrix(motion)))
         else:
-            odds = motion_evidence(motion)
+            odds = motion_evidence(motion, step_s)
         if transit and map_trees:
             odds[mapped] = np.log(apply(self.trees["map"], as_matrix(motion | transit)[mapped]))
         elif transit:

@@ -48,10 +48,14 @@ def motion_features(motion: Motion) -> Columns:
     return columns
 
 
-def _silent(steps: Steps) -> Bools:
+def usual_step_s(steps: Steps) -> Floats:
+    """The median duration of each leg's steps."""
     ones = np.ones(len(steps.seconds))
-    (usual_s,) = quantiles("", steps.seconds, ones, steps.offsets, [50]).values()
-    return steps.seconds > 3 * usual_s[steps.trip] + 15
+    return quantiles("step", steps.seconds, ones, steps.offsets, [50])["step_p50"]
+
+
+def _silent(steps: Steps) -> Bools:
+    return steps.seconds > 3 * usual_step_s(steps)[steps.trip] + 15
 
 
 def _outline(motion: Motion) -> Columns:

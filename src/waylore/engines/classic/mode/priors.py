@@ -12,6 +12,8 @@ _PACE_MPS = (1.4, 4.6, 9.0, 12.5, 19.0), (0.35, 0.3, 0.35, 0.5, 0.45)
 _TOP_MPS = (2.0, 6.0, 12.5, 18.0, 23.0), (0.5, 0.3, 0.3, 0.4, 0.45)
 _HALTS_PER_KM = (3.0, 1.2, 1.8, 0.7, 0.4), (1.3, 1.0, 0.7, 1.0, 0.9)
 _WINDING = (0.4, 0.3, 0.3, 0.35, 0.12), (1.1, 0.9, 0.8, 0.8, 0.8)
+_MINUTE_DRAG = (0.95, 0.85, 0.7, 0.7, 0.9)
+"""What is left of those speeds between fixes a minute apart, which hide halts and corners."""
 _SHARES = (0.3, 0.12, 0.15, 0.35, 0.08)
 _HEAVY_TAILS = 4
 """Student's degrees of freedom: one odd measure should not outvote the rest."""
@@ -19,25 +21,29 @@ _HEAVY_TAILS = 4
 _ON_RAILS = {"train", "rail", "subway", "metro", "underground", "tram", "light_rail"}
 
 
-def motion_evidence(columns: Columns) -> Floats:
+def motion_evidence(columns: Columns, step_s: Floats) -> Floats:
     """Log-odds, [legs, modes]. A leg lost in a tunnel still shows its speed from end to end."""
     pace = np.fmax(columns["speed_p75_15s"], columns["beeline_mps"])
     top = np.fmax(columns["speed_p97_15s"], pace)
     unheard = np.nan_to_num(columns["silent_way"]) * (np.nan_to_num(columns["silent_mps_p50"]) > 5)
+    sparse = np.interp(step_s, (15, 60), (0, 1))[:, None]
+    drag = 1 + sparse * (np.array(_MINUTE_DRAG) - 1)
+    halts = np.clip(columns["halts_per_km"], 0.3, 5)[:, None]
+    winding = np.clip(1 - columns["straightness"], 0.05, 0.6)[:, None]
     evidence = (
         np.log(_SHARES)
-        + _likelihood(np.clip(pace, 1.2, 40), *_PACE_MPS)
+        + _likelihood(np.clip(pace[:, None] / drag, 1.2, 40), *_PACE_MPS)
         # These three partly repeat what the pace says.
-        + 0.5 * _likelihood(np.clip(top, 1.5, 45), *_TOP_MPS)
-        + 0.5 * _likelihood(np.clip(columns["halts_per_km"], 0.3, 5), *_HALTS_PER_KM)
-        + 0.5 * _likelihood(np.clip(1 - columns["straightness"], 0.05, 0.6), *_WINDING)
+        + 0.5 * _likelihood(np.clip(top[:, None] / drag, 1.5, 45), *_TOP_MPS)
+        + 0.5 * _likelihood(halts, *_HALTS_PER_KM) * (1 - sparse)
+        + 0.5 * _likelihood(winding, *_WINDING)
     )
     evidence[:, -1] += 2 * unheard
     return np.asarray(evidence)
 
 
 def _likelihood(values: Floats, usual: Sequence[float], spread: Sequence[float]) -> Floats:
-    off = np.log(values[:, None] / np.array(usual)) / np.array(spread)
+    off = np.log(values / np.array(usual)) / np.array(spread)
     density = -(_HEAVY_TAILS + 1) / 2 * np.log1p(off**2 / _HEAVY_TAILS) - np.log(spread)
     return np.asarray(np.nan_to_num(density))
 
