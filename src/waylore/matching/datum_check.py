@@ -6,12 +6,10 @@ from waylore.arrays import Floats
 from waylore.city import City
 from waylore.city.grid import nearest_roads
 from waylore.errors import InputError
-from waylore.geometry import Box
 from waylore.matching.costs import COSTS
 from waylore.trips import Trips
-from waylore.trips.datum import to_wgs84
+from waylore.trips.datum import CHINA, to_wgs84
 
-_CHINA = Box(72.0, 17.0, 136.0, 54.0)
 _SAMPLE = 2000
 _ON_ROAD_M = 15.0
 _FEWEST_PLACES = 20
@@ -21,7 +19,7 @@ def check_datum(trips: Trips, city: City) -> None:
     """Stop if another datum puts far more fixes on roads. Matching would invent routes nearby."""
     sample = slice(None, None, max(len(trips.lon) // _SAMPLE, 1))
     lon, lat = trips.lon[sample], trips.lat[sample]
-    if not _CHINA.holds(lon, lat).any():
+    if not CHINA.holds(lon, lat).any():
         return
     # One fix to a place: a vehicle parked beside the wrong road is no evidence.
     _, distinct = np.unique(np.round(np.column_stack([lon, lat]) * 2000), axis=0, return_index=True)

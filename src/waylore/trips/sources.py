@@ -20,13 +20,14 @@ from waylore.trips.rows import Account, Rows
 from waylore.trips.tabular import read_table
 
 _PARQUET = (".parquet", ".geoparquet", ".pq")
-_LAYERS = (".geojson", ".gpkg", ".shp", ".fgb")
+_LAYERS = (".geojson", ".gpkg", ".shp")
 _SURELY_TRACKS = (".csv", ".tsv", ".gpx", ".plt", *_PARQUET, *_LAYERS)
 _PERHAPS_TRACKS = (".txt", ".json")
 _CONVERT_FIRST = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save the sheet as 'CSV UTF-8'."),
     **dict.fromkeys((".zip", ".7z", ".tar", ".rar", ".bz2", ".xz", ".zst"), "Unpack it first."),
     **dict.fromkeys((".fit", ".tcx", ".kml", ".kmz", ".nmea"), "Convert it to GPX."),
+    ".fgb": "Convert it to GeoPackage.",  # GDAL hands over its empty shapes as broken Arrow
     **dict.fromkeys((".pbf", ".osm"), "It is a map, which goes after --map."),
 }
 
