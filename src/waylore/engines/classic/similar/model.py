@@ -27,7 +27,7 @@ _PRIOR_QUERIES = 20
 """How many queries' worth of evidence it takes to double a weight."""
 _HALF_ALIKE = 0.6
 """The mean difference that scores one half."""
-_SHORTLIST = 256
+_SHORTLIST = 320
 _RIVALS = 100
 _BATCH_PAIRS = 100_000
 
@@ -58,7 +58,7 @@ class SimilarModel(Predictor[Questions, Targets]):
         weights = (self.weights / self.weights.sum() / _HALF_ALIKE).astype(np.float32)
 
         def search(rows: Ints) -> tuple[Ints, Floats]:
-            candidates = index.shortlist(queries.outline[rows], count)
+            candidates = index.shortlist(queries, rows, count)
             apart = np.einsum(
                 "qcd,d->qc", compare(queries, index.traces, rows, candidates), weights
             )
@@ -90,14 +90,13 @@ class SimilarModel(Predictor[Questions, Targets]):
 def _contests(exam: Exam[Questions, Targets]) -> Floats:
     """[queries, rivals, DIFFERENCES], with each query's other half first."""
     queries, index = trace(exam.questions.queries), index_of(exam.questions.among)
-    rivals, target = index.shortlist(queries.outline, _RIVALS), exam.answers.target
+    rows, target = np.arange(len(exam.questions)), exam.answers.target
+    rivals = index.shortlist(queries, rows, _RIVALS)
     # The target changes places with the first rival; if it was not listed, the last drops out.
     listed = rivals == target[:, None]
-    rivals[np.arange(len(rivals)), np.where(listed.any(axis=1), listed.argmax(axis=1), -1)] = (
-        rivals[:, 0]
-    )
+    rivals[rows, np.where(listed.any(axis=1), listed.argmax(axis=1), -1)] = rivals[:, 0]
     rivals[:, 0] = target
-    return compare(queries, index.traces, np.arange(len(rivals)), rivals).astype(np.float64)
+    return compare(queries, index.traces, rows, rivals).astype(np.float64)
 
 
 def _loss(contests: Floats, weights: Floats) -> tuple[float, Floats]:

@@ -17,7 +17,8 @@ MOST_FIXES = 16
 MOST_EDGES = 48
 _MOST_STRIDE = 6
 _BATCH_FIXES = 200_000
-_OUTLINE_POINTS = 4
+_OUTLINE = (0.05, 0.35, 0.65, 0.95)
+"""Shares of a trace's length."""
 
 
 class Traces(NamedTuple):
@@ -70,7 +71,7 @@ def _trace_batch(data: Dataset) -> Traces:
     points = flatten(lon, lat)
     origin = points[offsets[:-1]]
     vertices = np.column_stack([points[:, :2] - origin[trip, :2], time]).astype(np.float32)
-    outline = np.tile(origin[:, :2], _OUTLINE_POINTS)
+    outline = np.tile(origin[:, :2], len(_OUTLINE))
     length = np.zeros(len(trips))
     _outline(offsets, vertices, length, outline)
     return Traces(offsets, stride, origin, vertices, length * origin[:, 2], outline)
@@ -106,7 +107,7 @@ def _thin(offsets: Ints, step_m: Floats, kept: Bools) -> None:
 
 @lean_kernel
 def _outline(offsets: Ints, vertices: Floats, lengths: Floats, outline: Floats) -> None:
-    """Measure each trace, and add to its outline the middles of equal parts of it."""
+    """Measure each trace, and move its outline's points from the origin to their places."""
     for trip in range(len(outline)):
         line = vertices[offsets[trip] : offsets[trip + 1]]
         for end in range(1, len(line)):
@@ -115,8 +116,8 @@ def _outline(offsets: Ints, vertices: Floats, lengths: Floats, outline: Floats) 
         for end in range(1, len(line)):
             edge = edge_length(line, end)
             walked += edge
-            while point < _OUTLINE_POINTS and walked > (point + 0.5) / _OUTLINE_POINTS * length:
-                back = (walked - (point + 0.5) / _OUTLINE_POINTS * length) / edge
+            while point < len(_OUTLINE) and walked > _OUTLINE[point] * length:
+                back = (walked - _OUTLINE[point] * length) / edge
                 for axis in range(2):
                     at = line[end, axis] + back * (line[end - 1, axis] - line[end, axis])
                     outline[trip, 2 * point + axis] += at
