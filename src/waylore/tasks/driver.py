@@ -1,0 +1,137 @@
+"""Who drove a whole trip, of the drivers seen in training."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from waylore.arrays import Floats, Ints
+from waylore.geometry import Frame
+from waylore.matching import MatchedTrips
+from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Task, sift
+from waylore.tasks.dataset import Dataset
+from waylore.tasks.shortlist import LENGTH, NOTHING, Shortlist, accuracies
+from waylore.trips import Reading, Trips
+from waylore.trips.clock import local_time
+
+_NEIGHBOURS = 200
+_METRES_PER_HOUR = 400
+"""How far apart two trips an hour apart are, for the nearest-trips baseline."""
+_COLUMNS = [("driver", "probability")] + [
+    (f"driver_{n}", f"probability_{n}") for n in range(2, LENGTH + 1)
+]
+
+
+def roster(drivers: pl.Series) -> pl.Series:
+    """Each driver once, in an order that does not depend on that of the trips."""
+    distinct = drivers.drop_nulls().unique()
+    return distinct.gather(distinct.cast(pl.String).arg_sort()).rename("driver")
+
+
+def numbers(drivers: pl.Series, known: pl.Series) -> Ints:
+    """Positions in a roster; NOTHING for others. 7 in one file is "7" in another."""
+    places = pl.Series(np.arange(len(known)))
+    text = drivers.cast(pl.String).replace_strict(known.cast(pl.String), places, default=NOTHING)
+    return text.cast(pl.Int64).to_numpy()
+
+
+def as_predictions(known: pl.Series, likeliest: Shortlist) -> pl.DataFrame:
+    """The frame that every engine answers with, from positions in its roster."""
+    columns = likeliest.columns(_COLUMNS)
+    return pl.DataFrame(columns | {name: known.gather(columns[name]) for name, _ in _COLUMNS})
+
+
+def _named(predictions: pl.DataFrame) -> pl.Series:
+    return pl.concat([predictions[name] for name, _ in _COLUMNS])
+
+
+def _shortlist(predictions: pl.DataFrame, known: pl.Series) -> Shortlist:
+    numbered = {name: numbers(predictions[name], known) for name, _ in _COLUMNS}
+    return Shortlist.of_columns(predictions.with_columns(**numbered), _COLUMNS)
+
+
+def _anonymous(matched: MatchedTrips) -> MatchedTrips:
+    """Without labels or ids, which often spell out the vehicle."""
+    table = pl.DataFrame({"trip_id": pl.repeat(None, len(matched), dtype=pl.String, eager=True)})
+    reading = Reading(rows_read=len(matched.trips.lon))
+    return replace(matched, trips=replace(matched.trips, table=table, reading=reading))
+
+
+def _place_and_hour(trips: Trips, frame: Frame) -> Floats:
+    start = frame.to_metres(trips.at_start(trips.lon), trips.at_start(trips.lat))
+    angle = local_time(trips.departure, trips.timezone).hour * (np.pi / 12)
+    dial = np.nan_to_num([np.cos(angle), np.sin(angle)]) * (_METRES_PER_HOUR * 12 / np.pi)
+    return np.column_stack([*start, *dial])
+
+
+class Driver(Task[MatchedTrips, pl.Series]):
+    """Predictions have `driver` and `probability`, then `driver_2`, `probability_2` up to 5."""
+
+    name = "driver"
+    headline = "acc1_pct"
+    higher_is_better = True
+
+    def faults(self, data: Dataset) -> Faults:
+        table = data.trips.table
+        if "driver" not in table.columns:
+            return {"no driver column": np.ones(len(data), bool)}
+        unnamed, empty = table["driver"].is_null().to_numpy(), data.trips.fix_counts == 0
+        alone = table["driver"].filter(~unnamed & ~empty).n_unique() < 2
+        return {
+            "no driver": unnamed,
+            "no fixes": empty,
+            "all by one driver": np.full(len(data), alone),
+        }
+
+    def ask(self, data: Dataset, request: Request) -> Asked[MatchedTrips]:
+        table, rows = sift(data, {"no fixes": data.trips.fix_counts == 0})
+        return Asked(table, _anonymous(data.take(rows).matched))
+
+    def exam(
+        self, data: Dataset, seed: int, name: str | None = None
+    ) -> Exam[MatchedTrips, pl.Series]:
+        return Exam("", _anonymous(data.matched), data.trips.table["driver"], np.arange(len(data)))
+
+    def mark(self, exam: Exam[MatchedTrips, pl.Series], predictions: pl.DataFrame) -> pl.DataFrame:
+        known = roster(
+            pl.concat([exam.answers.cast(pl.String), _named(predictions).cast(pl.String)])
+        )
+        actual, likeliest = numbers(exam.answers, known), _shortlist(predictions, known)
+        return likeliest.marks(actual).with_columns(actual=actual, named=likeliest.labels[:, 0])
+
+    def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
+        actual, named = marks["actual"].to_numpy(), marks["named"].to_numpy()
+        mentions = np.bincount(np.append(actual, named[named != NOTHING]))
+        right = np.bincount(actual[actual == named], minlength=len(mentions))
+        f1 = 2 * right[mentions > 0] / mentions[mentions > 0]
+        return accuracies(marks) | {"macro_f1": float(f1.mean())}
+
+    def baselines(
+        self, history: History[MatchedTrips, pl.Series]
+    ) -> dict[str, Callable[[MatchedTrips], pl.DataFrame]]:
+        from scipy.spatial import KDTree
+
+        trips = history.train.trips
+        known = roster(trips.table["driver"])
+        driver = numbers(trips.table["driver"], known)
+        busiest = Shortlist.of_votes(driver[None], 1 / len(driver))
+        frame = Frame.around(trips.lon, trips.lat)
+        tree, count = KDTree(_place_and_hour(trips, frame)), min(_NEIGHBOURS, len(trips))
+
+        def commonest(asked: MatchedTrips) -> pl.DataFrame:
+            return as_predictions(known, busiest)[np.zeros(len(asked), np.int64)]
+
+        def nearest(asked: MatchedTrips) -> pl.DataFrame:
+            near = tree.query(_place_and_hour(asked.trips, frame), count)[1].reshape(-1, count)
+            return as_predictions(known, Shortlist.of_votes(driver[near], 1 / count))
+
+        return {"commonest driver": commonest, "nearest trips": nearest}
+
+    def blend(self, first: pl.DataFrame, second: pl.DataFrame, weight: float) -> pl.DataFrame:
+        known = roster(pl.concat([_named(first), _named(second)]))
+        mixed = _shortlist(first, known).mixed(_shortlist(second, known), weight)
+        return as_predictions(known, mixed)
+
+
+TASK = Driver()

@@ -1,0 +1,83 @@
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+from sklearn.metrics import f1_score
+
+from tests.altered import assert_same_matches, first_fixes, untimed
+from waylore.analysis.scoring import prepare, score
+from waylore.errors import InputError
+from waylore.tasks import Dataset, Request
+from waylore.tasks.driver import TASK, as_predictions
+from waylore.tasks.shortlist import Shortlist
+from waylore.trips import Reading
+
+
+@pytest.fixture(scope="module")
+def data(simulation, helsinki):
+    return Dataset(simulation.trips.take(np.arange(400)), helsinki)
+
+
+def labelled(data, **columns):
+    return data.with_trips(replace(data.trips, table=data.trips.table.with_columns(**columns)))
+
+
+def naming(names, votes):
+    return as_predictions(pl.Series(names), Shortlist.of_votes(np.array(votes), 0.25))
+
+
+def test_changing_drivers_and_ids_changes_no_question(data):
+    other = labelled(data, driver=pl.col("driver").reverse(), trip_id="driver", mode="driver")
+    other = other.with_trips(replace(other.trips, reading=Reading(9, {}, {"driver": "cab 7"})))
+    assert_same_matches(TASK.exam(data, 0).questions, TASK.exam(other, 0).questions)
+    assert_same_matches(TASK.exam(data, 0).questions, TASK.ask(other, Request()).questions)
+    assert not TASK.exam(data, 0).answers.equals(TASK.exam(other, 0).answers)
+
+
+def test_asking_needs_no_driver_and_keeps_the_ids(data):
+    trips = first_fixes(data.trips.take(np.arange(3)), np.array([0, 1, 9]))
+    asked = TASK.ask(data.with_trips(replace(trips, table=trips.table[["trip_id"]])), Request())
+    assert asked.table["status"].to_list() == ["no fixes", "ok", "ok"]
+    assert asked.table["trip_id"].equals(trips.ids)
+    assert len(asked.questions) == 2
+
+
+def test_fitting_says_why_it_cannot(data):
+    bare = data.with_trips(replace(data.trips, table=data.trips.table.drop("driver")))
+    with pytest.raises(InputError, match="400 no driver column"):
+        prepare(TASK, bare, 0.1, 0)
+    with pytest.raises(InputError, match="400 all by one driver"):
+        prepare(TASK, labelled(data, driver=pl.lit("me")), 0.1, 0)
+    some = labelled(data, driver=pl.when(pl.int_range(pl.len()) >= 7).then("driver"))
+    assert prepare(TASK, some, 0.1, 0).left_out == {"no driver": 7}
+
+
+def test_an_unseen_driver_is_a_miss_and_macro_f1_is_the_usual_one(data):
+    actual = ["a", "a", "b", "b", "new"]
+    exam = TASK.exam(labelled(data.take(np.arange(5)), driver=pl.Series(actual)), 0)
+    answers = naming(["a", "b", "c", "d"], [[0, 1], [2, 0], [1, 3], [1, 3], [0, 1]])
+    f1 = f1_score(actual, answers["driver"].to_list(), average="macro")
+    expected = {"acc1_pct": 60, "acc5_pct": 80, "macro_f1": f1}
+    assert score(TASK, exam, lambda _: answers) == pytest.approx(expected)
+
+
+def test_a_number_is_the_same_driver_as_its_text_but_zeros_count(data):
+    exam = TASK.exam(labelled(data.take(np.arange(2)), driver=pl.Series(["7", "007"])), 0)
+    assert score(TASK, exam, lambda _: naming([7], [[0], [0]]))["acc1_pct"] == 50
+
+
+def test_nearest_trips_beat_the_commonest_driver(data):
+    prepared = prepare(TASK, data, 0.2, 0)
+    exam, baselines = TASK.exam(prepared.test, 0), TASK.baselines(prepared.history)
+    common, near = (score(TASK, exam, answer)["acc1_pct"] for answer in baselines.values())
+    assert near > common + 15
+    for count in (0, 2):
+        trips = untimed(data.trips.take(np.arange(count)))
+        questions = TASK.ask(data.with_trips(trips), Request()).questions
+        assert [len(answer(questions)) for answer in baselines.values()] == [count, count]
+
+
+def test_a_blend_joins_two_rosters():
+    mixed = TASK.blend(naming([30, 4], [[0, 0, 1]]), naming([4, 5], [[0, 0, 0, 1]]), 0.5)
+    assert mixed.row(0) == (4, 0.5, 30, 0.25, 5, 0.125, None, None, None, None)
