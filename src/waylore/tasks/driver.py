@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from math import isqrt
 
 import numpy as np
 import polars as pl
@@ -117,7 +118,8 @@ class Driver(Task[MatchedTrips, pl.Series]):
         driver = numbers(trips.table["driver"], known)
         busiest = Shortlist.of_votes(driver[None], 1 / len(driver))
         frame = Frame.around(trips.lon, trips.lat)
-        tree, count = KDTree(_place_and_hour(trips, frame)), min(_NEIGHBOURS, len(trips))
+        tree = KDTree(_place_and_hour(trips, frame))
+        count = min(_NEIGHBOURS, isqrt(len(trips)))
 
         def commonest(asked: MatchedTrips) -> pl.DataFrame:
             return as_predictions(known, busiest)[np.zeros(len(asked), np.int64)]

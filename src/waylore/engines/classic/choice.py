@@ -42,6 +42,6 @@ def fit_weights(options: Options, chosen: Ints, usual: Floats, doubt: float) -> 
         slope = clues @ probability.ravel() + change / doubt**2
         return nats + 0.5 * np.sum((change / doubt) ** 2), slope * unit
 
-    limits = {"maxfun": 60, "ftol": 1e-6}
+    limits = {"maxfun": 150, "ftol": 2e-7}
     found = minimize(loss, np.zeros(len(usual)), jac=True, method="L-BFGS-B", options=limits)
     return np.asarray(usual + found.x * unit)

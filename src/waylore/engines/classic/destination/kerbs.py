@@ -9,7 +9,7 @@ import numpy as np
 
 from waylore.arrays import Array, Floats, Ints
 from waylore.engines.classic.blocks import block_order, run_means
-from waylore.engines.classic.destination.prefixes import SLOTS, pairs, slots, to_plane
+from waylore.engines.classic.destination.prefixes import SLOTS, headings, pairs, slots, to_plane
 from waylore.engines.state import KnownSegments
 from waylore.geometry import Frame
 from waylore.matching import MatchedTrips
@@ -26,6 +26,7 @@ class Kerbs(NamedTuple):
     """A row for each known segment, and a last one for anywhere else."""
 
     place: Floats  # float32 [kerbs, 2]
+    facing: Floats  # float32 [kerbs, 2]
     trips: Floats
     """How many ended there."""
     busy: Floats
@@ -62,7 +63,9 @@ def survey(matched: MatchedTrips, known: KnownSegments, frame: Frame) -> tuple[K
     place[rows] = (vertex[city.end_vertices[0]] + vertex[city.end_vertices[1]]) / 2
     place[kerb] = 0
     np.add.at(place, kerb, end / ended[kerb])
-    ended[-1] = 0
+    facing = np.zeros(len(ended), complex)
+    facing[rows] = headings(city, np.arange(len(city)))
+    ended[-1] = facing[-1] = 0
 
     size = int(np.clip(np.sqrt(len(end)) / 6, 1, _ZONE_TRIPS))
     centres = run_means(pairs(end)[block_order(pairs(end), size)], size)
@@ -74,6 +77,7 @@ def survey(matched: MatchedTrips, known: KnownSegments, frame: Frame) -> tuple[K
     busy = _busy(kerb, slots(local_time(trips.time[last], trips.timezone)), len(ended))
     kerbs = Kerbs(
         pairs(place),
+        pairs(facing),
         ended.astype(np.float32),
         busy.astype(np.float16),
         np.append(zones[:-1, 0], len(centres)).astype(np.uint32),

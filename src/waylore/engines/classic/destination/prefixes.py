@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from waylore.arrays import Array, Floats, Ints
+from waylore.city import City
 from waylore.engines.state import KnownSegments
 from waylore.geometry import Frame
 from waylore.matching import MatchedTrips
@@ -22,6 +23,7 @@ class Prefixes(NamedTuple):
 
     here: Array
     start: Array
+    fixes: Ints
     segment: Ints
     """That of the last fix, as `KnownSegments` numbers them."""
     segment_id: Ints
@@ -46,6 +48,11 @@ def to_plane(frame: Frame, lon: Floats, lat: Floats) -> Array:
     return np.asarray(east + 1j * north)
 
 
+def headings(city: City, segments: Ints) -> Array:
+    """The direction at the end of each segment, as a unit vector."""
+    return np.asarray(1j * np.exp(-1j * city.bearings_rad[1][segments]))
+
+
 def pairs(places: Array) -> Floats:
     """Complex metres as two columns."""
     return np.column_stack(_halves(places)).astype(np.float32)
@@ -68,13 +75,13 @@ def describe(matched: MatchedTrips, frame: Frame, known: KnownSegments) -> Prefi
 
     facing, limit_mps = np.zeros(len(trips), complex), np.zeros(len(trips))
     on_road = segment >= 0
-    facing[on_road] = 1j * np.exp(-1j * city.bearings_rad[1][segment[on_road]])
+    facing[on_road] = headings(city, segment[on_road])
     limit_mps[on_road] = city.network.speed_mps[segment[on_road]]
 
     clock = local_time(trips.time[last], trips.timezone)
     driven_m = matched.routes.length_m
     traits = [
-        *_halves(start, _direction(here - start, 200), np.exp(1j * clock.hour * np.pi / 12)),
+        *_halves(start, direction(here - start, 200), np.exp(1j * clock.hour * np.pi / 12)),
         clock.weekday >= 5,
         np.log(trips.fix_counts),
         driven_m / (trips.duration_s + 30),
@@ -82,7 +89,7 @@ def describe(matched: MatchedTrips, frame: Frame, known: KnownSegments) -> Prefi
     ]
     features = [
         *traits,
-        *_halves(here, facing, _direction(moves[0], 50), *moves),
+        *_halves(here, facing, direction(moves[0], 50), *moves),
         *np.abs(moves),
         np.abs(here - start) / (driven_m + 100),
         matched.fixes.distance_m[last],
@@ -92,6 +99,7 @@ def describe(matched: MatchedTrips, frame: Frame, known: KnownSegments) -> Prefi
     return Prefixes(
         here,
         start,
+        trips.fix_counts,
         np.where(on_road, known.rows(city)[segment], len(known)),
         Ends.of(matched).segment_id,
         slots(clock),
@@ -100,7 +108,7 @@ def describe(matched: MatchedTrips, frame: Frame, known: KnownSegments) -> Prefi
     )
 
 
-def _direction(move: Array, unsure_m: float) -> Array:
+def direction(move: Array, unsure_m: float) -> Array:
     """A unit vector, shortened where the move is too small to have a direction."""
     return np.asarray(move / (np.abs(move) + unsure_m))
 
