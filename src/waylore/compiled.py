@@ -1,16 +1,21 @@
 """The two ways Waylore compiles a function. Both cache on disk and release the GIL."""
 
+import functools
+import hashlib
+import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import is_jitted
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def kernel(function: F) -> F:
     """Compile a function that may allocate arrays."""
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compile(function)
 
 
 def lean_kernel(function: F) -> F:
@@ -19,4 +24,19 @@ def lean_kernel(function: F) -> F:
     Numba otherwise counts every array of a named tuple at every call, with atomic operations that
     cost more than a small function's work and make threads wait for each other.
     """
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))
+    return _compile(function, _nrt=False)
+
+
+def _compile(function: F, **options: bool) -> F:
+    # Numba's cache watches only a function's own file, so after an upgrade it would go on serving
+    # the old code of kernels called from other files. It names its files by `__qualname__`.
+    function.__qualname__ += f"_{_version(function.__module__)}"
+    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+
+
+@functools.cache
+def _version(name: str) -> str:
+    """A digest of a module's source and, through their names, of the kernels that it imports."""
+    module = sys.modules[name]
+    imported = sorted(value.__qualname__ for value in vars(module).values() if is_jitted(value))
+    return hashlib.sha256(repr([inspect.getsource(module), imported]).encode()).hexdigest()[:8]
