@@ -8,15 +8,15 @@ import polars as pl
 from waylore import ragged
 from waylore.arrays import Bools, Floats, Ints
 from waylore.errors import InputError
-from waylore.trips.cutting import cut_logs, has_owner, leaps
+from waylore.trips.cutting import cut_logs, has_owner, leaps, zigzags
 from waylore.trips.dates import DAY_S, read_dates
 from waylore.trips.model import Trips
 from waylore.trips.naming import name_trips
-from waylore.trips.options import Options, zone_named
+from waylore.trips.options import Options
 from waylore.trips.ordering import GPS_ERA_S, extremes, keep, put_in_order, settle_times, steps
 from waylore.trips.rows import BATCH_ROWS, Account, Fixes, Rows, distinct, flags
 from waylore.trips.tracks import gather_tracks
-from waylore.trips.zones import localise, place_zone
+from waylore.trips.zones import clock_zone, localise, place_zone
 
 _FARTHEST_S = 7e9
 """Times further from 1970, such as the years 1 and 9999, are how databases say unknown."""
@@ -30,10 +30,7 @@ def assemble(rows: Rows, options: Options, source: str) -> Trips:
         raise _no_trips(source, account)
     _add_dates(fixes, labels["date"], options.date_order, account)
     place = place_zone(fixes.lon, fixes.lat)
-    if labels["naive"].any():
-        said = options.timezone or f"{place}, the place's zone; --timezone overrides it"
-        account.note("time zone", f"times without a zone were read as {said}")
-    zone = zone_named(options.timezone or place)
+    zone = clock_zone(labels, place, options.timezone, account)
     trips = _find_trips(fixes, labels, zone, options, account)
     if not trips["fixes"].sum():
         raise _no_trips(source, account)
@@ -73,6 +70,8 @@ def _find_trips(
             localise(part, bounds, naive[part.label], zone, account)
         stated = _stated_departures(part, bounds, planned[part.label])
         part, bounds = _clean(part, bounds, tracks[first:last], account)
+        _check_pauses(part, bounds, tracks[first:last], options, account)
+        _check_leaps(part, bounds, tracks[first:last], account)
         part, trips = _cut(part, bounds, tracks[first:last], vacant, options, account)
         unknown = pl.Series(stated).gather(trips["track"])
         found.append(
@@ -103,9 +102,7 @@ def _clean(
     stray = np.repeat(~is_log & tracks["trip_id"].is_null().to_numpy(), np.diff(offsets))
     account.drop("no trip id", (placed & stray).sum())
     fixes, offsets = settle_times(*keep(fixes, offsets, placed & ~stray), account)
-    fixes, offsets = put_in_order(fixes, offsets, recorded, account)
-    _check_tracks(fixes, offsets, tracks, account)
-    return fixes, offsets
+    return put_in_order(fixes, offsets, recorded, account)
 
 
 def _cut(
@@ -135,21 +132,34 @@ def _cut(
     )
 
 
-def _check_tracks(fixes: Fixes, offsets: Ints, tracks: pl.DataFrame, account: Account) -> None:
+def _check_pauses(
+    fixes: Fixes, offsets: Ints, tracks: pl.DataFrame, options: Options, account: Account
+) -> None:
+    """Catch ids that are used again day after day."""
+    has_id = tracks["log"].is_null().to_numpy() & ~flags(tracks["recorded"])
+    paused = has_id & (ragged.sums(steps(fixes.time, offsets) > DAY_S / 2, offsets) > 0)
+    if not paused.any() or options.columns.get("trip_id") or not options.cut:
+        return
+    advice = (
+        "pause for over 12 hours. If their ids are used again and again, --column trip_id= cuts "
+        "trips at gaps and stops instead; --column trip_id=NAME keeps each id as one trip"
+    )
+    if paused.sum() > max(has_id.sum() / 2, 2):
+        raise InputError(f"Most trips {advice}.")
+    account.warn("ids", f"some trips {advice}")
+
+
+def _check_leaps(fixes: Fixes, offsets: Ints, tracks: pl.DataFrame, account: Account) -> None:
     """Catch tracks that are really several, for want of a column that was not recognised."""
     is_log, step_s = tracks["log"].is_not_null().to_numpy(), steps(fixes.time, offsets)
-    from_table = ~flags(tracks["recorded"])
-    if (np.repeat(from_table & ~is_log, np.diff(offsets)) & (step_s > DAY_S / 2)).any():
-        account.warn(
-            "ids",
-            "some trips pause for over 12 hours. If their ids are used again and again, "
-            "--column trip_id= cuts trips at gaps and stops instead",
-        )
-    unowned = from_table & ~has_owner(tracks)
+    unowned = ~flags(tracks["recorded"]) & ~has_owner(tracks)
     if not unowned.any() or not len(fixes):
         return
     leaping = np.append(False, leaps(fixes)) & ~np.isnan(step_s)
     mixed = unowned & (ragged.sums(leaping, offsets) > np.maximum(np.diff(offsets) * 0.3, 5))
+    if (unowned & is_log).any():  # a minute apart, leaps across a town are not too quick
+        turns = ragged.sums(zigzags(fixes, step_s), offsets)
+        mixed |= unowned & is_log & (turns > np.maximum(np.diff(offsets) * 0.1, 10))
     advice = (
         "leap to and fro, as if from several vehicles. Name the column that tells them apart with "
         "--column driver=NAME or --column trip_id=NAME, or check the times"
@@ -182,13 +192,14 @@ def _by_departure(trips: pl.DataFrame, tracks: pl.DataFrame) -> pl.DataFrame:
     order = np.lexsort((trips["start"], trips["track"], departure))
     same = np.diff(departure[order], prepend=np.nan) == 0
     tied = same | np.roll(same, -1)
-    ties = trips[order[tied]].with_columns(row=order[tied])
-    ties = ties.hstack(tracks.select(names)[ties["track"]]).cast({pl.Categorical: pl.String})
-    # Shorter first, so that ids sort alike as text and as numbers.
-    length = pl.col(pl.String).str.len_bytes().name.suffix(" length")
-    ties = ties.with_columns(length)
-    keys = [key for name in names for key in (f"{name} length", name) if key in ties.columns]
-    order[tied] = ties.sort("departure", *keys, "fixes", maintain_order=True)["row"].to_numpy()
+    if tied.any():
+        ties = trips[order[tied]].with_columns(row=order[tied])
+        ties = ties.hstack(tracks.select(names)[ties["track"]]).cast({pl.Categorical: pl.String})
+        # Shorter first, so that ids sort alike as text and as numbers.
+        length = pl.col(pl.String).str.len_bytes().name.suffix(" length")
+        ties = ties.with_columns(length)
+        keys = [key for name in names for key in (f"{name} length", name) if key in ties.columns]
+        order[tied] = ties.sort("departure", *keys, "fixes", maintain_order=True)["row"].to_numpy()
     trips = trips[order]
     return trips.drop("track").hstack(tracks.select(names)[trips["track"]])
 

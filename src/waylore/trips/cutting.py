@@ -32,6 +32,16 @@ def leaps(fixes: Fixes, top_speed_m_s: float = 100) -> Bools:
     return np.asarray(step_m > 100 + top_speed_m_s * np.diff(fixes.time))
 
 
+def zigzags(fixes: Fixes, step_s: Floats) -> Bools:
+    """Fixes further from both neighbours than those are from each other, all within minutes."""
+    step_m = distance_m(fixes.lon[:-1], fixes.lat[:-1], fixes.lon[1:], fixes.lat[1:])
+    across_m = distance_m(fixes.lon[:-2], fixes.lat[:-2], fixes.lon[2:], fixes.lat[2:])
+    found = np.zeros(len(fixes), np.bool_)
+    far = np.minimum(step_m[:-1], step_m[1:]) > np.maximum(across_m, 500)
+    found[1:-1] = far & (step_s[1:-1] + step_s[2:] < 180)
+    return found
+
+
 def has_owner(tracks: pl.DataFrame) -> Bools:
     """Whether each track's driver or vehicle is known."""
     return (tracks["driver"].is_not_null() | tracks["vehicle"].is_not_null()).to_numpy()

@@ -133,7 +133,10 @@ def _data_rows(cells: pl.DataFrame, header: _Header, file: str, account: Account
     total = first.str.contains(r"(?i)^\s*((grand |sub)?totals?|sum):?\s*$")
     shape = first.str.contains(r"[(\[]\s*-?\d+\.\d")
     remark = alone & first.str.contains(r"^#|^```|\S\s+\S") & ~shape
-    rows = cells.filter(~(repeated | total | remark).fill_null(False))
+    rule = first.str.contains(r"^\s*-[-+]{2,}\s*$") & second.str.contains(r"^[-\s]+$").fill_null(
+        True
+    )
+    rows = cells.filter(~(repeated | total | remark | rule).fill_null(False))
     account.tally("not fixes", "repeated headers, totals and remarks", len(cells) - len(rows))
     fitting = rows.filter(pl.col(_SURPLUS).str.strip_chars().fill_null("") == "")
     if len(fitting) < len(rows) / 2:

@@ -59,8 +59,22 @@ def open_layer(path: Path, file: str, layer: str | None) -> Table:
         )
     except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
         raise InputError(f"Cannot read {file}: {str(error).split(';')[0]}") from error
+    if as_text:
+        _check_features(path.read_bytes(), len(table), file)
     shape = meta["geometry_name"] or "wkb_geometry"
     return Table(_from_arrow(table, shape).iter_slices(BATCH_ROWS), _stated(meta["crs"]))
+
+
+def _check_features(content: bytes, read: int, file: str) -> None:
+    """GDAL passes over, without a word, any member of a collection that is not typed Feature."""
+    if content.count(b'"geometry"') <= read or b'"FeatureCollection"' not in content:
+        return
+    features = json.loads(content).get("features", [])
+    if len(features) > read:
+        raise InputError(
+            f"Only {read:,} of the {len(features):,} features in {file} can be read. "
+            'Each needs "type": "Feature".'
+        )
 
 
 def open_frame(frame: object) -> Table:

@@ -11,11 +11,10 @@ _FILE_STEM = pl.col("file").cast(pl.String).str.replace(r"(?i)\.\w+(\.gz)?$", ""
 def name_trips(trips: pl.DataFrame, several_files: bool, account: Account) -> pl.DataFrame:
     """The columns `trip_id` and `driver` for trips in order of departure, from their labels."""
     given = trips["trip_id"]
-    if len(trips) > 2 and trips["fixes"].max() == 1:
-        if "no trip id" in account.reading().dropped:
-            raise InputError(
-                "Each trip id is on one row only. Fill it in on every row of its trip."
-            )
+    lone_fixes = trips["fixes"].max() == 1
+    if lone_fixes and "no trip id" in account.reading().dropped:
+        raise InputError("Each trip id is on one row only. Fill it in on every row of its trip.")
+    if lone_fixes and len(trips) > 2:
         account.warn(
             "ids",
             "every trip has one fix. If a column that numbers the rows was taken for the trip or "

@@ -45,9 +45,9 @@ def read_trips(
     """
     crs = None if crs is None else str(crs)
     datum = datum.lower().replace("-", "")
-    options = Options(
-        columns or {}, timezone, crs, datum, date_order, layer, cut, gap_s, stop_s, stop_m
-    )
+    timezone = None if timezone is None else str(timezone)
+    named = {role: None if name is None else str(name) for role, name in (columns or {}).items()}
+    options = Options(named, timezone, crs, datum, date_order, layer, cut, gap_s, stop_s, stop_m)
     rows = Rows()
     paths = [source] if isinstance(source, str | os.PathLike) else source
     if isinstance(paths, list | tuple) and all(isinstance(p, str | os.PathLike) for p in paths):

@@ -24,7 +24,9 @@ LABELS: dict[str, pl.DataType | type[pl.DataType]] = {
     "plain_id": pl.Boolean,  # the id's column did not say whether it names trips or vehicles
     "vacant": pl.Boolean,  # null without an occupancy column
     "planned": pl.Boolean,  # the time is the trip's departure
+    "leaves": pl.UInt64,  # tells apart planned routes that share an id or have none
     "naive": pl.Boolean,  # the time is a wall clock's
+    "zone": pl.Categorical(),  # the name that the file gives a wall clock's zone, in capitals
     "date": pl.Categorical(),  # as written; the time then counts from its midnight
 }
 """What is known of a fix besides its position and time. Few fixes differ in these."""
@@ -141,7 +143,7 @@ class Rows:
 
 def distinct(frame: pl.DataFrame) -> tuple[Ints, pl.DataFrame]:
     """A frame's distinct rows in order of first appearance, and the place of each row in them."""
-    filled = [column for column in frame if column.null_count() < len(frame)]
+    filled = [c for c in frame if c.null_count() < len(frame)] if len(frame) > 1 else []
     keys = [column for column in filled if column.ne_missing(column[:1]).any()]
     if not keys:
         return np.zeros(len(frame), np.int32), frame.head(1)
@@ -165,4 +167,6 @@ def subset(frame: pl.DataFrame, rising: Ints) -> pl.DataFrame:
 
 def flags(column: pl.Series) -> Bools:
     """A true-or-false column as an array, in which null is false."""
+    if column.null_count() == len(column):
+        return np.zeros(len(column), np.bool_)
     return column.fill_null(False).to_numpy()

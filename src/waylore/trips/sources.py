@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -23,12 +24,14 @@ _PARQUET = (".parquet", ".geoparquet", ".pq")
 _LAYERS = (".geojson", ".gpkg", ".shp")
 _SURELY_TRACKS = (".csv", ".tsv", ".gpx", ".plt", *_PARQUET, *_LAYERS)
 _PERHAPS_TRACKS = (".txt", ".json")
+_MAPS = (".pbf", ".osm")
+_NOTES = re.compile(r"(?i)read.?me|licen[cs]e|notes")
 _CONVERT_FIRST = {
     **dict.fromkeys((".xlsx", ".xls", ".ods"), "Save the sheet as 'CSV UTF-8'."),
     **dict.fromkeys((".zip", ".7z", ".tar", ".rar", ".bz2", ".xz", ".zst"), "Unpack it first."),
     **dict.fromkeys((".fit", ".tcx", ".kml", ".kmz", ".nmea"), "Convert it to GPX."),
     ".fgb": "Convert it to GeoPackage.",  # GDAL hands over its empty shapes as broken Arrow
-    **dict.fromkeys((".pbf", ".osm"), "It is a map, which goes after --map."),
+    **dict.fromkeys(_MAPS, "It is a map, which goes after --map."),
 }
 
 
@@ -127,6 +130,14 @@ def _tracks_among(files: list[Path], account: Account) -> list[Path]:
     tracks = [path for path in files if _format(path) in _SURELY_TRACKS]
     tracks = tracks or [path for path in files if _format(path) in _PERHAPS_TRACKS]
     for path in sorted(set(files) - set(tracks)) if tracks else []:
-        if path.name != "labels.txt":
-            account.tally("files", f"passed over ({_format(path) or 'no extension'})", 1)
+        if path.name == "labels.txt":
+            continue
+        kind = _format(path)
+        account.tally("files", f"passed over ({kind or 'no extension'})", 1)
+        if (
+            kind in (*_PERHAPS_TRACKS, *_CONVERT_FIRST)
+            and kind not in _MAPS
+            and not _NOTES.match(path.name)
+        ):
+            account.warn("files", f"{kind} files were not read; name them if they hold trips")
     return tracks

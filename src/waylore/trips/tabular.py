@@ -9,15 +9,17 @@ from waylore import ragged
 from waylore.arrays import Floats
 from waylore.errors import InputError
 from waylore.trips.columns import find_roles, occupancy, plain, words
+from waylore.trips.ids import read_ids, refuse_rounded
 from waylore.trips.options import Options
+from waylore.trips.plans import departure_keys, in_driving_order
 from waylore.trips.positions import Placer, from_nmea, hemisphere_signs, read_coordinates
 from waylore.trips.rows import Rows
 from waylore.trips.shapes import Vertices, read_shapes
-from waylore.trips.times import Kind, join_date, kind_of, read_times
+from waylore.trips.times import Kind, join_date, join_parts, kind_of, read_times
+from waylore.trips.zones import with_header_zone
 
 PORTO_INTERVAL_S = 15
-_ROUNDED = r"^\s*\d([.,]\d{1,7})?E\+(09|[1-9]\d)\s*$"
-"""How a spreadsheet saves a long number, having lost its last digits."""
+_ID_ROLES = ("trip_id", "plain_id", "driver", "vehicle")
 
 
 def read_table(
@@ -27,7 +29,9 @@ def read_table(
     table = None
     for batch in batches:
         if len(batch):
-            batch = batch.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+            if any(dtype in (pl.Categorical, pl.Enum) for dtype in batch.dtypes):
+                batch = batch.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
+            batch = join_parts(batch)
             table = table or _Table(batch, file, crs, options, rows)
             table.add(batch)
     if table:
@@ -48,10 +52,14 @@ class _Table:
         self.time_role = next((role for role in ("time", "departure") if role in self.roles), None)
         self.kind: Kind | None = None
         self.lines_read = 0
+        self.last_leaves: int | None = None
         self.position_example: str | None = None
         self.has_positions = False
 
     def add(self, batch: pl.DataFrame) -> None:
+        keys = [self.roles[role] for role in _ID_ROLES if role in self.roles]
+        if self.time_role != "time" and "lon" in self.roles:
+            batch = in_driving_order(batch, keys, self.account)
         vertices = self._vertices(batch)
         if not self.has_positions:
             self.has_positions = bool(np.isfinite(vertices.x + vertices.y).any())
@@ -62,7 +70,13 @@ class _Table:
         if vertices.counts is not None:
             self._add_lines(batch, vertices)
             return
-        labels = self._times(self._time_cells(batch), len(batch)).with_columns(self._labels(batch))
+        labels = self._times(batch).with_columns(self._labels(batch))
+        if self.time_role == "departure":
+            leaves = departure_keys(labels)
+            if "trip_id" not in labels.columns:  # each departure opens a route
+                leaves = leaves.forward_fill().fill_null(pl.lit(self.last_leaves, pl.UInt64))
+                self.last_leaves = leaves[-1]
+            labels = labels.with_columns(leaves)
         self.rows.add(
             *self.placer.place(vertices.x, vertices.y),
             labels["time"].to_numpy(),
@@ -89,7 +103,7 @@ class _Table:
         numbers = pl.Series("part", np.arange(len(batch)) + self.lines_read + 1)
         self.lines_read += len(batch)
         labels = pl.DataFrame(self._line_labels(batch, numbers))
-        times = self._times(self._time_cells(batch), len(batch)).with_columns(planned=True)
+        times = self._times(batch).with_columns(planned=True)
         if self._is_porto():
             # Where fixes are missing, nobody knows which: the times cannot be counted off.
             gappy = [occupancy(cells) for cells in batch if plain(cells.name) == "missingdata"]
@@ -177,65 +191,60 @@ class _Table:
 
     def _labels(self, batch: pl.DataFrame) -> list[pl.Series]:
         labels = []
-        for role in ("trip_id", "plain_id", "driver", "vehicle", "mode"):
+        for role in (*_ID_ROLES, "mode"):
             if role in self.roles:
-                cells = self._tidy_label(batch[self.roles[role]])
+                cells = read_ids(batch[self.roles[role]], self.file)
                 labels.append(cells.alias("trip_id" if role == "plain_id" else role))
         if "occupied" in self.roles:
             labels.append((~occupancy(batch[self.roles["occupied"]])).alias("vacant"))
         return labels
-
-    def _tidy_label(self, cells: pl.Series) -> pl.Series:
-        if cells.dtype.is_float():
-            return cells.fill_nan(None)
-        if cells.dtype == pl.Binary:
-            return cells.bin.encode("hex")
-        if cells.dtype != pl.String:
-            return cells
-        self._refuse_rounded(cells)
-        return cells.str.strip_chars().replace("", None)
-
-    def _refuse_rounded(self, cells: pl.Series) -> None:
-        suspects = cells.filter(cells.str.contains("E+", literal=True))
-        if len(rounded := suspects.filter(suspects.str.contains(_ROUNDED))):
-            raise InputError(
-                f"Column {cells.name!r} of {self.file} has values such as {rounded[0]}: a "
-                "spreadsheet has rounded them, so they can no longer be told apart. "
-                "Use the original file, or import that column as text."
-            )
 
     def _time_cells(self, batch: pl.DataFrame) -> pl.Series | None:
         if self.time_role is None or batch[self.roles[self.time_role]].dtype.is_nested():
             return None
         cells = batch[self.roles[self.time_role]]
         if cells.dtype == pl.String:
-            self._refuse_rounded(cells)
+            refuse_rounded(cells, self.file)
+        if "half" in self.roles:
+            cells = cells.cast(pl.String) + " " + batch[self.roles["half"]]
         return join_date(batch[self.roles["date"]], cells) if "date" in self.roles else cells
 
-    def _times(self, cells: pl.Series | None, count: int) -> pl.DataFrame:
-        if cells is None or cells.null_count() == count:
-            return read_times(pl.repeat(None, count, dtype=pl.Float64, eager=True), "elapsed")
+    def _times(self, batch: pl.DataFrame) -> pl.DataFrame:
+        cells = self._time_cells(batch)
+        if cells is None or cells.null_count() == len(batch):
+            return read_times(pl.repeat(None, len(batch), dtype=pl.Float64, eager=True), "elapsed")
         self.kind = self.kind or self._time_kind(cells)
         times = read_times(cells, self.kind)
-        if self.kind == "elapsed" and words(cells.name) & {"ms", "millis", "milliseconds"}:
-            times = times.with_columns(pl.col("time") / 1000)
+        if self.kind == "elapsed":
+            if words(cells.name) & {"ms", "millis", "milliseconds"}:
+                times = times.with_columns(pl.col("time") / 1000)
+            if self.time_role == "time" and "departure" in self.roles:
+                cells, elapsed_s = batch[self.roles["departure"]], times["time"]
+                times = read_times(cells, self._time_kind(cells))
+                times = times.with_columns(pl.col("time") + elapsed_s)
+            else:
+                self.account.warn(
+                    "times", f"{cells.name!r} has no dates, so its times count from 1 January 1970"
+                )
+        elif self.time_role == "departure":
+            unread = cells.filter(times["time"].is_null()).drop_nulls().cast(pl.String)
+            if len(unread := read_ids(unread, self.file).drop_nulls()):
+                self.account.warn("times", f"some departures, such as {unread[0]!r}, are no times")
+        if "zone" in self.roles:
+            said = read_ids(batch[self.roles["zone"]].cast(pl.String), self.file)
+            times = times.with_columns(pl.col("zone").fill_null(said.str.to_uppercase()))
         return self._zoned(times, cells.name)
 
     def _zoned(self, times: pl.DataFrame, name: str) -> pl.DataFrame:
-        if words(f"{name} {self.roles.get('date', '')}") & {"utc", "gmt"}:
-            return times if self.options.timezone else times.with_columns(naive=False)
-        return times
+        header = f"{name} {self.roles.get('date', '')}"
+        return times if self.options.timezone else with_header_zone(times, header)
 
     def _time_kind(self, cells: pl.Series) -> Kind:
-        kind, example = kind_of(cells), cells.drop_nulls()[0]
-        if kind == "elapsed":
-            self.account.warn(
-                "times", f"{cells.name!r} has no dates, so its times count from 1 January 1970"
-            )
+        kind, example = kind_of(cells), cells.drop_nulls().first()
         if kind not in (None, "clock", "date"):
             return kind
         lack = {None: "is not a time", "clock": "has no date", "date": "has no time of day"}[kind]
-        role = "date" if kind == "clock" and self.time_role == "time" else self.time_role
+        role = "date" if kind == "clock" and "date" not in self.roles else self.time_role
         raise InputError(
             f"Column {cells.name!r} of {self.file} holds {str(example)[:40]!r}, which {lack}. "
             f"Write times as 2024-01-31 08:00:00, name another column with --column {role}=NAME, "

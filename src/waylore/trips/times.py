@@ -1,5 +1,6 @@
 """Times as people write them, to seconds."""
 
+import re
 from typing import Literal, TypeAlias
 
 import polars as pl
@@ -19,18 +20,32 @@ _COMPACT = r"^((?:19|20)\d\d[01]\d[0-3]\d)[T_ ]?([0-2]\d)([0-5]\d)([0-5]\d)?(\D.
 _CLOCK = (
     r"^(?:(?<date>.*?)[T\s_,:-]+)??(?<hour>[01]?\d|2[0-4]):(?<minute>[0-5]\d)"
     r"(?::(?<second>(?:[0-5]\d|60)(?:[.,]\d+)?))?\s*(?:(?<half>[AP])\.?\s?M\b\.?)?"
-    r"\s*(?<zone>[A-Z]{1,5})?\s*(?:(?<sign>[+-])(?<hours>\d\d?):?(?<minutes>\d\d)?)?"
+    r"\s*(?<zone>[A-Z]+(?:/[A-Z_]+)+|[A-Z]{1,5})?\s*(?:(?<sign>[+-])(?<hours>\d\d?):?(?<minutes>\d\d)?)?"
     r"(?:\s*[\[(].*[\])]|\s+[A-Z]{1,5})?(?<late>,?\s+\d[\d/.-]{3,})?$"
 )
-# Abbreviations with several meanings (CST, IST, BST, PST) are left to the place's own zone.
+# Abbreviations with several meanings (CST, IST, BST, PST) must be the place's own.
 _ZONE_HOURS = {"Z": 0, "UTC": 0, "UT": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2}
-_ZONE_HOURS |= {"EET": 2, "EEST": 3, "JST": 9, "EDT": -4, "MDT": -6, "PDT": -7}
+_ZONE_HOURS |= {"EET": 2, "EEST": 3, "JST": 9, "EDT": -4, "MDT": -6, "PDT": -7, "MEZ": 1, "MESZ": 2}
+_DAY_ZERO = r"^(1899-12-3[01]|1900-01-01)[T ]"
+"""The date that spreadsheets and databases put before a time of day."""
+_PARTS = ("year", "month", "day", "hour", "minute", "second")
+_RESPELLINGS = (
+    (_COMPACT, "$1 $2:$3:$4$5"),
+    (r"(:\d\d):(\D|$)", "$1$2"),
+    (r"(?:\s|(-\d\d)-)(\d\d?)[.-](\d\d)[.-](\d\d(?:[.,]\d+)?(?: [AP]M)?)$", "$1 $2:$3:$4"),
+    (r"(\d:\d\d:\d\d):(\d{3})", "$1.$2"),  # SQL Server
+    (r"(?:^|\s)(\d\d?)\s?([AP]\.?M\.?)$", " $1:00 $2"),
+    (r"(?:\bAM|上午|오전|午前)\s*(\d+:[\d:.]+)", " $1 AM"),
+    (r"(?:\bPM|下午|오후|午後)\s*(\d+:[\d:.]+)", " $1 PM"),
+    (r"(:\d\d(?:\.\d+)?(?: [AP]M)?)\s*\(([A-Z]{3,4}[\d:+-]*)\)$", "$1 $2"),
+    (r"(\d)\s*(UHR|HRS?|H)$", "$1"),
+)
 
 
 def kind_of(cells: pl.Series) -> Kind | None:
     """What most of a column's cells hold, if it has to do with time."""
     if cells.dtype == pl.Datetime:
-        return "instant"
+        return "clock" if cells.dt.year().max() in (1899, 1900) else "instant"
     if cells.dtype in (pl.Date, pl.Time, pl.Duration):
         return (
             "date" if cells.dtype == pl.Date else "clock" if cells.dtype == pl.Time else "elapsed"
@@ -41,7 +56,9 @@ def kind_of(cells: pl.Series) -> Kind | None:
     numbers = _numbers(cells).drop_nulls()
     if len(numbers) > len(cells) / 2:
         return _kind_of_numbers(numbers)
-    text = cells.cast(pl.String)
+    text = cells.cast(pl.String).str.replace(_DAY_ZERO, "")
+    if text.str.contains(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?Z?$").any():
+        return "instant"
     parts = _tidied(text).str.extract_groups(_CLOCK).struct.unnest().drop_nulls("hour")
     if any(is_date(date) for date in _date_text(parts).drop_nulls().unique()):
         return "instant"
@@ -64,7 +81,7 @@ def _kind_of_numbers(numbers: pl.Series) -> Kind:
 
 
 def read_times(cells: pl.Series, kind: Kind) -> pl.DataFrame:
-    """The columns `time` (seconds, null if unreadable), `naive` and `date` (see `rows.LABELS`)."""
+    """`time` (seconds, null if unreadable), `naive`, `zone` and `date` (see `rows.LABELS`)."""
     if isinstance(cells.dtype, pl.Datetime):
         return _frame(cells.dt.epoch("ms") / 1000, naive=cells.dtype.time_zone is None)
     if cells.dtype == pl.Duration:
@@ -95,15 +112,40 @@ def join_date(dates: pl.Series, clocks: pl.Series) -> pl.Series:
         serials = _numbers(dates) - _SPREADSHEET_DAYS_TO_1970
         named = serials.cast(pl.Int32, strict=False).cast(pl.Date).cast(pl.String)
         days = named.zip_with(serials.is_between(0, 40_000), days.str.zfill(6))
+    kind = kind_of(clocks)
+    if kind == "elapsed" and is_day_share(clocks):
+        clocks = (_numbers(clocks) * DAY_S * 1000).round().cast(pl.Duration("ms"))
+    if clocks.dtype == pl.Duration:
+        clocks, kind = clocks.dt.total_nanoseconds().cast(pl.Time, strict=False), "clock"
     text = clocks.dt.to_string() if clocks.dtype == pl.Time else clocks.cast(pl.String)
-    text = text.str.strip_chars()
-    if kind_of(clocks) == "elapsed":  # loggers write 63401 for 06:34:01
+    text = text.str.strip_chars().str.replace(_DAY_ZERO, "")
+    if kind == "elapsed":  # loggers write 63401 for 06:34:01
         text = ("00000" + text).str.replace(r"^0*(\d\d)(\d\d)(\d\d(?:\.\d+)?)$", "$1:$2:$3")
     return (days.str.strip_chars() + " " + text).alias(clocks.name)
 
 
+def is_day_share(cells: pl.Series) -> bool:
+    """Whether numbers are times of day as a spreadsheet keeps them: 0.5 for noon."""
+    return cells.dtype != pl.Duration and _numbers(cells).is_between(0, 1, "left").all()
+
+
+def join_parts(batch: pl.DataFrame) -> pl.DataFrame:
+    """A table with a `time` column, if it has its times only as year, month and so on."""
+    names = {name.strip().lower(): name for name in batch.columns}
+    if not names.keys() >= set(_PARTS[:5]) or any(re.search("time|date", n) for n in names):
+        return batch
+    parts = (
+        pl.col(names[part]).cast(pl.String).str.strip_chars().str.strip_suffix(".0").str.zfill(2)
+        if part in names
+        else pl.lit("00")
+        for part in _PARTS
+    )
+    return batch.with_columns(time=pl.format("{}-{}-{} {}:{}:{}", *parts))
+
+
 def _frame(seconds: pl.Series, naive: bool) -> pl.DataFrame:
-    return seconds.to_frame("time").with_columns(naive=naive, date=pl.lit(None, pl.String))
+    unsaid = pl.lit(None, pl.String)
+    return seconds.to_frame("time").with_columns(naive=naive, zone=unsaid, date=unsaid)
 
 
 def _numbers(cells: pl.Series) -> pl.Series:
@@ -135,9 +177,12 @@ def _iso(text: pl.Series) -> pl.DataFrame:
 
 
 def _tidied(text: pl.Series) -> pl.Series:
+    if text.str.contains(r"^[0-9/.-]+ [0-9]+:[0-9:]*[0-9]( [AP]M)?$").all():
+        return text
     text = text.str.normalize("NFKC").str.strip_chars().str.to_uppercase()
-    text = text.str.replace(_COMPACT, "$1 $2:$3:$4$5").str.replace(r"(:\d\d):(\D|$)", "$1$2")
-    return text.str.replace(r"\s(\d\d?)[.-](\d\d)[.-](\d\d)$", " $1:$2:$3")
+    for pattern, spelling in _RESPELLINGS:
+        text = text.str.replace(pattern, spelling)
+    return text
 
 
 def _date_text(parts: pl.DataFrame) -> pl.Series:
@@ -165,6 +210,7 @@ def _any_form(text: pl.Series) -> pl.DataFrame:
         cell=cells,
         time=pl.when(date.is_not_null()).then(clock - ahead.fill_null(0)),
         naive=ahead.is_null(),
+        zone=pl.when(ahead.is_null()).then("zone"),
         date=date,
     )
     return text.to_frame("cell").join(known, "cell", "left", maintain_order="left").drop("cell")

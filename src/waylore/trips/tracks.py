@@ -8,7 +8,8 @@ import polars as pl
 
 from waylore import ragged
 from waylore.arrays import Ints
-from waylore.trips.cutting import leaps
+from waylore.trips.cutting import STOP_S, leaps
+from waylore.trips.plans import route_departures
 from waylore.trips.rows import BATCH_ROWS, Account, Fixes, distinct, flags, subset
 
 _LONGEST_TRIP_S = 12 * 3600
@@ -24,6 +25,7 @@ def gather_tracks(
     """Put each track's rows together, in file order. Returns a row per track, and offsets."""
     labels = _settle_plain_ids(fixes, labels, account)
     for owner in _OWNERS:
+        labels = labels.with_columns(_one_spelling(fixes, labels[owner], account))
         if 0 < labels[owner].null_count() < len(labels):  # given on a trip's first row only, say
             named = pl.col(owner).drop_nulls()
             sole = pl.when(named.n_unique() == 1).then(named.first()).over("trip_id", "file")
@@ -33,7 +35,9 @@ def gather_tracks(
     # Nothing ties one file's log to another's but a driver or a vehicle.
     unowned = pl.col("trip_id").is_null() & pl.all_horizontal(pl.col(_OWNERS).is_null())
     own_file = pl.when(unowned | pl.col("part").is_not_null()).then("file")
-    keys = labels.select("trip_id", *_OWNERS, "log", "part", own_file)
+    keys = labels.select(
+        "trip_id", *_OWNERS, "log", "part", own_file, route_departures(fixes, labels)
+    )
     track, _ = distinct(keys)
     if labels["file"].n_unique() > 1 and _ids_restart(fixes, labels, track):
         has_id = pl.col("trip_id").is_not_null()
@@ -41,11 +45,12 @@ def gather_tracks(
             keys.with_columns(file=pl.when(has_id).then(labels["file"]).otherwise("file"))
         )
     first_labels = np.flatnonzero(np.diff(np.maximum.accumulate(track), prepend=-1))
-    return subset(labels, first_labels), _group(fixes, track)
+    return subset(labels, first_labels), _group(fixes, labels, track)
 
 
-def _group(fixes: Fixes, track_of_label: Ints) -> Ints:
+def _group(fixes: Fixes, labels: pl.DataFrame, track_of_label: Ints) -> Ints:
     track = track_of_label[fixes.label]
+    _adopt_driverless(fixes, labels, track)
     counts = np.zeros(track_of_label.max() + 1, np.int64)
     np.add.at(counts, track, 1)
     if (track[1:] < track[:-1]).any():
@@ -58,6 +63,62 @@ def _group(fixes: Fixes, track_of_label: Ints) -> Ints:
         order &= 0xFFFFFFFF
         fixes.reorder(order)
     return ragged.offsets_from(counts)
+
+
+def _adopt_driverless(fixes: Fixes, labels: pl.DataFrame, track: Ints) -> None:
+    """In a vehicle's log, put fixes that lack a driver in the `track` of its driver just then."""
+    if not 0 < labels["driver"].null_count() < len(labels):
+        return
+    in_log = flags(labels["log"].is_not_null() & labels["vehicle"].is_not_null())
+    row = np.flatnonzero(in_log[fixes.label] & np.isfinite(fixes.time))
+    vehicle, label = distinct(labels.select("vehicle"))[0], fixes.label[row]
+    log = pl.DataFrame({"row": row, "vehicle": vehicle[label], "time": fixes.time[row]})
+    log = log.with_columns(driver=labels["driver"].rank("dense").gather(label))
+    log = log.sort("time", "driver")
+    found = log.filter(pl.col("driver").is_null()).join_asof(
+        log.drop_nulls("driver"),
+        on="time",
+        by="vehicle",
+        strategy="nearest",
+        tolerance=STOP_S,
+        check_sortedness=False,
+    )
+    rows, nearest = found.select("row", "row_right").drop_nulls().to_numpy().T
+    track[rows] = track[nearest]
+
+
+def _one_spelling(fixes: Fixes, names: pl.Series, account: Account) -> pl.Series:
+    """Names that differ only in case or spaces become the commonest, unless they are far apart."""
+    if names.dtype != pl.String or len(names) < 2:
+        return names
+    spellings = names.drop_nulls().unique()
+    keys = spellings.str.to_lowercase().str.replace_all(r"\s", "")
+    if keys.n_unique() == len(keys):
+        return names
+    clash = keys.is_duplicated()
+    key = names.replace_strict(spellings.filter(clash), keys.filter(clash).rank("dense"), default=0)
+    key_of, spelling_of = key.to_numpy(), names.rank("dense").fill_null(0).to_numpy()
+    part = fixes[(key_of > 0)[fixes.label] & ~np.isnan(fixes.lon)]
+    if not len(part):
+        return names
+    part = part[np.lexsort((part.lat, part.lon, part.time, key_of[part.label]))]
+    change = (np.diff(key_of[part.label]) == 0) & (np.diff(spelling_of[part.label]) != 0)
+    found = (
+        pl.DataFrame({"key": key[part.label], "name": names[part.label]})
+        .with_columns(
+            change=np.append(False, change), leap=np.append(False, change & leaps(part, _ROAD_M_S))
+        )
+        .filter((pl.col("leap").sum() <= pl.col("change").sum() / 10).over("key"))
+        .select("name", main=pl.col("name").mode().min().over("key"))
+        .filter(pl.col("name") != pl.col("main"))
+        .unique()
+        .sort("name")
+    )
+    if len(found):
+        account.warn(
+            "ids", "spellings such as {!r} and {!r} were taken for one".format(*found.row(0))
+        )
+    return names.replace(found["name"], found["main"])
 
 
 def _settle_plain_ids(fixes: Fixes, labels: pl.DataFrame, account: Account) -> pl.DataFrame:
@@ -99,13 +160,15 @@ def _join_handovers(fixes: Fixes, labels: pl.DataFrame, account: Account) -> pl.
     step_s = np.diff(part.time)
     smooth = np.append(True, ~leaps(part, _ROAD_M_S) & (step_s > 0) & (step_s <= _HANDOVER_S))
     change = pl.col("owner").diff().fill_null(0) != 0
+    blank = (labels["driver"].cast(pl.String) == "NA")[part.label]  # R's word, on any row at all
     main = (
         ids[part.label]
-        .with_columns(smooth=smooth)
+        .with_columns(smooth=smooth, blank=blank)
         .group_by("trip_id")
         .agg(
             main=pl.col("owner").mode().min(),
-            joined=(change.sum() <= 2) & (pl.col("smooth") | ~change).all(),
+            joined=((change.sum() <= 2) | pl.col("blank").any())
+            & (pl.col("smooth") | ~change).all(),
         )
         .filter("joined")
     )

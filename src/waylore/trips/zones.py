@@ -1,5 +1,6 @@
 """The place's time zone, and wall-clock times to instants across daylight-saving changes."""
 
+import re
 import statistics
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
@@ -10,8 +11,10 @@ import polars as pl
 import tzfpy
 
 from waylore.arrays import Bools, Floats, Ints
+from waylore.errors import InputError
 from waylore.geometry import distance_m
 from waylore.trips.dates import DAY_S
+from waylore.trips.options import zone_named
 from waylore.trips.rows import Account, Fixes
 
 _QUARTER_S = 900
@@ -24,6 +27,42 @@ def place_zone(lon: Floats, lat: Floats) -> str:
     known.sort()
     probes = known[len(known) * np.array([5, 3, 7, 1, 9]) // 10].tolist()
     return statistics.mode(tzfpy.get_tz(x, float(lat[lon == x].min())) or "UTC" for x in probes)
+
+
+def with_header_zone(times: pl.DataFrame, header: str) -> pl.DataFrame:
+    """Times in the zone that their column's name states, as in time_utc or Time (GMT+8)."""
+    if found := re.search(
+        r"(?i)(?:UTC(?!ome|h)|GMT)\s?([+-](?:0?\d|1[0-4])(?::?[0-5]\d)?\b)?", header
+    ):
+        ahead = zone_named(found[1] or "+0").utcoffset(None) or timedelta()
+        shift_s = pl.col("naive") * ahead.total_seconds()
+        return times.with_columns(pl.col("time") - shift_s, naive=False)
+    if found := re.search(r"[(\[]([A-Z]{2,3}T)[)\]]", header):
+        return times.with_columns(pl.col("zone").fill_null(found[1]))
+    return times
+
+
+def clock_zone(labels: pl.DataFrame, place: str, given: str | None, account: Account) -> tzinfo:
+    """The zone of the wall-clock times: the user's, else the file's, else the place's."""
+    zone = zone_named(given or place)
+    if not labels["naive"].any():
+        return zone
+    said = given or f"{place}, the place's zone; --timezone overrides it"
+    named = set(labels["zone"].filter(labels["naive"]).unique())
+    own = {None, place.upper(), *(datetime(2024, m, 1, tzinfo=zone).tzname() for m in (1, 7))}
+    if not given and (foreign := sorted(named - own)):
+        unclear = InputError(
+            f"Times are marked {foreign[0]}, which is not a name of the place's zone, {place}. "
+            "Say which zone they are in with --timezone, such as America/Chicago or -06:00."
+        )
+        if len(named) > 1 or re.fullmatch(r"[+-]\d{3}", foreign[0]):  # -300 may be minutes
+            raise unclear
+        try:
+            zone, said = zone_named(foreign[0]), f"{foreign[0]}, which the file names"
+        except InputError:
+            raise unclear from None
+    account.note("time zone", f"times without a zone were read as {said}")
+    return zone
 
 
 def localise(fixes: Fixes, offsets: Ints, naive: Bools, zone: tzinfo, account: Account) -> None:

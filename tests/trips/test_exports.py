@@ -1,0 +1,172 @@
+"""Tables as databases, telematics portals and people write them."""
+
+import json
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+import pytest
+
+from tests.trips.samples import START, assert_same, drive
+from waylore.errors import InputError
+from waylore.trips import frames, read_trips
+
+TWO = pl.concat([drive(30, trip_id=1, van="a"), drive(30, 9 * 3600, trip_id=2, van="a")])
+WHEN = pl.from_epoch("time")
+SINCE_MIDNIGHT = WHEN - WHEN.dt.truncate("1d")
+FIRST = WHEN.min().over("trip_id")
+
+
+def written(form, hours=0):
+    return (WHEN + pl.duration(hours=hours)).dt.strftime(form)
+
+
+TIMES = {
+    "oracle": {"time": written("%d-%b-%y %I.%M.%S.000000 %p")},
+    "db2": {"time": written("%Y-%m-%d-%H.%M.%S.000000")},
+    "sql server": {"time": written("%b %d %Y %I:%M:%S:000%p")},
+    "korean": {"time": written("%F %p %I:%M:%S").str.replace_many({"AM": "오전", "PM": "오후"})},
+    "german": {"time": written("%d.%m.%Y %T Uhr")},
+    "half apart": {"time": written("%F %I:%M:%S"), "AM/PM": written("%p")},
+    "zone in brackets": {"time": written("%F %T (UTC+2)", 2)},
+    "zone by name": {"time": written("%F %T Europe/Zurich", 1)},
+    "zone column": {"time": written("%F %T", 9), "timezone": pl.lit("Asia/Tokyo")},
+    "zone in header": {"Time (GMT+8)": written("%F %T", 8)},
+    "day zero": {"date": written("%F"), "time": written("1899-12-30 %T")},
+    "day share": {"date": written("%F"), "time": SINCE_MIDNIGHT.dt.total_seconds() / 86400},
+    "duration": {"date": WHEN.dt.date(), "time": SINCE_MIDNIGHT},
+    "in parts": {
+        n: getattr(WHEN.dt, n)() for n in ["year", "month", "day", "hour", "minute", "second"]
+    },
+    "server's too": {"timestamp": WHEN.dt.round("1h"), "gps_time": WHEN},
+    "start beside": {"start_time": FIRST, "logged": WHEN},
+    "start of each": {"start_time": WHEN},
+    "since the start": {"start_time": FIRST, "time": (WHEN - FIRST).dt.total_seconds()},
+    "run together": {"LOGTIME": pl.col("time")},
+}
+
+
+@pytest.mark.parametrize("form", TIMES)
+def test_times_in_other_columns_and_spellings(form):
+    assert_same(read_trips(TWO.select(pl.exclude("time"), **TIMES[form])), read_trips(TWO))
+
+
+def test_a_local_time_goes_with_the_local_date():
+    columns = {"utc_date": written("%F", -24), "local_date": written("%F")}
+    frame = TWO.select(pl.exclude("time"), **columns, local_time=written("%T"))
+    assert_same(read_trips(frame), read_trips(TWO))
+
+
+@pytest.mark.parametrize("zone", ["CST", "-300"])
+def test_a_zone_that_is_not_the_places_needs_naming(zone):
+    frame = TWO.with_columns(time=written("%F %T", -6), tz=pl.lit(zone))
+    with pytest.raises(InputError, match=f"marked {zone}.*--timezone"):
+        read_trips(frame)
+    assert_same(read_trips(frame, timezone=ZoneInfo("America/Chicago")), read_trips(TWO))
+
+
+@pytest.mark.parametrize(
+    "extra",
+    [
+        {"pickup_lon": -8.5, "pickup_lat": 41.0},
+        {"heading": pl.lit("S"), "wind": pl.lit("E")},
+        {"uid": pl.int_range(60)},
+        {"mode": pl.lit("3D")},
+        {"Trip (km)": pl.int_range(60) // 3},
+        {"trip_id": pl.lit("NULL")},
+    ],
+)
+def test_columns_that_only_look_like_roles(extra):
+    log = TWO.drop("trip_id").rename({"lon": "x", "lat": "y"})
+    trips = read_trips(log.with_columns(**extra))
+    assert_same(trips, read_trips(log))
+    assert trips.table.columns == ["trip_id", "driver"]
+
+
+@pytest.mark.parametrize("word", ["NA", "NULL", "\\N", "nan"])
+def test_a_word_for_missing_is_no_trip(save, word):
+    frame = pl.concat([TWO, drive(2, 999, van="a")], how="diagonal")
+    trips = read_trips(save(frame.write_csv(null_value=word)))
+    assert (trips.ids.to_list(), trips.reading.dropped) == (["1", "2"], {"no trip id": 2})
+
+
+def test_initials_are_not_missing():
+    frame = pl.concat([drive(trip_id="NA", driver="NA"), drive(trip_id="JB", driver="JB")])
+    assert read_trips(frame).table.rows() == [("JB", "JB"), ("NA", "NA")]
+
+
+@pytest.mark.parametrize(
+    ("other", "without"), [("ANN  lee", "van"), (None, "trip_id"), ("NA", "van")]
+)
+def test_a_driver_now_and_then_misspelt_or_missing_shreds_nothing(other, without):
+    frame = TWO.with_columns(driver=pl.Series([other, "Ann Lee", "Ann Lee"] * 20))
+    trips = read_trips(frame.drop(without))
+    assert (trips.fix_counts.tolist(), set(trips.table["driver"])) == ([30, 30], {"Ann Lee"})
+
+
+def test_names_alike_but_for_case_are_two_if_in_two_places():
+    trips = read_trips(pl.concat([drive(van="aB"), drive(north=90, van="Ab")]))
+    assert sorted(trips.table["driver"]) == ["Ab", "aB"]
+
+
+def test_trip_numbers_that_restart_each_day_are_not_merged():
+    days = pl.concat(drive(5, d * 86400 + n * 3600, trip=n) for d in (0, 1) for n in (1, 2, 3))
+    with pytest.raises(InputError, match="--column trip_id="):
+        read_trips(days)
+    assert len(read_trips(days, columns={"trip_id": ""})) == 6
+    assert len(read_trips(days, columns={"trip_id": "trip"})) == 3
+
+
+def test_sparse_vehicles_in_an_unknown_column_are_not_mixed():
+    frame = pl.concat([drive(20, 0, 60, wagon="a"), drive(20, 30, 60, north=15, wagon="b")])
+    with pytest.raises(InputError, match="several vehicles"):
+        read_trips(frame)
+
+
+def test_a_typed_plan_follows_its_stop_numbers(save):
+    text = "route,stop,date,departure,lat,lon\nA,2,,,41.2,-8.6\nA,1,2024-01-15,8am,41.1,-8.6\n"
+    trips = read_trips(save(text))
+    assert (trips.lat.tolist(), trips.departure.tolist()) == ([41.1, 41.2], [START])
+
+
+@pytest.mark.parametrize(
+    ("ids", "hours", "counts"),
+    [
+        ({"route": 1}, [8, 8, 9, 9], [2, 2]),
+        ({}, [8, None, 9, None], [2, 2]),
+        ({"route": 1}, [8, 8, 9, 10], [4]),
+        ({"route": 1}, [8, None, 9, None], [4]),
+    ],
+)
+def test_departures_tell_plans_apart_unless_given_by_stop(monkeypatch, ids, hours, counts):
+    monkeypatch.setattr(frames, "BATCH_ROWS", 3)
+    departures = pl.Series([hour and f"2024-01-15 {hour}:00" for hour in hours])
+    trips = read_trips(drive(4, **ids).drop("time").with_columns(departure=departures))
+    assert (trips.fix_counts.tolist(), trips.departure[0]) == (counts, START)
+
+
+def test_a_ruled_line_is_no_trip(save):
+    text = TWO.select("trip_id", "time", "lon", "lat").write_csv(separator="|")
+    assert_same(read_trips(save(text.replace("\n", "\n---+---+---\n", 1))), read_trips(TWO))
+
+
+def test_columns_may_be_given_as_numbers(save):
+    path = save(drive().write_csv(include_header=False))
+    assert_same(read_trips(path, columns={"time": 1, "lon": 2, "lat": 3}), read_trips(drive()))
+
+
+def test_no_geojson_feature_is_passed_over(save):
+    features = [
+        {"type": kind, "geometry": {"type": "Point", "coordinates": [1, 1]}, "properties": {}}
+        for kind in ("Feature", "Featur", "Feature")
+    ]
+    path = save(json.dumps({"type": "FeatureCollection", "features": features}), "a.geojson")
+    with pytest.raises(InputError, match="Only 2 of the 3"):
+        read_trips(path)
+
+
+def test_a_workbook_in_the_folder_is_not_passed_over_in_silence(save):
+    save("", "march.xlsx")
+    trips = read_trips(save(TWO.write_csv()).parent)
+    assert ".xlsx files were not read" in trips.reading.inferred["files"]
+    assert np.array_equal(trips.fix_counts, [30, 30])
