@@ -170,3 +170,24 @@ def test_a_workbook_in_the_folder_is_not_passed_over_in_silence(save):
     trips = read_trips(save(TWO.write_csv()).parent)
     assert ".xlsx files were not read" in trips.reading.inferred["files"]
     assert np.array_equal(trips.fix_counts, [30, 30])
+
+
+@pytest.mark.parametrize(("role", "hours"), [("time", [8, 8.5]), ("departure", [6, 12])])
+def test_day_numbers_far_apart_are_not_seconds(role, hours):
+    days = [f"{45306 + hour / 24:.10f}" for hour in hours]
+    frame = drive(2).select("lon", "lat", pl.Series(role, days), trip_id=pl.int_range(2))
+    assert read_trips(frame).departure.tolist() == [START + (hour - 8) * 3600 for hour in hours]
+
+
+def test_unseen_characters_do_not_split_a_trip():
+    ids = pl.Series(["run 1", "run\u00a01", "run 1\0"])
+    assert read_trips(drive(3).with_columns(trip_id=ids)).ids.to_list() == ["run 1"]
+
+
+def test_an_empty_route_column_loses_no_points():
+    assert read_trips(drive(route=None).drop("time")).fix_counts.tolist() == [5]
+
+
+def test_a_line_goes_before_the_point_beside_it():
+    frame = drive(1, wkt="LINESTRING (-8.61 41.1, -8.61 41.2)")
+    assert read_trips(frame).lat.tolist() == [41.1, 41.2]

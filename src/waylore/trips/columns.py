@@ -83,8 +83,7 @@ def find_roles(sample: pl.DataFrame, given: Given, file: str) -> dict[str, str]:
     for role, name in given.items():
         if name and not _named(role, names, given):
             raise InputError(f"{file} has no column {name!r} for {role}. {_listing(names)}")
-    # A spatial file's own geometry is the one that its coordinate system describes.
-    shapes = [name for name in _named("geometry", names, given) if sample[name].dtype == pl.Binary]
+    shapes = [name for name in _named("geometry", names, given) if _outranks_lon_lat(sample[name])]
     roles = position_roles(shapes[:1] if shapes and not given.get("lon") else names, given)
     if not roles:
         raise missing_position(file, names)
@@ -109,7 +108,7 @@ def find_roles(sample: pl.DataFrame, given: Given, file: str) -> dict[str, str]:
         roles |= _plain_id(sample, roles, file)
         # In a timed log, a route is a bus line that is driven again and again.
         routes = [name for name in names if plain(name) in ("routeid", "route", "shapeid")]
-        if routes and "time" not in roles:
+        if routes and "time" not in roles and _fits("trip_id", sample[routes[0]], file):
             roles = {role: name for role, name in roles.items() if role != "plain_id"}
             roles["trip_id"] = routes[0]
     return roles | _hemisphere_roles(sample, roles)
@@ -155,6 +154,13 @@ def _named(role: str, names: Sequence[str], given: Given) -> list[str]:
         wordy = [name for name in wordy if not re.search(other, plain(name))]
         return wordy if len(wordy) == 1 else found
     return found
+
+
+def _outranks_lon_lat(shapes: pl.Series) -> bool:
+    """A spatial file's geometry has the stated CRS; beside a line, lon and lat mark one end."""
+    if shapes.dtype != pl.String:
+        return shapes.dtype == pl.Binary
+    return shapes.head(100).str.contains(r"^\s*(\[\s*\[|(MULTI)?LINESTRING)").any()
 
 
 def _fits(role: str, cells: pl.Series, file: str) -> bool:

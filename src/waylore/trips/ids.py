@@ -20,7 +20,7 @@ def read_ids(cells: pl.Series, file: str) -> pl.Series:
     if cells.dtype != pl.String:
         return cells
     refuse_rounded(cells, file)
-    cells = cells.str.strip_chars()
+    cells = cells.str.replace_all("\u00a0", " ", literal=True).str.strip_chars(" \t\r\n\0\u3000")
     missing = cells.is_in(_MISSING + _MISSING_AMONG_NUMBERS)
     if not missing.any():
         return cells

@@ -241,6 +241,8 @@ class _Table:
 
     def _time_kind(self, cells: pl.Series) -> Kind:
         kind, example = kind_of(cells), cells.drop_nulls().first()
+        if kind == "elapsed" and self.time_role == "departure":
+            kind = "serial" if kind_of(cells.drop_nulls().head(1)) == "serial" else kind
         if kind not in (None, "clock", "date"):
             return kind
         lack = {None: "is not a time", "clock": "has no date", "date": "has no time of day"}[kind]

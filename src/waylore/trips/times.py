@@ -75,7 +75,10 @@ def _kind_of_numbers(numbers: pl.Series) -> Kind:
         return "instant" if pl.Series([f"{middle:.0f}"]).str.contains(_COMPACT)[0] else "epoch"
     steps = numbers.unique().sort().diff().drop_nulls()
     # Days since 1900 from 1982 to 2064; as seconds, such steps would be too short for a receiver.
-    if 30_000 < middle < 60_000 and ((steps < 0.009).any() or (steps.is_empty() and middle % 1)):
+    # Further apart, they give themselves away by long decimals that come to whole seconds.
+    whole_s, whole_ms = (((numbers * n + 0.01) % 1 < 0.02).all() for n in (DAY_S, 1000))
+    days = (steps < 0.009).any() or (steps.is_empty() and middle % 1) or (whole_s and not whole_ms)
+    if 30_000 < middle < 60_000 and days:
         return "serial"
     return "elapsed"
 
