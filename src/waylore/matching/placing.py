@@ -164,11 +164,10 @@ def time_rows(speed_mps: Floats, track: Track, sheet: Sheet, count: int) -> None
     """Time each row's ends, sharing out the time between two fixes by free-flow time."""
     rows, times = sheet.rows, sheet.times
     along_m, clock = 0.0, 0.0  # at the start of row `reached`; the clock runs at free flow
-    reached, last, last_clock = 0, -1, 0.0
+    reached, first, last, last_clock = 0, 0, -1, 0.0
     for fix, place in enumerate(sheet.places):
         if place.row < 0:
             continue
-        first = reached
         while reached < place.row:
             metres = rows[reached].to_m - rows[reached].from_m
             along_m, clock = along_m + metres, clock + metres / speed_mps[rows[reached].segment]
@@ -181,6 +180,8 @@ def time_rows(speed_mps: Floats, track: Track, sheet: Sheet, count: int) -> None
             times[reached, 0] = track.time[fix]
             if last >= 0:
                 times[first, 1] = track.time[last]
+        elif _shares_time_with_next(track, sheet, fix):
+            continue  # or one row would get a whole tick of the clock, and the others nothing
         else:
             pace = (track.time[fix] - track.time[last]) / max(fix_clock - last_clock, 1e-9)
             for index in range(first, reached):
@@ -188,6 +189,14 @@ def time_rows(speed_mps: Floats, track: Track, sheet: Sheet, count: int) -> None
                 times[index, 1] = times[index + 1, 0] = min(
                     track.time[last] + seconds, track.time[fix]
                 )
-        last, last_clock = fix, fix_clock
+        first, last, last_clock = reached, fix, fix_clock
     if count:
         times[count - 1, 1] = track.time[last]
+
+
+@lean_kernel
+def _shares_time_with_next(track: Track, sheet: Sheet, fix: int) -> bool:
+    places, rows = sheet.places, sheet.rows
+    if fix + 1 == len(places) or track.time[fix + 1] != track.time[fix] or places[fix + 1].row < 0:
+        return False
+    return bool(rows[places[fix + 1].row].part == rows[places[fix].row].part)

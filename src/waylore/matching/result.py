@@ -14,7 +14,7 @@ from waylore.city.routes import Routes
 from waylore.geometry import distance_m
 from waylore.matching import frames
 from waylore.matching.costs import COSTS
-from waylore.matching.track import MATCHED, OUTLIER
+from waylore.matching.track import COARSEST_TICK_S, MATCHED, OUTLIER
 from waylore.trips import Trips
 
 _WHOLE_SHARE = 0.95
@@ -78,7 +78,9 @@ class MatchedTrips:
         start, end = kept[:-1][same], kept[1:][same]
         part = np.append(self.routes.part, -1)[self.fix_rows]
         driven_m = self.fixes.along_m[end] - self.fixes.along_m[start]
-        reach_m = COSTS[self.city.profile].top_speed_mps * (trips.time[end] - trips.time[start])
+        seconds = trips.time[end] - trips.time[start]
+        seconds[seconds == 0] = COARSEST_TICK_S
+        reach_m = COSTS[self.city.profile].top_speed_mps * seconds
         return _Steps(
             owner[1:][same],
             distance_m(trips.lon[start], trips.lat[start], trips.lon[end], trips.lat[end]),

@@ -14,6 +14,14 @@ _IMPOSSIBLE_MPS = 90.0
 _JITTER_M = 80.0
 _DRIFT_MPS = 1.5
 _LOOK_AHEAD = 30
+_FEW_FIXES = 5
+_LONGEST_RUN = 128
+_FAULT_S = 120.0  # a receiver that has lost its place seldom takes longer to find it
+_STAY_SPACINGS = 6  # how far a receiver at rest may stray
+_STAY_VISITS = 4
+
+COARSEST_TICK_S = 60.0
+"""A clock may tick more slowly than fixes come, so two that share a time may be this far apart."""
 
 
 class Track(NamedTuple):
@@ -29,29 +37,181 @@ def gap_m(track: Track, first: int, second: int) -> float:
     """The straight distance between two fixes."""
     points = track.points
     x, y = points[second, 0] - points[first, 0], points[second, 1] - points[first, 1]
-    return float(math.sqrt(x * x + y * y) * points[second, 2])
+    return float(math.sqrt(x * x + y * y) * max(points[first, 2], points[second, 2]))
+
+
+@lean_kernel
+def _gap_s(track: Track, first: int, second: int) -> float:
+    """The time between two fixes; one tick of the clock if they share a time."""
+    time = track.time
+    if time[second] != time[first]:
+        return float(time[second] - time[first])
+    for away in range(1, _LONGEST_RUN):
+        tick_s = time[min(second + away, len(time) - 1)] - time[max(first - away, 0)]
+        if tick_s > 0:
+            return float(min(tick_s, COARSEST_TICK_S))
+    return COARSEST_TICK_S
 
 
 @lean_kernel
 def out_of_reach(track: Track, first: int, second: int) -> bool:
     """Whether nothing on a road could get from one fix to the other. Never, without times."""
-    seconds = track.time[second] - track.time[first]
-    return bool(gap_m(track, first, second) > _IMPOSSIBLE_MPS * (seconds + 1))
+    return gap_m(track, first, second) > _IMPOSSIBLE_MPS * (_gap_s(track, first, second) + 1)
+
+
+@lean_kernel
+def _speed_mps(track: Track, first: int, second: int) -> float:
+    if first < 0 or second == len(track.time):
+        return 0.0
+    return gap_m(track, first, second) / _gap_s(track, first, second)
+
+
+@lean_kernel
+def _is_leap(track: Track, first: int, second: int, least_mps: float, usual_mps: float) -> bool:
+    """Whether a step is impossible, or fast and more than twice the usual speed beside it."""
+    fast = _speed_mps(track, first, second) > max(least_mps, 2 * usual_mps)
+    return (fast and gap_m(track, first, second) > _JITTER_M) or out_of_reach(track, first, second)
 
 
 @lean_kernel
 def _is_spike(track: Track, costs: Costs, before: int, fix: int) -> bool:
-    """Whether a fix leaps away from a track that then carries on without it."""
-    out_m, out_s = gap_m(track, before, fix), track.time[fix] - track.time[before]
-    if not out_m > max(costs.spike_mps * out_s, _JITTER_M) or fix + 1 == len(track.time):
-        return out_of_reach(track, before, fix)
-    if out_of_reach(track, before, fix):
-        for later in range(fix + 1, min(fix + _LOOK_AHEAD, len(track.time))):
-            if out_of_reach(track, later - 1, later) and not out_of_reach(track, before, later):
-                return True
-    back_m, back_s = gap_m(track, fix, fix + 1), track.time[fix + 1] - track.time[fix]
+    """Whether one fix goes out, and the next comes straight back."""
+    if fix + 1 == len(track.time):
+        return False
+    out_m, back_m = gap_m(track, before, fix), gap_m(track, fix, fix + 1)
     sharp = gap_m(track, before, fix + 1) < 0.5 * (out_m + back_m)
-    return bool(sharp and back_m > costs.spike_mps * back_s)
+    return sharp and _speed_mps(track, fix, fix + 1) > costs.spike_mps
+
+
+@lean_kernel
+def _comes_back(track: Track, before: int, fix: int, later: int) -> bool:
+    """Whether the step to `later` undoes the one from `before` to `fix`."""
+    points = track.points
+    x = points[fix, 0] - points[before, 0] + points[later, 0] - points[later - 1, 0]
+    y = points[fix, 1] - points[before, 1] + points[later, 1] - points[later - 1, 1]
+    left_m = min(math.sqrt(x * x + y * y) * points[before, 2], gap_m(track, before, later))
+    return bool(left_m < 0.5 * (gap_m(track, before, fix) + gap_m(track, later - 1, later)))
+
+
+@lean_kernel
+def _end_of_run(track: Track, costs: Costs, before: int, fix: int) -> int:
+    """Where a track that leaps away at `fix` leaps back and carries on; `fix` if it does not."""
+    least_mps = 1.5 * costs.spike_mps
+    if not _is_leap(track, before, fix, least_mps, _speed_mps(track, before - 1, before)):
+        return fix
+    patience = _LOOK_AHEAD if out_of_reach(track, before, fix) else 0
+    for later in range(fix + 1, min(fix + _LONGEST_RUN, len(track.time))):
+        if later - fix > patience and _gap_s(track, before, later) > _FAULT_S:
+            break  # long enough for a real drive there and back
+        onward_mps = _speed_mps(track, later, later + 1)
+        if (
+            _is_leap(track, later - 1, later, least_mps, onward_mps)
+            and max(onward_mps, _speed_mps(track, before, later)) < _IMPOSSIBLE_MPS
+            and _comes_back(track, before, fix, later)
+        ):
+            return later
+    return fix
+
+
+@lean_kernel
+def _is_severed(track: Track, costs: Costs, before: int, fix: int) -> bool:
+    """Whether a step is impossible, or a leap too long to be a stale position catching up."""
+    around_s = _gap_s(track, max(before - 1, 0), min(fix + 1, len(track.time) - 1))
+    if gap_m(track, before, fix) < costs.spike_mps * around_s:
+        return out_of_reach(track, before, fix)
+    usual_mps = max(_speed_mps(track, before - 1, before), _speed_mps(track, fix, fix + 1))
+    return _is_leap(track, before, fix, costs.top_speed_mps, usual_mps)
+
+
+@lean_kernel
+def _is_stub(track: Track, first: int, last: int, leap_m: float) -> bool:
+    """Whether these fixes are few, brief or all in one place, and dwarfed by the leap from them."""
+    if last - first >= _LONGEST_RUN or 3 * (last - first + 1) > len(track.time):
+        return False
+    extent_m = 0.0
+    for fix in range(first + 1, last + 1):
+        extent_m = max(extent_m, gap_m(track, first, fix))
+    brief = bool(track.time[last] - track.time[first] <= _FAULT_S)
+    return (brief or extent_m < _JITTER_M) and extent_m + _JITTER_M < leap_m
+
+
+@lean_kernel
+def _wild_fixes(track: Track, costs: Costs, before: int, fix: int) -> tuple[int, int]:
+    """The range of fixes that the step from `before` to `fix` shows to be wild; usually empty."""
+    leap_m = gap_m(track, before, fix)
+    if not (leap_m > _JITTER_M and leap_m > costs.spike_mps * _gap_s(track, before, fix)):
+        return fix, fix
+    if _is_spike(track, costs, before, fix):
+        return fix, fix + 1
+    end, count = _end_of_run(track, costs, before, fix), len(track.time)
+    if _is_severed(track, costs, before, fix):
+        # A receiver often starts where it was last switched off, and ends badly indoors.
+        short_run = 0 < end - fix <= max(fix, _FEW_FIXES)
+        if not short_run and _is_stub(track, 0, before, leap_m):
+            return 0, fix
+        if end == fix and _is_stub(track, fix, count - 1, leap_m):
+            return fix, count
+    return fix, end
+
+
+@lean_kernel
+def _mark_outliers(track: Track, costs: Costs) -> None:
+    track.status[:] = MATCHED
+    before = 0
+    for fix in range(1, len(track.time)):
+        if track.status[fix] == MATCHED:
+            first, end = _wild_fixes(track, costs, before, fix)
+            track.status[first:end] = OUTLIER
+            before = fix if track.status[fix] == MATCHED else before
+
+
+@lean_kernel
+def _is_within(track: Track, fix: int, x: float, y: float, radius_m: float) -> bool:
+    points = track.points
+    square = (points[fix, 0] - x) ** 2 + (points[fix, 1] - y) ** 2
+    return bool(square * points[fix, 2] ** 2 < radius_m**2)
+
+
+@lean_kernel
+def _gather(track: Track, costs: Costs, start: int) -> tuple[int, float, float]:
+    """Where the fixes from `start` on leave their own neighbourhood, and its centre."""
+    points, count = track.points, 0
+    x, y = points[start, 0], points[start, 1]
+    for fix in range(start, len(track.time)):
+        if track.status[fix] == MATCHED:
+            if not _is_within(track, fix, x, y, _STAY_SPACINGS * costs.spacing_m):
+                return fix, x, y
+            count += 1
+            x, y = x + (points[fix, 0] - x) / count, y + (points[fix, 1] - y) / count
+    return len(track.time), x, y
+
+
+@lean_kernel
+def _find_stay(track: Track, costs: Costs, start: int) -> tuple[int, int, int]:
+    """The arrival and departure of a noisy stop among the next fixes, and where those fixes end.
+
+    A vehicle passes a place once or twice. A receiver at rest strays and returns again and again.
+    """
+    end, x, y = _gather(track, costs, start)
+    arrival, departure, visits, away = end, end, 0, True
+    for fix in range(start, end):
+        if track.status[fix] == MATCHED:
+            near = _is_within(track, fix, x, y, costs.spacing_m)
+            if near:
+                arrival, departure, visits = min(arrival, fix), fix, visits + away
+            away = not near
+    at_rest = visits >= _STAY_VISITS and not _is_manoeuvre(track, arrival, departure)
+    return (arrival if at_rest else end), departure, end
+
+
+@lean_kernel
+def _is_manoeuvre(track: Track, first: int, last: int) -> bool:
+    """Whether much of the distance between two fixes is driven, as round a yard or a forecourt."""
+    total_m = driven_m = 0.0
+    for fix in range(first + 1, last + 1):
+        step_m = gap_m(track, fix - 1, fix)
+        total_m, driven_m = total_m + step_m, driven_m + step_m * _is_under_way(track, fix)
+    return driven_m > total_m / 4
 
 
 @lean_kernel
@@ -84,18 +244,18 @@ def _is_jitter(track: Track, costs: Costs, key: int, fix: int) -> bool:
 
 @lean_kernel
 def choose_keys(track: Track, costs: Costs, keys: Ints) -> int:
-    """Mark spikes as outliers, list the fixes worth a search in `keys`, and say how many."""
-    track.status[:] = MATCHED
-    last = 0
-    if len(track.time) > 2 and out_of_reach(track, 0, 1) and not out_of_reach(track, 1, 2):
-        track.status[0], last = OUTLIER, 1  # a receiver often starts where it was last switched off
-    keys[0], count = last, 1
-    for fix in range(last + 1, len(track.time)):
-        if _is_spike(track, costs, last, fix):
-            track.status[fix] = OUTLIER
+    """Mark wild fixes as outliers, list those worth a search in `keys`, and say how many."""
+    _mark_outliers(track, costs)
+    count = last = arrival = departure = end = 0
+    for fix in range(len(track.time)):
+        if track.status[fix] == OUTLIER:
             continue
-        if not _is_jitter(track, costs, keys[count - 1], fix):
-            if out_of_reach(track, last, fix) and keys[count - 1] != last:
+        if fix >= end:
+            arrival, departure, end = _find_stay(track, costs, fix)
+        if not count or not (
+            arrival < fix <= departure or _is_jitter(track, costs, keys[count - 1], fix)
+        ):
+            if count and out_of_reach(track, last, fix) and keys[count - 1] != last:
                 keys[count] = last  # so that the part before a jump keeps its whole length
                 count += 1
             keys[count] = fix
