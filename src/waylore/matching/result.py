@@ -103,7 +103,7 @@ class MatchedTrips:
     @property
     def whole(self) -> Bools:
         """Which trips have one unbroken route that accounts for nearly all of them."""
-        return np.logical_and(self.routes.parts == 1, self.matched_share >= _WHOLE_SHARE)
+        return np.asarray((self.routes.parts == 1) & (self.matched_share >= _WHOLE_SHARE))
 
     @cached_property
     def quality(self) -> Floats:
