@@ -6,8 +6,8 @@ from waylore import OutputError
 from waylore.storage import whole_file, whole_folder
 
 
-def fill(folder, **files):
-    with whole_folder(folder) as staged:
+def fill(folder, content="a model", **files):
+    with whole_folder(folder, content) as staged:
         for name, text in files.items():
             (staged / name).write_text(text)
 
@@ -26,7 +26,7 @@ def test_a_failed_write_leaves_the_old_output_and_no_litter(tmp_path):
     fill(tmp_path / "out", a="old")
     (tmp_path / "table.csv").write_text("old")
     with pytest.raises(KeyboardInterrupt):
-        fail_half_way(whole_folder(tmp_path / "out"), "a")
+        fail_half_way(whole_folder(tmp_path / "out", "a model"), "a")
     with pytest.raises(KeyboardInterrupt):
         fail_half_way(whole_file(tmp_path / "table.csv"))
     assert contents(tmp_path / "out") == {"a": "old"}
@@ -57,3 +57,19 @@ def test_the_current_folder_is_refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     with pytest.raises(OutputError, match="current folder"):
         fill(Path(), a="new")
+
+
+def test_results_of_another_kind_are_not_lost(tmp_path):
+    fill(tmp_path / "out", "matches", fixes="old")
+    fill(tmp_path / "out", "an analysis", fixes="new", report="new")
+    for content in ("a model", "matches"):
+        with pytest.raises(OutputError, match="holds an analysis"):
+            fill(tmp_path / "out", content, fixes="newer")
+    assert contents(tmp_path / "out") == {"fixes": "new", "report": "new"}
+
+
+def test_a_damaged_receipt_proves_nothing(tmp_path):
+    fill(tmp_path / "out", a="old")
+    (tmp_path / "out" / ".waylore.json").write_text("{")
+    with pytest.raises(OutputError, match="did not write"):
+        fill(tmp_path / "out", a="new")

@@ -8,6 +8,7 @@ import pytest
 import shapely
 
 from waylore import WayloreError, write_table
+from waylore.tables import check_table_path
 
 LINES = pl.DataFrame(
     {"trip_id": ["a", "b"], "geometry": [None, shapely.LineString([(10, 50), (11, 51)]).wkb]}
@@ -44,3 +45,17 @@ def test_a_format_that_cannot_hold_the_table_is_refused(tmp_path, name, cause):
     with pytest.raises(WayloreError, match=cause):
         write_table(pl.DataFrame({"seconds": [1.0]}), tmp_path / name)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("source", ["days/monday.csv", "days", "days/*.csv"])
+def test_an_input_is_never_written_over(tmp_path, source):
+    (tmp_path / "days").mkdir()
+    (tmp_path / "days" / "monday.csv").touch()
+    with pytest.raises(WayloreError, match="also an input"):
+        check_table_path(tmp_path / "days" / "monday.csv", [tmp_path / source])
+    assert check_table_path(tmp_path / "days" / "new.csv", [tmp_path / source]) == ".csv"
+
+
+def test_a_stretch_is_put_where_it_starts(tmp_path):
+    write_table(pl.DataFrame({"first_lon": [10.0], "first_lat": [50.0]}), tmp_path / "t.gpkg")
+    assert geopandas.read_file(tmp_path / "t.gpkg").geometry[0] == shapely.Point(10, 50)

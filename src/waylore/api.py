@@ -81,7 +81,7 @@ def analyze(
     jobs: int | None = None,
 ) -> Analysis:
     """Match, evaluate each task that the data supports, and write tables, models and a report."""
-    check_folder(output)
+    check_folder(output, "an analysis")
     effort = as_effort(budget, steps)
     return run_analysis(as_dataset(trips, city, jobs), output, _listed(engine), effort, seed)
 

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import Literal, TypeAlias
 
 import platformdirs
 
@@ -16,8 +16,10 @@ from waylore.errors import OutputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
+Content: TypeAlias = Literal["matches", "an analysis", "a model"]
+
 RECEIPT = ".waylore.json"
-"""Marks a folder as Waylore's, and lists the files in it that Waylore wrote."""
+"""Marks a folder as Waylore's, and says what it holds and which files in it Waylore wrote."""
 
 
 def cache_folder() -> Path:
@@ -43,38 +45,53 @@ def whole_file(path: PathLike) -> Iterator[Path]:
 
 
 @contextmanager
-def whole_folder(path: PathLike) -> Iterator[Path]:
+def whole_folder(path: PathLike, content: Content) -> Iterator[Path]:
     """Yield a folder to fill; it takes the place of `path` only if the block succeeds.
 
-    Only an empty folder or one of Waylore's is replaced. Files that the user added to it are kept.
+    Only an empty folder or a like one of Waylore's is replaced. Files added to it are kept.
     """
-    target = check_folder(path)
+    target = check_folder(path, content)
     with _scratch_beside(target) as scratch:
         staged = scratch / "new"
         staged.mkdir()
         yield staged
-        (staged / RECEIPT).write_text(json.dumps({"files": _files(staged)}), encoding="utf-8")
-        if check_folder(path).exists():
+        receipt = {"content": content, "files": _files(staged)}
+        (staged / RECEIPT).write_text(json.dumps(receipt), encoding="utf-8")
+        if check_folder(path, content).exists():
             _keep_added_files(target, staged)
-            target.rename(scratch / "old")
         try:
+            if target.exists():
+                target.rename(scratch / "old")
             staged.rename(target)
         except BaseException:
-            if (scratch / "old").exists():
+            if (scratch / "old").exists() and not target.exists():
                 (scratch / "old").rename(target)
             raise
 
 
-def check_folder(path: PathLike) -> Path:
+def check_folder(path: PathLike, content: Content) -> Path:
     """The full path of an output folder, or an error if Waylore may not replace what is there."""
     target = Path(path).expanduser().resolve()
     if target.is_file():
         raise OutputError(f"{path} is a file; name a folder to write.")
     if Path.cwd().is_relative_to(target):
         raise OutputError(f"{path} is, or holds, the current folder; name a folder inside it.")
-    if target.exists() and any(target.iterdir()) and not (target / RECEIPT).is_file():
-        raise OutputError(f"{path} holds files that Waylore did not write; name a new folder.")
+    if target.exists() and any(target.iterdir()):
+        held, _ = _receipt(target)
+        if held is None:
+            raise OutputError(f"{path} holds files that Waylore did not write; name a new folder.")
+        if held != content and (held, content) != ("matches", "an analysis"):  # which has them too
+            raise OutputError(f"{path} holds {held}, which would be lost; name another folder.")
     return target
+
+
+def _receipt(folder: Path) -> tuple[str | None, list[str]]:
+    """What Waylore wrote in a folder, and the files; None if nothing shows that it wrote any."""
+    try:
+        receipt = json.loads((folder / RECEIPT).read_text(encoding="utf-8"))
+        return receipt["content"], receipt["files"]
+    except (FileNotFoundError, ValueError, KeyError):
+        return None, []
 
 
 @contextmanager
@@ -95,10 +112,7 @@ def _files(folder: Path) -> list[str]:
 
 
 def _keep_added_files(old: Path, new: Path) -> None:
-    if not (old / RECEIPT).is_file():
-        return
-    ours = {RECEIPT, *json.loads((old / RECEIPT).read_text(encoding="utf-8"))["files"]}
-    for name in set(_files(old)) - ours:
+    for name in set(_files(old)) - {RECEIPT, *_receipt(old)[1]}:
         if (new / name).exists():
             raise OutputError(f"{old / name} was not written by this command; move it first.")
         (new / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,5 +1,6 @@
 """Writing result tables. A `geometry` column holds WKB in longitude and latitude."""
 
+import glob
 import json
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -16,12 +17,19 @@ _SUFFIXES = (".parquet", ".csv", ".geojson", ".gpkg")
 
 def check_table_path(path: PathLike, inputs: Sequence[PathLike] = ()) -> str:
     """The format that a file's name asks for; an error if there is none, or if it is an input."""
-    if any(Path(path).resolve() == Path(source).resolve() for source in inputs):
+    if any(_is_read(Path(path).expanduser().resolve(), source) for source in inputs):
         raise OutputError(f"{path} is also an input; name another file to write.")
     suffix = Path(path).suffix.lower()
     if suffix not in _SUFFIXES:
         raise OutputError(f"Cannot tell the format of {path}: end it in {', '.join(_SUFFIXES)}.")
     return suffix
+
+
+def _is_read(target: Path, source: PathLike) -> bool:
+    """Whether a file exists and is this source, is in this folder, or fits this pattern."""
+    name = str(Path(source).expanduser())
+    named = [name, *glob.glob(name, recursive=True)]  # noqa: PTH207 (the pattern may be absolute)
+    return target.exists() and any(target.is_relative_to(Path(path).resolve()) for path in named)
 
 
 def write_table(table: pl.DataFrame, path: PathLike, credit: str | None = None) -> None:
@@ -104,13 +112,14 @@ def _write_layer(table: pl.DataFrame, path: Path) -> None:
     import shapely
 
     if "geometry" not in table.columns:
-        if not {"lon", "lat"} <= set(table.columns):
+        lon, lat = ("lon", "lat") if "lon" in table.columns else ("first_lon", "first_lat")
+        if not {lon, lat} <= set(table.columns):
             raise InputError(
                 f"This table has no places to put in {path.name}; use .csv or .parquet."
             )
-        points = shapely.to_wkb(shapely.points(table["lon"].to_numpy(), table["lat"].to_numpy()))
+        points = shapely.to_wkb(shapely.points(table[lon].to_numpy(), table[lat].to_numpy()))
         wkb = pl.lit(pl.Series(points.tolist(), dtype=pl.Binary))
-        table = table.with_columns(geometry=pl.when(pl.col("lon").is_not_null()).then(wkb))
+        table = table.with_columns(geometry=pl.when(pl.col(lon).is_not_null()).then(wkb))
     kind = next(iter(_geometry_types(table)), "Unknown")
     pyogrio.write_arrow(
         table.to_arrow(), path, geometry_name="geometry", geometry_type=kind, crs="EPSG:4326"

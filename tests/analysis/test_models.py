@@ -116,3 +116,42 @@ def test_a_missing_extra_is_named(matched, monkeypatch):
 )
 def test_budgets(budget, seconds):
     assert as_effort(budget, None).budget_s == seconds
+
+
+def test_the_known_share_is_told_unless_it_is_all(matched, caplog):
+    early = matched.take(np.argsort(matched.trips.departure)[:80])
+    small = wl.fit("destination", early)
+    with caplog.at_level(logging.INFO, "waylore"):
+        small.predict(early.take(np.arange(20)))
+        assert "knows" not in caplog.text
+        small.predict(matched)
+        assert "knows" in caplog.text
+
+
+def test_hours_are_counted_in_the_models_zone(saved, matched):
+    model, local = wl.load(saved), matched.trips.take(np.arange(20))
+    among_strangers = replace(local, timezone="Asia/Tokyo")
+    assert model.predict(among_strangers, matched.city).equals(model.predict(local, matched.city))
+
+
+def test_a_model_of_no_place_answers_beyond_its_map(matched):
+    local = matched.trips.take(np.arange(3))
+    search = wl.fit("similar", matched.take(np.arange(40)))
+    assert set(search.predict(replace(local, lon=local.lon + 1))["status"]) == {"ok"}
+
+
+def test_queries_are_matched_like_the_trips_they_search(matched):
+    search, among = wl.unfitted("similar"), matched.take(np.arange(40))
+    queries = among.trips.take(np.arange(3))
+    expected = search.predict(queries, matched.city, among=among)
+    assert search.predict(queries, among=among).equals(expected)
+
+
+def test_analyze_hides_no_failure_behind_a_skip(matched, monkeypatch, tmp_path):
+    def fail(*_):
+        raise wl.InputError("a real failure")
+
+    monkeypatch.setattr("waylore.analysis.evaluation.fit_engines", fail)
+    with pytest.raises(wl.InputError, match="a real failure"):
+        wl.analyze(matched.take(np.arange(80)), output=tmp_path / "out", engine="classic")
+    assert not list(tmp_path.iterdir())

@@ -31,6 +31,7 @@ def home(rows, tmp_path_factory):
     rows.head(300).rename({"lon": "lat", "lat": "lon"}).write_csv(folder / "swapped.csv")
     (folder / "map.osm.pbf").write_bytes(HELSINKI.read_bytes())
     (folder / "cut.osm.pbf").write_bytes(HELSINKI.read_bytes()[:50_000])
+    (folder / "roads.gpkg").touch()
     (folder / "mine").mkdir()
     (folder / "mine" / "notes.txt").write_text("mine")
     return folder
@@ -112,9 +113,10 @@ def test_analyze_on_a_handful_of_trips_falls_back_on_priors(waylore, home):
 def test_fit_then_predict_planned_routes(waylore, home):
     waylore("fit travel-time trips.csv MAP --engine classic -o eta")
     (home / "plan.csv").write_text(
-        "trip_id,lon,lat,departure\n007,24.938,60.166,2025-06-10 08:00\n007,24.950,60.176,2025-06-10 08:00\n"
+        "trip_id,lon,lat,departure\n"
+        "007,24.938,60.166,2025-06-10 08:00\n007,24.950,60.176,2025-06-10 08:00\n"
     )
-    assert "knows" in waylore("predict travel-time plan.csv MAP --model eta -o eta.parquet").err
+    waylore("predict travel-time plan.csv MAP --model eta -o eta.parquet")
     row = pl.read_parquet(home / "eta.parquet").row(0, named=True)
     assert row["trip_id"] == "007"
     assert 100 < row["seconds_p10"] < row["seconds"] < row["seconds_p90"] < 1000
@@ -169,6 +171,10 @@ def test_the_demo_labels_its_trips_simulated(waylore, home):
         ("predict travel-time few.csv MAP -o new.csv", "--model"),
         ("predict travel-time few.csv MAP --model mine -o new.csv", "not a model"),
         ("predict travel-time few.csv MAP --engine classic -o few.csv", "also an input"),
+        ("speeds few.csv --map roads.gpkg -o roads.gpkg", "also an input"),
+        ("predict mode few.csv --map roads.gpkg --engine classic -o roads.gpkg", "also an input"),
+        ("predict anomaly few.csv MAP --engine classic --legs -o new.csv", "--legs does not apply"),
+        ("predict mode few.csv --engine classic --among few.csv -o new.csv", "--among does not"),
     ],
 )
 def test_a_mistake_is_a_short_message_and_leaves_nothing_behind(waylore, home, line, cause):

@@ -81,3 +81,13 @@ def test_nearest_trips_beat_the_commonest_driver(data):
 def test_a_blend_joins_two_rosters():
     mixed = TASK.blend(naming([30, 4], [[0, 0, 1]]), naming([4, 5], [[0, 0, 0, 1]]), 0.5)
     assert mixed.row(0) == (4, 0.5, 30, 0.25, 5, 0.125, None, None, None, None)
+
+
+def test_a_newcomer_is_learnt_by_a_fit_but_stays_unseen_in_an_evaluation(data):
+    newest = pl.Series(data.trips.departure).rank("ordinal") > len(data) - 10
+    joined = labelled(data, driver=pl.when(newest).then(pl.lit("new")).otherwise(pl.lit("old")))
+    fitting, evaluating = (prepare(TASK, joined, share, 0).history for share in (0.0, 0.1))
+    assert fitting.train.trips.table["driver"].to_list().count("new") == 5
+    assert len(fitting.validation) == 35
+    assert not set(fitting.train.trips.ids) & set(fitting.validation.trips.ids)
+    assert "new" not in evaluating.train.trips.table["driver"]

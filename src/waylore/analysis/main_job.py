@@ -15,13 +15,12 @@ from waylore.analysis.model import Model
 from waylore.analysis.model_files import write_model
 from waylore.city import ATTRIBUTION
 from waylore.engines import ENGINE_TASKS, Effort
-from waylore.errors import InputError
 from waylore.matching import frames, partitions
 from waylore.progress import log
 from waylore.report import Section, render_report
 from waylore.storage import PathLike, whole_folder
 from waylore.tables import write_table
-from waylore.tasks import TASK_NAMES, Dataset, Request, find_task
+from waylore.tasks import TASK_NAMES, Dataset, Request, UnsuitedError, find_task
 from waylore.trips.clock import as_datetimes
 
 _COLUMNS = {
@@ -68,7 +67,7 @@ def run_analysis(
 ) -> Analysis:
     """Write the folder of results, whole or not at all."""
     check_engines(engines, "travel-time")  # the one task that every engine answers
-    with whole_folder(output) as folder:
+    with whole_folder(output, "an analysis") as folder:
         write_matches(partitions(data.matched), folder)
         write_table(data.matched.speed_table(), folder / "speeds.parquet", ATTRIBUTION)
         evaluations, skipped = _evaluate_all(data, engines, effort, seed)
@@ -99,9 +98,9 @@ def _evaluate_all(
         able = [engine for engine in engines if engine == "auto" or name in ENGINE_TASKS[engine]]
         try:
             if not able:
-                raise InputError(f"{' and '.join(engines)} does not answer it.")
+                raise UnsuitedError(f"{name} needs an engine other than {' or '.join(engines)}.")
             evaluations[name] = evaluate_task(find_task(name), data, able, shared, seed)
-        except InputError as error:
+        except UnsuitedError as error:
             skipped[name] = str(error)
             log.info("Skipping %s: %s", name, error)
     return evaluations, skipped

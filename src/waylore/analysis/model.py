@@ -10,6 +10,7 @@ import polars as pl
 from waylore.analysis.inputs import as_dataset, as_trips
 from waylore.analysis.place import Place
 from waylore.city import City
+from waylore.city.overlap import overlaps
 from waylore.engines import Answerer, find_predictor
 from waylore.errors import InputError
 from waylore.matching import MatchedTrips
@@ -92,14 +93,31 @@ class Model:
             raise InputError(f"--horizon is near or any, not {horizon!r}.")
         if top < 1:
             raise InputError(f"--top must be 1 or more, not {top}.")
+        chosen = {"horizon": horizon != "near", "among": among is not None, "top": top != 10}
+        for option, is_set in (chosen | {"legs": legs}).items():
+            if is_set and option not in self.task.options:
+                raise InputError(f"--{option} does not apply to {self.task.name}.")
         profile = "car" if self.place is None else self.place.profile
         given = as_trips(trips, cut=not legs)
         others = [] if among is None else [as_trips(among)]
         if city is None and not isinstance(given, MatchedTrips):
-            city = self.city
+            city = self._map_at_hand(given, others)
         data = as_dataset(given, city, jobs, profile=profile, also_around=others)
+        if self.place is not None:
+            data = self.place.on_own_clock(data)
         searched = _searched(others[0], data.map, jobs) if others else None
-        return self.respond(data, Request(horizon, searched, top, legs))
+        table = self.respond(data, Request(horizon, searched, top, legs))
+        if self.place is not None:
+            self.place.report_known_share(data)
+        return table
+
+    def _map_at_hand(self, trips: Trips, among: list[Trips | MatchedTrips]) -> City | None:
+        """That of the trips to search, or the model's own unless it can do without elsewhere."""
+        if among and isinstance(among[0], MatchedTrips):
+            return among[0].city
+        if self.city is not None and (self.task.needs_map or overlaps(trips, self.city)):
+            return self.city
+        return None
 
     def respond(self, data: Dataset, request: Request) -> pl.DataFrame:
         """`predict`, for input that is already a dataset."""
@@ -108,8 +126,6 @@ class Model:
         table, predictions = asked.table, self.answer(asked.questions)
         answered = (table["status"] == OK).to_numpy()
         source = np.cumsum(answered) - 1
-        if self.place is not None:
-            self.place.report_known_share(data)
         if strangers is not None and strangers.any():
             answered = answered & ~strangers
             status = (

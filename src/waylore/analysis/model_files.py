@@ -19,12 +19,13 @@ from waylore.tasks import find_task
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
 _SEGMENTS = "segments.safetensors"
+_PLACE = ("box", "profile", "timezone")
 _RECORD = ("seed", "inputs", "map_fingerprint", "simulated", "trips", "scores")
 
 
 def save_model(model: Model, path: PathLike) -> None:
     """Write a model, whole or not at all."""
-    with whole_folder(path) as folder:
+    with whole_folder(path, "a model") as folder:
         write_model(model, folder)
 
 
@@ -50,7 +51,7 @@ def write_model(model: Model, folder: Path) -> None:
         "weights": {member.engine: member.weight for member in model.members},
         "settings": settings,
         **model.record,
-        "place": None if place is None else {"box": place.box, "profile": place.profile},
+        "place": None if place is None else {key: getattr(place, key) for key in _PLACE},
         "files": {path.relative_to(folder).as_posix(): file_digest(path) for path in files},
     }
     (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
@@ -68,7 +69,8 @@ def load_model(path: PathLike) -> Model:
         record, place = {key: manifest[key] for key in _RECORD}, None
         if manifest["place"]:
             known = KnownSegments(load_file(folder / _SEGMENTS)["segment_id"])
-            place = Place(Box(*manifest["place"]["box"]), known, manifest["place"]["profile"])
+            box, profile, timezone = (manifest["place"][key] for key in _PLACE)
+            place = Place(Box(*box), known, profile, timezone)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ModelError(f"{folder / _MANIFEST} is damaged ({error}).") from error
     members = (

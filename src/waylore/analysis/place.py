@@ -1,6 +1,6 @@
 """The place that a model belongs to."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,13 +23,25 @@ class Place:
     box: Box
     known: KnownSegments
     profile: Profile
+    timezone: str
 
     @classmethod
     def of(cls, history: Dataset) -> "Place":
         city, trips, matched = history.city, history.trips, history.matched
         on_road = matched.fixes.row >= 0
         box = Box.of(trips.lon[on_road], trips.lat[on_road]) if on_road.any() else city.box
-        return cls(box, KnownSegments.among(city, matched.routes.segment), city.profile)
+        known = KnownSegments.among(city, matched.routes.segment)
+        return cls(box, known, city.profile, trips.timezone)
+
+    def on_own_clock(self, data: Dataset) -> Dataset:
+        """Count hours in this place's zone, not in that of most of the trips asked about.
+
+        Times that stated no zone were read in the latter, so only it gives their hours back.
+        """
+        trips = data.trips
+        if trips.timezone == self.timezone or "time zone" in trips.reading.inferred:
+            return data
+        return data.with_trips(replace(trips, timezone=self.timezone))
 
     def strangers(self, data: Dataset) -> Bools:
         """Which trips were made somewhere else; an error if all were."""
@@ -44,15 +56,16 @@ class Place:
                 f"The model belongs to another place.\n  model: {self.box}\n  trips: {trips.box}\n"
                 "Fit a model on trips from this one."
             )
-        return np.logical_and(ragged.sums(inside, trips.offsets) == 0, trips.fix_counts > 0)
+        return np.asarray((ragged.sums(inside, trips.offsets) == 0) & (trips.fix_counts > 0))
 
     def report_known_share(self, data: Dataset) -> None:
-        """Say how much of the routes the model has seen; a warning if it is under half."""
+        """Say how much of the routes the model has seen, unless all; a warning under half."""
         routes = data.matched.routes
         seen = self.known.rows(data.city)[routes.segment] < len(self.known)
-        if total_m := routes.metres.sum(dtype=float):
-            share = float(np.sum(routes.metres[seen], dtype=float) / total_m)
+        total_m = routes.metres.sum(dtype=float)
+        share = float(np.sum(routes.metres[seen], dtype=float) / total_m) if total_m else 1.0
+        if round(share, 3) < 1:
             (log.info if share >= 0.5 else log.warning)(
-                "The model knows %.1f%% of these routes; road attributes stand in for the rest.",
+                "The model knows %.1f%% of these routes by length; the rest is new to it.",
                 100 * share,
             )

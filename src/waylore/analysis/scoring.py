@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 
 from waylore.arrays import Ints
-from waylore.errors import InputError
-from waylore.tasks import OK, Dataset, Exam, History, Task, sift
+from waylore.tasks import OK, Dataset, Exam, History, Task, UnsuitedError, sift
 
 _RESAMPLES = 200
 
@@ -30,7 +29,7 @@ def prepare(task: Task[Any, Any], data: Dataset, test_share: float, seed: int) -
     left_out = dict(reasons.sort("len", descending=True, maintain_order=True).iter_rows())
     if len(rows) < task.fewest_trips:
         why = f" Left out: {in_words(left_out)}." if left_out else ""
-        raise InputError(
+        raise UnsuitedError(
             f"{task.name} needs {task.fewest_trips} usable trips, and there are {len(rows)}.{why}"
         )
     usable = data.take(rows)

@@ -39,7 +39,7 @@ def fit(
     from waylore.storage import check_folder
 
     _check_task(task, mapping)
-    check_folder(output)
+    check_folder(output, "a model")
     trips = reading.trips(sources)
     options = {"engine": engine, "jobs": mapping.jobs, **vars(training)}
     model = api.fit(task, trips, mapping.city(trips), **options)
@@ -72,7 +72,7 @@ def predict(
     from waylore.trips import Trips
 
     _check_task(task, mapping)
-    check_table_path(output, [*sources, *(among or ())])
+    check_table_path(output, [*sources, *(among or ()), *mapping.files])
     chosen = _model(task, model, engine)
     if chosen.place is not None:
         mapping = replace(mapping, profile=mapping.profile or chosen.place.profile)

@@ -79,6 +79,10 @@ class Mapping:
         if self.jobs:  # these libraries size their pools when imported, which is after this
             os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(self.jobs)
 
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.map, self.pois) if path is not None]
+
     def require(self) -> None:
         if self.map is None:
             raise InputError("This needs a map: pass --map.")

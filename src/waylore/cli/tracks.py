@@ -40,7 +40,7 @@ def match(sources: Sources, output: Folder, mapping: Mapping, reading: Reading) 
     from waylore.storage import whole_folder
 
     mapping.require()
-    with whole_folder(output) as folder:
+    with whole_folder(output, "matches") as folder:
         trips = reading.trips(sources)
         city = as_dataset(trips, mapping.city(trips)).city
         routes = write_matches(match_partitions(trips, city, jobs=mapping.jobs), folder)
@@ -64,7 +64,7 @@ def speeds(
     from waylore.tables import check_table_path, write_table
 
     mapping.require()
-    check_table_path(output, sources)
+    check_table_path(output, [*sources, *mapping.files])
     trips = reading.trips(sources)
     if not trips.timed.any():
         raise InputError("Speeds need times, and these trips have none.")

@@ -37,7 +37,7 @@ def analyze(
     from waylore.storage import check_folder
 
     mapping.require()
-    check_folder(output)
+    check_folder(output, "an analysis")
     trips = reading.trips(sources)
     options = {"engine": engine or "auto", "jobs": mapping.jobs, **vars(training)}
     print(api.analyze(trips, mapping.city(trips), output=output, **options))

@@ -10,7 +10,7 @@ from waylore.storage import PathLike, check_folder
 
 def run_demo(output: PathLike, budget: str, seed: int) -> Analysis:
     """Simulate a small fleet in central Helsinki and analyse it."""
-    check_folder(output)
+    check_folder(output, "an analysis")
     log.info("Simulating trips on a real map of central Helsinki.")
     city = read_city(HELSINKI)
     return analyze(simulate(city, seed=seed).trips, city, output=output, budget=budget, seed=seed)

@@ -1,15 +1,18 @@
 """A model's arrays and plain facts on disk, and the segments it knows."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from safetensors.numpy import load_file, save
 
 from waylore.arrays import Array, Ints
 from waylore.city import City
+
+G = TypeVar("G", bound=NamedTuple)
 
 
 def save_state(folder: Path, arrays: dict[str, Array], facts: dict[str, Any]) -> None:
@@ -23,6 +26,20 @@ def load_state(folder: Path) -> tuple[dict[str, Array], dict[str, Any]]:
     """Read what `save_state` wrote."""
     facts = json.loads((folder / "facts.json").read_text(encoding="utf-8"))
     return load_file(folder / "arrays.safetensors"), facts
+
+
+def flatten(groups: Mapping[str, NamedTuple]) -> dict[str, Array]:
+    """Named tuples of arrays under flat names: each field as `group.field`."""
+    return {
+        f"{name}.{field}": array
+        for name, group in groups.items()
+        for field, array in group._asdict().items()
+    }
+
+
+def unflatten(arrays: Mapping[str, Array], name: str, kind: type[G]) -> G:
+    """One of the groups given to `flatten`."""
+    return kind._make(arrays[f"{name}.{field}"] for field in kind._fields)
 
 
 @dataclass(frozen=True, eq=False)

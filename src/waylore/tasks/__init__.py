@@ -4,7 +4,18 @@ from importlib import import_module
 from typing import Any, cast
 
 from waylore.errors import InputError
-from waylore.tasks.contract import OK, Asked, Exam, Faults, History, Request, Split, Task, sift
+from waylore.tasks.contract import (
+    OK,
+    Asked,
+    Exam,
+    Faults,
+    History,
+    Request,
+    Split,
+    Task,
+    UnsuitedError,
+    sift,
+)
 from waylore.tasks.dataset import Dataset
 
 __all__ = [
@@ -18,6 +29,7 @@ __all__ = [
     "Request",
     "Split",
     "Task",
+    "UnsuitedError",
     "find_task",
     "sift",
 ]

@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from waylore.arrays import Bools, Ints
+from waylore.errors import InputError
 from waylore.tasks.dataset import Dataset
 
 Q = TypeVar("Q")
@@ -24,6 +25,10 @@ Faults: TypeAlias = Mapping[str, Bools]
 """Why trips cannot be used: a reason in a few words, and the trips it holds for."""
 
 OK = "ok"
+
+
+class UnsuitedError(InputError):
+    """Trips from which a task cannot be learnt, though other tasks may be."""
 
 
 class Split(NamedTuple):
@@ -98,6 +103,8 @@ class Task(ABC, Generic[Q, A]):
     """The protocols; the first is the main one."""
     needs_map: ClassVar[bool] = True
     """Also: whether a fitted model belongs to one place."""
+    options: ClassVar[tuple[str, ...]] = ()
+    """The fields of `Request` that it reads."""
     fewest_trips: ClassVar[int] = 30
     """Usable trips below which nothing is fitted."""
 

@@ -121,6 +121,7 @@ class Destination(Task[Questions, Ends]):
     headline = "mean_error_m"
     higher_is_better = False
     exam_names = (_MAIN_EXAM, *_SHOWN_PCT)
+    options = ("horizon",)
 
     def faults(self, data: Dataset) -> Faults:
         return {"fewer than six fixes": data.trips.fix_counts <= HIDDEN_FIXES}

@@ -1,7 +1,6 @@
 """Who drove a whole trip, of the drivers seen in training."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from math import isqrt
 
 import numpy as np
@@ -10,10 +9,12 @@ import polars as pl
 from waylore.arrays import Floats, Ints
 from waylore.geometry import Frame
 from waylore.matching import MatchedTrips
-from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Task, sift
+from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Split, Task, sift
 from waylore.tasks.dataset import Dataset
+from waylore.tasks.f1 import f1_by_label
 from waylore.tasks.shortlist import LENGTH, NOTHING, Shortlist, accuracies
-from waylore.trips import Reading, Trips
+from waylore.tasks.tracks import anonymous_matches
+from waylore.trips import Trips
 from waylore.trips.clock import local_time
 
 _NEIGHBOURS = 200
@@ -52,13 +53,6 @@ def _shortlist(predictions: pl.DataFrame, known: pl.Series) -> Shortlist:
     return Shortlist.of_columns(predictions.with_columns(**numbered), _COLUMNS)
 
 
-def _anonymous(matched: MatchedTrips) -> MatchedTrips:
-    """Without labels or ids, which often spell out the vehicle."""
-    table = pl.DataFrame({"trip_id": pl.repeat(None, len(matched), dtype=pl.String, eager=True)})
-    reading = Reading(rows_read=len(matched.trips.lon))
-    return replace(matched, trips=replace(matched.trips, table=table, reading=reading))
-
-
 def _place_and_hour(trips: Trips, frame: Frame) -> Floats:
     start = frame.to_metres(trips.at_start(trips.lon), trips.at_start(trips.lat))
     angle = local_time(trips.departure, trips.timezone).hour * (np.pi / 12)
@@ -85,14 +79,27 @@ class Driver(Task[MatchedTrips, pl.Series]):
             "all by one driver": np.full(len(data), alone),
         }
 
+    def split(self, data: Dataset, test_share: float, seed: int) -> Split:
+        """With no test share, half of each driver's trips train, so that a newcomer is known."""
+        split = super().split(data, test_share, seed)
+        if test_share:
+            return split
+        order = np.append(split.train, split.validation)
+        drivers = data.trips.table[order].select("driver")
+        later = (2 * pl.int_range(pl.len()) >= pl.len()).over("driver")
+        held = drivers.select(later).to_series().to_numpy() & np.isin(order, split.validation)
+        return Split(order[~held], order[held], split.test) if held.any() else split
+
     def ask(self, data: Dataset, request: Request) -> Asked[MatchedTrips]:
         table, rows = sift(data, {"no fixes": data.trips.fix_counts == 0})
-        return Asked(table, _anonymous(data.take(rows).matched))
+        return Asked(table, anonymous_matches(data.take(rows).matched))
 
     def exam(
         self, data: Dataset, seed: int, name: str | None = None
     ) -> Exam[MatchedTrips, pl.Series]:
-        return Exam("", _anonymous(data.matched), data.trips.table["driver"], np.arange(len(data)))
+        return Exam(
+            "", anonymous_matches(data.matched), data.trips.table["driver"], np.arange(len(data))
+        )
 
     def mark(self, exam: Exam[MatchedTrips, pl.Series], predictions: pl.DataFrame) -> pl.DataFrame:
         known = roster(
@@ -102,10 +109,7 @@ class Driver(Task[MatchedTrips, pl.Series]):
         return likeliest.marks(actual).with_columns(actual=actual, named=likeliest.labels[:, 0])
 
     def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
-        actual, named = marks["actual"].to_numpy(), marks["named"].to_numpy()
-        mentions = np.bincount(np.append(actual, named[named != NOTHING]))
-        right = np.bincount(actual[actual == named], minlength=len(mentions))
-        f1 = 2 * right[mentions > 0] / mentions[mentions > 0]
+        f1, _ = f1_by_label(marks["actual"].to_numpy(), marks["named"].to_numpy())
         return accuracies(marks) | {"macro_f1": float(f1.mean())}
 
     def baselines(

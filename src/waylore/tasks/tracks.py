@@ -11,13 +11,19 @@ from waylore.city import City
 from waylore.city.route_lines import locate
 from waylore.city.routes import Routes
 from waylore.compiled import lean_kernel
+from waylore.matching import MatchedTrips
 from waylore.trips import Reading, Trips
 
 
 def anonymous(trips: Trips) -> Trips:
     """The same trips with their positions for ids, and no driver or other label."""
     table = pl.DataFrame({"trip_id": np.arange(len(trips))})
-    return replace(trips, table=table, reading=Reading())
+    return replace(trips, table=table, reading=Reading(), fix_mode=None)
+
+
+def anonymous_matches(matched: MatchedTrips) -> MatchedTrips:
+    """The same for matched trips. Ids go too, since they often spell out the vehicle."""
+    return replace(matched, trips=anonymous(matched.trips))
 
 
 def along_tracks(trips: Trips, trip: Ints, share: Floats) -> tuple[Floats, Floats]:

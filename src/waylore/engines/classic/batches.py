@@ -12,10 +12,10 @@ from waylore.arrays import Ints
 T = TypeVar("T")
 
 
-def in_batches(run: Callable[[Ints], T], rows: Ints, size: int) -> list[T]:
+def in_batches(run: Callable[[Ints], T], rows: Ints, size: int, jobs: int | None = None) -> list[T]:
     """What `run` returns for each batch, in order. It is never given an empty one."""
     batches = np.split(rows, range(size, len(rows), size)) if len(rows) else []
     if len(batches) < 2:
         return [run(batch) for batch in batches]
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(jobs or min(os.cpu_count() or 1, 8)) as pool:
         return list(pool.map(run, batches))

@@ -1,19 +1,17 @@
 """Scoring trips without labels, and the exams in which some have been altered."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from waylore import ragged
 from waylore.arrays import Bools
 from waylore.tasks.anomaly.baselines import Isolation, distance_to_road, length_ratio
 from waylore.tasks.anomaly.generators import Altered, drive, shift, switch
 from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Task, sift
 from waylore.tasks.dataset import Dataset
-from waylore.tasks.tracks import anonymous
+from waylore.tasks.tracks import anonymous, anonymous_matches
 from waylore.trips import Trips
 from waylore.trips.clock import as_datetimes
 
@@ -47,9 +45,7 @@ class Anomaly(Task[Dataset, Bools]):
 
     def ask(self, data: Dataset, request: Request) -> Asked[Dataset]:
         table, rows = sift(data, {"fewer than two fixes": data.trips.fix_counts < 2})
-        matched = data.take(rows).matched
-        unnamed = replace(matched, trips=anonymous(matched.trips))
-        return Asked(table, Dataset(unnamed, jobs=data.jobs))
+        return Asked(table, Dataset(anonymous_matches(data.take(rows).matched), jobs=data.jobs))
 
     def exam(self, data: Dataset, seed: int, name: str | None = None) -> Exam[Dataset, Bools]:
         """Trips as they are, shuffled with altered copies of them, all to be matched afresh.
@@ -63,7 +59,7 @@ class Anomaly(Task[Dataset, Bools]):
         altered = _GENERATORS[name](data.take(ordinary[:_MOST_ALTERED]), random)
         rows = np.append(ordinary, ordinary[altered.rows])
         order = random.permutation(len(rows))
-        trips = _joined(data.trips.take(ordinary), altered.trips).take(order)
+        trips = Trips.join([data.trips.take(ordinary), altered.trips]).take(order)
         return Exam(name, data.with_trips(anonymous(trips)), order >= len(ordinary), rows[order])
 
     def mark(self, exam: Exam[Dataset, Bools], predictions: pl.DataFrame) -> pl.DataFrame:
@@ -102,15 +98,3 @@ class Anomaly(Task[Dataset, Bools]):
                     pl.Series(f"{end}_lat", trips.lat).gather(fix),
                 ]
         return table.with_columns(columns)
-
-
-def _joined(first: Trips, second: Trips) -> Trips:
-    return replace(
-        first,
-        table=pl.concat([first.table, second.table]),
-        offsets=ragged.offsets_from(np.append(first.fix_counts, second.fix_counts)),
-        lon=np.append(first.lon, second.lon),
-        lat=np.append(first.lat, second.lat),
-        time=np.append(first.time, second.time),
-        departure=np.append(first.departure, second.departure),
-    )

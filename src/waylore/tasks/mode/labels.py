@@ -6,9 +6,8 @@ import numpy as np
 import polars as pl
 
 from waylore.arrays import Bools, Ints
-from waylore.errors import InputError
 from waylore.progress import log
-from waylore.tasks.contract import Split
+from waylore.tasks.contract import Split, UnsuitedError
 from waylore.trips import Trips
 
 _MOST_MODES = 50
@@ -63,9 +62,9 @@ def split_by_user(trips: Trips, test_share: float, seed: int) -> Split:
 def _check_modes(modes: pl.Series) -> None:
     count = modes.n_unique()
     if count == 1:
-        raise InputError(f"mode needs trips in two or more modes, and all are {modes[0]!r}.")
+        raise UnsuitedError(f"mode needs trips in two or more modes, and all are {modes[0]!r}.")
     if count > _MOST_MODES or count > len(modes) / 2:
-        raise InputError(
+        raise UnsuitedError(
             f"There are {count:,} different modes in {len(modes):,} legs. mode learns up to "
             f"{_MOST_MODES}, from several legs each; name their column with --column mode=NAME."
         )

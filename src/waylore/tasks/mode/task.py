@@ -11,6 +11,7 @@ from waylore.arrays import Ints
 from waylore.city import City
 from waylore.tasks.contract import OK, Asked, Exam, Faults, History, Request, Split, Task, sift
 from waylore.tasks.dataset import Dataset
+from waylore.tasks.f1 import f1_by_label
 from waylore.tasks.mode.labels import labelled_legs, split_by_user
 from waylore.tasks.mode.legs import find_legs
 from waylore.trips import Trips
@@ -57,6 +58,7 @@ class Mode(Task[Questions, pl.Series]):
     headline = "accuracy_pct"
     higher_is_better = True
     needs_map = False
+    options = ("legs",)
     fewest_trips = 10
 
     def faults(self, data: Dataset) -> Faults:
@@ -113,17 +115,11 @@ class Mode(Task[Questions, pl.Series]):
 
     def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
         actual, predicted = marks["actual"].to_numpy(), marks["predicted"].to_numpy()
-        count = max(actual.max(), predicted.max()) + 1
-        legs, claimed, right = (
-            np.bincount(modes, minlength=count)
-            for modes in (actual, predicted, actual[actual == predicted])
-        )
-        met = legs + claimed > 0
-        f1 = 2 * right[met] / (legs + claimed)[met]
+        f1, legs = f1_by_label(actual, predicted)
         return {
-            "accuracy_pct": float(100 * right.sum() / len(marks)),
+            "accuracy_pct": float(100 * np.sum(actual == predicted) / len(marks)),
             "macro_f1": float(f1.mean()),
-            "weighted_f1": float(np.average(f1, weights=legs[met])),
+            "weighted_f1": float(np.average(f1, weights=legs)),
         }
 
     def baselines(

@@ -32,6 +32,7 @@ class Similar(Task[Questions, Targets]):
     higher_is_better = True
     exam_names = ("alternate fixes", "ten nearest removed")
     needs_map = False
+    options = ("among", "top")
 
     def faults(self, data: Dataset) -> Faults:
         return {"fewer than four fixes": data.trips.fix_counts < 4}

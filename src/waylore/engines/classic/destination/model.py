@@ -20,9 +20,8 @@ from waylore.engines.classic.destination.kerbs import Kerbs, survey
 from waylore.engines.classic.destination.passing import Passing, list_passing
 from waylore.engines.classic.destination.prefixes import describe, to_plane
 from waylore.engines.classic.destination.voting import Voters
-from waylore.engines.classic.groups import flatten, unflatten
 from waylore.engines.contract import Effort, Predictor
-from waylore.engines.state import KnownSegments, load_state, save_state
+from waylore.engines.state import KnownSegments, flatten, load_state, save_state, unflatten
 from waylore.geometry import Frame
 from waylore.tasks import History
 from waylore.tasks.destination import (

@@ -14,9 +14,8 @@ from waylore.engines.classic.driver.habits import Habit, learn_habit
 from waylore.engines.classic.driver.manner import Manner, learn_manner
 from waylore.engines.classic.driver.readings import BINS, Bins, Traffic
 from waylore.engines.classic.driver.traits import Observer, Traits
-from waylore.engines.classic.groups import flatten, unflatten
 from waylore.engines.contract import Effort, Predictor
-from waylore.engines.state import KnownSegments, load_state, save_state
+from waylore.engines.state import KnownSegments, flatten, load_state, save_state, unflatten
 from waylore.geometry import Frame
 from waylore.matching import MatchedTrips
 from waylore.tasks import History

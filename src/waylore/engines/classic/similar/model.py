@@ -1,7 +1,5 @@
 """Similarity as a weighted sum of differences, with weights under which a trip finds itself."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -10,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from waylore.arrays import Floats, Ints
+from waylore.engines.classic.batches import in_batches
 from waylore.engines.classic.similar.differences import DIFFERENCES, compare
 from waylore.engines.classic.similar.index import index_of
 from waylore.engines.classic.similar.traces import trace
@@ -69,10 +68,8 @@ class SimilarModel(Predictor[Questions, Targets]):
             return np.take_along_axis(candidates, best, 1), np.take_along_axis(apart, best, 1)
 
         size = max(_BATCH_PAIRS // count, 1)
-        batches = np.split(np.arange(len(questions)), range(size, len(questions), size))
-        threads = questions.queries.jobs or os.cpu_count()
-        with progress("Searching", len(questions)) as advance, ThreadPoolExecutor(threads) as pool:
-            found = list((pool.map if len(batches) > 1 else map)(search, batches))
+        with progress("Searching", len(questions)) as advance:
+            found = in_batches(search, np.arange(len(questions)), size, questions.queries.jobs)
         matches, apart = (np.concatenate(column) for column in zip(*found, strict=True))
         return rankings(matches, 1 / (1 + apart))
 
