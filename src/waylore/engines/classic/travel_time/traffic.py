@@ -99,9 +99,8 @@ class Traffic:
         rows, origin, destination = _columns(known, journeys)
         extra_s = ragged.sums(seconds * self.correction[rows], routes.offsets)
         extra_s += _END_S * (self.correction[origin] + self.correction[destination])
-        return np.maximum(
-            np.column_stack([*levels, np.maximum(levels[-1] + extra_s, levels[-1] / 2)]), 1
-        )
+        levels.append(np.maximum(levels[-1] + extra_s, levels[-1] / 2))
+        return np.asarray(np.maximum(np.column_stack(levels), 1))
 
     def arrays(self) -> dict[str, Array]:
         return self.usual.arrays() | {name: getattr(self, name) for name in _ARRAYS}
