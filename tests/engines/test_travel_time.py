@@ -63,7 +63,18 @@ def test_a_prediction_does_not_depend_on_its_batch(model, later):
 def test_a_saved_model_gives_the_same_predictions_in_a_new_process(model, later, tmp_path):
     later.fix_table().select("trip_id", "time", "lon", "lat").write_parquet(tmp_path / "t.parquet")
     model.save(tmp_path / "eta")
-    command = "-m waylore predict travel-time t.parquet --model eta -o p.parquet --map".split()
+    command = [
+        "-m",
+        "waylore",
+        "predict",
+        "travel-time",
+        "t.parquet",
+        "--model",
+        "eta",
+        "-o",
+        "p.parquet",
+        "--map",
+    ]
     subprocess.run([sys.executable, *command, HELSINKI], cwd=tmp_path, check=True)
     assert_frame_equal(
         pl.read_parquet(tmp_path / "p.parquet"), model.predict(tmp_path / "t.parquet")
