@@ -11,6 +11,7 @@ import numpy as np
 
 from waylore.city import ROAD_CLASSES, Access, City
 from waylore.city.graph import Graph, build_graph, list_turns
+from waylore.city.search import cost_per_m
 from waylore.compiled import lean_kernel
 
 
@@ -21,16 +22,16 @@ class Costs(NamedTuple):
     """Roads farther from a fix are not candidates for it."""
     spacing_m: float = 25.0
     """Closer fixes share their errors and say nothing new, so the search skips them."""
-    beam_m: float = 120.0
+    beam_m: float = 190.0
     """States that cost this much more than the best are dropped."""
     wander_mps: float = 10.0
     """How fast the cost of a break grows with the time between fixes."""
-    u_turn_m: float = 100.0
-    right_angle_m: float = 35.0
+    u_turn_m: float = 90.0
+    right_angle_m: float = 22.0
     banned_turn_m: float = 150.0
     wrong_way_factor: float = 4.0
-    wrong_way_m: float = 120.0
-    """For entering a one-way street at its far end."""
+    wrong_way_m: float = 130.0
+    """For entering a one-way street at its far end. Past the beam, no evidence could show it."""
     spike_mps: float = 20.0
     """Nobody goes out and straight back at this average speed."""
     top_speed_mps: float = 55.0
@@ -50,10 +51,9 @@ COSTS = {
         top_speed_mps=22.0,
     ),
     "foot": Costs(
-        spacing_m=15.0,
         wander_mps=1.5,
-        u_turn_m=40.0,
-        right_angle_m=5.0,
+        u_turn_m=60.0,
+        right_angle_m=15.0,
         spike_mps=5.0,
         top_speed_mps=8.0,
     ),
@@ -63,10 +63,14 @@ STRAY_NATS = 6.0
 """For a fix that no road explains."""
 UNEXPLAINED_FACTOR = 2.5
 """For each metre to such a fix. Routes wind, so giving up must cost more than winding does."""
+BIAS_M = 25.0
+"""How far a drifting receiver or a shifted map may keep a track from its road."""
 _BREAK_M = 300.0
 _RESTRICTED_FACTOR = 1.5
 _USUAL_SIGMA_M = 6.0
 _LEAST_SIGMA_M = 4.0
+WAYPOINT_SIGMA_M = 30.0
+"""Points far apart and without times were placed by hand, and only roughly."""
 
 # Between two fixes, drivers keep to the larger roads.
 _CAR_FACTORS = {
@@ -96,6 +100,26 @@ def matching_graph(city: City, costs: Costs) -> Graph:
     return build_graph(city, network.length_m * factor, turn_m)
 
 
+def lawful_graph(city: City, costs: Costs) -> Graph:
+    """The same, for steps in which only a long way round would justify the wrong way."""
+    return matching_graph(city, costs._replace(wrong_way_m=4 * costs.wrong_way_m))
+
+
+@lean_kernel
+def had_time_to_obey(gap_m: float, gap_s: float) -> bool:
+    """Whether two fixes are too far apart to show that a one-way street was driven backwards."""
+    return gap_m > 200 if math.isnan(gap_s) else gap_s > 25
+
+
+@lean_kernel
+def entry_cost(graph: Graph, costs: Costs, segment: int) -> float:
+    """For being on a segment without having driven onto it: at a start, or after turning round."""
+    factor = cost_per_m(graph, segment)
+    if factor > 1.2 * cost_per_m(graph, segment ^ 1):  # only a one-way street costs more in reverse
+        return costs.wrong_way_m
+    return costs.spacing_m * max(factor - 1.2, 0)
+
+
 @lean_kernel
 def metres_per_nat(gap_m: float) -> float:
     """The farther apart two fixes are, the less surprising a route that strays from the line."""
@@ -115,8 +139,20 @@ def residual_nats(sigmas: float) -> float:
 
 
 @lean_kernel
+def persistence(gap_m: float) -> float:
+    """The share of a residual that is forgiven if the last fix had it too.
+
+    Receivers drift slowly and maps are shifted, so a long run of like residuals is little evidence.
+    """
+    return 1 / (1 + gap_m / 200)
+
+
+@lean_kernel
 def break_cost(costs: Costs, gap_m: float, gap_s: float) -> float:
     """For giving up on a connection. It also bounds the search, so it grows with elapsed time."""
+    winding_m = UNEXPLAINED_FACTOR * gap_m
     if math.isnan(gap_s):
-        return _BREAK_M + min(gap_m * gap_m / 20, 5000.0)
-    return _BREAK_M + costs.wander_mps * min(gap_s, 300.0)
+        return _BREAK_M + winding_m + min(gap_m * gap_m / 20, 5000.0)
+    # A way round that needs a far higher speed than the fixes show means a hole in the map.
+    drivable_m = max(0.45 * costs.top_speed_mps * gap_s - gap_m, winding_m + 150)
+    return _BREAK_M + min(winding_m + costs.wander_mps * min(gap_s, 300.0), drivable_m)

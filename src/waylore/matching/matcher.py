@@ -14,7 +14,7 @@ from waylore.city.grid import build_grid, flatten
 from waylore.city.routes import ROW, Routes
 from waylore.compiled import lean_kernel
 from waylore.errors import InputError
-from waylore.matching.costs import COSTS, Costs, matching_graph
+from waylore.matching.costs import COSTS, Costs, lawful_graph, matching_graph
 from waylore.matching.placing import (
     PLACE,
     Sheet,
@@ -26,7 +26,8 @@ from waylore.matching.placing import (
 )
 from waylore.matching.result import Fixes, MatchedTrips
 from waylore.matching.track import Track, choose_keys
-from waylore.matching.viterbi import NO_ROOM, Matcher, Trellis, decode, new_trellis
+from waylore.matching.trellis import NO_ROOM, Matcher, Trellis, new_trellis
+from waylore.matching.viterbi import decode
 from waylore.progress import Advance, progress
 from waylore.trips import Trips
 
@@ -70,7 +71,8 @@ def _partition_rows(trips: Trips) -> Iterator[Ints]:
 
 def _prepare(city: City, costs: Costs) -> Matcher:
     grid = city.derived(build_grid, costs.radius_m)
-    return Matcher(matching_graph(city, costs), grid, np.array(city.network.speed_mps), costs)
+    graphs = matching_graph(city, costs), lawful_graph(city, costs)
+    return Matcher(*graphs, grid, np.array(city.network.speed_mps), costs)
 
 
 def _match(trips: Trips, city: City, jobs: int | None, advance: Advance) -> MatchedTrips:

@@ -8,7 +8,7 @@ from waylore.arrays import Array, Floats, Ints
 from waylore.city.grid import closest_on, point_at
 from waylore.compiled import lean_kernel
 from waylore.matching.track import MATCHED, OFF_ROAD, OUTLIER, Track, gap_m
-from waylore.matching.viterbi import BROKEN, NO_ROOM, TURNED, Matcher, Trellis
+from waylore.matching.trellis import BROKEN, NO_ROOM, TURNED, Matcher, Trellis
 
 PLACE = np.dtype([("row", "i4"), ("offset_m", "f4"), ("distance_m", "f4"), ("along_m", "f4")])
 """Where a fix lies: its row of the trip's route (-1 if none), and metres from the route's start."""
