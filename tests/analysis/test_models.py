@@ -85,9 +85,7 @@ def test_test_trips_have_no_say_in_the_model(matched):
     time = np.where(
         np.repeat(late, trips.fix_counts), start + 1.5 * (trips.time - start), trips.time
     )
-    after = wl.evaluate(
-        "travel-time", replace(matched, trips=replace(trips, time=time)), engine="classic"
-    )
+    after = wl.evaluate("travel-time", replace(trips, time=time), matched.city, engine="classic")
     assert after.metrics["classic"]["mae_s"] > 2 * before.metrics["classic"]["mae_s"]
     assert after.best.predict(matched).equals(before.best.predict(matched))
 

@@ -174,3 +174,20 @@ def test_a_chinese_datum_is_noticed(tmp_path, monkeypatch, datum):
     lon, lat = from_wgs84(trips.lon, trips.lat, datum)
     with pytest.raises(wl.InputError, match=f"--datum {datum}"):
         wl.match(replace(trips, lon=lon, lat=lat), city)
+
+
+def test_waypoints_drawn_beside_a_road_do_not_lead_down_side_streets(town):
+    points = [(0, 200), (405, 235), (795, 165), (1400, 200)]
+    assert streets(drive(town, points, None)) == ["Street 1"]
+
+
+def test_sparse_fixes_go_the_legal_way_round_a_ring(tmp_path):
+    roads, turn = Map(), np.linspace(0, 2 * np.pi, 25)
+    ring = np.round(120 * np.column_stack([np.cos(turn), np.sin(turn)])).tolist()
+    for start in range(0, 24, 2):
+        roads.road(ring[start : start + 3], junction="roundabout")
+    roads.road([(600, 0), ring[0]])
+    roads.road([ring[20], (60, -700)])
+    matched = drive(city := read(roads, tmp_path), [(500, 0), (60, -400)], 90)
+    assert Access.WRONG_WAY not in city.network.access[matched.routes.segment]
+    assert matched.whole[0]

@@ -83,3 +83,16 @@ def test_every_planned_route_gets_a_time_or_a_reason(town):
     assert table["seconds"][0] == pytest.approx(table["seconds"][1])
     assert 2600 / table["seconds"][0] == pytest.approx(7, abs=2)
     assert table["seconds"].null_count() == 4
+
+
+def test_a_fleet_of_long_trips_is_not_left_out(town):
+    trips = wl.Trips.join([trip(100, seconds) for seconds in (5000, 6000, 7000, 90_000, 5500)])
+    assert TASK.faults(Dataset(trips, town))["over 420 minutes"].tolist() == [0, 0, 0, 1, 0]
+
+
+def test_trips_without_a_departure_are_shuffled_and_never_displace_the_latest(town):
+    trips = trips_through(*[[(0, 0), (200, 0)]] * 100)
+    trips.departure[30:] = np.nan
+    train, _, test = TASK.split(Dataset(trips, town), 0.1, 0)
+    assert test.tolist() == list(range(20, 30))
+    assert sorted(train[:70]) == list(range(30, 100)) != train[:70].tolist()

@@ -46,7 +46,7 @@ class Aim(NamedTuple):
     cost_per_m: float
     """What a metre of straight distance is expected to cost; the least possible keeps it exact."""
     slack_m: float
-    """How far from the point the goals may be."""
+    """The most by which a goal, with its penalty, can be nearer than the point."""
     limit: float
     """No path may cost more."""
     beam: float
@@ -149,7 +149,7 @@ def _explore(
                 goal.cost, goal.step = cost - goal.rebate, step
                 limit = min(limit, goal.cost + aim.beam)
             estimate = cost + _still_to_go(graph.links, link, aim)
-            if estimate < limit and cost < label.cost and count < len(search.steps):
+            if (estimate < limit) & (cost < label.cost) & (count < len(search.steps)):
                 slot = max(int((estimate - base) * per_cost), bucket)
                 _queue(search, count, slot, segment, step, cost)
                 count += 1

@@ -71,8 +71,10 @@ def connect(
         turned.offset_m = graph.length_m[state.segment] - state.offset_m
     starts = column.starts[: 2 * live]
     _stay_on_segment(matcher, column, starts, goals, sight)
-    point, slack_m = point_at(track.points, sight.fix), sight.hits[0].distance_m
-    aim = Aim(point, 1.0, slack_m, np.inf, sight.beam_m)
+    slack_m = -np.inf
+    for number in range(0, goals, 2):  # a goal off to one side is nearer, but pays for it
+        slack_m = max(slack_m, sight.hits[number // 2].distance_m - column.goals[number].penalty)
+    aim = Aim(point_at(track.points, sight.fix), 1.0, slack_m, np.inf, sight.beam_m)
     find_paths(graph, trellis.search, starts, column.goals[:goals], aim)
 
 
@@ -82,15 +84,17 @@ def _stay_on_segment(
 ) -> None:
     """Reach goals without leaving a segment. A fix just behind the vehicle is noise."""
     for index, start in enumerate(starts):
-        for number in range(goals):
-            goal = column.goals[number]
+        for hit in range(goals // 2):
+            if sight.hits[hit].piece != start.segment >> 1:
+                continue
+            goal = column.goals[2 * hit + (start.segment & 1)]
             moved_m = goal.offset_m - start.offset_m
-            if goal.segment != start.segment or moved_m < -matcher.costs.radius_m:
+            if moved_m < -matcher.costs.radius_m:
                 continue
             if moved_m >= 0:
                 cost = goal.penalty + moved_m * cost_per_m(matcher.graph, goal.segment)
             else:
-                distance_m = math.sqrt(moved_m**2 + sight.hits[number // 2].distance_m ** 2)
+                distance_m = math.sqrt(moved_m**2 + sight.hits[hit].distance_m ** 2)
                 cost = sight.nat_m * residual_nats(distance_m / sight.sigma_m) - moved_m
             if start.cost + cost < goal.cost:
                 goal.cost, goal.step = start.cost + cost, -2 - index
@@ -102,6 +106,7 @@ def admit(
 ) -> tuple[int, int]:
     """Make states of the goals within the beam. Returns how many, and the new end of the paths."""
     column, best, count = trellis.column, np.inf, 0
+    most_bias = sight.nat_m * residual_nats(BIAS_M / sight.sigma_m)
     for goal in column.goals[:goals]:
         best = min(best, goal.cost)
     for goal in column.goals[:goals]:
@@ -111,7 +116,7 @@ def admit(
             return 0, NO_ROOM
         state = trellis.states[states + count]
         state.fix, state.segment, state.offset_m = sight.fix, goal.segment, goal.offset_m
-        state.bias = min(goal.penalty, sight.nat_m * residual_nats(BIAS_M / sight.sigma_m))
+        state.bias = min(goal.penalty, most_bias)
         state.previous, state.arrival, state.path, state.path_length = left, BROKEN, paths, -1
         if goal.step != -1:
             start = -2 - goal.step

@@ -32,7 +32,7 @@ from waylore.progress import Advance, progress
 from waylore.trips import Trips
 
 _BATCH_FIXES = 8_000
-_PARTITION_FIXES = 250_000
+_PARTITION_FIXES = 100_000
 
 
 class _Batch(NamedTuple):
@@ -54,7 +54,7 @@ def match_trips(trips: Trips, city: City, *, jobs: int | None = None) -> Matched
 def match_partitions(
     trips: Trips, city: City, *, jobs: int | None = None
 ) -> Iterator[MatchedTrips]:
-    """The same, a few hundred thousand fixes at a time, so that results need not fit in memory."""
+    """The same, a partition at a time, so that results need not fit in memory."""
     with progress("Matching", len(trips.lon)) as advance:
         for rows in _partition_rows(trips):
             yield _match(trips.take(rows), city, jobs, advance)

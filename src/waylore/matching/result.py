@@ -100,6 +100,11 @@ class MatchedTrips:
         """How much of each trip's length its route accounts for, from 0 to 1."""
         return self._share(self._steps.on_route)
 
+    @cached_property
+    def duration_s(self) -> Floats:
+        """The time on each route, without stray first and last fixes; NaN if untimed."""
+        return ragged.sums(self.exit - self.enter, self.routes.offsets)
+
     @property
     def whole(self) -> Bools:
         """Which trips have one unbroken route that accounts for nearly all of them."""

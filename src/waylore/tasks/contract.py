@@ -114,7 +114,9 @@ class Task(ABC, Generic[Q, A]):
 
     def split(self, data: Dataset, test_share: float, seed: int) -> Split:
         """Share out usable trips. By departure, since a model is used on later days than it saw."""
-        order = np.argsort(data.trips.departure, kind="stable")
+        departure = data.trips.departure
+        undated = np.random.default_rng(seed).permutation(np.flatnonzero(np.isnan(departure)))
+        order = np.append(undated, np.argsort(departure, kind="stable")[: len(data) - len(undated)])
         test = len(order) - round(test_share * len(order))
         validation = test - max(round(0.1 * len(order)), 1)
         return Split(order[:validation], order[validation:test], order[test:])

@@ -18,7 +18,6 @@ from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Task, 
 from waylore.tasks.dataset import Dataset
 
 _SHORTEST_M = 300
-_DURATION_S = (120, 3600)
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,12 +59,15 @@ class TravelTime(Task[Questions, Floats]):
     higher_is_better = False
 
     def faults(self, data: Dataset) -> Faults:
-        duration_s = data.trips.duration_s
+        duration_s = data.matched.duration_s
+        # Far longer trips than a fleet usually makes are meters left running, not journeys.
+        usual_s = np.median(duration_s[duration_s > 0]) if (duration_s > 0).any() else 0
+        longest_h = max(round(4 * usual_s / 3600), 1)
         return {
             "no times": ~data.trips.timed,
             "not wholly matched": ~data.matched.whole,
-            "under 2 minutes": duration_s < _DURATION_S[0],
-            "over 60 minutes": duration_s > _DURATION_S[1],
+            "under 2 minutes": duration_s < 120,
+            f"over {60 * longest_h} minutes": duration_s > 3600 * longest_h,
             "under 300 m": data.matched.routes.length_m < _SHORTEST_M,
         }
 
@@ -107,7 +109,7 @@ class TravelTime(Task[Questions, Floats]):
             closed,
             np.empty((0, 4)),
         )
-        return Exam("", questions, trips.duration_s, np.arange(len(data)))
+        return Exam("", questions, data.matched.duration_s, np.arange(len(data)))
 
     def mark(self, exam: Exam[Questions, Floats], predictions: pl.DataFrame) -> pl.DataFrame:
         return predictions.with_columns(actual_s=exam.answers)
