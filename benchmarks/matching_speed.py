@@ -77,9 +77,8 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         command = [*waylore, "match", options.trips, "--map", options.map, "--jobs", "1"]
         _, seconds, megabytes = measured([*command, "-o", f"{folder}/out"], WAYLORE_CACHE=folder)
-    print(
-        f"{'waylore, whole command':24}{fixes / seconds:12,.0f} fixes/s{megabytes:8,.0f} MB{seconds:8.1f} s"
-    )
+    run, rate = "waylore, whole command", fixes / seconds
+    print(f"{run:24}{rate:12,.0f} fixes/s{megabytes:8,.0f} MB{seconds:8.1f} s")
 
 
 if __name__ == "__main__":
