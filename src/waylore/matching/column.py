@@ -32,7 +32,7 @@ class Sight(NamedTuple):
     nat_m: float
     persistence: float
     beam_m: float
-    lawful: bool
+    sparse: bool
 
 
 @lean_kernel
@@ -59,7 +59,7 @@ def connect(
     matcher: Matcher, trellis: Trellis, track: Track, sight: Sight, live: int, goals: int
 ) -> None:
     """Find each goal's cheapest way from the live states."""
-    graph = matcher.lawful_graph if sight.lawful else matcher.graph
+    graph = matcher.lawful_graph if sight.sparse else matcher.graph
     costs, column = matcher.costs, trellis.column
     for index in range(live):
         state = trellis.states[column.live[index].state]

@@ -69,6 +69,8 @@ _BREAK_M = 300.0
 _RESTRICTED_FACTOR = 1.5
 _USUAL_SIGMA_M = 6.0
 _LEAST_SIGMA_M = 4.0
+SPARSE_M = 200.0
+"""Fixes this far apart, on average, cannot show that a one-way street was driven backwards."""
 WAYPOINT_SIGMA_M = 30.0
 """Points far apart and without times were placed by hand, and only roughly."""
 
@@ -101,14 +103,8 @@ def matching_graph(city: City, costs: Costs) -> Graph:
 
 
 def lawful_graph(city: City, costs: Costs) -> Graph:
-    """The same, for steps in which only a long way round would justify the wrong way."""
+    """The same, for sparse tracks, in which only a long way round would justify the wrong way."""
     return matching_graph(city, costs._replace(wrong_way_m=4 * costs.wrong_way_m))
-
-
-@lean_kernel
-def had_time_to_obey(gap_m: float, gap_s: float) -> bool:
-    """Whether two fixes are too far apart to show that a one-way street was driven backwards."""
-    return gap_m > 200 if math.isnan(gap_s) else gap_s > 25
 
 
 @lean_kernel

@@ -16,11 +16,11 @@ from waylore.city.grid import find_near, point_at
 from waylore.compiled import lean_kernel
 from waylore.matching.column import Sight, admit, connect, list_goals
 from waylore.matching.costs import (
+    SPARSE_M,
     STRAY_NATS,
     UNEXPLAINED_FACTOR,
     WAYPOINT_SIGMA_M,
     break_cost,
-    had_time_to_obey,
     metres_per_nat,
     persistence,
     receiver_sigma_m,
@@ -30,6 +30,13 @@ from waylore.matching.trellis import BROKEN, MAX_LIVE, NO_ROOM, Column, Matcher,
 
 _BRIDGE_M = 300.0  # two or more stray fixes that go farther have left the network
 _WIDER = 4
+
+
+class _Survey(NamedTuple):
+    """What holds for a whole trip."""
+
+    sigma_m: float
+    sparse: bool
 
 
 class _Exit(NamedTuple):
@@ -42,11 +49,11 @@ class _Exit(NamedTuple):
 @lean_kernel
 def decode(matcher: Matcher, trellis: Trellis, track: Track, keys: Ints) -> int:
     """The last state of the best chain; -1 if no fix is on a road, NO_ROOM if memory ran out."""
-    sigma_m, beam_m = _survey(matcher, trellis, track, keys), matcher.costs.beam_m
-    last = _sweep(matcher, trellis, track, keys, sigma_m, beam_m)
+    survey, beam_m = _survey(matcher, trellis, track, keys), matcher.costs.beam_m
+    last = _sweep(matcher, trellis, track, keys, survey, beam_m)
     if _breaks_among_roads(trellis, keys, last):
         # The beam may have lost a road that was far to reach, such as a looping ramp.
-        return _sweep(matcher, trellis, track, keys, sigma_m, _WIDER * beam_m)
+        return _sweep(matcher, trellis, track, keys, survey, _WIDER * beam_m)
     return last
 
 
@@ -67,7 +74,7 @@ def _breaks_among_roads(trellis: Trellis, keys: Ints, state: int) -> bool:
 
 @lean_kernel
 def _sweep(
-    matcher: Matcher, trellis: Trellis, track: Track, keys: Ints, sigma_m: float, beam_m: float
+    matcher: Matcher, trellis: Trellis, track: Track, keys: Ints, survey: _Survey, beam_m: float
 ) -> int:
     """One pass over the keys; returns what `decode` does."""
     costs, column = matcher.costs, trellis.column
@@ -87,11 +94,11 @@ def _sweep(
         sight = Sight(
             fix,
             trellis.hits[index, : trellis.hit_counts[index]],
-            sigma_m,
+            survey.sigma_m,
             nat_m,
             persistence(step_m),
             beam_m,
-            had_time_to_obey(step_m, step_s),
+            survey.sparse,
         )
         goals = list_goals(matcher, column, sight, off_road.cost)
         if goals and live:
@@ -114,7 +121,7 @@ def _sweep(
 
 
 @lean_kernel
-def _survey(matcher: Matcher, trellis: Trellis, track: Track, keys: Ints) -> float:
+def _survey(matcher: Matcher, trellis: Trellis, track: Track, keys: Ints) -> _Survey:
     """Find the roads near each key, and judge the receiver's error by how near the nearest are."""
     total_m, seen, length_m = 0.0, 0, 0.0
     for index, fix in enumerate(keys):
@@ -123,8 +130,9 @@ def _survey(matcher: Matcher, trellis: Trellis, track: Track, keys: Ints) -> flo
         trellis.hit_counts[index] = find_near(matcher.grid, point_at(track.points, fix), hits)
         if trellis.hit_counts[index]:
             total_m, seen = total_m + min(hits[0].distance_m, 25.0), seen + 1
-    by_hand = math.isnan(track.time[0]) and length_m > 150 * len(track.time)
-    return WAYPOINT_SIGMA_M if by_hand else receiver_sigma_m(total_m, seen)
+    sparse = length_m > SPARSE_M * (len(keys) - 1)
+    by_hand = sparse and math.isnan(track.time[0])
+    return _Survey(WAYPOINT_SIGMA_M if by_hand else receiver_sigma_m(total_m, seen), sparse)
 
 
 @lean_kernel
