@@ -31,15 +31,17 @@ def fit(
     engine: str = "auto",
     budget: str | float = "5m",
     steps: int | None = None,
+    backbone: PathLike | None = None,
     seed: int = 0,
     jobs: int | None = None,
 ) -> Model:
     """Fit a model for a task, holding back a tenth of the trips to choose and calibrate by.
 
     `budget` is the wall time for neural training, in seconds or as "90s" or "15m". `steps` fixes
-    the number of training steps instead, so that a run can be repeated.
+    the number of training steps instead, so that a run can be repeated. `backbone` is the hub name
+    or folder of the language model for trajcogn, if not GPT-2.
     """
-    found, effort = find_task(task), as_effort(budget, steps)
+    found, effort = find_task(task), as_effort(budget, steps, backbone)
     return fit_model(found, as_dataset(trips, city, jobs), engine, effort, seed)
 
 
@@ -61,11 +63,12 @@ def evaluate(
     engine: str | Sequence[str] = "auto",
     budget: str | float = "5m",
     steps: int | None = None,
+    backbone: PathLike | None = None,
     seed: int = 0,
     jobs: int | None = None,
 ) -> Evaluation:
     """Score one or more engines beside simple baselines, on trips that none has seen."""
-    found, effort = find_task(task), as_effort(budget, steps)
+    found, effort = find_task(task), as_effort(budget, steps, backbone)
     return evaluate_task(found, as_dataset(trips, city, jobs), _listed(engine), effort, seed)
 
 
@@ -77,12 +80,13 @@ def analyze(
     engine: str | Sequence[str] = "auto",
     budget: str | float = "5m",
     steps: int | None = None,
+    backbone: PathLike | None = None,
     seed: int = 0,
     jobs: int | None = None,
 ) -> Analysis:
     """Match, evaluate each task that the data supports, and write tables, models and a report."""
     check_folder(output, "an analysis")
-    effort = as_effort(budget, steps)
+    effort = as_effort(budget, steps, backbone)
     return run_analysis(as_dataset(trips, city, jobs), output, _listed(engine), effort, seed)
 
 

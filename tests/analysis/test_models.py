@@ -94,7 +94,7 @@ def test_auto_goes_on_without_a_language_model(matched, monkeypatch, caplog):
     def offline(*_, **__):
         raise OSError("no connection")
 
-    monkeypatch.setattr(backbone.AutoModel, "from_pretrained", offline)
+    monkeypatch.setattr(backbone.AutoConfig, "from_pretrained", offline)
     with caplog.at_level(logging.WARNING):
         assert wl.fit("travel-time", matched).engine == "classic"
     assert "could not be downloaded" in caplog.text

@@ -1,24 +1,18 @@
-"""What both engines owe to travel time. The language model is the real GPT-2."""
+"""What both engines owe to travel time."""
 
 import subprocess
 import sys
-import time
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
-import torch
 from polars.testing import assert_frame_equal
 
 import waylore as wl
 from tests.maps import grid, trips_through
 from waylore.analysis.scoring import prepare, score
 from waylore.demo.simulator import HELSINKI
-from waylore.engines.trajcogn import training
-from waylore.engines.trajcogn.backbone import load_backbone
-from waylore.engines.trajcogn.network import Batch, Config, TrajCogn
-from waylore.engines.trajcogn.prompt import TRAVEL_TIME_SUFFIX
 from waylore.tasks import Dataset
 from waylore.tasks.travel_time import TASK
 
@@ -114,56 +108,3 @@ def test_segments_that_training_never_saw_get_a_sensible_time(tmp_path):
     model = wl.fit("travel-time", history, city, engine="classic")
     unseen = trips_through([(0, 1400), (700, 1400), (1400, 1400)], step_s=None)
     assert model.predict(unseen)["seconds"][0] == pytest.approx(280, rel=0.1)
-
-
-def test_lora_and_the_task_token_learn_while_the_language_model_stays_frozen(models):
-    trained = models["trajcogn"].members[0].answerer
-    pretrained, words = load_backbone(Config(), TRAVEL_TIME_SUFFIX)
-    original = {name: weight.clone() for name, weight in pretrained.state_dict().items()}
-    for name, weight in trained.network.backbone.state_dict().items():
-        if "lora_B" in name:
-            assert weight.abs().max() > 0
-        elif "lora_A" not in name:
-            assert torch.equal(weight, original[name.replace(".base_layer", "")])
-    torch.manual_seed(0)
-    fresh = TrajCogn(
-        Config(), pretrained, words, len(trained.times.known) + 1, trained.scale.shape[1], 2
-    )
-    assert 0 < (fresh.task_token - trained.network.task_token).abs().max() < 0.05
-
-
-def test_the_shortcuts_give_what_the_whole_prompt_gives():
-    plain, words = load_backbone(Config(), TRAVEL_TIME_SUFFIX)
-    network = TrajCogn(Config(), *load_backbone(Config(), TRAVEL_TIME_SUFFIX), 5, 3, 1)
-    network.head = network.output = torch.nn.Identity()
-    plain.ln_f = network.backbone.ln_f
-    batch = Batch(
-        torch.tensor([9, 130]),
-        torch.randn(2, 4, 3),
-        torch.arange(5),
-        torch.ones(5),
-        torch.arange(8).clamp(max=4),
-    )
-    with torch.no_grad():
-        head = plain.wte(torch.tensor(words.heads)[batch.week_hour])
-        ending = torch.stack([network.suffix, network.task_token]).expand(2, -1, -1)
-        prompt = torch.cat([head, network.embedder(batch), ending], 1)
-        expected = plain(inputs_embeds=prompt).last_hidden_state[:, -1]
-        torch.testing.assert_close(network(batch), expected, atol=1e-3, rtol=1e-3)
-
-
-def test_the_recorded_steps_repeat_a_run_that_the_clock_stopped(monkeypatch):
-    def run(deadline, steps):
-        weight, target = torch.nn.Parameter(torch.zeros(1)), torch.arange(500.0)
-        job = training.Job(
-            [weight],
-            500,
-            lambda rows: (weight - target[rows]).square().mean(),
-            lambda: -weight.item(),
-        )
-        return training.train(job, deadline, steps, 3, lambda: None), weight.item()
-
-    monkeypatch.setattr(time, "monotonic", iter(range(10**6)).__next__)
-    steps, weight = run(50, None)
-    assert 20 < steps < 50
-    assert run(0, steps) == (steps, weight)

@@ -46,7 +46,7 @@ def _raw(trips: Trips | MatchedTrips) -> Trips:
     return trips.trips if isinstance(trips, MatchedTrips) else trips
 
 
-def as_effort(budget: str | float, steps: int | None) -> Effort:
+def as_effort(budget: str | float, steps: int | None, backbone: PathLike | None = None) -> Effort:
     """A budget in seconds, or as text such as "90s", "15m" or "1h30m"."""
     if steps is not None and steps < 1:
         raise InputError(f"--steps must be 1 or more, not {steps}.")
@@ -59,4 +59,4 @@ def as_effort(budget: str | float, steps: int | None) -> Effort:
         budget = sum(float(number) * _UNITS_S[unit] for number, unit in re.findall(term, text))
     if not 0 <= budget < math.inf:
         raise InputError(f"The budget must be zero seconds or more, not {budget}.")
-    return Effort(float(budget), steps)
+    return Effort(float(budget), steps, None if backbone is None else str(backbone))

@@ -16,7 +16,6 @@ from waylore.analysis.model_files import write_model
 from waylore.city import ATTRIBUTION
 from waylore.engines import ENGINE_TASKS, Effort
 from waylore.matching import frames, partitions
-from waylore.progress import log
 from waylore.report import Section, render_report
 from waylore.storage import PathLike, whole_folder
 from waylore.tables import write_table
@@ -102,7 +101,6 @@ def _evaluate_all(
             evaluations[name] = evaluate_task(find_task(name), data, able, shared, seed)
         except UnsuitedError as error:
             skipped[name] = str(error)
-            log.info("Skipping %s: %s", name, error)
     return evaluations, skipped
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from waylore.arrays import Ints
+from waylore.errors import InputError
 from waylore.tasks import OK, Dataset, Exam, History, Task, UnsuitedError, sift
 
 _RESAMPLES = 200
@@ -24,6 +25,8 @@ class Prepared(NamedTuple):
 
 def prepare(task: Task[Any, Any], data: Dataset, test_share: float, seed: int) -> Prepared:
     """Leave out the trips that the task cannot use, and split the rest."""
+    if not 0 <= seed < 2**31:
+        raise InputError(f"The seed must be from 0 to {2**31 - 1}, not {seed}.")
     table, rows = sift(data, task.faults(data))
     reasons = table.filter(pl.col("status") != OK).group_by("status", maintain_order=True).len()
     left_out = dict(reasons.sort("len", descending=True, maintain_order=True).iter_rows())

@@ -97,10 +97,13 @@ class Mapping:
 
 @dataclass(frozen=True)
 class Training:
-    """How long to train."""
+    """What to train, and for how long."""
 
     budget: Budget = "5m"
     steps: Annotated[int | None, Option(help="Train for exactly so many steps instead.")] = None
+    backbone: Annotated[
+        str | None, Option(help="trajcogn's language model: a hub name or folder. [default: GPT-2]")
+    ] = None
     seed: Seed = 0
 
 

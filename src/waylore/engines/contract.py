@@ -16,11 +16,13 @@ Q_contra = TypeVar("Q_contra", contravariant=True)
 
 @dataclass(frozen=True)
 class Effort:
-    """How much neural training a fit may do."""
+    """How much neural training a fit may do, and of which model."""
 
     budget_s: float = 300.0
     steps: int | None = None
     """If given, exactly this many steps, whatever the time: with the same seed, a run repeats."""
+    backbone: str | None = None
+    """A causal language model's hub name or folder, if not the engine's own choice."""
 
 
 class Answerer(Protocol[Q_contra]):

@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model
+from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 from transformers import DynamicCache
 
 
@@ -42,6 +44,17 @@ class Words(NamedTuple):
     heads: Sequence[list[int]]
     suffix: list[int]
     patterns: Sequence[list[int]]
+
+
+class Backbone(NamedTuple):
+    """A pretrained model cut to its first layers, and the names of its parts."""
+
+    model: Any
+    words: Words
+    blocks: str
+    final_norm: str
+    attention_maps: list[str]
+    digest: str
 
 
 class SemanticEmbedder(nn.Module):
@@ -83,25 +96,23 @@ class SemanticEmbedder(nn.Module):
 class TrajCogn(nn.Module):
     """Head sentence, route tokens, suffix words and a task token, through a frozen backbone."""
 
+    head_mask: Tensor
     head_states: Tensor
     suffix: Tensor
 
     def __init__(
-        self,
-        config: Config,
-        backbone: Any,
-        words: Words,
-        segments: int,
-        channels: int,
-        outputs: int,
+        self, config: Config, pretrained: Backbone, segments: int, channels: int, outputs: int
     ) -> None:
         super().__init__()
+        backbone, words, self.digest = pretrained.model, pretrained.words, pretrained.digest
         backbone.requires_grad_(False)
         embeddings = backbone.get_input_embeddings().weight
         width = embeddings.shape[1]
         # There are only 168 head sentences, so their keys and values are worked out once.
-        cache = backbone(torch.tensor(words.heads), use_cache=True).cache
+        heads = pad_sequence([torch.tensor(head) for head in words.heads], True, -1)
+        cache = backbone(heads.clamp(min=0), use_cache=True).cache
         states = torch.stack([torch.stack([layer.keys, layer.values]) for layer in cache.layers])
+        self.register_buffer("head_mask", heads >= 0, persistent=False)  # [168, S]
         self.register_buffer("head_states", states, persistent=False)  # [L, 2, 168, H, S, E]
         self.register_buffer("suffix", embeddings[words.suffix].mean(0), persistent=False)
         patterns = torch.stack([embeddings[word].mean(0) for word in words.patterns])
@@ -111,13 +122,15 @@ class TrajCogn(nn.Module):
         lora = LoraConfig(
             r=config.lora_rank,
             lora_alpha=config.lora_alpha,
-            target_modules=["c_attn"],
-            fan_in_fan_out=True,
+            target_modules=pretrained.attention_maps,
+            fan_in_fan_out="c_attn" in pretrained.attention_maps,
         )
         self.backbone = inject_adapter_in_model(lora, backbone)
-        backbone.ln_f = nn.LayerNorm(width, elementwise_affine=False)  # its own suits layer 12
+        # Its own final norm is scaled for its last layer, which has been cut off.
+        setattr(backbone, pretrained.final_norm, nn.LayerNorm(width, elementwise_affine=False))
         # Only the last position is read, so the last feed-forward block can pass over the others.
-        backbone.h[-1].mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
+        last_block = getattr(backbone, pretrained.blocks)[-1]
+        last_block.mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
         self.head = nn.Sequential(nn.Linear(width, config.inner_width), nn.GELU())
         self.output = nn.Linear(config.inner_width, outputs)
         nn.init.zeros_(self.output.weight)
@@ -130,9 +143,21 @@ class TrajCogn(nn.Module):
         cache = DynamicCache()
         for layer, (keys, values) in enumerate(self.head_states):
             cache.update(keys[batch.week_hour], values[batch.week_hour], layer)
-        hidden = self.backbone(inputs_embeds=torch.cat([route, ending], 1), cache=cache)
+        prompt, head = torch.cat([route, ending], 1), self.head_mask[batch.week_hour]
+        hidden = self.backbone(
+            inputs_embeds=prompt,
+            cache=cache,
+            attention_mask=torch.cat([head, head.new_ones(prompt.shape[:2])], 1),
+            position_ids=head.sum(1, keepdim=True) + torch.arange(prompt.shape[1]),
+        )
         return self.output(self.head(hidden.last_hidden_state[:, -1]))  # type: ignore[no-any-return]
 
     def trained(self) -> dict[str, nn.Parameter]:
         """The weights that training changes, which are all that a saved model holds."""
         return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
+
+    def merge(self) -> None:
+        """Fold LoRA into the frozen weights, once training is over."""
+        for module in self.modules():
+            if isinstance(module, LoraLayer):
+                module.merge()

@@ -1,4 +1,4 @@
-"""Training to a time budget, in a way that a step count can repeat.
+"""Training to a time budget, in a way that a step count can repeat and a checkpoint can resume.
 
 Nothing here depends on how long the run will be: the rate falls with the step alone, and an average
 of recent weights does the work of annealing. So the clock only decides where to stop.
@@ -7,6 +7,7 @@ of recent weights does the work of annealing. So the clock only decides where to
 import math
 import time
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +24,7 @@ _AVERAGED_SHARE = 0.15
 _CHECK_EVERY = (20, 250)
 """Steps between validations: an epoch, within these bounds."""
 _PATIENCE = 5
+_MOMENTS = ("step", "exp_avg", "exp_avg_sq")
 
 
 class Job(NamedTuple):
@@ -35,46 +37,76 @@ class Job(NamedTuple):
     """Lower is better."""
 
 
-def train(
-    job: Job, deadline: float, steps: int | None, seed: int, tick: Callable[[], object]
-) -> int:
-    """Leave the best averaged weights in place, and return the number of steps taken.
+class Training:
+    """A run, and all that it needs in order to go on."""
 
-    It ends by `deadline` (on `time.monotonic`) or when validation stops improving, unless `steps`
-    is given.
-    """
-    optimiser = torch.optim.AdamW(job.weights, _RATE, weight_decay=0.01, fused=True)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, _rate_factor)
-    averaged = [weight.detach().clone() for weight in job.weights]
-    every = int(np.clip(job.examples // BATCH, *_CHECK_EVERY))
-    start = time.monotonic()
-    best_score, best, best_step = job.validate(), [weight.clone() for weight in averaged], 0
-    reserve_s = 2 * (time.monotonic() - start)
-    step = 0
-    for step, rows in enumerate(_batches(job.examples, seed), 1):
-        optimiser.zero_grad()
-        job.loss(rows).backward()  # type: ignore[no-untyped-call]
-        nn.utils.clip_grad_norm_(job.weights, 1.0)
-        optimiser.step()
-        schedule.step()
-        for mean, weight in zip(averaged, job.weights, strict=True):
-            mean.lerp_(weight.detach(), 1 / (1 + _AVERAGED_SHARE * step))
-        tick()
-        last = step == steps if steps else time.monotonic() + reserve_s > deadline
-        if last or step % every == 0:
-            _swap(job.weights, averaged)
-            score = job.validate()
-            _swap(job.weights, averaged)
-            if score < best_score:
-                best_score, best, best_step = score, [mean.clone() for mean in averaged], step
-            if last or (not steps and step - best_step >= _PATIENCE * every):
+    def __init__(self, job: Job, seed: int) -> None:
+        self.job, self.seed = job, seed
+        self.optimiser = torch.optim.AdamW(job.weights, _RATE, weight_decay=0.01, fused=True)
+        self.averaged = [weight.detach().clone() for weight in job.weights]
+        self.best = [weight.clone() for weight in self.averaged]
+        self.step, self.best_step, self.best_score = 0, 0, math.inf
+
+    def run(self, deadline: float, steps: int | None, stepped: Callable[[bool], object]) -> None:
+        """Train, and leave the best averaged weights in place.
+
+        It ends by `deadline` (on `time.monotonic`) or when validation stops improving, unless
+        `steps` is given. `stepped` is told after each step whether it is a place to resume from.
+        """
+        every = int(np.clip(self.job.examples // BATCH, *_CHECK_EVERY))
+        start = time.monotonic()
+        self._validate()
+        reserve_s = 2 * (time.monotonic() - start)
+        for rows in islice(_batches(self.job.examples, self.seed), self.step, steps):
+            self._learn(rows)
+            last = self.step == steps if steps else time.monotonic() + reserve_s > deadline
+            if checked := last or self.step % every == 0:
+                self._validate()
+            if last or (not steps and self.step - self.best_step >= _PATIENCE * every):
                 break
-    _swap(job.weights, best)
-    return step
+            stepped(checked)
+        _swap(self.job.weights, self.best)
 
+    def _learn(self, rows: NDArray[np.int64]) -> None:
+        warmth = min((self.step + 1) / _WARM_UP, 1)
+        decay = math.sqrt(1 + 3 * self.step / _HALF_RATE_STEPS)
+        self.optimiser.param_groups[0]["lr"] = _RATE * (warmth / decay)
+        self.optimiser.zero_grad()
+        self.job.loss(rows).backward()  # type: ignore[no-untyped-call]
+        nn.utils.clip_grad_norm_(self.job.weights, 1.0)
+        self.optimiser.step()
+        self.step += 1
+        for mean, weight in zip(self.averaged, self.job.weights, strict=True):
+            mean.lerp_(weight.detach(), 1 / (1 + _AVERAGED_SHARE * self.step))
 
-def _rate_factor(step: int) -> float:
-    return min((step + 1) / _WARM_UP, 1) / math.sqrt(1 + 3 * step / _HALF_RATE_STEPS)
+    def _validate(self) -> None:
+        _swap(self.job.weights, self.averaged)
+        score = self.job.validate()
+        _swap(self.job.weights, self.averaged)
+        if score < self.best_score:
+            self.best_score, self.best_step = score, self.step
+            self.best = [mean.clone() for mean in self.averaged]
+
+    def state(self) -> dict[str, Tensor]:
+        """Everything that has changed since the start."""
+        counters = [self.step, self.best_step, self.best_score]
+        state = {"counters": torch.tensor(counters, dtype=torch.float64)}
+        for number, weight in enumerate(self.job.weights):
+            held = {"weight": weight, "averaged": self.averaged[number], "best": self.best[number]}
+            for name, tensor in (held | self.optimiser.state[weight]).items():
+                state[f"{name}.{number}"] = tensor.detach()
+        return state
+
+    def resume(self, state: dict[str, Tensor]) -> None:
+        """Go on from another run's `state`."""
+        step, best_step, self.best_score = state["counters"].tolist()
+        self.step, self.best_step = int(step), int(best_step)
+        for number, weight in enumerate(self.job.weights):
+            weight.detach().copy_(state[f"weight.{number}"])
+            self.averaged[number].copy_(state[f"averaged.{number}"])
+            self.best[number].copy_(state[f"best.{number}"])
+            moments = {name: state[f"{name}.{number}"].clone() for name in _MOMENTS}
+            self.optimiser.state[weight] = moments
 
 
 def _batches(examples: int, seed: int) -> Iterator[NDArray[np.int64]]:

@@ -18,13 +18,15 @@ from waylore.engines.contract import Effort, Predictor
 from waylore.engines.percentiles import Percentiles
 from waylore.engines.segment_times import Observed, SegmentTimes, folds
 from waylore.engines.state import KnownSegments, load_state, save_state
-from waylore.engines.trajcogn.backbone import load_backbone
+from waylore.engines.trajcogn.backbone import full_name, load_backbone
 from waylore.engines.trajcogn.network import Batch, Config, TrajCogn
 from waylore.engines.trajcogn.prompt import TRAVEL_TIME_SUFFIX
 from waylore.engines.trajcogn.route_tokens import RouteTokens, tokenise
-from waylore.engines.trajcogn.training import Job, train
+from waylore.engines.trajcogn.supervision import checkpoint_path, supervise
+from waylore.engines.trajcogn.training import Job, Training
+from waylore.errors import ModelError
 from waylore.geometry import Frame
-from waylore.progress import log, progress
+from waylore.progress import progress
 from waylore.tasks import History
 from waylore.tasks.travel_time import Questions
 from waylore.trips.clock import local_time
@@ -87,9 +89,12 @@ class TravelTimeModel(Predictor[Questions, Floats]):
 
     @classmethod
     def fit(cls, history: History[Questions, Floats], effort: Effort) -> Self:
-        config, matched = Config(), history.train.matched
+        config, matched = (
+            Config(full_name(effort.backbone or Config.backbone)),
+            history.train.matched,
+        )
         pretrained = load_backbone(config, TRAVEL_TIME_SUFFIX)
-        deadline = time.monotonic() + effort.budget_s  # a download is not training
+        start = time.monotonic()  # a download is not training
         frame = Frame.around(matched.trips.lon, matched.trips.lat)
         times, tokens, actual_s = _training_set(history, frame, config)
         deviation = tokens.channels.std(axis=(0, 1), dtype=float)
@@ -97,7 +102,7 @@ class TravelTimeModel(Predictor[Questions, Floats]):
         scale = np.stack([tokens.channels.mean(axis=(0, 1), dtype=float), gain], dtype=np.float32)
         with torch.random.fork_rng():
             torch.manual_seed(history.seed)
-            network = TrajCogn(config, *pretrained, len(times.known) + 1, scale.shape[1], 2)
+            network = TrajCogn(config, pretrained, len(times.known) + 1, scale.shape[1], 2)
 
         exam = history.validation_exam
         checked = np.random.default_rng(history.seed).permutation(len(exam.rows))[:_CHECKED]
@@ -105,10 +110,13 @@ class TravelTimeModel(Predictor[Questions, Floats]):
             RouteTokens.join(list(_tokens(exam.questions, checked, times, frame, config))), scale
         )
         job = _job(network, _Examples(tokens, scale), actual_s, held, exam.answers[checked])
-        steps = _train(job, deadline, effort, history.seed)
+        inputs = (*tokens, actual_s, *held.tokens, exam.answers[checked])
+        checkpoint = checkpoint_path((config, pretrained.digest, effort, history.seed), inputs)
+        supervise(training := Training(job, history.seed), effort, start, checkpoint)
+        network.merge()
         seconds, spread = held.predict(network)
         percentiles = Percentiles.calibrate(seconds, spread, exam.answers[checked])
-        return cls(config, network, times, frame, scale, percentiles, steps)
+        return cls(config, network, times, frame, scale, percentiles, training.step)
 
     def predict(self, questions: Questions) -> pl.DataFrame:
         questions, rows = questions.routed(self.times.router), np.arange(len(questions))
@@ -123,6 +131,7 @@ class TravelTimeModel(Predictor[Questions, Floats]):
     def save(self, folder: Path) -> None:
         facts = {
             "config": asdict(self.config),
+            "backbone_digest": self.network.digest,
             "frame": self.frame,
             "percentiles": self.percentiles,
             "steps": self.steps,
@@ -134,16 +143,16 @@ class TravelTimeModel(Predictor[Questions, Floats]):
     @classmethod
     def load(cls, folder: Path) -> Self:
         arrays, facts = load_state(folder)
-        config, times, scale = (
-            Config(**facts["config"]),
-            SegmentTimes.from_arrays(arrays),
-            arrays["scale"],
-        )
+        config = Config(**facts["config"])
+        times, scale = SegmentTimes.from_arrays(arrays), arrays["scale"]
         pretrained = load_backbone(config, TRAVEL_TIME_SUFFIX)
-        network = TrajCogn(config, *pretrained, len(times.known) + 1, scale.shape[1], 2)
+        if pretrained.digest != facts["backbone_digest"]:
+            raise ModelError(f"{config.backbone} has other weights than {folder} was fitted on.")
+        network = TrajCogn(config, pretrained, len(times.known) + 1, scale.shape[1], 2)
         saved = load_file(folder / "weights.safetensors")
         for name, weight in network.trained().items():
             weight.detach().copy_(saved[name])
+        network.merge()
         frame, percentiles = Frame(*facts["frame"]), Percentiles(*facts["percentiles"])
         return cls(config, network, times, frame, scale, percentiles, facts["steps"])
 
@@ -156,10 +165,8 @@ def _tokens(
 ) -> Iterator[RouteTokens]:
     for start in range(0, len(rows), _CHUNK):
         chunk = rows[start : start + _CHUNK]
-        routes, clock = (
-            questions.routes.take(chunk),
-            local_time(questions.departure[chunk], questions.timezone),
-        )
+        routes = questions.routes.take(chunk)
+        clock = local_time(questions.departure[chunk], questions.timezone)
         yield tokenise(questions.city, routes, clock, times, frame, config.route_tokens)
 
 
@@ -187,34 +194,17 @@ def _job(
     typical_s = float(actual_s.mean())
 
     def loss(rows: Ints) -> Tensor:
-        (seconds, spread), actual = (
-            examples.forward(network, rows),
-            torch.from_numpy(actual_s[rows]),
-        )
+        seconds, spread = examples.forward(network, rows)
+        actual = torch.from_numpy(actual_s[rows])
         miss = torch.log(actual / seconds.detach()).abs()
         # Absolute error, and the likelihood of that error under a Laplace law of this spread.
-        return (seconds - actual).abs().mean() / typical_s + 0.02 * (
-            miss / spread + spread.log()
-        ).mean()
+        surprise = (miss / spread + spread.log()).mean()
+        return (seconds - actual).abs().mean() / typical_s + 0.02 * surprise
 
     def validate() -> float:
         return float(np.abs(held.predict(network)[0] - held_s).mean())
 
     return Job(list(network.trained().values()), len(examples), loss, validate)
-
-
-def _train(job: Job, deadline: float, effort: Effort, seed: int) -> int:
-    last = time.monotonic()
-    with progress("Training trajcogn", effort.steps or max(deadline - last, 1)) as advance:
-
-        def tick() -> None:
-            nonlocal last
-            before, last = last, time.monotonic()
-            advance(1 if effort.steps else last - before)
-
-        steps = train(job, deadline, effort.steps, seed, tick)
-    log.info("Trained for %d steps; --steps %d --seed %d repeats them.", steps, steps, seed)
-    return steps
 
 
 MODEL = TravelTimeModel
