@@ -59,3 +59,12 @@ def test_an_input_is_never_written_over(tmp_path, source):
 def test_a_stretch_is_put_where_it_starts(tmp_path):
     write_table(pl.DataFrame({"first_lon": [10.0], "first_lat": [50.0]}), tmp_path / "t.gpkg")
     assert geopandas.read_file(tmp_path / "t.gpkg").geometry[0] == shapely.Point(10, 50)
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.geojson", "t.gpkg"])
+def test_roads_carry_their_credit(tmp_path, name):
+    credit = "© OpenStreetMap contributors".encode()
+    write_table(LINES.with_columns(segment_id=1), tmp_path / name)
+    assert credit in (tmp_path / name).read_bytes()
+    write_table(LINES, tmp_path / name)
+    assert credit not in (tmp_path / name).read_bytes()

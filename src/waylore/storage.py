@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias
 
 import platformdirs
 
-from waylore.errors import OutputError
+from waylore.errors import InputError, OutputError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -20,6 +20,13 @@ Content: TypeAlias = Literal["matches", "an analysis", "a model"]
 
 RECEIPT = ".waylore.json"
 """Marks a folder as Waylore's, and says what it holds and which files in it Waylore wrote."""
+
+
+def as_path(path: object, what: str) -> Path:
+    """A caller's path, with ~ expanded."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"The {what} must be a path; got {type(path).__name__}.")
+    return Path(path).expanduser()
 
 
 def cache_folder() -> Path:
@@ -71,7 +78,7 @@ def whole_folder(path: PathLike, content: Content) -> Iterator[Path]:
 
 def check_folder(path: PathLike, content: Content) -> Path:
     """The full path of an output folder, or an error if Waylore may not replace what is there."""
-    target = Path(path).expanduser().resolve()
+    target = as_path(path, "output").resolve()
     if target.is_file():
         raise OutputError(f"{path} is a file; name a folder to write.")
     if Path.cwd().is_relative_to(target):

@@ -10,14 +10,16 @@ from typing import Any
 import polars as pl
 
 from waylore.errors import InputError, OutputError
-from waylore.storage import PathLike, whole_file
+from waylore.storage import PathLike, as_path, whole_file
 
+ATTRIBUTION = "© OpenStreetMap contributors"
 _SUFFIXES = (".parquet", ".csv", ".geojson", ".gpkg")
 
 
 def check_table_path(path: PathLike, inputs: Sequence[PathLike] = ()) -> str:
     """The format that a file's name asks for; an error if there is none, or if it is an input."""
-    if any(_is_read(Path(path).expanduser().resolve(), source) for source in inputs):
+    target = as_path(path, "output").resolve()
+    if any(_is_read(target, source) for source in inputs):
         raise OutputError(f"{path} is also an input; name another file to write.")
     suffix = Path(path).suffix.lower()
     if suffix not in _SUFFIXES:
@@ -33,8 +35,10 @@ def _is_read(target: Path, source: PathLike) -> bool:
 
 
 def write_table(table: pl.DataFrame, path: PathLike, credit: str | None = None) -> None:
-    """Write a whole table in the format that its name asks for."""
+    """Write a whole table in the format that its name asks for. Roads get their credit."""
     suffix = check_table_path(path)
+    if "geometry" in table.columns and {"segment_id", "matched_share"} & set(table.columns):
+        credit = credit or ATTRIBUTION
     with whole_file(path) as staged:
         if suffix == ".parquet":
             with parquet_writer(staged, credit) as write:
@@ -42,7 +46,7 @@ def write_table(table: pl.DataFrame, path: PathLike, credit: str | None = None) 
         elif suffix == ".csv":
             _for_spreadsheets(table).write_csv(staged, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ")
         else:
-            _write_layer(table, staged)
+            _write_layer(table, staged, credit)
 
 
 @contextmanager
@@ -107,7 +111,7 @@ def _for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
     return table.with_columns(pl.when(formula).then(text.str.replace("^", "'")).otherwise(text))
 
 
-def _write_layer(table: pl.DataFrame, path: Path) -> None:
+def _write_layer(table: pl.DataFrame, path: Path, credit: str | None) -> None:
     import pyogrio
     import shapely
 
@@ -122,5 +126,10 @@ def _write_layer(table: pl.DataFrame, path: Path) -> None:
         table = table.with_columns(geometry=pl.when(pl.col(lon).is_not_null()).then(wkb))
     kind = next(iter(_geometry_types(table)), "Unknown")
     pyogrio.write_arrow(
-        table.to_arrow(), path, geometry_name="geometry", geometry_type=kind, crs="EPSG:4326"
+        table.to_arrow(),
+        path,
+        geometry_name="geometry",
+        geometry_type=kind,
+        crs="EPSG:4326",
+        layer_options={"DESCRIPTION": credit} if credit else None,
     )

@@ -1,5 +1,6 @@
 import json
 import logging
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
@@ -153,3 +154,40 @@ def test_analyze_hides_no_failure_behind_a_skip(matched, monkeypatch, tmp_path):
     with pytest.raises(wl.InputError, match="a real failure"):
         wl.analyze(matched.take(np.arange(80)), output=tmp_path / "out", engine="classic")
     assert not list(tmp_path.iterdir())
+
+
+def test_jobs_caps_the_threads_of_fitting_and_predicting(matched, monkeypatch):
+    sizes = []
+
+    def pool(threads, **options):
+        sizes.append(threads)
+        return ThreadPoolExecutor(threads, **options)
+
+    monkeypatch.setattr("waylore.engines.classic.batches.ThreadPoolExecutor", pool)
+    monkeypatch.setattr("waylore.engines.classic.driver.model._BATCH_PAIRS", 500)
+    wl.fit("driver", matched, jobs=1).predict(matched, jobs=1)
+    wl.evaluate("driver", matched, jobs=1)
+    assert len(sizes) >= 2
+    assert set(sizes) == {1}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda matched: wl.match(matched.trips, 42),
+        lambda matched: wl.match(matched.trips, matched.city, jobs="2"),
+        lambda matched: wl.read_city("map.osm.pbf", around="Porto"),
+        lambda matched: wl.fit("driver", matched, budget=None),
+        lambda matched: wl.fit("driver", matched, steps="5"),
+        lambda matched: wl.analyze(matched, output=None),
+        lambda matched: wl.write_table(matched.route_table(), 42),
+        lambda _: wl.load(42),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_an_input_error(matched, call):
+    with pytest.raises(wl.InputError):
+        call(matched)
+
+
+def test_a_few_trips_are_fitted_on_one_thread(model):
+    assert model.members[0].answerer.middle.params["num_threads"] == 1

@@ -76,7 +76,7 @@ def test_a_row_with_shifted_cells_is_dropped(save):
         (HEADER, "No trips"),
         (HEADER + "1,2024-01-15T08:00:00Z,here,there\n", "'lon': 'here'"),
         ("a,b,c\n1,2,3\n", "Found: 'a', 'b', 'c'.*--column ROLE=NAME"),
-        ("pickup_lon,pickup_lat,dropoff_lon,dropoff_lat\n1,2,3,4\n", "--column"),
+        ("pickup_lon,pickup_lat,depot_lon,depot_lat\n1,2,3,4\n", "--column"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         (CLEAN.replace("007", "é").encode("cp1252"), "not UTF-8"),
         (CLEAN.replace(".", ","), "more cells"),

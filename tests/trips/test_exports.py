@@ -191,3 +191,14 @@ def test_an_empty_route_column_loses_no_points():
 def test_a_line_goes_before_the_point_beside_it():
     frame = drive(1, wkt="LINESTRING (-8.61 41.1, -8.61 41.2)")
     assert read_trips(frame).lat.tolist() == [41.1, 41.2]
+
+
+def test_seconds_since_midnight_beside_a_date(save):
+    table = TWO.with_columns(date=written("%F"), time=SINCE_MIDNIGHT.dt.total_seconds())
+    assert_same(read_trips(save(table.write_csv())), read_trips(TWO))
+
+
+@pytest.mark.parametrize(("shift_s", "per_s"), [(-978_307_200, 1), (62_135_596_800, 10**7)])
+def test_counts_from_apples_epoch_or_dot_nets_are_refused(shift_s, per_s):
+    with pytest.raises(InputError, match="not in this century"):
+        read_trips(TWO.with_columns((pl.col("time") + shift_s) * per_s))

@@ -14,6 +14,7 @@ from waylore.arrays import Ints
 from waylore.engines import Effort
 from waylore.progress import progress
 from waylore.tasks import Dataset, Exam, Task
+from waylore.threads import at_most
 
 
 class Score(NamedTuple):
@@ -139,8 +140,10 @@ def evaluate_task(
     """Split 8:1:1, fit on the first share, choose on the second and score on the third."""
     check_engines(engines, task.name)
     history, test, test_rows, left_out = prepare(task, data, 0.1, seed)
-    fitted, baselines, scores = fit_engines(history, engines, effort), task.baselines(history), []
-    with progress(f"Scoring {task.name}", len(task.exam_names)) as advance:
+    with at_most(data.jobs):
+        fitted = fit_engines(history, engines, effort)
+    baselines, scores = task.baselines(history), []
+    with at_most(data.jobs), progress(f"Scoring {task.name}", len(task.exam_names)) as advance:
         for name in task.exam_names:
             scores += _sit(task, task.exam(test, seed, name), baselines, fitted, seed)
             advance(1)

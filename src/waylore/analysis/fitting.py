@@ -16,6 +16,7 @@ from waylore.engines import ENGINE_TASKS, Effort, check_engine, find_predictor
 from waylore.errors import InputError, UnavailableError
 from waylore.progress import log
 from waylore.tasks import Dataset, History, Task
+from waylore.threads import at_most
 
 _LEAST_NEURAL_S = 10.0
 _BLENDS = (0.25, 0.5, 0.75)
@@ -35,7 +36,8 @@ def fit_model(task: Task[Any, Any], data: Dataset, engine: str, effort: Effort, 
     history, _, _, left_out = prepare(task, data, 0.0, seed)
     if left_out:
         log.warning("Left out of the fit: %s.", in_words(left_out))
-    return fit_engines(history, [engine], effort)[engine].model
+    with at_most(data.jobs):
+        return fit_engines(history, [engine], effort)[engine].model
 
 
 def check_engines(engines: Sequence[str], task: str) -> None:

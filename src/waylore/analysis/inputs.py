@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from numbers import Integral, Real
 
 from waylore.city import City, Profile, check_overlap, read_city
 from waylore.engines import Effort
@@ -30,6 +31,8 @@ def as_dataset(
     also_around: Sequence[Trips | MatchedTrips] = (),
 ) -> Dataset:
     """Read what needs reading, and check that the trips belong on the map."""
+    if jobs is not None and (not isinstance(jobs, Integral) or jobs < 1):
+        raise InputError(f"--jobs must be 1 or more, not {jobs!r}.")
     given = as_trips(trips)
     if isinstance(given, MatchedTrips) and (city is None or city is given.city):
         return Dataset(given, jobs=jobs)
@@ -48,8 +51,8 @@ def _raw(trips: Trips | MatchedTrips) -> Trips:
 
 def as_effort(budget: str | float, steps: int | None, backbone: PathLike | None = None) -> Effort:
     """A budget in seconds, or as text such as "90s", "15m" or "1h30m"."""
-    if steps is not None and steps < 1:
-        raise InputError(f"--steps must be 1 or more, not {steps}.")
+    if steps is not None and (not isinstance(steps, Integral) or steps < 1):
+        raise InputError(f"--steps must be 1 or more, not {steps!r}.")
     if isinstance(budget, str):
         term = r"(\d+(?:\.\d+)?)\s*(h|min|m|s)\s*"
         if not re.fullmatch(f"(?:{term})+", text := budget.strip().lower()):
@@ -57,6 +60,6 @@ def as_effort(budget: str | float, steps: int | None, backbone: PathLike | None 
                 f"--budget takes a time with its unit, such as 90s, 15m or 1h, not {budget!r}."
             )
         budget = sum(float(number) * _UNITS_S[unit] for number, unit in re.findall(term, text))
-    if not 0 <= budget < math.inf:
+    if not isinstance(budget, Real) or not 0 <= float(budget) < math.inf:
         raise InputError(f"The budget must be zero seconds or more, not {budget}.")
     return Effort(float(budget), steps, None if backbone is None else str(backbone))

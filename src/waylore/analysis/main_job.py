@@ -13,7 +13,6 @@ from waylore.analysis.fitting import check_engines
 from waylore.analysis.match_files import write_matches
 from waylore.analysis.model import Model
 from waylore.analysis.model_files import write_model
-from waylore.city import ATTRIBUTION
 from waylore.engines import ENGINE_TASKS, Effort
 from waylore.matching import frames, partitions
 from waylore.report import Section, render_report
@@ -68,7 +67,7 @@ def run_analysis(
     check_engines(engines, "travel-time")  # the one task that every engine answers
     with whole_folder(output, "an analysis") as folder:
         write_matches(partitions(data.matched), folder)
-        write_table(data.matched.speed_table(), folder / "speeds.parquet", ATTRIBUTION)
+        write_table(data.matched.speed_table(), folder / "speeds.parquet")
         evaluations, skipped = _evaluate_all(data, engines, effort, seed)
         for name, evaluation in evaluations.items():
             write_model(evaluation.best, folder / "models" / name)

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import polars as pl
 
-from waylore.city import ATTRIBUTION
 from waylore.matching import MatchedTrips
-from waylore.tables import parquet_writer
+from waylore.tables import ATTRIBUTION, parquet_writer
 
 
 def write_matches(partitions: Iterable[MatchedTrips], folder: Path) -> pl.DataFrame:

@@ -17,6 +17,7 @@ from waylore.matching import MatchedTrips
 from waylore.progress import log
 from waylore.storage import PathLike
 from waylore.tasks import OK, Dataset, Request, Task
+from waylore.threads import at_most
 from waylore.trips import Trips
 
 
@@ -87,7 +88,7 @@ class Model:
             among: For similar: the trips to search, if not `trips` themselves.
             top: For similar: the matches for each trip.
             legs: For mode: cut tracks into legs, and answer for each.
-            jobs: Threads for matching.
+            jobs: The most threads for matching and the classic engine.
         """
         if horizon not in ("near", "any"):
             raise InputError(f"--horizon is near or any, not {horizon!r}.")
@@ -123,7 +124,8 @@ class Model:
         """`predict`, for input that is already a dataset."""
         strangers = None if self.place is None else self.place.strangers(data)
         asked = self.task.ask(data, request)
-        table, predictions = asked.table, self.answer(asked.questions)
+        with at_most(data.jobs):
+            table, predictions = asked.table, self.answer(asked.questions)
         answered = (table["status"] == OK).to_numpy()
         source = np.cumsum(answered) - 1
         if strangers is not None and strangers.any():

@@ -13,7 +13,7 @@ from waylore.engines import Predictor, find_predictor
 from waylore.engines.state import KnownSegments
 from waylore.errors import ModelError
 from waylore.geometry import Box
-from waylore.storage import PathLike, file_digest, whole_folder
+from waylore.storage import PathLike, as_path, file_digest, whole_folder
 from waylore.tasks import find_task
 
 FORMAT_VERSION = 1
@@ -59,7 +59,7 @@ def write_model(model: Model, folder: Path) -> None:
 
 def load_model(path: PathLike) -> Model:
     """Read a model's folder, checking every file against the manifest first."""
-    folder = Path(path).expanduser()
+    folder = as_path(path, "model")
     if not (folder / _MANIFEST).is_file():
         raise ModelError(f"{path} is not a model: it is not a folder with a {_MANIFEST}.")
     try:

@@ -1,11 +1,10 @@
 """Maps to `City`."""
 
-from waylore.city.model import ATTRIBUTION, ROAD_CLASSES, Access, City, Network, Profile
+from waylore.city.model import ROAD_CLASSES, Access, City, Network, Profile
 from waylore.city.overlap import check_overlap
 from waylore.city.reading import read_city
 
 __all__ = [
-    "ATTRIBUTION",
     "ROAD_CLASSES",
     "Access",
     "City",

@@ -33,8 +33,6 @@ ROAD_CLASSES = (
 )
 """What `Network.road_class` counts in. Trunk roads are `motorway`; links go with their class."""
 
-ATTRIBUTION = "© OpenStreetMap contributors"
-
 
 class Access(IntEnum):
     """Whether the city's profile may use a segment. Routing keeps to OPEN; matching does not."""

@@ -12,7 +12,7 @@ from waylore.city.overlap import outside_error, overlaps
 from waylore.city.prepared import Prepared
 from waylore.errors import InputError
 from waylore.geometry import Box
-from waylore.storage import PathLike
+from waylore.storage import PathLike, as_path
 from waylore.trips.model import Trips
 
 OSM_SUFFIXES = (".pbf", ".osm", ".xml", ".gz", ".bz2")
@@ -40,7 +40,10 @@ def read_city(
     if profile not in get_args(Profile):
         raise InputError(f"The profile is {profile!r}; it must be car, bike or foot.")
     if around is not None and not isinstance(around, Trips):
-        around = Box(*around)
+        try:
+            around = Box(*map(float, around))
+        except (TypeError, ValueError) as error:
+            raise InputError("`around` takes Trips, or (west, south, east, north).") from error
     source = _checked(path, "map", OSM_SUFFIXES + LAYER_SUFFIXES)
     layers = [source] if pois is None else [source, _checked(pois, "POI layer", LAYER_SUFFIXES)]
     area = _area(around)
@@ -70,7 +73,7 @@ def read_city(
 
 
 def _checked(path: PathLike, what: str, suffixes: tuple[str, ...]) -> Path:
-    file = Path(path).expanduser()
+    file = as_path(path, what)
     if file.is_dir():
         raise InputError(f"The {what} {path} is a folder; name a file.")
     if not file.is_file():

@@ -59,7 +59,6 @@ def speeds(
 ) -> None:
     """Write the observed speed on each segment in each hour."""
     from waylore.analysis.inputs import as_dataset
-    from waylore.city import ATTRIBUTION
     from waylore.errors import InputError
     from waylore.tables import check_table_path, write_table
 
@@ -69,5 +68,5 @@ def speeds(
     if not trips.timed.any():
         raise InputError("Speeds need times, and these trips have none.")
     table = as_dataset(trips, mapping.city(trips), mapping.jobs).matched.speed_table()
-    write_table(table, output, ATTRIBUTION)
+    write_table(table, output)
     print(f"{len(table):,} rows: {output}")

@@ -7,8 +7,8 @@ import jinja2
 import numpy as np
 import polars as pl
 
-from waylore.city import ATTRIBUTION
 from waylore.matching import FIX_STATUSES, MatchedTrips
+from waylore.tables import ATTRIBUTION
 from waylore.trips.summary import summarise
 
 _LISTED = 10

@@ -8,6 +8,7 @@ import polars as pl
 from waylore import ragged
 from waylore.arrays import Bools, Floats, Ints
 from waylore.errors import InputError
+from waylore.trips.aliases import one_form, without_fillers
 from waylore.trips.cutting import cut_logs, has_owner, leaps, zigzags
 from waylore.trips.dates import DAY_S, read_dates
 from waylore.trips.model import Trips
@@ -29,6 +30,9 @@ def assemble(rows: Rows, options: Options, source: str) -> Trips:
     if np.isnan(fixes.lon).all():
         raise _no_trips(source, account)
     _add_dates(fixes, labels["date"], options.date_order, account)
+    labels = labels.with_columns(one_form(labels[n]) for n in ("trip_id", "driver", "vehicle"))
+    if not options.columns.get("trip_id"):
+        labels = labels.with_columns(without_fillers(fixes, labels, account))
     place = place_zone(fixes.lon, fixes.lat)
     zone = clock_zone(labels, place, options.timezone, account)
     trips = _find_trips(fixes, labels, zone, options, account)

@@ -10,8 +10,9 @@ import polars as pl
 
 from waylore.errors import InputError
 from waylore.trips.ids import read_ids
+from waylore.trips.pairs import end_roles, shared_roles
 from waylore.trips.positions import hemisphere_signs
-from waylore.trips.times import is_day_share, kind_of
+from waylore.trips.times import is_day_share, is_packed_clock, is_since_midnight, kind_of
 
 Given: TypeAlias = Mapping[str, str | None]
 
@@ -39,7 +40,8 @@ _USUAL = {
     " 载客状态",
     "departure": "departure departuretime depart departat departsat starttime startedat start",
     "time": f"time timestamp datetime trackedat {_RECEIVER_TIMES} recordedat "
-    "ts t utc epoch unixtime unix localtime zeit zeitstempel hora heure 时间",
+    "ts t utc epoch unixtime unix localtime zeit zeitstempel hora heure 时间 "
+    "timeofday secondsofday secondssincemidnight",
     "zone": "timezone tz",
     "half": "ampm meridiem",
 }
@@ -70,11 +72,13 @@ def words(name: str) -> set[str]:
 
 
 def position_roles(names: Sequence[str], given: Given) -> dict[str, str]:
-    """The `lon` and `lat` columns or else the `geometry` column; nothing if there are neither."""
+    """The `lon` and `lat` columns or else the `geometry` column or a route's ends; or nothing."""
     found = {role: _named(role, names, given) for role in ("lon", "lat", "geometry")}
-    if found["lon"] and found["lat"] and found["lon"] != found["lat"] and not given.get("geometry"):
+    ends = {} if given.get("lon") else end_roles(names)
+    apart = found["lon"] and found["lat"] and found["lon"] != found["lat"]
+    if apart and not given.get("geometry") and found["lon"][0] not in ends.values():
         return {"lon": found["lon"][0], "lat": found["lat"][0]}
-    return {"geometry": found["geometry"][0]} if found["geometry"] else {}
+    return {"geometry": found["geometry"][0]} if found["geometry"] else ends or shared_roles(names)
 
 
 def find_roles(sample: pl.DataFrame, given: Given, file: str) -> dict[str, str]:
@@ -91,6 +95,8 @@ def find_roles(sample: pl.DataFrame, given: Given, file: str) -> dict[str, str]:
         free = [name for name in _named(role, names, given) if name not in roles.values()]
         fitting = [name for name in free if role in given or _fits(role, sample[name], file)]
         roles |= {role: fitting[0]} if fitting else {}
+    if "trip_id" not in given and _is_one_session(sample, roles):
+        del roles["trip_id"]
     if "trip_id" in roles and "occupied" not in given:
         roles.pop("occupied", None)
     roles |= _time_roles(
@@ -119,7 +125,8 @@ def missing_position(file: str, names: Sequence[str]) -> InputError:
     return InputError(
         f"{file} needs the columns lon and lat, or a geometry. {_listing(names)} "
         "Name them with --column ROLE=NAME, as in --column lon=NAME --column lat=NAME; "
-        "without a header, NAME is the column's number."
+        "without a header, NAME is the column's number. "
+        "If one column holds both, call it lat_lon or lon_lat."
     )
 
 
@@ -189,6 +196,13 @@ def _fits(role: str, cells: pl.Series, file: str) -> bool:
     return len(text) > 0 and not is_odometer
 
 
+def _is_one_session(sample: pl.DataFrame, roles: dict[str, str]) -> bool:
+    """Whether the trip id is just the session in which a fleet's log was made or exported."""
+    if plain(roles.get("trip_id", "")) != "sessionid" or sample[roles["trip_id"]].n_unique() > 1:
+        return False
+    return bool(roles.keys() & {"driver", "vehicle"}) or "id" in map(plain, sample.columns)
+
+
 def _time_roles(
     sample: pl.DataFrame, given: Given, file: str, departures: pl.Series | None
 ) -> dict[str, str]:
@@ -210,7 +224,15 @@ def _time_roles(
     dates += [name for name, kind in kinds.items() if kind == "date" and "date" not in given]
     if departures is not None and dates and not named and kind_of(departures) == "clock":
         return {"date": dates[0]}
-    if clocks and dates and (kinds[clocks[0]] == "clock" or _is_time_of_day(sample[clocks[0]])):
+    if (
+        clocks
+        and dates
+        and (
+            kinds[clocks[0]] == "clock"
+            or _is_time_of_day(sample[clocks[0]])
+            or (departures is None and is_since_midnight(sample[clocks[0]]))
+        )
+    ):
         # A local time goes with the local date.
         return {
             "time": clocks[0],
@@ -246,11 +268,7 @@ def _time_roles(
 
 def _is_time_of_day(cells: pl.Series) -> bool:
     """Whether numbers are times of day, such as hhmmss, and not a count from zero."""
-    if cells.dtype == pl.Duration or is_day_share(cells):
-        return True
-    text = cells.drop_nulls().cast(pl.String)
-    packed = text.str.contains(r"^\d{0,2}[0-5]\d[0-5]\d(\.\d+)?$|^[0-5]?\d?[0-5]?\d$")
-    return bool(packed.all() and (text.str.len_chars() >= 5).sum() > len(text) / 2)
+    return cells.dtype == pl.Duration or is_day_share(cells) or is_packed_clock(cells)
 
 
 def _plain_id(sample: pl.DataFrame, roles: dict[str, str], file: str) -> dict[str, str]:
@@ -260,7 +278,7 @@ def _plain_id(sample: pl.DataFrame, roles: dict[str, str], file: str) -> dict[st
     if not found:
         return {}
     owners = [roles[role] for role in ("driver", "vehicle") if role in roles]
-    rows = sample.select(*roles.values(), found[0]).unique()
+    rows = sample.select(*set(roles.values()), found[0]).unique()
     numbers_rows = rows.select(found[0], *owners).n_unique() > 0.9 * len(rows)
     return {} if numbers_rows else {"plain_id": found[0]}
 

@@ -11,11 +11,21 @@ from waylore.errors import InputError
 from waylore.trips.columns import find_roles, occupancy, plain, words
 from waylore.trips.ids import read_ids, refuse_rounded
 from waylore.trips.options import Options
+from waylore.trips.pairs import END_ROLES, half_of
 from waylore.trips.plans import departure_keys, in_driving_order
 from waylore.trips.positions import Placer, from_nmea, hemisphere_signs, read_coordinates
 from waylore.trips.rows import Rows
 from waylore.trips.shapes import Vertices, read_shapes
-from waylore.trips.times import Kind, join_date, join_parts, kind_of, read_times
+from waylore.trips.times import (
+    Kind,
+    as_durations,
+    has_other_epoch,
+    is_since_midnight,
+    join_date,
+    join_parts,
+    kind_of,
+    read_times,
+)
 from waylore.trips.zones import with_header_zone
 
 PORTO_INTERVAL_S = 15
@@ -50,6 +60,9 @@ class _Table:
         self.placer = Placer(file, crs, options.datum, rows.account)
         self.nmea = crs is None and "lat" in self.roles and self._is_nmea(sample)
         self.time_role = next((role for role in ("time", "departure") if role in self.roles), None)
+        self.since_midnight = self.roles.keys() >= {"date", "time"} and is_since_midnight(
+            sample[self.roles["time"]]
+        )
         self.kind: Kind | None = None
         self.lines_read = 0
         self.last_leaves: int | None = None
@@ -63,9 +76,8 @@ class _Table:
         vertices = self._vertices(batch)
         if not self.has_positions:
             self.has_positions = bool(np.isfinite(vertices.x + vertices.y).any())
-            cells = batch.select(
-                self.roles[r] for r in ("lon", "lat", "geometry") if r in self.roles
-            )
+            names = map(self.roles.get, ("lon", "lat", "geometry", *END_ROLES))
+            cells = batch.select(list(dict.fromkeys(filter(None, names))))
             self.position_example = str(cells.row(-1, named=True))[1:-1][:100]
         if vertices.counts is not None:
             self._add_lines(batch, vertices)
@@ -165,14 +177,19 @@ class _Table:
     def _vertices(self, batch: pl.DataFrame) -> Vertices:
         if "geometry" in self.roles:
             return read_shapes(batch[self.roles["geometry"]], self.file)
+        if "lon" not in self.roles:
+            ends = np.stack([self._axis(batch, role) for role in END_ROLES], axis=1)
+            return Vertices(ends[:, ::2].ravel(), ends[:, 1::2].ravel(), np.full(len(batch), 2))
         x, y = self._axis(batch, "lon"), self._axis(batch, "lat")
         return Vertices(from_nmea(x), from_nmea(y)) if self.nmea else Vertices(x, y)
 
-    def _axis(self, batch: pl.DataFrame, axis: str) -> Floats:
-        name = self.roles[axis]
-        if batch[name].dtype.is_nested():
+    def _axis(self, batch: pl.DataFrame, role: str) -> Floats:
+        name, axis = self.roles[role], role[-3:]
+        shared = self.roles[f"{role[:-3]}lon"] == self.roles[f"{role[:-3]}lat"]
+        cells = half_of(batch[name], axis) if shared else batch[name]
+        if cells.dtype.is_nested():
             raise InputError(f"Column {name!r} of {self.file} holds lists; give a row per fix.")
-        values = read_coordinates(batch[name], axis)
+        values = read_coordinates(cells, axis)
         if plain(name).endswith(("e6", "e7")):
             values = values / 10 ** int(plain(name)[-1])
         if letters := self.roles.get(f"{axis}_hemisphere"):
@@ -205,6 +222,8 @@ class _Table:
         cells = batch[self.roles[self.time_role]]
         if cells.dtype == pl.String:
             refuse_rounded(cells, self.file)
+        if self.since_midnight:
+            cells = as_durations(cells)
         if "half" in self.roles:
             cells = cells.cast(pl.String) + " " + batch[self.roles["half"]]
         return join_date(batch[self.roles["date"]], cells) if "date" in self.roles else cells
@@ -243,6 +262,12 @@ class _Table:
         kind, example = kind_of(cells), cells.drop_nulls().first()
         if kind == "elapsed" and self.time_role == "departure":
             kind = "serial" if kind_of(cells.drop_nulls().head(1)) == "serial" else kind
+        if kind == "epoch" and has_other_epoch(cells):
+            raise InputError(
+                f"Column {cells.name!r} of {self.file} holds {example!s}, which is not in this "
+                "century if it counts from 1970. If it counts from another date, as Apple's and "
+                ".NET's times do, or is that old, write times as 2024-01-31 08:00:00."
+            )
         if kind not in (None, "clock", "date"):
             return kind
         lack = {None: "is not a time", "clock": "has no date", "date": "has no time of day"}[kind]

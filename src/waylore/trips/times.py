@@ -117,7 +117,7 @@ def join_date(dates: pl.Series, clocks: pl.Series) -> pl.Series:
         days = named.zip_with(serials.is_between(0, 40_000), days.str.zfill(6))
     kind = kind_of(clocks)
     if kind == "elapsed" and is_day_share(clocks):
-        clocks = (_numbers(clocks) * DAY_S * 1000).round().cast(pl.Duration("ms"))
+        clocks = as_durations(_numbers(clocks) * DAY_S)
     if clocks.dtype == pl.Duration:
         clocks, kind = clocks.dt.total_nanoseconds().cast(pl.Time, strict=False), "clock"
     text = clocks.dt.to_string() if clocks.dtype == pl.Time else clocks.cast(pl.String)
@@ -130,6 +130,33 @@ def join_date(dates: pl.Series, clocks: pl.Series) -> pl.Series:
 def is_day_share(cells: pl.Series) -> bool:
     """Whether numbers are times of day as a spreadsheet keeps them: 0.5 for noon."""
     return cells.dtype != pl.Duration and _numbers(cells).is_between(0, 1, "left").all()
+
+
+def is_packed_clock(cells: pl.Series) -> bool:
+    """Whether numbers are times of day written as hhmmss."""
+    text = cells.drop_nulls().cast(pl.String)
+    packed = text.str.contains(r"^\d{0,2}[0-5]\d[0-5]\d(\.\d+)?$|^[0-5]?\d?[0-5]?\d$")
+    return bool(packed.all() and (text.str.len_chars() >= 5).sum() > len(text) / 2)
+
+
+def is_since_midnight(cells: pl.Series) -> bool:
+    """Whether numbers are seconds of the day. A count from zero starts there and ends sooner."""
+    if cells.dtype == pl.Duration or kind_of(cells) != "elapsed" or is_packed_clock(cells):
+        return False
+    seconds = _numbers(cells)
+    late = (seconds > 60).all() or (seconds > 0.9 * DAY_S).any()
+    return late and seconds.is_between(0, DAY_S).all()
+
+
+def as_durations(seconds: pl.Series) -> pl.Series:
+    """Numbers of seconds in the type that `join_date` cannot take for anything else."""
+    return (_numbers(seconds) * 1000).round().cast(pl.Duration("ms"))
+
+
+def has_other_epoch(counts: pl.Series) -> bool:
+    """Whether most counts, if from 1970, fall outside this century, as Apple's and .NET's do."""
+    years = 1970 + _epoch_seconds(_numbers(counts)).drop_nulls() / (365.25 * DAY_S)
+    return years.is_between(1999.9, 2100).sum() < len(years) / 10
 
 
 def join_parts(batch: pl.DataFrame) -> pl.DataFrame:

@@ -8,8 +8,11 @@ import numpy as np
 
 from waylore.arrays import Floats
 from waylore.progress import progress
+from waylore.threads import JOBS
 
 _PATIENCE = 30
+_FEW_ROWS = 5_000
+"""Below this a second thread gains little, and on a busy machine waiting for it costs minutes."""
 
 
 def boost(
@@ -21,6 +24,7 @@ def boost(
 ) -> lgb.Booster:
     """Grow up to `rounds` trees; with validation data, keep only those that help there."""
     fixed = {"seed": seed, "deterministic": True, "force_col_wise": True, "verbose": -1}
+    threads = 1 if np.asarray(train.get_label()).size < _FEW_ROWS else JOBS.get() or 0
     with progress("Growing trees", rounds) as advance:
 
         def step(_: object) -> None:
@@ -28,7 +32,7 @@ def boost(
 
         stopping = [] if validation is None else [lgb.early_stopping(_PATIENCE, verbose=False)]
         return lgb.train(
-            fixed | settings,
+            fixed | settings | {"num_threads": threads},
             train,
             rounds,
             valid_sets=[] if validation is None else [validation],
@@ -38,7 +42,8 @@ def boost(
 
 def apply(trees: lgb.Booster, features: Floats) -> Floats:
     """The trees' output. A few rows take one thread, since waking more costs more than it saves."""
-    return np.asarray(trees.predict(features, num_threads=1 if len(features) < 256 else 0))
+    threads = 1 if len(features) < 256 else JOBS.get() or 0
+    return np.asarray(trees.predict(features, num_threads=threads))
 
 
 def save_trees(trees: lgb.Booster, path: Path) -> None:

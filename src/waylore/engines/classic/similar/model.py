@@ -69,7 +69,7 @@ class SimilarModel(Predictor[Questions, Targets]):
 
         size = max(_BATCH_PAIRS // count, 1)
         with progress("Searching", len(questions)) as advance:
-            found = in_batches(search, np.arange(len(questions)), size, questions.queries.jobs)
+            found = in_batches(search, np.arange(len(questions)), size)
         matches, apart = (np.concatenate(column) for column in zip(*found, strict=True))
         return rankings(matches, 1 / (1 + apart))
 
