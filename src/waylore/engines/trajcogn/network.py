@@ -18,7 +18,7 @@ class Config:
 
     backbone: str = "openai-community/gpt2"
     layers: int = 2
-    route_tokens: int = 10
+    route_tokens: int = 6
     segment_width: int = 32
     kernel: int = 5
     virtual_anchors: int = 15

@@ -12,7 +12,7 @@ from waylore import ragged
 from waylore.arrays import Array, Floats, Ints
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.route_lines import locate
-from waylore.city.route_shape import signals_passed, turns_rad
+from waylore.city.route_shape import route_ends, signals_passed, turns_rad
 from waylore.city.routes import Routes
 from waylore.engines.segment_times import SegmentTimes
 from waylore.geometry import Frame
@@ -68,6 +68,7 @@ def tokenise(
         *(total(values * metres) / stretch_m for values in per_metre),
         *(wave(cycles * day) for cycles in (1, 2, 3) for wave in (np.sin, np.cos)),
         clock.weekday[:, None] >= 5,
+        *(values[:, None] for values in _whole_route(city, routes, usual_s)),
     ]
     return RouteTokens(
         (clock.weekday * 24 + clock.hour).astype(np.int64),
@@ -77,6 +78,18 @@ def tokenise(
         times.known.rows(city)[segment].astype(np.int32),
         weights.astype(np.float32),
     )
+
+
+def _whole_route(city: City, routes: Routes, usual_s: Floats) -> list[Floats]:
+    """Its length, directness and usual pace, and how far its ends lie from junctions."""
+    ends, length_m = route_ends(city, routes), np.maximum(routes.length_m, 1)
+    return [
+        np.log(ends.straight_m + 50),
+        ends.straight_m / length_m,
+        np.log(length_m),
+        np.log(usual_s / length_m),
+        *np.log(np.maximum(ends.junctions_m, 0) + 3),
+    ]
 
 
 def _overlaps(routes: Routes, length_m: Floats, tokens: int) -> tuple[Ints, Ints, Floats]:

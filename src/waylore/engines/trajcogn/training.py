@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 BATCH = 64
-_RATE = 1.5e-3
+_RATE = 8e-4
 _WARM_UP = 20
 _HALF_RATE_STEPS = 1_000
 _AVERAGED_SHARE = 0.15

@@ -6,9 +6,9 @@ from waylore import ragged
 from waylore.arrays import Floats
 from waylore.city import ROAD_CLASSES, Access, City
 from waylore.city.route_lines import locate
-from waylore.city.route_shape import signals_passed, turns_rad
+from waylore.city.route_shape import route_ends, signals_passed, turns_rad
 from waylore.city.routes import Routes
-from waylore.geometry import bearing_rad, distance_m
+from waylore.geometry import bearing_rad
 from waylore.trips.clock import LocalTime
 
 _TURN_RAD = np.radians(45)
@@ -19,10 +19,9 @@ def route_features(city: City, routes: Routes, clock: LocalTime) -> Floats:
     """A row of features for each route."""
     network, segment, metres = city.network, routes.segment, routes.metres
     first, last = routes.offsets[:-1], routes.offsets[1:] - 1
-    origin = locate(city, segment[first], routes.from_m[first])
+    origin, destination, straight_m, junctions_m = route_ends(city, routes)
     middle = locate(city, segment[(first + last) // 2], routes.from_m[(first + last) // 2])
-    destination = locate(city, segment[last], routes.to_m[last])
-    length_m, straight_m = np.maximum(routes.length_m, 1), distance_m(*origin, *destination)
+    length_m = np.maximum(routes.length_m, 1)
     turns = turns_rad(city, routes)
     per_row = (
         turns > _TURN_RAD,
@@ -45,10 +44,7 @@ def route_features(city: City, routes: Routes, clock: LocalTime) -> Floats:
         *origin,
         *middle,
         *destination,
-        routes.from_m[first],
-        network.length_m[segment[first]] - routes.from_m[first],
-        routes.to_m[last],
-        network.length_m[segment[last]] - routes.to_m[last],
+        *junctions_m,
         network.road_class[segment[first]],
         network.road_class[segment[last]],
         routes.counts / length_m,
