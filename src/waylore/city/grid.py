@@ -77,10 +77,10 @@ def build_grid(city: City, radius_m: float) -> Grid:
     cells_met = ((np.abs(edges["dx"]) + np.abs(edges["dy"])).sum() / cell + len(edges)) * 2
     buckets = np.zeros(2 ** int(math.log2(cells_met) + 1) + 2, np.int64)
     first_edge = city.network.vertex_offsets - np.arange(len(city.network.vertex_offsets))
-    grid = Grid(edges, first_edge, buckets, np.empty(0, np.int32), cell, float(radius_m))
+    grid = Grid(edges, first_edge, buckets, np.empty(0, np.uint32), cell, float(radius_m))
     _enlist(grid, reach * radius_m, buckets[2:], False)
     np.cumsum(buckets, out=buckets)
-    grid = grid._replace(members=np.empty(buckets[-1], np.int32))
+    grid = grid._replace(members=np.empty(buckets[-1], np.uint32))
     _enlist(grid, reach * radius_m, buckets[1:], True)
     return grid
 
@@ -149,19 +149,19 @@ def find_near(grid: Grid, point: Point, hits: Array) -> int:
     """Fill `hits` with the closest point of each piece in range, nearest first; say how many."""
     bucket = _bucket(grid, math.floor(point.x / grid.cell), math.floor(point.y / grid.cell))
     limit = (grid.radius_m / point.scale) ** 2
-    count, best, best_along = 0, limit, 0.0
-    end = grid.buckets[bucket + 1]
-    for member in range(grid.buckets[bucket], end):  # a piece's edges follow one another
-        index = grid.members[member]
+    count, piece, best, best_along = 0, -1, limit, 0.0
+    for index in grid.members[grid.buckets[bucket] : grid.buckets[bucket + 1]]:
         square, along = _project(grid.edges, index, point, 0.0, 1.0)
+        if square >= limit:
+            continue
+        if grid.edges[index].piece != piece:  # a piece's edges follow one another
+            if piece >= 0:
+                count = _insert(hits, count, piece, best_along, math.sqrt(best) * point.scale)
+            piece, best = grid.edges[index].piece, limit
         if square < best:
             best, best_along = square, along
-        piece = grid.edges[index].piece
-        if best < limit and (
-            member + 1 == end or grid.edges[grid.members[member + 1]].piece != piece
-        ):
-            count = _insert(hits, count, piece, best_along, math.sqrt(best) * point.scale)
-            best = limit
+    if piece >= 0:
+        count = _insert(hits, count, piece, best_along, math.sqrt(best) * point.scale)
     return count
 
 

@@ -3,12 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
-from waylore import ragged
 from waylore.arrays import Array, Bools, Floats, Ints
 from waylore.city.model import City
 from waylore.city.routes import Routes
 from waylore.compiled import kernel, lean_kernel
+
+_LINE, _MULTI_LINE, _HEADER_BYTES = 2, 5, 9
 
 
 class _Shapes(NamedTuple):
@@ -29,14 +31,14 @@ def route_points(city: City, routes: Routes) -> tuple[Floats, Ints]:
     return _trace(shapes, routes.segment, routes.from_m, routes.to_m, routes.part_starts, room)
 
 
-def route_wkb(city: City, routes: Routes) -> Array:
-    """Each route as a WKB MultiLineString with a line for each part; None where there is none."""
-    import shapely
+def route_wkb(city: City, routes: Routes) -> pl.Series:
+    """Each route as a WKB MultiLineString with a line for each part; null where there is none."""
+    import pyarrow as pa
 
-    points, offsets = route_points(city, routes)
-    kind = shapely.GeometryType.MULTILINESTRING
-    lines = shapely.from_ragged_array(kind, points, (offsets, ragged.offsets_from(routes.parts)))
-    return np.asarray(shapely.to_wkb(np.where(routes.counts > 0, lines, None)))
+    data, offsets = _pack(*route_points(city, routes), routes.parts)
+    present = np.packbits(routes.counts > 0, bitorder="little")
+    buffers = [pa.py_buffer(buffer) for buffer in (present, offsets, data)]
+    return pl.Series("geometry", pa.Array.from_buffers(pa.large_binary(), len(routes), buffers))
 
 
 def _shapes(city: City) -> _Shapes:
@@ -94,3 +96,30 @@ def _trace(
         count += 1
     offsets[parts] = count
     return points[:count], offsets
+
+
+@lean_kernel
+def _header(data: Array, at: int, kind: int, count: int) -> int:
+    data[at] = 1  # little-endian
+    for byte in range(4):
+        data[at + 1 + byte], data[at + 5 + byte] = kind >> 8 * byte, count >> 8 * byte
+    return at + _HEADER_BYTES
+
+
+@kernel
+def _pack(points: Floats, starts: Ints, parts: Ints) -> tuple[Array, Ints]:
+    """WKB end to end, and its offsets. Going through shapely takes a tenth of `waylore match`."""
+    raw = points.ravel().view(np.uint8)
+    data = np.empty(len(raw) + _HEADER_BYTES * (len(starts) + len(parts)), np.uint8)
+    offsets, part, at = np.zeros(len(parts) + 1, np.int64), 0, 0
+    for route, count in enumerate(parts):
+        at = _header(data, at, _MULTI_LINE, count)
+        for _ in range(count):
+            line = raw[16 * starts[part] : 16 * starts[part + 1]]
+            at = _header(data, at, _LINE, len(line) // 16)
+            room = data[at : at + len(line)]
+            for byte in range(len(line)):
+                room[byte] = line[byte]
+            part, at = part + 1, at + len(line)
+        offsets[route + 1] = at
+    return data, offsets

@@ -5,7 +5,7 @@ heap; a segment is queued again when a cheaper way to it turns up, so their widt
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,15 @@ from waylore.city.graph import Graph
 from waylore.city.grid import Point
 from waylore.compiled import lean_kernel
 
-START = np.dtype([("segment", "i4"), ("offset_m", "f4"), ("cost", "f4")])
+START = np.dtype(
+    [
+        ("segment", "i4"),
+        ("offset_m", "f4"),
+        ("cost", "f4"),
+        ("leaving", "f4"),  # the search's own: the cost at the segment's end
+        ("estimate", "f4"),  # and with what is still to go
+    ]
+)
 GOAL = np.dtype(
     [
         ("segment", "i4"),
@@ -29,6 +37,8 @@ GOAL = np.dtype(
 _STEP = np.dtype([("segment", "i4"), ("parent", "i4"), ("next", "i4"), ("cost", "f4")])
 _LABEL = np.dtype([("cost", "f4"), ("goal", "i4")])
 _BUCKETS = 1024
+_index: Any = np.uint32
+"""An unsigned index spares numba its test for a negative one, which tells in the inner loops."""
 
 
 class Search(NamedTuple):
@@ -84,13 +94,6 @@ def _queue(search: Search, step: int, bucket: int, segment: int, parent: int, co
 
 
 @lean_kernel
-def _leaving_cost(graph: Graph, starts: Array, index: int) -> float:
-    start = starts[index]
-    rest_m = graph.length_m[start.segment] - start.offset_m
-    return float(start.cost + rest_m * cost_per_m(graph, start.segment))
-
-
-@lean_kernel
 def find_paths(graph: Graph, search: Search, starts: Array, goals: Array, aim: Aim) -> None:
     """Lower each goal's cost by the paths that leave a start's segment. One goal to a segment."""
     limit = aim.limit
@@ -101,21 +104,23 @@ def find_paths(graph: Graph, search: Search, starts: Array, goals: Array, aim: A
         goal.rebate = rest_m * cost_per_m(graph, goal.segment) - goal.penalty
         limit = min(limit, goal.cost + aim.beam)
     base = limit
-    for index in range(len(starts)):
-        ahead = _still_to_go(graph.segments, starts[index].segment, aim)
-        base = min(base, _leaving_cost(graph, starts, index) + ahead)
-    per_cost = 1 / max((limit - base) / _BUCKETS, 12 * aim.cost_per_m)
+    for start in starts:
+        rest_m = graph.length_m[start.segment] - start.offset_m
+        start.leaving = start.cost + rest_m * cost_per_m(graph, start.segment)
+        start.estimate = start.leaving + _still_to_go(graph.segments, start.segment, aim)
+        base = min(base, start.estimate)
+    per_cost = 1 / max((limit - base) / _BUCKETS, 24 * aim.cost_per_m)
     count = 0
-    for index in range(len(starts)):
-        segment, cost = starts[index].segment, _leaving_cost(graph, starts, index)
-        estimate = cost + _still_to_go(graph.segments, segment, aim)
-        if estimate < limit and cost < search.labels[segment].cost:
-            _queue(search, count, int((estimate - base) * per_cost), segment, -1 - index, cost)
+    for index, start in enumerate(starts):
+        if start.estimate < limit and start.leaving < search.labels[start.segment].cost:
+            slot = int((start.estimate - base) * per_cost)
+            _queue(search, count, slot, start.segment, -1 - index, start.leaving)
             count += 1
     count = _explore(graph, search, goals, aim, (base, per_cost, limit), count)
-    search.buckets[: int((limit - base) * per_cost) + 1] = -1
+    for slot in range(int((limit - base) * per_cost) + 1):
+        search.buckets[_index(slot)] = -1
     for step in range(count):
-        search.labels[search.steps[step].segment].cost = np.inf
+        search.labels[_index(search.steps[step].segment)].cost = np.inf
     for index in range(len(goals)):
         search.labels[goals[index].segment].goal = -1
 
@@ -131,27 +136,30 @@ def _explore(
 ) -> int:
     """Empty the buckets in order, up to the limit; return the number of steps made."""
     base, per_cost, limit = span
+    labels, steps, buckets, links = search.labels, search.steps, search.buckets, graph.links
     bucket = 0
     while bucket < (limit - base) * per_cost:
-        step = search.buckets[bucket]
+        step = buckets[_index(bucket)]
         if step < 0:
             bucket += 1
             continue
-        here = search.steps[step]
-        search.buckets[bucket] = here.next
-        if here.cost > search.labels[here.segment].cost:
+        here = steps[_index(step)]
+        buckets[_index(bucket)], at, so_far = here.next, _index(here.segment), here.cost
+        if so_far > labels[at].cost:
             continue
-        for link in range(graph.first_link[here.segment], graph.first_link[here.segment + 1]):
-            segment, cost = graph.links[link].segment, here.cost + graph.links[link].cost
-            label = search.labels[segment]
+        for link in range(_index(graph.first_link[at]), _index(graph.first_link[at + _index(1)])):
+            segment, cost = links[link].segment, so_far + links[link].cost
+            label = labels[_index(segment)]
             if label.goal >= 0 and cost - goals[label.goal].rebate < goals[label.goal].cost:
                 goal = goals[label.goal]
                 goal.cost, goal.step = cost - goal.rebate, step
                 limit = min(limit, goal.cost + aim.beam)
-            estimate = cost + _still_to_go(graph.links, link, aim)
-            if (estimate < limit) & (cost < label.cost) & (count < len(search.steps)):
+            estimate = cost + _still_to_go(links, link, aim)
+            # Whether to queue is unpredictable, so a rejected step is written too: to the spare
+            # last bucket, and then over by the next.
+            if (estimate < limit) & (cost < label.cost) & (count < len(steps)):
                 slot = max(int((estimate - base) * per_cost), bucket)
-                _queue(search, count, slot, segment, step, cost)
+                _queue(search, _index(count), _index(slot), _index(segment), step, cost)
                 count += 1
     return count
 

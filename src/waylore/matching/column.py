@@ -41,7 +41,7 @@ def list_goals(matcher: Matcher, column: Column, sight: Sight, rejoin: float) ->
     graph, costs, count = matcher.graph, matcher.costs, 0
     for hit in sight.hits:
         penalty = sight.nat_m * residual_nats(hit.distance_m / sight.sigma_m)
-        if count and penalty > column.goals[0].penalty + 2 * sight.beam_m:
+        if count and penalty > column.goals[0].penalty + 1.3 * sight.beam_m:
             break
         length_m = graph.length_m[2 * hit.piece]
         along_m = min(hit.along_m, length_m)

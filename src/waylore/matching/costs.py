@@ -131,7 +131,7 @@ def receiver_sigma_m(total_m: float, fixes: int) -> float:
 @lean_kernel
 def residual_nats(sigmas: float) -> float:
     """Student's t with five degrees of freedom: among buildings, large errors are not rare."""
-    return 3.0 * math.log1p(sigmas * sigmas / 5.0)
+    return 3.0 * math.log(1 + 0.2 * sigmas * sigmas)
 
 
 @lean_kernel

@@ -57,8 +57,7 @@ def traversals_frame(matched: "MatchedTrips") -> pl.DataFrame:
 
 def routes_frame(matched: "MatchedTrips") -> pl.DataFrame:
     """A row for each trip, with its route as WKB."""
-    wkb = route_wkb(matched.city, matched.routes)
-    return summary_frame(matched).with_columns(geometry=pl.Series(wkb.tolist(), dtype=pl.Binary))
+    return summary_frame(matched).with_columns(route_wkb(matched.city, matched.routes))
 
 
 def summary_frame(matched: "MatchedTrips") -> pl.DataFrame:
@@ -104,7 +103,7 @@ def speeds_frame(matched: "MatchedTrips") -> pl.DataFrame:
             "hour": seen % 24,
             "traversals": counts[seen],
             "speed_kmh": 3.6 * speed_mps,
-            "geometry": pl.Series(route_wkb(city, whole).tolist(), dtype=pl.Binary).gather(which),
+            "geometry": route_wkb(city, whole).gather(which),
         }
     )
     return table.with_columns(simulated=True) if matched.trips.simulated else table
