@@ -61,7 +61,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--no-peer", action="store_true")
     options, rows = parser.parse_args(), []
-    for number, drive in enumerate(sorted(options.folder.iterdir())):
+    for drive in sorted(options.folder.iterdir()):
         trips, city, true = load(drive)
         peer = None if options.no_peer else FastMM(city, 3000)
         for every in INTERVALS_S:
@@ -71,12 +71,11 @@ def main():
                 found["fastmm"] = peer.segments(peer.prepare(track)[0])
             for matcher, segments in found.items():
                 error = 100 * route_error(edges_of(city, segments), true)
-                rows.append((matcher, "all", every, error))
-                rows.append((matcher, "odd" if number % 2 else "even", every, error))
-    table = pl.DataFrame(rows, ["matcher", "drives", "interval_s", "error"], orient="row")
-    table = table.pivot("interval_s", index=["matcher", "drives"], aggregate_function="mean")
+                rows.append((matcher, every, error))
+    table = pl.DataFrame(rows, ["matcher", "interval_s", "error"], orient="row")
+    table = table.pivot("interval_s", index="matcher", aggregate_function="mean")
     with pl.Config(float_precision=2):
-        print(table.sort("matcher", "drives"))
+        print(table)
 
 
 if __name__ == "__main__":

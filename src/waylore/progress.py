@@ -25,6 +25,7 @@ def progress(label: str, total: float) -> Iterator[Advance]:
         maxinterval=60,
         smoothing=0,
         leave=False,
+        position=None if sys.stderr.isatty() else 0,  # nested bars would put cursor codes in a log
         bar_format="{desc}: {percentage:3.0f}% |{bar:24}| {elapsed} gone, {remaining} left",
     ) as bar:
         yield lambda amount: bar.update(min(amount, total - bar.n))
