@@ -155,8 +155,6 @@ def _explore(
                 goal.cost, goal.step = cost - goal.rebate, step
                 limit = min(limit, goal.cost + aim.beam)
             estimate = cost + _still_to_go(links, link, aim)
-            # Whether to queue is unpredictable, so a rejected step is written too: to the spare
-            # last bucket, and then over by the next.
             if (estimate < limit) & (cost < label.cost) & (count < len(steps)):
                 slot = max(int((estimate - base) * per_cost), bucket)
                 _queue(search, _index(count), _index(slot), _index(segment), step, cost)

@@ -13,8 +13,7 @@ from waylore.city import City
 from waylore.city.grid import build_grid, flatten
 from waylore.city.routes import ROW, Routes
 from waylore.compiled import lean_kernel
-from waylore.errors import InputError
-from waylore.matching.costs import COSTS, Costs, lawful_graph, matching_graph
+from waylore.matching.costs import COSTS, lawful_graph, matching_graph
 from waylore.matching.placing import (
     PLACE,
     Sheet,
@@ -69,16 +68,15 @@ def _partition_rows(trips: Trips) -> Iterator[Ints]:
     return (np.arange(*span) for span in ragged.batches(trips.offsets, _PARTITION_FIXES))
 
 
-def _prepare(city: City, costs: Costs) -> Matcher:
+def _prepare(city: City) -> Matcher:
+    costs = COSTS[city.profile]
     grid = city.derived(build_grid, costs.radius_m)
     graphs = matching_graph(city, costs), lawful_graph(city, costs)
     return Matcher(*graphs, grid, np.array(city.network.speed_mps), costs)
 
 
 def _match(trips: Trips, city: City, jobs: int | None, advance: Advance) -> MatchedTrips:
-    if jobs is not None and jobs < 1:
-        raise InputError(f"--jobs must be 1 or more, not {jobs}.")
-    matcher = city.derived(_prepare, COSTS[city.profile])
+    matcher = city.derived(_prepare)
     places, status = np.empty(len(trips.lon), PLACE), np.empty(len(trips.lon), np.uint8)
 
     def run(span: tuple[int, int]) -> tuple[Routes, Floats]:
