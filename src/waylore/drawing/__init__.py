@@ -1,0 +1,1 @@
+"""Pictures of trips, drawn from the extract."""

@@ -1,0 +1,1 @@
+"""Roads that know their surroundings: embeddings, classes, and other taxonomies."""
