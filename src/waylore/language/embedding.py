@@ -1,0 +1,106 @@
+"""Texts to vectors by a frozen model. Each distinct text is encoded once and kept on disk."""
+
+import hashlib
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from waylore.arrays import Floats
+from waylore.errors import UnavailableError
+from waylore.language.pretrained import load_pretrained
+from waylore.progress import log, progress
+from waylore.storage import cache_folder
+
+if TYPE_CHECKING:
+    from sentence_transformers import SentenceTransformer
+
+TEXT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+"""Multilingual, since a map names its places in the language of the country."""
+
+_TEXTS_A_COMMIT = 512
+"""What an interrupted run loses at most."""
+
+
+def embed_texts(texts: Sequence[str], model: str = TEXT_MODEL) -> Floats:
+    """A float32 row of length 1 for each text, so that a dot product is a cosine.
+
+    `model` is a sentence-transformers model: its name on the Hugging Face hub, or a folder. It is
+    loaded only if some text is not in the cache.
+    """
+    if not texts:
+        return embed_texts([""], model)[:0]
+    with _store(model) as store:
+        known = {}
+        for text in dict.fromkeys(texts):
+            if row := store.execute("SELECT vector FROM texts WHERE text = ?", [text]).fetchone():
+                known[text] = row[0]
+        # Texts of like length share a batch, which then needs little padding.
+        missing = sorted(set(texts) - known.keys(), key=lambda text: (len(text), text))
+        for batch in _encoded(missing, model):
+            known |= batch
+            with store:
+                store.executemany("INSERT OR REPLACE INTO texts VALUES (?, ?)", batch.items())
+    flat = np.frombuffer(bytearray().join(known[text] for text in texts), np.float32)
+    return flat.reshape(len(texts), -1)
+
+
+def _encoded(texts: list[str], model: str) -> Iterator[dict[str, bytes]]:
+    if not texts:
+        return
+    encoder = _load(model, _version(model))
+    with progress("Encoding texts", len(texts)) as advance:
+        for start in range(0, len(texts), _TEXTS_A_COMMIT):
+            batch = texts[start : start + _TEXTS_A_COMMIT]
+            vectors = encoder.encode(batch, normalize_embeddings=True, show_progress_bar=False)
+            yield dict(zip(batch, map(bytes, np.asarray(vectors, np.float32)), strict=True))
+            advance(len(batch))
+
+
+@contextmanager
+def _store(model: str) -> Iterator[sqlite3.Connection]:
+    """A model's table of vectors; one in memory where the cache cannot be used."""
+    path = cache_folder() / "texts" / f"{_version(model)}.sqlite"
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        store = _connect(path)
+    except (OSError, sqlite3.DatabaseError) as error:
+        log.warning("Cannot use %s (%s), so texts are encoded anew.", path, error)
+        store = _connect(":memory:")
+    with closing(store):
+        yield store
+
+
+def _connect(path: Path | str) -> sqlite3.Connection:
+    store = sqlite3.connect(path, timeout=60)
+    store.execute("CREATE TABLE IF NOT EXISTS texts (text TEXT PRIMARY KEY, vector BLOB)")
+    return store
+
+
+def _version(model: str) -> str:
+    """A digest of a model's name and, if it is a folder, of when its files last changed."""
+    folder = Path(model).expanduser()
+    files = sorted(folder.resolve().rglob("*")) if folder.is_dir() else []
+    stamps = [(str(file), file.stat().st_mtime_ns) for file in files]
+    return hashlib.sha256(repr(stamps or model).encode()).hexdigest()[:16]
+
+
+@lru_cache(maxsize=1)
+def _load(model: str, version: str) -> "SentenceTransformer":
+    try:
+        from sentence_transformers import SentenceTransformer
+    except ImportError as error:
+        raise UnavailableError(
+            'Text embeddings need the extra "neural" (pip install ".[neural]").'
+        ) from error
+    return load_pretrained(
+        model,
+        TEXT_MODEL,
+        lambda name, source: SentenceTransformer(
+            name, model_kwargs={"use_safetensors": True}, **source
+        ),
+    )
