@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from waylore.arrays import Floats, Ints
+from waylore.f1 import f1_by_label
 from waylore.geometry import Frame
 from waylore.matching import MatchedTrips
 from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Split, Task, sift
 from waylore.tasks.dataset import Dataset
-from waylore.tasks.f1 import f1_by_label
 from waylore.tasks.shortlist import LENGTH, NOTHING, Shortlist, accuracies
 from waylore.tasks.tracks import anonymous_matches
 from waylore.trips import Trips

@@ -9,9 +9,9 @@ import polars as pl
 from waylore import ragged
 from waylore.arrays import Ints
 from waylore.city import City
+from waylore.f1 import f1_by_label
 from waylore.tasks.contract import OK, Asked, Exam, Faults, History, Request, Split, Task, sift
 from waylore.tasks.dataset import Dataset
-from waylore.tasks.f1 import f1_by_label
 from waylore.tasks.mode.labels import labelled_legs, split_by_user
 from waylore.tasks.mode.legs import find_legs
 from waylore.trips import Trips

@@ -9,9 +9,9 @@ import lightgbm as lgb
 import numpy as np
 
 from waylore.arrays import Array, Floats, Ints
+from waylore.boosting import apply, boost
 from waylore.engines.classic import blocks as index
 from waylore.engines.classic.batches import in_batches
-from waylore.engines.classic.boosting import apply, boost
 from waylore.engines.classic.choice import Options, fit_weights
 from waylore.engines.classic.destination.kerbs import Arrivals, Kerbs
 from waylore.engines.classic.destination.likeness import learn_scales
