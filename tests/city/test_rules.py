@@ -96,6 +96,7 @@ def test_pieces_keep_raw_attributes(read):
             **{"way_id": 1, "highway": "trunk_link", "name": "Ponte", "name_en": "Bridge"},
             **{"ref": "007", "maxspeed_kmh": None, "lanes": 2, "oneway": True, "bridge": True},
             **{"tunnel": False, "roundabout": False, "surface": "sett", "link": True},
+            "tagged_oneway": -1,
         }
     ]
     assert ROAD_CLASSES[city.network.road_class[0]] == "motorway"

@@ -115,6 +115,7 @@ def roads(ways: pl.DataFrame, profile: Profile) -> pl.DataFrame:
         maxspeed_kmh=_limit_kmh(ways, "maxspeed", "maxspeed:forward", "maxspeed:backward"),
         lanes=pl.col("lanes").str.extract(r"^\s*(\d+)").cast(pl.Int16, strict=False),
         oneway=_direction("car") != 0,
+        tagged_oneway=_direction("car", by_class=False),
         bridge=_is_set("bridge"),
         tunnel=_is_set("tunnel"),
         roundabout=_is_roundabout(),
@@ -152,7 +153,7 @@ def _is_allowed(value: pl.Expr) -> pl.Expr:
     return value.str.contains(rf"(^|;) *({'|'.join(_ALLOWED)}) *(;|$)")
 
 
-def _direction(profile: Profile) -> pl.Expr:
+def _direction(profile: Profile, by_class: bool = True) -> pl.Expr:
     """1 for one-way along the way, -1 against it, 0 for both."""
     if profile == "foot":
         return pl.lit(0)
@@ -160,7 +161,8 @@ def _direction(profile: Profile) -> pl.Expr:
     if profile == "bike":
         contraflow = pl.any_horizontal(pl.col(_CYCLE_LANES).str.starts_with("opposite"))
         keys.insert(1, pl.when(contraflow).then(pl.lit("no")))
-    implied = pl.when((pl.col("highway") == "motorway") | _is_roundabout()).then(pl.lit("yes"))
+    motorway = (pl.col("highway") == "motorway") & by_class
+    implied = pl.when(motorway | _is_roundabout()).then(pl.lit("yes"))
     value = pl.coalesce(*keys, "oneway", implied)
     return value.replace_strict(_ONE_WAY, default=0, return_dtype=pl.Int8)
 

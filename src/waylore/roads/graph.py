@@ -1,0 +1,85 @@
+"""The road network as a graph whose nodes are pieces: node p is row p of `city.pieces`."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from waylore import ragged
+from waylore.arrays import Array, Floats, Ints
+from waylore.city import City
+from waylore.geometry import Frame
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+class RoadGraph(NamedTuple):
+    """Undirected pieces, and for each the others with which it shares a junction."""
+
+    ends: Ints
+    """[pieces, 2]: the junctions at the start and the end of each piece."""
+    offsets: Ints
+    """Per piece, and one more, into `neighbours`."""
+    neighbours: Ints
+    """Symmetric, ascending within a piece, with no repeats and never the piece itself."""
+    length_m: Floats
+    lon: Floats
+    """Half way along each piece, as are `lat`, `east_m` and `north_m`."""
+    lat: Floats
+    frame: Frame
+    east_m: Floats
+    north_m: Floats
+
+    @property
+    def size(self) -> int:
+        """The number of pieces."""
+        return len(self.length_m)
+
+    @property
+    def edges(self) -> Ints:
+        """[2, edges]: each pair of neighbours, in both orders."""
+        return np.stack([ragged.owners(self.offsets), self.neighbours])
+
+    def averager(self, weight: Array | None = None) -> "csr_array":
+        """A matrix that, times a value per piece, gives the weighted mean over its neighbours."""
+        from scipy.sparse import csr_array
+
+        weights = np.ones(len(self.neighbours)) if weight is None else weight[self.neighbours]
+        totals = np.repeat(ragged.sums(weights, self.offsets), np.diff(self.offsets))
+        shares = (weights / np.maximum(totals, 1e-12)).astype(np.float32)
+        return csr_array((shares, self.neighbours, self.offsets), shape=(self.size, self.size))
+
+
+def road_graph(city: City) -> RoadGraph:
+    """The graph of all a city's pieces, worked out once for each city."""
+    return city.derived(_build)
+
+
+def _build(city: City) -> RoadGraph:
+    network = city.network
+    size = len(city) // 2
+    leaving = np.argsort(network.source, kind="stable")
+    at_junction = ragged.offsets_from(np.bincount(network.source))
+    offsets, positions = ragged.take(at_junction, network.source)
+    piece, other = ragged.owners(offsets) >> 1, leaving[positions] >> 1
+    pairs = np.sort((piece * size + other)[piece != other])
+    pairs = pairs[np.diff(pairs, prepend=-1) > 0]
+    lon, lat = places_along(city, network.length_m[::2] / 2)
+    frame = Frame.around(lon, lat)
+    return RoadGraph(
+        network.source.reshape(-1, 2),
+        ragged.offsets_from(np.bincount(pairs // size, minlength=size)),
+        pairs % size,
+        network.length_m[::2].copy(),
+        lon,
+        lat,
+        frame,
+        *frame.to_metres(lon, lat),
+    )
+
+
+def places_along(city: City, offset_m: Floats) -> tuple[Floats, Floats]:
+    """The longitude and latitude at a distance from the start of every piece."""
+    from waylore.city.route_lines import locate
+
+    return locate(city, np.arange(0, len(city), 2), offset_m)
