@@ -5,10 +5,11 @@ Wherever they take `trips`, it may be matched trips, trips, or anything that `re
 """
 
 from collections.abc import Sequence
+from typing import Unpack
 
 from waylore.analysis.evaluation import Evaluation, evaluate_task
 from waylore.analysis.fitting import fit_model
-from waylore.analysis.inputs import as_dataset, as_effort
+from waylore.analysis.inputs import Training, as_dataset, as_effort
 from waylore.analysis.main_job import Analysis, run_analysis
 from waylore.analysis.model import Model
 from waylore.analysis.model_files import load_model
@@ -29,19 +30,18 @@ def fit(
     city: City | PathLike | None = None,
     *,
     engine: str = "auto",
-    budget: str | float = "5m",
-    steps: int | None = None,
-    backbone: PathLike | None = None,
     seed: int = 0,
     jobs: int | None = None,
+    **training: Unpack[Training],
 ) -> Model:
     """Fit a model for a task, holding back a tenth of the trips to choose and calibrate by.
 
-    `budget` is the wall time for neural training, in seconds or as "90s" or "15m". `steps` fixes
-    the number of training steps instead, so that a run can be repeated. `backbone` is the hub name
-    or folder of the language model for trajcogn, if not GPT-2.
+    `budget` is the wall time for neural training, in seconds or as "90s" or "15m". `steps` and
+    `pretraining_steps` fix the amount of training instead, so that a run can be repeated. For
+    trajcogn, `backbone` is a language model's hub name or folder, `preset` is "fast" or "paper",
+    and `without` names parts of the method to leave out.
     """
-    found, effort = find_task(task), as_effort(budget, steps, backbone)
+    found, effort = find_task(task), as_effort(**training)
     return fit_model(found, as_dataset(trips, city, jobs), engine, effort, seed)
 
 
@@ -61,14 +61,12 @@ def evaluate(
     city: City | PathLike | None = None,
     *,
     engine: str | Sequence[str] = "auto",
-    budget: str | float = "5m",
-    steps: int | None = None,
-    backbone: PathLike | None = None,
     seed: int = 0,
     jobs: int | None = None,
+    **training: Unpack[Training],
 ) -> Evaluation:
     """Score one or more engines beside simple baselines, on trips that none has seen."""
-    found, effort = find_task(task), as_effort(budget, steps, backbone)
+    found, effort = find_task(task), as_effort(**training)
     return evaluate_task(found, as_dataset(trips, city, jobs), _listed(engine), effort, seed)
 
 
@@ -78,15 +76,13 @@ def analyze(
     *,
     output: PathLike,
     engine: str | Sequence[str] = "auto",
-    budget: str | float = "5m",
-    steps: int | None = None,
-    backbone: PathLike | None = None,
     seed: int = 0,
     jobs: int | None = None,
+    **training: Unpack[Training],
 ) -> Analysis:
     """Match, evaluate each task that the data supports, and write tables, models and a report."""
     check_folder(output, "an analysis")
-    effort = as_effort(budget, steps, backbone)
+    effort = as_effort(**training)
     return run_analysis(as_dataset(trips, city, jobs), output, _listed(engine), effort, seed)
 
 

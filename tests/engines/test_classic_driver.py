@@ -12,8 +12,8 @@ from waylore.analysis.scoring import prepare, score
 from waylore.engines import Effort
 from waylore.engines.classic.driver import MODEL
 from waylore.engines.classic.driver.habits import Habit, soften
-from waylore.engines.classic.driver.readings import Bins
 from waylore.engines.classic.driver.traits import SHIFTS, Marks
+from waylore.engines.readings import Bins
 from waylore.tasks import Dataset, Request
 from waylore.tasks.driver import TASK
 

@@ -54,7 +54,6 @@ def fit_engines(
 ) -> dict[str, Fitted]:
     """Fit each engine once. `auto` adds those that it can use, and then its choice among them."""
     task, fitted = history.task, {}
-    place = Place.of(history.train) if task.needs_map else None
     record = _record(history)
     for engine in ENGINE_TASKS:
         optional = engine not in engines
@@ -71,6 +70,7 @@ def fit_engines(
             log.warning("Going on without %s. %s", engine, error)
             continue
         seconds = time.perf_counter() - start
+        place = Place.of(history.train) if task.needs_map or predictor_class.local else None
         model = Model(task, (member,), place, record, history.train.map)
         fitted[engine] = _scored(
             history, model, seconds, model.answer(history.validation_exam.questions)

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Sequence
 from numbers import Integral, Real
+from typing import TypedDict
 
 from waylore.city import City, Profile, check_overlap, read_city
 from waylore.engines import Effort
@@ -49,10 +50,29 @@ def _raw(trips: Trips | MatchedTrips) -> Trips:
     return trips.trips if isinstance(trips, MatchedTrips) else trips
 
 
-def as_effort(budget: str | float, steps: int | None, backbone: PathLike | None = None) -> Effort:
-    """A budget in seconds, or as text such as "90s", "15m" or "1h30m"."""
-    if steps is not None and (not isinstance(steps, Integral) or steps < 1):
-        raise InputError(f"--steps must be 1 or more, not {steps!r}.")
+class Training(TypedDict, total=False):
+    """The options that `as_effort` takes."""
+
+    budget: str | float
+    steps: int | None
+    pretraining_steps: int | None
+    backbone: PathLike | None
+    preset: str
+    without: str | Sequence[str] | None
+
+
+def as_effort(
+    budget: str | float = "5m",
+    steps: int | None = None,
+    pretraining_steps: int | None = None,
+    backbone: PathLike | None = None,
+    preset: str = "fast",
+    without: str | Sequence[str] | None = None,
+) -> Effort:
+    """Check how to train. The budget is in seconds, or text such as "90s", "15m" or "1h30m"."""
+    for flag, count, least in (("steps", steps, 1), ("pretraining-steps", pretraining_steps, 0)):
+        if count is not None and (not isinstance(count, Integral) or count < least):
+            raise InputError(f"--{flag} must be {least} or more, not {count!r}.")
     if isinstance(budget, str):
         term = r"(\d+(?:\.\d+)?)\s*(h|min|m|s)\s*"
         if not re.fullmatch(f"(?:{term})+", text := budget.strip().lower()):
@@ -62,4 +82,6 @@ def as_effort(budget: str | float, steps: int | None, backbone: PathLike | None 
         budget = sum(float(number) * _UNITS_S[unit] for number, unit in re.findall(term, text))
     if not isinstance(budget, Real) or not 0 <= float(budget) < math.inf:
         raise InputError(f"The budget must be zero seconds or more, not {budget}.")
-    return Effort(float(budget), steps, None if backbone is None else str(backbone))
+    parts = tuple(sorted({without} if isinstance(without, str) else set(without or ())))
+    name = None if backbone is None else str(backbone)
+    return Effort(float(budget), steps, name, preset, parts, pretraining_steps)

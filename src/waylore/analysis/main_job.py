@@ -21,6 +21,8 @@ from waylore.tables import write_table
 from waylore.tasks import TASK_NAMES, Dataset, Request, UnsuitedError, find_task
 from waylore.trips.clock import as_datetimes
 
+_WORTHWHILE_S = 150.0
+"""`auto` gives a short budget to the first tasks, rather than too little to each."""
 _COLUMNS = {
     "travel-time": {
         "seconds": "expected_s",
@@ -91,13 +93,17 @@ def _evaluate_all(
     data: Dataset, engines: Sequence[str], effort: Effort, seed: int
 ) -> tuple[dict[str, Evaluation], dict[str, str]]:
     evaluations, skipped = {}, {}
-    shared = replace(effort, budget_s=effort.budget_s / len(ENGINE_TASKS["trajcogn"]))
-    for name in TASK_NAMES:
+    left_s, least_s = effort.budget_s, 0 if "trajcogn" in engines else _WORTHWHILE_S
+    for done, name in enumerate(TASK_NAMES):
+        share_s = min(max(left_s / (len(TASK_NAMES) - done), least_s), left_s)
+        shared = replace(effort, budget_s=max(share_s, 0))
         able = [engine for engine in engines if engine == "auto" or name in ENGINE_TASKS[engine]]
         try:
             if not able:
                 raise UnsuitedError(f"{name} needs an engine other than {' or '.join(engines)}.")
             evaluations[name] = evaluate_task(find_task(name), data, able, shared, seed)
+            scores = evaluations[name].scores
+            left_s -= next((one.fit_s or 0 for one in scores if one.engine == "trajcogn"), 0)
         except UnsuitedError as error:
             skipped[name] = str(error)
     return evaluations, skipped

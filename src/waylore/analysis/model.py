@@ -1,5 +1,6 @@
 """A fitted model, as users hold it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, Literal, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 import polars as pl
 
+from waylore.analysis.embedding import embedding_frame, find_embedder
 from waylore.analysis.inputs import as_dataset, as_trips
 from waylore.analysis.place import Place
 from waylore.city import City
@@ -88,7 +90,7 @@ class Model:
             among: For similar: the trips to search, if not `trips` themselves.
             top: For similar: the matches for each trip.
             legs: For mode: cut tracks into legs, and answer for each.
-            jobs: The most threads for matching and the classic engine.
+            jobs: The most threads to use.
         """
         if horizon not in ("near", "any"):
             raise InputError(f"--horizon is near or any, not {horizon!r}.")
@@ -98,19 +100,37 @@ class Model:
         for option, is_set in (chosen | {"legs": legs}).items():
             if is_set and option not in self.task.options:
                 raise InputError(f"--{option} does not apply to {self.task.name}.")
-        profile = "car" if self.place is None else self.place.profile
-        given = as_trips(trips, cut=not legs)
         others = [] if among is None else [as_trips(among)]
-        if city is None and not isinstance(given, MatchedTrips):
-            city = self._map_at_hand(given, others)
-        data = as_dataset(given, city, jobs, profile=profile, also_around=others)
-        if self.place is not None:
-            data = self.place.on_own_clock(data)
+        data = self._dataset(as_trips(trips, cut=not legs), city, jobs, others)
         searched = _searched(others[0], data.map, jobs) if others else None
         table = self.respond(data, Request(horizon, searched, top, legs))
         if self.place is not None:
             self.place.report_known_share(data)
         return table
+
+    def embed(
+        self, trips: object, city: City | PathLike | None = None, *, jobs: int | None = None
+    ) -> pl.DataFrame:
+        """A vector for each trip, in the columns `e0`, `e1` and so on, from a trajcogn model."""
+        embedder = find_embedder([member.answerer for member in self.members], self.task.name)
+        data = self._dataset(as_trips(trips), city, jobs, [])
+        # A single trip has a vector too, though it has no other to be compared with.
+        first = np.flatnonzero(data.trips.fix_counts)[:1]
+        request = Request(among=data.with_trips(data.trips.take(first)))
+        return self._table(data, request, lambda asked: embedding_frame(embedder.embed(asked)))
+
+    def _dataset(
+        self,
+        trips: Trips | MatchedTrips,
+        city: City | PathLike | None,
+        jobs: int | None,
+        others: list[Trips | MatchedTrips],
+    ) -> Dataset:
+        if city is None and not isinstance(trips, MatchedTrips):
+            city = self._map_at_hand(trips, others)
+        profile = "car" if self.place is None else self.place.profile
+        data = as_dataset(trips, city, jobs, profile=profile, also_around=others)
+        return data if self.place is None else self.place.on_own_clock(data)
 
     def _map_at_hand(self, trips: Trips, among: list[Trips | MatchedTrips]) -> City | None:
         """That of the trips to search, or the model's own unless it can do without elsewhere."""
@@ -122,10 +142,19 @@ class Model:
 
     def respond(self, data: Dataset, request: Request) -> pl.DataFrame:
         """`predict`, for input that is already a dataset."""
+        return self._table(data, request, self.answer, self.task.present)
+
+    def _table(
+        self,
+        data: Dataset,
+        request: Request,
+        answer: Callable[[Any], pl.DataFrame],
+        present: Callable[[pl.DataFrame, Request, Dataset], pl.DataFrame] | None = None,
+    ) -> pl.DataFrame:
         strangers = None if self.place is None else self.place.strangers(data)
         asked = self.task.ask(data, request)
         with at_most(data.jobs):
-            table, predictions = asked.table, self.answer(asked.questions)
+            table, predictions = asked.table, answer(asked.questions)
         answered = (table["status"] == OK).to_numpy()
         source = np.cumsum(answered) - 1
         if strangers is not None and strangers.any():
@@ -141,7 +170,7 @@ class Model:
                 pl.all().gather(pl.Series(source).set(pl.Series(~answered), None))
             )
         table = pl.DataFrame([*table.drop("status"), *predictions, table["status"]])
-        table = self.task.present(table, request, data)
+        table = table if present is None else present(table, request, data)
         return table.with_columns(simulated=True) if data.trips.simulated else table
 
     def save(self, path: PathLike) -> None:

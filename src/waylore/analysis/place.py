@@ -27,7 +27,10 @@ class Place:
 
     @classmethod
     def of(cls, history: Dataset) -> "Place":
-        city, trips, matched = history.city, history.trips, history.matched
+        city, trips = history.map, history.trips
+        if city is None:
+            return cls(trips.box, KnownSegments(np.empty(0, np.int64)), "car", trips.timezone)
+        matched = history.matched
         on_road = matched.fixes.row >= 0
         box = Box.of(trips.lon[on_road], trips.lat[on_road]) if on_road.any() else city.box
         known = KnownSegments.among(city, matched.routes.segment)
@@ -46,7 +49,7 @@ class Place:
     def strangers(self, data: Dataset) -> Bools:
         """Which trips were made somewhere else; an error if all were."""
         trips = data.trips
-        if data.city.profile != self.profile:
+        if data.map is not None and len(self.known) and data.map.profile != self.profile:
             raise ModelError(
                 f"The model is for the {self.profile} profile, not for {data.city.profile}."
             )
@@ -60,6 +63,8 @@ class Place:
 
     def report_known_share(self, data: Dataset) -> None:
         """Say how much of the routes the model has seen, unless all; a warning under half."""
+        if data.map is None or not len(self.known):
+            return
         routes = data.matched.routes
         seen = self.known.rows(data.city)[routes.segment] < len(self.known)
         total_m = routes.metres.sum(dtype=float)

@@ -9,8 +9,11 @@ import polars as pl
 from waylore.arrays import Ints
 from waylore.errors import InputError
 from waylore.tasks import OK, Dataset, Exam, History, Task, UnsuitedError, sift
+from waylore.tasks.contract import by_departure
 
 _RESAMPLES = 200
+_COMMON_SHARE = 0.85
+"""Less the test share. Short of any task's training share, as each leaves out other trips."""
 
 
 class Prepared(NamedTuple):
@@ -37,7 +40,13 @@ def prepare(task: Task[Any, Any], data: Dataset, test_share: float, seed: int) -
         )
     usable = data.take(rows)
     split = task.split(usable, test_share, seed)
-    history = History(task, usable.take(split.train), usable.take(split.validation), seed)
+
+    def common() -> Dataset:
+        early = by_departure(data, seed)[: round((_COMMON_SHARE - test_share) * len(data))]
+        shared = np.setdiff1d(early, rows[np.append(split.validation, split.test)])
+        return data.take(shared if 2 * len(shared) > len(split.train) else rows[split.train])
+
+    history = History(task, usable.take(split.train), usable.take(split.validation), seed, common)
     return Prepared(history, usable.take(split.test), rows[split.test], left_out)
 
 

@@ -24,6 +24,7 @@ for command in (
     tracks.speeds,
     models.fit,
     models.predict,
+    models.embed,
     models.evaluate,
 ):
     app.command()(command)

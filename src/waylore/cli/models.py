@@ -1,4 +1,4 @@
-"""`fit`, `predict` and `evaluate`."""
+"""`fit`, `predict`, `embed` and `evaluate`."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -20,6 +20,8 @@ from waylore.cli.options import (
 from waylore.errors import InputError, ModelError
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from waylore.analysis.model import Model
 
 
@@ -74,8 +76,7 @@ def predict(
     _check_task(task, mapping)
     check_table_path(output, [*sources, *(among or ()), *mapping.files])
     chosen = _model(task, model, engine)
-    if chosen.place is not None:
-        mapping = replace(mapping, profile=mapping.profile or chosen.place.profile)
+    mapping = _for_model(mapping, chosen)
     trips = replace(reading, cut=reading.cut and not legs).trips(sources)
     others = reading.trips(among) if among else None
     city = mapping.city(trips if others is None else Trips.join([trips, others]))
@@ -83,8 +84,30 @@ def predict(
         trips, city, horizon=horizon, among=others, top=top, legs=legs, jobs=mapping.jobs
     )
     write_table(table, output)
-    counts = table["status"].value_counts(sort=True).rows()
-    print(f"{len(table):,} rows ({', '.join(f'{n:,} {status}' for status, n in counts)}): {output}")
+    _report(table, output)
+
+
+@with_groups
+def embed(
+    sources: Sources,
+    output: Annotated[Path, Option("--output", "-o", help=".parquet or .csv.")],
+    model: Annotated[Path, Option(help="A folder that `fit --engine trajcogn` wrote.")],
+    *,
+    mapping: Mapping,
+    reading: Reading,
+) -> None:
+    """Write a vector for each trip."""
+    from waylore.analysis.model_files import load_model
+    from waylore.tables import check_table_path, write_table
+
+    check_table_path(output, [*sources, *mapping.files])
+    chosen = load_model(model)
+    _check_task(chosen.task.name, mapping)
+    trips = reading.trips(sources)
+    city = _for_model(mapping, chosen).city(trips)
+    table = chosen.embed(trips, city, jobs=mapping.jobs)
+    write_table(table, output)
+    _report(table, output)
 
 
 @with_groups
@@ -107,6 +130,17 @@ def evaluate(
     options = {"engine": engine or "auto", "jobs": mapping.jobs, **vars(training)}
     evaluation = api.evaluate(task, trips, mapping.city(trips), **options)
     print(main_job.as_json(evaluation.as_dict()) if as_json else evaluation)
+
+
+def _report(table: "pl.DataFrame", output: Path) -> None:
+    counts = table["status"].value_counts(sort=True).rows()
+    print(f"{len(table):,} rows ({', '.join(f'{n:,} {status}' for status, n in counts)}): {output}")
+
+
+def _for_model(mapping: Mapping, model: "Model") -> Mapping:
+    if model.place is None:
+        return mapping
+    return replace(mapping, profile=mapping.profile or model.place.profile)
 
 
 def _check_task(task: str, mapping: Mapping) -> None:

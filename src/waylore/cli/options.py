@@ -101,6 +101,15 @@ class Training:
 
     budget: Budget = "5m"
     steps: Annotated[int | None, Option(help="Train for exactly so many steps instead.")] = None
+    pretraining_steps: Annotated[
+        int | None, Option(help="trajcogn: pretrain for exactly so many steps.")
+    ] = None
+    preset: Annotated[
+        Literal["fast", "paper"], Option(help="trajcogn: compact, or as published.")
+    ] = "fast"
+    without: Annotated[
+        list[str] | None, Option(metavar="PART", help="Leave out a part of the method; repeatable.")
+    ] = None
     backbone: Annotated[
         str | None, Option(help="trajcogn's language model: a hub name or folder. [default: GPT-2]")
     ] = None

@@ -10,8 +10,8 @@ from waylore.tasks import TASK_NAMES
 
 __all__ = ["ENGINE_TASKS", "Answerer", "Effort", "Predictor", "check_engine", "find_predictor"]
 
-ENGINE_TASKS = {"classic": TASK_NAMES, "trajcogn": ("travel-time",)}
-_NEURAL_PACKAGES = ("torch", "transformers", "peft")
+ENGINE_TASKS = {"classic": TASK_NAMES, "trajcogn": TASK_NAMES}
+_NEURAL_PACKAGES = ("torch", "transformers", "peft", "accelerate")
 
 
 def check_engine(engine: str, task: str) -> None:

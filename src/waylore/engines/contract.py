@@ -3,10 +3,11 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, runtime_checkable
 
 import polars as pl
 
+from waylore.arrays import Floats
 from waylore.tasks import History
 
 Q = TypeVar("Q")
@@ -23,6 +24,20 @@ class Effort:
     """If given, exactly this many steps, whatever the time: with the same seed, a run repeats."""
     backbone: str | None = None
     """A causal language model's hub name or folder, if not the engine's own choice."""
+    preset: str = "fast"
+    without: tuple[str, ...] = ()
+    """Parts of the method to leave out, sorted."""
+    pretraining_steps: int | None = None
+    """If not given: a share of `steps`, or else of the budget."""
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    """What lies behind an engine's answer to one question."""
+
+    words: pl.DataFrame | None = None
+    """A row per point that a language model read, in order: `lon`, `lat`, and a column for each
+    anchor word with its share of the point's attention."""
 
 
 class Answerer(Protocol[Q_contra]):
@@ -31,8 +46,18 @@ class Answerer(Protocol[Q_contra]):
     def predict(self, questions: Q_contra) -> pl.DataFrame: ...
 
 
+@runtime_checkable
+class Embedder(Protocol[Q_contra]):
+    """An answerer that can also give a vector for each question."""
+
+    def embed(self, questions: Q_contra) -> Floats: ...
+
+
 class Predictor(ABC, Generic[Q, A]):
     """One engine's model for one task."""
+
+    local: ClassVar[bool] = False
+    """Whether it belongs to the place of its history, even for a task that needs no map."""
 
     @classmethod
     @abstractmethod
@@ -56,6 +81,10 @@ class Predictor(ABC, Generic[Q, A]):
     @abstractmethod
     def load(cls, folder: Path) -> Self:
         """Read what `save` wrote. The caller has checked that the files are intact."""
+
+    def explain(self, questions: Q) -> Explanation:
+        """For questions that hold exactly one."""
+        return Explanation()
 
     def settings(self) -> dict[str, Any]:
         """What the manifest should record about how this model was made."""

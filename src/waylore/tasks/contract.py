@@ -82,6 +82,9 @@ class History(Generic[Q, A]):
     train: Dataset
     validation: Dataset
     seed: int
+    common: Callable[[], Dataset] | None = None
+    """Early trips, none of them held out, that other tasks on the same input get too where their
+    splits allow: for learning without labels, once for all."""
 
     @cached_property
     def train_exam(self) -> Exam[Q, A]:
@@ -114,9 +117,7 @@ class Task(ABC, Generic[Q, A]):
 
     def split(self, data: Dataset, test_share: float, seed: int) -> Split:
         """Share out usable trips. By departure, since a model is used on later days than it saw."""
-        departure = data.trips.departure
-        undated = np.random.default_rng(seed).permutation(np.flatnonzero(np.isnan(departure)))
-        order = np.append(undated, np.argsort(departure, kind="stable")[: len(data) - len(undated)])
+        order = by_departure(data, seed)
         test = len(order) - round(test_share * len(order))
         validation = test - max(round(0.1 * len(order)), 1)
         return Split(order[:validation], order[validation:test], order[test:])
@@ -150,6 +151,13 @@ class Task(ABC, Generic[Q, A]):
     ) -> pl.DataFrame | None:
         """Two engines' predictions mixed, with this weight on the second; None if impossible."""
         return None
+
+
+def by_departure(data: Dataset, seed: int) -> Ints:
+    """The positions of trips: the undated ones shuffled, and then the rest from the earliest."""
+    departure = data.trips.departure
+    undated = np.random.default_rng(seed).permutation(np.flatnonzero(np.isnan(departure)))
+    return np.append(undated, np.argsort(departure, kind="stable")[: len(data) - len(undated)])
 
 
 def sift(data: Dataset, faults: Faults) -> tuple[pl.DataFrame, Ints]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from waylore.arrays import Array, Floats, Ints
-from waylore.engines.classic.blocks import block_order, run_means
+from waylore.engines.blocks import block_order, run_means
 from waylore.engines.classic.destination.prefixes import SLOTS, headings, pairs, slots, to_plane
 from waylore.engines.state import KnownSegments
 from waylore.geometry import Frame

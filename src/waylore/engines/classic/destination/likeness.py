@@ -4,7 +4,7 @@ import numpy as np
 
 from waylore.arrays import Array, Floats
 from waylore.compiled import lean_kernel
-from waylore.engines.classic.blocks import SIZE, block_order, nearest_blocks, pack
+from waylore.engines.blocks import SIZE, block_order, nearest_blocks, pack
 from waylore.engines.classic.destination.prefixes import KEY_GROUPS
 
 _USUAL = np.log([15, 15, 0.2, 0.2, 0.4, 0.07, 0.3, 0.1, 0.1])

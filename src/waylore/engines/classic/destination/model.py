@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from waylore.boosting import load_trees, save_trees
-from waylore.engines.classic.blocks import Blocks
+from waylore.engines.blocks import Blocks
 from waylore.engines.classic.destination.horizon import (
     Cases,
     HorizonModel,

@@ -6,7 +6,7 @@ import numpy as np
 
 from waylore.arrays import Floats, Ints
 from waylore.compiled import lean_kernel
-from waylore.engines.classic.blocks import SIZE
+from waylore.engines.blocks import SIZE
 from waylore.engines.classic.destination.kerbs import CLOSE_ZONES, Kerbs
 from waylore.engines.classic.destination.likeness import closeness
 from waylore.engines.classic.destination.passing import Passing

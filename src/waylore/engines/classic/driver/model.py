@@ -12,9 +12,9 @@ from waylore.engines.classic.batches import in_batches
 from waylore.engines.classic.choice import Options, fit_weights
 from waylore.engines.classic.driver.habits import Habit, learn_habit
 from waylore.engines.classic.driver.manner import Manner, learn_manner
-from waylore.engines.classic.driver.readings import BINS, Bins, Traffic
 from waylore.engines.classic.driver.traits import Observer, Traits
 from waylore.engines.contract import Effort, Predictor
+from waylore.engines.readings import BINS, Bins, Traffic
 from waylore.engines.state import KnownSegments, flatten, load_state, save_state, unflatten
 from waylore.geometry import Frame
 from waylore.matching import MatchedTrips

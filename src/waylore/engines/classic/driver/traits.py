@@ -7,8 +7,8 @@ import numpy as np
 
 from waylore import ragged
 from waylore.arrays import Floats, Ints
-from waylore.engines.classic.blocks import block_order, run_means
-from waylore.engines.classic.driver.readings import BINS, Bins, Readings, Traffic, read
+from waylore.engines.blocks import block_order, run_means
+from waylore.engines.readings import BINS, Bins, Readings, Traffic, read
 from waylore.engines.state import KnownSegments
 from waylore.geometry import Frame
 from waylore.matching import MatchedTrips

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from waylore.engines.classic.blocks import (
+from waylore.engines.blocks import (
     FAR,
     SIZE,
     block_order,
