@@ -95,7 +95,8 @@ def test_pois_from_a_layer_of_the_same_file_or_beside_an_extract(tmp_path):
     points = layer(shapely.Point(5, 5), shapely.Point(9, 9), **columns, housenumber=["07", "1"])
     saved(points.to_crs(3857), path, layer="places")
     pois = read_city(path, pois=path).pois
-    assert pois.drop("lon", "lat").rows() == [("Inn", "hotel", "Rua A 07"), (None, "place", None)]
+    rows = pois.select("name", "category", "address").rows()
+    assert rows == [("Inn", "hotel", "Rua A 07"), (None, "place", None)]
     assert maps.ORIGIN.to_metres(*pois.row(0)[:2]) == pytest.approx((5, 5), abs=0.01)
     extract = maps.write_grid(tmp_path / "a.osm.pbf", 2, 2, pois=True)
     assert [len(read_city(extract, pois=more).pois) for more in (None, path)] == [1, 3]

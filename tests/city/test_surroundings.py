@@ -17,15 +17,16 @@ def test_places_from_nodes_and_outlines(read):
     town = maps.grid(2, 2)
     street = {"addr:street": "Rua São João", "addr:housenumber": "07"}
     town.node((10, 10), street, amenity="cafe", name="咖啡")
+    town.node((10, 10), {"name:en": "Coffee"})
     town.node((20, 10), shop="yes")
     town.node((30, 10), amenity="bench")
     town.way(square(200, 200, 50), tourism="museum", name="Museum")
     town.way(square(300, 200, 50), building="yes", name="Just a house")
     pois = read(town).pois
     assert pois.drop("lon", "lat").rows() == [
-        ("咖啡", "cafe", "Rua São João 07"),
-        (None, "shop", None),
-        ("Museum", "museum", None),
+        ("咖啡", "Coffee", "cafe", "Rua São João 07"),
+        (None, None, "shop", None),
+        ("Museum", None, "museum", None),
     ]
     assert maps.ORIGIN.to_metres(*pois.row(2)[:2]) == pytest.approx((225, 225), abs=0.1)
 

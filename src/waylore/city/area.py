@@ -15,6 +15,9 @@ CELL_M = METRES_PER_DEGREE / CELLS_PER_DEGREE
 _COLUMN_BITS = 15
 _COLUMNS, _ROWS = 360 * CELLS_PER_DEGREE, 180 * CELLS_PER_DEGREE
 
+ROUNDING_CELLS = 4
+"""A large map is prepared in squares of about 7 km, which next week's trips will also fit."""
+
 MARGIN_M = 2_000
 MAX_MARGIN_M = 64_000
 DETOUR_SHARE = 0.4

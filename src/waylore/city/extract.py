@@ -13,9 +13,10 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
+import shapely
 
 from waylore import ragged
-from waylore.arrays import Floats, Ints
+from waylore.arrays import Array, Floats, Ints
 from waylore.city.area import Area
 from waylore.city.pbf import NODE, RELATION, WAY, Block, Place, find_blocks
 from waylore.city.prepared import UNITS_PER_DEGREE
@@ -68,6 +69,17 @@ class Extract(NamedTuple):
         lon[found] = table["lon"].to_numpy()[rows[found]] / UNITS_PER_DEGREE
         lat[found] = table["lat"].to_numpy()[rows[found]] / UNITS_PER_DEGREE
         return lon, lat
+
+    def lines(self, nodes: pl.Series) -> Array:
+        """A line through the known nodes of each way; None where there are fewer than two."""
+        offsets, node = flattened(nodes)
+        lon, lat = self.locate(node)
+        way, known = ragged.owners(offsets), np.isfinite(lon)
+        known &= (ragged.sums(known, offsets) >= 2)[way]
+        lines = np.full(len(nodes), None)
+        if known.any():
+            shapely.linestrings(lon[known], lat[known], indices=way[known], out=lines)
+        return lines
 
 
 def flattened(lists: pl.Series) -> tuple[Ints, Ints]:

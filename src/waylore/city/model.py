@@ -74,15 +74,15 @@ class City:
     pieces: pl.DataFrame
     """A row per piece: `way_id`, `highway`, `name`, `maxspeed_kmh`, `lanes`, `oneway` and more."""
     pois: pl.DataFrame
-    """`lon`, `lat`, `name`, `category`, `address`. An area stands at a point inside it."""
+    """`lon`, `lat`, `name`, `name_en`, `category`, `address`. An area stands at a point in it."""
     signals: pl.DataFrame
     """`lon`, `lat`."""
     stops: pl.DataFrame
-    """Public transport: `lon`, `lat`, `name`, `kind` (bus or rail)."""
+    """Public transport: `lon`, `lat`, `name`, `name_en`, `kind` (bus or rail)."""
     rail: pl.DataFrame
     """`kind`, `geometry` (WKB lines)."""
     land: pl.DataFrame
-    """Land use, parks and water: `kind`, `name`, `geometry` (WKB areas)."""
+    """Land use, parks and water: `kind`, `name`, `geometry` (WKB areas). The sea is in tiles."""
     fingerprint: str
     """The SHA-256 of the source file, whatever part of it was read."""
     _derived: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)

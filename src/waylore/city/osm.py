@@ -36,7 +36,8 @@ def prepare_osm(path: Path, area: Area, profile: Profile) -> Prepared:
         ) from error
     pieces = cut(_roads(extract, profile))
     network = pieces.network._replace(banned_turns=banned_turns(extract.relations, pieces, profile))
-    return Prepared(network, {"pieces": pieces.table, **find_surroundings(extract)}, extract.box)
+    tables = {"pieces": pieces.table, **find_surroundings(extract, area)}
+    return Prepared(network, tables, extract.box)
 
 
 def _read(path: Path, area: Area) -> Extract:

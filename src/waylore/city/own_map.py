@@ -75,6 +75,7 @@ def read_pois(path: Path) -> pl.DataFrame:
         point_columns(lon, lat)
         .with_columns(
             name=layer.text("name", "title", "label"),
+            name_en=layer.text("name:en"),
             category=pl.coalesce(
                 *(layer.text(name) for name in _CATEGORY_COLUMNS), pl.lit("place")
             ),

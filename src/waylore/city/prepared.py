@@ -19,10 +19,10 @@ _POINT = {"lon": pl.Float64(), "lat": pl.Float64()}
 _CELLS = {"cells": pl.List(pl.Int32)}
 SURROUNDINGS = {
     "pois": pl.Schema(
-        _POINT | dict.fromkeys(["name", "category", "address"], pl.String()) | _CELLS
+        _POINT | dict.fromkeys(["name", "name_en", "category", "address"], pl.String()) | _CELLS
     ),
     "signals": pl.Schema(_POINT | _CELLS),
-    "stops": pl.Schema(_POINT | {"name": pl.String(), "kind": pl.String()} | _CELLS),
+    "stops": pl.Schema(_POINT | dict.fromkeys(["name", "name_en", "kind"], pl.String()) | _CELLS),
     "rail": pl.Schema({"kind": pl.String(), "geometry": pl.Binary()} | _CELLS),
     "land": pl.Schema({"kind": pl.String(), "name": pl.String(), "geometry": pl.Binary()} | _CELLS),
 }

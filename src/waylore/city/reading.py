@@ -6,7 +6,7 @@ from typing import get_args
 import polars as pl
 
 from waylore.city import cache
-from waylore.city.area import Area
+from waylore.city.area import ROUNDING_CELLS, Area
 from waylore.city.model import City, Profile
 from waylore.city.overlap import outside_error, overlaps
 from waylore.city.prepared import Prepared
@@ -21,8 +21,6 @@ _SHAPEFILE_PARTS = (".dbf", ".prj", ".cpg", ".DBF", ".PRJ", ".CPG")
 
 WHOLE_BELOW_BYTES = 8 << 20
 """An extract this small is prepared whole, once, for every area that is ever asked of it."""
-_ROUNDING_CELLS = 4
-"""A larger one is prepared in squares of about 7 km, which next week's trips will also fit."""
 
 
 def read_city(
@@ -55,7 +53,7 @@ def read_city(
     whole = around is None or _is_layer(source) or source.stat().st_size < WHOLE_BELOW_BYTES
     key = cache.key_of(*digests, profile)
     if (prepared := cache.load(key, area)) is None:
-        wider = Area.everywhere() if whole else area.rounded(_ROUNDING_CELLS)
+        wider = Area.everywhere() if whole else area.rounded(ROUNDING_CELLS)
         prepared = _prepare(source, layers[1:], wider, profile)
         cache.store(key, wider, prepared)
     if prepared.box is None or (whole and not len(prepared.network.lon)):

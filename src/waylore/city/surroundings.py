@@ -6,10 +6,11 @@ import shapely
 
 from waylore import ragged
 from waylore.arrays import Array
-from waylore.city.area import cells_at
+from waylore.city.area import Area, cells_at
 from waylore.city.extract import Extract, flattened
 from waylore.city.pbf import WAY
 from waylore.city.prepared import SURROUNDINGS, address, point_columns
+from waylore.city.shores import Streets, clipped_water, find_sea
 from waylore.city.sieve import find
 
 POI_KEYS = ("amenity", "shop", "tourism", "leisure", "office", "healthcare", "craft", "historic")
@@ -17,7 +18,7 @@ MAIN_KEYS = (
     *POI_KEYS,
     *("aeroway", "railway", "public_transport", "landuse", "natural", "waterway"),
 )
-DETAIL_KEYS = ("name", "addr:street", "addr:place", "addr:housenumber", "highway", "bus")
+DETAIL_KEYS = ("name", "name:en", "addr:street", "addr:place", "addr:housenumber", "highway", "bus")
 
 _STREET_FURNITURE = [
     *("bench", "bicycle_parking", "clock", "drinking_water", "grit_bin", "motorcycle_parking"),
@@ -31,20 +32,22 @@ _PARKS = ["park", "garden", "nature_reserve", "golf_course", "pitch", "playgroun
 _NATURE = ["wood", "scrub", "heath", "grassland", "wetland", "beach", "sand"]
 
 
-def find_surroundings(extract: Extract) -> dict[str, pl.DataFrame]:
+def find_surroundings(extract: Extract, area: Area) -> dict[str, pl.DataFrame]:
     """The tables of `SURROUNDINGS`."""
     nodes = extract.nodes.having([*MAIN_KEYS, "highway"], DETAIL_KEYS)
     ways = extract.ways.having(MAIN_KEYS, DETAIL_KEYS)
     lon, lat = extract.locate(nodes["id"].to_numpy())
     nodes = _described(nodes).with_columns(point_columns(lon, lat))
-    areas = _areas(extract, ways)
+    streets = Streets(extract)
+    areas = _areas(extract, ways, streets)
+    sea = _sea(extract, ways.filter(natural="coastline"), area, streets)
     places = pl.concat([nodes, areas], how="diagonal")
     tables = {
         "pois": places.drop_nulls("category"),
         "signals": nodes.filter("is_signal"),
         "stops": places.drop_nulls("stop").rename({"stop": "kind"}),
         "rail": _rail(extract, ways.filter(pl.col("railway").is_in(_TRACKS))),
-        "land": areas.drop_nulls("land").rename({"land": "kind"}),
+        "land": pl.concat([areas.drop_nulls("land").rename({"land": "kind"}), sea], how="diagonal"),
     }
     return {name: tables[name].select(schema.names()) for name, schema in SURROUNDINGS.items()}
 
@@ -72,6 +75,7 @@ def _described(elements: pl.DataFrame) -> pl.DataFrame:
     )
     return elements.select(
         name,
+        name_en="name:en",
         category=pl.when(name.is_not_null() | ~category.is_in(_STREET_FURNITURE)).then(category),
         address=address(pl.coalesce("addr:street", "addr:place"), pl.col("addr:housenumber")),
         is_signal=pl.col("highway") == "traffic_signals",
@@ -88,7 +92,7 @@ def _described(elements: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def _areas(extract: Extract, ways: pl.DataFrame) -> pl.DataFrame:
+def _areas(extract: Extract, ways: pl.DataFrame, streets: Streets) -> pl.DataFrame:
     """Closed ways and multipolygons that are places or land, each with a point inside it."""
     wanted = pl.any_horizontal(pl.col("category", "stop", "land").is_not_null())
     closed = ways.filter(pl.col("nodes").list.first() == pl.col("nodes").list.last())
@@ -97,24 +101,12 @@ def _areas(extract: Extract, ways: pl.DataFrame) -> pl.DataFrame:
     relations = relations.filter(type="multipolygon")
     multipolygons = _described(relations).with_columns(relations["members"]).filter(wanted)
     shapes = np.concatenate(
-        [_filled(_lines(extract, rings["nodes"])), _assembled(extract, multipolygons["members"])]
+        [_filled(extract.lines(rings["nodes"])), _assembled(extract, multipolygons, streets)]
     )
     kept = shapely.area(shapes) > 0
     inside = shapely.get_coordinates(shapely.point_on_surface(shapes[kept]))
     table = pl.concat([rings.drop("nodes"), multipolygons.drop("members")]).filter(kept)
     return table.with_columns(*_shape_columns(shapes[kept]), lon=inside[:, 0], lat=inside[:, 1])
-
-
-def _lines(extract: Extract, nodes: pl.Series) -> Array:
-    """A line through the known nodes of each way; None where there are fewer than two."""
-    offsets, node = flattened(nodes)
-    lon, lat = extract.locate(node)
-    way, known = ragged.owners(offsets), np.isfinite(lon)
-    known &= (ragged.sums(known, offsets) >= 2)[way]
-    lines = np.full(len(nodes), None)
-    if known.any():
-        shapely.linestrings(lon[known], lat[known], indices=way[known], out=lines)
-    return lines
 
 
 def _filled(lines: Array) -> Array:
@@ -130,24 +122,45 @@ def _filled(lines: Array) -> Array:
     return np.asarray(shapes)
 
 
-def _assembled(extract: Extract, members: pl.Series) -> Array:
+def _assembled(extract: Extract, multipolygons: pl.DataFrame, streets: Streets) -> Array:
     """The area of each multipolygon: what lies inside an odd number of its rings."""
+    members = multipolygons["members"]
     table = members.to_frame().with_row_index("relation").explode("members").unnest("members")
     table = table.filter(type=WAY).unique(["relation", "ref"], maintain_order=True)
     rows, found = find(extract.ways.table["id"].to_numpy(), table["ref"].to_numpy())
-    lines = _lines(extract, extract.ways.table["nodes"].gather(rows[found]))
+    lines = extract.lines(extract.ways.table["nodes"].gather(rows[found]))
     offsets = np.searchsorted(table["relation"].to_numpy()[found], np.arange(len(members) + 1))
     shapes = np.full(len(members), None)
     for relation in range(len(members)):
         outline = shapely.multilinestrings(lines[offsets[relation] : offsets[relation + 1]])
-        # An outline with a stretch missing could be filled on the wrong side, so it is left out.
-        if not outline.is_empty and outline.boundary.is_empty:
+        if outline.is_empty:
+            continue
+        # An outline with a stretch missing could be filled on the wrong side, so it is left out,
+        # unless it is water: there the streets can tell.
+        if outline.boundary.is_empty:
             shapes[relation] = shapely.build_area(shapely.node(outline))
+        elif multipolygons["land"][relation] == "water":
+            shapes[relation] = clipped_water(outline, streets)
     return shapes
 
 
+def _sea(extract: Extract, coastline: pl.DataFrame, area: Area, streets: Streets) -> pl.DataFrame:
+    """Rows for `land`. The coast is broken, not bridged, where the file lacks its nodes."""
+    offsets, node = flattened(coastline["nodes"])
+    missing = np.isnan(extract.locate(node)[0])
+    runs = pl.DataFrame({"node": node, "run": ragged.owners(offsets) + np.cumsum(missing)})
+    coast = extract.lines(runs.group_by("run", maintain_order=True).agg("node")["node"])
+    coast = coast[shapely.length(coast) > 0]
+    if extract.box is None or not len(coast):
+        return SURROUNDINGS["land"].to_frame()
+    tiles, cells = find_sea(coast, extract.box, area, streets)
+    columns = {"geometry": shapely.to_wkb(tiles).tolist(), "cells": cells.tolist()}
+    columns |= {"kind": ["water"] * len(tiles), "name": [None] * len(tiles)}
+    return pl.DataFrame(columns, SURROUNDINGS["land"])
+
+
 def _rail(extract: Extract, ways: pl.DataFrame) -> pl.DataFrame:
-    lines = _lines(extract, ways["nodes"])
+    lines = extract.lines(ways["nodes"])
     kept = shapely.is_geometry(lines)
     return pl.DataFrame([ways["railway"].filter(kept).alias("kind"), *_shape_columns(lines[kept])])
 
