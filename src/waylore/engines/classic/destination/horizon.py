@@ -10,7 +10,7 @@ import numpy as np
 
 from waylore.arrays import Array, Floats, Ints
 from waylore.boosting import apply, boost
-from waylore.engines.classic import blocks as index
+from waylore.engines import blocks as index
 from waylore.engines.classic.batches import in_batches
 from waylore.engines.classic.choice import Options, fit_weights
 from waylore.engines.classic.destination.kerbs import Arrivals, Kerbs
