@@ -1,0 +1,27 @@
+"""Road embeddings: HetSemNet, SaRNSAGE, the context gate, and their evaluation.
+
+    encoder = Encoder.fit([city], Settings(), seed=0)
+    encoder.embed(other_city)            # float32 [pieces, width]
+    gate = Gate.fit(encoder, [city])     # for road class, unless labels are given
+    gate.weights(city)                   # which POIs mattered for which road
+    evaluate(city, {"other": other_city}, samples=[1, 8])
+
+Each of `Encoder` and `Gate` has `save(folder)` and `load`, and a folder to itself. They write
+straight into it: the caller makes the model whole or not at all.
+"""
+
+from waylore.errors import UnavailableError
+
+try:
+    import torch  # noqa: F401
+except ImportError as error:
+    raise UnavailableError(
+        'Road embeddings need the extra "neural" (pip install ".[neural]").'
+    ) from error
+
+from waylore.roads.semantic.encoder import Encoder
+from waylore.roads.semantic.evaluation import evaluate
+from waylore.roads.semantic.gate import Gate
+from waylore.roads.semantic.settings import Settings
+
+__all__ = ["Encoder", "Gate", "Settings", "evaluate"]

@@ -1,0 +1,105 @@
+"""SaRNSAGE: a road's embedding from its attributes, its neighbours and its context.
+
+Shapes: R roads, T distinct texts, L road-to-context links, A attributes, D text width, W width.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class HetSemNet(NamedTuple):
+    """Roads and context nodes. Context nodes with one text have one vector, so links name texts."""
+
+    attributes: Tensor  # [R, A]
+    road_offsets: Tensor  # [R + 1] into neighbours
+    neighbours: Tensor  # roads; symmetric
+    texts: Tensor  # [T, D]
+    link_offsets: Tensor  # [R + 1] into the links
+    link_text: Tensor  # [L]
+    link_decay: Tensor  # [L], 1 at the roadside and falling with distance
+
+    @property
+    def link_road(self) -> Tensor:
+        return torch.repeat_interleave(self.link_offsets.diff())
+
+
+def row_sums(table: Tensor, items: Tensor, offsets: Tensor, weight: Tensor | None = None) -> Tensor:
+    """The weighted sum of `table[items]` over each ragged row, with no tensor per item between."""
+    return functional.embedding_bag(
+        items, table, offsets, mode="sum", per_sample_weights=weight, include_last_offset=True
+    )
+
+
+class _NeighbourSum(torch.autograd.Function):
+    """The adjacency is symmetric, so the gradient is the same sum again and needs no scatter."""
+
+    @staticmethod
+    def forward(ctx: Any, state: Tensor, neighbours: Tensor, offsets: Tensor) -> Tensor:
+        ctx.adjacency = neighbours, offsets
+        return row_sums(state.detach(), neighbours, offsets)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return row_sums(gradient.contiguous(), *ctx.adjacency), None, None
+
+
+def neighbour_mean(state: Tensor, net: HetSemNet) -> Tensor:
+    """The mean of `state` [R, any] over each road's neighbours; zero where it has none."""
+    total: Tensor = _NeighbourSum.apply(state, net.neighbours, net.road_offsets)  # type: ignore[no-untyped-call]
+    return total / net.road_offsets.diff().clamp(min=1)[:, None]
+
+
+def link_shares(net: HetSemNet, admitted: Tensor | None = None) -> Tensor:
+    """Each link's share [L] of its road's context mean, given how far each is `admitted` (0 to 1).
+
+    An empty context of weight 1 is in every mean. Without it a lone POI would count in full however
+    far off it stood, and a gate could not shut a road's context out.
+    """
+    weight = net.link_decay if admitted is None else net.link_decay * admitted
+    road = net.link_road
+    return weight / torch.ones(len(net.attributes)).index_add(0, road, weight).index_select(0, road)
+
+
+class Layer(nn.Module):
+    """One update from [the road, its neighbours' mean, the context mean, the raw context mean].
+
+    A linear map of a concatenation is a sum of maps of its parts, and commutes with a mean. So the
+    two context parts are mapped once for each distinct text, and averaged together afterwards.
+    """
+
+    def __init__(self, inputs: int, text_width: int, width: int) -> None:
+        super().__init__()
+        self.message = nn.Linear(text_width, width)
+        self.from_self = nn.Linear(inputs, width)
+        self.from_roads = nn.Linear(inputs, width, bias=False)
+        self.from_context = nn.Linear(width, width, bias=False)
+        self.from_raw = nn.Linear(text_width, width, bias=False)
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, state: Tensor, net: HetSemNet, shares: Tensor) -> Tensor:
+        by_text = self.from_context(self.message(net.texts).relu()) + self.from_raw(net.texts)
+        context = row_sums(by_text, net.link_text, net.link_offsets, shares)  # [R, W]
+        roads = self.from_roads(neighbour_mean(state, net))  # [R, W]
+        return torch.relu(self.norm(self.from_self(state) + roads + context))
+
+
+class SaRNSAGE(nn.Module):
+    """Layers whose outputs add up, so that a road's own attributes are not averaged away."""
+
+    def __init__(self, attributes: int, text_width: int, width: int, layers: int) -> None:
+        super().__init__()
+        self.layers = nn.ModuleList(
+            Layer(width if depth else attributes, text_width, width) for depth in range(layers)
+        )
+
+    def forward(self, net: HetSemNet, admitted: Tensor | None = None) -> Tensor:
+        """Embeddings [R, W]."""
+        shares = link_shares(net, admitted)
+        first, *rest = self.layers
+        state: Tensor = first(net.attributes, net, shares)
+        for layer in rest:
+            state = state + layer(state, net, shares)
+        return state
