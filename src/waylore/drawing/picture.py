@@ -1,20 +1,24 @@
 """A map, its layers and a trip to the bytes of one picture."""
 
-import io
+import math
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from PIL import Image, ImageDraw
 
 from waylore.arrays import Ints
 from waylore.city.model import City
+from waylore.drawing import labels, places, sprites
+from waylore.drawing.base_map import GROUND, draw_base_map
+from waylore.drawing.canvas import Canvas, Pen
 from waylore.drawing.overlay import Line, Mark
+from waylore.drawing.street_names import name_streets, rank_streets
+from waylore.drawing.tracks import draw_tracks
 from waylore.drawing.view import View
 from waylore.tables import ATTRIBUTION
 
 LEGEND = {
-    "trip": "a thick blue line with white arrows in the direction of travel",
+    "trip": "a thick blue line with arrowheads in the direction of travel",
     "rest": "a pale blue line",
     "suspect": "a thick red line",
     "fixes": "small black dots",
@@ -27,9 +31,6 @@ LEGEND = {
     "pieces": "green roads",
 }
 """How each role, kind of mark and layer looks, in words for a prompt or a caption."""
-
-_COLOURS = {"rest": "#9db8ee", "trip": "#1650d8", "suspect": "#e01020", "fixes": "black"}
-_COLOURS |= {"start": "green", "end": "black", "now": "orange", "point": "yellow"}
 
 
 def draw(
@@ -48,26 +49,43 @@ def draw(
     `pois`, `signals` and `pieces` are rows of the city's tables to show, as `nearby` gives them.
     With no city, the background is plain. Several threads may draw at once.
     """
-    image = Image.new("RGB", (view.size_px, view.size_px), "#f2efe9")
-    pen = ImageDraw.Draw(image)
+    canvas = Canvas(view, GROUND)
     if city is not None:
-        x, y = view.pixels(city.network.lon, city.network.lat)
-        for piece in pieces if pieces is not None else ():
-            span = slice(*city.network.vertex_offsets[piece : piece + 2])
-            pen.line(np.column_stack([x[span], y[span]]).ravel().tolist(), "green", 3)
-        for table, rows in ((city.pois, pois), (city.signals, signals)):
-            if rows is not None:
-                places = view.pixels(table["lon"].to_numpy()[rows], table["lat"].to_numpy()[rows])
-                for place in np.column_stack(places).tolist():
-                    pen.circle(place, 3, "purple")
-    for line in lines:
-        points = np.column_stack(view.pixels(line.lon, line.lat))
-        pen.line(points[np.isfinite(points[:, 0])].ravel().tolist(), _COLOURS[line.role], 5)
-    for mark in marks:
-        place = np.ravel(view.pixels(np.array(mark.lon), np.array(mark.lat))).tolist()
-        pen.circle(place, 8, _COLOURS[mark.kind])
-        pen.text(place, mark.label, "black")
-    pen.text((4, view.size_px - 14), ATTRIBUTION, "black")
-    encoded = io.BytesIO()
-    image.save(encoded, format)
-    return encoded.getvalue()
+        draw_base_map(canvas, city, pieces)
+    canvas.keep_clear()
+    draw_tracks(canvas, lines)
+    if city is None:
+        _draw_margins(canvas)
+        labels.draw_marks(canvas, marks)
+        return canvas.encoded(format)
+
+    streets = rank_streets(canvas, city)
+    dots = None if pois is None else places.draw_pois(canvas, city, pois)
+    if signals is not None:
+        places.draw_signals(canvas, city, signals)
+    _draw_margins(canvas)
+    labels.draw_marks(canvas, marks)
+    if dots is not None:
+        places.name_pois(canvas, city, dots)
+    name_streets(canvas, city, streets, labels.names_wanted(canvas) // (1 if dots is None else 2))
+    return canvas.encoded(format)
+
+
+def scale_bar_m(view: View) -> float:
+    """The longest round distance that fits in a quarter of the picture."""
+    power = 10 ** math.floor(math.log10(view.width_m / 4))
+    return float(max(step * power for step in (1, 2, 5) if step * power <= view.width_m / 4))
+
+
+def _draw_margins(canvas: Canvas) -> None:
+    """The credit and the scale bar."""
+    size_px = canvas.view.size_px
+    credit = sprites.words(ATTRIBUTION, min(12, size_px // 16), "#444444")
+    canvas.paste(credit, size_px - credit.shape[1] / 2 - 2, size_px - credit.shape[0] / 2 - 2)
+    length_m = scale_bar_m(canvas.view)
+    left, right = 12, 12 + length_m / canvas.view.pixel_m
+    y = size_px - (12.5 if size_px > 256 else 24.5)
+    bar = np.array([[left, y - 6, left, y], [left, y, right, y], [right, y, right, y - 6]])
+    canvas.stroke(bar, 6, Pen("black", "white", 2))
+    text = f"{length_m:g} m" if length_m < 1000 else f"{length_m / 1000:g} km"
+    canvas.paste(sprites.words(text, 14, "black"), (left + right) / 2, y - 12)

@@ -1,0 +1,88 @@
+"""Words and symbols as small arrays of pixels, each drawn once."""
+
+from functools import cache, lru_cache
+from typing import Literal, TypeAlias
+
+import numpy as np
+from PIL import Image, ImageDraw
+
+from waylore.arrays import Array
+from waylore.drawing.canvas import packed
+from waylore.drawing.fonts import font_for
+
+Shape: TypeAlias = Literal["disc", "square"]
+
+_HALO_PX = 2
+_FINE = 4
+"""Pillow's shapes have hard edges, so they are drawn this much larger and reduced."""
+
+
+@lru_cache(maxsize=4096)
+def words(text: str, size_px: int, colour: str) -> Array:
+    """Text with a white halo, which keeps it readable over roads."""
+    ink = np.pad(_ink(text, size_px), _HALO_PX)
+    halo = ink.copy()
+    for _ in range(_HALO_PX):
+        for rows in (halo, halo.T):
+            rows[1:-1] = np.maximum(np.maximum(rows[:-2], rows[2:]), rows[1:-1])
+    opacity = np.minimum(halo.astype(np.uint32) * 2, 255)
+    return np.asarray(_shades(colour)[ink] | opacity << 24)
+
+
+@lru_cache(maxsize=512)
+def tag(text: str, size_px: int, colour: str, ground: str) -> Array:
+    """Text on a plate."""
+    ink = Image.fromarray(_ink(text, size_px))
+    high = max(size_px, ink.height) + 7
+    wide = max(ink.width + 12, high)
+    image, pen = _sheet(wide, high)
+    pen.rounded_rectangle(_whole(image), 5 * _FINE, ground, colour, _FINE)
+    image = image.reduce(_FINE)
+    image.paste(colour, ((wide - ink.width) // 2, (high - ink.height) // 2), ink)
+    return _pixels(image)
+
+
+@cache
+def symbol(shape: Shape, side_px: int, colour: str) -> Array:
+    """A shape with a white rim."""
+    image, pen = _sheet(side_px, side_px)
+    radius = side_px * _FINE // 2 if shape == "disc" else _FINE
+    pen.rounded_rectangle(_whole(image), radius, colour, "white", side_px * _FINE // 8)
+    return _pixels(image.reduce(_FINE))
+
+
+@cache
+def traffic_light(lamp_px: int) -> Array:
+    """Three lamps in a dark case."""
+    image, pen = _sheet(lamp_px + 5, 3 * lamp_px + 5)
+    pen.rounded_rectangle(_whole(image), 3 * _FINE, "#1c1c1c", "white", _FINE)
+    for lamp, colour in enumerate(("#ff3b30", "#ffd60a", "#30e060")):
+        centre = (image.width / 2, (2.5 + lamp_px * (lamp + 0.5)) * _FINE)
+        pen.circle(centre, (lamp_px / 2 - 0.2) * _FINE, colour)
+    return _pixels(image.reduce(_FINE))
+
+
+def _ink(text: str, size_px: int) -> Array:
+    mask = font_for(text, size_px).getmask(text, "L")
+    return np.frombuffer(bytes(mask), np.uint8).reshape(mask.size[::-1])
+
+
+@cache
+def _shades(colour: str) -> Array:
+    """From white to a colour, in 256 steps."""
+    full = np.array([packed(colour)], np.uint32).view(np.uint8)
+    steps = np.linspace((255, 255, 255, 0), full, 256).round().astype(np.uint8)
+    return steps.view(np.uint32).ravel()
+
+
+def _sheet(wide_px: int, high_px: int) -> tuple[Image.Image, ImageDraw.ImageDraw]:
+    image = Image.new("RGBA", (wide_px * _FINE, high_px * _FINE))
+    return image, ImageDraw.Draw(image)
+
+
+def _whole(image: Image.Image) -> tuple[int, int, int, int]:
+    return 0, 0, image.width - 1, image.height - 1
+
+
+def _pixels(image: Image.Image) -> Array:
+    return np.array(image).view(np.uint32).reshape(image.height, image.width)

@@ -1,0 +1,89 @@
+"""A trip's lines, fixes and arrows."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from waylore.arrays import Bools, Floats
+from waylore.drawing.canvas import Canvas, Pen, packed
+from waylore.drawing.overlay import Line, Role
+
+_STYLES: dict[Role, tuple[float, str]] = {
+    "rest": (4.5, "#86a5f0"),
+    "trip": (5.5, "#1447d6"),
+    "suspect": (6.5, "#e3101e"),
+}
+"""Width and colour. Later roles lie on top."""
+_ARROW = np.array([[10, 0], [-8, 8], [-4, 0], [-8, -8]], float)
+_ARROW_GAP_PX = 110
+_MAX_ARROWS = 2000
+"""Along one line, most of which is then out of view."""
+
+
+def draw_tracks(canvas: Canvas, lines: Sequence[Line]) -> None:
+    """Each role's lines, then their arrows, then the fixes."""
+    runs = {role: [_edges(canvas, line) for line in lines if line.role == role] for role in _STYLES}
+    edges = {role: np.concatenate(own) for role, own in runs.items() if own}
+    for role, own in edges.items():
+        width_px, colour = _STYLES[role]
+        canvas.stroke(own, width_px + 3, Pen(colour, "white", 1.5))
+    for number, role in enumerate(edges):
+        width_px, colour = _STYLES[role]
+        arrows = np.concatenate([_arrows(run, width_px / 5.5) for run in runs[role]])
+        arrows = arrows[canvas.holds(*arrows[:, 0].T)]
+        for above in list(edges.values())[number + 1 :]:
+            arrows = arrows[_clear_of(arrows[:, 2], above, 12.0)]
+        _draw_arrows(canvas, arrows, colour)
+    for line in lines:
+        if line.role == "fixes":
+            points = _points(canvas, line)
+            draw_dots(canvas, points[np.isfinite(points).all(axis=1)], 4.5, "black")
+
+
+def draw_dots(canvas: Canvas, points: Floats, width_px: float, colour: str) -> None:
+    """Dots with a white rim."""
+    canvas.stroke(np.hstack([points, points]), width_px + 2.5, Pen(colour, "white", 1.25))
+
+
+def _draw_arrows(canvas: Canvas, arrows: Floats, colour: str) -> None:
+    sides = np.concatenate([arrows, arrows[:, [1, 2, 3, 0]]], axis=2).reshape(-1, 4)
+    canvas.stroke(sides, 3.5, Pen("white"))
+    canvas.fill(sides, np.arange(len(sides)) // len(_ARROW), np.full(len(arrows), packed(colour)))
+    canvas.stroke(sides, 1, Pen(colour))
+
+
+def _clear_of(points: Floats, edges: Floats, gap_px: float) -> Bools:
+    start, step = edges[:, :2] @ [1, 1j], (edges[:, 2:] - edges[:, :2]) @ [1, 1j]
+    away = (points @ [1, 1j])[:, None] - start
+    along = np.clip((away * step.conj()).real / (np.abs(step) ** 2 + 1e-9), 0, 1)
+    return np.asarray((np.abs(away - along * step) > gap_px).all(axis=1))
+
+
+def _points(canvas: Canvas, line: Line) -> Floats:
+    return np.column_stack(canvas.view.pixels(line.lon, line.lat))
+
+
+def _edges(canvas: Canvas, line: Line) -> Floats:
+    points = _points(canvas, line)
+    edges = np.hstack([points[:-1], points[1:]])
+    return np.asarray(edges[np.isfinite(edges).all(axis=1)])
+
+
+def _arrows(edges: Floats, scale: float) -> Floats:
+    """The corners of evenly spaced arrowheads: [arrows, corners, 2]."""
+    steps = edges[:, 2:] - edges[:, :2]
+    lengths = np.hypot(*steps.T)
+    ends, total = np.cumsum(lengths), lengths.sum()
+    if total < _ARROW_GAP_PX / 3:
+        return np.zeros((0, *_ARROW.shape))
+    count = int(np.clip(total / _ARROW_GAP_PX, 1, _MAX_ARROWS))
+    # An arrow follows the line from its tail to its tip, not the jitter of a single step.
+    along = (np.arange(count) + 0.5) * total / count + [[-8], [8]]
+    edge = np.searchsorted(ends, along)
+    tail, tip = edges[edge, 2:] - steps[edge] * ((ends[edge] - along) / lengths[edge])[..., None]
+    span = np.hypot(*(tip - tail).T)
+    straight = (span > 12) & (span < 17)  # neither at a hairpin nor across a break
+    ahead = ((tip - tail)[straight] / span[straight, None])[:, None]
+    aside = ahead[..., ::-1] * [-1, 1]
+    middle = (tail + tip)[straight, None] / 2
+    return np.asarray(middle + scale * (_ARROW[:, :1] * ahead + _ARROW[:, 1:] * aside))
