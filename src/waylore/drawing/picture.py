@@ -72,9 +72,10 @@ def draw(
 
 
 def scale_bar_m(view: View) -> float:
-    """The longest round distance that fits in a quarter of the picture."""
-    power = 10 ** math.floor(math.log10(view.width_m / 4))
-    return float(max(step * power for step in (1, 2, 5) if step * power <= view.width_m / 4))
+    """The longest round distance that takes up to 30% of the picture."""
+    longest_m = 0.3 * view.width_m
+    power = 10.0 ** math.floor(math.log10(longest_m))
+    return max((step * power for step in (2, 5) if step * power <= longest_m), default=power)
 
 
 def _draw_margins(canvas: Canvas) -> None:
