@@ -1,1 +1,21 @@
-"""Text embeddings and chat models."""
+"""Text embeddings and chat models. The libraries behind them are imported when first used."""
+
+from waylore.language.batch import export_requests, import_replies
+from waylore.language.chat import Chat
+from waylore.language.messages import Message, Picture, Reply, Request, Usage, quoted
+from waylore.language.settings import DEFAULT_LLM, ChatError, ChatSettings
+
+__all__ = [
+    "DEFAULT_LLM",
+    "Chat",
+    "ChatError",
+    "ChatSettings",
+    "Message",
+    "Picture",
+    "Reply",
+    "Request",
+    "Usage",
+    "export_requests",
+    "import_replies",
+    "quoted",
+]

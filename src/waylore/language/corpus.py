@@ -1,0 +1,52 @@
+"""Requests and their replies as JSONL, in the form used for fine-tuning chat models."""
+
+import json
+import threading
+from pathlib import Path
+
+from waylore.errors import OutputError
+from waylore.language.messages import Reply, Request
+
+
+class Corpus:
+    """Adds to its file, each exchange once, so that resumed runs and several models can share it."""
+
+    def __init__(self, path: Path, model: str) -> None:
+        self._path, self._model = Path(path).expanduser(), model
+        self._lock = threading.Lock()
+        self._held: set[tuple[str, str, str, bool]] = set()
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        with self._path.open("a+b") as file:
+            file.seek(0)
+            for line in file:
+                if not line.startswith(b'{"digest": "'[: len(line)]):
+                    raise OutputError(f"{path} is not a corpus of Waylore's; name a new file.")
+                if line.endswith(b"\n"):
+                    self._note(json.loads(line))
+                else:  # a kill came in the middle of this line
+                    file.truncate(file.tell() - len(line))
+
+    def add(self, request: Request, reply: Reply) -> None:
+        row = {
+            "digest": request.digest,
+            "id": request.id,
+            "model": self._model,
+            "failure": reply.failure,
+            "repaired": reply.repaired,
+            "prompt_tokens": reply.prompt_tokens,
+            "completion_tokens": reply.completion_tokens,
+            "latency_s": reply.latency_s,
+            "cost_usd": reply.cost_usd,
+            "messages": [*request.as_json(), {"role": "assistant", "content": reply.text}],
+        }
+        with self._lock:
+            if self._note(row):
+                with self._path.open("ab") as file:
+                    file.write(json.dumps(row).encode() + b"\n")
+
+    def _note(self, row: dict[str, object]) -> bool:
+        """Whether the exchange is new. An answer to a request that once failed is."""
+        key = (str(row["digest"]), str(row["id"]), str(row["model"]), row["failure"] is None)
+        new = key not in self._held
+        self._held.add(key)
+        return new

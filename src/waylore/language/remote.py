@@ -1,0 +1,108 @@
+"""A stream of requests through a server: announced, cached, checked and repaired."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+from waylore.language.cache import ReplyCache
+from waylore.language.cost import dollars, likely_tokens
+from waylore.language.endpoint import Endpoint
+from waylore.language.messages import Completion, Reply, Request
+from waylore.language.overflow import check_whole
+from waylore.language.settings import ChatError, ChatSettings, is_loopback
+from waylore.language.validation import Turn, answered
+from waylore.language.workers import in_order
+from waylore.progress import log
+
+_SAMPLE = 16
+"""Requests held at once to estimate the rest."""
+
+
+class RemoteModel:
+    """A model behind an OpenAI-compatible endpoint."""
+
+    def __init__(self, settings: ChatSettings, name: str, url: str) -> None:
+        self._endpoint = Endpoint(settings, name, url)
+        self._cache = ReplyCache(url, name, settings.max_tokens)
+        self._probes = ReplyCache(url, name, "probes")
+        self._settings, self._noticed = settings, False
+
+    def replies(
+        self, requests: Iterable[Request], total: int, keep: Callable[[Request, Reply], None]
+    ) -> Iterator[Reply]:
+        stop = threading.Event()
+
+        def work(request: Request) -> Reply:
+            reply = answered(request, partial(self._turn, stop=stop))
+            if reply.failure != "stopped":
+                keep(request, reply)
+            return reply
+
+        announced = self._announced(iter(requests), total)
+        return in_order(work, announced, self._settings.concurrency, stop)
+
+    def _turn(self, request: Request, stop: threading.Event) -> Turn:
+        completion = self._cache.get(request)
+        cached = completion is not None
+        if completion is None:
+            with self._cache.claim(request):
+                completion = self._cache.get(request)
+                cached = completion is not None
+                if completion is None:
+                    completion = self._endpoint.complete(request, stop)
+                    # Checked before it is kept, since a server can be given a longer context.
+                    check_whole(request, completion.prompt_tokens, partial(self._probe, stop=stop))
+                    self._cache.put(request, completion)
+        return Turn(completion, self._endpoint.usd(request, completion), cached)
+
+    def _probe(self, request: Request, stop: threading.Event) -> Completion:
+        with self._probing:
+            if (completion := self._probes.get(request)) is None:
+                completion = self._endpoint.complete(request, stop)
+                self._probes.put(request, completion)
+            return completion
+
+    _probing = threading.Lock()
+
+    def _announced(self, requests: Iterator[Request], total: int) -> Iterator[Request]:
+        """Pass the requests on, with an estimate ahead of the first that has to be sent."""
+        for done, request in enumerate(requests):
+            if self._cache.get(request) is None:
+                sample = [request, *itertools.islice(requests, _SAMPLE - 1)]
+                self._announce(sample, max(total - done, len(sample)))
+                while sample:
+                    yield sample.pop(0)
+                yield from requests
+                return
+            yield request
+
+    def _announce(self, sample: list[Request], left: int) -> None:
+        endpoint, budget = self._endpoint, self._endpoint.budget
+        endpoint.require_key()
+        new = {r.digest: r for r in sample if self._cache.get(r) is None}.values()
+        scale = left / len(sample)
+        tokens = scale * sum(map(likely_tokens, new))
+        reply_tokens = scale * sum((self._settings.max_tokens or r.max_tokens) / 2 for r in new)
+        usd = endpoint.prices.usd(tokens, reply_tokens) if endpoint.prices else None
+        estimate = (
+            f"About {round(scale * len(new)):,} request(s) to {endpoint.model}: "
+            f"{tokens:,.0f} tokens in, {reply_tokens:,.0f} out, "
+            + ("price unknown." if usd is None else f"{dollars(usd)}.")
+        )
+        if usd and budget.limit_usd is not None and budget.spent_usd + usd > budget.limit_usd:
+            raise ChatError(
+                f"{estimate} That would pass --max-cost ({dollars(budget.limit_usd)}), so they "
+                "were not sent: raise it, or ask about less."
+            )
+        if is_loopback(endpoint.url) or self._noticed:
+            log.info("%s", estimate)
+            return
+        self._noticed = True
+        what = "text and pictures" if any(request.pictures for request in new) else "text"
+        how = ", unencrypted," if endpoint.url.startswith("http:") else ""
+        log.warning(
+            "Your data is leaving this machine: the requests' %s, with any places and times they "
+            "show, go%s to %s. %s",
+            *(what, how, endpoint.url, estimate),
+        )

@@ -1,0 +1,108 @@
+"""Which chat model is meant, where it runs, and which key it may be shown."""
+
+import ipaddress
+import math
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from waylore.errors import InputError, WayloreError
+
+OPENAI_URL = "https://api.openai.com/v1"
+DEFAULT_LLM = "gpt-6.1-terra"
+"""At OpenAI, and in exported requests."""
+
+
+class ChatError(WayloreError):
+    """Something that asking again cannot cure, such as a bad key or a spent budget."""
+
+
+@dataclass(frozen=True)
+class ChatSettings:
+    """Without `base_url` the model runs in this process, and nothing is sent anywhere."""
+
+    llm: str | None = None
+    base_url: str | None = None
+    max_cost_usd: float | None = None
+    input_price: float | None = None
+    """US dollars for a million tokens, like `output_price`."""
+    output_price: float | None = None
+    concurrency: int = 8
+    timeout_s: float = 300.0
+    max_tokens: int | None = None
+    """A cap on each reply, unseen reasoning included, in place of the request's own."""
+    corpus: Path | None = None
+    """A JSONL file to which requests and their replies are added."""
+
+    def __post_init__(self) -> None:
+        if self.base_url is not None:
+            object.__setattr__(self, "base_url", _checked_url(self.base_url))
+        if (self.input_price is None) != (self.output_price is None):
+            raise InputError("Give both --input-price and --output-price, or neither.")
+        for amount in (self.max_cost_usd, self.input_price, self.output_price):
+            if amount is not None and not 0 <= amount < math.inf:
+                raise InputError(f"--max-cost and prices are dollars, from 0 up; got {amount}.")
+        for count in (self.concurrency, self.timeout_s, self.max_tokens):
+            if count is not None and not 0 < count < math.inf:
+                raise InputError("--concurrency, --timeout-s and --max-tokens must be above 0.")
+
+    def model_name(self, local_default: str | None = None) -> str:
+        """The name to ask for or to load. A server is never guessed from a name."""
+        if self.base_url is not None:
+            if not self.llm and not is_openai(self.base_url):
+                raise InputError(f"Name the model to ask for at {self.base_url} with --llm.")
+            return self.llm or DEFAULT_LLM
+        name = self.llm or local_default
+        if name and Path(name).expanduser().is_dir():
+            return str(Path(name).expanduser().resolve())
+        if name and "/" in name:
+            return name
+        problem = f"Say where {name} runs" if name else "Choose a language model"
+        raise InputError(
+            f"{problem}: --base-url {OPENAI_URL} sends the requests to OpenAI, "
+            "--llm NAME --base-url http://localhost:11434/v1 to a server such as Ollama, and "
+            "--llm OWNER/NAME (or a folder) alone runs a Hugging Face model on this machine."
+        )
+
+
+def _checked_url(url: str) -> str:
+    """No message repeats the URL, which may hold a secret."""
+    try:
+        parts = urlsplit(url.strip())
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        raise InputError(f"--base-url must be an http:// or https:// address like {OPENAI_URL}.")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise InputError(
+            "--base-url must hold no password or ?query, which would end up in logs: "
+            "put the key in the environment variable WAYLORE_API_KEY."
+        )
+    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    return f"{parts.scheme}://{parts.netloc.lower()}{path}"
+
+
+def is_openai(url: str) -> bool:
+    """Whether this is OpenAI's own API, in any region."""
+    parts = urlsplit(url)
+    return parts.scheme == "https" and f".{parts.hostname}".endswith(".api.openai.com")
+
+
+def is_loopback(url: str) -> bool:
+    """Whether the server is on this machine."""
+    host = urlsplit(url).hostname or ""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host == "localhost"
+    return address.is_loopback or address.is_unspecified  # servers print 0.0.0.0 as their address
+
+
+def key_variable(url: str) -> str:
+    """The one variable whose key this server is shown, so that OpenAI's goes to no stranger."""
+    paired = os.environ.get("OPENAI_BASE_URL", "").rstrip("/") == url
+    if is_openai(url) or (paired and not os.environ.get("WAYLORE_API_KEY")):
+        return "OPENAI_API_KEY"
+    return "WAYLORE_API_KEY"
