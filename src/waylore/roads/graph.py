@@ -58,11 +58,8 @@ def road_graph(city: City) -> RoadGraph:
 def _build(city: City) -> RoadGraph:
     network = city.network
     size = len(city) // 2
-    leaving = np.argsort(network.source, kind="stable")
-    at_junction = ragged.offsets_from(np.bincount(network.source))
-    offsets, positions = ragged.take(at_junction, network.source)
-    piece, other = ragged.owners(offsets) >> 1, leaving[positions] >> 1
-    pairs = np.sort((piece * size + other)[piece != other])
+    source, target = pairs_at(network.source, np.arange(len(city)))
+    pairs = np.sort((source >> 1) * size + (target >> 1))
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]
     lon, lat = places_along(city, network.length_m[::2] / 2)
     frame = Frame.around(lon, lat)
@@ -83,3 +80,16 @@ def places_along(city: City, offset_m: Floats) -> tuple[Floats, Floats]:
     from waylore.city.route_lines import locate
 
     return locate(city, np.arange(0, len(city), 2), offset_m)
+
+
+def pairs_at(junction: Ints, segments: Ints) -> tuple[Ints, Ints]:
+    """Each of `segments` with each, of another piece, that leaves where it arrives.
+
+    `junction` says where every segment of the city starts.
+    """
+    leaving = segments[np.argsort(junction[segments], kind="stable")]
+    counts = np.bincount(junction[segments], minlength=junction.max() + 1)
+    offsets, positions = ragged.take(ragged.offsets_from(counts), junction[segments ^ 1])
+    source, target = segments[ragged.owners(offsets)], leaving[positions]
+    onward = source >> 1 != target >> 1
+    return source[onward], target[onward]

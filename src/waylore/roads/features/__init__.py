@@ -1,31 +1,71 @@
 """Named attributes of each piece that say nothing of its class but what its form and place do.
 
 The `highway` tag decides which ways are streets at all (`labels.is_street`), and nothing more.
+No attribute reads a POI. A piece that is not a street is measured as if it stood alone.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats
+from waylore.arrays import Bools, Floats
 from waylore.city import City
-from waylore.roads.features.own import own_attributes
+from waylore.roads.features.continuity import Continuity, find_continuity
+from waylore.roads.features.form import Columns, group_columns, measure_form, own_columns
+from waylore.roads.features.standing import standing_columns
+from waylore.roads.features.streets import Streets, find_streets
+from waylore.roads.labels import is_street
+
+
+class Survey(NamedTuple):
+    """A network, measured."""
+
+    streets: Streets
+    continuity: Continuity
+    table: pl.DataFrame
+    """A row per piece and a Float32 column per attribute, with nothing missing."""
+
+
+def survey(city: City) -> Survey:
+    """All of a city's streets, measured once for each city."""
+    return city.derived(_whole)
+
+
+def partial_survey(city: City, kept: Bools, hidden: tuple[str, ...] = ()) -> Survey:
+    """The city as a poorer map would show it: only the `kept` pieces, without the `hidden` tags."""
+    streets = find_streets(city, kept, hidden)
+    continuity = find_continuity(streets)
+    columns = (
+        pl.Series(name, np.ascontiguousarray(values, np.float32))
+        for name, values in _columns(streets, continuity)
+    )
+    return Survey(streets, continuity, pl.DataFrame(list(columns)))
 
 
 def attributes(city: City) -> pl.DataFrame:
-    """A row per piece and a Float32 column per attribute; NaN where the map does not say."""
-    return city.derived(_attributes)
+    """The table of the city's `survey`."""
+    return survey(city).table
 
 
 def network_input(city: City) -> Floats:
     """`attributes` as float32 [pieces, columns] for a neural network: standardised within the city.
 
-    No value is NaN or beyond 4 either way, and every city gives the same columns.
+    No value is beyond 4 either way, and every city gives the same columns.
     """
-    table = attributes(city)
-    known = pl.all().fill_nan(None)
-    scaled = ((known - known.mean()) / (known.std(ddof=0) + 1e-6)).clip(-4, 4).fill_null(0)
-    return np.asarray(table.select(scaled).to_numpy(order="c", writable=True), np.float32)
+    scaled = ((pl.all() - pl.all().mean()) / (pl.all().std(ddof=0) + 1e-6)).clip(-4, 4)
+    table = attributes(city).select(scaled)
+    return np.asarray(table.to_numpy(order="c", writable=True), np.float32)
 
 
-def _attributes(city: City) -> pl.DataFrame:
-    return own_attributes(city).cast(pl.Float32).fill_null(np.nan)
+def _whole(city: City) -> Survey:
+    return partial_survey(city, is_street(city))
+
+
+def _columns(streets: Streets, continuity: Continuity) -> Columns:
+    form = measure_form(streets, continuity)
+    yield from own_columns(streets, continuity, form)
+    for label, group in (("stroke", continuity.stroke), ("street", continuity.street)):
+        for name, values in group_columns(streets, form, group):
+            yield f"{label}_{name}", values
+    yield from standing_columns(streets, continuity, form)

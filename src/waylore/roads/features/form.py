@@ -1,0 +1,125 @@
+"""How a piece is built and tagged, and how the street that it belongs to is."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from waylore import ragged
+from waylore.arrays import Array, Bools, Floats, Ints
+from waylore.geometry import turn_rad
+from waylore.roads.features.continuity import Continuity
+from waylore.roads.features.streets import Streets, highest, total
+
+Columns: TypeAlias = Iterator[tuple[str, Array]]
+
+_USUAL_KMH = 40
+_PEELS = 30
+_RANKED = ("signals", "stated_lanes", "stated_limit", "ref", "dual", "lanes", "limit")
+"""How much of these a map has depends on who mapped it, so they are also given as ranks."""
+
+
+class Form(NamedTuple):
+    """Per piece, amounts that can be averaged by length. Counts are for each 100 m."""
+
+    oneway: Bools
+    dual: Bools
+    off_ground: Bools
+    named: Bools
+    ref: Bools
+    limit: Floats
+    """In km/h; 40 where the map does not say."""
+    lanes: Floats
+    """In each direction; 1 where the map does not say."""
+    dead_end: Bools
+    bend: Floats
+    junctions: Floats
+    square_junctions: Floats
+    """Ends with a right-angled turn, which a motorway does not have."""
+    two_way_junctions: Floats
+    signals: Floats
+    stated_lanes: Floats
+    stated_limit: Bools
+
+
+def measure_form(streets: Streets, continuity: Continuity) -> Form:
+    """Measure every piece."""
+    graph, tags, moves = streets.graph, streets.tags, streets.moves
+    oneway, hundreds = tags.direction != 0, graph.length_m / 100
+
+    def ends_with(chosen: Bools) -> Floats:
+        counts = np.bincount(moves.source[chosen & moves.at_junction], minlength=2 * graph.size)
+        return np.asarray((counts > 0).reshape(-1, 2).mean(axis=1) / hundreds)
+
+    signals = streets.city.network.signals.reshape(-1, 2).sum(axis=1)
+    return Form(
+        oneway=oneway,
+        dual=continuity.twin >= 0,
+        off_ground=tags.off_ground,
+        named=tags.name > 0,
+        ref=tags.ref > 0,
+        limit=np.nan_to_num(tags.maxspeed_kmh, nan=_USUAL_KMH).clip(10, 130),
+        lanes=np.nan_to_num(tags.lanes / np.where(oneway, 1, 2), nan=1).clip(0.5, 4),
+        dead_end=_dead_ends(streets),
+        bend=_bend_rad(streets) / hundreds,
+        junctions=np.maximum(streets.degree[graph.ends] - 2, 0).mean(axis=1) / hundreds,
+        square_junctions=ends_with(np.abs(moves.angle_rad - np.pi / 2) < 0.55),
+        two_way_junctions=ends_with(~oneway[moves.target >> 1]),
+        signals=np.minimum(signals, 2) / hundreds,
+        stated_lanes=np.nan_to_num(tags.lanes),
+        stated_limit=~np.isnan(tags.maxspeed_kmh),
+    )
+
+
+def own_columns(streets: Streets, continuity: Continuity, form: Form) -> Columns:
+    """The piece itself, as far as the next junction each way."""
+    length_m, degree = streets.graph.length_m, streets.degree[streets.graph.ends]
+    for name in ("oneway", "dual", "off_ground", "named", "ref", "limit", "lanes", "dead_end"):
+        yield name, getattr(form, name)
+    yield "roundabout", streets.tags.roundabout
+    yield "limit_rank", streets.rank(form.limit)
+    yield "stated_lanes_rank", streets.rank(form.stated_lanes)
+    yield "bend", np.log1p(streets.mean(form.bend, continuity.link))
+    yield "least_degree", degree.min(axis=1)
+    yield "most_degree", degree.max(axis=1)
+    yield "link_length", np.log(total(length_m, continuity.link))
+    yield "way_length", np.log(total(length_m, streets.tags.way))
+    yield "ref_length_rank", streets.rank(total(length_m, streets.tags.ref) * form.ref)
+
+
+def group_columns(streets: Streets, form: Form, group: Ints) -> Columns:
+    """The whole of the stroke or street that the piece belongs to."""
+    length_m = total(streets.graph.length_m, group)
+    yield "length", np.log(length_m)
+    yield "length_rank", streets.rank(length_m)
+    yield "extent_rank", extent_rank(streets, group)
+    yield "junction_count_rank", streets.rank(streets.mean(form.junctions, group) * length_m)
+    for name, values in form._asdict().items():
+        mean = streets.mean(values, group)
+        if name in _RANKED:
+            yield f"{name}_rank", streets.rank(mean.round(4))
+        if name not in _RANKED[:3]:
+            yield name, mean if values.dtype == bool else np.log1p(mean)
+
+
+def extent_rank(streets: Streets, group: Ints) -> Floats:
+    """The rank of how far apart the ends of each piece's group lie."""
+    axes = streets.graph.east_m, streets.graph.north_m
+    return streets.rank(np.hypot(*(highest(axis, group) + highest(-axis, group) for axis in axes)))
+
+
+def _dead_ends(streets: Streets) -> Bools:
+    """The pieces on no loop and between none, found by cutting back from the tips."""
+    ends, left = streets.graph.ends, streets.kept.copy()
+    for _ in range(_PEELS):
+        degree = np.bincount(ends[left].ravel(), minlength=len(streets.degree))
+        left &= (degree[ends[:, 0]] > 1) & (degree[ends[:, 1]] > 1)
+    return ~left
+
+
+def _bend_rad(streets: Streets) -> Floats:
+    network = streets.city.network
+    east_m, north_m = streets.graph.frame.to_metres(network.lon, network.lat)
+    piece, bearing = ragged.owners(network.vertex_offsets), np.arctan2(*np.diff([east_m, north_m]))
+    turns = np.abs(turn_rad(bearing[:-1], bearing[1:])) * (piece[2:] == piece[:-2])
+    return np.asarray(np.bincount(piece[1:-1], turns, streets.graph.size), float)
