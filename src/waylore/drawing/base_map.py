@@ -9,9 +9,8 @@ import shapely
 from waylore import ragged
 from waylore.arrays import Array, Ints
 from waylore.city.model import ROAD_CLASSES, City
-from waylore.drawing.canvas import Canvas, Pen, packed, shapes_of, subset
-from waylore.drawing.raster import Shapes
-from waylore.geometry import mercator
+from waylore.drawing.canvas import Canvas, Pen, packed
+from waylore.drawing.shapes import Shapes, piece_shapes
 
 GROUND = "#eeebe4"
 WATER = "#a9d3e8"
@@ -68,7 +67,6 @@ _HIGHLIGHT = Pen("#5fd38a", "#14803f", 1)
 class Scenery(NamedTuple):
     """A city as shapes."""
 
-    pieces: Shapes
     roads: dict[str, Shapes]
     """Above ground, by class."""
     tunnels: Shapes
@@ -82,14 +80,13 @@ class Scenery(NamedTuple):
 
 def build_scenery(city: City) -> Scenery:
     """Call it through `city.derived`."""
-    network = city.network
-    pieces = shapes_of(network.vertex_offsets, *mercator(network.lon, network.lat))
-    road_class, tunnel = network.road_class[::2], city.pieces["tunnel"].to_numpy()
+    pieces = city.derived(piece_shapes)
+    road_class, tunnel = city.network.road_class[::2], city.pieces["tunnel"].to_numpy()
     roads = {
-        name: subset(pieces, np.flatnonzero((road_class == number) & ~tunnel))
+        name: pieces.take(np.flatnonzero((road_class == number) & ~tunnel))
         for number, name in enumerate(ROAD_CLASSES)
     }
-    tunnels = subset(pieces, np.flatnonzero(tunnel))
+    tunnels = pieces.take(np.flatnonzero(tunnel))
     land = pl.DataFrame(
         [(kind, packed(colour)) for colour, kinds in LAND.items() for kind in kinds],
         ["kind", "colour"],
@@ -103,12 +100,12 @@ def build_scenery(city: City) -> Scenery:
         for chosen in (~kind.is_in(["tram", "subway"]), kind == "tram", kind == "subway")
     )
     colours = np.array(land["colour"], np.int64)
-    return Scenery(pieces, roads, tunnels, _lines(rings), area[polygon], colours, *rails)
+    return Scenery(roads, tunnels, _lines(rings), area[polygon], colours, *rails)
 
 
 def _lines(lines: Array) -> Shapes:
     offsets = ragged.offsets_from(shapely.get_num_coordinates(lines))
-    return shapes_of(offsets, *mercator(*shapely.get_coordinates(lines).T))
+    return Shapes.of(offsets, *shapely.get_coordinates(lines).T)
 
 
 def draw_base_map(canvas: Canvas, city: City, highlighted: Ints | None) -> None:
@@ -133,4 +130,5 @@ def draw_base_map(canvas: Canvas, city: City, highlighted: Ints | None) -> None:
     canvas.stroke(canvas.edges(scenery.trams)[0], 1, _TRAM)
     canvas.stroke(canvas.edges(scenery.trains)[0], 1.6, _TRAIN)
     if highlighted is not None:
-        canvas.stroke(canvas.edges(scenery.pieces, highlighted)[0], street_px + 2, _HIGHLIGHT)
+        edges = canvas.edges(city.derived(piece_shapes), highlighted)[0]
+        canvas.stroke(edges, street_px + 2, _HIGHLIGHT)

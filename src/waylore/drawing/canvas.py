@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageColor
 
-from waylore import ragged
 from waylore.arrays import Array, Bools, Floats, Ints
 from waylore.drawing import raster
-from waylore.drawing.raster import BLOCK, DEPTHS, FREE, LABEL, LINE, PENS, SYMBOL, Shapes
+from waylore.drawing.raster import BLOCK, DEPTHS, FREE, LABEL, LINE, PENS, SYMBOL
+from waylore.drawing.shapes import Shapes
 from waylore.drawing.view import View
 
 _REACH_PX = 32
@@ -22,19 +22,6 @@ _ENCODINGS = {"jpeg": {"quality": 80}, "png": {"compress_level": 1}}
 def packed(colour: str) -> int:
     """A colour as a pixel."""
     return int.from_bytes(ImageColor.getrgb(colour), "little")
-
-
-def shapes_of(offsets: Ints, x: Floats, y: Floats) -> Shapes:
-    """From Mercator coordinates; no shape may be empty."""
-    points = np.column_stack([x, y])
-    corners = [extreme.reduceat(points, offsets[:-1]) for extreme in (np.minimum, np.maximum)]
-    return Shapes(np.array(offsets, np.int64), points, np.hstack(corners))
-
-
-def subset(shapes: Shapes, rows: Ints) -> Shapes:
-    """Some of the shapes, together in memory."""
-    offsets, vertices = ragged.take(shapes.offsets, rows)
-    return shapes_of(offsets, *shapes.points[vertices].T)
 
 
 class Pen(NamedTuple):
@@ -85,16 +72,13 @@ class Canvas:
         self._claims[view.size_px :] = self._claims[:, view.size_px :] = SYMBOL  # cut off later
         self._claim = FREE
 
-    def in_view(self, boxes: Floats, reach_px: float = 0) -> Ints:
-        """The rows of the Mercator boxes that come this near."""
-        west, north, pixel, size_px = self.view
-        near, far = reach_px * pixel, (size_px + reach_px) * pixel
-        return raster.reaching(boxes, west - near, north - far, west + far, north + near)
-
     def edges(self, shapes: Shapes, rows: Ints | None = None) -> tuple[Floats, Ints]:
         """The edges of these rows, or of all that may show, and the row of each."""
-        rows = self.in_view(shapes.boxes, _REACH_PX) if rows is None else np.array(rows, np.int64)
-        return raster.project(shapes, rows, *self.view[:3])
+        west, north, pixel, size_px = self.view
+        if rows is None:
+            near, far = _REACH_PX * pixel, (size_px + _REACH_PX) * pixel
+            rows = raster.reaching(shapes.boxes, west - near, north - far, west + far, north + near)
+        return raster.project(shapes, rows, west, north, pixel)
 
     def stroke(self, edges: Floats, width_px: float, pen: Pen) -> None:
         """Edges are rows of x0, y0, x1, y1; one with no length is a dot. Casing is in the width."""

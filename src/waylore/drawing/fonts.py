@@ -9,8 +9,11 @@ from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib.resources import files
 
+import numpy as np
 from PIL import ImageFont, features
 from PIL.ImageFont import FreeTypeFont
+
+from waylore.arrays import Array
 
 SYSTEM_FONTS = (
     *("NotoSansCJK-Regular.ttc", "NotoSansCJK-VF.ttc", "wqy-microhei.ttc", "wqy-zenhei.ttc"),
@@ -40,11 +43,34 @@ def legible(*names: str | None) -> str:
     return ""
 
 
-def font_for(text: str, size_px: int) -> FreeTypeFont:
-    """For text that is `legible`."""
-    return _font(_file_for(text) or _OWN, size_px)
+def ink(text: str, size_px: int) -> Array:
+    """How much of each pixel some `legible` text covers, out of 255."""
+    file = _file_for(text)
+    if file != _OWN:
+        return _set(_font(file or _OWN, size_px), text)[0]
+    # Setting a whole name takes a tenth as long as the picture; copying its letters does not.
+    line, start = np.zeros((4 * size_px, 2 * size_px * (len(text) + 2)), np.uint8), size_px
+    for letter in text:
+        glyph, left, top, advance = _glyph(letter, size_px)
+        spot = line[size_px + top :, start + left :][: glyph.shape[0], : glyph.shape[1]]
+        np.maximum(spot, glyph[: spot.shape[0], : spot.shape[1]], out=spot)
+        start += advance
+    rows, columns = (line.any(axis=axis).nonzero()[0] for axis in (1, 0))
+    return line[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if len(rows) else line[:1, :1]
 
 
+@cache
+def _glyph(letter: str, size_px: int) -> tuple[Array, int, int, int]:
+    font = _font(_OWN, size_px)
+    return *_set(font, letter), round(font.getlength(letter))
+
+
+def _set(font: FreeTypeFont, text: str) -> tuple[Array, int, int]:
+    mask, (left, top) = font.getmask2(text, "L")
+    return np.frombuffer(bytes(mask), np.uint8).reshape(mask.size[::-1]), left, top
+
+
+@lru_cache(maxsize=64)
 def _file_for(text: str) -> str | None:
     first, last = _SHAPED_SCRIPTS
     if any(first <= letter <= last for letter in text) and not features.check("raqm"):

@@ -11,6 +11,7 @@ from waylore.drawing import sprites
 from waylore.drawing.canvas import Canvas, Pen
 from waylore.drawing.fonts import legible
 from waylore.drawing.labels import CENTRED, TRIES_PER_NAME, names_wanted, place_label, stands
+from waylore.drawing.shapes import Shapes, point_shapes
 from waylore.drawing.tracks import draw_dots
 
 _COLOUR = "#8a1fa8"
@@ -34,7 +35,7 @@ class Dots(NamedTuple):
 def draw_signals(canvas: Canvas, city: City, rows: Ints) -> None:
     """A junction's several signals show as one."""
     light = sprites.traffic_light(5 if canvas.view.pixel_m < _CLOSE_PIXEL_M else 4)
-    points = _in_view(canvas, city.signals, rows).points
+    points = _in_view(canvas, city.derived(point_shapes, "signals"), rows).points
     while room := canvas.room((_SIGNAL_GAP_PX,) * 2, points, CENTRED, over_lines=True):
         canvas.paste(light, room.x, room.y)
         points = points[room.anchor + 1 :]
@@ -43,7 +44,7 @@ def draw_signals(canvas: Canvas, city: City, rows: Ints) -> None:
 def draw_pois(canvas: Canvas, city: City, rows: Ints) -> Dots:
     """Thinned where they would bury the trip."""
     rows = rows[np.argsort(city.derived(_ranks)[rows], kind="stable")]
-    rows, points = _in_view(canvas, city.pois, rows)
+    rows, points = _in_view(canvas, city.derived(point_shapes, "pois"), rows)
     width_px, gap_px = (6.5, 14) if canvas.view.pixel_m < _CLOSE_PIXEL_M else (5, 24)
     cells = (points // gap_px).astype(np.int64) @ [1, 1 << 16]
     kept = np.sort(np.unique(cells, return_index=True)[1])
@@ -72,7 +73,7 @@ def _ranks(city: City) -> Ints:
     return city.pois.select(rank + pl.col("name").is_null() * 100).to_series().to_numpy()
 
 
-def _in_view(canvas: Canvas, table: pl.DataFrame, rows: Ints) -> Dots:
-    x, y = canvas.view.pixels(table["lon"].to_numpy()[rows], table["lat"].to_numpy()[rows])
+def _in_view(canvas: Canvas, layer: Shapes, rows: Ints) -> Dots:
+    x, y = canvas.view.placed(*layer.points[rows].T)
     shown = canvas.holds(x, y)
     return Dots(rows[shown], np.column_stack([x[shown], y[shown]]))

@@ -12,6 +12,7 @@ import numpy as np
 
 from waylore.arrays import Array, Floats, Ints
 from waylore.compiled import kernel, lean_kernel
+from waylore.drawing.shapes import Shapes
 
 PENS, DEPTHS = 8, 32
 """A pixel's note is one byte: its depth * PENS + the pen."""
@@ -31,14 +32,6 @@ class Surface(NamedTuple):
     notes: Array  # uint8 [blocks down, blocks across, BLOCK * BLOCK]
     noted: Array  # bool [blocks down, blocks across]
     scratch: Array  # uint32 [size]
-
-
-class Shapes(NamedTuple):
-    """Lines or rings in Mercator units."""
-
-    offsets: Ints
-    points: Floats  # [vertices, 2]
-    boxes: Floats  # [shapes, 4]: west, south, east, north
 
 
 @kernel

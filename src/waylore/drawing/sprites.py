@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from waylore.arrays import Array
+from waylore.drawing import fonts
 from waylore.drawing.canvas import packed
-from waylore.drawing.fonts import font_for
 
 Shape: TypeAlias = Literal["disc", "square"]
 
@@ -20,7 +20,9 @@ _FINE = 4
 @lru_cache(maxsize=4096)
 def words(text: str, size_px: int, colour: str) -> Array:
     """Text with a white halo, which keeps it readable over roads."""
-    ink = np.pad(_ink(text, size_px), _HALO_PX)
+    letters = fonts.ink(text, size_px)
+    ink = np.zeros(np.add(letters.shape, 2 * _HALO_PX), np.uint8)
+    ink[_HALO_PX:-_HALO_PX, _HALO_PX:-_HALO_PX] = letters
     halo = ink.copy()
     for _ in range(_HALO_PX):
         for rows in (halo, halo.T):
@@ -32,7 +34,7 @@ def words(text: str, size_px: int, colour: str) -> Array:
 @lru_cache(maxsize=512)
 def tag(text: str, size_px: int, colour: str, ground: str) -> Array:
     """Text on a plate."""
-    ink = Image.fromarray(_ink(text, size_px))
+    ink = Image.fromarray(fonts.ink(text, size_px))
     high = max(size_px, ink.height) + 7
     wide = max(ink.width + 12, high)
     image, pen = _sheet(wide, high)
@@ -60,11 +62,6 @@ def traffic_light(lamp_px: int) -> Array:
         centre = (image.width / 2, (2.5 + lamp_px * (lamp + 0.5)) * _FINE)
         pen.circle(centre, (lamp_px / 2 - 0.2) * _FINE, colour)
     return _pixels(image.reduce(_FINE))
-
-
-def _ink(text: str, size_px: int) -> Array:
-    mask = font_for(text, size_px).getmask(text, "L")
-    return np.frombuffer(bytes(mask), np.uint8).reshape(mask.size[::-1])
 
 
 @cache

@@ -14,7 +14,9 @@ _STYLES: dict[Role, tuple[float, str]] = {
     "suspect": (6.5, "#e3101e"),
 }
 """Width and colour. Later roles lie on top."""
-_ARROW = np.array([[10, 0], [-8, 8], [-4, 0], [-8, -8]], float)
+_ARROW = np.array([10, -8 + 8j, -4, -8 - 8j])
+"""Points are complex here, so that a product turns them."""
+_TAIL_AND_TIP_PX = np.array([[-8], [8]])
 _ARROW_GAP_PX = 110
 _MAX_ARROWS = 2000
 """Along one line, most of which is then out of view."""
@@ -53,14 +55,14 @@ def _draw_arrows(canvas: Canvas, arrows: Floats, colour: str) -> None:
 
 
 def _clear_of(points: Floats, edges: Floats, gap_px: float) -> Bools:
-    start, step = edges[:, :2] @ [1, 1j], (edges[:, 2:] - edges[:, :2]) @ [1, 1j]
-    away = (points @ [1, 1j])[:, None] - start
+    start, end = edges.view(complex).T
+    step, away = end - start, points.copy().view(complex) - start
     along = np.clip((away * step.conj()).real / (np.abs(step) ** 2 + 1e-9), 0, 1)
     return np.asarray((np.abs(away - along * step) > gap_px).all(axis=1))
 
 
 def _points(canvas: Canvas, line: Line) -> Floats:
-    return np.column_stack(canvas.view.pixels(line.lon, line.lat))
+    return np.column_stack(canvas.view.pixels(line.lon, line.lat)).astype(float)
 
 
 def _edges(canvas: Canvas, line: Line) -> Floats:
@@ -71,19 +73,18 @@ def _edges(canvas: Canvas, line: Line) -> Floats:
 
 def _arrows(edges: Floats, scale: float) -> Floats:
     """The corners of evenly spaced arrowheads: [arrows, corners, 2]."""
-    steps = edges[:, 2:] - edges[:, :2]
-    lengths = np.hypot(*steps.T)
-    ends, total = np.cumsum(lengths), lengths.sum()
-    if total < _ARROW_GAP_PX / 3:
-        return np.zeros((0, *_ARROW.shape))
-    count = int(np.clip(total / _ARROW_GAP_PX, 1, _MAX_ARROWS))
+    starts, ends = edges.view(complex).T
+    lengths = np.abs(ends - starts)
+    reached = lengths.cumsum()
+    if not len(edges) or reached[-1] < _ARROW_GAP_PX / 3:
+        return np.zeros((0, len(_ARROW), 2))
+    count = int(min(max(reached[-1] / _ARROW_GAP_PX, 1), _MAX_ARROWS))
     # An arrow follows the line from its tail to its tip, not the jitter of a single step.
-    along = (np.arange(count) + 0.5) * total / count + [[-8], [8]]
-    edge = np.searchsorted(ends, along)
-    tail, tip = edges[edge, 2:] - steps[edge] * ((ends[edge] - along) / lengths[edge])[..., None]
-    span = np.hypot(*(tip - tail).T)
-    straight = (span > 12) & (span < 17)  # neither at a hairpin nor across a break
-    ahead = ((tip - tail)[straight] / span[straight, None])[:, None]
-    aside = ahead[..., ::-1] * [-1, 1]
-    middle = (tail + tip)[straight, None] / 2
-    return np.asarray(middle + scale * (_ARROW[:, :1] * ahead + _ARROW[:, 1:] * aside))
+    along = (np.arange(count) + 0.5) * (reached[-1] / count) + _TAIL_AND_TIP_PX
+    edge = reached.searchsorted(along)
+    tail, tip = ends[edge] - (ends - starts)[edge] * (reached[edge] - along) / lengths[edge]
+    span = np.abs(tip - tail)
+    kept = (span > 12) & (span < 17)  # neither at a hairpin nor across a break
+    ahead = (tip - tail)[kept] / span[kept]
+    corners = (tail + tip)[kept, None] / 2 + scale * ahead[:, None] * _ARROW
+    return np.asarray(corners.view(float).reshape(-1, len(_ARROW), 2))
