@@ -46,13 +46,13 @@ def among(net: HetSemNet, roads: Ints) -> HetSemNet:
     place = np.searchsorted(roads, neighbours).clip(max=len(roads) - 1)
     kept = roads[place] == neighbours
     link_offsets, links = ragged.take(net.link_offsets.numpy(), roads)
-    texts, link_text = net.link_text[links].unique(return_inverse=True)
+    texts, link_text = np.unique(net.link_text.numpy()[links], return_inverse=True)
     return HetSemNet(
         net.attributes[roads],
         torch.from_numpy(ragged.offsets_from(kept)[offsets]),
         torch.from_numpy(place[kept]),
         net.texts[texts],
         torch.from_numpy(link_offsets),
-        link_text,
+        torch.from_numpy(link_text),
         net.link_decay[links],
     )

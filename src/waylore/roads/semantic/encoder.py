@@ -46,7 +46,7 @@ class Encoder:
         with seeded(seed):
             network = _network(settings, scales)
             dealt = batches(nets, [blocks(city) for city in cities], seed)
-            pretrain(network, dealt, scales.inputs, settings)
+            pretrain(network, dealt, len(scales.columns), settings)
         return cls(settings, scales, network.requires_grad_(False))
 
     def net(self, city: City) -> HetSemNet:
@@ -88,4 +88,4 @@ def pretrain(network: nn.Module, dealt: Iterator[Batch], inputs: int, settings: 
 
 
 def _network(settings: Settings, scales: Scales) -> SaRNSAGE:
-    return SaRNSAGE(scales.inputs, len(scales.text_mean), settings.width, settings.layers)
+    return SaRNSAGE(len(scales.columns), len(scales.text_mean), settings.width, settings.layers)

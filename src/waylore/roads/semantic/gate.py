@@ -107,7 +107,7 @@ def class_labels(classes: Ints) -> pl.Series:
 
 
 def _network(encoder: Encoder) -> GateNetwork:
-    return GateNetwork(encoder.scales.inputs, len(encoder.scales.text_mean))
+    return GateNetwork(len(encoder.scales.columns), len(encoder.scales.text_mean))
 
 
 def _targets(
@@ -136,4 +136,4 @@ def _targets(
     else:
         numbers = every.rank("dense") - 1
         class_weights = label_weights(numbers.drop_nulls().to_numpy())
-    return torch.tensor(numbers.cast(pl.Float32).to_numpy()).split(pieces), class_weights
+    return torch.tensor(numbers.cast(pl.Float32).to_numpy()).split_with_sizes(pieces), class_weights

@@ -11,8 +11,8 @@ from waylore.arrays import Floats, Ints
 from waylore.city import City
 from waylore.errors import ModelError
 from waylore.language.embedding import embed_texts
-from waylore.roads.features import attributes
 from waylore.roads.graph import road_graph
+from waylore.roads.semantic.attributes import road_attributes
 from waylore.roads.semantic.context import Links, context_nodes, link_context
 from waylore.roads.semantic.network import HetSemNet
 from waylore.roads.semantic.settings import Settings
@@ -31,24 +31,15 @@ class Scales(NamedTuple):
     mean: Floats
     scale: Floats
     """0 for an attribute that never varied in training, whose weights have learned nothing."""
-    flagged: Ints
-    """The columns that some roads had and others lacked."""
     text_mean: Floats
     witness: Floats
     """The vector of one word, by which to tell a changed text model. Empty without context."""
 
-    @property
-    def inputs(self) -> int:
-        return len(self.columns) + len(self.flagged)
-
 
 def fit_scales(cities: Sequence[City], settings: Settings) -> Scales:
     """The scales of these cities together."""
-    table = pl.concat(attributes(city) for city in cities).fill_nan(None)
-    mean, deviation = (
-        np.nan_to_num(np.array(row.row(0), np.float32)) for row in (table.mean(), table.std(0))
-    )
-    missing = np.array(table.null_count().row(0))
+    table = pl.concat(road_attributes(city) for city in cities)
+    mean, deviation = (np.array(row.row(0), np.float32) for row in (table.mean(), table.std(0)))
     texts = sorted({text for city in cities for text in _linked_texts(city, settings)[0]})
     text_mean, witness = np.zeros(1, np.float32), np.zeros(0, np.float32)
     if texts:
@@ -57,8 +48,7 @@ def fit_scales(cities: Sequence[City], settings: Settings) -> Scales:
     return Scales(
         table.columns,
         mean,
-        np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 1e-6),
-        np.flatnonzero((missing > 0) & (missing < len(table))),
+        np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 1e-4),
         text_mean,
         witness,
     )
@@ -113,13 +103,11 @@ def _linked_texts(city: City, settings: Settings) -> tuple[list[str], Ints]:
 
 
 def _scaled_attributes(city: City, scales: Scales) -> Floats:
-    table = attributes(city)
+    table = road_attributes(city)
     if lost := sorted(set(scales.columns) - set(table.columns)):
         raise ModelError(f"This Waylore no longer has the road attribute {lost[0]}. Fit again.")
-    values = table.select(scales.columns).to_numpy(order="c")
-    scaled = ((values - scales.mean) * scales.scale).clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
-    columns = [np.nan_to_num(scaled, copy=False), np.isnan(values[:, scales.flagged])]
-    return np.hstack(columns, dtype=np.float32)
+    scaled = (table.select(scales.columns).to_numpy(order="c") - scales.mean) * scales.scale
+    return np.asarray(scaled.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS, out=scaled))
 
 
 def _text_vectors(texts: list[str], settings: Settings, scales: Scales) -> Floats:

@@ -14,7 +14,7 @@ from waylore.roads.splits import macro_f1
 
 _HIDDEN = 256
 _BATCH = 256
-_STEPS = 2000
+_STEPS = 1000
 _CHECKS = 20
 
 

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Real
 
 from waylore.errors import InputError
 from waylore.language.embedding import TEXT_MODEL
@@ -36,7 +35,7 @@ class Settings:
     def __post_init__(self) -> None:
         for name, (least, most) in _LIMITS.items():
             value, whole = getattr(self, name), not name.endswith("_m")
-            if not (isinstance(value, int if whole else Real) and least <= value <= most):
+            if not (isinstance(value, int if whole else int | float) and least <= value <= most):
                 kind = "a whole number" if whole else "a number"
                 span = f"from {least} to {most}" if most < math.inf else f"of {least} or more"
                 raise InputError(f"{name} is {value!r}; it must be {kind} {span}.")
