@@ -5,39 +5,42 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from logging import ERROR
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer, logging
 
-from waylore.engines.trajcogn.network import Backbone, Config, Words
-from waylore.engines.trajcogn.prompt import HEADS, PATTERN_WORDS
+from waylore.engines.trajcogn.config import Config
 from waylore.errors import InputError, UnavailableError
 from waylore.progress import log
 
-# What the families of causal models call their parts.
-_BLOCKS = ("h", "layers")
 _FINAL_NORMS = ("ln_f", "norm", "final_layer_norm", "final_layernorm")
-_ATTENTION_MAPS = ("c_attn", "qkv_proj", "query_key_value", "q_proj", "k_proj", "v_proj")
 
 
-def full_name(backbone: str) -> str:
-    """A hub name as it is, or a folder's full path, so that a saved model finds it again."""
-    folder = Path(backbone).expanduser()
-    return str(folder.resolve()) if folder.is_dir() else backbone
+class Backbone(NamedTuple):
+    """A pretrained model cut to its first layers."""
+
+    model: Any
+    tokenizer: Any
+    digest: str
+
+    def tokens(self, texts: list[str]) -> list[list[int]]:
+        """A name that spells a control token stays plain text."""
+        options = {"add_special_tokens": False, "split_special_tokens": True}
+        return list(self.tokenizer(texts, **options)["input_ids"])
 
 
-def load_backbone(config: Config, suffix: str) -> Backbone:
-    """The first layers of the language model, and the prompt in its tokens."""
+def load_backbone(config: Config) -> Backbone:
+    """A copy of its own for each network, which changes it."""
     try:  # a model already on this machine should not wait for a network
-        return _load(config, suffix, cached=True)
+        return _load(config, cached=True)
     except OSError as error:
         if Path(config.backbone).is_absolute():
             raise InputError(f"No language model in {config.backbone}: {_cause(error)}") from error
         log.info("Downloading %s, once.", config.backbone)
     try:
-        return _load(config, suffix, cached=False)
+        return _load(config, cached=False)
     except OSError as error:
         # Only the default may be done without: a name that the user gave must be put right.
         kind = UnavailableError if config.backbone == Config.backbone else InputError
@@ -48,12 +51,13 @@ def _cause(error: Exception) -> str:
     return str(error).partition("\n")[0]
 
 
-def _load(config: Config, suffix: str, cached: bool) -> Backbone:
+def _load(config: Config, cached: bool) -> Backbone:
     source: dict[str, Any] = {"local_files_only": cached, "trust_remote_code": False}
     try:
         with _quietly(bars=not cached):
             shape = AutoConfig.from_pretrained(config.backbone, **source)
-            shape.num_hidden_layers = config.layers
+            if cut := config.layers < shape.num_hidden_layers:
+                shape.num_hidden_layers = config.layers
             if getattr(shape, "layer_types", None):
                 shape.layer_types = shape.layer_types[: config.layers]
             if getattr(shape, "activation_function", None) == "gelu_new":
@@ -62,27 +66,15 @@ def _load(config: Config, suffix: str, cached: bool) -> Backbone:
                 config.backbone, config=shape, dtype=torch.float32, use_safetensors=True, **source
             )
             tokenizer = AutoTokenizer.from_pretrained(config.backbone, **source)
-    except ValueError as error:
+    except (ValueError, AttributeError) as error:
         raise InputError(f"{config.backbone} cannot be a backbone: {_cause(error)}") from error
-    ending, patterns = (
-        tokenizer(list(texts), add_special_tokens=False)["input_ids"]
-        for texts in ([suffix], PATTERN_WORDS)
-    )
-    if not ending[0]:  # transformers makes an empty tokenizer when the files are absent
+    backbone = Backbone(model.requires_grad_(False), tokenizer, _digest(model))
+    if not backbone.tokens(["trip"])[0]:  # transformers makes an empty one if the files are absent
         raise OSError("its tokenizer is missing")
-    words = Words(tokenizer(list(HEADS))["input_ids"], ending[0], patterns)
-    return Backbone(model, words, *_parts(model, config.backbone), _digest(model))
-
-
-def _parts(model: nn.Module, name: str) -> tuple[str, str, list[str]]:
-    leaves = {path.rpartition(".")[2] for path, _ in model.named_modules()}
-    blocks, norms = (
-        [part for part in parts if hasattr(model, part)] for parts in (_BLOCKS, _FINAL_NORMS)
-    )
-    maps = [part for part in _ATTENTION_MAPS if part in leaves]
-    if not (blocks and norms and maps and hasattr(getattr(model, blocks[0])[-1], "mlp")):
-        raise InputError(f"{name} is not a causal language model laid out like GPT-2 or Llama.")
-    return blocks[0], norms[0], maps
+    for name in _FINAL_NORMS:
+        if cut and hasattr(model, name):  # its own is scaled for its last layer, which is gone
+            setattr(model, name, nn.LayerNorm(shape.hidden_size, elementwise_affine=False))
+    return backbone
 
 
 def _digest(model: nn.Module) -> str:

@@ -1,163 +1,146 @@
-"""The model, top to bottom: route tokens in, one hidden state for the task token out."""
+"""The model, top to bottom: a batch of prompts in, a task's outputs at the places read out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple
 
 import torch
-from peft import LoraConfig, inject_adapter_in_model
-from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
-from torch.nn.utils.rnn import pad_sequence
-from transformers import DynamicCache
+
+from waylore.engines.trajcogn.backbone import Backbone
+from waylore.engines.trajcogn.config import Config
+from waylore.engines.trajcogn.embedder import WAVES, PointBatch, SemanticEmbedder, Standard, waves
+from waylore.engines.trajcogn.encoder import Encoder, Layout
+from waylore.engines.trajcogn.wording import PATTERN_WORDS
 
 
-@dataclass(frozen=True)
-class Config:
-    """The shape of a model. The defaults suit a laptop's processor."""
+class Sizes(NamedTuple):
+    """What the data and the task decide about a network."""
 
-    backbone: str = "openai-community/gpt2"
-    layers: int = 2
-    route_tokens: int = 6
-    segment_width: int = 32
-    kernel: int = 5
-    virtual_anchors: int = 15
-    anchor_heads: int = 8
-    inner_width: int = 128
-    lora_rank: int = 8
-    lora_alpha: int = 16
+    segments: int
+    channels: int
+    facts: int
+    places: int
+    outputs: int
+    labels: int = 0
+    """Classes too many for `outputs`, which are scored through a narrow layer."""
+
+
+class TextBatch(NamedTuple):
+    """T text tokens, each a word or the words of a phrase."""
+
+    words: Tensor  # [W] numbers in the vocabulary
+    weights: Tensor  # [W]
+    starts: Tensor  # [T] into those
 
 
 class Batch(NamedTuple):
-    """B routes of T tokens."""
+    """B examples, in one prompt each or more."""
 
-    week_hour: Tensor  # [B]
-    channels: Tensor  # [B, T, C]
-    segments: Tensor  # [N] the segments under all tokens, end to end
-    weights: Tensor  # [N]
-    starts: Tensor  # [B * T] into those
-
-
-class Words(NamedTuple):
-    """The prompt's text as token ids."""
-
-    heads: Sequence[list[int]]
-    suffix: list[int]
-    patterns: Sequence[list[int]]
+    text: TextBatch
+    points: PointBatch
+    last_points: Tensor  # [B]
+    facts: Tensor  # [B, F] about a question as a whole
+    places: Tensor  # [B, K, 2] in metres
+    answers: Tensor  # [B, any] for a loss; the network never reads them
+    source: Tensor  # [N] each packed token among the T text, P point and B task tokens
+    layout: Layout
+    asked: Tensor  # [Q] into `layout.read`
+    next_text: Tensor  # the text tokens that follow the last places asked, if any
 
 
-class Backbone(NamedTuple):
-    """A pretrained model cut to its first layers, and the names of its parts."""
+class Output(NamedTuple):
+    """At each of Q places."""
 
-    model: Any
-    words: Words
-    blocks: str
-    final_norm: str
-    attention_maps: list[str]
-    digest: str
+    hidden: Tensor  # [Q, D]
+    facts: Tensor  # [B, F'] standardised, with the waves of the places
 
 
-class SemanticEmbedder(nn.Module):
-    """Turns stretches of a route into vectors that the language model can read."""
+class Head(nn.Module):
+    """A two-layer MLP. It starts at zero, which each task makes a sensible answer."""
 
-    patterns: Tensor
-
-    def __init__(self, config: Config, segments: int, channels: int, patterns: Tensor) -> None:
+    def __init__(self, config: Config, width: int, sizes: Sizes, facts: int) -> None:
         super().__init__()
-        width, inner = patterns.shape[1], config.inner_width
-        self.heads = config.anchor_heads
-        self.convolution = nn.Conv1d(channels, width, config.kernel)
-        # Rows start at zero, so a segment that training never met adds nothing.
-        self.segment = nn.EmbeddingBag(segments, config.segment_width, mode="sum")
-        self.widen = nn.Linear(config.segment_width, width, bias=False)
-        self.weekday, self.hour = nn.Embedding(7, width), nn.Embedding(24, width)
-        for table in (self.segment, self.weekday, self.hour):
-            nn.init.zeros_(table.weight)
-        self.register_buffer("patterns", patterns, persistent=False)
-        self.virtual = nn.Parameter(torch.randn(config.virtual_anchors, width) * patterns.std())
-        self.query, self.key_value = nn.Linear(width, inner), nn.Linear(width, 2 * inner)
-        self.mlp = nn.Sequential(nn.Linear(inner, inner), nn.GELU(), nn.Linear(inner, width))
+        inner, narrow = config.head_width or width, config.segment_width or width
+        self.first, self.second = nn.Linear(width, inner), nn.Linear(inner, sizes.outputs)
+        self.direct = nn.Parameter(torch.zeros(facts, sizes.outputs))
+        self.narrow = nn.Identity() if narrow == inner else nn.Linear(inner, narrow)
+        self.labels = nn.Parameter(torch.zeros(sizes.labels, narrow))
+        self.label_bias = nn.Parameter(torch.zeros(sizes.labels))
+        nn.init.zeros_(self.second.weight)
+        nn.init.zeros_(self.second.bias)
 
-    def forward(self, batch: Batch) -> Tensor:
-        size, tokens, _ = batch.channels.shape
-        # Padded on the left only: no token sees what comes after it.
-        past = nn.functional.pad(batch.channels.mT, (self.convolution.kernel_size[0] - 1, 0))
-        roads = self.segment(batch.segments, batch.starts, batch.weights).view(size, tokens, -1)
-        clock = self.weekday(batch.week_hour // 24) + self.hour(batch.week_hour % 24)  # [B, D]
-        points: Tensor = self.convolution(past).mT + self.widen(roads) + clock[:, None]  # [B, T, D]
-
-        anchors = self.key_value(torch.cat([self.patterns, self.virtual]))  # [A, 2 * inner]
-        key, value = anchors.view(len(anchors), 2, self.heads, -1).permute(1, 2, 0, 3)  # [H, A, E]
-        query = self.query(points).view(size * tokens, self.heads, -1).transpose(0, 1)  # [H, BT, E]
-        meaning = nn.functional.scaled_dot_product_attention(query, key, value)
-        return points + self.mlp(meaning.transpose(0, 1).reshape(size, tokens, -1))  # type: ignore[no-any-return]
+    def forward(self, hidden: Tensor, facts: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Outputs [Q, O] and the logits of labels [Q, labels]."""
+        inner = nn.functional.gelu(self.first(hidden))
+        outputs = self.second(inner) + (0 if facts is None else facts @ self.direct)
+        return outputs, nn.functional.linear(self.narrow(inner), self.labels, self.label_bias)
 
 
 class TrajCogn(nn.Module):
-    """Head sentence, route tokens, suffix words and a task token, through a frozen backbone."""
+    """Text, points and a task token, through a frozen language model."""
 
-    head_mask: Tensor
-    head_states: Tensor
-    suffix: Tensor
-
-    def __init__(
-        self, config: Config, pretrained: Backbone, segments: int, channels: int, outputs: int
-    ) -> None:
+    def __init__(self, config: Config, backbone: Backbone, sizes: Sizes) -> None:
         super().__init__()
-        backbone, words, self.digest = pretrained.model, pretrained.words, pretrained.digest
-        backbone.requires_grad_(False)
-        embeddings = backbone.get_input_embeddings().weight
-        width = embeddings.shape[1]
-        # There are only 168 head sentences, so their keys and values are worked out once.
-        heads = pad_sequence([torch.tensor(head) for head in words.heads], True, -1)
-        cache = backbone(heads.clamp(min=0), use_cache=True).cache
-        states = torch.stack([torch.stack([layer.keys, layer.values]) for layer in cache.layers])
-        self.register_buffer("head_mask", heads >= 0, persistent=False)  # [168, S]
-        self.register_buffer("head_states", states, persistent=False)  # [L, 2, 168, H, S, E]
-        self.register_buffer("suffix", embeddings[words.suffix].mean(0), persistent=False)
-        patterns = torch.stack([embeddings[word].mean(0) for word in words.patterns])
-        self.embedder = SemanticEmbedder(config, segments, channels, patterns)
-        self.task_token = nn.Parameter(torch.randn(width) * patterns.std())
-
-        lora = LoraConfig(
-            r=config.lora_rank,
-            lora_alpha=config.lora_alpha,
-            target_modules=pretrained.attention_maps,
-            fan_in_fan_out="c_attn" in pretrained.attention_maps,
+        self.sizes, self.encoder = sizes, Encoder(config, backbone.model)
+        words, width = self.encoder.words, self.encoder.words.shape[1]
+        patterns = [words[word].mean(0) for word in backbone.tokens(list(PATTERN_WORDS))]
+        self.embedder = SemanticEmbedder(
+            config, sizes.segments, sizes.channels, torch.stack(patterns)
         )
-        self.backbone = inject_adapter_in_model(lora, backbone)
-        # Its own final norm is scaled for its last layer, which has been cut off.
-        setattr(backbone, pretrained.final_norm, nn.LayerNorm(width, elementwise_affine=False))
-        # Only the last position is read, so the last feed-forward block can pass over the others.
-        last_block = getattr(backbone, pretrained.blocks)[-1]
-        last_block.mlp.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
-        self.head = nn.Sequential(nn.Linear(width, config.inner_width), nn.GELU())
-        self.output = nn.Linear(config.inner_width, outputs)
-        nn.init.zeros_(self.output.weight)
-        nn.init.zeros_(self.output.bias)
-        self.eval()  # no dropout, in training either
+        self.task_token = nn.Parameter(torch.randn(width) * patterns[0].std())
+        self.standard = Standard(sizes.facts + 2 * sizes.places)
+        facts = sizes.facts + (2 + WAVES) * sizes.places if config.has("summary") else 0
+        self.summary = None
+        if facts:
+            inner = config.head_width or width
+            self.summary = nn.Sequential(
+                nn.Linear(facts, inner), nn.GELU(), nn.Linear(inner, width)
+            )
+        self.head = Head(config, width, sizes, facts)
 
-    def forward(self, batch: Batch) -> Tensor:
-        route = self.embedder(batch)  # [B, T, D]
-        ending = torch.stack([self.suffix, self.task_token]).expand(len(route), -1, -1)  # [B, 2, D]
-        cache = DynamicCache()
-        for layer, (keys, values) in enumerate(self.head_states):
-            cache.update(keys[batch.week_hour], values[batch.week_hour], layer)
-        prompt, head = torch.cat([route, ending], 1), self.head_mask[batch.week_hour]
-        hidden = self.backbone(
-            inputs_embeds=prompt,
-            cache=cache,
-            attention_mask=torch.cat([head, head.new_ones(prompt.shape[:2])], 1),
-            position_ids=head.sum(1, keepdim=True) + torch.arange(prompt.shape[1]),
+    def text(self, batch: TextBatch) -> Tensor:
+        """[T, D]"""
+        return nn.functional.embedding_bag(
+            batch.words,
+            self.encoder.words,
+            batch.starts,
+            mode="sum",
+            per_sample_weights=batch.weights,
         )
-        return self.output(self.head(hidden.last_hidden_state[:, -1]))  # type: ignore[no-any-return]
 
-    def trained(self) -> dict[str, nn.Parameter]:
-        """The weights that training changes, which are all that a saved model holds."""
-        return {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
+    def tokens(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The packed tokens [N, D], and the facts that went into the task tokens."""
+        points = self.embedder(batch.points)  # [P, D]
+        task, facts = self.task_token.expand(len(batch.facts), -1), batch.facts[:, :0]  # [B, D]
+        if self.summary is not None:
+            plain = self.standard(torch.cat([batch.places.flatten(1), batch.facts], 1))
+            facts = torch.cat([plain, waves(batch.places).flatten(1)], 1)
+            task = task + self.summary(facts) + points.index_select(0, batch.last_points)
+        return torch.cat([self.text(batch.text), points, task]).index_select(0, batch.source), facts
 
-    def merge(self) -> None:
-        """Fold LoRA into the frozen weights, once training is over."""
-        for module in self.modules():
-            if isinstance(module, LoraLayer):
-                module.merge()
+    def forward(self, batch: Batch) -> Output:
+        tokens, facts = self.tokens(batch)
+        return Output(self.encoder(tokens, batch.layout).index_select(0, batch.asked), facts)
+
+    def learn_scales(self, channels: Tensor, places: Tensor, facts: Tensor) -> None:
+        """From training examples. Channels that pretraining met keep its scale."""
+        self.embedder.standard.learn(channels)
+        self.standard.learn(torch.cat([places.flatten(1), facts], 1))
+
+    def trained(self) -> list[nn.Parameter]:
+        """The weights that training changes."""
+        return [weight for weight in self.parameters() if weight.requires_grad]
+
+    def own_state(self) -> dict[str, Tensor]:
+        """All that is not the backbone's, which is all that a saved model holds."""
+        return {
+            name: tensor.to("cpu", copy=True)
+            for name, tensor in self.state_dict().items()
+            if not name.startswith("encoder.") or "lora_" in name
+        }
+
+    def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Take over all or a part of another network's `own_state`."""
+        own = self.state_dict()
+        for name, tensor in state.items():
+            own[name].copy_(tensor)

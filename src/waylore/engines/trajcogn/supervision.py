@@ -1,4 +1,4 @@
-"""Watching over a training run: its progress bar, and the checkpoint that outlives a kill."""
+"""Watching over a training run: its progress bar, and the files that outlive a kill."""
 
 import hashlib
 import time
@@ -11,47 +11,55 @@ import numpy as np
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
+from torch import Tensor
 
 from waylore.arrays import Array
-from waylore.engines.contract import Effort
-from waylore.engines.trajcogn.training import Training
+from waylore.engines.trajcogn.training import Limit, Training
 from waylore.errors import OutputError
 from waylore.progress import log, progress
 from waylore.storage import cache_folder, whole_file
 
 
-def checkpoint_path(settings: object, inputs: Iterable[Array]) -> Path:
+def cache_path(kind: str, settings: object, inputs: Iterable[Array]) -> Path:
     """A place that only a run with these very settings and inputs will look in."""
     digest = hashlib.sha256(repr((version("waylore"), settings)).encode())
     for array in inputs:
-        digest.update(np.ascontiguousarray(array).data)
-    return cache_folder() / "training" / f"{digest.hexdigest()}.safetensors"
+        digest.update(np.ascontiguousarray(array).data if array.size else b"")
+    return cache_folder() / kind / f"{digest.hexdigest()}.safetensors"
 
 
-def supervise(training: Training, effort: Effort, start: float, checkpoint: Path) -> None:
-    """Train within a budget that began at `start`, less what a killed run had used of it."""
-    with suppress(OSError, SafetensorError):  # none, or a damaged one: begin again
-        state = load(checkpoint.read_bytes())
+def recall(path: Path) -> dict[str, Tensor] | None:
+    """What `keep` wrote, unless it is missing or damaged."""
+    with suppress(OSError, SafetensorError):
+        return load(path.read_bytes())
+    return None
+
+
+def keep(path: Path, state: dict[str, Tensor]) -> None:
+    """A cache that cannot be written to only costs time later."""
+    with suppress(OSError, OutputError), whole_file(path) as staged:
+        staged.write_bytes(save(state))
+
+
+def supervise(label: str, training: Training, limit: Limit, start: float, checkpoint: Path) -> None:
+    """Train in a span that began at `start`, less what a killed run had used of it."""
+    span_s = limit.deadline - start
+    if state := recall(checkpoint):
         training.resume(state)
-        start -= state["spent_s"].item()
+        start -= max(state["spent_s"].item() - (time.monotonic() - start), 0)
         log.info("Resuming an interrupted run from step %d.", training.step)
-    with progress("Training trajcogn", effort.steps or max(effort.budget_s, 1)) as advance:
+    with progress(label, limit.steps or max(span_s, 1)) as advance:
         shown = 0.0
 
         def stepped(resumable: bool) -> None:
             nonlocal shown
             spent_s = time.monotonic() - start
-            done = training.step if effort.steps else spent_s
+            done = training.step if limit.steps else spent_s
             advance(done - shown)
             shown = done
-            if resumable:  # a cache that cannot be written to only costs the chance to resume
-                with suppress(OSError, OutputError), whole_file(checkpoint) as staged:
-                    staged.write_bytes(save(training.state() | {"spent_s": torch.tensor(spent_s)}))
+            if resumable:
+                keep(checkpoint, training.state() | {"spent_s": torch.tensor(spent_s)})
 
-        training.run(start + effort.budget_s, effort.steps, stepped)
+        training.run(limit._replace(deadline=start + span_s), stepped)
     with suppress(OSError):
         checkpoint.unlink()
-    steps = training.step
-    log.info(
-        "Trained for %d steps; --steps %d --seed %d repeats them.", steps, steps, training.seed
-    )

@@ -15,10 +15,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-BATCH = 64
-_RATE = 8e-4
+from waylore.engines.trajcogn.config import Config
+
 _WARM_UP = 20
-_HALF_RATE_STEPS = 1_000
 _AVERAGED_SHARE = 0.15
 """Roughly how much of the run so far the averaged weights remember."""
 _CHECK_EVERY = (20, 250)
@@ -35,31 +34,53 @@ class Job(NamedTuple):
     loss: Callable[[NDArray[np.int64]], Tensor]
     validate: Callable[[], float]
     """Lower is better."""
+    together: int = 1
+    """Examples come in runs of so many, which no batch divides."""
+
+
+class Limit(NamedTuple):
+    """When to stop: after exactly `steps` if given, and else by the first of the other limits.
+
+    One of those is validation that no longer improves.
+    """
+
+    deadline: float
+    """On `time.monotonic`."""
+    steps: int | None = None
+    epochs: float = math.inf
 
 
 class Training:
     """A run, and all that it needs in order to go on."""
 
-    def __init__(self, job: Job, seed: int) -> None:
-        self.job, self.seed = job, seed
-        self.optimiser = torch.optim.AdamW(job.weights, _RATE, weight_decay=0.01, fused=True)
+    def __init__(self, job: Job, config: Config, seed: int) -> None:
+        self.job, self.config, self.seed = job, config, seed
+        self.optimiser = torch.optim.AdamW(
+            job.weights, config.rate, weight_decay=config.weight_decay, fused=True
+        )
         self.averaged = [weight.detach().clone() for weight in job.weights]
         self.best = [weight.clone() for weight in self.averaged]
         self.step, self.best_step, self.best_score = 0, 0, math.inf
 
-    def run(self, deadline: float, steps: int | None, stepped: Callable[[bool], object]) -> None:
+    @property
+    def epoch(self) -> int:
+        """The steps in one pass over the examples."""
+        return max(self.job.examples // max(self.config.batch, self.job.together), 1)
+
+    def run(self, limit: Limit, stepped: Callable[[bool], object]) -> None:
         """Train, and leave the best averaged weights in place.
 
-        It ends by `deadline` (on `time.monotonic`) or when validation stops improving, unless
-        `steps` is given. `stepped` is told after each step whether it is a place to resume from.
+        `stepped` is told after each step whether it is a place to resume from.
         """
-        every = int(np.clip(self.job.examples // BATCH, *_CHECK_EVERY))
+        (deadline, steps, epochs), every = limit, int(np.clip(self.epoch, *_CHECK_EVERY))
         start = time.monotonic()
         self._validate()
-        reserve_s = 2 * (time.monotonic() - start)
-        for rows in islice(_batches(self.job.examples, self.seed), self.step, steps):
+        reserve_s = 1.2 * (time.monotonic() - start)
+        for rows in islice(self._batches(), self.step, steps):
+            start = time.monotonic()
             self._learn(rows)
-            last = self.step == steps if steps else time.monotonic() + reserve_s > deadline
+            late = 2 * time.monotonic() - start + reserve_s > deadline
+            last = self.step == steps if steps else late or self.step >= epochs * self.epoch
             if checked := last or self.step % every == 0:
                 self._validate()
             if last or (not steps and self.step - self.best_step >= _PATIENCE * every):
@@ -67,10 +88,17 @@ class Training:
             stepped(checked)
         _swap(self.job.weights, self.best)
 
+    def _batches(self) -> Iterator[NDArray[np.int64]]:
+        random, together = np.random.default_rng(self.seed), self.job.together
+        runs = np.arange(self.job.examples).reshape(-1, together)
+        while True:
+            for some in np.array_split(random.permutation(runs), self.epoch):
+                yield some.ravel()
+
     def _learn(self, rows: NDArray[np.int64]) -> None:
         warmth = min((self.step + 1) / _WARM_UP, 1)
-        decay = math.sqrt(1 + 3 * self.step / _HALF_RATE_STEPS)
-        self.optimiser.param_groups[0]["lr"] = _RATE * (warmth / decay)
+        decay = math.sqrt(1 + 3 * self.step / (self.config.rate_halved_at or math.inf))
+        self.optimiser.param_groups[0]["lr"] = self.config.rate * (warmth / decay)
         self.optimiser.zero_grad()
         self.job.loss(rows).backward()  # type: ignore[no-untyped-call]
         nn.utils.clip_grad_norm_(self.job.weights, 1.0)
@@ -94,7 +122,7 @@ class Training:
         for number, weight in enumerate(self.job.weights):
             held = {"weight": weight, "averaged": self.averaged[number], "best": self.best[number]}
             for name, tensor in (held | self.optimiser.state[weight]).items():
-                state[f"{name}.{number}"] = tensor.detach()
+                state[f"{name}.{number}"] = tensor.detach().cpu()
         return state
 
     def resume(self, state: dict[str, Tensor]) -> None:
@@ -105,14 +133,11 @@ class Training:
             weight.detach().copy_(state[f"weight.{number}"])
             self.averaged[number].copy_(state[f"averaged.{number}"])
             self.best[number].copy_(state[f"best.{number}"])
-            moments = {name: state[f"{name}.{number}"].clone() for name in _MOMENTS}
-            self.optimiser.state[weight] = moments
-
-
-def _batches(examples: int, seed: int) -> Iterator[NDArray[np.int64]]:
-    random = np.random.default_rng(seed)
-    while True:
-        yield from np.array_split(random.permutation(examples), max(examples // BATCH, 1))
+            if f"step.{number}" in state:  # a weight that no loss reaches has no moments
+                moments = {name: state[f"{name}.{number}"] for name in _MOMENTS}
+                self.optimiser.state[weight] = {
+                    name: moment.to(weight.device, copy=True) for name, moment in moments.items()
+                }
 
 
 def _swap(weights: list[nn.Parameter], others: list[Tensor]) -> None:

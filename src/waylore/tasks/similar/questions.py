@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from waylore import ragged
 from waylore.arrays import Floats, Ints
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.tracks import anonymous
@@ -55,6 +56,14 @@ def undated_matches(data: Dataset) -> Dataset:
     enter, exit_ = matched.enter - start, matched.exit - start
     hidden = replace(matched, trips=undated(data.trips), enter=enter, exit=exit_)
     return Dataset(hidden, jobs=data.jobs)
+
+
+def half(data: Dataset, rows: Ints, first: int | Ints) -> Dataset:
+    """Every other fix of these trips, to be matched without the rest."""
+    trips = data.trips
+    counts = (trips.fix_counts[rows] + 1 - first) // 2
+    some = trips.select(rows, *ragged.spans(trips.offsets[rows] + first, counts, 2))
+    return data.with_trips(undated(some))
 
 
 def rankings(matches: Ints, scores: Floats) -> pl.DataFrame:

@@ -6,13 +6,12 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
-from waylore import ragged
 from waylore.arrays import Ints
 from waylore.geometry import Frame
 from waylore.tasks.contract import OK, Asked, Exam, Faults, History, Request, Task, sift
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.similar.baselines import nearest_ends, sspd
-from waylore.tasks.similar.questions import Questions, Targets, undated, undated_matches
+from waylore.tasks.similar.questions import Questions, Targets, half, undated_matches
 from waylore.tasks.tracks import along_tracks
 from waylore.trips import Trips
 
@@ -56,7 +55,7 @@ class Similar(Task[Questions, Targets]):
         ignored = np.empty((len(rows), 0), int)
         if name == self.exam_names[1]:
             ignored = place[_nearest(data.trips, rows)]
-        questions = Questions(_half(data, rows, 0), _half(data, among, 1), len(among))
+        questions = Questions(half(data, rows, 0), half(data, among, 1), len(among))
         return Exam(name or self.exam_names[0], questions, Targets(target, ignored), rows)
 
     def mark(self, exam: Exam[Questions, Targets], predictions: pl.DataFrame) -> pl.DataFrame:
@@ -103,14 +102,6 @@ def _searchable(data: Dataset, request: Request) -> tuple[Dataset, pl.Series]:
         usable = source.take(np.flatnonzero(source.trips.fix_counts))
         _searched[source] = undated_matches(usable), usable.trips.ids
     return _searched[source]
-
-
-def _half(data: Dataset, rows: Ints, first: int) -> Dataset:
-    """Every other fix of these trips, to be matched without the rest."""
-    trips = data.trips
-    counts = (trips.fix_counts[rows] + 1 - first) // 2
-    half = trips.select(rows, *ragged.spans(trips.offsets[rows] + first, counts, 2))
-    return data.with_trips(undated(half))
 
 
 def _nearest(trips: Trips, rows: Ints) -> Ints:

@@ -1,0 +1,130 @@
+"""Where a trip will end: a place, and a choice among the segments where trips have ended."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor, nn
+
+from waylore.arrays import Ints
+from waylore.engines.trajcogn.classifier import as_shortlist, likeliest
+from waylore.engines.trajcogn.examples import Examples, as_columns, clock_facts
+from waylore.engines.trajcogn.fix_points import trip_examples
+from waylore.engines.trajcogn.model import Course, TaskModel
+from waylore.engines.trajcogn.network import Batch
+from waylore.tasks import Dataset, Exam, History
+from waylore.tasks.destination import Ends, Questions, any_stage_exam, as_predictions
+from waylore.tasks.shortlist import LENGTH, NOTHING
+from waylore.trips.clock import local_time
+
+_MOST_ENDS = 20_000
+_STEPS_BACK = 3
+_SEGMENT_WEIGHT = 0.05
+"""Of the cross-entropy, against the distance in typical distances to go."""
+
+
+class DestinationModel(TaskModel[Questions, Ends]):
+    """Answers are metres east and north, and the segment's number among `ends`, or NOTHING."""
+
+    suffix = " the destination is"
+
+    def course(self, history: History[Questions, Ends], checked: Callable[[int], Ints]) -> Course:
+        train, check = history.train_exam, history.validation_exam
+        self._list_ends(train.answers)
+        # The unknown stage is the rarer question, so a long history spends less on it.
+        staged = any_stage_exam(
+            history.train.take(np.arange(0, len(train.rows), 1 + len(train.rows) // 50_000)),
+            history.seed,
+        )
+        examples = Examples.join([self._answered(exam, exam.rows) for exam in (train, staged)])
+        to_go = np.hypot(*(examples.answers[:, :2] - examples.places[:, 1]).T)
+        self.arrays["typical_m"] = np.maximum(to_go.mean(keepdims=True), 10)
+        held = self._answered(check, checked(len(check.rows)))
+        return Course(examples, held, outputs=3, labels=len(self.arrays["ends"]))
+
+    def _list_ends(self, ends: Ends) -> None:
+        """The commonest last segments, each with the mean of the places where trips ended on it."""
+        ids, row, counts = np.unique(ends.segment_id, return_inverse=True, return_counts=True)
+        places = [
+            np.bincount(row, axis) / counts for axis in self.ground.place(ends.lon, ends.lat).T
+        ]
+        kept = np.sort(np.argsort(np.where(ids == NOTHING, 0, -counts), kind="stable")[:_MOST_ENDS])
+        self.arrays |= {
+            "ends": ids[kept],
+            "end_places": as_columns(*places)[kept],
+            "end_counts": np.where(ids == NOTHING, 0, counts)[kept],
+        }
+
+    def _answered(self, exam: Exam[Questions, Ends], rows: Ints) -> Examples:
+        (lon, lat, segment_id), ids = (column[rows] for column in exam.answers), self.arrays["ends"]
+        label = np.searchsorted(ids, segment_id).clip(max=len(ids) - 1)
+        label = np.where((ids[label] == segment_id) & (segment_id != NOTHING), label, NOTHING)
+        answers = as_columns(self.ground.place(lon, lat), label)
+        return self.examples(exam.questions, rows)._replace(answers=answers)
+
+    def examples(self, questions: Questions, rows: Ints) -> Examples:
+        data = Dataset(questions.prefixes.take(rows))
+        examples, trips = trip_examples(data, self.ground, self.config.points), data.trips
+        first, last = trips.offsets[:-1, None], trips.offsets[1:, None] - 1
+        earlier = np.hstack([first, np.maximum(last - np.arange(1, _STEPS_BACK + 1), first)])
+        come = examples.places[:, 1:] - self.ground.place(trips.lon[earlier], trips.lat[earlier])
+        straight_m = np.hypot(come[..., 0], come[..., 1])
+        seconds = trips.time[last] - trips.time[earlier]
+        facts = as_columns(
+            np.arcsinh(come / 300).reshape(len(rows), -1),
+            (come / (straight_m[..., None] + 30)).reshape(len(rows), -1),
+            np.log1p(straight_m / 30),
+            np.log1p(seconds / 10),
+            np.log1p(straight_m / (seconds + 1)),
+            np.log(trips.fix_counts),
+            np.log1p(data.matched.routes.length_m / 30),
+            clock_facts(local_time(trips.departure, trips.timezone)),
+            np.full(len(rows), questions.horizon == "any"),
+        )
+        # The POIs around the last fix are not the destination's, and the paper shows none.
+        return examples._replace(facts=facts, destination=pl.repeat("", len(rows), eager=True))
+
+    def start(self, course: Course) -> None:
+        self.network.head.label_bias.copy_(
+            torch.from_numpy(np.log(self.arrays["end_counts"] + 1e-9))
+        )
+
+    @cached_property
+    def _end_places(self) -> Tensor:
+        places = torch.from_numpy(self.arrays["end_places"] / self.arrays["typical_m"])
+        return places.to(self.network.task_token)
+
+    def _guess(self, batch: Batch) -> tuple[Tensor, Tensor]:
+        """The place, and the logits of the segments: the nearer to that place, the likelier."""
+        (outputs, logits), typical_m = self.outputs(batch), float(self.arrays["typical_m"][0])
+        place = batch.places[:, 1] / typical_m + outputs[:, :2]
+        with torch.no_grad():
+            (east, north), (x, y) = self._end_places.T, place.T[:, :, None]
+            remoteness = (east - x).square_().add_((north - y).square_()).mul_(4).log1p_()
+        return place * typical_m, torch.addcmul(logits, remoteness, 2 + outputs[:, 2:], value=-1)
+
+    def loss(self, batch: Batch, training: bool) -> Tensor:
+        place, logits = self._guess(batch)
+        error_m = ((place - batch.answers[:, :2]).square().sum(1) + 1).sqrt().mean()
+        if not training:
+            return error_m
+        label = batch.answers[:, 2].long()
+        surprise = nn.functional.cross_entropy(
+            logits, label, ignore_index=NOTHING, reduction="none"
+        )
+        return error_m / float(self.arrays["typical_m"][0]) + _SEGMENT_WEIGHT * surprise.mean()
+
+    def read_out(self, batch: Batch) -> Tensor:
+        place, logits = self._guess(batch)
+        return torch.cat([place, likeliest(logits)], 1)
+
+    def predict(self, questions: Questions) -> pl.DataFrame:
+        found = self.ask(questions, 2 + 2 * LENGTH).astype(float)
+        assert self.ground.frame is not None
+        lon, lat = self.ground.frame.to_degrees(found[:, 0], found[:, 1])
+        return as_predictions(lon, lat, as_shortlist(found[:, 2:], self.arrays["ends"]))
+
+
+MODEL = DestinationModel

@@ -1,0 +1,54 @@
+"""Who drove, from the trajectory and from the rhythm in which its receiver reports."""
+
+from collections.abc import Callable
+
+import numpy as np
+import polars as pl
+
+from waylore.arrays import Ints
+from waylore.engines.readings import BINS, Bins, Traffic, read
+from waylore.engines.state import flatten, unflatten
+from waylore.engines.trajcogn.classifier import Classifier
+from waylore.engines.trajcogn.examples import Examples, as_columns, clock_facts
+from waylore.engines.trajcogn.fix_points import trip_examples
+from waylore.engines.trajcogn.model import Course
+from waylore.matching import MatchedTrips
+from waylore.tasks import Dataset, History
+from waylore.tasks.driver import as_predictions
+from waylore.tasks.shortlist import Shortlist
+from waylore.trips.clock import local_time
+
+
+class DriverModel(Classifier[MatchedTrips]):
+    """Facts are how a trip's intervals, speeds and road offsets differ from the fleet's."""
+
+    suffix = " the user connected to this trajectory is"
+
+    def course(
+        self, history: History[MatchedTrips, pl.Series], checked: Callable[[int], Ints]
+    ) -> Course:
+        train, check = history.train_exam, history.validation_exam
+        self.enrol(train.answers)
+        traffic = Traffic.of(train.questions, self.ground.known)
+        readings, _ = read(train.questions, self.ground.known, traffic)
+        bins = {name: Bins.of(readings[name].value, count) for name, count in BINS.items()}
+        self.arrays |= flatten({"traffic": traffic, **bins})
+        held = self.answered(check, checked(len(check.rows)))
+        return Course(self.answered(train, train.rows), held, outputs=len(self.names))
+
+    def examples(self, questions: MatchedTrips, rows: Ints) -> Examples:
+        matched = questions.take(rows)
+        trips, traffic = matched.trips, unflatten(self.arrays, "traffic", Traffic)
+        readings, measures = read(matched, self.ground.known, traffic)
+        facts = [measures, clock_facts(local_time(trips.departure, trips.timezone))]
+        for name, (trip, value) in readings.items():
+            bins = unflatten(self.arrays, name, Bins)
+            facts.append(bins.excess(trip, np.digitize(value, bins.edges), len(trips)))
+        examples = trip_examples(Dataset(matched), self.ground, self.config.points)
+        return examples._replace(facts=as_columns(*facts))
+
+    def frame(self, likeliest: Shortlist) -> pl.DataFrame:
+        return as_predictions(self.names, likeliest)
+
+
+MODEL = DriverModel

@@ -1,0 +1,41 @@
+"""Cross-reconstruction: each point from the POIs before it, and the POIs from the trajectory."""
+
+import torch
+from torch import Tensor, nn
+
+from waylore.engines.trajcogn.examples import CHANNELS
+from waylore.engines.trajcogn.network import Batch, TrajCogn
+from waylore.engines.trajcogn.prompts import OPENING, TRAJECTORY, Form, Part
+
+_POIS = (Part.ORIGIN, Part.DESTINATION)
+FORMS = (
+    Form((*OPENING, *TRAJECTORY), (Part.POINTS,)),
+    Form((Part.HEAD, *TRAJECTORY, *_POIS), _POIS),
+)
+TARGETS = [
+    CHANNELS.index(name)
+    for name in (
+        *("east", "north", "day_sin", "day_cos", "speed", "acceleration"),
+        *("heading_east", "heading_north"),
+    )
+]
+
+
+def pretext_loss(network: TrajCogn, batch: Batch, whole_text: bool) -> Tensor:
+    """Half the segments' cross-entropy, half the channels' squared error, and the POIs' words."""
+    points, hidden = batch.points, network(batch).hidden
+    before_points, before_text = hidden.split([len(points.rank), len(batch.next_text)])
+    guess, logits = network.head(before_points)
+    known = points.channels[:, TARGETS].isfinite()
+    error = (guess - network.embedder.standard(points.channels)[:, TARGETS]) * known
+    segment = points.segments[points.offsets[1:] - 1]
+    loss = (nn.functional.cross_entropy(logits, segment) + error.square().mean()) / 2
+    if not len(before_text):
+        return loss
+    if whole_text:  # the language model's own head, which is tied to its word embeddings
+        choices, right = network.encoder.words, batch.text.words[batch.next_text]
+    else:  # a phrase is one token here, so it is told from the batch's other phrases
+        phrases, right = torch.unique(batch.next_text, return_inverse=True)
+        choices = network.text(batch.text)[phrases]
+        choices = nn.functional.normalize(choices - choices.mean(0))
+    return loss + nn.functional.cross_entropy(before_text @ choices.T, right)

@@ -1,0 +1,97 @@
+"""Pretraining, once for a set of trips: the result is cached, and every task starts from it."""
+
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from waylore.arrays import Array
+from waylore.engines.contract import Effort
+from waylore.engines.trajcogn.assembly import assemble, make_job, sizes_for
+from waylore.engines.trajcogn.backbone import load_backbone
+from waylore.engines.trajcogn.config import Config
+from waylore.engines.trajcogn.examples import Ground
+from waylore.engines.trajcogn.fix_points import trip_examples
+from waylore.engines.trajcogn.hardware import device, precision
+from waylore.engines.trajcogn.pretext import FORMS, TARGETS, pretext_loss
+from waylore.engines.trajcogn.prompts import Prompts
+from waylore.engines.trajcogn.supervision import cache_path, keep, recall, supervise
+from waylore.engines.trajcogn.training import Limit, Training
+from waylore.progress import log
+from waylore.tasks import Dataset
+
+_EPOCHS = 20
+_CHECKED_BATCHES = 2
+_SHARED = ("embedder.", "encoder.")
+
+
+class Pretrained(NamedTuple):
+    """The embedder and LoRA."""
+
+    state: dict[str, Tensor]
+    steps: int
+
+
+def pretrain(
+    data: Dataset, ground: Ground, config: Config, digest: str, effort: Effort, seed: int
+) -> Pretrained:
+    """Within `effort`, all of which is for this. A cached run is used unless it had far less."""
+    start, data = time.monotonic(), data.take(np.flatnonzero(data.trips.fix_counts > 1))
+    if effort.steps == 0 or len(data) < 2 or not config.has("pretraining"):
+        return Pretrained({}, 0)
+    path = _path(data, ground, (config, digest, effort.steps, seed))
+    state = recall(path)
+    if state and (effort.steps or 2 * state["budget_s"].item() >= effort.budget_s):
+        log.info("Starting from an earlier pretraining on the same trips.")
+    else:
+        limit = Limit(start + effort.budget_s, effort.steps, _EPOCHS)
+        state = _train(data, ground, config, seed, limit, start, path.with_suffix(".partial"))
+        keep(path, state | {"budget_s": torch.tensor(effort.budget_s)})
+    shared = {name: tensor for name, tensor in state.items() if name.startswith(_SHARED)}
+    return Pretrained(shared, int(state["steps"]))
+
+
+def _path(data: Dataset, ground: Ground, settings: object) -> Path:
+    trips, city = data.trips, data.map
+    inputs: list[Array] = [trips.offsets, trips.lon, trips.lat, trips.time, trips.departure]
+    surroundings = None
+    if city is not None:
+        inputs += [ground.known.ids, city.pois.hash_rows().to_numpy()]
+        surroundings = city.fingerprint, city.profile
+    machine = device().type, precision(), torch.get_num_threads()  # each rounds in its own way
+    return cache_path(
+        "pretraining", (settings, ground.frame, trips.timezone, surroundings, machine), inputs
+    )
+
+
+def _train(
+    data: Dataset,
+    ground: Ground,
+    config: Config,
+    seed: int,
+    limit: Limit,
+    start: float,
+    checkpoint: Path,
+) -> dict[str, Tensor]:
+    backbone, examples = load_backbone(config), trip_examples(data, ground, config.points)
+    # It stops by trips of its own, since each task holds out different ones.
+    order = np.random.default_rng(seed).permutation(len(data))
+    checked = min(_CHECKED_BATCHES * config.batch, len(data) // 10 + 1)
+    held, train = (
+        Prompts(examples.take(rows), config, backbone, "") for rows in np.split(order, [checked])
+    )
+    sizes = sizes_for(examples, ground, len(TARGETS), len(ground.known) + 1)
+    network = assemble(config, backbone, sizes._replace(places=0), seed, {}, train.examples)
+    with torch.no_grad():
+        met = np.bincount(examples.points.segments, minlength=sizes.labels)
+        network.head.label_bias.copy_(torch.from_numpy(np.log1p(met)))
+
+    def loss(prompts: Prompts, rows: Array, _: bool) -> Tensor:
+        return pretext_loss(network, prompts.batch(rows, FORMS), config.whole_text)
+
+    training = Training(make_job(network, config, train, held, loss), config, seed)
+    supervise("Pretraining trajcogn", training, limit, start, checkpoint)
+    return network.own_state() | {"steps": torch.tensor(training.step)}
