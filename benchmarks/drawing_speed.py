@@ -5,6 +5,7 @@
 Each trip gives three scenes: the whole city, the whole trip, and its middle quarter. They take
 turns at the road, POI and signal layers. Every timed picture is new, so labels are set as they
 first come up. Finding what lies near a line is timed apart, and the browser is handed the result.
+The browser draws the first 30 scenes of each kind.
 `--peer` needs `chromium` and benchmarks/requirements.txt.
 """
 
@@ -25,7 +26,7 @@ from waylore.trips import read_trips
 
 THETA_M = 50
 LAYERS = ("pieces", "pois", "signals")
-WARM_UP, PEER_PICTURES = 3, 15
+WARM_UP, PEER_PICTURES = 3, 30
 
 
 class Scene(NamedTuple):

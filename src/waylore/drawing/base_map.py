@@ -86,7 +86,8 @@ def build_scenery(city: City) -> Scenery:
         name: pieces.take(np.flatnonzero((road_class == number) & ~tunnel))
         for number, name in enumerate(ROAD_CLASSES)
     }
-    tunnels = pieces.take(np.flatnonzero(tunnel))
+    minor = np.isin(road_class, [ROAD_CLASSES.index(name) for name in ("service", "path")])
+    tunnels = pieces.take(np.flatnonzero(tunnel & ~minor))
     land = pl.DataFrame(
         [(kind, packed(colour)) for colour, kinds in LAND.items() for kind in kinds],
         ["kind", "colour"],

@@ -2,7 +2,7 @@
 
 import io
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from PIL import Image, ImageColor
@@ -12,6 +12,12 @@ from waylore.drawing import raster
 from waylore.drawing.raster import BLOCK, DEPTHS, FREE, LABEL, LINE, PENS, SYMBOL
 from waylore.drawing.shapes import Shapes
 from waylore.drawing.view import View
+
+Care: TypeAlias = tuple[int, int]
+"""What a label keeps off, and what the line that leads to it does."""
+APART: Care = (SYMBOL | LABEL | LINE, LABEL)
+OVER_LINES: Care = (SYMBOL | LABEL, LABEL)
+CROWDED: Care = (SYMBOL | LABEL, FREE)
 
 _REACH_PX = 32
 """No stroke reaches further than this from its line."""
@@ -112,12 +118,11 @@ class Canvas:
         raster.paste(self._surface, sprite, x, y, LABEL if is_label else SYMBOL)
 
     def room(
-        self, shape: tuple[int, ...], anchors: Floats, stands: Floats, *, over_lines: bool = False
+        self, shape: tuple[int, ...], anchors: Floats, stands: Floats, care: Care = APART
     ) -> Room | None:
         """Where a sprite of this shape would be whole and hide nothing: see `raster.find_room`."""
         high, wide = shape
-        barred = SYMBOL | LABEL | (FREE if over_lines else LINE)
-        room = Room(*raster.find_room(self._claims, anchors, stands, high, wide, barred))
+        room = Room(*raster.find_room(self._claims, anchors, stands, high, wide, care))
         return room if room.stand >= 0 else None
 
     def encoded(self, format: str) -> bytes:

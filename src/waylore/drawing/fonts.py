@@ -8,6 +8,8 @@ import unicodedata
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib.resources import files
+from itertools import accumulate
+from typing import NamedTuple
 
 import numpy as np
 from PIL import ImageFont, features
@@ -30,12 +32,19 @@ _SHAPED_SCRIPTS = ("\u0590", "\u109f")
 """Hebrew to Myanmar: set letter by letter from the left, they would be nonsense."""
 
 
+class _Glyph(NamedTuple):
+    ink: Array
+    left: int
+    top: int
+    advance: int
+
+
 @lru_cache(maxsize=1 << 14)
 def legible(*names: str | None) -> str:
     """The first name that some font can set, on one short line; empty if there is none."""
     for name in filter(None, names):
-        text = " ".join(unicodedata.normalize("NFC", name).split())
-        text = "".join(filter(str.isprintable, text))
+        words = unicodedata.normalize("NFC", name).split()
+        text = " ".join(filter(None, ("".join(filter(str.isprintable, word)) for word in words)))
         if len(text) > MAX_CHARACTERS:
             text = text[: MAX_CHARACTERS - 1].rstrip() + "…"
         if text and _file_for(text):
@@ -49,20 +58,25 @@ def ink(text: str, size_px: int) -> Array:
     if file != _OWN:
         return _set(_font(file or _OWN, size_px), text)[0]
     # Setting a whole name takes a tenth as long as the picture; copying its letters does not.
-    line, start = np.zeros((4 * size_px, 2 * size_px * (len(text) + 2)), np.uint8), size_px
-    for letter in text:
-        glyph, left, top, advance = _glyph(letter, size_px)
-        spot = line[size_px + top :, start + left :][: glyph.shape[0], : glyph.shape[1]]
-        np.maximum(spot, glyph[: spot.shape[0], : spot.shape[1]], out=spot)
-        start += advance
-    rows, columns = (line.any(axis=axis).nonzero()[0] for axis in (1, 0))
-    return line[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1] if len(rows) else line[:1, :1]
+    glyphs = [_glyph(letter, size_px) for letter in text]
+    lefts = [*accumulate((glyph.advance for glyph in glyphs), initial=0)]
+    inked = [
+        (glyph, x + glyph.left) for glyph, x in zip(glyphs, lefts, strict=False) if glyph.ink.size
+    ]
+    top, left = min(glyph.top for glyph in glyphs), min((x for _, x in inked), default=0)
+    bottom = max(glyph.top + len(glyph.ink) for glyph in glyphs)
+    right = max((x + glyph.ink.shape[1] for glyph, x in inked), default=0)
+    line = np.zeros((bottom - top, right - left), np.uint8)
+    for glyph, x in inked:
+        (high, wide), y = glyph.ink.shape, glyph.top - top
+        line[y : y + high, x - left : x - left + wide] |= glyph.ink
+    return line
 
 
 @cache
-def _glyph(letter: str, size_px: int) -> tuple[Array, int, int, int]:
+def _glyph(letter: str, size_px: int) -> _Glyph:
     font = _font(_OWN, size_px)
-    return *_set(font, letter), round(font.getlength(letter))
+    return _Glyph(*_set(font, letter), round(font.getlength(letter)))
 
 
 def _set(font: FreeTypeFont, text: str) -> tuple[Array, int, int]:

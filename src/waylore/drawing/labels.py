@@ -7,7 +7,7 @@ import numpy as np
 
 from waylore.arrays import Array, Floats
 from waylore.drawing import sprites
-from waylore.drawing.canvas import Canvas, Pen
+from waylore.drawing.canvas import APART, CROWDED, OVER_LINES, Canvas, Care, Pen
 from waylore.drawing.fonts import legible
 from waylore.drawing.overlay import Mark, MarkKind
 
@@ -37,11 +37,10 @@ def place_label(
     anchors: Floats,
     stands: Floats,
     leader: Pen,
-    *,
-    over_lines: bool = False,
+    care: Care = APART,
 ) -> bool:
     """Put a sprite in the first free place by any anchor, with a line to it, if there is one."""
-    room = canvas.room(sprite.shape, anchors, stands, over_lines=over_lines)
+    room = canvas.room(sprite.shape, anchors, stands, care)
     if room is None:
         return False
     (x, y), (east, south, *_) = anchors[room.anchor].tolist(), stands[room.stand].tolist()
@@ -59,7 +58,7 @@ def names_wanted(canvas: Canvas) -> int:
 def draw_marks(canvas: Canvas, marks: Sequence[Mark]) -> None:
     """Every mark in view gets its tag, on a longer line where there is no room beside it."""
     x, y = canvas.view.pixels(*np.reshape([mark[:2] for mark in marks], (-1, 2)).T)
-    shown = [(marks[row], x[row], y[row]) for row in np.flatnonzero(canvas.holds(x, y))]
+    shown = [(marks[row], x[row], y[row]) for row in np.flatnonzero(canvas.holds(x, y)).tolist()]
     symbols = {kind: sprites.symbol(*style) for kind, style in _MARKS.items()}
     # Tags keep off the symbols, and then the symbols cover the ends of the tags' lines.
     _paste_symbols(canvas, symbols, shown)
@@ -74,7 +73,8 @@ def draw_marks(canvas: Canvas, marks: Sequence[Mark]) -> None:
         anchor, pen = np.array([point]), Pen("black")
         if not (
             place_label(canvas, tag, anchor, stands(*gaps_px[:4]), pen)
-            or place_label(canvas, tag, anchor, stands(*gaps_px), pen, over_lines=True)
+            or place_label(canvas, tag, anchor, stands(*gaps_px), pen, OVER_LINES)
+            or place_label(canvas, tag, anchor, stands(*gaps_px), pen, CROWDED)
         ):
             canvas.paste(tag, point[0], point[1] - gaps_px[1])
     _paste_symbols(canvas, symbols, shown)

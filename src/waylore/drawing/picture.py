@@ -85,7 +85,9 @@ def _draw_margins(canvas: Canvas) -> None:
     canvas.paste(credit, size_px - credit.shape[1] / 2 - 2, size_px - credit.shape[0] / 2 - 2)
     length_m = scale_bar_m(canvas.view)
     left, right = 12, 12 + length_m / canvas.view.pixel_m
-    y = size_px - (12.5 if size_px > 256 else 24.5)
+    # In a small picture the trip or the credit may need the lower corner.
+    corner = np.array([[right / 2, size_px - 24.0]])
+    y = size_px - 12.5 if canvas.room((44, int(right) - 2), corner, labels.CENTRED) else 26.5
     bar = np.array([[left, y - 6, left, y], [left, y, right, y], [right, y, right, y - 6]])
     canvas.stroke(bar, 6, Pen("black", "white", 2))
     text = f"{length_m:g} m" if length_m < 1000 else f"{length_m / 1000:g} km"

@@ -8,7 +8,7 @@ import polars as pl
 from waylore.arrays import Floats, Ints
 from waylore.city.model import City
 from waylore.drawing import sprites
-from waylore.drawing.canvas import Canvas, Pen
+from waylore.drawing.canvas import OVER_LINES, Canvas, Pen
 from waylore.drawing.fonts import legible
 from waylore.drawing.labels import CENTRED, TRIES_PER_NAME, names_wanted, place_label, stands
 from waylore.drawing.shapes import Shapes, point_shapes
@@ -36,7 +36,7 @@ def draw_signals(canvas: Canvas, city: City, rows: Ints) -> None:
     """A junction's several signals show as one."""
     light = sprites.traffic_light(5 if canvas.view.pixel_m < _CLOSE_PIXEL_M else 4)
     points = _in_view(canvas, city.derived(point_shapes, "signals"), rows).points
-    while room := canvas.room((_SIGNAL_GAP_PX,) * 2, points, CENTRED, over_lines=True):
+    while room := canvas.room((_SIGNAL_GAP_PX,) * 2, points, CENTRED, OVER_LINES):
         canvas.paste(light, room.x, room.y)
         points = points[room.anchor + 1 :]
 

@@ -21,6 +21,7 @@ BLOCK = 8
 FREE, LINE, SYMBOL, LABEL = 0, 1, 2, 4
 
 _TOLERANCE_PX = 0.6
+_MIDDLE = (BLOCK - 1) / 2
 _DOWN, _ACROSS = np.indices((BLOCK, BLOCK), np.float32).reshape(2, -1)
 
 
@@ -102,33 +103,36 @@ def _first_pixel(position: float, size: int) -> int:
 
 
 @lean_kernel
-def _blocks(one: float, other: float, reach: float, size: int) -> tuple[int, int]:
-    """The range of blocks with a pixel between two positions, or within reach of them."""
-    first = _first_pixel(min(one, other) - reach, size)
-    end = _first_pixel(max(one, other) + reach, size)
-    return first // BLOCK, (end + BLOCK - 1) // BLOCK if end > first else 0
+def _span(one: float, other: float, reach: float, size: int) -> tuple[int, int]:
+    """The range of pixels between two positions, or within reach of them."""
+    return _first_pixel(min(one, other) - reach, size), _first_pixel(max(one, other) + reach, size)
 
 
 @lean_kernel
 def trace(surface: Surface, edges: Floats, width: float, ramp: float, pen: int) -> None:
     """Note lines with round ends, whose depth is full at `ramp` pixels from where they fade out."""
     size, reach = len(surface.pixels), width / 2 + 0.5
-    middle, zero, one = (BLOCK - 1) / 2, np.float32(0), np.float32(1)
-    deepest, per_pixel = np.float32(DEPTHS - 1), np.float32((DEPTHS - 1) / ramp)
+    # Single precision and unsigned indexes let the compiler take a block's row in one step.
+    zero, one, deepest = np.float32(0), np.float32(1), np.float32(DEPTHS - 1)
+    per_pixel = np.float32(deepest / ramp)
     notes, rim = surface.notes, np.float32(reach * per_pixel + 0.5)
     for edge in range(len(edges)):
         x0, y0, x1, y1 = edges[edge, 0], edges[edge, 1], edges[edge, 2], edges[edge, 3]
+        (top, bottom), (left, right) = _span(y0, y1, reach, size), _span(x0, x1, reach, size)
+        if top == bottom or left == right:
+            continue
         dx, dy = np.float32(x1 - x0), np.float32(y1 - y0)
-        inverse = one / (dx * dx + dy * dy + np.float32(1e-9))
-        (top, bottom), (left, right) = _blocks(y0, y1, reach, size), _blocks(x0, x1, reach, size)
-        for down in range(top, bottom):
-            for across in range(left, right):
+        square = dx * dx + dy * dy + np.float32(1e-9)
+        inverse, band = one / square, reach * math.sqrt(square) + _MIDDLE * (abs(dx) + abs(dy))
+        for down in range(top // BLOCK, (bottom - 1) // BLOCK + 1):
+            first = np.uint64(max(top - down * BLOCK, 0) * BLOCK)
+            end = np.uint64(min(bottom - down * BLOCK, BLOCK) * BLOCK)
+            for across in range(left // BLOCK, (right - 1) // BLOCK + 1):
                 east, south = across * BLOCK + 0.5 - x0, down * BLOCK + 0.5 - y0
-                aside = (east + middle) * dy - (south + middle) * dx
-                if aside * aside * inverse > (reach + 1.42 * middle) ** 2:
+                if abs((east + _MIDDLE) * dy - (south + _MIDDLE) * dx) > band:
                     continue
                 surface.noted[down, across] = True
-                for place in range(notes.shape[2]):
+                for place in range(first, end):
                     x, y = np.float32(east) + _ACROSS[place], np.float32(south) + _DOWN[place]
                     along = min(max((x * dx + y * dy) * inverse, zero), one)
                     x, y = x - along * dx, y - along * dy
@@ -211,28 +215,29 @@ def paste(surface: Surface, sprite: Array, x: float, y: float, claim: int) -> No
 
 @lean_kernel
 def find_room(
-    claims: Array, anchors: Floats, stands: Floats, high: int, wide: int, barred: int
+    claims: Array, anchors: Floats, stands: Floats, high: int, wide: int, barred: tuple[int, int]
 ) -> tuple[int, int, float, float]:
     """The first stand and anchor that give a rectangle room, and its centre; -1 if none does.
 
     A stand is a step from the anchor (x, y) and the side on which the rectangle then lies (x, y).
+    `barred` has the claims that the rectangle must keep off, and those that the step must.
     """
     for stand in range(len(stands)):
         for anchor in range(len(anchors)):
             x = anchors[anchor, 0] + stands[stand, 0] + stands[stand, 2] * wide / 2
             y = anchors[anchor, 1] + stands[stand, 1] + stands[stand, 3] * high / 2
-            free = _is_free(claims, round(x - wide / 2), round(y - high / 2), high, wide, barred)
-            if free and not _crosses_label(claims, anchors[anchor], stands[stand]):
+            free = _is_free(claims, round(x - wide / 2), round(y - high / 2), high, wide, barred[0])
+            if free and not _crosses(claims, anchors[anchor], stands[stand], barred[1]):
                 return stand, anchor, x, y
     return -1, -1, 0.0, 0.0
 
 
 @lean_kernel
-def _crosses_label(claims: Array, start: Floats, step: Floats) -> bool:
+def _crosses(claims: Array, start: Floats, step: Floats, barred: int) -> bool:
     count = int(abs(step[0]) + abs(step[1])) // 2
     for index in range(1, count):
         share = index / count
-        if claims[int(start[1] + share * step[1]), int(start[0] + share * step[0])] & LABEL:
+        if claims[int(start[1] + share * step[1]), int(start[0] + share * step[0])] & barred:
             return True
     return False
 

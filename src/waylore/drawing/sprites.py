@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from waylore.arrays import Array
+from waylore.compiled import kernel
 from waylore.drawing import fonts
 from waylore.drawing.canvas import packed
 
@@ -20,15 +21,25 @@ _FINE = 4
 @lru_cache(maxsize=4096)
 def words(text: str, size_px: int, colour: str) -> Array:
     """Text with a white halo, which keeps it readable over roads."""
-    letters = fonts.ink(text, size_px)
-    ink = np.zeros(np.add(letters.shape, 2 * _HALO_PX), np.uint8)
-    ink[_HALO_PX:-_HALO_PX, _HALO_PX:-_HALO_PX] = letters
-    halo = ink.copy()
-    for _ in range(_HALO_PX):
-        for rows in (halo, halo.T):
-            rows[1:-1] = np.maximum(np.maximum(rows[:-2], rows[2:]), rows[1:-1])
-    opacity = np.minimum(halo.astype(np.uint32) * 2, 255)
-    return np.asarray(_shades(colour)[ink] | opacity << 24)
+    return _haloed(fonts.ink(text, size_px).copy(), _shades(colour))
+
+
+@kernel
+def _haloed(letters: Array, shades: Array) -> Array:
+    high, wide = letters.shape
+    halo = np.zeros((high + 2 * _HALO_PX, wide + 2 * _HALO_PX), np.uint8)
+    for down in range(2 * _HALO_PX + 1):
+        for across in range(2 * _HALO_PX + 1):
+            for row in range(high):
+                spread, ink = halo[row + down, across:], letters[row]
+                for column in range(wide):
+                    spread[column] = max(spread[column], ink[column])
+    sprite = np.empty(halo.shape, np.uint32)
+    for row, column in np.ndindex(halo.shape):
+        y, x = row - _HALO_PX, column - _HALO_PX
+        shade = shades[letters[y, x] if 0 <= y < high and 0 <= x < wide else 0]
+        sprite[row, column] = shade | min(2 * int(halo[row, column]), 255) << 24
+    return sprite
 
 
 @lru_cache(maxsize=512)

@@ -20,7 +20,7 @@ _WEIGHTS = np.array([6, 6, 4, 2.5, 1, 0.3, 0.3, 1])
 """Of a metre of each of the `ROAD_CLASSES`."""
 _TRAVELLED_WEIGHT = 20
 _SPOT_GAP_M = 40
-_SPOTS_WEIGHED, _SPOTS_TRIED = 3000, 12
+_SPOTS_WEIGHED, _SPOTS_TRIED = 1500, 12
 _LEVEL = 0.97
 """The cosine of the steepest road on which level text still lies."""
 _COLOUR = "#2b2b2b"
@@ -86,7 +86,9 @@ def _spots(city: City) -> _Spots:
     network = city.network
     table = city.pieces.select("name", "name_en", "ref").with_row_index("piece")
     table = table.filter(pl.any_horizontal(pl.col("name", "name_en", "ref").is_not_null()))
-    table = table.with_columns(ref=pl.when(pl.col("name").is_null()).then("ref"))
+    # A bare number would be taken for one of the caller's marks.
+    ref = pl.when(pl.col("name").is_null()).then(pl.col("ref").str.replace(r"^\d+$", "Road $0"))
+    table = table.with_columns(ref=ref)
     table = table.sort(pl.all().exclude("piece"), maintain_order=True)
     fresh = table.select(pl.struct(pl.exclude("piece")).is_first_distinct()).to_series()
     segment = 2 * table["piece"].to_numpy().astype(np.int64)

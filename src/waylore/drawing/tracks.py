@@ -67,8 +67,8 @@ def _points(canvas: Canvas, line: Line) -> Floats:
 
 def _edges(canvas: Canvas, line: Line) -> Floats:
     points = _points(canvas, line)
-    edges = np.hstack([points[:-1], points[1:]])
-    return np.asarray(edges[np.isfinite(edges).all(axis=1)])
+    known = np.isfinite(points[:, 0] + points[:, 1])
+    return np.concatenate([points[:-1], points[1:]], axis=1)[known[:-1] & known[1:]]
 
 
 def _arrows(edges: Floats, scale: float) -> Floats:
