@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from waylore.analysis.evaluation import Evaluation
     from waylore.analysis.main_job import Analysis
     from waylore.analysis.model import Model
-    from waylore.api import analyze, evaluate, fit, load, match, unfitted
+    from waylore.api import analyze, evaluate, export_exam, fit, load, match, unfitted
     from waylore.city import City, read_city
     from waylore.geometry import Box
     from waylore.matching import MatchedTrips
@@ -31,6 +31,7 @@ __all__ = [
     "WayloreError",
     "analyze",
     "evaluate",
+    "export_exam",
     "fit",
     "load",
     "match",

@@ -5,15 +5,27 @@ Wherever they take `trips`, it may be matched trips, trips, or anything that `re
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Unpack
 
-from waylore.analysis.evaluation import Evaluation, evaluate_task
+import polars as pl
+
+from waylore.analysis.evaluation import Evaluation, Scope, evaluate_task, write_exam
 from waylore.analysis.fitting import fit_model
-from waylore.analysis.inputs import Training, as_dataset, as_effort
+from waylore.analysis.inputs import (
+    Asking,
+    Options,
+    Training,
+    as_dataset,
+    as_effort,
+    listed,
+    split_options,
+)
 from waylore.analysis.main_job import Analysis, run_analysis
 from waylore.analysis.model import Model
 from waylore.analysis.model_files import load_model
 from waylore.city import City
+from waylore.engines import ASKING_ENGINE
 from waylore.matching import MatchedTrips
 from waylore.storage import PathLike, check_folder
 from waylore.tasks import find_task
@@ -25,14 +37,15 @@ def match(trips: object, city: City | PathLike, *, jobs: int | None = None) -> M
 
 
 def fit(
-    task: str,
+    task: PathLike,
     trips: object,
     city: City | PathLike | None = None,
     *,
     engine: str = "auto",
+    labels: PathLike | pl.DataFrame | None = None,
     seed: int = 0,
     jobs: int | None = None,
-    **training: Unpack[Training],
+    **options: Unpack[Options],
 ) -> Model:
     """Fit a model for a task, holding back a tenth of the trips to choose and calibrate by.
 
@@ -40,34 +53,91 @@ def fit(
     `pretraining_steps` fix the amount of training instead, so that a run can be repeated. For
     trajcogn, `backbone` is a language model's hub name or folder, `preset` is "fast" or "paper",
     and `without` names parts of the method to leave out.
+
+    trajmllm refines its prompt on ten `examples` in three `rounds`, asking `llm` at `base_url`.
+    For it, `task` may be a TOML file, with the true answers in `labels`.
     """
-    found, effort = find_task(task), as_effort(**training)
-    return fit_model(found, as_dataset(trips, city, jobs), engine, effort, seed)
+    found, (effort, asking) = find_task(task, labels), split_options(options, [engine])
+    data = as_dataset(trips, city, jobs, pictured=engine == ASKING_ENGINE)
+    if engine != ASKING_ENGINE:
+        return fit_model(found, data, engine, effort, seed)
+    from waylore.analysis.prompting import fit_prompt
+
+    return fit_prompt(found, data, asking, seed)
 
 
-def load(path: PathLike) -> Model:
-    """Read a model that `Model.save`, `waylore fit` or `analyze` wrote."""
-    return load_model(path)
+def load(path: PathLike, **options: Unpack[Asking]) -> Model:
+    """Read a model that `Model.save`, `waylore fit` or `analyze` wrote.
+
+    The options are for trajmllm, whose models do not say which `llm` to ask, or where.
+    """
+    model = load_model(path)
+    _, asking = split_options(options, [model.engine], learning=False)
+    if model.consultant is None:
+        return model
+    from waylore.analysis.asking import ready_model
+
+    return ready_model(model.consultant, asking, model.record)
 
 
-def unfitted(task: str) -> Model:
-    """A model for travel-time, similar, anomaly or mode that is made of physical priors alone."""
-    return Model.unfitted(find_task(task))
+def unfitted(task: PathLike, engine: str = "classic", **options: Unpack[Asking]) -> Model:
+    """A model that needs no history.
+
+    classic answers travel-time, similar, anomaly and mode from physical priors. trajmllm asks `llm`
+    at `base_url` about travel-time, destination, anomaly, mode or the task of a TOML file.
+    """
+    found, (_, asking) = find_task(task), split_options(options, [engine], learning=False)
+    if engine != ASKING_ENGINE:
+        return Model.unfitted(found, engine)
+    from waylore.analysis.asking import initial_consultant, ready_model
+
+    return ready_model(initial_consultant(found), asking)
 
 
 def evaluate(
-    task: str,
+    task: PathLike,
     trips: object,
     city: City | PathLike | None = None,
     *,
     engine: str | Sequence[str] = "auto",
+    exam: str | None = None,
+    sample: int | None = None,
+    labels: PathLike | pl.DataFrame | None = None,
     seed: int = 0,
     jobs: int | None = None,
-    **training: Unpack[Training],
+    **options: Unpack[Options],
 ) -> Evaluation:
-    """Score one or more engines beside simple baselines, on trips that none has seen."""
-    found, effort = find_task(task), as_effort(**training)
-    return evaluate_task(found, as_dataset(trips, city, jobs), _listed(engine), effort, seed)
+    """Score one or more engines beside simple baselines, on trips that none has seen.
+
+    `exam` keeps to one protocol and `sample` to so many test trips: with trajmllm, by default, the
+    main one and 200. `llm` may list several models to compare.
+    """
+    engines = listed(engine)
+    found, (effort, asking) = find_task(task, labels), split_options(options, engines)
+    data = as_dataset(trips, city, jobs, pictured=ASKING_ENGINE in engines)
+    return evaluate_task(found, data, engines, effort, seed, Scope(exam, sample), asking)
+
+
+def export_exam(
+    task: PathLike,
+    trips: object,
+    city: City | PathLike | None = None,
+    *,
+    output: PathLike,
+    exam: str | None = None,
+    sample: int | None = None,
+    labels: PathLike | pl.DataFrame | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    **options: Unpack[Options],
+) -> list[Path]:
+    """Write what `evaluate` would ask of trajmllm as OpenAI Batch files, and return them.
+
+    `evaluate` with the same arguments and `import_replies` then scores the replies.
+    """
+    found, (_, asking) = find_task(task, labels), split_options(options, [ASKING_ENGINE])
+    data = as_dataset(trips, city, jobs, pictured=True)
+    return write_exam(found, data, seed, Scope(exam, sample), asking, output)
 
 
 def analyze(
@@ -83,8 +153,4 @@ def analyze(
     """Match, evaluate each task that the data supports, and write tables, models and a report."""
     check_folder(output, "an analysis")
     effort = as_effort(**training)
-    return run_analysis(as_dataset(trips, city, jobs), output, _listed(engine), effort, seed)
-
-
-def _listed(engine: str | Sequence[str]) -> list[str]:
-    return [engine] if isinstance(engine, str) else list(engine)
+    return run_analysis(as_dataset(trips, city, jobs), output, listed(engine), effort, seed)

@@ -3,18 +3,35 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from numbers import Integral
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import polars as pl
 
 from waylore.analysis.fitting import Fitted, check_engines, fit_engines
+from waylore.analysis.inputs import Refining
 from waylore.analysis.model import Model
-from waylore.analysis.scoring import in_words, intervals, prepare
+from waylore.analysis.scoring import Prepared, in_words, intervals, prepare, question_names
 from waylore.arrays import Ints
-from waylore.engines import Effort
+from waylore.engines import ASKING_ENGINE, Effort
+from waylore.errors import InputError
 from waylore.progress import progress
+from waylore.storage import PathLike
 from waylore.tasks import Dataset, Exam, Task
 from waylore.threads import at_most
+
+_ASKED_TRIPS = 200
+_USAGE_FORMATS = {
+    "requests": ",.0f",
+    "failed": ",.0f",
+    "mean_prompt_tokens": ",.0f",
+    "mean_completion_tokens": ",.0f",
+    "mean_latency_s": ".2f",
+    "cost_usd": ".4f",
+}
 
 
 class Score(NamedTuple):
@@ -26,6 +43,17 @@ class Score(NamedTuple):
     intervals: dict[str, tuple[float, float]]
     fit_s: float | None
     predict_s: float
+    usage: dict[str, float | None]
+    """What a chat model took; empty for anything else."""
+
+
+class Scope(NamedTuple):
+    """How much of the test share is asked. With trajmllm, each question has a price."""
+
+    exam: str | None = None
+    """One protocol. By default all, or with trajmllm the main one."""
+    sample: int | None = None
+    """The most test trips. By default all, or with trajmllm `_ASKED_TRIPS`."""
 
 
 class Sheet(NamedTuple):
@@ -57,9 +85,10 @@ class Evaluation:
     def best(self) -> Model:
         """The model that did best on validation data."""
         pick = max if self.task.higher_is_better else min
-        return pick(
-            self.models.values(), key=lambda model: model.record["scores"][self.task.headline]
-        )
+        fitted = [model for model in self.models.values() if model.record]
+        if not fitted:
+            return next(iter(self.models.values()))
+        return pick(fitted, key=lambda model: model.record["scores"][self.task.headline])
 
     def _by_engine(self, part: Callable[[Score], dict[str, Any]]) -> dict[str, dict[str, Any]]:
         found: dict[str, dict[str, Any]] = {}
@@ -81,7 +110,10 @@ class Evaluation:
             "seconds": self._by_engine(
                 lambda score: {"fit": score.fit_s, "predict": score.predict_s}
             ),
-            "validation": {name: model.record["scores"] for name, model in self.models.items()},
+            "usage": {score.engine: score.usage for score in self.scores if score.usage},
+            "validation": {
+                name: model.record["scores"] for name, model in self.models.items() if model.record
+            },
             "auto": self._auto(),
         }
 
@@ -97,6 +129,8 @@ class Evaluation:
         if weights := self._auto():
             choice = " and ".join(f"{weight:.0%} {engine}" for engine, weight in weights.items())
             notes.append(f"On validation data, auto chose {choice}.")
+        if any(score.usage.get("failed") for score in self.scores):
+            notes.append("A question whose request failed is scored as answered wrongly.")
         return [*notes, "Brackets hold 95% bootstrap intervals."]
 
     def sheets(self) -> list[Sheet]:
@@ -115,6 +149,8 @@ class Evaluation:
             ]
             title = f"{self.task.name}: {exam}" if exam else self.task.name
             sheets.append(Sheet(title, ["", *names, "fit_s", "predict_s"], rows))
+            if rows := [[score.engine, *_usage_cells(score)] for score in scores if score.usage]:
+                sheets.append(Sheet("what the replies took", ["", *_USAGE_FORMATS], rows))
         return sheets
 
     def __repr__(self) -> str:
@@ -129,27 +165,88 @@ class Evaluation:
 def _cell(score: Score, name: str) -> str:
     if name not in score.metrics:
         return ""
+    if name not in score.intervals:
+        return f"{score.metrics[name]:.1f}"
     value, (low, high) = score.metrics[name], score.intervals[name]
     places = 3 if name.endswith(("f1", "precision")) else 0 if name.endswith("_m") else 1
     return f"{value:.{places}f} [{low:.{places}f}, {high:.{places}f}]"
 
 
+def _usage_cells(score: Score) -> list[str]:
+    values = ((score.usage[name], form) for name, form in _USAGE_FORMATS.items())
+    return ["unknown" if value is None else format(value, form) for value, form in values]
+
+
 def evaluate_task(
-    task: Task[Any, Any], data: Dataset, engines: Sequence[str], effort: Effort, seed: int
+    task: Task[Any, Any],
+    data: Dataset,
+    engines: Sequence[str],
+    effort: Effort,
+    seed: int,
+    scope: Scope | None = None,
+    asking: Refining | None = None,
 ) -> Evaluation:
     """Split 8:1:1, fit on the first share, choose on the second and score on the third."""
     check_engines(engines, task.name)
-    history, test, test_rows, left_out = prepare(task, data, 0.1, seed)
+    asks, asking = ASKING_ENGINE in engines, asking or {}
+    if asks:
+        from waylore.analysis.prompting import check_options, panel
+
+        check_options(task, asking)
+    (history, test, test_rows, left_out), exams = _set(task, data, seed, scope or Scope(), asks)
     with at_most(data.jobs):
         fitted = fit_engines(history, engines, effort)
+        if asks:
+            fitted |= panel(
+                history, asking, fitted["classic"].model if "classic" in fitted else None
+            )
     baselines, scores = task.baselines(history), []
-    with at_most(data.jobs), progress(f"Scoring {task.name}", len(task.exam_names)) as advance:
-        for name in task.exam_names:
-            scores += _sit(task, task.exam(test, seed, name), baselines, fitted, seed)
+    with at_most(data.jobs), progress(f"Scoring {task.name}", len(exams)) as advance:
+        for name in exams:
+            exam = task.exam(test, seed, name)
+            scores += _sit(task, exam, baselines, fitted, question_names(test, exam), seed)
             advance(1)
     trips = {"train": len(history.train), "validation": len(history.validation), "test": len(test)}
     models = {name: result.model for name, result in fitted.items()}
     return Evaluation(task, scores, models, trips, left_out, test_rows, data.trips.simulated)
+
+
+def write_exam(
+    task: Task[Any, Any], data: Dataset, seed: int, scope: Scope, asking: Refining, output: PathLike
+) -> list[Path]:
+    """Write what `evaluate_task` would ask of trajmllm as OpenAI Batch files, and return them."""
+    from waylore.analysis.asking import one_channel
+    from waylore.analysis.prompting import panel
+
+    if asking.get("rounds"):
+        raise InputError("--rounds needs a model to ask, not --export-requests.")
+    one_channel(asking)
+    (history, test, _, _), [name] = _set(task, data, seed, scope, asks=True)
+    consultant = panel(history, asking, None)[ASKING_ENGINE].model.consultant
+    assert consultant is not None
+    exam = task.exam(test, seed, name)
+    return consultant.export(exam.questions, question_names(test, exam), output)
+
+
+def _set(
+    task: Task[Any, Any], data: Dataset, seed: int, scope: Scope, asks: bool
+) -> tuple[Prepared, Sequence[str]]:
+    """The shares, with one sample of test trips for every engine and baseline; and the exams."""
+    exams = task.exam_names[:1] if asks else task.exam_names
+    if scope.exam is not None:
+        if scope.exam not in task.exam_names:
+            choices = ", ".join(map(repr, task.exam_names)) if task.exam_names[0] else "only one"
+            raise InputError(f"There is no exam {scope.exam!r}; {task.name} has {choices}.")
+        exams = (scope.exam,)
+    if scope.sample is not None and (not isinstance(scope.sample, Integral) or scope.sample < 1):
+        raise InputError(f"--sample must be 1 or more, not {scope.sample!r}.")
+    shares = prepare(task, data, 0.1, seed)
+    test, most = shares.test, scope.sample or (_ASKED_TRIPS if asks else len(shares.test))
+    if most >= len(test):
+        return shares, exams
+    rows = np.sort(np.random.default_rng(seed).permutation(len(test))[:most])
+    left_out = shares.left_out | {"test trips beyond the sample": len(test) - most}
+    return Prepared(shares.history, test.take(rows), shares.test_rows[rows], left_out), exams
 
 
 def _sit(
@@ -157,9 +254,14 @@ def _sit(
     exam: Exam[Any, Any],
     baselines: dict[str, Callable[[Any], pl.DataFrame]],
     fitted: dict[str, Fitted],
+    names: pl.Series,
     seed: int,
 ) -> list[Score]:
-    engines = {name: result.model.answer for name, result in fitted.items() if name != "auto"}
+    engines: dict[str, Callable[[Any], pl.DataFrame]] = {
+        name: partial(result.model.answer, names=names)
+        for name, result in fitted.items()
+        if name != "auto"
+    }
     predictions, seconds = {}, {}
     for name, answer in (baselines | engines).items():
         start = time.perf_counter()
@@ -174,14 +276,23 @@ def _sit(
     scores = []
     for name, frame in predictions.items():
         marks, fit_s = task.mark(exam, frame), fitted[name].seconds if name in fitted else None
-        scores.append(
-            Score(
-                name,
-                exam.name,
-                task.metrics(marks),
-                intervals(task, marks, seed),
-                fit_s,
-                seconds[name],
-            )
-        )
+        metrics, usage = task.metrics(marks), _usage(frame)
+        if usage:
+            metrics["failed_pct"] = 100 * (usage["failed"] or 0) / len(frame)
+        bounds = intervals(task, marks, seed)
+        scores.append(Score(name, exam.name, metrics, bounds, fit_s, seconds[name], usage))
     return scores
+
+
+def _usage(predictions: pl.DataFrame) -> dict[str, float | None]:
+    """Replies from the cache count as they did when new, so that a comparison can be repeated."""
+    if "failure" not in predictions.columns:
+        return {}
+    means = pl.col("prompt_tokens", "completion_tokens", "latency_s").mean().name.prefix("mean_")
+    cost = pl.col("cost_usd")
+    return predictions.select(
+        pl.col("prompt_tokens").count().alias("requests"),
+        pl.col("failure").count().alias("failed"),
+        means,
+        pl.when(cost.count() > 0).then(cost.sum()),
+    ).row(0, named=True)

@@ -12,7 +12,7 @@ import polars as pl
 from waylore.analysis.model import Member, Model
 from waylore.analysis.place import Place
 from waylore.analysis.scoring import in_words, prepare
-from waylore.engines import ENGINE_TASKS, Effort, check_engine, find_predictor
+from waylore.engines import ASKING_ENGINE, ENGINE_TASKS, Effort, check_engine, find_predictor
 from waylore.errors import InputError, UnavailableError
 from waylore.progress import log
 from waylore.tasks import Dataset, History, Task
@@ -45,17 +45,16 @@ def check_engines(engines: Sequence[str], task: str) -> None:
     if not engines:
         raise InputError("Name at least one engine.")
     for engine in engines:
-        if engine != "auto":
-            check_engine(engine, task)
+        check_engine("classic" if engine == "auto" else engine, task)
 
 
 def fit_engines(
     history: History[Any, Any], engines: Sequence[str], effort: Effort
 ) -> dict[str, Fitted]:
-    """Fit each engine once. `auto` adds those that it can use, and then its choice among them."""
+    """Fit each engine that learns. `auto` adds those that it can use, and its choice among them."""
     task, fitted = history.task, {}
-    record = _record(history)
-    for engine in ENGINE_TASKS:
+    record = record_of(history)
+    for engine in (name for name in ENGINE_TASKS if name != ASKING_ENGINE):
         optional = engine not in engines
         if optional and not ("auto" in engines and _worth_trying(engine, task.name, effort)):
             continue
@@ -113,7 +112,8 @@ def _choose(history: History[Any, Any], fitted: list[Fitted]) -> Fitted:
     return best._replace(seconds=sum(option.seconds for option in fitted))
 
 
-def _record(history: History[Any, Any]) -> dict[str, Any]:
+def record_of(history: History[Any, Any]) -> dict[str, Any]:
+    """What a manifest says about the trips that a model was made from."""
     shares, city = {"train": history.train, "validation": history.validation}, history.train.map
     return {
         "seed": history.seed,

@@ -13,7 +13,8 @@ from waylore.analysis.fitting import check_engines
 from waylore.analysis.match_files import write_matches
 from waylore.analysis.model import Model
 from waylore.analysis.model_files import write_model
-from waylore.engines import ENGINE_TASKS, Effort
+from waylore.engines import ASKING_ENGINE, ENGINE_TASKS, Effort
+from waylore.errors import InputError
 from waylore.matching import frames, partitions
 from waylore.report import Section, render_report
 from waylore.storage import PathLike, whole_folder
@@ -66,6 +67,10 @@ def run_analysis(
     data: Dataset, output: PathLike, engines: Sequence[str], effort: Effort, seed: int
 ) -> Analysis:
     """Write the folder of results, whole or not at all."""
+    if ASKING_ENGINE in engines:
+        raise InputError(
+            "analyze does not run trajmllm: use evaluate or predict, a task at a time."
+        )
     check_engines(engines, "travel-time")  # the one task that every engine answers
     with whole_folder(output, "an analysis") as folder:
         write_matches(partitions(data.matched), folder)

@@ -1,26 +1,33 @@
 """A fitted model, as users hold it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 import numpy as np
 import polars as pl
 
 from waylore.analysis.embedding import embedding_frame, find_embedder
-from waylore.analysis.inputs import as_dataset, as_trips
+from waylore.analysis.inputs import as_dataset, as_trips, listed
 from waylore.analysis.place import Place
+from waylore.analysis.rows import check_request, find_trip, names_of, with_answers
 from waylore.city import City
 from waylore.city.overlap import overlaps
-from waylore.engines import Answerer, find_predictor
+from waylore.engines import ASKING_ENGINE, Answerer, Predictor, find_predictor
+from waylore.engines.contract import Explanation
 from waylore.errors import InputError
 from waylore.matching import MatchedTrips
 from waylore.progress import log
 from waylore.storage import PathLike
-from waylore.tasks import OK, Dataset, Request, Task
+from waylore.tasks import Dataset, Request, Task
 from waylore.threads import at_most
 from waylore.trips import Trips
+
+if TYPE_CHECKING:
+    from waylore.analysis.consultant import Consultant
+    from waylore.analysis.explaining import Explained
 
 
 class Member(NamedTuple):
@@ -60,8 +67,17 @@ class Model:
     def engine(self) -> str:
         return "+".join(member.engine for member in self.members)
 
-    def answer(self, questions: Any) -> pl.DataFrame:
-        """The task's own predictions for its own questions."""
+    @property
+    def consultant(self) -> "Consultant | None":
+        """What answers, if that is trajmllm."""
+        return (
+            cast("Consultant", self.members[0].answerer) if self.engine == ASKING_ENGINE else None
+        )
+
+    def answer(self, questions: Any, names: pl.Series | None = None) -> pl.DataFrame:
+        """The task's own predictions for its own questions, which logs may call by `names`."""
+        if self.consultant is not None:
+            return self.consultant.predict(questions, names)
         return self.combine([member.answerer.predict(questions) for member in self.members])
 
     def combine(self, predictions: list[pl.DataFrame]) -> pl.DataFrame:
@@ -92,14 +108,9 @@ class Model:
             legs: For mode: cut tracks into legs, and answer for each.
             jobs: The most threads to use.
         """
-        if horizon not in ("near", "any"):
-            raise InputError(f"--horizon is near or any, not {horizon!r}.")
-        if top < 1:
-            raise InputError(f"--top must be 1 or more, not {top}.")
-        chosen = {"horizon": horizon != "near", "among": among is not None, "top": top != 10}
-        for option, is_set in (chosen | {"legs": legs}).items():
-            if is_set and option not in self.task.options:
-                raise InputError(f"--{option} does not apply to {self.task.name}.")
+        check_request(self.task, horizon, among is not None, top, legs)
+        if self.consultant is not None:
+            self.consultant.channel.check()
         others = [] if among is None else [as_trips(among)]
         data = self._dataset(as_trips(trips, cut=not legs), city, jobs, others)
         searched = _searched(others[0], data.map, jobs) if others else None
@@ -117,7 +128,66 @@ class Model:
         # A single trip has a vector too, though it has no other to be compared with.
         first = np.flatnonzero(data.trips.fix_counts)[:1]
         request = Request(among=data.with_trips(data.trips.take(first)))
-        return self._table(data, request, lambda asked: embedding_frame(embedder.embed(asked)))
+        return self._table(data, request, lambda asked, _: embedding_frame(embedder.embed(asked)))
+
+    def export_requests(
+        self,
+        trips: object,
+        city: City | PathLike | None = None,
+        *,
+        output: PathLike,
+        horizon: Literal["near", "any"] = "near",
+        legs: bool = False,
+        jobs: int | None = None,
+    ) -> list[Path]:
+        """Write what trajmllm would ask in `predict` as OpenAI Batch files, and return them."""
+        if self.consultant is None:
+            raise InputError("--export-requests is for the trajmllm engine only.")
+        check_request(self.task, horizon, legs=legs)
+        data = self._dataset(as_trips(trips, cut=not legs), city, jobs, [])
+        if self.place is not None:
+            self.place.strangers(data)
+        asked = self.task.ask(data, Request(horizon, legs=legs))
+        return self.consultant.export(asked.questions, names_of(asked), output)
+
+    def explain(
+        self,
+        trips: object,
+        city: City | PathLike | None = None,
+        *,
+        trip: object,
+        follow_ups: str | Sequence[str] = (),
+        horizon: Literal["near", "any"] = "near",
+        jobs: int | None = None,
+    ) -> "Explained":
+        """The answer for the trip with this id, and what lies behind it: print it, or `save` it.
+
+        trajmllm is then told each of the `follow_ups` in turn, and answers again.
+        """
+        from waylore.analysis.explaining import Explained
+
+        check_request(self.task, horizon)
+        if follow_ups and self.consultant is None:
+            raise InputError("Only the trajmllm engine takes a --follow-up.")
+        data = self._dataset(as_trips(trips), city, jobs, [])
+        row, details = find_trip(data.trips, trip), Explanation()
+        others = np.delete(np.arange(len(data)), row)
+        among = data.take(others) if "among" in self.task.options else None
+
+        def answer(questions: Any, names: pl.Series) -> pl.DataFrame:
+            nonlocal details
+            if self.consultant is not None:
+                frame, details = self.consultant.explain(questions, names, listed(follow_ups))
+                return frame
+            for _, answerer, _ in self.members:
+                if len(names) and isinstance(answerer, Predictor) and details.words is None:
+                    details = answerer.explain(questions)
+            return self.answer(questions)
+
+        one = data.take(np.array([row]))
+        table = self._table(one, Request(horizon, among), answer, self.task.present)
+        title = f"{self.task.name} of trip {trip}, by {self.engine}"
+        return Explained(title, table, details, one, finished=self.task.name != "destination")
 
     def _dataset(
         self,
@@ -129,7 +199,14 @@ class Model:
         if city is None and not isinstance(trips, MatchedTrips):
             city = self._map_at_hand(trips, others)
         profile = "car" if self.place is None else self.place.profile
-        data = as_dataset(trips, city, jobs, profile=profile, also_around=others)
+        data = as_dataset(
+            trips,
+            city,
+            jobs,
+            profile=profile,
+            also_around=others,
+            pictured=self.consultant is not None,
+        )
         return data if self.place is None else self.place.on_own_clock(data)
 
     def _map_at_hand(self, trips: Trips, among: list[Trips | MatchedTrips]) -> City | None:
@@ -148,28 +225,13 @@ class Model:
         self,
         data: Dataset,
         request: Request,
-        answer: Callable[[Any], pl.DataFrame],
+        answer: Callable[[Any, pl.Series], pl.DataFrame],
         present: Callable[[pl.DataFrame, Request, Dataset], pl.DataFrame] | None = None,
     ) -> pl.DataFrame:
-        strangers = None if self.place is None else self.place.strangers(data)
+        strangers = np.zeros(len(data), bool) if self.place is None else self.place.strangers(data)
         asked = self.task.ask(data, request)
         with at_most(data.jobs):
-            table, predictions = asked.table, answer(asked.questions)
-        answered = (table["status"] == OK).to_numpy()
-        source = np.cumsum(answered) - 1
-        if strangers is not None and strangers.any():
-            answered = answered & ~strangers
-            status = (
-                table["status"]
-                .clone()
-                .scatter(np.flatnonzero(strangers), "outside the model's area")
-            )
-            table = table.with_columns(status)
-        if not answered.all():
-            predictions = predictions.select(
-                pl.all().gather(pl.Series(source).set(pl.Series(~answered), None))
-            )
-        table = pl.DataFrame([*table.drop("status"), *predictions, table["status"]])
+            table = with_answers(asked.table, answer(asked.questions, names_of(asked)), strangers)
         table = table if present is None else present(table, request, data)
         return table.with_columns(simulated=True) if data.trips.simulated else table
 
@@ -181,7 +243,8 @@ class Model:
 
     def __repr__(self) -> str:
         if not self.record:
-            return f"<{self.task.name} from physical priors>"
+            source = "from physical priors" if self.consultant is None else "by trajmllm, unfitted"
+            return f"<{self.task.name} {source}>"
         score = self.record["scores"][self.task.headline]
         kind = "simulated trips" if self.record["simulated"] else "trips"
         return (

@@ -1,24 +1,31 @@
 """A model as a folder: a JSON manifest, and a subfolder for each engine."""
 
 import json
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 from safetensors.numpy import load_file, save
 
 from waylore.analysis.model import Member, Model
 from waylore.analysis.place import Place
-from waylore.engines import Predictor, find_predictor
+from waylore.engines import ASKING_ENGINE, Predictor, find_predictor
 from waylore.engines.state import KnownSegments
 from waylore.errors import ModelError
 from waylore.geometry import Box
+from waylore.progress import log
 from waylore.storage import PathLike, as_path, file_digest, whole_folder
-from waylore.tasks import find_task
+from waylore.tasks import TASK_NAMES, Task, find_task
+
+if TYPE_CHECKING:
+    from waylore.analysis.consultant import Consultant
+    from waylore.tasks.own import OwnTask
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
 _SEGMENTS = "segments.safetensors"
+_TASK, _ROUNDS, _GROUND = "task.toml", "rounds.json", "ground"
 _PLACE = ("box", "profile", "timezone")
 _RECORD = ("seed", "inputs", "map_fingerprint", "simulated", "trips", "scores")
 
@@ -33,12 +40,15 @@ def write_model(model: Model, folder: Path) -> None:
     """Write a model into a new folder."""
     folder.mkdir(parents=True, exist_ok=True)
     settings = {}
-    for engine, predictor, _ in model.members:
-        if not model.record or not isinstance(predictor, Predictor):
-            raise ModelError("A model that was never fitted has nothing to save.")
+    for engine, answerer, _ in model.members:
         (folder / engine).mkdir()
-        predictor.save(folder / engine)
-        settings[engine] = predictor.settings()
+        if model.record and model.consultant is not None:
+            settings[engine] = _write_consultant(model.consultant, folder)
+        elif model.record and isinstance(answerer, Predictor):
+            answerer.save(folder / engine)
+            settings[engine] = answerer.settings()
+        else:
+            raise ModelError("A model that was never fitted has nothing to save.")
     place = model.place
     if place is not None:
         (folder / _SEGMENTS).write_bytes(save({"segment_id": place.known.ids}))
@@ -57,6 +67,40 @@ def write_model(model: Model, folder: Path) -> None:
     (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
 
 
+def _write_consultant(consultant: "Consultant", folder: Path) -> dict[str, Any]:
+    """The server is left out: a model's folder must not decide where anyone's trips are sent."""
+    questioner, ground = consultant.questioner, consultant.ground
+    questioner.save(folder / ASKING_ENGINE)
+    rounds = json.dumps(consultant.rounds, indent=1, ensure_ascii=False)
+    (folder / _ROUNDS).write_text(rounds, encoding="utf-8")
+    if questioner.task.name not in TASK_NAMES:
+        (folder / _TASK).write_text(cast("OwnTask", questioner.task).text, encoding="utf-8")
+    if ground is not None and ground.record:
+        write_model(ground, folder / _GROUND)
+    return {
+        "llm": consultant.channel.settings.llm,
+        "ground": ground and ("fitted" if ground.record else "priors"),
+        "cascade": consultant.cascade,
+    }
+
+
+def _read_consultant(task: Task[Any, Any], folder: Path, settings: dict[str, Any]) -> "Consultant":
+    from waylore.analysis.asking import initial_consultant
+    from waylore.engines.trajmllm.questioner import Questioner
+
+    ground = None
+    if settings["ground"]:
+        fitted = settings["ground"] == "fitted"
+        ground = load_model(folder / _GROUND) if fitted else Model.unfitted(task)
+    return replace(
+        initial_consultant(task),
+        questioner=Questioner.load(task, folder / ASKING_ENGINE),
+        ground=ground,
+        cascade=settings["cascade"],
+        rounds=json.loads((folder / _ROUNDS).read_text(encoding="utf-8")),
+    )
+
+
 def load_model(path: PathLike) -> Model:
     """Read a model's folder, checking every file against the manifest first."""
     folder = as_path(path, "model")
@@ -65,7 +109,8 @@ def load_model(path: PathLike) -> Model:
     try:
         manifest = json.loads((folder / _MANIFEST).read_text(encoding="utf-8"))
         _check(folder, manifest)
-        task, weights = find_task(manifest["task"]), dict(manifest["weights"])
+        task = find_task(manifest["task"] if manifest["task"] in TASK_NAMES else folder / _TASK)
+        weights, asking = dict(manifest["weights"]), manifest["settings"].get(ASKING_ENGINE)
         record, place = {key: manifest[key] for key in _RECORD}, None
         if manifest["place"]:
             known = KnownSegments(load_file(folder / _SEGMENTS)["segment_id"])
@@ -73,6 +118,9 @@ def load_model(path: PathLike) -> Model:
             place = Place(Box(*box), known, profile, timezone)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise ModelError(f"{folder / _MANIFEST} is damaged ({error}).") from error
+    if asking is not None:
+        member = Member(ASKING_ENGINE, _read_consultant(task, folder, asking))
+        return Model(task, (member,), place, record)
     members = (
         Member(engine, find_predictor(engine, task.name).load(folder / engine), weight)
         for engine, weight in weights.items()
@@ -87,5 +135,11 @@ def _check(folder: Path, manifest: dict[str, Any]) -> None:
             f"{FORMAT_VERSION}. Upgrade Waylore."
         )
     for name, digest in manifest["files"].items():
-        if not (folder / name).is_file() or file_digest(folder / name) != digest:
-            raise ModelError(f"{folder / name} is missing or damaged. Restore it, or fit again.")
+        path = folder / name
+        if path.is_file() and file_digest(path) == digest:
+            continue
+        if not path.is_file() or not name.startswith(
+            f"{ASKING_ENGINE}/"
+        ):  # its text is for editing
+            raise ModelError(f"{path} is missing or damaged. Restore it, or fit again.")
+        log.info("%s has been edited; the model's recorded scores are from before.", path)

@@ -26,18 +26,26 @@ class Prepared(NamedTuple):
     left_out: dict[str, int]
 
 
-def prepare(task: Task[Any, Any], data: Dataset, test_share: float, seed: int) -> Prepared:
-    """Leave out the trips that the task cannot use, and split the rest."""
+def usable_trips(
+    task: Task[Any, Any], data: Dataset, fewest: int, seed: int
+) -> tuple[Ints, dict[str, int]]:
+    """The positions of the trips that a task can use, and how many it cannot, by reason."""
     if not 0 <= seed < 2**31:
         raise InputError(f"The seed must be from 0 to {2**31 - 1}, not {seed}.")
     table, rows = sift(data, task.faults(data))
     reasons = table.filter(pl.col("status") != OK).group_by("status", maintain_order=True).len()
     left_out = dict(reasons.sort("len", descending=True, maintain_order=True).iter_rows())
-    if len(rows) < task.fewest_trips:
+    if len(rows) < fewest:
         why = f" Left out: {in_words(left_out)}." if left_out else ""
         raise UnsuitedError(
-            f"{task.name} needs {task.fewest_trips} usable trips, and there are {len(rows)}.{why}"
+            f"{task.name} needs {fewest} usable trips, and there are {len(rows)}.{why}"
         )
+    return rows, left_out
+
+
+def prepare(task: Task[Any, Any], data: Dataset, test_share: float, seed: int) -> Prepared:
+    """Leave out the trips that the task cannot use, and split the rest."""
+    rows, left_out = usable_trips(task, data, task.fewest_trips, seed)
     usable = data.take(rows)
     split = task.split(usable, test_share, seed)
 
@@ -48,6 +56,11 @@ def prepare(task: Task[Any, Any], data: Dataset, test_share: float, seed: int) -
 
     history = History(task, usable.take(split.train), usable.take(split.validation), seed, common)
     return Prepared(history, usable.take(split.test), rows[split.test], left_out)
+
+
+def question_names(data: Dataset, exam: Exam[Any, Any]) -> pl.Series:
+    """The id of the trip behind each question, for logs and files."""
+    return data.trips.ids.gather(exam.rows)
 
 
 def in_words(counts: dict[str, int]) -> str:

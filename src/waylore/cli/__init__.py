@@ -26,6 +26,7 @@ for command in (
     models.predict,
     models.embed,
     models.evaluate,
+    models.explain,
 ):
     app.command()(command)
 

@@ -1,11 +1,21 @@
-"""`fit`, `predict`, `embed` and `evaluate`."""
+"""`fit`, `predict`, `embed`, `evaluate` and `explain`."""
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
+from waylore.cli.asking import (
+    ExportRequests,
+    ImportReplies,
+    Labels,
+    Refining,
+    Showing,
+    Without,
+    chosen,
+)
+from waylore.cli.chat import Chatting
 from waylore.cli.options import (
     Engines,
     Folder,
@@ -24,6 +34,16 @@ if TYPE_CHECKING:
 
     from waylore.analysis.model import Model
 
+_ASKING = "trajmllm"
+
+ModelFolder = Annotated[Path | None, Option(help="A folder that `fit` or `analyze` wrote.")]
+Unfitted = Annotated[
+    str | None, Option(help="With no model: classic, from physical priors, or trajmllm.")
+]
+Horizon = Annotated[
+    Literal["near", "any"], Option(help="destination: about five fixes from the end, or any stage.")
+]
+
 
 @with_groups
 def fit(
@@ -32,8 +52,12 @@ def fit(
     output: Folder,
     *,
     mapping: Mapping,
-    engine: Annotated[str, Option(help="auto, classic or trajcogn.")] = "auto",
+    engine: Annotated[str, Option(help="auto, classic, trajcogn or trajmllm.")] = "auto",
+    labels: Labels = None,
     training: Training,
+    refining: Refining,
+    showing: Showing,
+    chatting: Chatting,
     reading: Reading,
 ) -> None:
     """Fit a model for a task."""
@@ -43,8 +67,9 @@ def fit(
     _check_task(task, mapping)
     check_folder(output, "a model")
     trips = reading.trips(sources)
-    options = {"engine": engine, "jobs": mapping.jobs, **vars(training)}
-    model = api.fit(task, trips, mapping.city(trips), **options)
+    city = mapping.city(trips, pictured=engine == _ASKING)
+    options = chosen(training, refining, showing, chatting)
+    model = api.fit(task, trips, city, engine=engine, labels=labels, jobs=mapping.jobs, **options)
     model.save(output)
     print(f"{model}: {output}")
 
@@ -53,20 +78,22 @@ def fit(
 def predict(
     task: TaskName,
     sources: Sources,
-    output: Annotated[Path, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")
+    ] = None,
     *,
     mapping: Mapping,
-    model: Annotated[Path | None, Option(help="A folder that `fit` or `analyze` wrote.")] = None,
-    engine: Annotated[
-        str | None, Option(help="classic: answer from physical priors instead.")
-    ] = None,
-    horizon: Annotated[
-        Literal["near", "any"],
-        Option(help="destination: about five fixes from the end, or any stage."),
-    ] = "near",
+    model: ModelFolder = None,
+    engine: Unfitted = None,
+    horizon: Horizon = "near",
     among: Annotated[list[str] | None, Option(help="similar: search these trips.")] = None,
     top: Annotated[int, Option(min=1, help="similar: matches for each trip.")] = 10,
     legs: Annotated[bool, Option("--legs", help="mode: cut tracks into legs first.")] = False,
+    export_requests: ExportRequests = None,
+    import_replies: ImportReplies = None,
+    without: Without = None,
+    showing: Showing,
+    chatting: Chatting,
     reading: Reading,
 ) -> None:
     """Answer a task for each trip."""
@@ -74,17 +101,23 @@ def predict(
     from waylore.trips import Trips
 
     _check_task(task, mapping)
-    check_table_path(output, [*sources, *(among or ()), *mapping.files])
-    chosen = _model(task, model, engine)
-    mapping = _for_model(mapping, chosen)
+    if (output is None) == (export_requests is None) or (export_requests and import_replies):
+        raise InputError("Pass either -o OUT, with any --import-replies, or --export-requests.")
+    if output is not None:
+        check_table_path(output, [*sources, *(among or ()), *mapping.files])
+    options = chosen(showing, chatting) | {"without": without, "import_replies": import_replies}
+    picked = _model(task, model, engine, options)
     trips = replace(reading, cut=reading.cut and not legs).trips(sources)
     others = reading.trips(among) if among else None
-    city = mapping.city(trips if others is None else Trips.join([trips, others]))
-    table = chosen.predict(
-        trips, city, horizon=horizon, among=others, top=top, legs=legs, jobs=mapping.jobs
-    )
-    write_table(table, output)
-    _report(table, output)
+    around = trips if others is None else Trips.join([trips, others])
+    city = _for_model(mapping, picked).city(around, pictured=picked.engine == _ASKING)
+    asked: dict[str, Any] = {"horizon": horizon, "legs": legs, "jobs": mapping.jobs}
+    if export_requests is not None:
+        print(*picked.export_requests(trips, city, output=export_requests, **asked), sep="\n")
+    elif output is not None:
+        table = picked.predict(trips, city, among=others, top=top, **asked)
+        write_table(table, output)
+        _report(table, output)
 
 
 @with_groups
@@ -101,11 +134,11 @@ def embed(
     from waylore.tables import check_table_path, write_table
 
     check_table_path(output, [*sources, *mapping.files])
-    chosen = load_model(model)
-    _check_task(chosen.task.name, mapping)
+    picked = load_model(model)
+    _check_task(picked.task.name, mapping)
     trips = reading.trips(sources)
-    city = _for_model(mapping, chosen).city(trips)
-    table = chosen.embed(trips, city, jobs=mapping.jobs)
+    city = _for_model(mapping, picked).city(trips)
+    table = picked.embed(trips, city, jobs=mapping.jobs)
     write_table(table, output)
     _report(table, output)
 
@@ -118,7 +151,19 @@ def evaluate(
     mapping: Mapping,
     engine: Engines = None,
     as_json: Json = False,
+    exam: Annotated[
+        str | None, Option(help="One protocol. [default: all; with trajmllm, the main one]")
+    ] = None,
+    sample: Annotated[
+        int | None, Option(help="The most test trips. [default: all; with trajmllm, 200]")
+    ] = None,
+    labels: Labels = None,
+    export_requests: ExportRequests = None,
+    import_replies: ImportReplies = None,
     training: Training,
+    refining: Refining,
+    showing: Showing,
+    chatting: Chatting,
     reading: Reading,
 ) -> None:
     """Score engines and baselines on held-out trips."""
@@ -126,10 +171,59 @@ def evaluate(
     from waylore.analysis import main_job
 
     _check_task(task, mapping)
+    engines = engine or ["auto"]
+    if export_requests and (_ASKING not in engines or import_replies):
+        raise InputError("--export-requests needs --engine trajmllm, and no --import-replies.")
     trips = reading.trips(sources)
-    options = {"engine": engine or "auto", "jobs": mapping.jobs, **vars(training)}
-    evaluation = api.evaluate(task, trips, mapping.city(trips), **options)
+    city = mapping.city(trips, pictured=_ASKING in engines)
+    options = chosen(training, refining, showing, chatting)
+    options |= {"exam": exam, "sample": sample, "labels": labels, "jobs": mapping.jobs}
+    if export_requests:
+        print(*api.export_exam(task, trips, city, output=export_requests, **options), sep="\n")
+        return
+    options["import_replies"] = import_replies
+    evaluation = api.evaluate(task, trips, city, engine=engines, **options)
     print(main_job.as_json(evaluation.as_dict()) if as_json else evaluation)
+
+
+@with_groups
+def explain(
+    task: TaskName,
+    sources: Sources,
+    trip: Annotated[str, Option(metavar="ID", help="The trip to explain.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="An .html page to write, with the pictures.")
+    ] = None,
+    *,
+    mapping: Mapping,
+    model: ModelFolder = None,
+    engine: Unfitted = None,
+    horizon: Horizon = "near",
+    follow_up: Annotated[
+        list[str] | None,
+        Option(metavar="TEXT", help="trajmllm: news or a question after its answer; repeatable."),
+    ] = None,
+    without: Without = None,
+    showing: Showing,
+    chatting: Chatting,
+    reading: Reading,
+) -> None:
+    """Show one trip's answer, and what lies behind it."""
+    from waylore.analysis.explaining import check_page_path
+
+    _check_task(task, mapping)
+    if output is not None:
+        check_page_path(output)
+    picked = _model(task, model, engine, chosen(showing, chatting) | {"without": without})
+    trips = reading.trips(sources)
+    city = _for_model(mapping, picked).city(trips, pictured=picked.engine == _ASKING)
+    explained = picked.explain(
+        trips, city, trip=trip, follow_ups=follow_up or (), horizon=horizon, jobs=mapping.jobs
+    )
+    print(explained)
+    if output is not None:
+        explained.save(output)
+        print(f"\nWith pictures: {output}")
 
 
 def _report(table: "pl.DataFrame", output: Path) -> None:
@@ -150,16 +244,17 @@ def _check_task(task: str, mapping: Mapping) -> None:
         mapping.require()
 
 
-def _model(task: str, folder: Path | None, engine: str | None) -> "Model":
-    from waylore.analysis.model import Model
-    from waylore.analysis.model_files import load_model
+def _model(task: str, folder: Path | None, engine: str | None, options: dict[str, Any]) -> "Model":
+    from waylore import api
     from waylore.tasks import find_task
 
     if folder is None and engine is not None:
-        return Model.unfitted(find_task(task), engine)
+        return api.unfitted(task, engine, **options)
     if folder is None or engine is not None:
-        raise InputError("Pass either --model MODEL, or --engine classic to answer without one.")
-    model = load_model(folder)
-    if model.task.name != task:
-        raise ModelError(f"{folder} is a model for {model.task.name}, not for {task}.")
+        raise InputError(
+            "Pass either --model MODEL, or --engine classic or trajmllm to answer without one."
+        )
+    model = api.load(folder, **options)
+    if model.task.name != (name := find_task(task).name):
+        raise ModelError(f"{folder} is a model for {model.task.name}, not for {name}.")
     return model

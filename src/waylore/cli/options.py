@@ -18,13 +18,17 @@ if TYPE_CHECKING:
 
 TaskName = Annotated[
     str,
-    Argument(metavar="TASK", help="travel-time, destination, similar, driver, anomaly or mode."),
+    Argument(
+        metavar="TASK",
+        help="travel-time, destination, similar, driver, anomaly or mode; "
+        "for trajmllm also purpose, or a .toml file.",
+    ),
 ]
 Sources = Annotated[list[str], Argument(metavar="TRIPS...", help="Track files, folders or globs.")]
 Folder = Annotated[Path, Option("--output", "-o", help="The folder to write.")]
 Engines = Annotated[
     list[str] | None,
-    Option("--engine", help="auto (the default), classic or trajcogn; repeatable."),
+    Option("--engine", help="auto (the default), classic, trajcogn or trajmllm; repeatable."),
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Budget = Annotated[str, Option(help="Wall time for all neural training, such as 90s or 15m.")]
@@ -87,11 +91,15 @@ class Mapping:
         if self.map is None:
             raise InputError("This needs a map: pass --map.")
 
-    def city(self, around: "Trips") -> "City | None":
+    def city(self, around: "Trips", *, pictured: bool = False) -> "City | None":
         from waylore.city import read_city
 
         if self.map is None:
             return None
+        if pictured:
+            from waylore.analysis.inputs import with_surroundings
+
+            around = with_surroundings(around)
         return read_city(self.map, around=around, profile=self.profile or "car", pois=self.pois)
 
 

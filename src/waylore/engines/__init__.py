@@ -8,9 +8,23 @@ from waylore.engines.contract import Answerer, Effort, Predictor
 from waylore.errors import InputError, UnavailableError
 from waylore.tasks import TASK_NAMES
 
-__all__ = ["ENGINE_TASKS", "Answerer", "Effort", "Predictor", "check_engine", "find_predictor"]
+__all__ = [
+    "ASKING_ENGINE",
+    "ENGINE_TASKS",
+    "Answerer",
+    "Effort",
+    "Predictor",
+    "check_engine",
+    "find_predictor",
+]
 
-ENGINE_TASKS = {"classic": TASK_NAMES, "trajcogn": TASK_NAMES}
+ASKING_ENGINE = "trajmllm"
+"""It has no `MODEL` to fit, and runs only when named: it may cost money and send trips away."""
+ENGINE_TASKS = {
+    "classic": TASK_NAMES,
+    "trajcogn": TASK_NAMES,
+    ASKING_ENGINE: ("travel-time", "destination", "anomaly", "mode"),
+}
 _NEURAL_PACKAGES = ("torch", "transformers", "peft", "accelerate")
 
 
@@ -20,7 +34,9 @@ def check_engine(engine: str, task: str) -> None:
         raise InputError(
             f"There is no engine {engine!r}. Choose from auto, {', '.join(ENGINE_TASKS)}."
         )
-    if task not in ENGINE_TASKS[engine]:
+    if task not in TASK_NAMES and engine != ASKING_ENGINE:
+        raise InputError(f"Only trajmllm answers a task such as {task}: pass --engine trajmllm.")
+    if task in TASK_NAMES and task not in ENGINE_TASKS[engine]:
         raise InputError(f"The {engine} engine answers only {', '.join(ENGINE_TASKS[engine])}.")
     if engine == "trajcogn" and not all(find_spec(name) for name in _NEURAL_PACKAGES):
         raise UnavailableError(

@@ -1,6 +1,7 @@
 """What every engine's model for a task can do."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, runtime_checkable
@@ -38,6 +39,11 @@ class Explanation:
     words: pl.DataFrame | None = None
     """A row per point that a language model read, in order: `lon`, `lat`, and a column for each
     anchor word with its share of the point's attention."""
+    prompt: str = ""
+    shown: Sequence[str | bytes] = ()
+    """The text and the JPEG pictures that a chat model was given after its prompt, in order."""
+    follow_ups: Sequence[tuple[str, pl.DataFrame]] = ()
+    """What it was told next, each with its answer then."""
 
 
 class Answerer(Protocol[Q_contra]):

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import jinja2
 import numpy as np
 import polars as pl
 
 from waylore.matching import FIX_STATUSES, MatchedTrips
-from waylore.tables import ATTRIBUTION
+from waylore.report.templates import render
 from waylore.trips.summary import summarise
 
 _LISTED = 10
@@ -26,18 +25,9 @@ def render_report(
     matched: MatchedTrips, trips: pl.DataFrame, sections: list[Section], skipped: dict[str, str]
 ) -> str:
     """The report on matched trips, their table of results, and the scores of each task."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("waylore.report", "."),
-        autoescape=True,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    environment.filters["number"] = lambda value, places=0: (
-        "" if value is None else f"{value:,.{places}f}"
-    )
     fixes = np.bincount(matched.fixes.status, minlength=len(FIX_STATUSES))
-    return environment.get_template("report.html").render(
+    return render(
+        "report.html",
         simulated=matched.trips.simulated,
         data=summarise(matched.trips),
         km=trips["length_m"].sum() / 1000,
@@ -50,5 +40,4 @@ def render_report(
         worst=trips.filter(pl.col("parts") > 0).sort("quality").head(_LISTED).to_dicts(),
         sections=sections,
         skipped=skipped,
-        attribution=ATTRIBUTION,
     )

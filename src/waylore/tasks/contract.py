@@ -98,10 +98,10 @@ class History(Generic[Q, A]):
 class Task(ABC, Generic[Q, A]):
     """One kind of question, with its split and its metrics."""
 
-    name: ClassVar[str]
-    headline: ClassVar[str]
+    name: str
+    headline: str
     """The metric by which engines are compared."""
-    higher_is_better: ClassVar[bool]
+    higher_is_better: bool
     exam_names: ClassVar[tuple[str, ...]] = ("",)
     """The protocols; the first is the main one."""
     needs_map: ClassVar[bool] = True
@@ -132,7 +132,7 @@ class Task(ABC, Generic[Q, A]):
 
     @abstractmethod
     def mark(self, exam: Exam[Q, A], predictions: pl.DataFrame) -> pl.DataFrame:
-        """A row per question, holding all that `metrics` needs."""
+        """A row per question, holding all that `metrics` needs. A null answer counts as wrong."""
 
     @abstractmethod
     def metrics(self, marks: pl.DataFrame) -> dict[str, float]:

@@ -147,6 +147,9 @@ class Destination(Task[Questions, Ends]):
     def mark(self, exam: Exam[Questions, Ends], predictions: pl.DataFrame) -> pl.DataFrame:
         lon, lat, segment_id = exam.answers
         error_m = distance_m(lon, lat, predictions["lon"].to_numpy(), predictions["lat"].to_numpy())
+        # No answer is as bad as one that points the opposite way: twice as far off as staying put.
+        here = Ends.of(exam.questions.prefixes)
+        error_m = np.where(np.isnan(error_m), 2 * distance_m(lon, lat, here.lon, here.lat), error_m)
         marks = Shortlist.of_columns(predictions, _COLUMNS).marks(segment_id)
         return marks.with_columns(error_m=error_m)
 

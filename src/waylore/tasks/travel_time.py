@@ -112,7 +112,9 @@ class TravelTime(Task[Questions, Floats]):
         return Exam("", questions, data.matched.duration_s, np.arange(len(data)))
 
     def mark(self, exam: Exam[Questions, Floats], predictions: pl.DataFrame) -> pl.DataFrame:
-        return predictions.with_columns(actual_s=exam.answers)
+        """With no answer, the error is the whole duration."""
+        times = pl.selectors.starts_with("seconds")
+        return predictions.select(times.fill_null(0), actual_s=exam.answers)
 
     def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
         actual = marks["actual_s"].to_numpy()

@@ -63,7 +63,9 @@ class Anomaly(Task[Dataset, Bools]):
         return Exam(name, data.with_trips(anonymous(trips)), order >= len(ordinary), rows[order])
 
     def mark(self, exam: Exam[Dataset, Bools], predictions: pl.DataFrame) -> pl.DataFrame:
-        score = pl.col("score").cast(pl.Float64).fill_nan(None).fill_null(-np.inf)
+        """With no score, an altered trip is missed and an ordinary one is a false alarm."""
+        wrong = pl.Series(np.where(exam.answers, -np.inf, np.inf))
+        score = pl.col("score").cast(pl.Float64).fill_nan(None).fill_null(wrong)
         return predictions.select(score, altered=exam.answers)
 
     def metrics(self, marks: pl.DataFrame) -> dict[str, float]:

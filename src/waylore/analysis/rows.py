@@ -1,0 +1,59 @@
+"""From a user's request to questions, and from their answers back to a row for every trip."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from waylore.arrays import Bools
+from waylore.errors import InputError
+from waylore.tasks import OK, Asked, Task
+from waylore.trips import Trips
+
+
+def check_request(
+    task: Task[Any, Any], horizon: str, among: bool = False, top: int = 10, legs: bool = False
+) -> None:
+    """Refuse a value that means nothing, and an option of another task."""
+    if horizon not in ("near", "any"):
+        raise InputError(f"--horizon is near or any, not {horizon!r}.")
+    if top < 1:
+        raise InputError(f"--top must be 1 or more, not {top}.")
+    chosen = {"horizon": horizon != "near", "among": among, "top": top != 10}
+    for option, is_set in (chosen | {"legs": legs}).items():
+        if is_set and option not in task.options:
+            raise InputError(f"--{option} does not apply to {task.name}.")
+
+
+def find_trip(trips: Trips, trip_id: object) -> int:
+    """The position of a trip, by its id as a user would type it."""
+    ids, typed = trips.ids, str(trip_id).strip()
+    found = ids.cast(pl.String) == typed
+    if ids.dtype.is_float():
+        found = ids == pl.Series([typed]).cast(pl.Float64, strict=False)
+    if not found.any():
+        some = ", ".join(map(str, ids.head(3)))
+        raise InputError(f"There is no trip {typed!r}. The ids are like {some}.")
+    return int(found.arg_true()[0])
+
+
+def names_of(asked: Asked[Any]) -> pl.Series:
+    """The id of the trip behind each question."""
+    return asked.table.filter(status=OK)["trip_id"]
+
+
+def with_answers(table: pl.DataFrame, predictions: pl.DataFrame, strangers: Bools) -> pl.DataFrame:
+    """`Asked.table` with the predictions beside it, and a `status` wherever there is none."""
+    status = table["status"]
+    answered = (status == OK).to_numpy()
+    source = np.cumsum(answered) - 1
+    if strangers.any():
+        answered = answered & ~strangers
+        status = status.clone().scatter(np.flatnonzero(strangers), "outside the model's area")
+    if not answered.all():
+        rows = pl.Series(source).set(pl.Series(~answered), None)
+        predictions = predictions.select(pl.all().gather(rows))
+    if "failure" in predictions.columns:
+        kind = predictions["failure"].str.split(":").list.first()
+        status = kind.zip_with(kind.is_not_null(), status).alias("status")
+    return pl.DataFrame([*table.drop("status"), *predictions, status])
