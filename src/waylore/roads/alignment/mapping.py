@@ -1,0 +1,138 @@
+"""Which label of one list each label of another belongs under, by a vote over several prompts."""
+
+from string import ascii_uppercase
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from waylore.arrays import Floats, Ints
+from waylore.errors import InputError
+from waylore.language import Chat, ChatError, ChatSettings, Message, Request, quoted
+from waylore.progress import log
+from waylore.roads.alignment.taxonomy import Labels, Taxonomy, Term, read_taxonomy
+
+LOCAL_LLM = "google/flan-t5-base"
+MAX_TARGETS = 500
+
+_SHORTLIST = 3
+"""A model small enough to run in process loses its way among more options."""
+_MEANING_CHARACTERS = 400
+
+
+class _Wording(NamedTuple):
+    template: str
+    names_options: bool
+    """If not, a described option is shown without its name, which then cannot mislead."""
+
+
+_CLOSEST = (
+    "Definitions:\n{options}\n\nTerm: {term}\nWhich definition is closest in meaning to the term?"
+)
+_WORDINGS = (
+    _Wording(_CLOSEST, False),
+    _Wording(_CLOSEST, True),
+    _Wording("Categories:\n{options}\n\nWhich category does this belong to? {term}", False),
+    _Wording("{term}\n\nWhat is this an example of?\nOptions:\n{options}", True),
+)
+PROMPTS = 2 * len(_WORDINGS)
+"""Each wording has its options in an order and in the reverse, since models favour some places."""
+
+
+class Poll(NamedTuple):
+    """A row for each source label, a column for each target label."""
+
+    votes: Ints
+    leaning: Floats
+    """The mean probability over the prompts, or the share of votes if the model gives none."""
+
+    @property
+    def winners(self) -> Ints:
+        """The target with most votes, `leaning` settling a tie; -1 where no prompt was answered."""
+        best = (self.votes + self.leaning / 2).argmax(axis=1)
+        return np.where(self.votes.any(axis=1), best, -1)
+
+
+def map_labels(source: Labels, target: Labels, *, chat: ChatSettings | None = None) -> pl.DataFrame:
+    """For each `source` label: the target `label`, its `share` of the votes, and the `runner_up`."""
+    sources, targets = read_taxonomy(source), read_taxonomy(target)
+    result = poll(sources, targets, chat)
+    names = pl.Series([*(term.label for term in targets), None])
+    won = np.arange(len(targets)) == result.winners[:, None]
+    others = result._replace(votes=result.votes * ~won, leaning=result.leaning * ~won)
+    return pl.DataFrame(
+        {
+            "source": [term.label for term in sources],
+            "label": names.gather(result.winners),
+            "share": result.votes.max(axis=1) / PROMPTS,
+            "runner_up": names.gather(others.winners),
+        }
+    )
+
+
+def poll(sources: Taxonomy, targets: Taxonomy, settings: ChatSettings | None) -> Poll:
+    """Put every prompt for every source label to a model, by default a local one."""
+    if not 2 <= len(targets) <= MAX_TARGETS:
+        raise InputError(
+            f"There must be 2 to {MAX_TARGETS} labels to choose from, not {len(targets):,}."
+        )
+    votes = np.zeros((len(sources), len(targets)), np.int64)
+    leaning = np.zeros(votes.shape)
+    if not sources:
+        return Poll(votes, leaning)
+    chat = Chat(settings or ChatSettings(), LOCAL_LLM)
+    offered = np.broadcast_to(np.arange(len(targets)), votes.shape)
+    if chat.settings.base_url is None and len(targets) > _SHORTLIST:
+        offered = _shortlists(sources, targets)
+    asked = [
+        (source, wording, order)
+        for number, wording in enumerate(_WORDINGS)
+        for source in range(len(sources))
+        for shuffled in [np.random.default_rng(number).permutation(offered[source])]
+        for order in (shuffled, shuffled[::-1])
+    ]
+    requests = (
+        _request(sources[source], wording, [targets[target] for target in order])
+        for source, wording, order in asked
+    )
+    keys = _keys(offered.shape[1])
+    for reply, (source, _, order) in zip(chat.ask(requests, len(asked)), asked, strict=True):
+        if reply.failure is None:
+            chosen = np.arange(len(order)) == keys.index(reply.value)
+            votes[source, order] += chosen
+            leaning[source, order] += reply.probabilities or chosen
+    if not votes.any():
+        raise ChatError(f"{chat.name} answered none of the prompts; name another with --llm.")
+    if silent := [term.label for term, row in zip(sources, votes, strict=True) if not row.any()]:
+        log.warning("%s chose no label for %s.", chat.name, ", ".join(silent))
+    return Poll(votes, leaning / np.maximum(votes.sum(axis=1, keepdims=True), 1))
+
+
+def _shortlists(sources: Taxonomy, targets: Taxonomy) -> Ints:
+    """For each source label, the targets whose text is nearest to its own."""
+    from waylore.language.embedding import embed_texts
+
+    first, second = (embed_texts([_text(term) for term in terms]) for terms in (sources, targets))
+    return np.sort(np.argsort(-first @ second.T, kind="stable")[:, :_SHORTLIST])
+
+
+def _request(term: Term, wording: _Wording, options: list[Term]) -> Request:
+    keys = _keys(len(options))
+    listed = (
+        f"({key}) {_text(option, wording.names_options)}"
+        for key, option in zip(keys, options, strict=True)
+    )
+    prompt = wording.template.format(term=_text(term), options="\n".join(listed))
+    return Request(term.label, [Message("user", prompt)], options=keys, max_tokens=32)
+
+
+def _keys(count: int) -> list[str]:
+    if count <= len(ascii_uppercase):
+        return list(ascii_uppercase[:count])
+    return [str(number + 1) for number in range(count)]
+
+
+def _text(term: Term, named: bool = True) -> str:
+    """One plain line, in which nothing can pass for a turn of the conversation."""
+    name = term.label.replace("_", " ") if named or not term.meaning else ""
+    return quoted(": ".join(filter(None, [name, term.meaning])), _MEANING_CHARACTERS)[1:-1]

@@ -1,0 +1,132 @@
+"""A list of labels and what each means: built in, from a CSV file, or given in Python."""
+
+import csv
+import re
+import unicodedata
+from collections.abc import Iterable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import polars as pl
+
+from waylore.errors import InputError
+from waylore.roads.alignment.definitions import FHWA_MEANINGS, HIGHWAY_MEANINGS
+from waylore.storage import as_path
+from waylore.trips.columns import plain
+from waylore.trips.delimited import _cells, _Header, _split
+
+Labels: TypeAlias = str | PathLike[str] | Mapping[str, str | None] | Sequence[str]
+"""`fhwa` or `osm`, a CSV file, descriptions by label, or labels alone."""
+
+BUILT_IN = {"fhwa": FHWA_MEANINGS, "osm": HIGHWAY_MEANINGS}
+
+MAX_BYTES = 1 << 20
+_SEPARATORS = ",;\t|"
+_LABEL_COLUMNS = ("label", "class", "category", "name", "code")
+_MEANING_COLUMNS = ("description", "definition", "meaning")
+
+
+class Term(NamedTuple):
+    """A label as its owner spells it, and its description, which may be empty."""
+
+    label: str
+    meaning: str
+
+
+Taxonomy: TypeAlias = tuple[Term, ...]
+
+
+def spelling_key(label: str) -> str:
+    """What spellings of a label share: `Minor_Arterial` and `minor arterial`, `01` and `1.0`."""
+    text = unicodedata.normalize("NFKC", label).casefold().strip()
+    if number := re.fullmatch(r"0*(\d+)(\.0+)?", text):
+        return number[1]
+    return re.sub(r"[\s_]|(?<=[^\W\d])-(?=\w)", "", text)
+
+
+def read_taxonomy(labels: Labels) -> Taxonomy:
+    """The terms in the order given, each once."""
+    if isinstance(labels, str) and labels.strip().lower() in BUILT_IN:
+        labels = BUILT_IN[labels.strip().lower()]
+    if isinstance(labels, str | PathLike):
+        return _terms(_rows(as_path(labels, "list of labels")), str(labels))
+    if isinstance(labels, Mapping):
+        return _terms(labels.items(), "The list")
+    if isinstance(labels, pl.DataFrame) or hasattr(labels, "columns"):
+        raise InputError("Give a table's labels as dict(zip(labels, descriptions)).")
+    return _terms(((label, None) for label in labels), "The list")
+
+
+def _terms(rows: Iterable[tuple[object, object]], source: str) -> Taxonomy:
+    terms: dict[str, Term] = {}
+    for row in rows:
+        # A cell that differs from itself is pandas' blank.
+        term = Term(*(" ".join(str(c).split()) if c is not None and c == c else "" for c in row))
+        if term.meaning and not term.label:
+            raise InputError(f"{source} has a description with no label: {term.meaning[:60]!r}.")
+        if term.label and terms.setdefault(spelling_key(term.label), term).meaning != term.meaning:
+            raise InputError(f"{source} describes {term.label!r} twice; keep one description.")
+    if not terms:
+        raise InputError(f"{source} has no labels.")
+    return tuple(terms.values())
+
+
+def _rows(path: Path) -> list[tuple[str, str]]:
+    if not path.is_file():
+        raise InputError(f"{path} is neither a CSV file nor one of {', '.join(BUILT_IN)}.")
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is over {MAX_BYTES >> 20} MB: give each label once, in a row.")
+    try:
+        lines = path.read_text(encoding="utf-8-sig").split("\n")
+        header = _find_header(lines, path)
+        body = [line for line in lines[header.lines :] if line.strip()]
+        # Room for the cells that a description's unquoted commas make.
+        width = max([len(header.names), *(line.count(header.separator) + 1 for line in body)])
+        numbered = header._replace(names=[str(column) for column in range(width)])
+        rows = _cells("\n".join(body) + "\n", numbered).fill_null("").rows()
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except csv.Error as error:
+        raise InputError(f'{path} has a stray or unclosed quote mark ("): {error}.') from error
+    return [_term_cells(row, header, path) for row in rows if not _is_remark(row, header)]
+
+
+def _find_header(lines: list[str], path: Path) -> _Header:
+    """The first line that names the labels and descriptions, or else the labels alone."""
+    for wanted in ((_LABEL_COLUMNS, _MEANING_COLUMNS), (_LABEL_COLUMNS,)):
+        for number, line in enumerate(lines[:100]):
+            for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
+                names = [plain(name) for name in _split(line, separator)]
+                if all(_column(names, choices) is not None for choices in wanted):
+                    return _Header(number + 1, separator, names)
+    first = next((line for line in lines if line.strip()), "")
+    raise InputError(
+        f"{path} needs the header label,description above its rows; it starts {first[:60]!r}."
+    )
+
+
+def _column(names: list[str], choices: tuple[str, ...]) -> int | None:
+    found = (name for choice in choices for name in names if name in (choice, f"{choice}s"))
+    return next((names.index(name) for name in found), None)
+
+
+def _is_remark(row: tuple[str, ...], header: _Header) -> bool:
+    """Whether a row is a comment, a rule or the header again."""
+    repeated = [plain(cell) for cell in row[: len(header.names)]] == header.names
+    return repeated or bool(re.match(r"#\s|```|[-:+= ]{3,}$", "".join(row).strip()))
+
+
+def _term_cells(row: tuple[str, ...], header: _Header, path: Path) -> tuple[str, str]:
+    label, meaning = (_column(header.names, names) for names in (_LABEL_COLUMNS, _MEANING_COLUMNS))
+    assert label is not None
+    last = max(column for column, name in enumerate(header.names) if name)
+    cells = list(row)
+    if surplus := [cell.strip() for cell in row[len(header.names) :] if cell.strip()]:
+        if meaning != last:
+            raise InputError(
+                f"The row of {row[label]!r} in {path} has more cells than the header. "
+                f"Put quotes round cells that hold {header.separator!r}."
+            )
+        cells[last] = f"{header.separator} ".join([row[last].strip(), *surplus])
+    return cells[label], "" if meaning is None else cells[meaning]
