@@ -31,6 +31,9 @@ class ReplyCache:
         with whole_file(self._path(request)) as path:
             path.write_text(json.dumps(asdict(completion)), encoding="utf-8")
 
+    def discard(self, request: Request) -> None:
+        self._path(request).unlink(missing_ok=True)
+
     def claim(self, request: Request) -> AbstractContextManager[object]:
         """Makes a thread or run with the same request wait for this one's answer, not pay again."""
         from filelock import FileLock

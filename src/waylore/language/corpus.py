@@ -9,7 +9,7 @@ from waylore.language.messages import Reply, Request
 
 
 class Corpus:
-    """Adds to its file, each exchange once, so that resumed runs and several models can share it."""
+    """Adds to its file, each exchange once, so resumed runs and several models can share it."""
 
     def __init__(self, path: Path, model: str) -> None:
         self._path, self._model = Path(path).expanduser(), model
@@ -19,12 +19,16 @@ class Corpus:
         with self._path.open("a+b") as file:
             file.seek(0)
             for line in file:
-                if not line.startswith(b'{"digest": "'[: len(line)]):
-                    raise OutputError(f"{path} is not a corpus of Waylore's; name a new file.")
-                if line.endswith(b"\n"):
-                    self._note(json.loads(line))
-                else:  # a kill came in the middle of this line
+                # A kill may have come in the middle of the last line.
+                if not line.endswith(b"\n") and line.startswith(b'{"digest": "'[: len(line)]):
                     file.truncate(file.tell() - len(line))
+                    break
+                try:
+                    self._note(json.loads(line))
+                except (ValueError, LookupError, TypeError):
+                    raise OutputError(
+                        f"{path} is not a corpus of Waylore's; name a new file."
+                    ) from None
 
     def add(self, request: Request, reply: Reply) -> None:
         row = {

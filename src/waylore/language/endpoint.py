@@ -36,6 +36,7 @@ _NO_VISION = re.compile(
     r"|not support.{0,20}(image|vision|multimodal)|missing data required for image",
     re.I,
 )
+_NO_SYSTEM_ROLE = re.compile(r"system.{0,20}role|role.{0,60}system|developer instruction", re.I)
 _TOO_LONG = re.compile(r"context|at most \d+ image|too many (images|tokens)|too (long|large)", re.I)
 
 
@@ -44,6 +45,7 @@ class _Dialect(NamedTuple):
 
     cap_field: str = "max_tokens"  # Ollama would ignore the newer name, and so have no cap
     temperature: bool = True
+    system_role: bool = True
     thinks: bool = False
 
 
@@ -106,14 +108,14 @@ class Endpoint:
                 raise
             if completion is None:
                 continue
-            starved = completion.cut_short and not completion.text.rpartition("</think>")[2].strip()
-            starved |= completion.cut_short and completion.text.count("think>") == 1
+            # Cut off with less than a byte to show for each token: the rest went on reasoning.
+            starved = completion.cut_short and len(completion.answer.encode()) < request.max_tokens
             if starved and not dialect.thinks and not self._settings.max_tokens:
                 self._dialect, wasted = self._dialect._replace(thinks=True), completion
                 continue
             return replace(
                 completion,
-                prompt_tokens=completion.prompt_tokens,
+                lost_prompt_tokens=wasted.prompt_tokens,
                 completion_tokens=completion.completion_tokens + wasted.completion_tokens,
                 latency_s=completion.latency_s + wasted.latency_s,
             )
@@ -124,7 +126,7 @@ class Endpoint:
         if self.prices is None:
             return None
         return self.prices.usd(
-            completion.prompt_tokens or likely_tokens(request),
+            (completion.prompt_tokens or likely_tokens(request)) + completion.lost_prompt_tokens,
             completion.completion_tokens or len(completion.text) // 3,
         )
 
@@ -133,7 +135,8 @@ class Endpoint:
     ) -> Completion | None:
         """None if the server wants another dialect."""
         cap = self._settings.max_tokens or request.max_tokens + THINKING_TOKENS * dialect.thinks
-        body = {"model": self.model, "messages": request.as_json(), dialect.cap_field: cap}
+        messages = (request if dialect.system_role else request.without_system_turn()).as_json()
+        body = {"model": self.model, "messages": messages, dialect.cap_field: cap}
         if dialect.temperature:
             body["temperature"] = 0
         estimate = likely_tokens(request)
@@ -178,8 +181,10 @@ class Endpoint:
             raise _PassingError(f"{kind}: {status} {said}", _pause_s(error.response)) from None
         if dialect.temperature and "temperature" in said:
             self._dialect = self._dialect._replace(temperature=False)
+        elif dialect.system_role and _NO_SYSTEM_ROLE.search(said):
+            self._dialect = self._dialect._replace(system_role=False)
         elif _TOO_LONG.search(said) or status == 413:
-            raise NoAnswerError(f"too long: {said} (try a lower --max-pictures)") from None
+            raise NoAnswerError(f"too long: {said}") from None
         elif dialect.cap_field == "max_tokens" and "max_tokens" in said:
             self._dialect = self._dialect._replace(cap_field="max_completion_tokens", thinks=True)
         else:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -32,9 +32,9 @@ class LocalModel:
     ) -> Iterator[Reply]:
         stream = iter(requests)
         while batch := list(itertools.islice(stream, _BATCH)):
-            ranked = self._ranked(batch)
+            ask = partial(self._turn, ranked=self._ranked(batch))
             for request in batch:
-                reply = answered(request, lambda asked: self._turn(asked, ranked))  # noqa: B023
+                reply = answered(request, ask)
                 keep(request, reply)
                 yield reply
 
@@ -58,9 +58,11 @@ class LocalModel:
     def _decoder(self) -> "Decoder":
         try:
             from waylore.language.decoding import Decoder
+
+            return Decoder(self._name)
         except ImportError as error:
+            lack = str(error).strip().partition("\n")[0]
             raise UnavailableError(
-                f"Running {self._name} in process needs `pip install 'waylore[neural]'`; "
-                "or name a server with --base-url."
+                f"Running {self._name} in process needs `pip install 'waylore[neural]'` ({lack}). "
+                "Or name a server with --base-url."
             ) from error
-        return Decoder(self._name)

@@ -108,6 +108,13 @@ class Request:
         turns = [Message("assistant", reply), Message("user", question)]
         return replace(self, messages=[*self.messages, *turns])
 
+    def without_system_turn(self) -> Self:
+        """For a model that has no system role: that text opens the user's first turn instead."""
+        if len(self.messages) < 2 or self.messages[0].role != "system":
+            return self
+        system, first, *rest = self.messages
+        return replace(self, messages=[Message(first.role, [*system.parts, *first.parts]), *rest])
+
     def as_json(self) -> list[dict[str, Any]]:
         """The messages for an endpoint, which has to be told the options in words."""
         messages = list(self.messages)
@@ -129,6 +136,13 @@ class Completion:
     cut_short: bool = False
     refusal: str | None = None
     probabilities: Sequence[float] = ()
+    lost_prompt_tokens: int = 0
+    """Paid for an earlier attempt that left no room for the answer."""
+
+    @property
+    def answer(self) -> str:
+        """Open reasoning models think aloud first, and what they try there is not their answer."""
+        return self.text.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 
 class NoAnswerError(Exception):

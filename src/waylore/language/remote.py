@@ -1,6 +1,7 @@
 """A stream of requests through a server: announced, cached, checked and repaired."""
 
 import itertools
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -8,8 +9,8 @@ from functools import partial
 from waylore.language.cache import ReplyCache
 from waylore.language.cost import dollars, likely_tokens
 from waylore.language.endpoint import Endpoint
-from waylore.language.messages import Completion, Reply, Request
-from waylore.language.overflow import check_whole
+from waylore.language.messages import Completion, NoAnswerError, Reply, Request
+from waylore.language.overflow import PromptGauge
 from waylore.language.settings import ChatError, ChatSettings, is_loopback
 from waylore.language.validation import Turn, answered
 from waylore.language.workers import in_order
@@ -25,7 +26,7 @@ class RemoteModel:
     def __init__(self, settings: ChatSettings, name: str, url: str) -> None:
         self._endpoint = Endpoint(settings, name, url)
         self._cache = ReplyCache(url, name, settings.max_tokens)
-        self._probes = ReplyCache(url, name, "probes")
+        self._gauge = PromptGauge(lambda probe, stop: self._completion(probe, stop)[0])
         self._settings, self._noticed = settings, False
 
     def replies(
@@ -35,7 +36,7 @@ class RemoteModel:
 
         def work(request: Request) -> Reply:
             reply = answered(request, partial(self._turn, stop=stop))
-            if reply.failure != "stopped":
+            if not (reply.failure and stop.is_set()):
                 keep(request, reply)
             return reply
 
@@ -43,27 +44,22 @@ class RemoteModel:
         return in_order(work, announced, self._settings.concurrency, stop)
 
     def _turn(self, request: Request, stop: threading.Event) -> Turn:
-        completion = self._cache.get(request)
-        cached = completion is not None
-        if completion is None:
-            with self._cache.claim(request):
-                completion = self._cache.get(request)
-                cached = completion is not None
-                if completion is None:
-                    completion = self._endpoint.complete(request, stop)
-                    # Checked before it is kept, since a server can be given a longer context.
-                    check_whole(request, completion.prompt_tokens, partial(self._probe, stop=stop))
-                    self._cache.put(request, completion)
+        completion, cached = self._completion(request, stop)
+        if cut := self._gauge.cut(request, completion.prompt_tokens, stop):
+            self._cache.discard(request)  # the server can be given a longer context
+            raise NoAnswerError(cut)
         return Turn(completion, self._endpoint.usd(request, completion), cached)
 
-    def _probe(self, request: Request, stop: threading.Event) -> Completion:
-        with self._probing:
-            if (completion := self._probes.get(request)) is None:
-                completion = self._endpoint.complete(request, stop)
-                self._probes.put(request, completion)
-            return completion
-
-    _probing = threading.Lock()
+    def _completion(self, request: Request, stop: threading.Event) -> tuple[Completion, bool]:
+        """And whether it came from the cache."""
+        if completion := self._cache.get(request):
+            return completion, True
+        with self._cache.claim(request):
+            if completion := self._cache.get(request):
+                return completion, True
+            completion = self._endpoint.complete(request, stop)
+            self._cache.put(request, completion)
+            return completion, False
 
     def _announced(self, requests: Iterator[Request], total: int) -> Iterator[Request]:
         """Pass the requests on, with an estimate ahead of the first that has to be sent."""
@@ -81,9 +77,9 @@ class RemoteModel:
         endpoint, budget = self._endpoint, self._endpoint.budget
         endpoint.require_key()
         new = {r.digest: r for r in sample if self._cache.get(r) is None}.values()
-        scale = left / len(sample)
+        scale, cap = left / len(sample), self._settings.max_tokens or math.inf
         tokens = scale * sum(map(likely_tokens, new))
-        reply_tokens = scale * sum((self._settings.max_tokens or r.max_tokens) / 2 for r in new)
+        reply_tokens = scale * sum(min(cap, r.max_tokens / 2) for r in new)
         usd = endpoint.prices.usd(tokens, reply_tokens) if endpoint.prices else None
         estimate = (
             f"About {round(scale * len(new)):,} request(s) to {endpoint.model}: "

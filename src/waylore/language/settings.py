@@ -8,6 +8,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from waylore.errors import InputError, WayloreError
+from waylore.language.pretrained import full_name
 
 OPENAI_URL = "https://api.openai.com/v1"
 DEFAULT_LLM = "gpt-6.1-terra"
@@ -53,10 +54,8 @@ class ChatSettings:
             if not self.llm and not is_openai(self.base_url):
                 raise InputError(f"Name the model to ask for at {self.base_url} with --llm.")
             return self.llm or DEFAULT_LLM
-        name = self.llm or local_default
-        if name and Path(name).expanduser().is_dir():
-            return str(Path(name).expanduser().resolve())
-        if name and "/" in name:
+        name = full_name(given) if (given := self.llm or local_default) else ""
+        if "/" in name or Path(name).is_absolute():
             return name
         problem = f"Say where {name} runs" if name else "Choose a language model"
         raise InputError(

@@ -36,7 +36,9 @@ def answered(request: Request, ask: Callable[[Request], Turn]) -> Reply:
     costs = [turn.cost_usd for turn in turns if turn.cost_usd is not None]
     return replace(
         reply,
-        prompt_tokens=sum(turn.completion.prompt_tokens for turn in turns),
+        prompt_tokens=sum(
+            t.completion.prompt_tokens + t.completion.lost_prompt_tokens for t in turns
+        ),
         completion_tokens=sum(turn.completion.completion_tokens for turn in turns),
         latency_s=sum(turn.completion.latency_s for turn in turns),
         cost_usd=sum(costs) if costs else None,
@@ -71,7 +73,7 @@ def _repair(request: Request, completion: Completion, failure: str) -> Request:
         form = json.dumps(request.schema.model_json_schema(), ensure_ascii=False)
         demand = f"Reply again with one JSON object, and nothing else, to fit this schema: {form}"
     again = request.followed_by(
-        completion.text.strip() or "(nothing)", f"That cannot be used ({failure}). {demand}"
+        completion.answer or "(nothing)", f"That cannot be used ({failure}). {demand}"
     )
     return replace(again, max_tokens=request.max_tokens * (2 if completion.cut_short else 1))
 
@@ -79,8 +81,7 @@ def _repair(request: Request, completion: Completion, failure: str) -> Request:
 def _value(request: Request, completion: Completion) -> Any:
     if completion.refusal:
         raise ValueError(f"refused: {completion.refusal}")
-    # Open reasoning models think aloud first, and what they try there is not their answer.
-    text = completion.text.rpartition("</think>")[2].partition("<think>")[0].strip()
+    text = completion.answer
     if not text:
         cause = ": it used up its tokens; raise --max-tokens" if completion.cut_short else ""
         raise ValueError(f"empty reply{cause}")
@@ -100,12 +101,16 @@ def _instance(schema: "type[BaseModel]", text: str) -> "BaseModel":
     found, problem = [], "it holds no JSON object"
     for candidate in _objects(text):
         try:
-            found.append(schema.model_validate_json(candidate))
+            instance = schema.model_validate_json(candidate)
+            json.dumps(instance.model_dump(exclude_unset=True), allow_nan=False, default=str)
+            found.append(instance)
         except ValidationError as error:
             problem = "; ".join(
                 f"{'.'.join(map(str, fault['loc']))}: {fault['msg']}".removeprefix(": ")
                 for fault in error.errors()[:5]
             )
+        except ValueError:  # pydantic takes NaN and Infinity for floats, even in quotes
+            problem = "a number is not finite"
     if not found:
         raise ValueError(f"invalid reply: {problem}")
     if any(other != found[0] for other in found):
@@ -121,12 +126,10 @@ def _objects(text: str) -> Iterator[str]:
             continue
         try:
             value, end = decoder.raw_decode(text, opening.start())
-            yield json.dumps(value, allow_nan=False)
+            yield json.dumps(value)
         except json.JSONDecodeError as error:
             end = error.pos  # an object inside a broken one is not the answer
-        except ValueError:  # NaN or an infinite number
-            continue
-        except RecursionError:
+        except (RecursionError, ValueError):  # endless brackets, or endless digits
             return
 
 

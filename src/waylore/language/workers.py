@@ -29,7 +29,14 @@ def in_order(
             stop.set()
             ended.put((number, error))
 
-    waiting, running, given = enumerate(jobs), 0, 0
+    def drawn() -> Iterator[tuple[int, Job]]:
+        try:
+            yield from enumerate(jobs)
+        except Exception as error:
+            errors.append(error)
+            stop.set()
+
+    waiting, running, given = drawn(), 0, 0
     try:
         while True:
             if running < width and not errors and (job := next(waiting, None)):

@@ -1,0 +1,80 @@
+import json
+
+import pytest
+
+from tests.chat_server import batch_output, error
+from tests.language.asking import GOOD, picture, question, questions
+from waylore.errors import InputError, OutputError
+from waylore.language import DEFAULT_LLM, ChatSettings, batch, export_requests, import_replies
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def by_number(call):
+    return GOOD | {"minutes": float(call.text.split()[1]) + 1}
+
+
+def test_an_export_is_in_the_batch_format_and_repeats_exactly(tmp_path):
+    asked = [question("é/" * 60, picture()), question(1), question(1)]
+    [first], [second] = (export_requests(asked, tmp_path / name) for name in "ab")
+    rows = [json.loads(line) for line in first.read_text().splitlines()]
+    assert first.read_bytes() == second.read_bytes()
+    assert len({row["custom_id"] for row in rows}) == len(rows) == 2
+    assert len(rows[0]["custom_id"]) <= 64
+    assert (rows[0]["method"], rows[0]["url"]) == ("POST", "/v1/chat/completions")
+    assert set(rows[0]["body"]) == {"model", "messages", "max_completion_tokens"}
+    assert rows[0]["body"]["model"] == DEFAULT_LLM
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_REQUESTS", 2), ("MAX_BYTES", 500)])
+def test_an_export_is_split_and_leaves_no_stale_part(tmp_path, monkeypatch, limit, value):
+    monkeypatch.setattr(batch, limit, value)
+    parts = export_requests(questions(5), tmp_path / "r.jsonl")
+    assert [part.name for part in parts] == ["r.jsonl", "r.2.jsonl", "r.3.jsonl"]
+    assert [len(part.read_text().splitlines()) for part in parts] == [2, 2, 1]
+    export_requests(questions(1), tmp_path / "r.jsonl")
+    assert names(tmp_path) == ["r.jsonl"]
+
+
+def test_a_failed_export_changes_nothing_and_other_files_are_safe(tmp_path, monkeypatch):
+    monkeypatch.setattr(batch, "MAX_REQUESTS", 2)
+    (tmp_path / "r.3.jsonl").write_text("mine")
+    before = [part.read_bytes() for part in export_requests(questions(3), tmp_path / "r.jsonl")]
+    with pytest.raises(OutputError, match=r"r\.3\.jsonl"):
+        export_requests(questions(9)[3:], tmp_path / "r.jsonl")
+    assert names(tmp_path) == ["r.2.jsonl", "r.3.jsonl", "r.jsonl"]
+    after = [(tmp_path / name).read_bytes() for name in ("r.jsonl", "r.2.jsonl", "r.3.jsonl")]
+    assert after == [*before, b"mine"]
+
+
+def test_replies_come_in_any_order_with_gaps_repeats_and_strangers(tmp_path, caplog):
+    [sent] = export_requests(questions(6), tmp_path / "r.jsonl")
+    good, failed, prose = (
+        batch_output(sent, script) for script in (by_number, lambda c: error(400), lambda c: "Hm.")
+    )
+    expired = json.loads(good[4]) | {"response": None, "error": {"code": "batch_expired"}}
+    output, errors = tmp_path / "output.jsonl", tmp_path / "errors.jsonl"
+    output.write_text(f"{good[5]}{prose[3]}{good[1]}\n{good[0]}", "utf-8-sig", newline="\r\n")
+    errors.write_text(failed[1] + json.dumps(expired))
+    asked = [*questions(5), question(5, "Now with another map.")]
+    replies = import_replies(asked, [errors, output], ChatSettings(corpus=tmp_path / "corpus"))
+    outcomes = [r.failure.partition(":")[0] if r.failure else r.value.minutes for r in replies]
+    assert outcomes == [1, 2, "no reply", "invalid reply", "rejected", "no reply"]
+    assert replies[0].cost_usd > 0
+    for note in ("2 requests have no reply", "1 replies belong to other", "1 ids recur"):
+        assert note in caplog.text
+    assert len((tmp_path / "corpus").read_text().splitlines()) == 4
+
+
+def test_the_wrong_file_is_named_as_such(tmp_path):
+    [sent] = export_requests(questions(2), tmp_path / "r.jsonl")
+    (output := tmp_path / "output.jsonl").write_text("".join(batch_output(sent, by_number)))
+    with pytest.raises(InputError, match="holds requests"):
+        import_replies(questions(2), [sent])
+    with pytest.raises(InputError, match="None of the 2 replies"):
+        import_replies([question(0, "Another prompt.")], [output])
+    output.write_text(output.read_text()[:-30])
+    with pytest.raises(InputError, match="Line 2"):
+        import_replies(questions(2), [output])

@@ -1,0 +1,202 @@
+import json
+import logging
+import os
+import random
+import re
+import signal
+import subprocess
+import sys
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from tests.chat_server import ChatServer, completion, error, hang
+from tests.language.asking import GOOD, Answer, chat_with, picture, question, questions
+from waylore.errors import OutputError
+from waylore.language import ChatError
+
+SLOW = completion(json.dumps(GOOD), delay_s=0.05)
+PRICED = {"input_price": 1000.0, "output_price": 1.0}
+
+RUN = """
+import json, signal, sys
+from tests.language.asking import questions
+from waylore.language import Chat, ChatSettings, endpoint
+signal.signal(signal.SIGINT, signal.default_int_handler)
+endpoint.FIRST_PAUSE_S = 0.001
+chat = Chat(ChatSettings("scripted", sys.argv[1], timeout_s=float(sys.argv[3])))
+replies = chat.ask(questions(int(sys.argv[2])))
+print(json.dumps([[r.id, r.value and r.value.minutes, r.failure] for r in replies]))
+"""
+
+
+def started(server, count, timeout_s):
+    command = [sys.executable, "-c", RUN, server.url, str(count), str(timeout_s)]
+    return subprocess.Popen(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE)
+
+
+def number_of(call):
+    return int(re.match(r"Trip (\d+)", call.text)[1])
+
+
+def test_a_thousand_requests_survive_faults_and_a_kill():
+    half_way, answers = threading.Event(), Counter()
+
+    def unreliable(call):
+        number, repairing = number_of(call), len(call.body["messages"]) > 1
+        if number == 500:
+            half_way.set()
+        luck = random.Random(f"{number} {repairing} {call.attempt}").random()
+        if number % 250 == 7 or luck < 0.1:
+            return error(500)
+        if luck < 0.2:
+            return error(429)
+        if luck < 0.207:
+            return hang()
+        answers[number, repairing] += 1
+        if number % 100 == 3 or (number % 10 == 3 and not repairing):
+            return '{"minutes": '
+        return GOOD | {"minutes": number + 1}
+
+    with ChatServer(unreliable) as server:
+        with started(server, 1000, 3) as first:
+            reached = half_way.wait(120)
+            first.kill()
+        with started(server, 1000, 3) as second:
+            rows = json.loads(second.communicate()[0])
+    assert reached
+    assert [row[0] for row in rows] == [str(number) for number in range(1000)]
+    assert all(minutes == (None if failure else int(id_) + 1) for id_, minutes, failure in rows)
+    failures = Counter(row[2].partition(":")[0] for row in rows if row[2])
+    assert failures == {"invalid reply": 10, "server error": 4}
+    twice = answers.total() - len(answers)
+    print(f"{len(server.calls)} calls; {twice} answered twice; failures: {dict(failures)}")
+    assert twice <= 8  # the concurrency: those in flight at the kill
+
+
+@pytest.mark.skipif(os.name == "nt", reason="sends SIGINT")
+def test_ctrl_c_waits_for_no_server_and_keeps_what_arrived():
+    stuck = threading.Event()
+
+    def stalling(call):
+        if number_of(call) == 17:  # the eighth to hang, so the first ten have been dealt with
+            stuck.set()
+        return hang(600) if number_of(call) >= 10 and call.attempt == 1 else GOOD
+
+    with ChatServer(stalling) as server:
+        with started(server, 18, 600) as run:
+            try:
+                assert stuck.wait(60)
+                run.send_signal(signal.SIGINT)
+                assert run.wait(30) != 0
+            finally:
+                run.kill()
+        assert all(reply.cached for reply in chat_with(server).ask(questions(10)))
+
+
+def test_requests_are_drawn_only_as_there_is_room():
+    ahead = []
+
+    def stream():
+        for number in range(40):
+            ahead.append(number - len(server.calls))
+            yield question(number)
+
+    with ChatServer(lambda call: SLOW) as server:
+        replies = list(chat_with(server, concurrency=4).ask(stream(), total=40))
+    assert [reply.id for reply in replies] == [str(number) for number in range(40)]
+    assert 1 < server.most_at_once <= 4
+    assert max(ahead) < 16
+    assert max(ahead[20:]) <= 4
+
+
+def test_the_same_request_is_paid_for_once_within_a_run_and_across_two_at_once():
+    asked = [replace(question(number % 5), id=str(number)) for number in range(20)]
+    with ChatServer(lambda call: SLOW) as server, ThreadPoolExecutor() as pool:
+        runs = list(pool.map(lambda _: list(chat_with(server).ask(asked)), range(2)))
+    assert len(server.calls) == 5
+    assert [reply.id for reply in runs[0] if reply.value] == [request.id for request in asked]
+    assert sum(not reply.cached for run in runs for reply in run) == 5
+
+
+def test_the_cache_tells_pictures_models_and_servers_apart():
+    red, blue = question(0, picture("red")), question(0, picture("blue"))
+    with ChatServer(lambda call: GOOD) as server, ChatServer(lambda call: GOOD) as other:
+        asked = [(server, "a", red), (server, "a", blue), (server, "b", red), (other, "a", red)]
+        cached = [chat_with(s, llm=llm).ask_one(request).cached for s, llm, request in asked * 2]
+    assert cached == [False] * 4 + [True] * 4
+
+
+@pytest.mark.parametrize("damage", [b"", b'{"text": "{', b"\xff\x00", b"[]", b'{"text": 3}'])
+def test_a_damaged_entry_is_asked_for_again(tmp_path, damage):
+    with ChatServer(lambda call: GOOD) as server:
+        list(chat_with(server).ask(questions(3)))
+        next(tmp_path.rglob("*.json")).write_bytes(damage)
+        for _ in range(2):
+            assert [r.value for r in chat_with(server).ask(questions(3))] == [Answer(**GOOD)] * 3
+    assert len(server.calls) == 4
+
+
+def test_max_cost_needs_a_price():
+    with ChatServer([]) as server, pytest.raises(ChatError, match="--input-price"):
+        chat_with(server, max_cost_usd=1).ask_one(question())
+
+
+def test_a_run_estimated_over_max_cost_sends_nothing():
+    with ChatServer([]) as server, pytest.raises(ChatError, match="About 100 request"):
+        list(chat_with(server, max_cost_usd=0.5, **PRICED).ask(questions(100)))
+    assert not server.calls
+
+
+def test_max_cost_holds_when_prompts_cost_far_more_than_estimated_and_a_rerun_goes_on():
+    dear = completion(json.dumps(GOOD), prompt_tokens=300, delay_s=0.01)  # $0.30
+    with ChatServer(lambda call: dear) as server:
+        with pytest.raises(ChatError, match=r"Stopped at \$0.90"):
+            list(chat_with(server, max_cost_usd=1, **PRICED).ask(questions(5)))
+        assert len(server.calls) == 3
+        chat = chat_with(server, max_cost_usd=1, **PRICED)
+        list(chat.ask(questions(5)))
+    assert (len(server.calls), chat.usage.cached) == (5, 3)
+    assert chat.usage.cost_usd == pytest.approx(1.5, abs=0.001)
+
+
+def test_a_request_that_timed_out_counts_against_max_cost():
+    with ChatServer(lambda call: hang()) as server, pytest.raises(ChatError, match="Stopped"):
+        chat_with(server, max_cost_usd=0.03, timeout_s=0.2, **PRICED).ask_one(question())
+    assert len(server.calls) <= 2
+
+
+def test_the_notice_comes_before_anything_leaves_and_only_then(monkeypatch, caplog):
+    caplog.set_level(logging.INFO, "waylore")
+    said = []
+    with ChatServer(lambda call: said.append(caplog.text) or GOOD) as server:
+        chat_with(server).ask_one(question(1))
+        assert "About 1 request" in said[0]
+        assert "leaving" not in caplog.text
+        monkeypatch.setattr("waylore.language.remote.is_loopback", lambda url: False)
+        chat_with(server).ask_one(question(1))
+        assert "leaving" not in caplog.text
+        chat_with(server).ask_one(question(2))
+    assert "leaving this machine" in said[1]
+
+
+def test_a_corpus_holds_each_exchange_once_even_after_a_kill(tmp_path):
+    path = tmp_path / "corpus.jsonl"
+    with ChatServer(lambda call: GOOD) as server:
+        list(chat_with(server, corpus=path).ask(questions(2)))
+        path.write_bytes(path.read_bytes()[:-20])
+        list(chat_with(server, corpus=path).ask(questions(3)))
+    rows = sorted(map(json.loads, path.read_text().splitlines()), key=lambda row: row["id"])
+    assert [row["id"] for row in rows] == ["0", "1", "2"]
+    assert [turn["content"] for turn in rows[0]["messages"]] == ["Trip 0.", json.dumps(GOOD)]
+
+
+def test_another_file_is_not_taken_for_a_corpus(tmp_path):
+    (path := tmp_path / "trips.csv").write_text("lon,lat")
+    with ChatServer([]) as server, pytest.raises(OutputError):
+        chat_with(server, corpus=path)
+    assert path.read_text() == "lon,lat"
