@@ -13,18 +13,20 @@ from waylore import ragged
 from waylore.arrays import Floats, Ints
 from waylore.city import City
 from waylore.errors import InputError
+from waylore.roads.graph import road_graph
 from waylore.roads.labels import NO_CLASS, tagged_classes
 from waylore.roads.semantic import files
 from waylore.roads.semantic.batches import Batch, batches
 from waylore.roads.semantic.encoder import Encoder
 from waylore.roads.semantic.gating import GateNetwork, TaskLoss
 from waylore.roads.semantic.inputs import blocks, context
-from waylore.roads.semantic.network import link_shares
+from waylore.roads.semantic.network import HetSemNet, link_shares
 from waylore.roads.semantic.probe import label_weights
 from waylore.roads.semantic.training import seeded, train
 
 _RATE = 5e-3
 _MOST_CLASSES = 1000
+_MOST_KNOWN = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +52,14 @@ class Gate:
             labels = [class_labels(tagged_classes(city)) for city in cities]
         targets, class_weights = _targets(cities, labels)
         nets = [encoder.net(city) for city in cities]
+        halves = [_halves(city, target) for city, target in zip(cities, targets, strict=True)]
         with seeded(seed):
-            network = _network(encoder)
+            network = GateNetwork(len(encoder.scales.columns), _known_texts(nets, targets))
             task = TaskLoss(network, encoder.settings.width, class_weights)
 
             def loss(batch: Batch) -> Tensor:
-                value: Tensor = task(encoder.network, batch.net, targets[batch.city][batch.roads])
+                target, half = (column[batch.city][batch.roads] for column in (targets, halves))
+                value: Tensor = task(encoder.network, batch.net, target, half)
                 return value
 
             dealt = (
@@ -96,7 +100,7 @@ class Gate:
     @classmethod
     def load(cls, folder: Path, encoder: Encoder) -> "Gate":
         with files.reading(folder) as (weights, _), seeded(0):
-            network = _network(encoder)
+            network = GateNetwork(len(encoder.scales.columns), weights["known"])
             network.load_state_dict(weights)
         return cls(encoder, network.requires_grad_(False))
 
@@ -106,8 +110,24 @@ def class_labels(classes: Ints) -> pl.Series:
     return pl.Series(classes).replace(NO_CLASS, None)
 
 
-def _network(encoder: Encoder) -> GateNetwork:
-    return GateNetwork(len(encoder.scales.columns), len(encoder.scales.text_mean))
+def _halves(city: City, target: Tensor) -> Tensor:
+    """0 in the west and 1 in the east, with as many labelled roads in each."""
+    east_m = torch.from_numpy(road_graph(city).east_m)
+    return (east_m > east_m[target.isfinite()].median()).long()
+
+
+def _known_texts(nets: Sequence[HetSemNet], targets: Sequence[Tensor]) -> Tensor:
+    """The vectors of the texts most often found beside a labelled road."""
+    counts = torch.cat(
+        [
+            torch.bincount(
+                net.link_text[target.isfinite()[net.link_road]], minlength=len(net.texts)
+            )
+            for net, target in zip(nets, targets, strict=True)
+        ]
+    )
+    commonest = counts.argsort(descending=True, stable=True)[:_MOST_KNOWN]
+    return torch.cat([net.texts for net in nets])[commonest[counts[commonest] > 0]]
 
 
 def _targets(
