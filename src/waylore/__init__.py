@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from waylore.errors import InputError, ModelError, OutputError, UnavailableError, WayloreError
 
 if TYPE_CHECKING:
+    from waylore import roads
     from waylore.analysis.evaluation import Evaluation
     from waylore.analysis.main_job import Analysis
     from waylore.analysis.model import Model
@@ -37,6 +38,7 @@ __all__ = [
     "match",
     "read_city",
     "read_trips",
+    "roads",
     "unfitted",
     "write_table",
 ]
@@ -55,6 +57,8 @@ def __getattr__(name: str) -> Any:
     """Import on first use, so that `waylore --help` does not wait for numba."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "roads":
+        return import_module(f"{__name__}.roads")
     return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
 
 

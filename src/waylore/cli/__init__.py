@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from waylore.cli import models, tracks, whole_job
+from waylore.cli import models, roads, tracks, whole_job
 from waylore.errors import WayloreError
 
 app = typer.Typer(
@@ -29,6 +29,7 @@ for command in (
     models.explain,
 ):
     app.command()(command)
+app.add_typer(roads.app, name="roads")
 
 
 def _show_version(wanted: bool) -> None:

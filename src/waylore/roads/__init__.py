@@ -1,1 +1,39 @@
-"""Roads that know their surroundings: embeddings, classes, and other taxonomies."""
+"""Roads that know their surroundings: embeddings, classes, and other taxonomies.
+
+model = roads.fit("porto.osm.pbf")
+model.classify("malta.osm.pbf")
+model.embed("malta.osm.pbf")
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from waylore.roads.alignment import evaluate_alignment, map_labels
+    from waylore.roads.api import align, classify, embed, evaluate, fit, load
+    from waylore.roads.model import RoadModel
+
+__all__ = [
+    "RoadModel",
+    "align",
+    "classify",
+    "embed",
+    "evaluate",
+    "evaluate_alignment",
+    "fit",
+    "load",
+    "map_labels",
+]
+
+_HOMES = {"evaluate_alignment": "alignment", "map_labels": "alignment"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use: classes need no torch, and embeddings no language model."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,5 +1,7 @@
 """The five road classes, and the pieces on which they are learned and scored."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from waylore.arrays import Bools, Ints
@@ -15,6 +17,11 @@ def tagged_classes(city: City) -> Ints:
     """Each piece's place in CLASSES; NO_CLASS for `highway=road`, service roads and paths."""
     classes = city.network.road_class[::2].astype(np.int64)
     return np.where(classes < len(CLASSES), classes, NO_CLASS)
+
+
+def count_classes(cities: Iterable[City]) -> int:
+    """How many of the classes some piece of these cities has."""
+    return len({found for city in cities for found in np.unique(tagged_classes(city))} - {NO_CLASS})
 
 
 def is_street(city: City) -> Bools:

@@ -142,7 +142,7 @@ def _around(streets: Streets, importance: Floats) -> Columns:
 
 
 def _blurred(streets: Streets, values: Floats, cell_m: float) -> Floats:
-    """Bell-weighted sums over the five by five cells around each piece. Empty cells cost nothing."""
+    """Bell-weighted sums over the 5 by 5 cells around each piece. Empty cells cost nothing."""
     axes = streets.graph.east_m, streets.graph.north_m
     column, row = ((axis // cell_m).astype(np.int64) for axis in axes)
     cells, cell = np.unique((column << 32) + row, return_inverse=True)
@@ -153,4 +153,4 @@ def _blurred(streets: Streets, values: Floats, cell_m: float) -> Floats:
         found = np.minimum(np.searchsorted(cells, wanted), len(cells) - 1)
         weight = np.exp(-((east - 2) ** 2 + (north - 2) ** 2) / 3)
         sums += held[found] * (weight * (cells[found] == wanted))[:, None]
-    return sums[cell]
+    return np.asarray(sums[cell], float)

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore import ragged
 from waylore.arrays import Array, Bools, Floats, Ints
 from waylore.city import City
 from waylore.geometry import bearing_rad, turn_rad

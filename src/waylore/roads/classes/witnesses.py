@@ -1,0 +1,73 @@
+"""Bringing a judge's verdicts into line along a street, and with the classes known on it."""
+
+import numpy as np
+
+from waylore.arrays import Floats, Ints
+from waylore.city.pieces import scramble
+from waylore.roads.features import Survey
+from waylore.roads.features.streets import total
+from waylore.roads.labels import CLASSES, NO_CLASS
+
+_SMOOTHING_STEPS = 6
+_JUDGE_M = 200
+"""The judge's verdict weighs as much as this length of the street whose class is known."""
+_VOTE_M = 150
+_STEPS, _PULL = 24, 0.06
+"""Known classes seep along a street for so many steps, the verdict pulling back at each."""
+_ROUNDS = 8
+
+
+def smoothed(view: Survey, probabilities: Floats) -> Floats:
+    """A blend of the verdicts on the next few pieces, on the stroke and on the named street."""
+    continuity = view.continuity
+    wholes = [
+        _means(view, probabilities, group) for group in (continuity.stroke, continuity.street)
+    ]
+    return np.asarray(
+        0.5 * continuity.spread(probabilities, _SMOOTHING_STEPS) + 0.25 * (wholes[0] + wholes[1])
+    )
+
+
+def corroborated(view: Survey, verdicts: Floats, known: Ints) -> Floats:
+    """The verdicts in the light of the `known` classes. No way is a witness in its own case.
+
+    Or a model asked about the map that it was fitted on would repeat every tag, right or wrong.
+    """
+    has_class, result = known != NO_CLASS, verdicts
+    if has_class.any():
+        result = _heard(view, verdicts, known)
+        turn = scramble(view.streets.city.way_ids[::2]) % np.uint64(_ROUNDS)
+        for number in np.unique(turn[has_class]):
+            judged = has_class & (turn == number)
+            result[judged] = _heard(view, verdicts, np.where(judged, NO_CLASS, known))[judged]
+    return by_way(view, result)
+
+
+def by_way(view: Survey, probabilities: Floats) -> Floats:
+    """One answer for each way, since it has one tag."""
+    return _means(view, probabilities, view.streets.tags.way)
+
+
+def _heard(view: Survey, verdicts: Floats, known: Ints) -> Floats:
+    continuity, witnesses = view.continuity, np.flatnonzero(known != NO_CLASS)
+    stated = np.zeros_like(verdicts)
+    stated[witnesses, known[witnesses]] = 1
+    vote_m = np.minimum(view.streets.graph.length_m, _VOTE_M) / 2
+    prior = _JUDGE_M * verdicts
+    for number in range(len(CLASSES)):
+        for group in (continuity.stroke, continuity.street):
+            prior[:, number] += total(stated[:, number] * vote_m, group)
+    prior /= prior.sum(axis=1, keepdims=True)
+
+    # What is known is held fixed, so only the other pieces need working out.
+    free = np.flatnonzero((known == NO_CLASS) & view.streets.kept)
+    step = (1 - _PULL) * continuity.step[free]
+    fixed, within, belief = step @ stated + _PULL * prior[free], step[:, free], prior[free]
+    for _ in range(_STEPS):
+        belief = within @ belief + fixed
+    prior[free] = belief
+    return np.asarray(prior)
+
+
+def _means(view: Survey, probabilities: Floats, group: Ints) -> Floats:
+    return np.column_stack([view.streets.mean(column, group) for column in probabilities.T])

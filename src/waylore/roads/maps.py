@@ -1,0 +1,13 @@
+"""A map as a caller may give it: a `City`, or the path of a file."""
+
+from typing import TypeAlias
+
+from waylore.city import City, read_city
+from waylore.storage import PathLike
+
+Map: TypeAlias = City | PathLike
+
+
+def as_city(given: Map) -> City:
+    """The city itself, or the whole of a file's roads for cars."""
+    return given if isinstance(given, City) else read_city(given)

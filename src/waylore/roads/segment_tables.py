@@ -1,0 +1,34 @@
+"""Answers about pieces, as a table with a row for each segment."""
+
+import numpy as np
+import polars as pl
+
+from waylore import ragged
+from waylore.arrays import Ints
+from waylore.city import City
+
+
+def segment_table(
+    city: City, pieces: Ints, answers: pl.DataFrame, geometry: bool = True
+) -> pl.DataFrame:
+    """Both directions of each of `pieces`, each with that piece's row of `answers`.
+
+    `segment_id` and `way_id` come first, and `geometry`, a line in the segment's direction, last.
+    """
+    segments = np.add.outer(2 * pieces, [0, 1]).ravel()
+    ids = {"segment_id": city.network.segment_id[segments], "way_id": city.way_ids[segments]}
+    rows = answers[np.arange(len(segments)) >> 1]
+    table = pl.DataFrame(ids).hstack(rows)
+    return table.with_columns(geometry=_lines(city, segments)) if geometry else table
+
+
+def _lines(city: City, segments: Ints) -> pl.Series:
+    import shapely
+
+    network = city.network
+    offsets, vertex = ragged.take(network.vertex_offsets, segments >> 1)
+    row = ragged.owners(offsets)
+    mirrored = (vertex[offsets[:-1]] + vertex[offsets[1:] - 1])[row] - vertex
+    vertex = np.where(segments[row] & 1, mirrored, vertex)
+    lines = shapely.linestrings(network.lon[vertex], network.lat[vertex], indices=row)
+    return pl.Series(shapely.to_wkb(lines).tolist(), dtype=pl.Binary)
