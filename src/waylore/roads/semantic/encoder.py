@@ -19,7 +19,7 @@ from waylore.roads.semantic.network import HetSemNet, SaRNSAGE
 from waylore.roads.semantic.settings import Settings
 from waylore.roads.semantic.training import PairLoss, seeded, train
 
-_RATE = 3e-3
+_RATE = 1e-2
 
 
 @dataclass(frozen=True, eq=False)

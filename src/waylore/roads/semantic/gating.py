@@ -12,6 +12,7 @@ _KEY_WIDTH = 4
 _SHUT_BELOW = 0.1
 _STRANGE, _FAMILIAR = 0.5, 0.8
 """Cosines to the nearest known text between which a gate goes from shut to free."""
+_TEXTS_AT_ONCE = 8192
 _HIDDEN = 64
 _TOLL = 0.1
 
@@ -42,7 +43,8 @@ class GateNetwork(nn.Module):
         """[L], from 0 to 1. The task says nothing of a text unlike all it met, so that is shut."""
         if not len(self.known):
             return torch.zeros(len(net.link_text))
-        likeness = (functional.normalize(net.texts) @ self.known.T).amax(1)  # [T]
+        parts = torch.split(functional.normalize(net.texts), _TEXTS_AT_ONCE)
+        likeness = torch.cat([(part @ self.known.T).amax(1) for part in parts])  # [T]
         familiar = ((likeness - _STRANGE) / (_FAMILIAR - _STRANGE)).clamp(0, 1)
         return _opening(self.leaning(net)) * familiar[net.link_text]
 

@@ -23,8 +23,8 @@ class Settings:
     text_model: str = TEXT_MODEL
     names: bool = False
     """Whether a place's name is encoded with its category, at many times the cost."""
-    radius_m: float = 150.0
-    decay_m: float = 60.0
+    radius_m: float = 300.0
+    decay_m: float = 120.0
     """Context at this distance weighs 1/e of that at the roadside."""
     samples: int = 32
     """K, the most context nodes for one road. With 0 no text model is needed."""
