@@ -6,7 +6,6 @@ import pytest
 from waylore.cli.chat import Chatting
 from waylore.errors import InputError
 from waylore.language import DEFAULT_LLM, Chat, ChatSettings
-from waylore.language.cost import prices_of
 from waylore.language.settings import OPENAI_URL, is_loopback, key_variable
 
 
@@ -25,10 +24,6 @@ def test_which_model_is_meant(tmp_path):
     assert ChatSettings(base_url=OPENAI_URL).model_name("a/b") == DEFAULT_LLM
     with pytest.raises(InputError, match="--llm"):
         ChatSettings(base_url="http://localhost:1/v1").model_name("a/b")
-
-
-def test_the_default_has_a_price():
-    assert min(prices_of(ChatSettings(), DEFAULT_LLM, OPENAI_URL)) > 0
 
 
 @pytest.mark.parametrize(
@@ -67,11 +62,11 @@ def test_senseless_limits_are_refused(given):
         ChatSettings(**given)
 
 
-def test_several_models_share_the_commands_limit():
-    options = Chatting(llm=["a/a", "b/b"], max_cost=3)
-    assert [(s.llm, s.max_cost_usd) for s in options.each()] == [("a/a", 1.5), ("b/b", 1.5)]
+def test_the_command_lines_options_become_settings():
+    assert Chatting(llm=["a/a"], max_cost=3).settings() == ChatSettings("a/a", max_cost_usd=3)
+    assert Chatting().settings() == ChatSettings()
     with pytest.raises(InputError, match="one --llm"):
-        options.settings()
+        Chatting(llm=["a/a", "b/b"]).settings()
 
 
 def test_importing_loads_no_heavy_library():

@@ -58,6 +58,7 @@ def test_any_reasoning_survives_any_surroundings(reasoning, prose):
     ("text", "chosen"),
     [
         ("Collector", "Collector"),
+        ("(Collector)", "Collector"),
         ('"minor collector".', "Minor Collector"),
         ("The answer is: **Collector**", "Collector"),
         ("Not a Collector", None),

@@ -52,17 +52,10 @@ class Chatting:
 
     def settings(self) -> "ChatSettings":
         """For a command that asks one model."""
-        first, *others = self.each()
-        if others:
-            raise InputError("This command takes one --llm.")
-        return first
-
-    def each(self) -> "list[ChatSettings]":
-        """For each --llm, at least one; they share --max-cost equally."""
         from waylore.language import ChatSettings
 
-        names: list[str | None] = list(dict.fromkeys(self.llm or [])) or [None]
         options = dict(vars(self))
-        limit = options.pop("max_cost")
-        options["max_cost_usd"] = None if limit is None else limit / len(names)
-        return [ChatSettings(**options | {"llm": name}) for name in names]
+        name, *others = options.pop("llm") or [None]
+        if others:
+            raise InputError("This command takes one --llm.")
+        return ChatSettings(name, max_cost_usd=options.pop("max_cost"), **options)

@@ -65,9 +65,11 @@ def export_requests(
         stale.unlink()
         number += 1
     prices = _batch_prices(settings, model)
-    cost = f", about {dollars(prices.usd(tokens, reply_tokens))} as a batch" if prices else ""
+    cost = f", {dollars(prices.usd(tokens, reply_tokens))} as a batch" if prices else ""
     files = ", ".join(map(str, parts))
-    log.info(f"Wrote {len(written):,} requests for {model} ({tokens:,} tokens{cost}) to {files}.")
+    log.info(
+        f"Wrote {len(written):,} requests for {model} (about {tokens:,} tokens{cost}) to {files}."
+    )
     return parts
 
 
@@ -139,7 +141,7 @@ def _batch_prices(settings: ChatSettings, model: str) -> Prices | None:
     prices = prices_of(settings, model, OPENAI_URL)
     if prices is None or settings.input_price is not None:
         return prices
-    return Prices(prices.input / 2, prices.output / 2)
+    return Prices(*(price / 2 for price in prices))
 
 
 def _rows(path: Path) -> Iterator[tuple[str, _Row]]:
@@ -177,5 +179,5 @@ def _reply(request: Request, row: _Row, settings: ChatSettings) -> Reply:
     if isinstance(row.outcome, str):
         return Reply(request.id, failure=row.outcome)
     reply, prices = checked(request, row.outcome), _batch_prices(settings, row.model)
-    cost_usd = prices.usd(reply.prompt_tokens, reply.completion_tokens) if prices else None
+    cost_usd = prices.charge(request, row.outcome) if prices else None
     return replace(reply, cost_usd=cost_usd)

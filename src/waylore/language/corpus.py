@@ -3,6 +3,7 @@
 import json
 import threading
 from pathlib import Path
+from typing import Any
 
 from waylore.errors import OutputError
 from waylore.language.messages import Reply, Request
@@ -48,9 +49,9 @@ class Corpus:
                 with self._path.open("ab") as file:
                     file.write(json.dumps(row).encode() + b"\n")
 
-    def _note(self, row: dict[str, object]) -> bool:
+    def _note(self, row: dict[str, Any]) -> bool:
         """Whether the exchange is new. An answer to a request that once failed is."""
-        key = (str(row["digest"]), str(row["id"]), str(row["model"]), row["failure"] is None)
+        key = (row["digest"], row["id"], row["model"], row["failure"] is None)
         new = key not in self._held
         self._held.add(key)
         return new

@@ -5,13 +5,17 @@ import re
 import threading
 from typing import NamedTuple
 
-from waylore.language.messages import Picture, Request
+from waylore.language.messages import Completion, Picture, Request
 from waylore.language.settings import ChatError, ChatSettings
 
 _PIXELS_A_TOKEN = 750
 """Between the large vision models, which spend 600 to 1,000 tokens on a square of 768 px."""
 
-_PIECE = re.compile(r"[A-Za-z]+|[0-9]{1,3}|[!-/:-@\[-`{-~]+")
+_MARGIN = 1.25
+"""Set aside over a prompt's estimate, for the error of that estimate."""
+
+_MARK = r"[!-/:-@\[-`{-~]"
+_PIECE = re.compile(rf"{_MARK}?[A-Za-z][^\W\d_]*|[0-9]{{1,3}}|{_MARK}+")
 
 
 class Prices(NamedTuple):
@@ -19,9 +23,17 @@ class Prices(NamedTuple):
 
     input: float
     output: float
+    storing: float = 0.0
+    """On top of `input`, for tokens that the provider writes to its prompt cache."""
 
     def usd(self, prompt_tokens: float, completion_tokens: float) -> float:
         return (prompt_tokens * self.input + completion_tokens * self.output) / 1e6
+
+    def charge(self, request: Request, completion: Completion) -> float:
+        """What a completion cost; by estimate if the server counted no tokens."""
+        read = (completion.prompt_tokens or likely_tokens(request)) + completion.lost_prompt_tokens
+        written = completion.completion_tokens or len(completion.text) // 3
+        return self.usd(read, written) + completion.stored_tokens * self.storing / 1e6
 
 
 def prices_of(settings: ChatSettings, model: str, url: str) -> Prices | None:
@@ -30,11 +42,17 @@ def prices_of(settings: ChatSettings, model: str, url: str) -> Prices | None:
         return Prices(settings.input_price, settings.output_price)
     from genai_prices import Usage, calc_price
 
-    try:  # a small sample, since very long prompts have dearer rates
-        cost = calc_price(Usage(input_tokens=1000, output_tokens=1000), model, provider_api_url=url)
+    def listed(**tokens: int) -> float:
+        # A small sample, since very long prompts have dearer rates.
+        return float(calc_price(Usage(**tokens), model, provider_api_url=url).total_price) * 1000
+
+    try:
+        plain, output = listed(input_tokens=1000), listed(output_tokens=1000)
+        stored = listed(input_tokens=1000, cache_write_tokens=1000)
     except LookupError:
         return None
-    return Prices(float(cost.input_price) * 1000, float(cost.output_price) * 1000)
+    # The list has some models with no prices, which is not to say that they are free.
+    return Prices(plain, output, max(stored - plain, 0)) if plain and output else None
 
 
 def fewest_tokens(text: str) -> int:
@@ -68,7 +86,8 @@ class Budget:
         """Wait until the limit has room for a request, and return the sum set aside."""
         with self._changed:
             while True:
-                most = self._prices.usd(prompt_tokens * 1.25 * (self._excess or 1), max_tokens)
+                read = prompt_tokens * _MARGIN * (self._excess or 1)
+                most = self._prices.usd(read, max_tokens) + read * self._prices.storing / 1e6
                 if self.limit_usd is None:
                     break
                 # Some models charge 30 times the usual for a picture: the first request goes alone.

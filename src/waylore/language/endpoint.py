@@ -122,13 +122,7 @@ class Endpoint:
         raise NoAnswerError("stopped")
 
     def usd(self, request: Request, completion: Completion) -> float | None:
-        """What a completion cost; by estimate if the server counted no tokens."""
-        if self.prices is None:
-            return None
-        return self.prices.usd(
-            (completion.prompt_tokens or likely_tokens(request)) + completion.lost_prompt_tokens,
-            completion.completion_tokens or len(completion.text) // 3,
-        )
+        return self.prices.charge(request, completion) if self.prices else None
 
     def _attempt(
         self, request: Request, dialect: _Dialect, stop: threading.Event
@@ -151,7 +145,8 @@ class Endpoint:
             return completion
         except openai.APIStatusError as error:
             spent, self._heard_at = 0.0, time.monotonic()
-            return self._adapt_or_raise(error, dialect)
+            self._adapt_or_raise(error, dialect)
+            return None
         except openai.APIConnectionError as error:
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
                 spent = 0.0

@@ -136,6 +136,8 @@ class Completion:
     cut_short: bool = False
     refusal: str | None = None
     probabilities: Sequence[float] = ()
+    stored_tokens: int = 0
+    """Prompt tokens that the provider wrote to its own cache, for which it may charge more."""
     lost_prompt_tokens: int = 0
     """Paid for an earlier attempt that left no room for the answer."""
 

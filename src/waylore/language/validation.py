@@ -11,7 +11,7 @@ from waylore.language.messages import Completion, NoAnswerError, Reply, Request
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-_DECORATION = " \t\r\n\"'`*.“”"
+_DECORATION = " \t\r\n\"'`*.:()[]“”"
 
 
 class Turn(NamedTuple):
@@ -145,4 +145,4 @@ def _option(options: Sequence[str], text: str) -> str:
 
 
 def _plain(text: str) -> str:
-    return text.strip(_DECORATION + ":[]").casefold()
+    return text.strip(_DECORATION).casefold()

@@ -18,6 +18,7 @@ def completion_of(body: Any, latency_s: float = 0.0) -> Completion:
         ending = choice.get("finish_reason")
         refusal = choice["message"].get("refusal") or (ending == "content_filter" and "filtered")
         prompt_tokens = int(usage.get("prompt_tokens") or 0)
+        details = usage.get("prompt_tokens_details") or {}
         # Gemini bills its reasoning, but counts it only in the total.
         rest = int(usage.get("total_tokens") or 0) - prompt_tokens
         return Completion(
@@ -27,6 +28,7 @@ def completion_of(body: Any, latency_s: float = 0.0) -> Completion:
             latency_s,
             cut_short=ending == "length",
             refusal=_encodable(refusal) if refusal else None,
+            stored_tokens=int(details.get("cache_write_tokens") or 0),
         )
     except (LookupError, TypeError, AttributeError, ValueError):
         raise NoAnswerError("server error: its response is not a chat completion") from None
