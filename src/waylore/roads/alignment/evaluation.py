@@ -18,7 +18,7 @@ from waylore.roads.alignment.streets import StreetModel
 from waylore.roads.alignment.taxonomy import Labels, read_taxonomy
 from waylore.roads.alignment.verified import read_verified
 from waylore.roads.graph import road_graph
-from waylore.roads.labels import is_street, stretches
+from waylore.roads.labels import NO_CLASS, is_street, scored_pieces, tagged_classes
 from waylore.roads.splits import SPLIT_KINDS, folds, macro_f1
 from waylore.storage import PathLike
 
@@ -41,7 +41,7 @@ def evaluate_alignment(
     chat: ChatSettings | None = None,
     seed: int = 0,
 ) -> pl.DataFrame:
-    """The `accuracy` and `macro_f1` of each `method`, `split` and `share` of the training labels."""
+    """The `accuracy` and `macro_f1` of each `method`, `split` and `share` of the labels."""
     if labels is None:
         raise InputError("Scores need verified labels: pass --labels.")
     described = read_taxonomy(source)
@@ -53,18 +53,12 @@ def evaluate_alignment(
 
 def scored(city: City, truth: Ints) -> Ints:
     """The labelled pieces that count: one for each stretch of street between two junctions."""
-    pieces = longest_pieces(city)
-    pieces = pieces[is_street(city)[pieces] & (truth[pieces] >= 0)]
+    classless = np.flatnonzero(is_street(city) & (tagged_classes(city) == NO_CLASS))
+    pieces = np.union1d(scored_pieces(city), classless)
+    pieces = pieces[truth[pieces] >= 0]
     if len(pieces) < MIN_PIECES:
         raise InputError(f"Scores need {MIN_PIECES} labelled streets; there are {len(pieces)}.")
     return pieces
-
-
-def longest_pieces(city: City) -> Ints:
-    """Of each stretch."""
-    stretch = stretches(city)
-    order = np.lexsort((-city.network.length_m[::2], stretch))
-    return np.sort(order[np.diff(stretch[order], prepend=-1) > 0])
 
 
 def comparisons(problem: Problem) -> dict[str, Guess]:
@@ -137,7 +131,7 @@ def score_table(scores: pl.DataFrame) -> str:
 def _lessons(
     truth: Ints, pieces: Ints, fold: Ints, share: float, seed: list[int]
 ) -> Iterator[tuple[Ints, Ints]]:
-    """For each fold: its places in `pieces`, and a share of the other folds' labels, one at least."""
+    """For each fold: its places in `pieces`, and a share of the others' labels, one at least."""
     random = np.random.default_rng(seed)
     for number in np.unique(fold):
         others = random.permutation(pieces[fold != number])
@@ -163,7 +157,7 @@ def _string_matches(problem: Problem) -> Ints:
 
 def _looked_up(problem: Problem, labels: Ints) -> Ints:
     """The commonest label shown for each piece's tag, or else the commonest of all."""
-    tag, shown = 2 * problem.source + 2 + problem.city.pieces["link"].to_numpy(), labels >= 0
+    tag, shown = problem.tag, labels >= 0
     counts = np.zeros((tag.max() + 1, len(problem.targets)))
     np.add.at(counts, (tag[shown], labels[shown]), 1)
     return np.asarray((counts + counts.sum(axis=0) / (shown.sum() + 1)).argmax(axis=1)[tag])

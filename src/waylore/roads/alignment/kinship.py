@@ -49,7 +49,7 @@ def find_kinship(city: City) -> Kinship:
         )
     )
     first, second = graph.edges
-    link = pieces["link"].fill_null(False).to_numpy()
+    link = pieces["link"].to_numpy()
 
     def share(group: Ints) -> Bools:
         return np.asarray((group[first] == group[second]) & (group[first] >= 0))

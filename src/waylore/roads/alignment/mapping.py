@@ -33,10 +33,10 @@ _WORDINGS = (
     _Wording(_CLOSEST, False),
     _Wording(_CLOSEST, True),
     _Wording("Categories:\n{options}\n\nWhich category does this belong to? {term}", False),
-    _Wording("{term}\n\nWhat is this an example of?\nOptions:\n{options}", True),
 )
-PROMPTS = 2 * len(_WORDINGS)
-"""Each wording has its options in an order and in the reverse, since models favour some places."""
+_ROTATIONS = 3
+"""Models favour some places in a list, so each option is shown early, in the middle and late."""
+PROMPTS = _ROTATIONS * len(_WORDINGS)
 
 
 class Poll(NamedTuple):
@@ -47,14 +47,19 @@ class Poll(NamedTuple):
     """The mean probability over the prompts, or the share of votes if the model gives none."""
 
     @property
+    def shares(self) -> Floats:
+        """Of the votes, with `leaning` as half a vote more, which settles ties."""
+        weights = self.votes + self.leaning / 2
+        return np.asarray(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1))
+
+    @property
     def winners(self) -> Ints:
-        """The target with most votes, `leaning` settling a tie; -1 where no prompt was answered."""
-        best = (self.votes + self.leaning / 2).argmax(axis=1)
-        return np.where(self.votes.any(axis=1), best, -1)
+        """The target with most votes; -1 where no prompt was answered."""
+        return np.where(self.votes.any(axis=1), self.shares.argmax(axis=1), -1)
 
 
 def map_labels(source: Labels, target: Labels, *, chat: ChatSettings | None = None) -> pl.DataFrame:
-    """For each `source` label: the target `label`, its `share` of the votes, and the `runner_up`."""
+    """For each `source`: the target `label`, its `share` of the votes, and the `runner_up`."""
     sources, targets = read_taxonomy(source), read_taxonomy(target)
     result = poll(sources, targets, chat)
     names = pl.Series([*(term.label for term in targets), None])
@@ -85,11 +90,10 @@ def poll(sources: Taxonomy, targets: Taxonomy, settings: ChatSettings | None) ->
     if chat.settings.base_url is None and len(targets) > _SHORTLIST:
         offered = _shortlists(sources, targets)
     asked = [
-        (source, wording, order)
+        (source, wording, np.roll(order, number + turn * len(order) // _ROTATIONS))
         for number, wording in enumerate(_WORDINGS)
-        for source in range(len(sources))
-        for shuffled in [np.random.default_rng(number).permutation(offered[source])]
-        for order in (shuffled, shuffled[::-1])
+        for source, order in enumerate(offered[:, :: (-1) ** number])
+        for turn in range(_ROTATIONS)
     ]
     requests = (
         _request(sources[source], wording, [targets[target] for target in order])

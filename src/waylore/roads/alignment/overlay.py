@@ -85,7 +85,7 @@ def _stations(lon: Floats, lat: Floats, line: Ints, frame: Frame, box: Box) -> _
 
 
 def _nearest(stations: _Stations, others: _Stations) -> tuple[Ints, Ints]:
-    """The stations that have another abreast of them and running their way, and the nearest such."""
+    """The stations that have another abreast of them and parallel, and the nearest such."""
     _, other = KDTree(others.keys()).query(stations.keys(), distance_upper_bound=1.3 * REACH_M)
     rows = np.flatnonzero(other < len(others.line))
     stations, others = stations.take(rows), others.take(other[rows])

@@ -65,14 +65,10 @@ class PaperModel:
 
 
 def _semantic_view(problem: Problem, pseudo_labels: Ints) -> Floats:
-    """The pseudo-label and the source label, one-hot; a link is a source label of its own."""
-    tag = 2 * problem.source + problem.city.pieces["link"].to_numpy()
-    return np.hstack(
-        [
-            pseudo_labels[:, None] == np.arange(len(problem.targets)),
-            tag[:, None] == np.unique(tag[tag >= 0]),
-        ]
-    ).astype(np.float32)
+    """The pseudo-label and the source label, one-hot. A piece with no class is as if masked."""
+    pseudo = pseudo_labels[:, None] == np.arange(len(problem.targets))
+    tag = problem.tag[:, None] == np.unique(problem.tag[problem.source >= 0])
+    return np.hstack([pseudo, tag]).astype(np.float32)
 
 
 def _structural_view(city: City, seed: int) -> Floats:

@@ -22,6 +22,8 @@ Labels: TypeAlias = str | PathLike[str] | Mapping[str, str | None] | Sequence[st
 BUILT_IN = {"fhwa": FHWA_MEANINGS, "osm": HIGHWAY_MEANINGS}
 
 MAX_BYTES = 1 << 20
+_LOOSE_COMMAS = 40
+"""Room for the cells that a description makes when it is typed without quotes."""
 _SEPARATORS = ",;\t|"
 _LABEL_COLUMNS = ("label", "class", "category", "name", "code")
 _MEANING_COLUMNS = ("description", "definition", "meaning")
@@ -81,9 +83,7 @@ def _rows(path: Path) -> list[tuple[str, str]]:
         lines = path.read_text(encoding="utf-8-sig").split("\n")
         header = _find_header(lines, path)
         body = [line for line in lines[header.lines :] if line.strip()]
-        # Room for the cells that a description's unquoted commas make.
-        width = max([len(header.names), *(line.count(header.separator) + 1 for line in body)])
-        numbered = header._replace(names=[str(column) for column in range(width)])
+        numbered = header._replace(names=list(map(str, range(len(header.names) + _LOOSE_COMMAS))))
         rows = _cells("\n".join(body) + "\n", numbered).fill_null("").rows()
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
@@ -94,16 +94,24 @@ def _rows(path: Path) -> list[tuple[str, str]]:
 
 def _find_header(lines: list[str], path: Path) -> _Header:
     """The first line that names the labels and descriptions, or else the labels alone."""
-    for wanted in ((_LABEL_COLUMNS, _MEANING_COLUMNS), (_LABEL_COLUMNS,)):
-        for number, line in enumerate(lines[:100]):
-            for separator in sorted(_SEPARATORS, key=line.count, reverse=True):
-                names = [plain(name) for name in _split(line, separator)]
-                if all(_column(names, choices) is not None for choices in wanted):
-                    return _Header(number + 1, separator, names)
-    first = next((line for line in lines if line.strip()), "")
-    raise InputError(
-        f"{path} needs the header label,description above its rows; it starts {first[:60]!r}."
-    )
+    headers = [
+        _Header(number + 1, separator, names)
+        for number, line in enumerate(lines[:100])
+        for separator in sorted(_SEPARATORS, key=line.count, reverse=True)
+        if _column(names := [plain(n) for n in _split(line, separator)], _LABEL_COLUMNS) is not None
+    ]
+    described = [h for h in headers if _column(h.names, _MEANING_COLUMNS) is not None]
+    if not headers:
+        first = next((line for line in lines if line.strip()), "")
+        raise InputError(
+            f"{path} needs the header label,description above its rows; it starts {first[:60]!r}."
+        )
+    if not described and sum(map(bool, headers[0].names)) > 1:
+        raise InputError(
+            f"{path} does not say which of its columns ({lines[headers[0].lines - 1][:60]}) "
+            "describes the labels. Name it description, or keep only the labels."
+        )
+    return (described or headers)[0]
 
 
 def _column(names: list[str], choices: tuple[str, ...]) -> int | None:
@@ -122,8 +130,8 @@ def _term_cells(row: tuple[str, ...], header: _Header, path: Path) -> tuple[str,
     assert label is not None
     last = max(column for column, name in enumerate(header.names) if name)
     cells = list(row)
-    if surplus := [cell.strip() for cell in row[len(header.names) :] if cell.strip()]:
-        if meaning != last:
+    if surplus := [cell.strip() for cell in row[last + 1 :] if cell.strip()]:
+        if meaning not in (last, None):
             raise InputError(
                 f"The row of {row[label]!r} in {path} has more cells than the header. "
                 f"Put quotes round cells that hold {header.separator!r}."
