@@ -1,7 +1,7 @@
 """HetSemNet's context nodes, POIs and land use, and the K of them that each road is linked to."""
 
+import hashlib
 import math
-import zlib
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ import shapely
 from waylore import ragged
 from waylore.arrays import Array, Floats, Ints
 from waylore.city import City
-from waylore.city.grid import HIT, Grid, build_grid, find_near, flatten, point_at
+from waylore.city.grid import Grid, _bucket, _project, build_grid, flatten, point_at
 from waylore.compiled import lean_kernel
 from waylore.geometry import METRES_PER_DEGREE
 
@@ -40,7 +40,6 @@ class _Shapes(NamedTuple):
 class _Reach(NamedTuple):
     """Scratch: the pieces that one context node reaches."""
 
-    hits: Array
     pieces: Ints
     distance_m: Floats  # per piece of the city; infinite if not reached
 
@@ -71,9 +70,7 @@ def link_context(
     """
     count = len(city.pieces)
     grid, shapes = build_grid(city, radius_m), _shapes(city, nodes)
-    reach = _Reach(
-        np.empty(count, HIT), np.empty(count, np.int32), np.full(count, np.inf, np.float32)
-    )
+    reach = _Reach(np.empty(count, np.int32), np.full(count, np.inf, np.float32))
     found = np.zeros(count, np.int64)
     _count(grid, shapes, reach, found)
     offsets = ragged.offsets_from(np.minimum(found, min(samples, len(nodes))))
@@ -109,8 +106,8 @@ def _shapes(city: City, nodes: pl.DataFrame) -> _Shapes:
 def _luck(nodes: pl.DataFrame) -> Floats:
     """Gumbel noise: the K greatest sums of it and a log weight are a weighted sample."""
     rows = nodes.select("lon", "lat", "text").iter_rows()
-    digests = np.array([zlib.crc32(repr(row).encode()) for row in rows], np.float64)
-    return np.asarray(-np.log(-np.log((digests + 0.5) / 2**32)))
+    digests = b"".join(hashlib.sha256(repr(row).encode()).digest()[:4] for row in rows)
+    return np.asarray(-np.log(-np.log((np.frombuffer(digests, "<u4") + 0.5) / 2**32)))
 
 
 @lean_kernel
@@ -126,9 +123,14 @@ def _touch(reach: _Reach, count: int, piece: int, distance_m: float) -> int:
 def _spread(grid: Grid, shapes: _Shapes, node: int, reach: _Reach) -> int:
     """Fill `reach` for one node, and say how many pieces it reaches."""
     count = 0
-    for point in range(shapes.point_offsets[node], shapes.point_offsets[node + 1]):
-        for hit in reach.hits[: find_near(grid, point_at(shapes.points, point), reach.hits)]:
-            count = _touch(reach, count, hit.piece, hit.distance_m)
+    for index in range(shapes.point_offsets[node], shapes.point_offsets[node + 1]):
+        point = point_at(shapes.points, index)
+        # `find_near` would sort the pieces, of which a town centre has a thousand in range.
+        bucket = _bucket(grid, math.floor(point.x / grid.cell), math.floor(point.y / grid.cell))
+        for edge in grid.members[grid.buckets[bucket] : grid.buckets[bucket + 1]]:
+            distance_m = math.sqrt(_project(grid.edges, edge, point, 0.0, 1.0)[0]) * point.scale
+            if distance_m < grid.radius_m:
+                count = _touch(reach, count, grid.edges[edge].piece, distance_m)
     for piece in shapes.inside[shapes.inside_offsets[node] : shapes.inside_offsets[node + 1]]:
         count = _touch(reach, count, piece, 0.0)
     return count

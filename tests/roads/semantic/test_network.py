@@ -1,0 +1,94 @@
+import numpy as np
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from waylore import ragged
+from waylore.roads.semantic.batches import among, deal
+from waylore.roads.semantic.network import HetSemNet, SaRNSAGE
+from waylore.roads.semantic.training import connected_pairs, seeded, unconnected_pairs
+
+SEEDS = st.integers(0, 10**6)
+
+
+def random_net(seed):
+    """A net in which some roads have no neighbours or no context, and its adjacency."""
+    random = np.random.default_rng(seed)
+    roads = random.integers(1, 50)
+    adjacent = np.triu(random.random((roads, roads)) < 0.06, 1)
+    adjacent |= adjacent.T
+    offsets = ragged.offsets_from(random.integers(0, 4, roads))
+    arrays = (
+        random.standard_normal((roads, 3), np.float32),
+        ragged.offsets_from(adjacent.sum(axis=1)),
+        adjacent.nonzero()[1].copy(),
+        random.standard_normal((5, 6), np.float32),
+        offsets,
+        random.integers(0, 5, offsets[-1]),
+        random.random(offsets[-1], np.float32),
+    )
+    return HetSemNet(*map(torch.from_numpy, arrays)), torch.from_numpy(adjacent)
+
+
+def as_in_the_paper(network, net, adjacent):
+    """Three means for each road, concatenated and updated, in dense matrices."""
+    weights = (net.link_road == torch.arange(len(adjacent))[:, None]) * net.link_decay
+    weights, texts = weights / (1 + weights.sum(1, keepdim=True)), net.texts[net.link_text]
+    roads, state = adjacent / adjacent.sum(1, keepdim=True).clamp(min=1), net.attributes
+    for depth, layer in enumerate(network.layers):
+        parts = [state, roads @ state, weights @ layer.message(texts).relu(), weights @ texts]
+        maps = layer.from_self, layer.from_roads, layer.from_context, layer.from_raw
+        update = torch.cat(parts, 1) @ torch.cat([part.weight for part in maps], 1).T
+        state = layer.norm(update + layer.from_self.bias).relu() + (state if depth else 0)
+    return state
+
+
+@given(SEEDS)
+def test_outputs_and_gradients_are_those_of_the_plain_formula(seed):
+    net, adjacent = random_net(seed)
+    with seeded(seed):
+        network = SaRNSAGE(3, 6, 8, 2)
+    results = [
+        (output, *torch.autograd.grad(output.square().mean(), list(network.parameters())))
+        for output in (network(net), as_in_the_paper(network, net, adjacent))
+    ]
+    torch.testing.assert_close(*results, atol=1e-4, rtol=1e-4)
+
+
+@given(SEEDS)
+def test_a_shut_gate_is_the_same_as_no_context(seed):
+    net, _ = random_net(seed)
+    bare = net._replace(
+        link_offsets=net.link_offsets * 0,
+        link_text=net.link_text[:0],
+        link_decay=net.link_decay[:0],
+    )
+    network = SaRNSAGE(3, 6, 8, 2)
+    torch.testing.assert_close(network(net, torch.zeros(len(net.link_text))), network(bare))
+
+
+@given(SEEDS)
+def test_positive_pairs_are_connected_and_negative_ones_are_not(seed):
+    net, adjacent = random_net(seed)
+    with seeded(seed):
+        (roads, partners), (others, apart) = connected_pairs(net), unconnected_pairs(net)
+    assert adjacent[roads, partners].all()
+    assert len(roads) == adjacent.any(1).sum()
+    assert torch.equal(apart == 0, (adjacent | torch.eye(len(adjacent), dtype=bool))[:, others])
+
+
+@given(SEEDS)
+def test_a_batch_keeps_its_roads_context_and_the_connections_among_them(seed):
+    net, adjacent = random_net(seed)
+    roads = np.arange(0, len(adjacent), 2)
+    part = among(net, roads)
+    pairs = torch.stack([torch.repeat_interleave(part.road_offsets.diff()), part.neighbours], 1)
+    assert torch.equal(pairs, adjacent[roads][:, roads].nonzero())
+    assert torch.equal(part.texts[part.link_text], net.texts[net.link_text[net.link_road % 2 == 0]])
+
+
+def test_an_epoch_deals_every_road_once():
+    random = np.random.default_rng(0)
+    parts = deal(random.integers(0, 70, 5000), random)
+    assert len(parts) == 3
+    assert sorted(np.concatenate(parts)) == list(range(5000))
