@@ -1,16 +1,13 @@
 """The road network as a graph whose nodes are pieces: node p is row p of `city.pieces`."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from waylore import ragged
-from waylore.arrays import Array, Floats, Ints
+from waylore.arrays import Floats, Ints
 from waylore.city import City
 from waylore.geometry import Frame
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 class RoadGraph(NamedTuple):
@@ -39,15 +36,6 @@ class RoadGraph(NamedTuple):
     def edges(self) -> Ints:
         """[2, edges]: each pair of neighbours, in both orders."""
         return np.stack([ragged.owners(self.offsets), self.neighbours])
-
-    def averager(self, weight: Array | None = None) -> "csr_array":
-        """A matrix that, times a value per piece, gives the weighted mean over its neighbours."""
-        from scipy.sparse import csr_array
-
-        weights = np.ones(len(self.neighbours)) if weight is None else weight[self.neighbours]
-        totals = np.repeat(ragged.sums(weights, self.offsets), np.diff(self.offsets))
-        shares = (weights / np.maximum(totals, 1e-12)).astype(np.float32)
-        return csr_array((shares, self.neighbours, self.offsets), shape=(self.size, self.size))
 
 
 def road_graph(city: City) -> RoadGraph:

@@ -11,6 +11,7 @@ from waylore.arrays import Array, Floats, Ints
 from waylore.city import City
 from waylore.city.pieces import scramble
 from waylore.errors import InputError, ModelError
+from waylore.roads.classes.customs import as_usual
 from waylore.roads.classes.judge import Judge
 from waylore.roads.classes.lessons import LOCAL, examples, lacks_local_streets
 from waylore.roads.classes.witnesses import corroborated, smoothed
@@ -19,6 +20,8 @@ from waylore.roads.graph import road_graph
 from waylore.roads.labels import NO_CLASS, is_street, scored_pieces, stretches, tagged_classes
 
 _MEMORY = "known.safetensors"
+_HOME_SHARE = 0.1
+"""A map of which the training maps had this much is taken to share their customs."""
 WHOLE, MAIN = "all-streets", "main-roads"
 
 
@@ -82,16 +85,20 @@ class Classifier:
     def verdicts(self, city: City) -> Floats:
         """[pieces, classes]: probabilities from form and place alone."""
         judge, view = self.judge(city), survey(city)
-        return smoothed(view, judge.probabilities(view))
+        probabilities = judge.probabilities(view)
+        at_home = np.mean(self._known(city)[is_street(city)] != NO_CLASS) > _HOME_SHARE
+        if not at_home and kind_of(city) == WHOLE:
+            probabilities = as_usual(probabilities, judge.shares)
+        return smoothed(view, probabilities)
 
     def recalled(self, city: City, verdicts: Floats) -> Floats:
         """The `verdicts`, in the light of what the training maps said of the ways around each."""
+        return corroborated(survey(city), verdicts, self._known(city))
+
+    def _known(self, city: City) -> Ints:
         keys = _keys(city)
         place = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
-        known = np.where(
-            (self.keys[place] == keys) & is_street(city), self.classes[place], NO_CLASS
-        )
-        return corroborated(survey(city), verdicts, known)
+        return np.where((self.keys[place] == keys) & is_street(city), self.classes[place], NO_CLASS)
 
     def save(self, folder: Path) -> None:
         folder.mkdir()

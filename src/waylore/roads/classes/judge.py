@@ -16,16 +16,17 @@ from scipy.special import expit
 from waylore.arrays import Floats, Ints
 from waylore.boosting import apply, boost, load_trees, save_trees
 from waylore.errors import ModelError
-from waylore.roads.classes.lessons import Examples, centre
+from waylore.roads.classes.customs import with_motorway
+from waylore.roads.classes.lessons import Examples
 from waylore.roads.features import Survey
 from waylore.roads.labels import CLASSES
 from waylore.roads.perceptron import Perceptron
 
-_BALANCE = 0.7
+_BALANCE = 0.8
 """Classes weigh their rarity to this power: every class counts alike in a macro-F1."""
 _TREES = {
     "objective": "binary",
-    "learning_rate": 0.1,
+    "learning_rate": 0.06,
     "num_leaves": 6,
     "feature_fraction": 0.1,
     "extra_trees": True,
@@ -33,12 +34,12 @@ _TREES = {
     "bin_construct_sample_cnt": 5_000,
     "lambda_l2": 10,
 }
-_ROUNDS = 150
+_ROUNDS = 250
 _RAISING = re.compile(
     r"flow|importance|above|extent|limit|lanes|dual|ref|_met|count|(stroke|street)_length"
 )
 """More of these attributes can only speak for a higher class."""
-_UNITS, _STEPS, _BATCH, _RATE = 96, 1200, 256, 6e-3
+_UNITS, _STEPS, _BATCH, _RATE = 96, 800, 256, 6e-3
 _NOISE = 1.3
 """In standard deviations, added to every input in training, so that none is relied on alone."""
 _ROWS_AT_ONCE = 1 << 16
@@ -53,9 +54,10 @@ class Judge:
     cuts: Floats
     """Added to a grade: the log odds of primary, of secondary or above, of tertiary or above."""
     perceptron: Perceptron
+    mean: Floats
     scale: Floats
-    seen: Floats
-    """1 for each class that was among the examples, else 0."""
+    shares: Floats
+    """Of each class among the examples."""
 
     @classmethod
     def fit(cls, examples: Examples, names: list[str], seed: int) -> "Judge":
@@ -80,40 +82,39 @@ class Judge:
         cuts = 2 * np.log(above / (masses.sum() - above))
         graded = np.tile(np.flatnonzero(classes > 0), 2)
         cut = random.integers(len(cuts), size=len(graded))
-        spread = examples.centred.std(axis=0)
-        scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-6)
+        mean, spread = examples.attributes.mean(axis=0), examples.attributes.std(axis=0)
+        scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-3)
         return cls(
             trees(np.arange(len(classes)), (classes == 0).astype(int)),
             trees(graded, (classes[graded] <= cut + 1).astype(int), cuts[cut]),
             cuts,
-            _fit_perceptron(_standard(examples.centred, scale), classes, weight, random),
+            _fit_perceptron(_standard(examples.attributes - mean, scale), classes, weight, random),
+            mean,
             scale,
-            (counts > 0).astype(np.float32),
+            counts / len(classes),
         )
 
     def probabilities(self, view: Survey) -> Floats:
         """[pieces, classes]; even for a piece that is not a street."""
         if view.table.columns != self.grade.feature_name():
             raise ModelError("This model was fitted on other road attributes. Fit it again.")
-        result = np.ones((len(view.table), len(CLASSES)), np.float32) * self.seen
-        pieces, mean = np.flatnonzero(view.streets.kept), centre(view)
+        result = np.ones((len(view.table), len(CLASSES)), np.float32) * (self.shares > 0)
+        pieces = np.flatnonzero(view.streets.kept)
         for rows in np.split(pieces, range(_ROWS_AT_ONCE, len(pieces), _ROWS_AT_ONCE)):
             values = view.table[rows].to_numpy(order="c")
             motorway = apply(self.motorway, values)[:, None]
             grade = np.asarray(apply(self.grade, values)).clip(1e-9, 1 - 1e-9)[:, None]
             at_least = expit(np.log(grade / (1 - grade)) + self.cuts)
-            by_trees = np.hstack(
-                [motorway, (1 - motorway) * np.diff(at_least, prepend=0, append=1)]
-            )
-            by_perceptron = self.perceptron.probabilities(_standard(values - mean, self.scale))
-            result[rows] *= by_trees + by_perceptron + 1e-6
+            by_trees = with_motorway(motorway, at_least)
+            by_perceptron = self.perceptron.probabilities(_standard(values - self.mean, self.scale))
+            result[rows] *= 1.5 * by_trees + by_perceptron + 1e-6
         return np.asarray(result / result.sum(axis=1, keepdims=True))
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
         save_trees(self.motorway, folder / "motorway.txt")
         save_trees(self.grade, folder / "grade.txt")
-        arrays = {"cuts": self.cuts, "scale": self.scale, "seen": self.seen}
+        arrays = {"cuts": self.cuts, "mean": self.mean, "scale": self.scale, "shares": self.shares}
         (folder / "weights.safetensors").write_bytes(save(arrays | self.perceptron._asdict()))
 
     @classmethod
@@ -124,8 +125,7 @@ class Judge:
             load_trees(folder / "grade.txt"),
             arrays["cuts"],
             Perceptron(*(arrays[name] for name in Perceptron._fields)),
-            arrays["scale"],
-            arrays["seen"],
+            *(arrays[name] for name in ("mean", "scale", "shares")),
         )
 
 

@@ -11,7 +11,7 @@ import polars as pl
 
 from waylore.arrays import Floats, Ints
 from waylore.city import City
-from waylore.roads.features import Survey, partial_survey, survey
+from waylore.roads.features import partial_survey, survey
 from waylore.roads.labels import CLASSES, NO_CLASS, is_street, scored_pieces, tagged_classes
 
 LOCAL = CLASSES.index("local")
@@ -30,8 +30,6 @@ class Examples(NamedTuple):
     """Rows of attributes with their classes."""
 
     attributes: Floats
-    centred: Floats
-    """The attributes less their mean on the map that they come from."""
     classes: Ints
 
 
@@ -42,16 +40,11 @@ def examples(lessons: list[tuple[City, Ints]], main_only: bool, seed: int) -> Ex
     for city, rows in (lesson for lesson in lessons if len(lesson[1])):
         classes, scored = tagged_classes(city), scored_pieces(city)
         for hidden, share in (_MAIN_VIEWS if main_only else _WHOLE_VIEWS).items():
-            table, mean = city.derived(_view, main_only and not lacks_local_streets(city), hidden)
+            table = city.derived(_view, main_only and not lacks_local_streets(city), hidden)
             drawn = random.permutation(rows)[: int(np.ceil(len(rows) * share * thinning))]
             values = table[np.searchsorted(scored, drawn)].to_numpy(order="c")
-            parts.append(Examples(values, values - mean, classes[drawn]))
+            parts.append(Examples(values, classes[drawn]))
     return Examples(*(np.concatenate(column) for column in zip(*parts, strict=True)))
-
-
-def centre(view: Survey) -> Floats:
-    """The mean of each attribute over a map's streets."""
-    return np.asarray(view.table.filter(view.streets.kept).mean().row(0), np.float32)
 
 
 def lacks_local_streets(city: City) -> bool:
@@ -65,8 +58,8 @@ def lacks_local_streets(city: City) -> bool:
     return bool(enough and np.mean(classes == LOCAL) < 0.02)
 
 
-def _view(city: City, main_only: bool, hidden: tuple[str, ...]) -> tuple[pl.DataFrame, Floats]:
-    """The attributes of the `scored_pieces`, and their `centre`."""
+def _view(city: City, main_only: bool, hidden: tuple[str, ...]) -> pl.DataFrame:
+    """The attributes of the `scored_pieces`."""
     kept = is_street(city) & ((tagged_classes(city) != LOCAL) | (not main_only))
     view = partial_survey(city, kept, hidden) if main_only or hidden else survey(city)
-    return view.table[scored_pieces(city)], centre(view)
+    return view.table[scored_pieces(city)]

@@ -40,7 +40,9 @@ def review(classifier: Classifier, city: City, tagged: Ints) -> Review:
     backing = np.sqrt(by_way(view, verdicts) * corroborated(view, verdicts, tagged))
     support = np.where(tagged == NO_CLASS, np.nan, backing[np.arange(len(tagged)), tagged])
     # A class that the training maps lacked is no surer to be wrong for that.
-    disputed = (probabilities.argmax(axis=1) != tagged) & (classifier.judge(city).seen[tagged] > 0)
+    disputed = (probabilities.argmax(axis=1) != tagged) & (
+        classifier.judge(city).shares[tagged] > 0
+    )
     return Review(
         probabilities, support, backing.argmax(axis=1), disputed & (support < SUSPECT_BELOW)
     )

@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from waylore.arrays import Floats, Ints
+from waylore.arrays import Bools, Floats, Ints
 from waylore.city.pieces import scramble
 from waylore.roads.features import Survey
 from waylore.roads.features.streets import total
-from waylore.roads.labels import CLASSES, NO_CLASS
+from waylore.roads.labels import CLASSES, NO_CLASS, chains
 
 _SMOOTHING_STEPS = 6
+_MOTORWAY = CLASSES.index("motorway")
+_LEAST_MOTORWAY_M, _STRAY_ODDS = 2000, 0.05
 _JUDGE_M = 200
 """The judge's verdict weighs as much as this length of the street whose class is known."""
 _VOTE_M = 150
@@ -23,9 +25,9 @@ def smoothed(view: Survey, probabilities: Floats) -> Floats:
     wholes = [
         _means(view, probabilities, group) for group in (continuity.stroke, continuity.street)
     ]
-    return np.asarray(
-        0.5 * continuity.spread(probabilities, _SMOOTHING_STEPS) + 0.25 * (wholes[0] + wholes[1])
-    )
+    blend = 2 * continuity.spread(probabilities, _SMOOTHING_STEPS) + wholes[0] + wholes[1]
+    blend[_stray_motorways(view, blend), _MOTORWAY] *= _STRAY_ODDS
+    return np.asarray(blend / blend.sum(axis=1, keepdims=True))
 
 
 def corroborated(view: Survey, verdicts: Floats, known: Ints) -> Floats:
@@ -46,6 +48,16 @@ def corroborated(view: Survey, verdicts: Floats, known: Ints) -> Floats:
 def by_way(view: Survey, probabilities: Floats) -> Floats:
     """One answer for each way, since it has one tag."""
     return _means(view, probabilities, view.streets.tags.way)
+
+
+def _stray_motorways(view: Survey, probabilities: Floats) -> Bools:
+    """A ramp or a road with no junctions looks like a motorway, but those come in long runs."""
+    graph, (first, second) = view.streets.graph, view.streets.moves.pieces
+    claimed = by_way(view, probabilities).argmax(axis=1) == _MOTORWAY
+    joined = claimed[first] & claimed[second]
+    run_m = total(graph.length_m, chains(graph.size, first[joined], second[joined]))
+    across_m = np.hypot(np.ptp(graph.east_m), np.ptp(graph.north_m))
+    return np.asarray(claimed & (run_m < min(_LEAST_MOTORWAY_M, across_m / 2)))
 
 
 def _heard(view: Survey, verdicts: Floats, known: Ints) -> Floats:

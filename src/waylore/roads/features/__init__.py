@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Bools, Floats
+from waylore.arrays import Bools
 from waylore.city import City
 from waylore.roads.features.continuity import Continuity, find_continuity
 from waylore.roads.features.form import Columns, group_columns, measure_form, own_columns
 from waylore.roads.features.standing import standing_columns
 from waylore.roads.features.streets import Streets, find_streets
+from waylore.roads.features.traffic import measure_flows, weighed_by_traffic
 from waylore.roads.labels import is_street
 
 
@@ -48,24 +49,16 @@ def attributes(city: City) -> pl.DataFrame:
     return survey(city).table
 
 
-def network_input(city: City) -> Floats:
-    """`attributes` as float32 [pieces, columns] for a neural network: standardised within the city.
-
-    No value is beyond 4 either way, and every city gives the same columns.
-    """
-    scaled = ((pl.all() - pl.all().mean()) / (pl.all().std(ddof=0) + 1e-6)).clip(-4, 4)
-    table = attributes(city).select(scaled)
-    return np.asarray(table.to_numpy(order="c", writable=True), np.float32)
-
-
 def _whole(city: City) -> Survey:
     return partial_survey(city, is_street(city))
 
 
 def _columns(streets: Streets, continuity: Continuity) -> Columns:
     form = measure_form(streets, continuity)
+    flows = measure_flows(streets, continuity, form)
+    streets = weighed_by_traffic(streets, flows)
     yield from own_columns(streets, continuity, form)
     for label, group in (("stroke", continuity.stroke), ("street", continuity.street)):
         for name, values in group_columns(streets, form, group):
             yield f"{label}_{name}", values
-    yield from standing_columns(streets, continuity, form)
+    yield from standing_columns(streets, continuity, form, flows)

@@ -60,7 +60,8 @@ def betweenness(streets: Streets, pace: Floats, reach: int, cover: int) -> Float
             np.clip(np.rint(cost[order]), 1, _BUCKETS - 1).astype(np.int32),
         )
         _add_flows(links, starts[side::2].copy(), weight, reach, flow)
-    return np.asarray(flow[::2] + flow[1::2])
+    routes = count * min(reach, 2 * len(pieces)) ** 2 / max(2 * len(pieces), 1)
+    return np.asarray((flow[::2] + flow[1::2]) / max(routes, 1))
 
 
 @kernel

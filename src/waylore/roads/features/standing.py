@@ -4,7 +4,6 @@ import numpy as np
 
 from waylore.arrays import Floats, Ints
 from waylore.roads.features.continuity import Continuity
-from waylore.roads.features.flow import betweenness
 from waylore.roads.features.form import Columns, Form, extent_rank
 from waylore.roads.features.streets import Streets, highest, total
 
@@ -12,9 +11,16 @@ _CELLS_M = (130, 520)
 _ALONG_STEPS = {"near": 4, "far": 36}
 
 
-def standing_columns(streets: Streets, continuity: Continuity, form: Form) -> Columns:
+def standing_columns(
+    streets: Streets, continuity: Continuity, form: Form, amounts: dict[str, Floats]
+) -> Columns:
     """Flows, and an `importance` made of them and of how far the street runs."""
-    flows = _flow_ranks(streets, continuity, form)
+    for name, amount in amounts.items():
+        level = np.log(amount + 0.01)
+        yield f"log_{name}", level
+        wholes = streets.mean(level, continuity.stroke) + streets.mean(level, continuity.street)
+        yield f"street_log_{name}", wholes / 2
+    flows = {name: streets.rank(amount) for name, amount in amounts.items()}
     flow = streets.rank(np.sum([flows[name] for name in flows if "plain" not in name], axis=0))
     yield from flows.items()
     yield "flow", flow
@@ -34,43 +40,6 @@ def standing_columns(streets: Streets, continuity: Continuity, form: Form) -> Co
         yield from ((f"{name}_{key}", value) for key, value in _met(streets, group, importance))
     yield from _along(streets, continuity, form, importance, flows["trunk_flow_30k"])
     yield from _around(streets, importance)
-
-
-def _flow_ranks(streets: Streets, continuity: Continuity, form: Form) -> dict[str, Floats]:
-    """Betweenness by distance alone; by a guess at speed; and with busy streets made faster.
-
-    The last draws flow from parallel streets onto one, as a road authority does.
-    """
-
-    def flow_rank(pace: Floats, reach: int, cover: int) -> Floats:
-        flow = betweenness(streets, pace, reach, cover)
-        other_side = np.where(form.dual, flow[continuity.twin], form.oneway * flow / 2)
-        return streets.rank(flow + other_side)
-
-    even, pace = np.ones(streets.graph.size), _pace(streets, continuity, form)
-    ranks = {
-        "plain_flow_300": flow_rank(even, 300, 30),
-        "plain_flow_3k": flow_rank(even, 3_000, 30),
-        "flow_1k": flow_rank(pace, 1_000, 30),
-        "flow_5k": flow_rank(pace, 5_000, 40),
-        "flow_30k": flow_rank(pace, 30_000, 50),
-    }
-    busy = streets.rank(ranks["flow_5k"] + ranks["flow_30k"])
-    busy = (streets.mean(busy, continuity.stroke) + streets.mean(busy, continuity.street)) / 2
-    return ranks | {
-        "trunk_flow_4k": flow_rank(pace * (1.5 - busy**2), 4_000, 40),
-        "trunk_flow_30k": flow_rank(pace * (1.5 - busy**2), 30_000, 50),
-    }
-
-
-def _pace(streets: Streets, continuity: Continuity, form: Form) -> Floats:
-    """The cost of a metre. The usual speed for the class would give the class away."""
-    length_m = streets.graph.length_m
-    street_m = total(length_m * np.where(form.dual, 0.5, 1), continuity.street)
-    run_m = np.maximum(total(length_m, continuity.stroke), street_m).clip(200, 5000)
-    speed = np.sqrt(form.limit.clip(20, 100) / 40) * form.lanes**0.25 * (run_m / 1000) ** 0.2
-    speed *= (1 + 0.3 * form.ref) * (1 + 0.2 * form.dual)
-    return np.asarray((1 + np.minimum(0.3 * streets.mean(form.bend, continuity.link), 0.6)) / speed)
 
 
 def _words(streets: Streets, street: Ints, street_flow: Floats) -> Columns:

@@ -65,6 +65,8 @@ class Streets(NamedTuple):
     degree: Ints
     """Per junction: the streets that meet there."""
     moves: Moves
+    weight: Floats
+    """Per piece, in a `rank`."""
 
     def rank(self, values: Array) -> Floats:
         """The share of the network that has lower values; ties share the middle.
@@ -73,9 +75,8 @@ class Streets(NamedTuple):
         roads alone, another tags on every street.
         """
         distinct, place = np.unique(values.astype(np.float32), return_inverse=True)
-        weight = np.minimum(self.graph.length_m, _RANK_WEIGHT_M) * self.kept
-        weights = np.bincount(place, weight, len(distinct))
-        shares = (np.cumsum(weights) - weights / 2) / max(weight.sum(), 1)
+        weights = np.bincount(place, self.weight, len(distinct))
+        shares = (np.cumsum(weights) - weights / 2) / max(weights.sum(), 1e-9)
         return np.asarray(shares, np.float32)[place]
 
     def mean(self, values: Array, group: Ints) -> Floats:
@@ -117,7 +118,8 @@ def find_streets(city: City, kept: Bools, hidden: tuple[str, ...] = ()) -> Stree
         degree[network.source[target]] > 2,
         np.logical_or.reduce(same),
     )
-    return Streets(city, graph, kept, tags, heading, degree, moves)
+    weight = np.minimum(graph.length_m, _RANK_WEIGHT_M) * kept
+    return Streets(city, graph, kept, tags, heading, degree, moves, weight)
 
 
 def angles_rad(heading_rad: Floats, source: Ints, target: Ints) -> Floats:
