@@ -1,125 +1,235 @@
-"""The language model's own promises, with real pretrained weights."""
+"""Fitting, resuming, saving and asking trajcogn, for every task."""
 
+import logging
 import shutil
 import time
+from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, GPT2Config, GPT2Model
 
 import waylore as wl
-from waylore.engines.trajcogn.backbone import load_backbone
-from waylore.engines.trajcogn.network import Batch, Config, TrajCogn
-from waylore.engines.trajcogn.prompt import TRAVEL_TIME_SUFFIX
-from waylore.engines.trajcogn.training import Job, Training
+from tests.journeys import labelled_trips
+from waylore.analysis.scoring import prepare
+from waylore.cli import main
+from waylore.demo.simulator import HELSINKI
+from waylore.engines.trajcogn.config import PARTS, Config
+from waylore.engines.trajcogn.training import Job, Limit, Training
 from waylore.storage import cache_folder
+from waylore.tasks import TASK_NAMES, Dataset, Request, find_task
 
-SMOL = Config("HuggingFaceTB/SmolLM2-135M-Instruct")
-TARGETS = torch.tensor([1.0, -1.0])
-
-
-def build(config=Config()):  # noqa: B008
-    torch.manual_seed(0)
-    network = TrajCogn(config, load_backbone(config, TRAVEL_TIME_SUFFIX), 5, 3, 1)
-    hours = torch.tensor([9, 130])  # 9 and 10 o'clock, which take SmolLM2 one token and two
-    starts = torch.arange(8).clamp(max=4)
-    return network, Batch(hours, torch.randn(2, 4, 3), torch.arange(5), torch.ones(5), starts)
+MAPPED = [task for task in TASK_NAMES if task != "mode"]
 
 
 @pytest.fixture(scope="module")
-def few(simulation, helsinki):
-    return wl.match(simulation.trips.take(np.arange(80)), helsinki)
+def small(tmp_path_factory):
+    """A narrow backbone, for what does not rest on the pretrained weights."""
+    folder = tmp_path_factory.mktemp("backbone")
+    torch.manual_seed(0)
+    GPT2Model(GPT2Config(n_embd=32, n_layer=2, n_head=2)).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(Config.backbone).save_pretrained(folder)
+    return folder
 
 
-@pytest.mark.parametrize("config", [Config(), SMOL], ids=["GPT-2", "SmolLM2"])
-@torch.no_grad()
-def test_the_shortcuts_give_what_the_whole_prompt_gives(config):
-    (network, batch), plain = build(config), load_backbone(config, TRAVEL_TIME_SUFFIX)
-    network.head = network.output = torch.nn.Identity()
-    setattr(plain.model, plain.final_norm, getattr(network.backbone, plain.final_norm))
-    for hour, route, found in zip(
-        batch.week_hour, network.embedder(batch), network(batch), strict=True
-    ):
-        head = plain.model.get_input_embeddings()(torch.tensor(plain.words.heads[hour]))
-        prompt = torch.cat([head, route, torch.stack([network.suffix, network.task_token])])
-        expected = plain.model(inputs_embeds=prompt[None]).last_hidden_state[0, -1]
-        torch.testing.assert_close(found, expected, atol=1e-3, rtol=1e-3)
+@pytest.fixture(scope="module")
+def matched(simulation, helsinki):
+    return wl.match(simulation.trips, helsinki)
 
 
-def test_it_overfits_by_lora_and_the_task_token_while_the_backbone_stays_frozen():
-    network, batch = build()
-    before = {name: weight.clone() for name, weight in network.named_parameters()}
+@pytest.fixture(scope="module")
+def few(matched):
+    return matched.take(np.arange(80))
 
-    def loss(_=None):
-        return (network(batch)[:, 0] - TARGETS).square().mean()
 
-    job = Job(list(network.trained().values()), 2, loss, lambda: loss().item())
-    Training(job, 0).run(0, 60, lambda _: None)
-    assert loss() < 0.01
-    for name, weight in network.named_parameters():
-        frozen = name.startswith("backbone.") and "lora_" not in name
-        assert torch.equal(weight, before[name]) == frozen, name
-    assert {"task_token", "backbone.h.0.attn.c_attn.lora_B.default.weight"} <= set(before)
+@pytest.fixture(scope="module")
+def fit(small):
+    def fit(task, trips, **options):
+        return wl.fit(task, trips, **{"engine": "trajcogn", "backbone": small} | options)
 
-    unmerged = network(batch)
-    network.merge()
-    torch.testing.assert_close(network(batch), unmerged, atol=1e-4, rtol=0)
+    return fit
+
+
+@pytest.fixture(scope="module")
+def models(matched, fit):
+    return {task: fit(task, matched, steps=40, pretraining_steps=3) for task in MAPPED}
+
+
+def assert_close(first, second):
+    for one, other in zip(first, second, strict=True):
+        if one.dtype.is_float():
+            np.testing.assert_allclose(one.to_numpy(), other.to_numpy(), rtol=0.03, atol=1e-3)
+
+
+@pytest.mark.parametrize("task", MAPPED)
+def test_a_saved_model_answers_as_before_and_as_for_a_trip_alone(task, models, few, tmp_path):
+    options = {"among": few} if task == "similar" else {}
+    answers = models[task].predict(few, **options)
+    assert (answers["status"] == "ok").mean() > 0.8
+    models[task].save(tmp_path / "model")
+    loaded = wl.load(tmp_path / "model")
+    assert loaded.predict(few, **options).equals(answers)
+    alone = loaded.predict(few.take(np.array([7])), **options)
+    assert_close(alone, answers.filter(pl.col("trip_id") == few.trips.ids[7]))
+    assert loaded.predict(few.take(np.arange(0)), **options).is_empty()
+
+
+@pytest.mark.parametrize("task", MAPPED)
+def test_very_long_and_very_short_trips_are_answered_and_embedded(task, models, few, helsinki):
+    trips = few.trips.take(np.flatnonzero(few.whole)[:1])
+    dense = np.linspace(trips.time[0], trips.time[-1], 3000)
+    lon, lat = (np.interp(dense, trips.time, axis) for axis in (trips.lon, trips.lat))
+    frame = pl.DataFrame({"trip_id": "long", "time": dense, "lon": lon, "lat": lat})
+    frame = pl.concat([frame, frame[[0, 900]].with_columns(trip_id=pl.lit("short"))])
+    assert set(models[task].predict(frame, helsinki)["status"]) == {"ok"}
+    vectors = models[task].embed(frame, helsinki).drop("trip_id", "status").to_numpy()
+    assert np.isfinite(vectors).all()
+    assert not np.allclose(*vectors)
+
+
+@pytest.mark.parametrize("task", MAPPED)
+def test_attention_is_shared_out_among_the_anchor_words(task, models, few):
+    asked = find_task(task).ask(Dataset(few.take(np.array([3]))), Request(among=Dataset(few)))
+    words = models[task].members[0].answerer.explain(asked.questions).words
+    assert {"turn", "slow", "trained anchors"} < set(words.columns)
+    np.testing.assert_allclose(words.drop("lon", "lat").sum_horizontal(), 1, rtol=1e-4)
+    assert few.trips.box.grown(100).holds(words["lon"].to_numpy(), words["lat"].to_numpy()).all()
+
+
+def test_training_improves_on_where_each_task_starts(models, matched, fit):
+    for task in ("destination", "driver"):
+        sign, metric = (1 if task == "driver" else -1), find_task(task).headline
+        untrained = fit(task, matched, steps=1, pretraining_steps=3).record["scores"][metric]
+        assert sign * models[task].record["scores"][metric] > sign * untrained
+
+
+def test_a_displaced_stretch_is_odd_and_is_pointed_at(models, few, helsinki):
+    trips = few.trips.take(np.flatnonzero(few.trips.fix_counts > 15)[:1])
+    lon = trips.lon.copy()
+    lon[8:11] += 0.02
+    plain, odd = (
+        models["anomaly"].predict(some, helsinki).row(0, named=True)
+        for some in (trips, replace(trips, lon=lon))
+    )
+    assert odd["score"] > max(plain["score"], 1)
+    assert odd["reason"] != "ordinary"
+    assert 6 <= odd["first_fix"] <= 9 < odd["last_fix"] <= 13
+
+
+def test_embeddings_are_what_similar_ranks_by(models, few, tmp_path):
+    models["similar"].save(tmp_path / "model")
+    few.fix_table().select("trip_id", "time", "lon", "lat").write_parquet(tmp_path / "t.parquet")
+    words = ["embed", tmp_path / "t.parquet", "--map", HELSINKI, "--model", tmp_path / "model"]
+    with pytest.raises(SystemExit, match="0"):
+        main([*map(str, words), "-o", str(tmp_path / "vectors.csv")])
+    table = pl.read_csv(tmp_path / "vectors.csv")
+    vectors = table.select(pl.col(r"^e\d+$")).to_numpy()
+    likeness = vectors @ vectors.T - 2 * np.eye(len(vectors))
+    best = models["similar"].predict(few, top=1)
+    assert best["trip_id"].to_list() == table["trip_id"].to_list()
+    np.testing.assert_allclose(best["score"], likeness.max(axis=1), atol=1e-3)
+    with pytest.raises(wl.InputError, match="Only trajcogn gives embeddings"):
+        wl.unfitted("similar").embed(few)
+
+
+def test_similar_can_do_without_its_map_but_not_in_another_place(models, few):
+    unmapped = replace(models["similar"], city=None)
+    assert set(unmapped.predict(few.trips)["status"]) == {"ok"}
+    with pytest.raises(wl.ModelError, match="another place"):
+        unmapped.predict(replace(few.trips, lon=few.trips.lon - 20))
+
+
+def test_mode_is_learnt_with_no_map_and_holds_anywhere(fit):
+    model = fit("mode", labelled_trips(100), steps=40)
+    others = labelled_trips(20, seed=1, every_s=1)
+    found = model.predict(replace(others, lon=others.lon + 100))
+    assert (found["mode"] == others.table["mode"]).mean() >= 0.9
+
+
+def test_the_paper_preset_searches_by_the_pretrained_embedding(few, fit):
+    model = fit("similar", few, preset="paper", steps=2)
+    assert model.members[0].answerer.steps == {"pretraining_steps": 2, "steps": 0}
+    assert model.embed(few).drop("trip_id", "status", "simulated").width == 32
+
+
+def test_every_part_that_is_left_out_changes_the_answers(few, fit):
+    def answers(*parts):
+        model = fit("destination", few, steps=3, pretraining_steps=2, without=parts)
+        return tuple(model.predict(few)["lon"])
+
+    parts = [part for part in PARTS if part != "contrast"]
+    assert len({answers(), *map(answers, parts)}) == len(parts) + 1
+    with pytest.raises(wl.InputError, match="no part 'wings'"):
+        answers("wings")
+
+
+def test_tasks_share_one_pretraining_that_saw_no_held_out_trip(matched, fit, caplog):
+    data, common = Dataset(matched), []
+    for task in MAPPED:
+        history, test, _, _ = prepare(find_task(task), data, 0.1, 0)
+        common.append(set(history.common().trips.ids))
+        assert common[-1].isdisjoint([*history.validation.trips.ids, *test.trips.ids])
+    assert all(ids == common[0] for ids in common)
+    with caplog.at_level(logging.INFO, "waylore"):
+        for task, trips in (("driver", matched), ("anomaly", matched.take(np.arange(900)))) * 2:
+            fit(task, trips, steps=1, pretraining_steps=1)
+        fit("destination", matched, steps=1, pretraining_steps=1)
+    assert caplog.text.count("Starting from an earlier pretraining") == 3
 
 
 def test_the_recorded_steps_repeat_a_run_that_the_clock_stopped(monkeypatch):
-    def run(deadline, steps):
-        weight, target = torch.nn.Parameter(torch.zeros(1)), torch.arange(500.0)
+    def run(limit):
+        weight, target = torch.nn.Parameter(torch.zeros(1)), torch.arange(5000.0)
         job = Job(
             [weight],
-            500,
+            5000,
             lambda rows: (weight - target[rows]).square().mean(),
             lambda: -weight.item(),
         )
-        training = Training(job, 3)
-        training.run(deadline, steps, lambda _: None)
+        training = Training(job, Config(), 3)
+        training.run(limit, lambda _: None)
         return training.step, weight.item()
 
     monkeypatch.setattr(time, "monotonic", iter(range(10**6)).__next__)
-    steps, weight = run(50, None)
-    assert 20 < steps < 50
-    assert run(0, steps) == (steps, weight)
+    steps, weight = run(Limit(100))
+    assert 40 < steps < 50
+    assert run(Limit(0, steps)) == (steps, weight)
 
 
-def test_an_interrupted_fit_resumes_and_ends_as_if_it_had_not_been(few, monkeypatch):
-    def fit():
-        return wl.fit("travel-time", few, engine="trajcogn", steps=24)
-
+def test_an_interrupted_fit_resumes_and_ends_as_if_it_had_not_been(few, fit, monkeypatch):
     def learn(training, rows):
         seen.append(training.step)
         if seen == list(range(23)):
             raise KeyboardInterrupt
         real(training, rows)
 
-    whole, real, seen = fit(), Training._learn, []
+    whole, real, seen = fit("travel-time", few, steps=24), Training._learn, []
     monkeypatch.setattr(Training, "_learn", learn)
     with pytest.raises(KeyboardInterrupt):
-        fit()
-    assert fit().predict(few).equals(whole.predict(few))
+        fit("travel-time", few, steps=24)
+    assert fit("travel-time", few, steps=24).predict(few).equals(whole.predict(few))
     assert seen[23:] == [20, 21, 22, 23]
     assert not list((cache_folder() / "training").iterdir())
 
 
-def test_a_backbone_in_a_folder_is_found_again_and_must_not_change(few, tmp_path, monkeypatch):
+def test_a_backbone_in_a_folder_is_found_again_and_must_not_change(
+    few, fit, small, tmp_path, monkeypatch
+):
     monkeypatch.chdir(tmp_path)
-    load_backbone(SMOL, TRAVEL_TIME_SUFFIX).model.save_pretrained("smol")
-    AutoTokenizer.from_pretrained(SMOL.backbone).save_pretrained("smol")
-    model = wl.fit("travel-time", few, engine="trajcogn", steps=2, backbone="smol")
+    shutil.copytree(small, "own")
+    model = fit("travel-time", few, steps=2, backbone="own")
     model.save("eta")
     monkeypatch.chdir(tmp_path.parent)
     assert wl.load(tmp_path / "eta").predict(few).equals(model.predict(few))
 
-    weights = load_file(tmp_path / "smol" / "model.safetensors")
+    weights = load_file(tmp_path / "own" / "model.safetensors")
     save_file({name: 2 * weight for name, weight in weights.items()}, tmp_path / "new")
-    (tmp_path / "new").replace(tmp_path / "smol" / "model.safetensors")
+    (tmp_path / "new").replace(tmp_path / "own" / "model.safetensors")
     with pytest.raises(wl.ModelError, match="other weights"):
         wl.load(tmp_path / "eta")
-    shutil.rmtree(tmp_path / "smol")
+    shutil.rmtree(tmp_path / "own")
     with pytest.raises(wl.InputError, match="No language model in"):
         wl.load(tmp_path / "eta")

@@ -153,7 +153,7 @@ class TaskModel(Predictor[Q, A]):
             settings = (type(self).__name__, config, self.backbone.digest, identity, seed)
             inputs = [*course.train.points, *course.train[4:], *course.held[4:], train.words]
             checkpoint = cache_path(
-                "training", settings, [*inputs, *map(np.asarray, state.values())]
+                "training", settings, [*inputs, *(state[name].numpy() for name in sorted(state))]
             )
             supervise("Training trajcogn", training, limit, start, checkpoint)
         # Afresh, as `load` does: merging into weights that were rounded would lose LoRA's detail.

@@ -1,0 +1,109 @@
+"""What each part of trajcogn is worth on `destination`, at equal steps of fine-tuning.
+
+Usage: python benchmarks/trajcogn_study.py TRIPS MAP [--steps N] [--pretraining-steps N] [RUN...]
+
+Scores are on the test trips, with the paired difference from the first run and its 95% interval.
+"""
+
+import argparse
+import tempfile
+import time
+from contextlib import nullcontext
+from dataclasses import replace
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from transformers import AutoConfig, AutoModel, AutoTokenizer
+
+import waylore as wl
+from waylore.analysis.scoring import prepare
+from waylore.engines import Effort, find_predictor
+from waylore.engines.trajcogn import config
+from waylore.tasks import Dataset, find_task
+
+ABLATIONS = [part for part in config.PARTS if part != "contrast"]
+RUNS = ["full", *ABLATIONS, "random", "gru", "smollm2", "two-layers", "data-20", "data-60"]
+GRU_WIDTH = 128
+
+
+class Gru(torch.nn.Module):
+    """In place of the language model: one layer trained from scratch, on random word vectors."""
+
+    def __init__(self, _, model):
+        super().__init__()
+        words = torch.randn(model.config.vocab_size, GRU_WIDTH) * 0.1
+        self.register_buffer("words", words, persistent=False)
+        self.lora_free = torch.nn.GRU(GRU_WIDTH, GRU_WIDTH, batch_first=True)
+
+    def forward(self, tokens, layout):
+        states = self.lora_free(tokens[layout.grid])[0].flatten(0, 1)[layout.home[layout.read]]
+        return torch.nn.functional.layer_norm(states + tokens[layout.read], [GRU_WIDTH])
+
+    def merge(self):
+        pass
+
+    def lower(self, _):
+        pass
+
+
+def random_backbone(folder):
+    torch.manual_seed(0)
+    shape = AutoConfig.from_pretrained(config.Config.backbone, num_hidden_layers=2)
+    AutoModel.from_config(shape).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(config.Config.backbone).save_pretrained(folder)
+    return folder
+
+
+def fit(run, history, effort, folder):
+    setting = nullcontext()
+    if run in ABLATIONS:
+        effort = replace(effort, without=(run,))
+    elif run == "random":
+        effort = replace(effort, backbone=random_backbone(folder))
+    elif run == "smollm2":
+        effort = replace(effort, backbone="HuggingFaceTB/SmolLM2-135M-Instruct")
+    elif run == "two-layers":
+        setting = patch.dict(config.PRESETS, fast=config.Config(layers=2))
+    elif run == "gru":  # another name, so that it does not meet GPT-2's pretraining in the cache
+        effort = replace(effort, backbone=random_backbone(folder + "/gru"))
+        setting = patch("waylore.engines.trajcogn.network.Encoder", Gru)
+    elif run.startswith("data-"):  # pretraining gets no more trips than fine-tuning does
+        rows = np.random.default_rng(0).permutation(len(history.train))
+        some = history.train.take(np.sort(rows[: len(rows) * int(run[5:]) // 100]))
+        history = replace(history, train=some, common=None)
+    with setting:
+        return find_predictor("trajcogn", "destination").fit(history, effort)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("source")
+    parser.add_argument("map")
+    parser.add_argument("runs", nargs="*", default=RUNS, help=", ".join(RUNS))
+    parser.add_argument("--steps", type=int, default=1_000)
+    parser.add_argument("--pretraining-steps", type=int, default=50)
+    options = parser.parse_intermixed_args()
+    trips, task = wl.read_trips(options.source), find_task("destination")
+    data = Dataset(wl.match(trips, wl.read_city(options.map, around=trips)))
+    history, test, _, _ = prepare(task, data, 0.1, 0)
+    exam, first = task.exam(test, 0), None
+    effort = Effort(steps=options.steps, pretraining_steps=options.pretraining_steps)
+    for run in options.runs:
+        start = time.process_time()
+        with tempfile.TemporaryDirectory() as folder:
+            model = fit(run, history, effort, folder)
+        spent_s, marks = time.process_time() - start, task.mark(exam, model.predict(exam.questions))
+        scores, error_m = task.metrics(marks), marks["error_m"].to_numpy()
+        first = error_m if first is None else first
+        change = error_m - first
+        print(
+            f"{run:14} {scores['mean_error_m']:.1f} m, {change.mean():+.1f} "
+            f"± {1.96 * change.std() / len(change) ** 0.5:.1f}; Acc@5 {scores['acc5_pct']:.1f}%; "
+            f"{spent_s:.0f} CPU s",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
