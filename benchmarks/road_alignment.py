@@ -9,6 +9,7 @@ from pathlib import Path
 import lightgbm as lgb
 import numpy as np
 import polars as pl
+from scipy.sparse import csr_array
 
 from waylore.city import read_city
 from waylore.language import ChatSettings
@@ -37,8 +38,9 @@ def plain_boosting(problem: Problem):
             np.diff(graph.offsets),
         ]
     )
-    near = graph.averager() @ own
-    inputs = np.hstack([own, near, graph.averager() @ near])
+    first, second = graph.edges
+    mean = csr_array((1 / np.diff(graph.offsets)[first], (first, second)), (graph.size,) * 2)
+    inputs = np.hstack([own, mean @ own, mean @ (mean @ own)])
     settings = {"objective": "multiclass", "num_class": len(problem.targets), "verbose": -1}
 
     def guess(labels: np.ndarray) -> np.ndarray:

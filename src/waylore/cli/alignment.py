@@ -43,15 +43,19 @@ def align(
     ] = "streets",
 ) -> None:
     """Label every road in an agency's classes, with few verified labels or none."""
+    import polars as pl
+
     from waylore.city import read_city
     from waylore.roads.alignment import align_roads
-    from waylore.tables import check_table_path, write_table
+    from waylore.tables import ATTRIBUTION, check_table_path, write_table
 
     inputs = [map_file, aligning.to, aligning.source, aligning.labels]
-    check_table_path(output, [path for path in inputs if path])
+    suffix = check_table_path(output, [path for path in inputs if path])
     chat = chatting.settings()
     table = align_roads(read_city(map_file), **vars(aligning), method=method, chat=chat)
-    write_table(table, output)
+    write_table(
+        table.with_columns(attribution=pl.lit(ATTRIBUTION)) if suffix == ".csv" else table, output
+    )
     counts = table["label"].value_counts(sort=True).rows()
     print(f"{len(table):,} segments ({', '.join(f'{n:,} {c}' for c, n in counts)}): {output}")
 

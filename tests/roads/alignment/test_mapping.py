@@ -63,3 +63,10 @@ def test_the_local_model_goes_by_descriptions_when_names_mean_nothing():
     pytest.importorskip("sentence_transformers")
     targets = {"Z1": "Medical care.", "Z2": "Meals.", "Z3": "Schools.", "Z4": "Banks."}
     assert map_labels(["dentist"], targets)["label"].to_list() == ["Z1"]
+
+
+def test_a_script_that_the_local_model_lacks_is_left_to_the_encoder(caplog):
+    pytest.importorskip("sentence_transformers")
+    table = map_labels(["dentist", "restaurant"], ["银行", "餐饮", "医疗"])
+    assert table["label"].to_list() == ["医疗", "餐饮"]
+    assert "cannot read this script" in caplog.text

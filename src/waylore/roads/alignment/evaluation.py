@@ -19,6 +19,7 @@ from waylore.roads.alignment.taxonomy import Labels, read_taxonomy
 from waylore.roads.alignment.verified import read_verified
 from waylore.roads.graph import road_graph
 from waylore.roads.labels import NO_CLASS, is_street, scored_pieces, tagged_classes
+from waylore.roads.maps import Map, as_city
 from waylore.roads.splits import SPLIT_KINDS, folds, macro_f1
 from waylore.storage import PathLike
 
@@ -31,7 +32,7 @@ Guess = Callable[[Ints], Ints]
 
 
 def evaluate_alignment(
-    city: City,
+    city: Map,
     to: Labels = "fhwa",
     *,
     labels: PathLike | None,
@@ -44,8 +45,8 @@ def evaluate_alignment(
     """The `accuracy` and `macro_f1` of each `method`, `split` and `share` of the labels."""
     if labels is None:
         raise InputError("Scores need verified labels: pass --labels.")
-    described = read_taxonomy(source)
-    targets, truth = read_verified(city, read_taxonomy(to), labels, label_column)
+    described, targets, city = read_taxonomy(source), read_taxonomy(to), as_city(city)
+    targets, truth = read_verified(city, targets, labels, label_column)
     pieces = scored(city, truth)
     problem = pose(city, described, targets, chat, seed)
     return compare(problem, comparisons(problem), truth, pieces, draws=draws)

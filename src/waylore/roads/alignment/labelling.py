@@ -52,8 +52,9 @@ def align_roads(
             "column highway or road_class, or give some roads' labels with --labels."
         )
     names = pl.Series([*(term.label for term in targets), None])
-    chosen = zip(problem.sources, names.gather(problem.poll.winners), strict=True)
-    log.info("The language model reads %s.", ", ".join(f"{t.label} as {c}" for t, c in chosen))
+    for term, votes in zip(problem.sources, problem.poll.votes, strict=True):
+        tally = (f"{names[int(c)]} {votes[c]}" for c in np.argsort(-votes) if votes[c])
+        log.info("Votes for %s: %s", term.label, ", ".join(tally) or "none")
     probabilities = METHODS[method](problem)(known)
     answers = {
         "label": names.gather(np.where(verified, known, probabilities.argmax(axis=1))),

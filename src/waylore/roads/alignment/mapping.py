@@ -1,5 +1,6 @@
 """Which label of one list each label of another belongs under, by a vote over several prompts."""
 
+import unicodedata
 from string import ascii_uppercase
 from typing import NamedTuple
 
@@ -87,8 +88,14 @@ def poll(sources: Taxonomy, targets: Taxonomy, settings: ChatSettings | None) ->
         return Poll(votes, leaning)
     chat = Chat(settings or ChatSettings(), LOCAL_LLM)
     offered = np.broadcast_to(np.arange(len(targets)), votes.shape)
+    if chat.name == LOCAL_LLM and not (_is_latin(sources) and _is_latin(targets)):
+        log.warning(
+            "%s cannot read this script, so the nearest text in meaning decides.", chat.name
+        )
+        votes[np.arange(len(sources)), _by_nearness(sources, targets)[:, 0]] = 1
+        return Poll(votes, leaning)
     if chat.settings.base_url is None and len(targets) > _SHORTLIST:
-        offered = _shortlists(sources, targets)
+        offered = np.sort(_by_nearness(sources, targets)[:, :_SHORTLIST])
     asked = [
         (source, wording, np.roll(order, number + turn * len(order) // _ROTATIONS))
         for number, wording in enumerate(_WORDINGS)
@@ -112,12 +119,17 @@ def poll(sources: Taxonomy, targets: Taxonomy, settings: ChatSettings | None) ->
     return Poll(votes, leaning / np.maximum(votes.sum(axis=1, keepdims=True), 1))
 
 
-def _shortlists(sources: Taxonomy, targets: Taxonomy) -> Ints:
-    """For each source label, the targets whose text is nearest to its own."""
+def _is_latin(terms: Taxonomy) -> bool:
+    letters = [c for term in terms for c in term.label + term.meaning if c.isalpha()]
+    return 2 * sum(letter.isascii() for letter in letters) >= len(letters)
+
+
+def _by_nearness(sources: Taxonomy, targets: Taxonomy) -> Ints:
+    """For each source label, the targets in the order of a multilingual encoder's liking."""
     from waylore.language.embedding import embed_texts
 
     first, second = (embed_texts([_text(term) for term in terms]) for terms in (sources, targets))
-    return np.sort(np.argsort(-first @ second.T, kind="stable")[:, :_SHORTLIST])
+    return np.argsort(-first @ second.T, kind="stable")
 
 
 def _request(term: Term, wording: _Wording, options: list[Term]) -> Request:
@@ -139,4 +151,5 @@ def _keys(count: int) -> list[str]:
 def _text(term: Term, named: bool = True) -> str:
     """One plain line, in which nothing can pass for a turn of the conversation."""
     name = term.label.replace("_", " ") if named or not term.meaning else ""
-    return quoted(": ".join(filter(None, [name, term.meaning])), _MEANING_CHARACTERS)[1:-1]
+    text = unicodedata.normalize("NFC", ": ".join(filter(None, [name, term.meaning])))
+    return quoted(text, _MEANING_CHARACTERS)[1:-1]

@@ -15,6 +15,8 @@ REACH_M = 20.0
 """Two surveys of a street differ by a few metres, a carriageway and its road's centre by more."""
 _MAX_TURN_RAD = np.radians(30)
 _STEP_M = 6.0
+_MAX_STRAIGHT_M = 50_000
+"""A longer step between two vertices leads to a stray one, such as 0, 0."""
 _TIE_M = 2.0
 _MIN_SHARE = 0.5
 
@@ -73,7 +75,7 @@ def _stations(lon: Floats, lat: Floats, line: Ints, frame: Frame, box: Box) -> _
     vertices = np.column_stack(frame.to_metres(lon, lat))
     step = vertices[start + 1] - vertices[start]
     length_m = np.hypot(*step.T)
-    counts = np.ceil(length_m / _STEP_M).astype(np.int64)
+    counts = np.ceil(length_m / _STEP_M).astype(np.int64) * (length_m <= _MAX_STRAIGHT_M)
     stretch = np.repeat(np.arange(len(start)), counts)
     share = (np.arange(len(stretch)) - ragged.offsets_from(counts)[stretch] + 0.5) / counts[stretch]
     return _Stations(

@@ -7,6 +7,7 @@ from waylore.arrays import Floats, Ints
 from waylore.roads.alignment.effects import fit_effects, indicators
 from waylore.roads.alignment.kinship import find_kinship
 from waylore.roads.alignment.problem import Problem
+from waylore.roads.alignment.ranking import checked_shares
 
 _DOUBT = 0.9
 """Shared among the classes and added to a belief that sums to 1: a few labels can overturn it."""
@@ -42,7 +43,7 @@ class StreetModel:
 
 def _belief(problem: Problem, street: Ints) -> Floats:
     """The votes on each piece's class; without one, those on its street, or else on the city."""
-    shares = problem.poll.shares
+    shares = checked_shares(problem.sources, problem.poll)
     belief = np.vstack([shares, np.zeros(shares.shape[1])])[problem.source]
     blank = np.flatnonzero(~belief.any(axis=1))
     around = (indicators(street).T @ belief)[street[blank]] + 0.1 * belief.mean(axis=0) + 1e-9
