@@ -151,7 +151,7 @@ def test_the_pretext_loss_pairs_each_state_with_what_follows_it(config, data):
     following = batch.source[grid.ravel()[place + 1]]
     assert following[:points].tolist() == list(range(text, text + points))
     assert following[points:].tolist() == batch.next_text.tolist()
-    pretext.pretext_loss(network, batch, config.whole_text).backward()
+    pretext.pretext_loss(network, batch, config).backward()
     assert network.head.labels.grad.abs().sum() > 0
 
 

@@ -67,7 +67,7 @@ class AnomalyModel(TaskModel[Dataset, Bools]):
         nats, miss, _ = self._surprise(batch)
         nats[:, _ONE_SIDED:] *= miss[:, _ONE_SIDED:] > 0
         counts = torch.diff(batch.last_points, prepend=batch.last_points.new_tensor([-1]))
-        by_trip = nn.utils.rnn.pad_sequence(list(nats.split(counts.tolist())), True)
+        by_trip = nn.utils.rnn.pad_sequence(list(torch.split(nats, counts.tolist())), True)
         padded = nn.functional.pad(by_trip, (0, 0, 0, _STRETCH - 1))
         stretches = padded.unfold(1, _STRETCH, 1).sum(3)  # [B, first point, targets]
         worst, first = stretches.sum(2).max(1)

@@ -1,10 +1,10 @@
 """The two presets, and the parts that can be left out of either."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from waylore.engines.contract import Effort
 from waylore.errors import InputError
+from waylore.language.pretrained import full_name
 
 PARTS = ("pretraining", "pois", "convolution", "projector", "pattern-words", "summary", "contrast")
 """The paper's five ablations, and then what `fast` adds to the paper."""
@@ -33,7 +33,11 @@ class Config:
     rate: float = 1.5e-3
     rate_halved_at: int | None = 1_000
     """The step by which the rate has fallen to half, if it falls."""
-    weight_decay: float = 0.01
+    weight_decay: float = 0.1
+    dropout: float = 0.0
+    """In the head."""
+    sampled_segments: bool = True
+    """In training, tell a segment from a sample of the others rather than from all."""
     time_error_power: int = 1
     without: tuple[str, ...] = ()
 
@@ -54,6 +58,7 @@ PRESETS = {
         rate=1e-4,
         rate_halved_at=None,
         weight_decay=0.0,
+        sampled_segments=False,
         time_error_power=2,
         without=("contrast", "summary"),
     ),
@@ -67,11 +72,8 @@ def configure(effort: Effort) -> Config:
     if unknown := sorted(set(effort.without) - set(PARTS)):
         raise InputError(f"trajcogn has no part {unknown[0]!r}. Choose from {', '.join(PARTS)}.")
     preset = PRESETS[effort.preset]
-    name = effort.backbone or preset.backbone
-    folder = Path(name).expanduser()
     return replace(
         preset,
-        # A folder's full path, so that a saved model finds it again from anywhere.
-        backbone=str(folder.resolve()) if folder.is_dir() else name,
+        backbone=full_name(effort.backbone or preset.backbone),
         without=tuple(sorted({*preset.without, *effort.without})),
     )

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from waylore.arrays import Ints
 from waylore.engines.trajcogn.classifier import as_shortlist, likeliest
+from waylore.engines.trajcogn.embedder import WAVES, waves
 from waylore.engines.trajcogn.examples import Examples, as_columns, clock_facts
 from waylore.engines.trajcogn.fix_points import trip_examples
 from waylore.engines.trajcogn.model import Course, TaskModel
@@ -21,7 +22,8 @@ from waylore.trips.clock import local_time
 
 _MOST_ENDS = 20_000
 _STEPS_BACK = 3
-_SEGMENT_WEIGHT = 0.05
+_RIVALS = 1_500
+_SEGMENT_WEIGHT = 0.15
 """Of the cross-entropy, against the distance in typical distances to go."""
 
 
@@ -58,7 +60,8 @@ class DestinationModel(TaskModel[Questions, Ends]):
         }
 
     def _answered(self, exam: Exam[Questions, Ends], rows: Ints) -> Examples:
-        (lon, lat, segment_id), ids = (column[rows] for column in exam.answers), self.arrays["ends"]
+        ends, ids = Ends._make(column[rows] for column in exam.answers), self.arrays["ends"]
+        lon, lat, segment_id = ends
         label = np.searchsorted(ids, segment_id).clip(max=len(ids) - 1)
         label = np.where((ids[label] == segment_id) & (segment_id != NOTHING), label, NOTHING)
         answers = as_columns(self.ground.place(lon, lat), label)
@@ -87,34 +90,47 @@ class DestinationModel(TaskModel[Questions, Ends]):
         return examples._replace(facts=facts, destination=pl.repeat("", len(rows), eager=True))
 
     def start(self, course: Course) -> None:
-        self.network.head.label_bias.copy_(
-            torch.from_numpy(np.log(self.arrays["end_counts"] + 1e-9))
-        )
+        head, places = self.network.head, torch.from_numpy(self.arrays["end_places"])
+        head.label_bias.copy_(self._ends[2])
+        # Neighbours begin alike, so what is learnt of one end holds for those around it.
+        mix = torch.randn(WAVES, head.labels.shape[1], generator=torch.Generator().manual_seed(0))
+        head.labels.copy_(waves(places) @ mix / WAVES)
 
     @cached_property
-    def _end_places(self) -> Tensor:
-        places = torch.from_numpy(self.arrays["end_places"] / self.arrays["typical_m"])
-        return places.to(self.network.task_token)
+    def _ends(self) -> Tensor:
+        """[3, ends]: east and north in typical distances to go, and the log of the count."""
+        places = self.arrays["end_places"] / self.arrays["typical_m"]
+        table = as_columns(places, np.log(self.arrays["end_counts"] + 1e-9)).T.copy()
+        return torch.from_numpy(table).to(self.network.task_token)
 
-    def _guess(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def _guess(self, batch: Batch, among: Tensor | slice = slice(None)) -> tuple[Tensor, Tensor]:
         """The place, and the logits of the segments: the nearer to that place, the likelier."""
-        (outputs, logits), typical_m = self.outputs(batch), float(self.arrays["typical_m"][0])
+        (outputs, logits), typical_m = (
+            self.outputs(batch, among),
+            float(self.arrays["typical_m"][0]),
+        )
         place = batch.places[:, 1] / typical_m + outputs[:, :2]
         with torch.no_grad():
-            (east, north), (x, y) = self._end_places.T, place.T[:, :, None]
-            remoteness = (east - x).square_().add_((north - y).square_()).mul_(4).log1p_()
-        return place * typical_m, torch.addcmul(logits, remoteness, 2 + outputs[:, 2:], value=-1)
+            (east, north, _), (x, y) = self._ends[:, among], place.T[:, :, None]
+            remoteness = (east - x).square_().add_((north - y).square_()).mul_(2).log1p_()
+        return place * typical_m, torch.addcmul(logits, remoteness, 3 + outputs[:, 2:], value=-1)
 
     def loss(self, batch: Batch, training: bool) -> Tensor:
-        place, logits = self._guess(batch)
+        label = batch.answers[:, 2].long()
+        if self.config.sampled_segments:
+            # Rivals are drawn as often as trips end there, which is then taken out of the logits.
+            drawn = torch.multinomial(self._ends[2].exp(), _RIVALS, True) if training else label[:0]
+            among = torch.cat([label.clamp(min=0), drawn])
+            place, logits = self._guess(batch, among)
+            logits = logits - self._ends[2, among].clamp(min=0)
+            label = torch.where(label == NOTHING, label, torch.arange(len(label)).to(label))
+        else:
+            place, logits = self._guess(batch)
         error_m = ((place - batch.answers[:, :2]).square().sum(1) + 1).sqrt().mean()
         if not training:
             return error_m
-        label = batch.answers[:, 2].long()
-        surprise = nn.functional.cross_entropy(
-            logits, label, ignore_index=NOTHING, reduction="none"
-        )
-        return error_m / float(self.arrays["typical_m"][0]) + _SEGMENT_WEIGHT * surprise.mean()
+        nats = nn.functional.cross_entropy(logits, label, ignore_index=NOTHING, reduction="none")
+        return error_m / float(self.arrays["typical_m"][0]) + _SEGMENT_WEIGHT * nats.mean()
 
     def read_out(self, batch: Batch) -> Tensor:
         place, logits = self._guess(batch)

@@ -1,6 +1,7 @@
 """Who drove, from the trajectory and from the rhythm in which its receiver reports."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from waylore.arrays import Ints
 from waylore.engines.readings import BINS, Bins, Traffic, read
 from waylore.engines.state import flatten, unflatten
 from waylore.engines.trajcogn.classifier import Classifier
+from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.examples import Examples, as_columns, clock_facts
 from waylore.engines.trajcogn.fix_points import trip_examples
 from waylore.engines.trajcogn.model import Course
@@ -23,6 +25,13 @@ class DriverModel(Classifier[MatchedTrips]):
     """Facts are how a trip's intervals, speeds and road offsets differ from the fleet's."""
 
     suffix = " the user connected to this trajectory is"
+
+    @classmethod
+    def suited(cls, config: Config) -> Config:
+        """One trip says so little of its driver that the network would learn trips by heart."""
+        if not config.has("summary"):
+            return config
+        return replace(config, weight_decay=1.0, dropout=0.3)
 
     def course(
         self, history: History[MatchedTrips, pl.Series], checked: Callable[[int], Ints]
@@ -40,7 +49,10 @@ class DriverModel(Classifier[MatchedTrips]):
         matched = questions.take(rows)
         trips, traffic = matched.trips, unflatten(self.arrays, "traffic", Traffic)
         readings, measures = read(matched, self.ground.known, traffic)
-        facts = [measures, clock_facts(local_time(trips.departure, trips.timezone))]
+        clock = local_time(trips.departure, trips.timezone)
+        # Half-days from four o'clock, when cabs change hands.
+        shift = (clock.weekday * 24 + clock.hour - 4) % 168 // 12
+        facts = [measures, clock_facts(clock), shift[:, None] == np.arange(14)]
         for name, (trip, value) in readings.items():
             bins = unflatten(self.arrays, name, Bins)
             facts.append(bins.excess(trip, np.digitize(value, bins.edges), len(trips)))

@@ -1,72 +1,20 @@
-"""The frozen language model with LoRA, run on no token that it need not see.
+"""The frozen language model with LoRA, run on no token that it need not see."""
 
-Prompts are packed into one row without padding, and a beginning that several share is there once.
-Every part of a layer but attention treats tokens one by one, so only attention has to unpack them.
-"""
-
-from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model
 from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
-from transformers import AttentionInterface
 from transformers.pytorch_utils import Conv1D
 
 from waylore.engines.trajcogn.config import Config
+from waylore.engines.trajcogn.last_layer import spare_last_layer
+from waylore.engines.trajcogn.packing import LAYOUT, PACKED, Layout
 from waylore.errors import InputError
 
-# What the families of causal models call their parts.
+# What the families of causal models call the maps to queries, keys and values.
 _ATTENTION_MAPS = ("c_attn", "qkv_proj", "query_key_value", "q_proj", "k_proj", "v_proj")
-_AFTER_ATTENTION = ("attn.c_proj", "self_attn.o_proj", "attention.dense", "mlp")
-_PACKED = "waylore_packed"
-
-
-class Layout(NamedTuple):
-    """N tokens that make up B prompts of at most L."""
-
-    grid: Tensor  # [B, L] the token in each place; any token past a prompt's end
-    home: Tensor  # [N] a place of each token, in the flattened grid
-    read: Tensor  # [R] the tokens whose hidden states are wanted, each once
-
-
-_layout: ContextVar[Layout] = ContextVar("layout")
-
-
-def _attend(
-    _: nn.Module, query: Tensor, key: Tensor, value: Tensor, *__: Any, **options: Any
-) -> tuple[Tensor, None]:
-    """[1, H, N, E] in and [1, N, H, E] out, as transformers' attention interface has it."""
-    grid, home, _read = _layout.get()
-    query, key, value = (
-        part[0]
-        .transpose(0, 1)
-        .index_select(0, grid.ravel())
-        .unflatten(0, grid.shape)
-        .transpose(1, 2)
-        for part in (query, key, value)
-    )  # [B, H, L, E]
-    mixed = nn.functional.scaled_dot_product_attention(
-        query, key, value, is_causal=True, scale=options.get("scaling"), enable_gqa=True
-    )
-    return mixed.transpose(1, 2).flatten(0, 1).index_select(0, home)[None], None
-
-
-AttentionInterface.register(_PACKED, _attend)
-
-
-class _WhereRead(nn.Module):
-    """A part of the last layer, whose result nothing will attend to."""
-
-    def __init__(self, part: nn.Module) -> None:
-        super().__init__()
-        self.part = part
-
-    def forward(self, states: Tensor) -> Tensor:
-        read = _layout.get().read
-        found: Tensor = self.part(states.index_select(1, read))
-        return found.new_zeros(1, states.shape[1], found.shape[2]).index_copy_(1, read, found)
 
 
 class Encoder(nn.Module):
@@ -87,6 +35,8 @@ class Encoder(nn.Module):
             fan_in_fan_out=any(isinstance(part, Conv1D) for part in model.modules()),
         )
         inject_adapter_in_model(lora, model)
+        if self.packs:
+            spare_last_layer(model)
 
     @property
     def words(self) -> Tensor:
@@ -99,7 +49,7 @@ class Encoder(nn.Module):
         with torch.autocast(tokens.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
             if not self.packs:
                 return self._run(tokens[grid]).flatten(0, 1)[home[read]].float()
-            _layout.set(layout)
+            LAYOUT.set(layout)
             positions = home[None] % grid.shape[1]
             return self._run(tokens[None], position_ids=positions)[0].index_select(0, read).float()
 
@@ -120,18 +70,11 @@ class Encoder(nn.Module):
         expected, usual = self(*probe), self.model.config._attn_implementation
         if not self.model.is_backend_compatible():
             return
-        self.model.set_attn_implementation(_PACKED)
+        self.model.set_attn_implementation(PACKED)
         self.packs = True
         if not torch.allclose(self(*probe), expected, atol=1e-3, rtol=1e-3):
             self.model.set_attn_implementation(usual)
             self.packs = False
-            return
-        parts = dict(self.model.named_modules())
-        for stack in ("h", "layers"):
-            for name in _AFTER_ATTENTION:
-                path = f"{stack}.{self.model.config.num_hidden_layers - 1}.{name}"
-                if path in parts:
-                    self.model.set_submodule(path, _WhereRead(parts[path]))
 
     def merge(self) -> None:
         """Fold LoRA into the frozen weights, once training is over."""

@@ -97,7 +97,7 @@ class Examples(NamedTuple):
         counts, lon, lat, channels, segment_counts, segments, weights = self.points
         _, point = ragged.take(ragged.offsets_from(counts), rows)
         _, item = ragged.take(ragged.offsets_from(segment_counts), point)
-        by_point = (column[point] for column in (lon, lat, channels, segment_counts))
+        by_point = lon[point], lat[point], channels[point], segment_counts[point]
         points = Points(counts[rows], *by_point, segments[item], weights[item])
         return Examples._make([points, *(column[rows] for column in self[1:])])
 

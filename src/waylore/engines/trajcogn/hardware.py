@@ -5,14 +5,13 @@ from contextlib import contextmanager
 
 import torch
 from accelerate import PartialState
+from accelerate.utils import parse_flag_from_env
 
 from waylore.threads import JOBS
 
 
 def device() -> torch.device:
     """CUDA or MPS if there is one, unless ACCELERATE_USE_CPU is set."""
-    from accelerate.utils import parse_flag_from_env
-
     return torch.device(PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU")).device)
 
 

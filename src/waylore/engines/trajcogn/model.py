@@ -97,6 +97,11 @@ class TaskModel(Predictor[Q, A]):
         """Calibrate the trained network."""
 
     @classmethod
+    def suited(cls, config: Config) -> Config:
+        """The same shape, with any change of pace that fine-tuning for this task needs."""
+        return config
+
+    @classmethod
     def pretraining_share(cls, config: Config) -> float:
         return _PRETRAINING_SHARE
 
@@ -111,7 +116,7 @@ class TaskModel(Predictor[Q, A]):
         backbone = load_backbone(config)
         start, share = time.monotonic(), cls.pretraining_share(config)  # a download is no training
         trips = cls.unlabelled(history)
-        model = cls(config, backbone, Ground.of(trips, cls.local))
+        model = cls(cls.suited(config), backbone, Ground.of(trips, cls.local))
         first = effort.pretraining_steps
         if first is None and effort.steps:
             first = round(effort.steps * share)
@@ -169,9 +174,9 @@ class TaskModel(Predictor[Q, A]):
     def prompts(self, examples: Examples) -> Prompts:
         return Prompts(examples, self.config, self.backbone, self.suffix)
 
-    def outputs(self, batch: Batch) -> tuple[Tensor, Tensor]:
+    def outputs(self, batch: Batch, among: Tensor | slice = slice(None)) -> tuple[Tensor, Tensor]:
         """The head's, at the task token."""
-        return self.network.head(*self.network(batch))  # type: ignore[no-any-return]
+        return self.network.head(*self.network(batch), among)  # type: ignore[no-any-return]
 
     @torch.inference_mode()
     def run(
@@ -192,7 +197,7 @@ class TaskModel(Predictor[Q, A]):
 
     def ask(
         self,
-        questions: Q,
+        questions: Any,
         columns: int,
         read: Callable[[Batch], Tensor] | None = None,
         form: Form | None = None,

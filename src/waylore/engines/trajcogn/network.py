@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from waylore.engines.trajcogn.backbone import Backbone
 from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.embedder import WAVES, PointBatch, SemanticEmbedder, Standard, waves
-from waylore.engines.trajcogn.encoder import Encoder, Layout
+from waylore.engines.trajcogn.encoder import Encoder
+from waylore.engines.trajcogn.packing import Layout
 from waylore.engines.trajcogn.wording import PATTERN_WORDS
 
 
@@ -38,12 +39,12 @@ class Batch(NamedTuple):
 
     text: TextBatch
     points: PointBatch
+    layout: Layout
     last_points: Tensor  # [B]
     facts: Tensor  # [B, F] about a question as a whole
     places: Tensor  # [B, K, 2] in metres
     answers: Tensor  # [B, any] for a loss; the network never reads them
     source: Tensor  # [N] each packed token among the T text, P point and B task tokens
-    layout: Layout
     asked: Tensor  # [Q] into `layout.read`
     next_text: Tensor  # the text tokens that follow the last places asked, if any
 
@@ -63,17 +64,22 @@ class Head(nn.Module):
         inner, narrow = config.head_width or width, config.segment_width or width
         self.first, self.second = nn.Linear(width, inner), nn.Linear(inner, sizes.outputs)
         self.direct = nn.Parameter(torch.zeros(facts, sizes.outputs))
+        self.dropout = config.dropout
         self.narrow = nn.Identity() if narrow == inner else nn.Linear(inner, narrow)
         self.labels = nn.Parameter(torch.zeros(sizes.labels, narrow))
         self.label_bias = nn.Parameter(torch.zeros(sizes.labels))
         nn.init.zeros_(self.second.weight)
         nn.init.zeros_(self.second.bias)
 
-    def forward(self, hidden: Tensor, facts: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """Outputs [Q, O] and the logits of labels [Q, labels]."""
+    def forward(
+        self, hidden: Tensor, facts: Tensor | None = None, among: Tensor | slice = slice(None)
+    ) -> tuple[Tensor, Tensor]:
+        """Outputs [Q, O], and the logits of all labels or of some [Q, labels]."""
         inner = nn.functional.gelu(self.first(hidden))
+        inner = nn.functional.dropout(inner, self.dropout, torch.is_grad_enabled())
         outputs = self.second(inner) + (0 if facts is None else facts @ self.direct)
-        return outputs, nn.functional.linear(self.narrow(inner), self.labels, self.label_bias)
+        labels, bias = self.labels[among], self.label_bias[among]
+        return outputs, nn.functional.linear(self.narrow(inner), labels, bias)
 
 
 class TrajCogn(nn.Module):

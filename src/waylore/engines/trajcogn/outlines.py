@@ -45,7 +45,7 @@ def sketches(data: Dataset, ground: Ground) -> Floats:
     size = (-2 * torch.log((number + 0.5) / len(number))).sqrt() / _STREET_M
     frequency = torch.stack([(2.39996 * number).cos(), (2.39996 * number).sin()]) * size
     places, found = torch.from_numpy(ground.place(lon, lat)).view(len(data), _SAMPLES, 2), []
-    for some in places.split(_CHUNK):
+    for some in torch.split(places, _CHUNK):
         phase = some @ frequency
         found.append(torch.cat([phase.sin().sum(1), phase.cos().sum(1)], 1))
     return torch.nn.functional.normalize(torch.cat(found)).numpy()

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.examples import CHANNELS
 from waylore.engines.trajcogn.network import Batch, TrajCogn
 from waylore.engines.trajcogn.prompts import OPENING, TRAJECTORY, Form, Part
@@ -21,18 +22,20 @@ TARGETS = [
 ]
 
 
-def pretext_loss(network: TrajCogn, batch: Batch, whole_text: bool) -> Tensor:
+def pretext_loss(network: TrajCogn, batch: Batch, config: Config) -> Tensor:
     """Half the segments' cross-entropy, half the channels' squared error, and the POIs' words."""
     points, hidden = batch.points, network(batch).hidden
-    before_points, before_text = hidden.split([len(points.rank), len(batch.next_text)])
-    guess, logits = network.head(before_points)
+    before_points, before_text = torch.split(hidden, [len(points.rank), len(batch.next_text)])
+    segment, among = points.segments[points.offsets[1:] - 1], slice(None)
+    if config.sampled_segments:
+        among, segment = torch.unique(segment, return_inverse=True)
+    guess, logits = network.head(before_points, among=among)
     known = points.channels[:, TARGETS].isfinite()
     error = (guess - network.embedder.standard(points.channels)[:, TARGETS]) * known
-    segment = points.segments[points.offsets[1:] - 1]
-    loss = (nn.functional.cross_entropy(logits, segment) + error.square().mean()) / 2
+    loss: Tensor = (nn.functional.cross_entropy(logits, segment) + error.square().mean()) / 2
     if not len(before_text):
         return loss
-    if whole_text:  # the language model's own head, which is tied to its word embeddings
+    if config.whole_text:  # the language model's own head, which is tied to its word embeddings
         choices, right = network.encoder.words, batch.text.words[batch.next_text]
     else:  # a phrase is one token here, so it is told from the batch's other phrases
         phrases, right = torch.unique(batch.next_text, return_inverse=True)

@@ -85,12 +85,9 @@ def _train(
     )
     sizes = sizes_for(examples, ground, len(TARGETS), len(ground.known) + 1)
     network = assemble(config, backbone, sizes._replace(places=0), seed, {}, train.examples)
-    with torch.no_grad():
-        met = np.bincount(examples.points.segments, minlength=sizes.labels)
-        network.head.label_bias.copy_(torch.from_numpy(np.log1p(met)))
 
     def loss(prompts: Prompts, rows: Array, _: bool) -> Tensor:
-        return pretext_loss(network, prompts.batch(rows, FORMS), config.whole_text)
+        return pretext_loss(network, prompts.batch(rows, FORMS), config)
 
     training = Training(make_job(network, config, train, held, loss), config, seed)
     supervise("Pretraining trajcogn", training, limit, start, checkpoint)

@@ -15,10 +15,10 @@ from waylore.arrays import Array, Ints
 from waylore.engines.trajcogn.backbone import Backbone
 from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.embedder import PointBatch
-from waylore.engines.trajcogn.encoder import Layout
 from waylore.engines.trajcogn.examples import Examples
 from waylore.engines.trajcogn.hardware import device
 from waylore.engines.trajcogn.network import Batch, TextBatch
+from waylore.engines.trajcogn.packing import Layout
 from waylore.engines.trajcogn.wording import HEADS, PASSES_THROUGH
 
 _BATCH_TOKENS = 2_000
@@ -107,9 +107,9 @@ class Prompts:
         return Batch(
             self._text(used),
             self._points(rows, point_offsets, points),
+            Layout(*self._tensors(grid, home, read)),
             *self._tensors(point_offsets[1:] - 1, facts[rows], places[rows], answers[rows]),
             *self._tensors(table.ravel()[home]),
-            Layout(*self._tensors(grid, home, read)),
             *self._tensors(asked, following[(following >= 0) & (following < len(used))]),
         )
 
@@ -140,7 +140,7 @@ class Prompts:
         return [torch.from_numpy(array).to(self.device) for array in arrays]
 
 
-def _lay_out(parts: list[tuple[Ints, Ints]], forms: Sequence[Form]) -> tuple[Ints, Ints, Ints]:
+def _lay_out(parts: Sequence[tuple[Ints, Ints]], forms: Sequence[Form]) -> tuple[Ints, Ints, Ints]:
     """A row of tokens for each prompt, filled up with -1; and the rows and columns to read."""
     size, width = len(parts[0][0]), sum(counts.max() for counts, _ in parts)
     table, wanted = (

@@ -63,7 +63,7 @@ def _stretches(
     row, point, share = _overlaps(routes, length_m, offsets)
     stretch_m = (length_m / counts)[route]
 
-    def total(values: Array) -> Floats:
+    def total(values: Array) -> Array:
         return np.bincount(point, values[row] * share, len(route))
 
     def mean(values: Array) -> Floats:

@@ -101,7 +101,7 @@ class SimilarModel(TaskModel[Questions, Targets]):
     def _parts(self, batch: Batch) -> Tensor:
         outputs, (plain, sketch) = (
             self.outputs(batch)[0],
-            batch.answers.split([2 * STAGES, SKETCH], 1),
+            torch.split(batch.answers, [2 * STAGES, SKETCH], 1),
         )
         learnt = outputs[:, 1:] + nn.functional.pad(plain, (0, _LEARNT - 2 * STAGES))
         return torch.cat([learnt, sketch * (_SKETCH_WEIGHT + outputs[:, :1])], 1)
@@ -138,7 +138,7 @@ class SimilarModel(TaskModel[Questions, Targets]):
             self._indexes[questions.among] = self.embed(questions.among)
         among = torch.from_numpy(self._indexes[questions.among])
         queries, found = among if questions.own else torch.from_numpy(self.embed(questions)), []
-        for rows in torch.arange(len(queries)).split(_SEARCHED_PAIRS // len(among) + 1):
+        for rows in torch.split(torch.arange(len(queries)), _SEARCHED_PAIRS // len(among) + 1):
             scores = queries[rows] @ among.T
             if questions.own:
                 scores[torch.arange(len(rows)), rows] = -torch.inf

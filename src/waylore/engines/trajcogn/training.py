@@ -8,7 +8,7 @@ import math
 import time
 from collections.abc import Callable, Iterator
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -55,8 +55,12 @@ class Training:
 
     def __init__(self, job: Job, config: Config, seed: int) -> None:
         self.job, self.config, self.seed = job, config, seed
+        groups: list[dict[str, Any]] = [
+            {"params": [weight for weight in job.weights if weight.ndim > 1]},
+            {"params": [weight for weight in job.weights if weight.ndim == 1], "weight_decay": 0.0},
+        ]
         self.optimiser = torch.optim.AdamW(
-            job.weights, config.rate, weight_decay=config.weight_decay, fused=True
+            groups, config.rate, weight_decay=config.weight_decay, fused=True
         )
         self.averaged = [weight.detach().clone() for weight in job.weights]
         self.best = [weight.clone() for weight in self.averaged]
@@ -98,9 +102,12 @@ class Training:
     def _learn(self, rows: NDArray[np.int64]) -> None:
         warmth = min((self.step + 1) / _WARM_UP, 1)
         decay = math.sqrt(1 + 3 * self.step / (self.config.rate_halved_at or math.inf))
-        self.optimiser.param_groups[0]["lr"] = self.config.rate * (warmth / decay)
+        for group in self.optimiser.param_groups:
+            group["lr"] = self.config.rate * (warmth / decay)
         self.optimiser.zero_grad()
-        self.job.loss(rows).backward()  # type: ignore[no-untyped-call]
+        with torch.random.fork_rng():  # so that a resumed run draws what the whole one would
+            torch.manual_seed(1_000_003 * self.seed + self.step)
+            self.job.loss(rows).backward()  # type: ignore[no-untyped-call]
         nn.utils.clip_grad_norm_(self.job.weights, 1.0)
         self.optimiser.step()
         self.step += 1
