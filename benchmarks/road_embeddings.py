@@ -28,7 +28,7 @@ from waylore.roads.semantic.network import SaRNSAGE
 from waylore.roads.semantic.training import seeded
 from waylore.roads.splits import SPLIT_KINDS, Split
 
-SAMPLES = (0, 1, 2, 4, 8, 32, 128, 4096)
+SAMPLES = (0, 1, 4, 32, 4096)
 CITIES = ("malta", "honolulu", "copenhagen", "helsinki")
 
 

@@ -14,7 +14,7 @@ _STRANGE, _FAMILIAR = 0.5, 0.8
 """Cosines to the nearest known text between which a gate goes from shut to free."""
 _TEXTS_AT_ONCE = 8192
 _HIDDEN = 64
-_TOLL = 0.1
+_TOLL = 0.4
 
 
 class GateNetwork(nn.Module):
