@@ -1,5 +1,6 @@
 """A fitted classifier: its judges, and the classes of the roads that it was fitted on."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,6 @@ from waylore.roads.classes.judge import Judge
 from waylore.roads.classes.lessons import LOCAL, examples, lacks_local_streets
 from waylore.roads.classes.witnesses import corroborated, smoothed
 from waylore.roads.features import survey
-from waylore.roads.graph import road_graph
 from waylore.roads.labels import NO_CLASS, is_street, scored_pieces, stretches, tagged_classes
 
 _MEMORY = "known.safetensors"
@@ -96,7 +96,7 @@ class Classifier:
         return corroborated(survey(city), verdicts, self._known(city))
 
     def _known(self, city: City) -> Ints:
-        keys = _keys(city)
+        keys = city.derived(_keys)
         place = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         return np.where((self.keys[place] == keys) & is_street(city), self.classes[place], NO_CLASS)
 
@@ -127,17 +127,22 @@ def check_streets(city: City) -> None:
 
 
 def _keys(city: City) -> Array:
-    """A piece's id with its place, as maps that are not OpenStreetMap's may reuse its ids."""
-    graph = road_graph(city)
-    cells = (np.floor(axis * 20).astype(np.int64) for axis in (graph.lon, graph.lat))
-    return scramble(city.network.segment_id[::2], *cells)
+    """A piece's id, ends and name: maps that are not OpenStreetMap's may reuse its ids."""
+    network, names = city.network, city.pieces["name"].fill_null("")
+    hashes = {name: zlib.crc32(name.encode()) for name in names.unique()}
+    ends = (
+        np.rint(axis[vertex[::2]] * 1e5).astype(np.int64)
+        for vertex in city.end_vertices
+        for axis in (network.lon, network.lat)
+    )
+    return scramble(network.segment_id[::2], *ends, names.replace_strict(hashes).to_numpy())
 
 
 def _memory(cities: Sequence[City], pieces: Sequence[Ints]) -> tuple[Array, Ints]:
     keys, classes = [], []
     for city, rows in zip(cities, pieces, strict=True):
         given = np.isin(stretches(city), stretches(city)[rows])
-        keys.append(_keys(city)[given])
+        keys.append(city.derived(_keys)[given])
         classes.append(tagged_classes(city)[given].astype(np.int8))
     distinct, first = np.unique(np.concatenate(keys), return_index=True)
     return distinct, np.concatenate(classes)[first]

@@ -29,7 +29,9 @@ def evaluate(city: City, others: Mapping[str, City], seed: int) -> Iterator[dict
         for model, predicted in cross_validate(city, kind, seed).items():
             yield {"model": model, "split": kind, "city": None, **_scores(city, predicted)}
     if others:
-        classifier = Classifier.fit([city], seed)
+        classifier = Classifier.fit(
+            [city], seed, kinds=sorted({*map(kind_of, (city, *others.values()))})
+        )
         for name, other in others.items():
             found = classifier.recalled(other, classifier.verdicts(other))
             predicted = found[scored_pieces(other)].argmax(axis=1)

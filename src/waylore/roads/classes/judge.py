@@ -136,7 +136,8 @@ def _standard(centred: Floats, scale: Floats) -> Floats:
 def _fit_perceptron(
     inputs: Floats, classes: Ints, weight: Floats, random: np.random.Generator
 ) -> Perceptron:
-    batches = iter(random.choice(len(classes), (_STEPS, _BATCH), p=weight / weight.sum()))
+    steps = min(_STEPS, 100 + len(classes) // 20)
+    batches = iter(random.choice(len(classes), (steps, _BATCH), p=weight / weight.sum()))
     noise = _NOISE * random.standard_normal((64 * _BATCH, inputs.shape[1]), np.float32)
 
     def batch() -> tuple[Floats, Ints]:
@@ -144,4 +145,4 @@ def _fit_perceptron(
         return inputs[rows] + noise[random.integers(len(noise), size=_BATCH)], classes[rows]
 
     start = Perceptron.untrained(inputs.shape[1], _UNITS, len(CLASSES), int(random.integers(2**31)))
-    return start.trained(batch, _STEPS, _RATE)
+    return start.trained(batch, steps, _RATE)

@@ -1,0 +1,105 @@
+"""The figures of `roads classify`.
+
+python benchmarks/road_classes.py DATA within|transfer|suspects
+
+DATA holds porto/, cities/, lisbon/, baltimore/ and san-francisco/.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from waylore.city import City, read_city
+from waylore.f1 import f1_by_label
+from waylore.roads.classes import Classifier
+from waylore.roads.classes.classifier import WHOLE
+from waylore.roads.classes.evaluation import cross_validate
+from waylore.roads.classes.table import review
+from waylore.roads.features import survey
+from waylore.roads.labels import CLASSES, NO_CLASS, scored_pieces, tagged_classes
+from waylore.roads.splits import SPLIT_KINDS
+
+CITIES = ("malta", "honolulu", "copenhagen", "helsinki")
+PLANTED_SHARE = 0.02
+
+
+def read(folder: Path) -> City:
+    return read_city(next(folder.glob("*.osm.pbf")))
+
+
+def report(label: str, city: City, predicted: np.ndarray) -> float:
+    actual = tagged_classes(city)[scored_pieces(city)]
+    scores = f1_by_label(actual, predicted)[0]
+    names = (CLASSES[number] for number in np.union1d(actual, predicted))
+    each = ", ".join(f"{name} {score:.2f}" for name, score in zip(names, scores, strict=True))
+    accuracy = np.mean(actual == predicted)
+    print(f"{label}: {len(actual):,} pieces, macro-F1 {scores.mean():.3f}, {accuracy:.1%} ({each})")
+    return scores.mean()
+
+
+def within(data: Path, seed: int) -> None:
+    porto = read(data / "porto")
+    for kind in SPLIT_KINDS:
+        for model, predicted in cross_validate(porto, kind, seed).items():
+            report(f"Porto, {kind}, {model}", porto, predicted)
+
+
+def transfer(data: Path, seed: int) -> None:
+    classifier = Classifier.fit([read(data / "porto")], seed)
+
+    def score(name: str, city: City) -> float:
+        found = classifier.recalled(city, classifier.verdicts(city))
+        return report(f"Porto to {name}", city, found[scored_pieces(city)].argmax(axis=1))
+
+    scores = [score(name, read_city(data / "cities" / f"{name}.osm.pbf")) for name in CITIES]
+    print(f"Mean of the four: {np.mean(scores):.3f}")
+    score("lisbon", read_city(data / "lisbon" / "main-roads.gpkg"))
+    for name in ("baltimore", "san-francisco"):
+        score(name, read(data / name))
+
+
+def planted(city: City, group: np.ndarray, seed: int) -> City:
+    """The city with some groups of pieces each moved to another class, drawn at random."""
+    random, classes, count = np.random.default_rng(seed), tagged_classes(city), group.max() + 1
+    moved = (random.random(count) < PLANTED_SHARE)[group] & (classes != NO_CLASS)
+    wrong = (classes + random.integers(1, len(CLASSES), count)[group]) % len(CLASSES)
+    road_class = np.where(np.repeat(moved, 2), np.repeat(wrong, 2), city.network.road_class)
+    return replace(city, network=city.network._replace(road_class=road_class))
+
+
+def suspects(data: Path, seed: int) -> None:
+    """Counted by way. A mark on a tag that was not planted is false, though some are right."""
+    porto, malta = read(data / "porto"), read_city(data / "cities" / "malta.osm.pbf")
+    from_porto = Classifier.fit([porto], seed, kinds=[WHOLE])
+    for label, city, unit, classifier in (
+        ("Porto, fitted on the planted map", porto, "ways", None),
+        ("Porto, fitted on the planted map", porto, "streets", None),
+        ("Malta, fitted on the planted map", malta, "ways", None),
+        ("Malta, fitted on Porto", malta, "ways", from_porto),
+    ):
+        view, true = survey(city), tagged_classes(city)
+        way = view.streets.tags.way
+        spoilt = planted(city, way if unit == "ways" else view.continuity.street, seed + 1)
+        tagged = tagged_classes(spoilt)
+        classifier = classifier or Classifier.fit([spoilt], seed, kinds=[WHOLE])
+        first = np.unique(way, return_index=True)[1]
+        first = first[true[first] != NO_CLASS]
+        marked, off = review(classifier, spoilt, tagged).suspect[first], abs(tagged - true)[first]
+        print(
+            f"{label}, whole {unit}: {(off > 0).sum()} of {len(first):,} ways planted; found "
+            f"{marked[off > 0].mean():.0%} ({marked[off == 1].mean():.0%} of those one class off, "
+            f"{marked[off > 1].mean():.0%} of the rest); precision {(off[marked] > 0).mean():.0%}; "
+            f"{marked[off == 0].mean():.2%} of other ways marked"
+        )
+
+
+if __name__ == "__main__":
+    figures = {figure.__name__: figure for figure in (within, transfer, suspects)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("figure", choices=figures)
+    parser.add_argument("--seed", type=int, default=0)
+    options = parser.parse_args()
+    figures[options.figure](options.data, options.seed)

@@ -1,0 +1,133 @@
+import json
+import random
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from tests import maps
+from tests.roads.ranked_town import ranked_town, ways_named
+from waylore import InputError, ModelError, roads
+from waylore.city import read_city
+from waylore.roads.classes import Classifier
+from waylore.roads.classes.customs import as_usual
+from waylore.roads.labels import scored_pieces
+
+
+def retagged(town, ways, highway):
+    for way in ways:
+        town.ways[way][1]["highway"] = highway
+    return town
+
+
+def suspects(table):
+    return set(table.filter("suspect")["way_id"])
+
+
+def test_a_town_that_it_has_not_seen(class_model, read):
+    table = class_model.classify(read(ranked_town(21, offset=3)))
+    assert (table["road_class"] == table["tagged_class"]).mean() > 0.95
+    assert table["probability"].is_between(0.2, 1).all()
+    assert table["segment_id"].is_unique().all()
+    assert not suspects(table)
+
+
+def test_scrambled_tags_change_no_class(class_model, ranked_map, read):
+    town, draw = ranked_town(), random.Random(0)
+    for way in town.ways:
+        retagged(town, [way], draw.choice(["motorway", "primary_link", "residential", "road"]))
+    columns = "segment_id", "road_class", "probability"
+    plain, scrambled = (class_model.classify(city) for city in (ranked_map, read(town)))
+    assert_frame_equal(plain.select(columns), scrambled.select(columns), check_exact=True)
+
+
+def test_wrong_and_missing_tags_on_the_map_that_it_was_fitted_on(read):
+    town = ranked_town()
+    demoted, promoted = ways_named(town, "E6 Road")[5], ways_named(town, "N12x2 Lane")[0]
+    untagged = ways_named(town, "N10 Street")[3:6]
+    retagged(retagged(town, [demoted], "residential"), [promoted], "primary")
+    driveway = town.road([(0, 0), (-50, 0)], highway="service")
+    table = roads.classify(read(retagged(town, untagged, "road")))
+    marked = table.filter("suspect").select("way_id", "road_class", "suggested_class")
+    assert set(marked.rows()) == {(demoted, "primary", "primary"), (promoted, "local", "local")}
+    unknown = table.filter(pl.col("way_id").is_in(untagged))
+    columns = "road_class", "tagged_class", "tag_support"
+    assert set(unknown.select(columns).rows()) == {("tertiary", None, None)}
+    assert driveway not in table["way_id"]
+
+
+def test_a_class_that_the_model_never_met_is_not_disputed(class_model, read):
+    town = ranked_town()
+    assert not suspects(class_model.classify(read(retagged(town, [30], "secondary"))))
+
+
+def test_held_out_classes_do_not_reach_the_classifier(ranked_map, read):
+    town = ranked_town()
+    held = [way for way in town.ways if way % 3 == 0]
+    answers = []
+    for city in (read_city(ranked_map), read(retagged(town, held, "trunk"))):
+        pieces = scored_pieces(city)
+        pieces = pieces[~np.isin(city.way_ids[2 * pieces], held)]
+        classifier = Classifier.fit([city], 0, [pieces], ["all-streets"])
+        answers.append(classifier.recalled(city, classifier.verdicts(city)))
+    np.testing.assert_array_equal(*answers)
+
+
+def test_a_map_of_main_roads_alone(class_model, ranked_map, read):
+    town = ranked_town(33, offset=4)
+    town.ways = {way: row for way, row in town.ways.items() if row[1]["highway"] != "residential"}
+    city = read(town)
+    table = class_model.classify(city)
+    assert "local" not in table["road_class"]
+    assert (table["road_class"] == table["tagged_class"]).mean() > 0.9
+    with pytest.raises(ModelError, match="main roads alone"):
+        roads.fit(city, embeddings=False).classify(ranked_map)
+
+
+def test_a_generous_citys_classes_are_lowered_for_another():
+    even = np.full((1, 5), 0.2)
+    moved = as_usual(even, np.array([0.05, 0.2, 0.2, 0.2, 0.35]))[0]
+    assert moved.sum() == pytest.approx(1)
+    assert moved[0] == pytest.approx(0.2)
+    assert moved[1] < 0.1 < 0.4 < moved[4]
+
+
+def test_a_saved_model_answers_alike(class_model, ranked_map, tmp_path):
+    class_model.save(tmp_path / "model")
+    assert_frame_equal(
+        roads.classify(ranked_map, tmp_path / "model"), class_model.classify(ranked_map)
+    )
+    assert {path.suffix for path in tmp_path.rglob("*.*")} == {".json", ".txt", ".safetensors"}
+
+    manifest = tmp_path / "model" / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"task": "driver"}))
+    with pytest.raises(ModelError, match="a model for driver"):
+        roads.load(tmp_path / "model")
+    next(tmp_path.rglob("grade.txt")).write_text("")
+    with pytest.raises(ModelError, match=r"grade\.txt is missing or damaged"):
+        roads.load(tmp_path / "model")
+
+
+@pytest.mark.parametrize("highways", [["residential"], ["primary", "motorway"], ["road", "track"]])
+def test_the_smallest_maps(class_model, read, highways):
+    town = maps.Map()
+    for row, highway in enumerate(highways):
+        town.road([(0, 50 * row), (100, 50 * row)], highway=highway)
+    city = read(town)
+    assert class_model.classify(city)["probability"].is_between(0.2, 1).all()
+    if "motorway" in highways:
+        assert len(roads.classify(city)) == 4
+    else:
+        with pytest.raises(InputError, match="at least two"):
+            roads.classify(city)
+    with pytest.raises(InputError, match=r"too few classes|nothing to score"):
+        roads.evaluate(city, embeddings=False)
+
+
+def test_maps_that_have_no_classes_to_give(class_model, read):
+    with pytest.raises(InputError, match="car profile"):
+        class_model.classify(read(maps.grid(), profile="bike"))
+    town = maps.grid()
+    with pytest.raises(InputError, match="only service roads"):
+        class_model.classify(read(retagged(town, town.ways, "service")))
