@@ -1,8 +1,8 @@
 """A model as a folder: a JSON manifest, and a subfolder for each engine."""
 
+import hashlib
 import json
 from dataclasses import replace
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
@@ -14,16 +14,17 @@ from waylore.engines import ASKING_ENGINE, Predictor, find_predictor
 from waylore.engines.state import KnownSegments
 from waylore.errors import ModelError
 from waylore.geometry import Box
+from waylore.manifests import reading_manifest, write_manifest
 from waylore.progress import log
-from waylore.storage import PathLike, as_path, file_digest, whole_folder
+from waylore.storage import PathLike, whole_folder
 from waylore.tasks import TASK_NAMES, Task, find_task
 
 if TYPE_CHECKING:
     from waylore.analysis.consultant import Consultant
+    from waylore.engines.trajmllm.questioner import Questioner
     from waylore.tasks.own import OwnTask
 
 FORMAT_VERSION = 1
-_MANIFEST = "manifest.json"
 _SEGMENTS = "segments.safetensors"
 _TASK, _ROUNDS, _GROUND = "task.toml", "rounds.json", "ground"
 _PLACE = ("box", "profile", "timezone")
@@ -39,11 +40,11 @@ def save_model(model: Model, path: PathLike) -> None:
 def write_model(model: Model, folder: Path) -> None:
     """Write a model into a new folder."""
     folder.mkdir(parents=True, exist_ok=True)
-    settings = {}
+    settings, consultant = {}, model.consultant
     for engine, answerer, _ in model.members:
         (folder / engine).mkdir()
-        if model.record and model.consultant is not None:
-            settings[engine] = _write_consultant(model.consultant, folder)
+        if model.record and consultant is not None:
+            settings[engine] = _write_consultant(consultant, folder)
         elif model.record and isinstance(answerer, Predictor):
             answerer.save(folder / engine)
             settings[engine] = answerer.settings()
@@ -52,25 +53,42 @@ def write_model(model: Model, folder: Path) -> None:
     place = model.place
     if place is not None:
         (folder / _SEGMENTS).write_bytes(save({"segment_id": place.known.ids}))
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    manifest = {
-        "format_version": FORMAT_VERSION,
-        "waylore_version": version("waylore"),
+    facts = {
         "task": model.task.name,
         "engine": model.engine,
         "weights": {member.engine: member.weight for member in model.members},
         "settings": settings,
         **model.record,
         "place": None if place is None else {key: getattr(place, key) for key in _PLACE},
-        "files": {path.relative_to(folder).as_posix(): file_digest(path) for path in files},
     }
-    (folder / _MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+    write_manifest(folder, FORMAT_VERSION, facts)
+    if consultant is not None:  # after the manifest, which would refuse these files once edited
+        consultant.questioner.save(folder / ASKING_ENGINE)
+
+
+def load_model(path: PathLike) -> Model:
+    """Read a model's folder, checking its files against the manifest first."""
+    with reading_manifest(path, FORMAT_VERSION) as (folder, manifest):
+        task = find_task(manifest["task"] if manifest["task"] in TASK_NAMES else folder / _TASK)
+        weights, asking = dict(manifest["weights"]), manifest["settings"].get(ASKING_ENGINE)
+        record, place = {key: manifest[key] for key in _RECORD}, None
+        if manifest["place"]:
+            known = KnownSegments(load_file(folder / _SEGMENTS)["segment_id"])
+            box, profile, timezone = (manifest["place"][key] for key in _PLACE)
+            place = Place(Box(*box), known, profile, timezone)
+        if asking is not None:
+            member = Member(ASKING_ENGINE, _read_consultant(task, folder, asking))
+            return Model(task, (member,), place, record)
+    members = (
+        Member(engine, find_predictor(engine, task.name).load(folder / engine), weight)
+        for engine, weight in weights.items()
+    )
+    return Model(task, tuple(members), place, record)
 
 
 def _write_consultant(consultant: "Consultant", folder: Path) -> dict[str, Any]:
     """The server is left out: a model's folder must not decide where anyone's trips are sent."""
     questioner, ground = consultant.questioner, consultant.ground
-    questioner.save(folder / ASKING_ENGINE)
     rounds = json.dumps(consultant.rounds, indent=1, ensure_ascii=False)
     (folder / _ROUNDS).write_text(rounds, encoding="utf-8")
     if questioner.task.name not in TASK_NAMES:
@@ -81,6 +99,7 @@ def _write_consultant(consultant: "Consultant", folder: Path) -> dict[str, Any]:
         "llm": consultant.channel.settings.llm,
         "ground": ground and ("fitted" if ground.record else "priors"),
         "cascade": consultant.cascade,
+        "wording": _digest(questioner),
     }
 
 
@@ -88,58 +107,20 @@ def _read_consultant(task: Task[Any, Any], folder: Path, settings: dict[str, Any
     from waylore.analysis.asking import initial_consultant
     from waylore.engines.trajmllm.questioner import Questioner
 
-    ground = None
+    questioner, ground = Questioner.load(task, folder / ASKING_ENGINE), None
+    if _digest(questioner) != settings["wording"]:
+        log.info("%s has been edited; its recorded scores are from before.", folder)
     if settings["ground"]:
         fitted = settings["ground"] == "fitted"
         ground = load_model(folder / _GROUND) if fitted else Model.unfitted(task)
     return replace(
         initial_consultant(task),
-        questioner=Questioner.load(task, folder / ASKING_ENGINE),
+        questioner=questioner,
         ground=ground,
         cascade=settings["cascade"],
         rounds=json.loads((folder / _ROUNDS).read_text(encoding="utf-8")),
     )
 
 
-def load_model(path: PathLike) -> Model:
-    """Read a model's folder, checking every file against the manifest first."""
-    folder = as_path(path, "model")
-    if not (folder / _MANIFEST).is_file():
-        raise ModelError(f"{path} is not a model: it is not a folder with a {_MANIFEST}.")
-    try:
-        manifest = json.loads((folder / _MANIFEST).read_text(encoding="utf-8"))
-        _check(folder, manifest)
-        task = find_task(manifest["task"] if manifest["task"] in TASK_NAMES else folder / _TASK)
-        weights, asking = dict(manifest["weights"]), manifest["settings"].get(ASKING_ENGINE)
-        record, place = {key: manifest[key] for key in _RECORD}, None
-        if manifest["place"]:
-            known = KnownSegments(load_file(folder / _SEGMENTS)["segment_id"])
-            box, profile, timezone = (manifest["place"][key] for key in _PLACE)
-            place = Place(Box(*box), known, profile, timezone)
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise ModelError(f"{folder / _MANIFEST} is damaged ({error}).") from error
-    if asking is not None:
-        member = Member(ASKING_ENGINE, _read_consultant(task, folder, asking))
-        return Model(task, (member,), place, record)
-    members = (
-        Member(engine, find_predictor(engine, task.name).load(folder / engine), weight)
-        for engine, weight in weights.items()
-    )
-    return Model(task, tuple(members), place, record)
-
-
-def _check(folder: Path, manifest: dict[str, Any]) -> None:
-    if manifest["format_version"] > FORMAT_VERSION:
-        raise ModelError(
-            f"{folder} has format {manifest['format_version']}, and this Waylore reads up to "
-            f"{FORMAT_VERSION}. Upgrade Waylore."
-        )
-    for name, digest in manifest["files"].items():
-        path = folder / name
-        if path.is_file() and file_digest(path) == digest:
-            continue
-        if not path.is_file() or not name.startswith(
-            f"{ASKING_ENGINE}/"
-        ):  # its text is for editing
-            raise ModelError(f"{path} is missing or damaged. Restore it, or fit again.")
-        log.info("%s has been edited; the model's recorded scores are from before.", path)
+def _digest(questioner: "Questioner") -> str:
+    return hashlib.sha256(repr([questioner.prompt, questioner.facts()]).encode()).hexdigest()

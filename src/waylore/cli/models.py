@@ -255,6 +255,9 @@ def _model(task: str, folder: Path | None, engine: str | None, options: dict[str
             "Pass either --model MODEL, or --engine classic or trajmllm to answer without one."
         )
     model = api.load(folder, **options)
-    if model.task.name != (name := find_task(task).name):
-        raise ModelError(f"{folder} is a model for {model.task.name}, not for {name}.")
+    named = find_task(task)
+    if model.task.name != named.name:
+        raise ModelError(f"{folder} is a model for {model.task.name}, not for {named.name}.")
+    if getattr(model.task, "definition", None) != getattr(named, "definition", None):
+        raise ModelError(f"{task} has changed since {folder} was fitted. Fit it again.")
     return model

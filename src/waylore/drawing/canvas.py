@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from waylore.arrays import Array, Bools, Floats, Ints
+from waylore.city.area import Area, cells_at
 from waylore.drawing import raster
 from waylore.drawing.raster import BLOCK, DEPTHS, FREE, LABEL, LINE, PENS, SYMBOL
 from waylore.drawing.shapes import Shapes
@@ -77,6 +78,7 @@ class Canvas:
         self._claims = self._surface.claims
         self._claims[view.size_px :] = self._claims[:, view.size_px :] = SYMBOL  # cut off later
         self._claim = FREE
+        self._covered: Bools | None = None
 
     def edges(self, shapes: Shapes, rows: Ints | None = None) -> tuple[Floats, Ints]:
         """The edges of these rows, or of all that may show, and the row of each."""
@@ -101,6 +103,28 @@ class Canvas:
         """Closed outlines, the area that each edge bounds, and every area's `packed` colour."""
         crossings = raster.crossings(edges, areas, self.view.size_px)
         raster.fill(self._surface, np.sort(crossings), colours)
+
+    def cover_beyond(self, area: Area, colour: str) -> None:
+        """Paint over all that lies outside an area, or that a stroke from outside could reach."""
+        size_px = self.view.size_px
+        steps = np.arange(-_REACH_PX, size_px + _REACH_PX) + 0.5
+        lon, lat = self.view.degrees(steps, steps)
+        (_, columns, column), (_, rows, row) = (
+            np.unique(cells, return_index=True, return_inverse=True)
+            for cells in (cells_at(lon, lat[:1]), cells_at(lon[:1], lat))
+        )
+        outside = ~area.holds(cells_at(lon[columns], lat[rows, None]))
+        if outside.any():
+            outside = outside[row][:, column]
+            outside = outside[:size_px] | outside[-size_px:]
+            self._covered = outside[:, :size_px] | outside[:, -size_px:]
+            self._surface.pixels[:size_px, :size_px][self._covered] = packed(colour)
+
+    def covered(self, x: Floats, y: Floats) -> Bools:
+        """Whether `cover_beyond` painted over these places, which are in view."""
+        if self._covered is None:
+            return np.zeros(len(x), bool)
+        return np.asarray(self._covered[y.astype(int), x.astype(int)])
 
     def keep_clear(self) -> None:
         """Labels will keep off the strokes that are drawn from now on."""

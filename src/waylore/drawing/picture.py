@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from waylore.arrays import Ints
+from waylore.city.area import Area
 from waylore.city.model import City
 from waylore.drawing import labels, places, sprites
 from waylore.drawing.base_map import GROUND, draw_base_map
@@ -17,6 +18,7 @@ from waylore.drawing.tracks import draw_tracks
 from waylore.drawing.view import View
 from waylore.tables import ATTRIBUTION
 
+_LEFT_OUT = "#d4d4d4"
 LEGEND = {
     "trip": "a thick blue line with arrowheads in the direction of travel",
     "rest": "a pale blue line",
@@ -42,16 +44,20 @@ def draw(
     pois: Ints | None = None,
     signals: Ints | None = None,
     pieces: Ints | None = None,
+    area: Area | None = None,
     format: Literal["jpeg", "png"] = "jpeg",
 ) -> bytes:
     """One picture, which depends on nothing but the arguments and the installed fonts.
 
     `pois`, `signals` and `pieces` are rows of the city's tables to show, as `nearby` gives them.
+    Outside `area` the map is left out, so that any crop which holds it gives the same picture.
     With no city, the background is plain. Several threads may draw at once.
     """
     canvas = Canvas(view, GROUND)
     if city is not None:
         draw_base_map(canvas, city, pieces)
+    if area is not None:
+        canvas.cover_beyond(area, _LEFT_OUT)
     canvas.keep_clear()
     draw_tracks(canvas, lines)
     if city is None:

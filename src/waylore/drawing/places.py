@@ -15,7 +15,7 @@ from waylore.drawing.shapes import Shapes, point_shapes
 from waylore.drawing.tracks import draw_dots
 
 _COLOUR = "#8a1fa8"
-_LANDMARKS = (
+LANDMARKS = (
     *("airport", "station", "bus_station", "ferry_terminal", "hospital", "university", "stadium"),
     *("mall", "museum", "townhall", "attraction", "theatre", "college", "hotel", "park"),
     *("marketplace", "school", "supermarket", "place_of_worship", "cinema", "library", "fuel"),
@@ -43,7 +43,7 @@ def draw_signals(canvas: Canvas, city: City, rows: Ints) -> None:
 
 def draw_pois(canvas: Canvas, city: City, rows: Ints) -> Dots:
     """Thinned where they would bury the trip."""
-    rows = rows[np.argsort(city.derived(_ranks)[rows], kind="stable")]
+    rows = rows[np.argsort(city.derived(poi_ranks)[rows], kind="stable")]
     rows, points = _in_view(canvas, city.derived(point_shapes, "pois"), rows)
     width_px, gap_px = (6.5, 14) if canvas.view.pixel_m < _CLOSE_PIXEL_M else (5, 24)
     cells = (points // gap_px).astype(np.int64) @ [1, 1 << 16]
@@ -67,8 +67,9 @@ def name_pois(canvas: Canvas, city: City, dots: Dots) -> None:
                 named.add(text)
 
 
-def _ranks(city: City) -> Ints:
-    ranks = {category: rank for rank, category in enumerate(_LANDMARKS)}
+def poi_ranks(city: City) -> Ints:
+    """Each POI's place among the `LANDMARKS`, or more. Call it through `city.derived`."""
+    ranks = {category: rank for rank, category in enumerate(LANDMARKS)}
     rank = pl.col("category").replace_strict(ranks, default=len(ranks), return_dtype=pl.Int64)
     return city.pois.select(rank + pl.col("name").is_null() * 100).to_series().to_numpy()
 
@@ -76,4 +77,5 @@ def _ranks(city: City) -> Ints:
 def _in_view(canvas: Canvas, layer: Shapes, rows: Ints) -> Dots:
     x, y = canvas.view.placed(*layer.points[rows].T)
     shown = canvas.holds(x, y)
+    shown[shown] = ~canvas.covered(x[shown], y[shown])
     return Dots(rows[shown], np.column_stack([x[shown], y[shown]]))

@@ -54,6 +54,7 @@ def rank_streets(canvas: Canvas, city: City) -> Streets:
     width = pixel * (size_px - 1)
     first, end = np.searchsorted(spots.y, [north - width, north])
     rows = first + np.flatnonzero((spots.x[first:end] > west) & (spots.x[first:end] < west + width))
+    rows = rows[~canvas.covered(*canvas.view.placed(spots.x[rows], spots.y[rows]))]
     rows = rows[:: len(rows) // _SPOTS_WEIGHED + 1]
     x, y = canvas.view.placed(spots.x[rows], spots.y[rows])
     street = spots.street[rows]

@@ -6,7 +6,7 @@ import numpy as np
 
 from waylore.arrays import Floats
 from waylore.errors import InputError
-from waylore.geometry import EARTH_RADIUS_M, mercator
+from waylore.geometry import EARTH_RADIUS_M, METRES_PER_DEGREE, mercator
 
 MIN_SIZE_PX, MAX_SIZE_PX = 128, 4096
 
@@ -57,6 +57,12 @@ class View(NamedTuple):
     def pixels(self, lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
         """Right of the left edge, and down from the top."""
         return self.placed(*mercator(lon, lat))
+
+    def degrees(self, right_px: Floats, down_px: Floats) -> tuple[Floats, Floats]:
+        """The reverse of `pixels`."""
+        y = (self.north - down_px * self.pixel) / EARTH_RADIUS_M
+        lon = (self.west + right_px * self.pixel) / METRES_PER_DEGREE
+        return lon, np.degrees(np.arctan(np.sinh(y)))
 
     def placed(self, x: Floats, y: Floats) -> tuple[Floats, Floats]:
         """The same for Mercator coordinates."""

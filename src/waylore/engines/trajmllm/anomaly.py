@@ -93,6 +93,8 @@ def _schema(last: int) -> type[Answer]:
             half_given = (self.first_fix is None) != (self.last_fix is None)
             if half_given or (self.first_fix or 0) > (self.last_fix or 0):
                 raise ValueError("first_fix and last_fix must be in order, or both null")
+            if self.reason == ORDINARY:
+                self.first_fix = self.last_fix = None
             return self
 
     return Verdict

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from waylore.city.area import Area
 from waylore.drawing import Line, Mark, View
 from waylore.engines.trajmllm.course import Course
 
@@ -21,6 +22,8 @@ class Case:
     choices: tuple[Mark, ...] = ()
     """Labelled places to choose among."""
     suspect: Line | None = None
+    area: Area | None = None
+    """The part of the map to show, if the rest may have been cropped by what is hidden."""
 
     @property
     def last_mark(self) -> Literal["end", "now"]:

@@ -65,14 +65,17 @@ class Course:
 
     @classmethod
     def of_match(cls, matched: MatchedTrips, index: int, *, on_route: bool) -> "Course":
-        """`on_route` draws the route in place of the track, if it accounts for the whole trip."""
+        """`on_route` shows the route and the fixes on it, if it accounts for the whole trip."""
         one = matched.take(np.array([index]))
+        on_route = on_route and bool(one.whole[0])
+        kept = np.flatnonzero((one.fixes.row >= 0) | (not on_route))
+        track = one.trips.select(np.array([0]), np.array([0, len(kept)]), kept)
         return replace(
-            cls.of_track(one.city, one.trips, 0),
+            cls.of_track(one.city, track, 0),
             route=one.routes if one.routes.counts[0] else None,
-            row=one.fixes.row,
-            offset_m=one.fixes.offset_m,
-            drawn_on_route=on_route and bool(one.whole[0]),
+            row=one.fixes.row[kept],
+            offset_m=one.fixes.offset_m[kept],
+            drawn_on_route=on_route,
         )
 
     @property

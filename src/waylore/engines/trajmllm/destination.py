@@ -32,7 +32,8 @@ class Destination(Subject[Questions, Ends]):
         role="You are a taxi dispatcher who can tell where a trip is going.",
         task=(
             "The trip is under way, and has reached NOW. Judge from its direction, its speed and "
-            "the map which of the numbered candidates, tagged in yellow, lie nearest to its end."
+            "the map which of the numbered candidates, tagged in yellow, lie nearest to its end. "
+            "Flat grey areas are left off the map."
         ),
         knowledge=(
             "Drivers take nearly the fastest route, so the end is seldom a place that could have "
@@ -62,7 +63,7 @@ class Destination(Subject[Questions, Ends]):
         )
         question = f"{_listed(city, found)}\n{_stage(course, questions)} Where will it end?"
         start = opening(course, prefix.trips.departure[0], prefix.trips.timezone)
-        case = Case(course, start, question, finished=False, choices=choices)
+        case = Case(course, start, question, finished=False, choices=choices, area=area)
         ids = np.where(found.segment >= 0, city.network.segment_id[found.segment], -1)
         return Posed(case, _schema(len(choices)), partial(_read, found._replace(segment=ids)))
 

@@ -5,9 +5,11 @@ A new one is a class here, which a task then lists among its layers.
 
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import polars as pl
 import shapely
 
 from waylore.arrays import Floats, Ints
@@ -16,7 +18,8 @@ from waylore.city.grid import nearest_roads
 from waylore.city.route_shape import signals_passed, turns_rad
 from waylore.city.routes import Routes
 from waylore.city.routing import SNAP_M
-from waylore.drawing import Nearby
+from waylore.drawing import Mark, Nearby
+from waylore.drawing.places import LANDMARKS, poi_ranks
 from waylore.engines.trajmllm.course import Course
 from waylore.engines.trajmllm.wording import counted, metres, named
 from waylore.geometry import distance_m, mercator
@@ -36,6 +39,13 @@ class Context(NamedTuple):
     whole: bool
 
 
+class Addition(NamedTuple):
+    """To a picture and its line of text."""
+
+    drawn: dict[str, Ints]
+    clauses: list[str]
+
+
 class Layer(ABC):
     """One kind of surroundings."""
 
@@ -49,6 +59,10 @@ class Layer(ABC):
     @abstractmethod
     def describe(self, context: Context) -> list[str]:
         """Clauses, the most needed first. Text from the map goes through `named`."""
+
+    def at_choices(self, city: City, near: Nearby, choices: Sequence[Mark]) -> Addition:
+        """What helps to choose among places, given all that is within theta of them."""
+        return Addition({}, [])
 
 
 class Roads(Layer):
@@ -97,16 +111,22 @@ class Places(Layer):
         clauses = [f"{len(pois)} nearby", ", ".join(f"{n} {named(kind)}" for kind, n in kinds)]
         if not context.whole:
             return clauses
-        line, known, at_ends = context.course.line, pois.drop_nulls("name"), []
+        line, known, at_ends = context.course.line, _notable(context.city, context.near), []
         for point, label in ((-1, "the last point"), (0, "the start")):
-            away_m = distance_m(
-                known["lon"].to_numpy(), known["lat"].to_numpy(), line.lon[point], line.lat[point]
-            )
-            rows = np.argsort(away_m, kind="stable")[:_LISTED]
-            places = known[rows[away_m[rows] <= _END_M]].select("name", "category").rows()
-            listed = [f"{named(name)} ({named(kind or 'place')})" for name, kind in places]
+            away_m = _away_m(known, line.lon[point], line.lat[point])
+            rows = np.flatnonzero(away_m <= _END_M)
+            rows = rows[np.lexsort((away_m[rows], known["rank"].to_numpy()[rows]))][:_LISTED]
+            listed = [_place(place) for place in known[rows].iter_rows(named=True)]
             at_ends += [f"at {label} {', '.join(listed)}"] if listed else []
         return [clauses[0], *at_ends, clauses[1]]
+
+    def at_choices(self, city: City, near: Nearby, choices: Sequence[Mark]) -> Addition:
+        marks, best = pl.DataFrame(choices), dict[str, str]()
+        landmarks = _notable(city, near).filter(pl.col("rank") < len(LANDMARKS))
+        for place in landmarks.sort("rank", maintain_order=True).iter_rows(named=True):
+            choice = choices[int(_away_m(marks, place["lon"], place["lat"]).argmin())]
+            best.setdefault(choice.label, f"by {choice.label} {_place(place)}")
+        return Addition(self.drawn(near), list(best.values())[: 2 * _LISTED])
 
 
 class Signals(Layer):
@@ -143,6 +163,20 @@ LAYERS: dict[str, Layer] = {
 }
 
 
+def _notable(city: City, near: Nearby) -> pl.DataFrame:
+    """The nearby places that have a name, with a `rank` that is low for a landmark."""
+    rank = city.derived(poi_ranks)[near.pois]
+    return city.pois[near.pois].with_columns(rank=rank).drop_nulls("name")
+
+
+def _away_m(places: pl.DataFrame, lon: Any, lat: Any) -> Floats:
+    return distance_m(places["lon"].to_numpy(), places["lat"].to_numpy(), lon, lat)
+
+
+def _place(place: dict[str, Any]) -> str:
+    return f"{named(place['name'])} ({named(place['category'] or 'place')})"
+
+
 def _classes(road_class: Ints, share: Floats) -> str:
     totals = np.bincount(road_class, share)
     order = np.argsort(-totals, kind="stable")[:_LISTED]
@@ -158,7 +192,8 @@ def _beside_roads(city: City, course: Course) -> list[str]:
     else:
         away_m = nearest.distance_m[worst]
         away = metres(away_m) if away_m < SNAP_M else f"over {metres(SNAP_M)}"
-        fit = f"{np.sum(~beside)} fixes off the roads, fix {course.first + worst} by {away}"
+        fit = f"{np.sum(~beside)} of {len(beside)} fixes off the roads, at worst by {away}"
+        fit += f" (fix {course.first + worst})"
     road_class = city.network.road_class[2 * nearest.piece[beside]]
     classes = _classes(road_class, np.full(len(road_class), 1 / len(beside)))
     return [fit, classes] if classes else [fit]

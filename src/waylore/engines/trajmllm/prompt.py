@@ -7,7 +7,7 @@ from typing import Self
 from waylore.drawing import LEGEND
 from waylore.errors import InputError
 
-MOST_TOKENS = 600
+MOST_TOKENS = 500
 """Of a prompt without local knowledge, as shipped and as refined."""
 _LONGEST_PART_BYTES = 100_000
 

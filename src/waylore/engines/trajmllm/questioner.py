@@ -18,7 +18,7 @@ from waylore.engines.trajmllm.sequence import interleave
 from waylore.engines.trajmllm.settings import Settings
 from waylore.engines.trajmllm.subject import Row, Subject
 from waylore.engines.trajmllm.travel_time import TravelTime
-from waylore.errors import ModelError
+from waylore.errors import InputError, ModelError
 from waylore.language import Message, Picture, Reply, Request
 from waylore.tasks import Task
 from waylore.tasks.mode.task import MODES
@@ -120,12 +120,16 @@ class Questioner:
     @classmethod
     def load(cls, task: Task[Any, Any], folder: Path) -> Self:
         try:
-            facts = dict(json.loads(read_part(folder / _SETTINGS)))
+            prompt, text = Prompt.load(folder), read_part(folder / _SETTINGS)
+        except InputError as error:
+            raise ModelError(str(error)) from error
+        try:
+            facts = dict(json.loads(text))
             modes, without = (_names(facts, key) for key in ("modes", "without"))
             settings = Settings(**facts, without=without)
         except (ValueError, TypeError) as error:
             raise ModelError(f"{folder / _SETTINGS} cannot be used: {error}") from error
-        return cls(task, Prompt.load(folder), settings, modes or MODES)
+        return cls(task, prompt, settings, modes or MODES)
 
 
 def _names(facts: dict[str, Any], key: str) -> tuple[str, ...]:

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from waylore.drawing import draw, nearby
+from waylore.city import City
+from waylore.city.area import cells_at
+from waylore.drawing import Line, draw, nearby
 from waylore.engines.trajmllm.case import Case, Scene
 from waylore.engines.trajmllm.layers import LAYERS, Context, Layer
 from waylore.engines.trajmllm.motion import describe_motion
@@ -53,10 +55,9 @@ def interleave(case: Case, layer_names: Sequence[str], settings: Settings) -> li
     _ration_pictures(entries, settings.pictures)
     _ration_words(entries, settings.trip_tokens - tokens_at_most(case.opening + case.question))
     pictures = [
-        draw(
-            case.course.city, entry.scene.view, entry.scene.lines, entry.scene.marks, **entry.drawn
-        )
+        draw(case.course.city, scene.view, scene.lines, scene.marks, area=case.area, **entry.drawn)
         for entry in entries
+        for scene in [entry.scene]
         if entry.drawn is not None
     ]
     if "order" in settings.without:
@@ -75,8 +76,8 @@ def _entries(
     case: Case, view: SpatialView, scene: Scene, layers: list[Layer], theta_m: float
 ) -> list[_Entry]:
     course, city = scene.course, scene.course.city
-    if not view.layered:
-        return [_Entry(scene, scene.title, [], view.priority, 0, {})]
+    if city is not None and not view.layered:
+        return [_choices(case, city, view, scene, layers, theta_m)]
     own = _Entry(scene, scene.title, describe_motion(course, numbered=case.numbered), view.priority)
     if city is None or not layers:
         own.drawn = {}
@@ -89,6 +90,22 @@ def _entries(
         heading = f"Its {layer.title}"
         entries.append(_Entry(scene, heading, layer.describe(context), view.priority, depth, shown))
     return entries
+
+
+def _choices(
+    case: Case, city: City, view: SpatialView, scene: Scene, layers: list[Layer], theta_m: float
+) -> _Entry:
+    apart = np.full((2 * len(case.choices), 2), np.nan)  # a line that breaks after every place
+    apart[::2] = [(mark.lon, mark.lat) for mark in case.choices]
+    near = nearby(city, Line(*apart.T), theta_m)
+    if case.area is not None:
+        pois = city.pois[near.pois]
+        inside = case.area.holds(cells_at(pois["lon"].to_numpy(), pois["lat"].to_numpy()))
+        near = near._replace(pois=near.pois[inside])
+    added = [layer.at_choices(city, near, case.choices) for layer in layers]
+    clauses = [clause for addition in added for clause in addition.clauses]
+    drawn = {name: rows for addition in added for name, rows in addition.drawn.items()}
+    return _Entry(scene, scene.title, clauses, view.priority, 0, drawn)
 
 
 def _ration_pictures(entries: list[_Entry], most: int) -> None:

@@ -9,7 +9,7 @@ ABLATIONS = ("image", "segmentation", "order", "poi", "road")
 _USUAL_PICTURES = 8
 _MOST_PICTURES = 48
 _WIDEST_THETA_M = 1_000
-_TOKENS_PER_STRETCH = 225
+_TOKENS_PER_STRETCH = 250
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,8 @@ class Settings:
             raise InputError(
                 f"trajmllm has no part {unknown[0]!r}. --without takes {', '.join(ABLATIONS)}."
             )
+        object.__setattr__(self, "theta_m", float(self.theta_m))  # numpy's numbers are not JSON
+        object.__setattr__(self, "max_pictures", int(pictures))
 
     @property
     def pictures(self) -> int:

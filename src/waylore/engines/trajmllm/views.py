@@ -18,7 +18,7 @@ class SpatialView(ABC):
     priority: ClassVar[int]
     """Where pictures or words run short, lower numbers are served first."""
     layered: ClassVar[bool] = True
-    """Whether a scene is described, and drawn once for each layer, or only drawn."""
+    """Whether a scene is described and drawn for each layer, or once, around the choices."""
 
     @abstractmethod
     def scenes(self, case: Case, stretches: list[Course]) -> list[Scene]:
