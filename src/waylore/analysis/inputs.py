@@ -96,6 +96,7 @@ class Training(TypedDict, total=False):
     steps: int | None
     pretraining_steps: int | None
     backbone: PathLike | None
+    road_model: PathLike | None
     preset: str
     without: str | Sequence[str] | None
 
@@ -155,6 +156,7 @@ def as_effort(
     steps: int | None = None,
     pretraining_steps: int | None = None,
     backbone: PathLike | None = None,
+    road_model: PathLike | None = None,
     preset: str = "fast",
     without: str | Sequence[str] | None = None,
 ) -> Effort:
@@ -172,5 +174,5 @@ def as_effort(
     if not isinstance(budget, Real) or not 0 <= float(budget) < math.inf:
         raise InputError(f"The budget must be zero seconds or more, not {budget}.")
     parts = tuple(sorted(set(listed(without))))
-    name = None if backbone is None else str(backbone)
-    return Effort(float(budget), steps, name, preset, parts, pretraining_steps)
+    name, roads = (None if path is None else str(path) for path in (backbone, road_model))
+    return Effort(float(budget), steps, name, preset, parts, pretraining_steps, roads)

@@ -118,6 +118,9 @@ class Training:
     without: Annotated[
         list[str] | None, Option(metavar="PART", help="Leave out a part of the method; repeatable.")
     ] = None
+    road_model: Annotated[
+        Path | None, Option(help="trajcogn: start from the embeddings of this `roads fit` model.")
+    ] = None
     backbone: Annotated[
         str | None, Option(help="trajcogn's language model: a hub name or folder. [default: GPT-2]")
     ] = None

@@ -30,6 +30,8 @@ class Effort:
     """Parts of the method to leave out, sorted."""
     pretraining_steps: int | None = None
     """If not given: a share of `steps`, or else of the budget."""
+    road_model: str | None = None
+    """The folder of a road model, whose embeddings seed the segment table."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -40,13 +40,15 @@ class Ground:
     """Whether it learnt with a map. If not, it does not look at one."""
 
     @classmethod
-    def of(cls, data: Dataset, local: bool) -> "Ground":
+    def of(cls, data: Dataset, local: bool, seeded: bool = False) -> "Ground":
         frame = Frame.around(data.trips.lon, data.trips.lat) if local else None
         if data.map is None or not local:
             return cls(frame, KnownSegments(np.empty(0, np.int64)), data.map is not None)
         segment = data.matched.routes.segment
         met = np.sort(np.bincount(segment, minlength=_MOST_KNOWN + 1))
         least = max(_LEAST_MET, met[-_MOST_KNOWN - 1] + 1)
+        if seeded and len(data.city) <= 2 * _MOST_KNOWN:  # a seed tells of a street never driven
+            least = 0
         return cls(frame, KnownSegments.among(data.city, segment, least), True)
 
     def view(self, data: Dataset) -> Dataset:

@@ -116,13 +116,14 @@ class TaskModel(Predictor[Q, A]):
         backbone = load_backbone(config)
         start, share = time.monotonic(), cls.pretraining_share(config)  # a download is no training
         trips = cls.unlabelled(history)
-        model = cls(cls.suited(config), backbone, Ground.of(trips, cls.local))
-        first = effort.pretraining_steps
+        ground = Ground.of(trips, cls.local, effort.road_model is not None)
+        model, first = cls(cls.suited(config), backbone, ground), effort.pretraining_steps
         if first is None and effort.steps:
             first = round(effort.steps * share)
         early = replace(effort, budget_s=share * effort.budget_s, steps=first)
         with capped_threads():
-            state, first = pretrain(trips, model.ground, config, backbone.digest, early, seed)
+            seeds = model._seeds(effort.road_model, trips)
+            state, first = pretrain(trips, ground, config, backbone.digest, early, seed, seeds)
             del trips
             limit = Limit(start + effort.budget_s, effort.steps)
             steps = model._fine_tune(history, state, limit, start, (effort, first), share < 1)
@@ -130,6 +131,17 @@ class TaskModel(Predictor[Q, A]):
         flags = f"--pretraining-steps {first} --steps {max(steps, 1)} --seed {seed}"
         log.info("Pretrained for %d steps and trained for %d; %s repeats it.", first, steps, flags)
         return model
+
+    def _seeds(self, road_model: str | None, trips: Dataset) -> dict[str, Tensor]:
+        if road_model is None or not len(self.ground.known):
+            return {}
+        from waylore.engines.trajcogn.seeds import TABLE, segment_seeds
+        from waylore.roads.model import RoadModel
+
+        width = self.config.segment_width or self.backbone.model.config.hidden_size
+        return {
+            TABLE: segment_seeds(RoadModel.load(road_model), trips.city, self.ground.known, width)
+        }
 
     def _fine_tune(
         self,

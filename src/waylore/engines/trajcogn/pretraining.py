@@ -36,27 +36,39 @@ class Pretrained(NamedTuple):
 
 
 def pretrain(
-    data: Dataset, ground: Ground, config: Config, digest: str, effort: Effort, seed: int
+    data: Dataset,
+    ground: Ground,
+    config: Config,
+    digest: str,
+    effort: Effort,
+    seed: int,
+    first: dict[str, Tensor],
 ) -> Pretrained:
-    """Within `effort`, all of which is for this. A cached run is used unless it had far less."""
+    """Within `effort`, all of which is for this. A cached run is used unless it had far less.
+
+    `first` holds any weights to begin with.
+    """
     start, data = time.monotonic(), data.take(np.flatnonzero(data.trips.fix_counts > 1))
     if effort.steps == 0 or len(data) < 2 or not config.has("pretraining"):
-        return Pretrained({}, 0)
-    path = _path(data, ground, (config, digest, effort.steps, seed))
+        return Pretrained(first, 0)
+    path = _path(data, ground, (config, digest, effort.steps, seed), first)
     state = recall(path)
     if state and (effort.steps or 2 * state["budget_s"].item() >= effort.budget_s):
         log.info("Starting from an earlier pretraining on the same trips.")
     else:
         limit = Limit(start + effort.budget_s, effort.steps, _EPOCHS)
-        state = _train(data, ground, config, seed, limit, start, path.with_suffix(".partial"))
+        state = _train(
+            data, ground, config, seed, first, limit, start, path.with_suffix(".partial")
+        )
         keep(path, state | {"budget_s": torch.tensor(effort.budget_s)})
     shared = {name: tensor for name, tensor in state.items() if name.startswith(_SHARED)}
     return Pretrained(shared, int(state["steps"]))
 
 
-def _path(data: Dataset, ground: Ground, settings: object) -> Path:
+def _path(data: Dataset, ground: Ground, settings: object, first: dict[str, Tensor]) -> Path:
     trips, city = data.trips, data.map
     inputs: list[Array] = [trips.offsets, trips.lon, trips.lat, trips.time, trips.departure]
+    inputs += [tensor.numpy() for tensor in first.values()]
     surroundings = None
     if city is not None:
         inputs += [ground.known.ids, city.pois.hash_rows().to_numpy()]
@@ -72,6 +84,7 @@ def _train(
     ground: Ground,
     config: Config,
     seed: int,
+    first: dict[str, Tensor],
     limit: Limit,
     start: float,
     checkpoint: Path,
@@ -84,7 +97,7 @@ def _train(
         Prompts(examples.take(rows), config, backbone, "") for rows in np.split(order, [checked])
     )
     sizes = sizes_for(examples, ground, len(TARGETS), len(ground.known) + 1)
-    network = assemble(config, backbone, sizes._replace(places=0), seed, {}, train.examples)
+    network = assemble(config, backbone, sizes._replace(places=0), seed, first, train.examples)
 
     def loss(prompts: Prompts, rows: Array, _: bool) -> Tensor:
         return pretext_loss(network, prompts.batch(rows, FORMS), config)
