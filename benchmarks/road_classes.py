@@ -1,6 +1,6 @@
 """The figures of `roads classify`.
 
-python benchmarks/road_classes.py DATA within|transfer|suspects
+python benchmarks/road_classes.py DATA within|transfer|pooled|suspects
 
 DATA holds porto/, cities/, lisbon/, baltimore/ and san-francisco/.
 """
@@ -46,18 +46,30 @@ def within(data: Path, seed: int) -> None:
             report(f"Porto, {kind}, {model}", porto, predicted)
 
 
-def transfer(data: Path, seed: int) -> None:
-    classifier = Classifier.fit([read(data / "porto")], seed)
+def score(classifier: Classifier, name: str, city: City) -> float:
+    found = classifier.recalled(city, classifier.verdicts(city))
+    return report(name, city, found[scored_pieces(city)].argmax(axis=1))
 
-    def score(name: str, city: City) -> float:
-        found = classifier.recalled(city, classifier.verdicts(city))
-        return report(f"Porto to {name}", city, found[scored_pieces(city)].argmax(axis=1))
 
-    scores = [score(name, read_city(data / "cities" / f"{name}.osm.pbf")) for name in CITIES]
+def score_four(classifier: Classifier, data: Path) -> None:
+    paths = {name: data / "cities" / f"{name}.osm.pbf" for name in CITIES}
+    scores = [score(classifier, name, read_city(path)) for name, path in paths.items()]
     print(f"Mean of the four: {np.mean(scores):.3f}")
-    score("lisbon", read_city(data / "lisbon" / "main-roads.gpkg"))
+
+
+def transfer(data: Path, seed: int) -> None:
+    """Trained on Porto."""
+    classifier = Classifier.fit([read(data / "porto")], seed)
+    score_four(classifier, data)
+    score(classifier, "lisbon", read_city(data / "lisbon" / "main-roads.gpkg"))
     for name in ("baltimore", "san-francisco"):
-        score(name, read(data / name))
+        score(classifier, name, read(data / name))
+
+
+def pooled(data: Path, seed: int) -> None:
+    """Trained on three cities."""
+    cities = [read(data / name) for name in ("porto", "baltimore", "san-francisco")]
+    score_four(Classifier.fit(cities, seed, kinds=[WHOLE]), data)
 
 
 def planted(city: City, group: np.ndarray, seed: int) -> City:
@@ -96,7 +108,7 @@ def suspects(data: Path, seed: int) -> None:
 
 
 if __name__ == "__main__":
-    figures = {figure.__name__: figure for figure in (within, transfer, suspects)}
+    figures = {figure.__name__: figure for figure in (within, transfer, pooled, suspects)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("figure", choices=figures)

@@ -8,6 +8,7 @@ from typer import Argument, Option, Typer
 
 from waylore.cli import alignment
 from waylore.cli.options import Folder, Json, Mapping, Seed, with_groups
+from waylore.cli.startup import import_lightgbm_alone
 from waylore.errors import InputError, OutputError
 
 if TYPE_CHECKING:
@@ -91,6 +92,7 @@ def fit(
     from waylore.storage import check_folder
 
     check_folder(output, "a model")
+    import_lightgbm_alone()
     cities = [roads.city(path) for path in maps]
     model = api.fit(cities, embeddings=embeddings, seed=seed, **encoding.given())
     model.save(output)
@@ -123,6 +125,7 @@ def embed(
         raise OutputError("--weights and --output name the same file; give each its own.")
     if model and encoding.given():
         raise InputError("A fitted model's settings are fixed: give them to `roads fit`.")
+    import_lightgbm_alone()
     chosen = api.load(model) if model else None
     city = roads.city(source)
     chosen = chosen or api.fit_embeddings(
@@ -146,6 +149,7 @@ def classify(
     from waylore.roads import api
 
     roads.check_output(output, source, model)
+    import_lightgbm_alone()
     chosen = api.load(model) if model else None
     table = api.classify(roads.city(source), chosen, seed=seed)
     _write(table, output)
