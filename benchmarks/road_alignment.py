@@ -15,11 +15,13 @@ from waylore.city import read_city
 from waylore.language import ChatSettings
 from waylore.roads.alignment import score_table
 from waylore.roads.alignment.evaluation import compare, comparisons, scored
+from waylore.roads.alignment.kinship import find_kinship
 from waylore.roads.alignment.problem import Problem, pose
 from waylore.roads.alignment.streets import StreetModel
 from waylore.roads.alignment.taxonomy import Term, read_taxonomy
 from waylore.roads.alignment.verified import read_verified
 from waylore.roads.graph import road_graph
+from waylore.roads.splits import macro_f1
 
 UNFAMILIAR = ["Vemma", "Tolk", "Quarn", "Bisk", "Oruna", "Drell"]
 
@@ -50,12 +52,24 @@ def plain_boosting(problem: Problem):
     return guess
 
 
+def whole_streets(problem: Problem, truth: np.ndarray, pieces: np.ndarray) -> str:
+    """Five folds of named streets, so that no label can be carried along the scored one."""
+    street, model = problem.city.derived(find_kinship).groups.street, StreetModel(problem)
+    fold = np.random.default_rng(0).integers(5, size=street.max() + 1)[street[pieces]]
+    guess = np.empty(len(pieces), int)
+    for number in range(5):
+        labels = np.full(len(truth), -1)
+        labels[pieces[fold != number]] = truth[pieces[fold != number]]
+        guess[fold == number] = model(labels).argmax(axis=1)[pieces[fold == number]]
+    return f"{(guess == truth[pieces]).mean():.1%} {macro_f1(truth[pieces], guess):.3f}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--llm")
     parser.add_argument("--base-url")
-    parser.add_argument("--draws", type=int, default=5)
+    parser.add_argument("--draws", type=int, default=10)
     options = parser.parse_args()
     chat, osm = ChatSettings(options.llm, options.base_url), read_taxonomy("osm")
     city, lines = (
@@ -74,6 +88,7 @@ def main() -> None:
     ):
         scores = compare(posed, methods, truth, pieces, shares, options.draws)
         print(score_table(scores), end="\n\n", flush=True)
+    print("streets, with whole streets held out:", whole_streets(problem, truth, pieces))
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def align(
     from waylore.tables import ATTRIBUTION, check_table_path, write_table
 
     inputs = [map_file, aligning.to, aligning.source, aligning.labels]
-    suffix = check_table_path(output, [path for path in inputs if path])
+    suffix = check_table_path(output, [str(path) for path in inputs if path])
     chat = chatting.settings()
     table = align_roads(read_city(map_file), **vars(aligning), method=method, chat=chat)
     write_table(

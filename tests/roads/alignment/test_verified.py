@@ -99,3 +99,8 @@ def test_a_column_needs_a_layer(city, tmp_path):
         joined(city, None)
     with pytest.raises(InputError, match="not a file of lines"):
         joined(city, tmp_path / "missing.gpkg")
+
+
+def test_the_line_to_a_stray_vertex_labels_nothing(city, tmp_path):
+    path = write_lines(tmp_path / "a.gpkg", [LANE, [(0, 0), (900_000, 0)]], kind=[7, 1])
+    assert joined(city, path) == {"lane": "Local"}

@@ -33,7 +33,7 @@ def deepwalk(offsets: Ints, neighbours: Ints, seed: int) -> Floats:
     tables = _Tables(offsets, neighbours, vectors, np.zeros_like(vectors))
     with progress("Walking the roads", _WALKS_PER_PIECE) as advance:
         for done in range(_WALKS_PER_PIECE):
-            rate = np.float32(_FIRST_RATE * (1 - done / _WALKS_PER_PIECE))
+            rate = _FIRST_RATE * (1 - done / _WALKS_PER_PIECE)
             _walk_from(random.permutation(count), tables, rate, random)
             advance(1)
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))

@@ -59,7 +59,7 @@ def scored(city: City, truth: Ints) -> Ints:
     pieces = pieces[truth[pieces] >= 0]
     if len(pieces) < MIN_PIECES:
         raise InputError(f"Scores need {MIN_PIECES} labelled streets; there are {len(pieces)}.")
-    return pieces
+    return np.asarray(pieces)
 
 
 def comparisons(problem: Problem) -> dict[str, Guess]:

@@ -30,7 +30,7 @@ class _Stations(NamedTuple):
     length_m: Floats  # that each stands for
 
     def take(self, rows: Array) -> "_Stations":
-        return _Stations(*(column[rows] for column in self))
+        return self._make(column[rows] for column in self)
 
     def keys(self) -> Floats:
         """Coordinates in which a crossing line is out of reach, whichever way either is drawn."""
