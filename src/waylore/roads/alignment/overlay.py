@@ -30,7 +30,7 @@ class _Stations(NamedTuple):
     length_m: Floats  # that each stands for
 
     def take(self, rows: Array) -> "_Stations":
-        return self._make(column[rows] for column in self)
+        return _Stations(self.line[rows], self.place[rows], self.heading[rows], self.length_m[rows])
 
     def keys(self) -> Floats:
         """Coordinates in which a crossing line is out of reach, whichever way either is drawn."""
