@@ -175,11 +175,12 @@ class TaskModel(Predictor[Q, A]):
             supervise("Training trajcogn", training, limit, start, checkpoint)
         # Afresh, as `load` does: merging into weights that were rounded would lose LoRA's detail.
         self.backbone = load_backbone(config)
-        self._settle(sizes, self.network.own_state())
+        self.settle(sizes, self.network.own_state())
         self.finish(course)
         return training.step
 
-    def _settle(self, sizes: Sizes, weights: dict[str, Tensor]) -> None:
+    def settle(self, sizes: Sizes, weights: dict[str, Tensor]) -> None:
+        """Make the network that predicts, on a backbone that no other has used."""
         self.network = assemble(self.config, self.backbone, sizes, 0, weights, None)
         self.weights = weights
 
@@ -265,7 +266,7 @@ class TaskModel(Predictor[Q, A]):
         known = KnownSegments(arrays.pop("table_segments"))
         model = cls(config, backbone, Ground(frame, known, facts["mapped"]))
         model.arrays, model.steps = arrays, facts["steps"]
-        model._settle(Sizes(**facts["sizes"]), load_file(folder / _WEIGHTS))
+        model.settle(Sizes(**facts["sizes"]), load_file(folder / _WEIGHTS))
         return model
 
     def settings(self) -> dict[str, Any]:
