@@ -143,7 +143,7 @@ def split_options(
         raise TypeError(f"There is no option {unknown[0]!r}. Choose from {', '.join(known)}.")
     given = {name: value for name, value in options.items() if value is not None}
     training = {
-        name: given[name] for name in given if learning and name in Training.__annotations__
+        name: options[name] for name in options if learning and name in Training.__annotations__
     }
     asking = {name: given[name] for name in given if name in Refining.__annotations__}
     if ASKING_ENGINE not in engines and (stray := sorted(asking.keys() - training.keys())):

@@ -20,6 +20,8 @@ APART: Care = (SYMBOL | LABEL | LINE, LABEL)
 OVER_LINES: Care = (SYMBOL | LABEL, LABEL)
 CROWDED: Care = (SYMBOL | LABEL, FREE)
 
+_SPILL_PX = 16
+"""Half of the widest road, and a little more."""
 _REACH_PX = 32
 """No stroke reaches further than this from its line."""
 _ENCODINGS = {"jpeg": {"quality": 80}, "png": {"compress_level": 1}}
@@ -107,7 +109,7 @@ class Canvas:
     def cover_beyond(self, area: Area, colour: str) -> None:
         """Paint over all that lies outside an area, or that a stroke from outside could reach."""
         size_px = self.view.size_px
-        steps = np.arange(-_REACH_PX, size_px + _REACH_PX) + 0.5
+        steps = np.arange(-_SPILL_PX, size_px + _SPILL_PX) + 0.5
         lon, lat = self.view.degrees(steps, steps)
         (_, columns, column), (_, rows, row) = (
             np.unique(cells, return_index=True, return_inverse=True)

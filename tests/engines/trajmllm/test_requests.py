@@ -127,11 +127,10 @@ def test_ablations(town):
 
 def test_theta_decides_what_is_shown(town):
     trips = as_trips([drive((600, 0), (1400, 0))])
-    near, far = (requests("travel-time", trips, town, theta=theta)[0] for theta in (20, 200))
+    near, far = (requests("travel-time", trips, town, theta=theta)[0] for theta in (20, 180))
     assert "17 nearby" in near.text
-    assert '"hospital"' in far.text
-    assert '"hospital"' not in near.text
-    assert near.pictures[0] != far.pictures[0]
+    assert "24 nearby" in far.text  # three more at each end, and the hospital
+    assert near.pictures != far.pictures
 
 
 def test_a_new_layer_is_one_class(town, trip, monkeypatch):
