@@ -77,7 +77,7 @@ class TaskLoss(nn.Module):
         # Each text pays alike. By the link, the common ones would be shut and the rare left open.
         links = torch.bincount(net.link_text)[net.link_text]
         loss = _TOLL * (leaning / links).sum() / max(len(net.texts), 1)
-        for side in half[labelled].unique().tolist():
+        for side in sorted(set(half[labelled].tolist())):
             rows = labelled & (half == side)
             own, other = self.heads[side], self.heads[1 - side]
             fixed = {name: weight.detach() for name, weight in other.named_parameters()}
