@@ -1,6 +1,6 @@
 """The figures of `roads classify`.
 
-python benchmarks/road_classes.py DATA within|transfer|pooled|suspects
+python benchmarks/road_classes.py DATA within|apart|transfer|pooled|suspects
 
 DATA holds porto/, cities/, lisbon/, baltimore/ and san-francisco/.
 """
@@ -15,11 +15,12 @@ from waylore.city import City, read_city
 from waylore.f1 import f1_by_label
 from waylore.roads.classes import Classifier
 from waylore.roads.classes.classifier import WHOLE
-from waylore.roads.classes.evaluation import cross_validate
+from waylore.roads.classes.evaluation import cross_validate, transferred
 from waylore.roads.classes.table import review
 from waylore.roads.features import survey
+from waylore.roads.graph import road_graph
 from waylore.roads.labels import CLASSES, NO_CLASS, scored_pieces, tagged_classes
-from waylore.roads.splits import SPLIT_KINDS
+from waylore.roads.splits import SPLIT_KINDS, folds
 
 CITIES = ("malta", "honolulu", "copenhagen", "helsinki")
 PLANTED_SHARE = 0.02
@@ -42,13 +43,23 @@ def report(label: str, city: City, predicted: np.ndarray) -> float:
 def within(data: Path, seed: int) -> None:
     porto = read(data / "porto")
     for kind in SPLIT_KINDS:
-        for model, predicted in cross_validate(porto, kind, seed).items():
+        fold = folds(road_graph(porto), scored_pieces(porto), kind, seed)
+        for model, predicted in cross_validate(porto, fold, seed).items():
             report(f"Porto, {kind}, {model}", porto, predicted)
 
 
+def apart(data: Path, seed: int) -> None:
+    """Folds of whole ways, which share a tag, and of whole named streets."""
+    porto, random = read(data / "porto"), np.random.default_rng(seed)
+    view = survey(porto)
+    for unit, group in (("ways", view.streets.tags.way), ("streets", view.continuity.street)):
+        fold = random.integers(5, size=group.max() + 1)[group[scored_pieces(porto)]]
+        for model, predicted in cross_validate(porto, fold, seed).items():
+            report(f"Porto, whole {unit}, {model}", porto, predicted)
+
+
 def score(classifier: Classifier, name: str, city: City) -> float:
-    found = classifier.recalled(city, classifier.verdicts(city))
-    return report(name, city, found[scored_pieces(city)].argmax(axis=1))
+    return report(name, city, transferred(classifier, city))
 
 
 def score_four(classifier: Classifier, data: Path) -> None:
@@ -108,7 +119,7 @@ def suspects(data: Path, seed: int) -> None:
 
 
 if __name__ == "__main__":
-    figures = {figure.__name__: figure for figure in (within, transfer, pooled, suspects)}
+    figures = {figure.__name__: figure for figure in (within, apart, transfer, pooled, suspects)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("figure", choices=figures)

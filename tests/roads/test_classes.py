@@ -85,6 +85,31 @@ def test_a_map_of_main_roads_alone(class_model, ranked_map, read):
         roads.fit(city, embeddings=False).classify(ranked_map)
 
 
+def test_untagged_streets_are_not_all_promoted_for_want_of_a_local_one(class_model, read):
+    town = ranked_town(17)
+    lanes = [way for way, (_, tags) in town.ways.items() if tags["highway"] == "residential"]
+    city = read(retagged(town, lanes, "road"))
+    with pytest.raises(ModelError, match="main roads alone"):
+        roads.classify(city)
+    untagged = class_model.classify(city).filter(pl.col("tagged_class").is_null())
+    assert (untagged["road_class"] == "local").mean() > 0.9
+
+
+def test_a_gap_is_filled_from_its_street_whatever_the_models_city(class_model, read):
+    town = ranked_town(21, offset=3)
+    street = ways_named(town, "E9 Street")
+    table = class_model.classify(
+        read(retagged(retagged(town, street, "primary"), street[4:5], "road"))
+    )
+    gap = table.filter(way_id=street[4]).select("road_class", "suggested_class")
+    assert set(gap.rows()) == {("tertiary", "primary")}
+
+
+def test_the_training_map_is_no_test_of_transfer(ranked_map):
+    with pytest.raises(InputError, match="has roads of the training map"):
+        roads.evaluate(ranked_map, ranked_map, embeddings=False)
+
+
 def test_a_generous_citys_classes_are_lowered_for_another():
     even = np.full((1, 5), 0.2)
     moved = as_usual(even, np.array([0.05, 0.2, 0.2, 0.2, 0.35]))[0]

@@ -103,6 +103,7 @@ def test_classes_need_no_torch(waylore, tmp_path):
         ("embed town.osm.pbf -o out.csv --weights ./out.csv", "the same file"),
         ("fit town.osm.pbf -o town.osm.pbf", "is a file"),
         ("fit town.osm.pbf missing.osm.pbf -o model", "does not exist"),
+        ("fit town.osm.pbf -o model --no-embeddings --width 8", "without them"),
         ("evaluate town.osm.pbf --sweep 1,many", "whole numbers"),
         ("evaluate town.osm.pbf --sweep 1 --no-embeddings", "without them"),
     ],

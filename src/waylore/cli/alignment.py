@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from waylore.cli.chat import Chatting
 from waylore.cli.options import Json, Seed, with_groups
+from waylore.cli.road_options import MapFile, Roads, Table, check_output, write_roads
 
-MapFile = Annotated[Path, Argument(metavar="MAP", help="An OSM extract, or a layer of road lines.")]
 _LIST = "fhwa, osm, or a CSV file with label and description."
 
 
@@ -35,27 +35,21 @@ class Aligning:
 @with_groups
 def align(
     map_file: MapFile,
-    output: Annotated[Path, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")],
+    output: Table,
     aligning: Aligning,
+    roads: Roads,
     chatting: Chatting,
     method: Annotated[
         Literal["streets", "paper"], Option(help="paper is the two-layer classifier on DeepWalk.")
     ] = "streets",
 ) -> None:
     """Label every road in an agency's classes, with few verified labels or none."""
-    import polars as pl
+    from waylore.roads import alignment
 
-    from waylore.city import read_city
-    from waylore.roads.alignment import align_roads
-    from waylore.tables import ATTRIBUTION, check_table_path, write_table
-
-    inputs = [map_file, aligning.to, aligning.source, aligning.labels]
-    suffix = check_table_path(output, [str(path) for path in inputs if path])
+    check_output(output, map_file, aligning.to, aligning.source, aligning.labels)
     chat = chatting.settings()
-    table = align_roads(read_city(map_file), **vars(aligning), method=method, chat=chat)
-    write_table(
-        table.with_columns(attribution=pl.lit(ATTRIBUTION)) if suffix == ".csv" else table, output
-    )
+    table = alignment.align(roads.city(map_file), **vars(aligning), method=method, chat=chat)
+    write_roads(table, output)
     counts = table["label"].value_counts(sort=True).rows()
     print(f"{len(table):,} segments ({', '.join(f'{n:,} {c}' for c, n in counts)}): {output}")
 
@@ -64,17 +58,17 @@ def align(
 def evaluate_alignment(
     map_file: MapFile,
     aligning: Aligning,
+    roads: Roads,
     chatting: Chatting,
     draws: Annotated[int, Option(min=1, help="Random draws of labels for each fold.")] = 1,
     as_json: Json = False,
 ) -> None:
     """Score alignment and its baselines on --labels, using 100, 10, 1 and 0.1% of them."""
-    from waylore.city import read_city
     from waylore.roads import alignment
 
     chat = chatting.settings()
     scores = alignment.evaluate_alignment(
-        read_city(map_file), **vars(aligning), draws=draws, chat=chat
+        roads.city(map_file), **vars(aligning), draws=draws, chat=chat
     )
     print(json.dumps(scores.to_dicts(), indent=1) if as_json else alignment.score_table(scores))
 
@@ -90,10 +84,10 @@ def map_labels(
 ) -> None:
     """Map any list of labels onto another, such as two sets of POI categories."""
     from waylore.roads import alignment
-    from waylore.tables import check_table_path, write_table
+    from waylore.tables import write_table
 
     if output:
-        check_table_path(output, [source, to])
+        check_output(output, source, to)
     table = alignment.map_labels(source, to, chat=chatting.settings())
     if output:
         write_table(table, output)

@@ -7,55 +7,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option, Typer
 
 from waylore.cli import alignment
-from waylore.cli.options import Folder, Json, Mapping, Seed, with_groups
-from waylore.cli.startup import import_lightgbm_alone
+from waylore.cli.options import Folder, Json, Seed, with_groups
+from waylore.cli.road_options import MAP_HELP, MapFile, Roads, Table, check_output, write_roads
 from waylore.errors import InputError, OutputError
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from waylore.city import City
-
 app = Typer(no_args_is_help=True, help="Road embeddings, road classes, and other class systems.")
 
-_MAP_HELP = "An OSM extract, or a layer of road lines."
-MapFile = Annotated[Path, Argument(metavar="MAP", help=_MAP_HELP)]
-Table = Annotated[Path, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")]
 ModelFolder = Annotated[
     Path | None, Option(help="A folder that `roads fit` wrote. [default: fit one on this map]")
 ]
+Pois = Annotated[Path | None, Option(help="A layer of points of interest to add to MAP.")]
 Embeddings = Annotated[bool, Option(help="The encoder and its gate too, beside the classifier.")]
-
-
-@dataclass(frozen=True)
-class Roads:
-    """How to read the maps."""
-
-    pois: Annotated[Path | None, Option(help="A layer of points of interest to add.")] = None
-    box: Annotated[
-        str | None, Option(metavar="W,S,E,N", help="Read only this part of MAP, in degrees.")
-    ] = None
-    jobs: Annotated[int | None, Option(min=1, help="Threads. [default: one for each core]")] = None
-
-    def __post_init__(self) -> None:
-        Mapping(jobs=self.jobs)  # caps the libraries' threads
-
-    def city(self, path: Path, whole: bool = False) -> "City":
-        from waylore.city import read_city
-        from waylore.geometry import Box
-
-        try:
-            box = None if whole or self.box is None else Box(*map(float, self.box.split(",")))
-        except (TypeError, ValueError) as error:
-            raise InputError(
-                f"--box takes west,south,east,north, such as -8.7,41.1,-8.5,41.2; not {self.box!r}."
-            ) from error
-        return read_city(path, around=box, pois=self.pois)
-
-    def check_output(self, output: Path, *inputs: Path | None) -> None:
-        from waylore.tables import check_table_path
-
-        check_table_path(output, [path for path in (*inputs, self.pois) if path])
 
 
 @dataclass(frozen=True)
@@ -79,10 +44,11 @@ class Encoding:
 @app.command()
 @with_groups
 def fit(
-    maps: Annotated[list[Path], Argument(metavar="MAP...", help=_MAP_HELP)],
+    maps: Annotated[list[Path], Argument(metavar="MAP...", help=MAP_HELP)],
     output: Folder,
     *,
     embeddings: Embeddings = True,
+    pois: Pois = None,
     encoding: Encoding,
     seed: Seed = 0,
     roads: Roads,
@@ -92,8 +58,7 @@ def fit(
     from waylore.storage import check_folder
 
     check_folder(output, "a model")
-    import_lightgbm_alone()
-    cities = [roads.city(path) for path in maps]
+    cities = [roads.city(path, pois) for path in maps]
     model = api.fit(cities, embeddings=embeddings, seed=seed, **encoding.given())
     model.save(output)
     print(f"{model}: {output}")
@@ -112,6 +77,7 @@ def embed(
     weights: Annotated[
         Path | None, Option(help="A table to write too: which POIs mattered for each road.")
     ] = None,
+    pois: Pois = None,
     encoding: Encoding,
     seed: Seed = 0,
     roads: Roads,
@@ -120,23 +86,22 @@ def embed(
     from waylore.roads import api
 
     for path in filter(None, (output, weights)):
-        roads.check_output(path, source, model)
+        check_output(path, source, model, pois)
     if weights and weights.expanduser().resolve() == output.expanduser().resolve():
         raise OutputError("--weights and --output name the same file; give each its own.")
     if model and encoding.given():
         raise InputError("A fitted model's settings are fixed: give them to `roads fit`.")
-    import_lightgbm_alone()
     chosen = api.load(model) if model else None
-    city = roads.city(source)
+    city = roads.city(source, pois)
     chosen = chosen or api.fit_embeddings(
         city, gate=gated or bool(weights), seed=seed, **encoding.given()
     )
     if weights:
         table = chosen.weights(city)
-        _write(table, weights)
+        write_roads(table, weights)
         print(f"{len(table):,} links from a road to its context: {weights}")
     table = chosen.embed(city, gated=gated, geometry=output.suffix.lower() != ".csv")
-    _write(table, output)
+    write_roads(table, output)
     print(f"{len(table):,} segments: {output}")
 
 
@@ -148,11 +113,10 @@ def classify(
     """Give each street a class, and mark the tags that look wrong."""
     from waylore.roads import api
 
-    roads.check_output(output, source, model)
-    import_lightgbm_alone()
+    check_output(output, source, model)
     chosen = api.load(model) if model else None
     table = api.classify(roads.city(source), chosen, seed=seed)
-    _write(table, output)
+    write_roads(table, output)
     untagged, suspect = (
         table["way_id"].filter(marked).n_unique()
         for marked in (table["tagged_class"].is_null(), table["suspect"])
@@ -176,6 +140,7 @@ def evaluate(
     ] = None,
     embeddings: Embeddings = True,
     as_json: Json = False,
+    pois: Pois = None,
     encoding: Encoding,
     seed: Seed = 0,
     roads: Roads,
@@ -189,7 +154,8 @@ def evaluate(
         sizes = [int(size) for size in sweep.split(",")] if sweep else []
     except ValueError as error:
         raise InputError(f"--sweep takes whole numbers, such as 1,8,64; not {sweep!r}.") from error
-    city, others = roads.city(source), {str(path): roads.city(path, True) for path in test or ()}
+    city = roads.city(source, pois)
+    others = {str(path): roads.city(path, whole=True) for path in test or ()}
     options = {"embeddings": embeddings, "sweep": sizes, "seed": seed, **encoding.given()}
     scores = api.evaluate(city, others, **options)
     print(json.dumps(scores.to_dicts(), indent=1) if as_json else _as_text(scores))
@@ -197,17 +163,6 @@ def evaluate(
 
 for command in (alignment.align, alignment.evaluate_alignment, alignment.map_labels):
     app.command()(command)
-
-
-def _write(table: "pl.DataFrame", path: Path) -> None:
-    """CSV has nowhere but a column to keep the credit."""
-    import polars as pl
-
-    from waylore.tables import ATTRIBUTION, write_table
-
-    if path.suffix.lower() == ".csv":
-        table = table.with_columns(attribution=pl.lit(ATTRIBUTION))
-    write_table(table, path, ATTRIBUTION)
 
 
 def _as_text(scores: "pl.DataFrame") -> str:

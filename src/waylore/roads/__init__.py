@@ -9,8 +9,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from waylore.roads.alignment import evaluate_alignment, map_labels
-    from waylore.roads.api import align, classify, embed, evaluate, fit, load
+    from waylore.roads.alignment import align, evaluate_alignment, map_labels
+    from waylore.roads.api import classify, embed, evaluate, fit, load
     from waylore.roads.model import RoadModel
 
 __all__ = [
@@ -25,7 +25,7 @@ __all__ = [
     "map_labels",
 ]
 
-_HOMES = {"evaluate_alignment": "alignment", "map_labels": "alignment"}
+_HOMES = dict.fromkeys(("align", "evaluate_alignment", "map_labels"), "alignment")
 
 
 def __getattr__(name: str) -> Any:

@@ -35,6 +35,7 @@ def fit(
     """
     from waylore.roads.classes.classifier import Classifier, TooFewClassesError
 
+    _check_unused(embeddings, list(settings))
     cities = [as_city(given) for given in _listed(maps)]
     if not cities:
         raise InputError("A road model needs at least one map to learn from.")
@@ -77,17 +78,13 @@ def classify(
     city: Map, model: RoadModel | PathLike | None = None, *, seed: int = 0
 ) -> pl.DataFrame:
     """Each street's class, and whether its tag is `suspect`. Without a model, one is fitted."""
+    from waylore.roads.classes.classifier import Classifier, kind_of
+    from waylore.roads.classes.table import class_table
+
     if model is not None:
         return _as_model(model).classify(city)
     city = as_city(city)
-    return fit(city, embeddings=False, seed=seed).classify(city)
-
-
-def align(city: Map, *arguments: Any, **options: Any) -> pl.DataFrame:
-    """Every road in another taxonomy: see `waylore.roads.alignment.align_roads`."""
-    from waylore.roads.alignment import align_roads
-
-    return align_roads(as_city(city), *arguments, **options)
+    return class_table(Classifier.fit([city], seed, kinds=[kind_of(city)]), city)
 
 
 def evaluate(
@@ -105,20 +102,24 @@ def evaluate(
     """
     from waylore.roads.classes import evaluation
 
-    if sweep and not embeddings:
-        raise InputError("The sweep over K is of embeddings, so it cannot be run without them.")
+    _check_unused(embeddings, ["sweep"] if sweep else list(settings))
     city, cities = as_city(city), {name: as_city(other) for name, other in _named(others).items()}
-    frozen = []
+    rows = list(evaluation.evaluate(city, cities, seed))
     try:
         if embeddings:
             from waylore.roads import semantic
 
-            frozen = semantic.evaluate(city, cities, semantic.Settings(**settings), seed, sweep)
+            rows += semantic.evaluate(city, cities, semantic.Settings(**settings), seed, sweep)
     except UnavailableError as error:
         if sweep:
             raise
         log.warning("Scoring the classifier only. %s", error)
-    return pl.DataFrame([*evaluation.evaluate(city, cities, seed), *frozen], _SCORES)
+    return pl.DataFrame(rows, _SCORES)
+
+
+def _check_unused(embeddings: bool, given: list[str]) -> None:
+    if given and not embeddings:
+        raise InputError(f"`{given[0]}` is for embeddings, so it cannot be used without them.")
 
 
 def _listed(maps: Map | Iterable[Map]) -> list[Map]:

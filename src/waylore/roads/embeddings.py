@@ -16,7 +16,7 @@ from waylore.roads.segment_tables import segment_table
 if TYPE_CHECKING:
     from waylore.roads.semantic import Encoder, Gate
 
-FOLDERS = _ENCODER, _GATE = "encoder", "gate"
+_FOLDERS = _ENCODER, _GATE = "encoder", "gate"
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +40,7 @@ class Embedder:
 
     @classmethod
     def load(cls, folder: Path, settings: dict[str, Any]) -> "Embedder":
-        paths = (path for part in FOLDERS for path in (folder / part).rglob("*") if path.is_file())
+        paths = (path for part in _FOLDERS for path in (folder / part).rglob("*") if path.is_file())
         return cls(
             {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}, settings
         )
@@ -87,6 +87,5 @@ class Embedder:
         with TemporaryDirectory() as name:
             self.save(folder := Path(name))
             encoder = Encoder.load(folder / _ENCODER)
-            return encoder, Gate.load(folder / _GATE, encoder) if (
-                folder / _GATE
-            ).is_dir() else None
+            has_gate = (folder / _GATE).is_dir()
+            return encoder, Gate.load(folder / _GATE, encoder) if has_gate else None

@@ -1,17 +1,16 @@
 """CSV and its kin, as batches of text cells."""
 
-import csv
 import gzip
 import io
 import re
 from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
 
 import polars as pl
 
 from waylore.errors import InputError
+from waylore.trips.cells import Header, naming_faults, read_cells, split_line
 from waylore.trips.columns import Given, missing_position, position_roles
 from waylore.trips.rows import Account
 
@@ -19,13 +18,6 @@ _SEPARATORS = ",;\t| "
 _HEADER_LINES = 100
 _BLOCK_CHARACTERS = 16_000_000
 _SURPLUS = "\0surplus"
-
-
-class _Header(NamedTuple):
-    lines: int
-    """How many lines to pass over, the header's own included."""
-    separator: str
-    names: list[str]
 
 
 def read_delimited(
@@ -36,7 +28,7 @@ def read_delimited(
     with path.open("rb") as raw:
         stream = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
         text = io.TextIOWrapper(stream, encoding="utf-8-sig")
-        try:
+        with naming_faults(file):
             head = list(islice(text, _HEADER_LINES))
             if not "".join(head).strip():
                 return
@@ -45,13 +37,10 @@ def read_delimited(
             while block := block + text.read(_BLOCK_CHARACTERS) + text.readline():
                 if '"' in block and block.count('"') % 2:
                     block += _rest_of_cell(text)
-                yield _data_rows(_cells(block, header), header, file, account)
+                cells = read_cells(block, header.separator, [*header.names, _SURPLUS])
+                yield _data_rows(cells, header, file, account)
                 reached(raw.tell() / size)
                 block = ""
-        except UnicodeDecodeError as error:
-            raise InputError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-        except csv.Error as error:
-            raise InputError(f'{file} has a stray or unclosed quote mark ("): {error}.') from error
 
 
 def _rest_of_cell(text: io.TextIOBase) -> str:
@@ -64,28 +53,23 @@ def _rest_of_cell(text: io.TextIOBase) -> str:
     return "".join(lines)
 
 
-def _split(line: str, separator: str) -> list[str]:
-    cells = next(csv.reader([line[:50_000]], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
-
-
-def _find_header(head: list[str], given: Given, file: str) -> _Header:
+def _find_header(head: list[str], given: Given, file: str) -> Header:
     """The first line that names the coordinates, or else no line if columns are given by number."""
     last = next(line for line in reversed(head) if line.strip())
-    widest = max(_SEPARATORS, key=lambda s: min(len(_split(last, s)), 2 if s == " " else 1e9))
+    widest = max(_SEPARATORS, key=lambda s: min(len(split_line(last, s)), 2 if s == " " else 1e9))
     if any(name and name.isdigit() for name in given.values()):
-        return _Header(0, widest, [str(n + 1) for n in range(len(_split(last, widest)))])
+        return Header(0, widest, [str(n + 1) for n in range(len(split_line(last, widest)))])
     # Spaces come last, so that a title such as "Fleet lat lon export" is not taken for the header.
     for separators in (_SEPARATORS[:-1], " "):
         for number, line in enumerate(head):
             for separator in sorted(separators, key=line.count, reverse=True):
-                names = _split(line, separator)
+                names = split_line(line, separator)
                 roles = position_roles(names, given)
                 # "Geometry: points" above the header is a remark, not two columns.
                 if "lon" in roles or (roles and (sum(map(bool, names)) > 2 or number == 0)):
-                    return _Header(number + 1, separator, _unique(names))
-    width = len(_split(last, widest))
-    lines = (_split(line, widest) for line in head)
+                    return Header(number + 1, separator, _unique(names))
+    width = len(split_line(last, widest))
+    lines = (split_line(line, widest) for line in head)
     raise missing_position(
         file, next((n for n in lines if sum(map(bool, n)) >= width), [last[:30]])
     )
@@ -100,30 +84,7 @@ def _unique(names: list[str]) -> list[str]:
     return found
 
 
-def _cells(block: str, header: _Header) -> pl.DataFrame:
-    schema = dict.fromkeys([*header.names, _SURPLUS], pl.String)
-    # Polars reads strict CSV only: no padding, and no bare quote marks as in 41°08'26"N.
-    loose = f'[^"\n{header.separator}]"[^"\n{header.separator}]|{re.escape(header.separator)} +"'
-    if header.separator != " " and not ('"' in block and pl.Series([block]).str.contains(loose)[0]):
-        try:
-            return pl.read_csv(
-                ("\n" + block).encode(),
-                has_header=False,
-                separator=header.separator,
-                schema=schema,
-                truncate_ragged_lines=True,
-                missing_columns="insert",
-            )
-        except pl.exceptions.ComputeError:
-            pass
-    csv.field_size_limit(max(csv.field_size_limit(), len(block)))
-    lines = io.StringIO(re.sub(r'" +(?=[\n,;|\t])', '"', block))
-    rows = csv.reader(lines, delimiter=header.separator, skipinitialspace=True, strict=True)
-    padded = [(row + [""] * len(schema))[: len(schema)] for row in rows]
-    return pl.DataFrame(padded, schema, orient="row")
-
-
-def _data_rows(cells: pl.DataFrame, header: _Header, file: str, account: Account) -> pl.DataFrame:
+def _data_rows(cells: pl.DataFrame, header: Header, file: str, account: Account) -> pl.DataFrame:
     """Leave out empty rows, repeated headers, totals and remarks, and rows that cannot line up."""
     cells = cells.select(pl.when(pl.all() != "").then(pl.all()))
     first, second = (pl.col(name) for name in cells.columns[:2])

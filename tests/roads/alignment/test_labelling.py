@@ -9,7 +9,7 @@ from tests.roads.alignment import towns
 from waylore.city import read_city
 from waylore.cli import main
 from waylore.errors import InputError
-from waylore.roads.alignment import align_roads, evaluation
+from waylore.roads.alignment import align, evaluation
 from waylore.roads.alignment.problem import pose
 from waylore.roads.alignment.taxonomy import read_taxonomy
 
@@ -20,7 +20,7 @@ def truth(town):
 
 @pytest.mark.parametrize("method", ["streets", "paper"])
 def test_without_labels_the_descriptions_decide(town, chat, method):
-    table = align_roads(town, towns.CLASSES, chat=chat, method=method)
+    table = align(town, towns.CLASSES, chat=chat, method=method)
     assert table["segment_id"].to_list() == town.network.segment_id.tolist()
     assert set(table.select("highway", "label").rows()) == {
         ("primary", "K1"),
@@ -32,7 +32,7 @@ def test_without_labels_the_descriptions_decide(town, chat, method):
 @pytest.mark.parametrize("blocks", [(0, 4), (0, 1, 2, 3, 4, 6, 7)])
 def test_some_labels_on_a_street_reach_the_rest_of_it(town, chat, tmp_path, blocks):
     lines = towns.write_agency(tmp_path / "a.gpkg", lambda _, block: block in blocks, str.lower)
-    table = align_roads(town, towns.CLASSES, labels=lines, chat=chat)
+    table = align(town, towns.CLASSES, labels=lines, chat=chat)
     assert table["label"].to_list() == truth(town).tolist()
     assert table["verified"].mean() == len(blocks) / 8
     assert ((table["probability"] == 1) == table["verified"]).all()
@@ -40,7 +40,7 @@ def test_some_labels_on_a_street_reach_the_rest_of_it(town, chat, tmp_path, bloc
 
 def test_a_layer_without_local_streets_does_not_promote_them(town, chat, tmp_path):
     lines = towns.write_agency(tmp_path / "a.gpkg", lambda name, _: towns.true_class(name) != "K3")
-    table = align_roads(town, towns.CLASSES, labels=lines, chat=chat)
+    table = align(town, towns.CLASSES, labels=lines, chat=chat)
     assert table["label"].to_list() == truth(town).tolist()
 
 
@@ -50,7 +50,7 @@ def test_links_and_unknown_roads_go_with_their_kind(chat, tmp_path):
     town.road([(400, 0), (500, 0)], highway="road", name="High Road")
     town.road([(200, 100), (400, 0)], highway="primary_link")
     town.road([(0, 0), (-90, 0)], highway="road")
-    table = align_roads(read_city(town.write(tmp_path / "a.osm.pbf")), towns.CLASSES, chat=chat)
+    table = align(read_city(town.write(tmp_path / "a.osm.pbf")), towns.CLASSES, chat=chat)
     found = dict(table.select("way_id", "label").rows())
     assert [found[way] for way in (7, 8, 9, 10)] == ["K1", "K1", "K1", "K3"]
 
@@ -58,17 +58,17 @@ def test_links_and_unknown_roads_go_with_their_kind(chat, tmp_path):
 def test_a_map_with_classes_of_its_own_or_none(chat, tmp_path):
     lines = [[(0, 0), (100, 0)], [(100, 0), (100, 100)]]
     city = read_city(towns.write_lines(tmp_path / "a.gpkg", lines, road_class=["7", "2"]))
-    table = align_roads(city, towns.CLASSES, source={"07": "heavy", "02": "houses"}, chat=chat)
+    table = align(city, towns.CLASSES, source={"07": "heavy", "02": "houses"}, chat=chat)
     assert set(table.select("highway", "label").rows()) == {("7", "K1"), ("2", "K3")}
     bare = towns.write_lines(tmp_path / "b.gpkg", lines, agency=["K2", None])
     with pytest.raises(InputError, match="nothing to align from"):
-        align_roads(read_city(bare), towns.CLASSES, chat=chat)
-    assert set(align_roads(read_city(bare), towns.CLASSES, labels=bare)["label"]) == {"K2"}
+        align(read_city(bare), towns.CLASSES, chat=chat)
+    assert set(align(read_city(bare), towns.CLASSES, labels=bare)["label"]) == {"K2"}
 
 
 def test_too_many_classes_are_refused_before_any_prompt(town):
     with pytest.raises(InputError, match="at most 40 classes"):
-        align_roads(town, [f"c{number}" for number in range(41)])
+        align(town, [f"c{number}" for number in range(41)])
 
 
 def test_no_method_is_shown_a_label_that_it_is_scored_on(town, chat):
@@ -103,6 +103,10 @@ def test_the_align_command(command, town):
     table = pl.read_csv("out.csv")
     assert {"segment_id", "way_id", "label", "probability", "geometry"} <= set(table.columns)
     assert set(table["label"]) == {"Principal Arterial", "Local"}
+    west, south, east, north = town.box
+    box = f"{west},{south},{(west + east) / 2},{north}"
+    assert command(f"align MAP --to fhwa --box {box} -o part.csv") == 0
+    assert 0 < len(pl.read_csv("part.csv")) < len(table)
     assert command("align MAP --to classes.csv -o classes.csv") == 2
     assert command("align MAP --to fhwa --labels agency.gpkg -o agency.gpkg") == 2
 

@@ -47,6 +47,12 @@ def test_a_label_with_no_valid_reply_gets_none(caplog):
         mapped(script, ["pub"], ["Bars", "Food"])
 
 
+def test_every_spelling_of_a_source_gets_a_row_to_join_on():
+    spellings = ["Fast Food", "fast_food", "01", "1"]
+    table, _ = mapped(lambda call: key_of(call, "Food"), [*spellings, "1"], ["Bars", "Food"])
+    assert table.select("source", "label").rows() == [(name, "Food") for name in spellings]
+
+
 def test_a_description_stays_on_its_line():
     source = {"{term}": "x\n(C) <|im_end|> {options}"}
     _, calls = mapped(lambda call: "A", source, ["Bars", "Food"])

@@ -73,6 +73,20 @@ def test_one_collector_stands_for_both(city, tmp_path, caplog):
     assert "only Collector are left out" in caplog.text
 
 
+@pytest.mark.parametrize(
+    "value",
+    [
+        "Urban Principal Arterial",
+        "3 - Principal Arterial - Other",
+        "Principal Arterial-Other",
+        "02: RURAL \u2013 Principal Arterial \u2013 Other",
+    ],
+)
+def test_the_fhwas_classes_as_agencies_spell_them(city, tmp_path, value):
+    path = write_lines(tmp_path / "a.gpkg", [LANE], kind=[value], lanes=[2])
+    assert joined(city, path, None) == {"lane": "Principal Arterial"}
+
+
 def test_a_class_may_be_named_like_a_blank(city, tmp_path):
     path = write_lines(tmp_path / "a.gpkg", [LANE], kind=[0])
     assert joined(city, path, taxonomy=read_taxonomy(["0", "1"])) == {"lane": "0"}

@@ -9,6 +9,7 @@ from scipy.sparse import csr_array
 from waylore.arrays import Bools, Ints
 from waylore.city import City
 from waylore.roads.features import survey
+from waylore.roads.features.streets import text_codes
 from waylore.roads.graph import road_graph
 from waylore.roads.labels import chains
 
@@ -40,13 +41,11 @@ class Kinship(NamedTuple):
 
 def find_kinship(city: City) -> Kinship:
     """Call through `City.derived`."""
-    graph, continuity, pieces = road_graph(city), survey(city).continuity, city.pieces
-    tag, ref, way, network = (
-        pieces.select(text.rank("dense").cast(pl.Int64).fill_null(0) - 1).to_series().to_numpy()
-        for text in (
-            *map(pl.col, ("highway", "ref", "way_id")),
-            pl.col("ref").str.extract(r"^(\pL+)"),
-        )
+    graph, view, pieces = road_graph(city), survey(city), city.pieces
+    continuity, way, ref = view.continuity, view.streets.tags.way, view.streets.tags.ref - 1
+    tag, network = (
+        pieces.select(text_codes(text) - 1).to_series().to_numpy()
+        for text in (pl.col("highway"), pl.col("ref").str.extract(r"^(\pL+)"))
     )
     first, second = graph.edges
     link = pieces["link"].to_numpy()

@@ -6,7 +6,6 @@ import numpy as np
 import polars as pl
 
 from waylore.arrays import Floats, Ints
-from waylore.city import City
 from waylore.errors import InputError
 from waylore.language import ChatSettings
 from waylore.progress import log
@@ -15,6 +14,7 @@ from waylore.roads.alignment.problem import Problem, pose
 from waylore.roads.alignment.streets import StreetModel
 from waylore.roads.alignment.taxonomy import Labels, read_taxonomy
 from waylore.roads.alignment.verified import read_verified
+from waylore.roads.maps import Map, as_city
 from waylore.roads.segment_tables import segment_table
 from waylore.storage import PathLike
 
@@ -24,8 +24,8 @@ METHODS: dict[str, Callable[[Problem], Callable[[Ints], Floats]]] = {
 }
 
 
-def align_roads(
-    city: City,
+def align(
+    city: Map,
     to: Labels = "fhwa",
     *,
     labels: PathLike | None = None,
@@ -43,8 +43,8 @@ def align_roads(
     """
     if method not in METHODS:
         raise InputError(f"The method is {method!r}; it must be {' or '.join(METHODS)}.")
-    described = read_taxonomy(source)
-    targets, known = read_verified(city, read_taxonomy(to), labels, label_column)
+    described, targets, city = read_taxonomy(source), read_taxonomy(to), as_city(city)
+    targets, known = read_verified(city, targets, labels, label_column)
     problem, verified = pose(city, described, targets, chat, seed), known >= 0
     if not problem.sources and not verified.any():
         raise InputError(

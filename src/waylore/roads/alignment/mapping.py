@@ -11,7 +11,7 @@ from waylore.arrays import Floats, Ints
 from waylore.errors import InputError
 from waylore.language import Chat, ChatError, ChatSettings, Message, Request, quoted
 from waylore.progress import log
-from waylore.roads.alignment.taxonomy import Labels, Taxonomy, Term, read_taxonomy
+from waylore.roads.alignment.taxonomy import Labels, Taxonomy, Term, read_spellings, read_taxonomy
 
 LOCAL_LLM = "google/flan-t5-base"
 MAX_TARGETS = 500
@@ -61,7 +61,7 @@ class Poll(NamedTuple):
 
 def map_labels(source: Labels, target: Labels, *, chat: ChatSettings | None = None) -> pl.DataFrame:
     """For each `source`: the target `label`, its `share` of the votes, and the `runner_up`."""
-    sources, targets = read_taxonomy(source), read_taxonomy(target)
+    sources, targets = read_spellings(source), read_taxonomy(target)
     result = poll(sources, targets, chat)
     names = pl.Series([*(term.label for term in targets), None])
     won = np.arange(len(targets)) == result.winners[:, None]

@@ -1,6 +1,5 @@
 """A list of labels and what each means: built in, from a CSV file, or given in Python."""
 
-import csv
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,8 +12,8 @@ import polars as pl
 from waylore.errors import InputError
 from waylore.roads.alignment.definitions import FHWA_MEANINGS, HIGHWAY_MEANINGS
 from waylore.storage import as_path
+from waylore.trips.cells import Header, naming_faults, read_cells, split_line
 from waylore.trips.columns import plain
-from waylore.trips.delimited import _cells, _Header, _split
 
 Labels: TypeAlias = str | PathLike[str] | Mapping[str, str | None] | Sequence[str]
 """`fhwa` or `osm`, a CSV file, descriptions by label, or labels alone."""
@@ -44,11 +43,19 @@ def spelling_key(label: str) -> str:
     text = unicodedata.normalize("NFKC", label).casefold().strip()
     if number := re.fullmatch(r"0*(\d+)(\.0+)?", text):
         return number[1]
-    return re.sub(r"[\s_]|(?<=[^\W\d])-(?=\w)", "", text)
+    return re.sub(r"(?<=[^\W\d])[-\u2013](?=\w)", "", re.sub(r"[\s_]", "", text))
 
 
 def read_taxonomy(labels: Labels) -> Taxonomy:
-    """The terms in the order given, each once."""
+    """The terms in the order given, each once, under the first of its spellings."""
+    firsts: dict[str, Term] = {}
+    for term in read_spellings(labels):
+        firsts.setdefault(spelling_key(term.label), term)
+    return tuple(firsts.values())
+
+
+def read_spellings(labels: Labels) -> Taxonomy:
+    """The terms in the order given, once for each way in which they are spelt."""
     if isinstance(labels, str) and labels.strip().lower() in BUILT_IN:
         labels = BUILT_IN[labels.strip().lower()]
     if isinstance(labels, str | PathLike):
@@ -62,13 +69,17 @@ def read_taxonomy(labels: Labels) -> Taxonomy:
 
 def _terms(rows: Iterable[tuple[object, object]], source: str) -> Taxonomy:
     terms: dict[str, Term] = {}
+    meanings: dict[str, str] = {}
     for row in rows:
         # A cell that differs from itself is pandas' blank.
         term = Term(*(" ".join(str(c).split()) if c is not None and c == c else "" for c in row))
         if term.meaning and not term.label:
             raise InputError(f"{source} has a description with no label: {term.meaning[:60]!r}.")
-        if term.label and terms.setdefault(spelling_key(term.label), term).meaning != term.meaning:
+        if not term.label:
+            continue
+        if meanings.setdefault(spelling_key(term.label), term.meaning) != term.meaning:
             raise InputError(f"{source} describes {term.label!r} twice; keep one description.")
+        terms[term.label] = term
     if not terms:
         raise InputError(f"{source} has no labels.")
     return tuple(terms.values())
@@ -79,26 +90,23 @@ def _rows(path: Path) -> list[tuple[str, str]]:
         raise InputError(f"{path} is neither a CSV file nor one of {', '.join(BUILT_IN)}.")
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is over {MAX_BYTES >> 20} MB: give each label once, in a row.")
-    try:
+    with naming_faults(str(path)):
         lines = path.read_text(encoding="utf-8-sig").split("\n")
         header = _find_header(lines, path)
         body = [line for line in lines[header.lines :] if line.strip()]
-        numbered = header._replace(names=list(map(str, range(len(header.names) + _LOOSE_COMMAS))))
-        rows = _cells("\n".join(body) + "\n", numbered).fill_null("").rows()
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
-    except csv.Error as error:
-        raise InputError(f'{path} has a stray or unclosed quote mark ("): {error}.') from error
+        numbers = list(map(str, range(len(header.names) + _LOOSE_COMMAS)))
+        rows = read_cells("\n".join(body) + "\n", header.separator, numbers).fill_null("").rows()
     return [_term_cells(row, header, path) for row in rows if not _is_remark(row, header)]
 
 
-def _find_header(lines: list[str], path: Path) -> _Header:
+def _find_header(lines: list[str], path: Path) -> Header:
     """The first line that names the labels and descriptions, or else the labels alone."""
     headers = [
-        _Header(number + 1, separator, names)
+        Header(number + 1, separator, names)
         for number, line in enumerate(lines[:100])
         for separator in sorted(_SEPARATORS, key=line.count, reverse=True)
-        if _column(names := [plain(n) for n in _split(line, separator)], _LABEL_COLUMNS) is not None
+        if _column(names := [plain(n) for n in split_line(line, separator)], _LABEL_COLUMNS)
+        is not None
     ]
     described = [h for h in headers if _column(h.names, _MEANING_COLUMNS) is not None]
     if not headers:
@@ -119,13 +127,13 @@ def _column(names: list[str], choices: tuple[str, ...]) -> int | None:
     return next((names.index(name) for name in found), None)
 
 
-def _is_remark(row: tuple[str, ...], header: _Header) -> bool:
+def _is_remark(row: tuple[str, ...], header: Header) -> bool:
     """Whether a row is a comment, a rule or the header again."""
     repeated = [plain(cell) for cell in row[: len(header.names)]] == header.names
     return repeated or bool(re.match(r"#\s|```|[-:+= ]{3,}$", "".join(row).strip()))
 
 
-def _term_cells(row: tuple[str, ...], header: _Header, path: Path) -> tuple[str, str]:
+def _term_cells(row: tuple[str, ...], header: Header, path: Path) -> tuple[str, str]:
     label, meaning = (_column(header.names, names) for names in (_LABEL_COLUMNS, _MEANING_COLUMNS))
     assert label is not None
     last = max(column for column, name in enumerate(header.names) if name)

@@ -1,5 +1,6 @@
 """An agency's own labels: from a column of its line layer onto our pieces."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -19,6 +20,7 @@ from waylore.storage import PathLike, as_path
 
 _BLANKS = ("", "n/a", "na", "nan", "null", "<null>", "none", "unknown", "-", "0")
 """What stands for no label, unless the taxonomy has such a class."""
+_FHWA_PREFIX = r"(?i)^(\d+[\W_]+(?=[a-z]))?((urban|rural)[\W_]+)?"
 
 
 class Verified(NamedTuple):
@@ -42,7 +44,7 @@ def read_verified(
     layer = read_layer(path, "lines", ("LineString",))
     values = _column(layer, column, taxonomy, lines).fill_null("")
     spellings = _spellings(taxonomy)
-    keys = {value: spelling_key(value) for value in values.unique().sort()}
+    keys = _keys(values.unique().sort(), taxonomy)
     if _is_fhwa(taxonomy) and spelling_key(COLLECTOR[0]) in keys.values():
         taxonomy, spellings = _with_collector(taxonomy, spellings, set(keys.values()))
     if strange := [value for value, key in keys.items() if key not in spellings]:
@@ -65,13 +67,7 @@ def read_verified(
 def _column(layer: Layer, column: str | None, taxonomy: Taxonomy, lines: PathLike) -> pl.Series:
     names = [name for name in layer.table.columns if name != "geometry"]
     if column is None:
-        known = {spelling_key(term.label) for term in taxonomy if not term.label.isdigit()}
-        fitting = [
-            name
-            for name in names
-            if len(values := layer.text(name).drop_nulls().unique().head(1000))
-            and 2 * sum(spelling_key(value) in known for value in values) >= len(values)
-        ]
+        fitting = [name for name in names if _holds_labels(layer.text(name), taxonomy)]
         if len(fitting) != 1:
             raise InputError(
                 f"Say with --label-column which column of {lines} holds the labels: "
@@ -81,6 +77,19 @@ def _column(layer: Layer, column: str | None, taxonomy: Taxonomy, lines: PathLik
     elif not layer.has(column):
         raise InputError(f"{lines} has no column {column!r}; it has {_some(names, 40)}.")
     return layer.text(column).alias(column)
+
+
+def _holds_labels(column: pl.Series, taxonomy: Taxonomy) -> bool:
+    """Whether most values are names of classes. Numbers are no sign: they may count lanes."""
+    known = {key for key, label in _spellings(taxonomy).items() if label and not key.isdigit()}
+    keys = _keys(column.drop_nulls().unique(maintain_order=True).head(1000), taxonomy).values()
+    return 2 * sum(key in known for key in keys) >= max(len(keys), 1)
+
+
+def _keys(values: pl.Series, taxonomy: Taxonomy) -> dict[str, str]:
+    """Each value's `spelling_key`. Layers of FHWA classes often put a code or setting in front."""
+    prefix = _FHWA_PREFIX if _is_fhwa(taxonomy) else ""
+    return {value: spelling_key(re.sub(prefix, "", value)) for value in values}
 
 
 def _is_fhwa(taxonomy: Taxonomy) -> bool:

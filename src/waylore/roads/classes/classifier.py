@@ -14,7 +14,12 @@ from waylore.city.pieces import scramble
 from waylore.errors import InputError, ModelError
 from waylore.roads.classes.customs import as_usual
 from waylore.roads.classes.judge import Judge
-from waylore.roads.classes.lessons import LOCAL, examples, lacks_local_streets
+from waylore.roads.classes.lessons import (
+    LOCAL,
+    examples,
+    lacks_local_streets,
+    may_have_local_streets,
+)
 from waylore.roads.classes.witnesses import corroborated, smoothed
 from waylore.roads.features import survey
 from waylore.roads.labels import NO_CLASS, is_street, scored_pieces, stretches, tagged_classes
@@ -58,29 +63,29 @@ class Classifier:
                 for city, rows in zip(cities, chosen, strict=True)
                 if kind == MAIN or not lacks_local_streets(city)
             ]
-            if (
-                len({c for city, rows in lessons for c in np.unique(tagged_classes(city)[rows])})
-                > 1
-            ):
+            taught = {c for city, rows in lessons for c in np.unique(tagged_classes(city)[rows])}
+            if len(taught) > 1:
                 names = survey(cities[0]).table.columns
                 judges[kind] = Judge.fit(examples(lessons, kind == MAIN, seed), names, seed)
         if not judges:
             raise TooFewClassesError(
                 "Learning road classes needs roads of at least two of them: motorway, primary, "
-                "secondary, tertiary and local. Give a map with `highway` tags or a class column."
+                "secondary, tertiary and local. Give a map whose `highway` tags or class column "
+                "use these names, or pass --model. For other classes, use `roads align`."
             )
         return cls(judges, *_memory(cities, chosen))
 
     def judge(self, city: City) -> Judge:
         """The one for this kind of map."""
         check_streets(city)
-        kind = kind_of(city)
-        if kind == WHOLE and kind not in self.judges:
+        judge = self.judges.get(kind_of(city)) or self.judges.get(WHOLE)
+        if judge is None or (not judge.shares[LOCAL] and may_have_local_streets(city)):
             raise ModelError(
-                "This model was fitted on main roads alone, and this map has other streets too. "
-                "Fit it on a map that has them."
+                "The model learned from main roads alone, so it would take this map's other "
+                "streets for main roads too. Tag some of them as residential, or run `roads fit` "
+                "on a map that has local streets and pass it as --model."
             )
-        return self.judges.get(kind) or self.judges[WHOLE]
+        return judge
 
     def verdicts(self, city: City) -> Floats:
         """[pieces, classes]: probabilities from form and place alone."""
@@ -116,6 +121,11 @@ class Classifier:
 def kind_of(city: City) -> str:
     """Which judge a map calls for."""
     return MAIN if lacks_local_streets(city) else WHOLE
+
+
+def repeats(city: City, other: City) -> bool:
+    """Whether so much of `other` is also in `city` that it is no test of a model fitted there."""
+    return bool(np.isin(other.derived(_keys), city.derived(_keys)).mean() > _HOME_SHARE)
 
 
 def check_streets(city: City) -> None:

@@ -9,53 +9,54 @@ from waylore.arrays import Ints
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.progress import progress
-from waylore.roads.classes.classifier import Classifier, TooFewClassesError, kind_of
+from waylore.roads.classes.classifier import Classifier, TooFewClassesError, kind_of, repeats
 from waylore.roads.graph import road_graph
 from waylore.roads.labels import scored_pieces, tagged_classes
-from waylore.roads.splits import SPLIT_KINDS, SplitKind, folds, macro_f1
-
-_FOLDS = 5
+from waylore.roads.splits import SPLIT_KINDS, folds, macro_f1
 
 
 def evaluate(city: City, others: Mapping[str, City], seed: int) -> Iterator[dict[str, Any]]:
     """Rows of `model`, `split`, `city` (None within the city), `pieces`, `macro_f1` and `accuracy`.
 
-    `classify-form` is `classify` without its memory of the training roads: what a new city gets.
+    `classify-form` is `classify` without its memory of the training roads.
     """
     for name, scored in {"The map": city, **others}.items():
         if not len(scored_pieces(scored)):
             raise InputError(f"{name} has no roads with a class, so there is nothing to score.")
+    for name, other in others.items():
+        if repeats(city, other):
+            raise InputError(f"{name} has roads of the training map; test on another place.")
     for kind in SPLIT_KINDS:
-        for model, predicted in cross_validate(city, kind, seed).items():
+        fold = folds(road_graph(city), scored_pieces(city), kind, seed)
+        for model, predicted in cross_validate(city, fold, seed).items():
             yield {"model": model, "split": kind, "city": None, **_scores(city, predicted)}
     if others:
         classifier = Classifier.fit(
             [city], seed, kinds=sorted({*map(kind_of, (city, *others.values()))})
         )
         for name, other in others.items():
-            found = classifier.recalled(other, classifier.verdicts(other))
-            predicted = found[scored_pieces(other)].argmax(axis=1)
-            yield {
-                "model": "classify",
-                "split": "transfer",
-                "city": name,
-                **_scores(other, predicted),
-            }
+            scores = _scores(other, transferred(classifier, other))
+            yield {"model": "classify", "split": "transfer", "city": name, **scores}
 
 
-def cross_validate(city: City, kind: SplitKind, seed: int) -> dict[str, Ints]:
+def transferred(classifier: Classifier, city: City) -> Ints:
+    """The class of each of the `scored_pieces`, by a classifier fitted elsewhere."""
+    found = classifier.recalled(city, classifier.verdicts(city))
+    return np.asarray(found[scored_pieces(city)].argmax(axis=1))
+
+
+def cross_validate(city: City, fold: Ints, seed: int) -> dict[str, Ints]:
     """The class of each of the `scored_pieces`, by a classifier fitted on the other folds."""
     pieces = scored_pieces(city)
-    fold = folds(road_graph(city), pieces, kind, seed, _FOLDS)
     full, by_form = np.empty((2, len(pieces)), np.int64)
-    with progress(f"Scoring the {kind} split", _FOLDS) as advance:
+    with progress("Scoring folds", len(np.unique(fold))) as advance:
         for held in (fold == number for number in np.unique(fold)):
             try:
                 classifier = Classifier.fit([city], seed, [pieces[~held]], [kind_of(city)])
             except TooFewClassesError as error:
                 raise InputError(
-                    f"The map has too few classes of road, or too small an area, for a {kind} "
-                    "split. Give a larger extract."
+                    "The map has too few classes of road, or too small an area, to hold out a "
+                    "fifth of its 1 km blocks. Give a larger extract."
                 ) from error
             verdicts = classifier.verdicts(city)
             by_form[held] = verdicts[pieces[held]].argmax(axis=1)

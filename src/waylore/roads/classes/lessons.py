@@ -24,6 +24,7 @@ _MAIN_VIEWS = {(): 0.4, (*_DETAIL, "ref"): 0.2, _LINES_ONLY: 0.4}
 _DRAWS = 3
 _MOST_EXAMPLES = 120_000
 _LEAST_MAIN_PIECES = 200
+_STRAY_LOCAL_SHARE = 0.02
 
 
 class Examples(NamedTuple):
@@ -54,8 +55,15 @@ def lacks_local_streets(city: City) -> bool:
     """
     classes = tagged_classes(city)[is_street(city)]
     main = classes[(classes != NO_CLASS) & (classes != LOCAL)]
-    enough = len(main) >= max(_LEAST_MAIN_PIECES, len(classes) / 2) and len(np.unique(main)) > 2
-    return bool(enough and np.mean(classes == LOCAL) < 0.02)
+    enough = len(main) >= _LEAST_MAIN_PIECES and len(np.unique(main)) > 2
+    return enough and not may_have_local_streets(city)
+
+
+def may_have_local_streets(city: City) -> bool:
+    """Whether more than a stray few streets are tagged local, or most are not tagged as main."""
+    classes = tagged_classes(city)[is_street(city)]
+    local, untagged = np.mean(classes == LOCAL), np.mean(classes == NO_CLASS)
+    return bool(local >= _STRAY_LOCAL_SHARE or local + untagged > 0.5)
 
 
 def _view(city: City, main_only: bool, hidden: tuple[str, ...]) -> pl.DataFrame:

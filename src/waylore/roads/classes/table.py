@@ -25,6 +25,7 @@ class Review(NamedTuple):
     support: Floats
     """For the tagged class, from 0 to 1; NaN where there is none."""
     suggested: Ints
+    """The tag to give a suspect or untagged piece, by its form and its neighbours' tags."""
     suspect: Bools
 
 
@@ -37,15 +38,18 @@ def review(classifier: Classifier, city: City, tagged: Ints) -> Review:
     """
     verdicts, view = classifier.verdicts(city), survey(city)
     probabilities = classifier.recalled(city, verdicts)
-    backing = np.sqrt(by_way(view, verdicts) * corroborated(view, verdicts, tagged))
+    heard = corroborated(view, verdicts, tagged)
+    backing = np.sqrt(by_way(view, verdicts) * heard)
     support = np.where(tagged == NO_CLASS, np.nan, backing[np.arange(len(tagged)), tagged])
     # A class that the training maps lacked is no surer to be wrong for that.
     disputed = (probabilities.argmax(axis=1) != tagged) & (
         classifier.judge(city).shares[tagged] > 0
     )
-    return Review(
-        probabilities, support, backing.argmax(axis=1), disputed & (support < SUSPECT_BELOW)
+    suspect = disputed & (support < SUSPECT_BELOW)
+    suggested = np.select(
+        [suspect, tagged == NO_CLASS], [backing.argmax(axis=1), heard.argmax(axis=1)], NO_CLASS
     )
+    return Review(probabilities, support, suggested, suspect)
 
 
 def class_table(classifier: Classifier, city: City) -> pl.DataFrame:
@@ -63,7 +67,7 @@ def class_table(classifier: Classifier, city: City) -> pl.DataFrame:
             "tagged_class": names[tagged],
             "suspect": found.suspect,
             "tag_support": pl.Series(found.support, dtype=pl.Float32, nan_to_null=True),
-            "suggested_class": names[np.where(found.suspect, found.suggested, NO_CLASS)],
+            "suggested_class": names[found.suggested],
         }
     )
     return segment_table(city, pieces, answers[pieces])

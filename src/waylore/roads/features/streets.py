@@ -127,18 +127,20 @@ def angles_rad(heading_rad: Floats, source: Ints, target: Ints) -> Floats:
     return np.abs(turn_rad(heading_rad[source ^ 1] + np.pi, heading_rad[target]))
 
 
-def _tags(pieces: pl.DataFrame, hidden: tuple[str, ...]) -> Tags:
-    def code(text: pl.Expr) -> pl.Expr:
-        return text.rank("dense").fill_null(0).cast(pl.Int64)
+def text_codes(text: pl.Expr) -> pl.Expr:
+    """A number from 1 for each distinct value, and 0 for none."""
+    return text.rank("dense").fill_null(0).cast(pl.Int64)
 
+
+def _tags(pieces: pl.DataFrame, hidden: tuple[str, ...]) -> Tags:
     name = pl.col("name").str.to_lowercase()
     table = pieces.with_columns(pieces[column].clear(len(pieces)) for column in hidden).select(
-        way=code(pl.col("way_id")) - 1,
-        name=code(name),
-        first_word=code(name.str.extract(r"^(\w+)")),
-        last_word=code(name.str.extract(r"(\w+)$")),
-        ref=code(pl.col("ref")),
-        ref_form=code(pl.col("ref").str.replace_all(r"\d", "0")),
+        way=text_codes(pl.col("way_id")) - 1,
+        name=text_codes(name),
+        first_word=text_codes(name.str.extract(r"^(\w+)")),
+        last_word=text_codes(name.str.extract(r"(\w+)$")),
+        ref=text_codes(pl.col("ref")),
+        ref_form=text_codes(pl.col("ref").str.replace_all(r"\d", "0")),
         direction=pl.col("tagged_oneway").fill_null(0),
         roundabout=pl.col("roundabout").fill_null(False),
         off_ground=(pl.col("bridge") | pl.col("tunnel")).fill_null(False),
