@@ -5,6 +5,7 @@ Usage: python benchmarks/trajcogn_speed.py TRIPS MAP [--trips 96] [--steps 3]
 
 import argparse
 import copy
+import os
 import subprocess
 import sys
 import tempfile
@@ -67,6 +68,10 @@ def paper_preset(history, asked, steps):
     """Prints the comparison, and returns the plain recipe's trips a second when predicting."""
     fitted = wl.fit("travel-time", history, engine="trajcogn", preset="paper", steps=2)
     model, exam = fitted.members[0].answerer, find_task("travel-time").exam(Dataset(asked), 0)
+    for name, weight in model.weights.items():  # as after a long training
+        weight += 0.01 * torch.randn_like(weight) * ("lora_" in name)
+    model.backbone = load_backbone(model.config)
+    model.settle(model.network.sizes, model.weights)
     examples = model.examples(exam.questions, exam.rows)
     examples = examples._replace(answers=np.column_stack([examples.answers, exam.answers]))
     plain, best = Plain(model, examples), peak()
@@ -76,6 +81,7 @@ def paper_preset(history, asked, steps):
         return model.network(batch).hidden
 
     with torch.no_grad():
+        plain(plain.batch(batches[0][:2]))
         plain_s, expected = timed(lambda: [plain(plain.batch(rows)).hidden for rows in batches])
     ours_s, found = timed(lambda: model.run(examples, hidden, QUESTION))
     expected, prompts = torch.cat(expected).numpy(), model.prompts(examples)
@@ -117,7 +123,7 @@ def fast_preset(history, trips, source_map, plain_rate):
         command = [sys.executable, "-m", "waylore", "predict", "travel-time"]
         command += [folder / "trips.parquet", "--map", source_map, "--model", folder / "model"]
         seconds, _ = timed(lambda: subprocess.run([*command, "-o", folder / "o.csv"], check=True))
-    rate = len(trips) / seconds
+    rate = trips.whole.sum() / seconds
     print(f"fast, by `waylore predict`: {rate:.0f} trips/s; {rate / plain_rate:.0f}x")
 
 
@@ -128,6 +134,7 @@ def main():
     parser.add_argument("--trips", type=int, default=96, help="a multiple of 16")
     parser.add_argument("--steps", type=int, default=3)
     options = parser.parse_args()
+    os.environ["ACCELERATE_USE_CPU"] = "1"
     trips = wl.read_trips(options.source)
     rows = np.random.default_rng(0).permutation(len(trips))[:COMMAND_TRIPS]
     matched = wl.match(trips.take(rows), wl.read_city(options.map, around=trips))

@@ -23,7 +23,17 @@ from waylore.engines.trajcogn import config
 from waylore.tasks import Dataset, find_task
 
 ABLATIONS = [part for part in config.PARTS if part != "contrast"]
-RUNS = ["full", *ABLATIONS, "random", "gru", "smollm2", "two-layers", "data-20", "data-60"]
+RUNS = [
+    "full",
+    "other-seed",
+    *ABLATIONS,
+    "random",
+    "gru",
+    "smollm2",
+    "two-layers",
+    "data-20",
+    "data-60",
+]
 GRU_WIDTH = 128
 
 
@@ -59,6 +69,8 @@ def fit(run, history, effort, folder):
     setting = nullcontext()
     if run in ABLATIONS:
         effort = replace(effort, without=(run,))
+    elif run == "other-seed":
+        history = replace(history, seed=1)
     elif run == "random":
         effort = replace(effort, backbone=random_backbone(folder))
     elif run == "smollm2":
@@ -81,8 +93,8 @@ def main():
     parser.add_argument("source")
     parser.add_argument("map")
     parser.add_argument("runs", nargs="*", default=RUNS, help=", ".join(RUNS))
-    parser.add_argument("--steps", type=int, default=1_000)
-    parser.add_argument("--pretraining-steps", type=int, default=50)
+    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--pretraining-steps", type=int, default=40)
     options = parser.parse_intermixed_args()
     trips, task = wl.read_trips(options.source), find_task("destination")
     data = Dataset(wl.match(trips, wl.read_city(options.map, around=trips)))

@@ -17,6 +17,7 @@ from tests.journeys import labelled_trips
 from waylore.analysis.scoring import prepare
 from waylore.cli import main
 from waylore.demo.simulator import HELSINKI
+from waylore.engines.trajcogn import supervision
 from waylore.engines.trajcogn.config import PARTS, Config
 from waylore.engines.trajcogn.training import Job, Limit, Training
 from waylore.storage import cache_folder
@@ -119,6 +120,28 @@ def test_a_displaced_stretch_is_odd_and_is_pointed_at(models, few, helsinki):
     assert 6 <= odd["first_fix"] <= 9 < odd["last_fix"] <= 13
 
 
+@torch.no_grad()
+def test_anomaly_cannot_see_the_point_that_it_foresees(models, few):
+    model = models["anomaly"].members[0].answerer
+    examples = model.examples(Dataset(few), np.array([3]))
+    channels = examples.points.channels.copy()
+    channels[-2, 2:] += 1
+    changed = examples._replace(points=examples.points._replace(channels=channels))
+    before, after = (
+        model.network(model.prompts(some).batch(np.arange(1), [model.form])).hidden
+        for some in (examples, changed)
+    )
+    assert before[:-1].equal(after[:-1])
+    assert not before[-1].equal(after[-1])
+
+
+def test_a_run_that_diverges_is_an_error():
+    weight = torch.nn.Parameter(torch.ones(1))
+    job = Job([weight], 10, lambda _: weight.sum() * torch.nan, lambda: 0.0)
+    with pytest.raises(wl.WayloreError, match="diverged"):
+        Training(job, Config(), 0).run(Limit(0, 5), lambda: None)
+
+
 def test_embeddings_are_what_similar_ranks_by(models, few, tmp_path):
     models["similar"].save(tmp_path / "model")
     few.fix_table().select("trip_id", "time", "lon", "lat").write_parquet(tmp_path / "t.parquet")
@@ -127,7 +150,7 @@ def test_embeddings_are_what_similar_ranks_by(models, few, tmp_path):
         main([*map(str, words), "-o", str(tmp_path / "vectors.csv")])
     table = pl.read_csv(tmp_path / "vectors.csv")
     vectors = table.select(pl.col(r"^e\d+$")).to_numpy()
-    likeness = vectors @ vectors.T - 2 * np.eye(len(vectors))
+    likeness = 1 / (1 + np.linalg.norm(vectors[:, None] - vectors, axis=2)) - np.eye(len(vectors))
     best = models["similar"].predict(few, top=1)
     assert best["trip_id"].to_list() == table["trip_id"].to_list()
     np.testing.assert_allclose(best["score"], likeness.max(axis=1), atol=1e-3)
@@ -190,7 +213,7 @@ def test_the_recorded_steps_repeat_a_run_that_the_clock_stopped(monkeypatch):
             lambda: -weight.item(),
         )
         training = Training(job, Config(), 3)
-        training.run(limit, lambda _: None)
+        training.run(limit, lambda: None)
         return training.step, weight.item()
 
     monkeypatch.setattr(time, "monotonic", iter(range(10**6)).__next__)
@@ -208,10 +231,11 @@ def test_an_interrupted_fit_resumes_and_ends_as_if_it_had_not_been(few, fit, mon
 
     whole, real, seen = fit("travel-time", few, steps=24), Training._learn, []
     monkeypatch.setattr(Training, "_learn", learn)
+    monkeypatch.setattr(supervision, "CHECKPOINT_EVERY_S", 0)
     with pytest.raises(KeyboardInterrupt):
         fit("travel-time", few, steps=24)
     assert fit("travel-time", few, steps=24).predict(few).equals(whole.predict(few))
-    assert seen[23:] == [20, 21, 22, 23]
+    assert seen[23:] == [22, 23]
     assert not list((cache_folder() / "training").iterdir())
 
 

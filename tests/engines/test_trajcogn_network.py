@@ -14,6 +14,7 @@ from waylore.engines.trajcogn import assembly, pretext
 from waylore.engines.trajcogn.assembly import assemble, sizes_for
 from waylore.engines.trajcogn.backbone import load_backbone
 from waylore.engines.trajcogn.config import PRESETS, Config
+from waylore.engines.trajcogn.embedder import Standard
 from waylore.engines.trajcogn.examples import Ground
 from waylore.engines.trajcogn.fix_points import trip_examples
 from waylore.engines.trajcogn.prompts import QUESTION, Prompts, _pack
@@ -165,7 +166,7 @@ def test_it_overfits_by_lora_and_the_task_token_while_the_backbone_stays_frozen(
         return (network.head(*network(batch))[0][:, 0] - targets).square().mean()
 
     job = Job(network.trained(), 4, loss, lambda: loss().item())
-    Training(job, config, 0).run(Limit(0, 70), lambda _: None)
+    Training(job, config, 0).run(Limit(0, 70), lambda: None)
     assert loss() < 0.01
     changed = {name for name, now in network.named_parameters() if not now.equal(before[name])}
     lora = {name for name in before if "lora_" in name}
@@ -188,6 +189,14 @@ def test_bfloat16_agrees_with_float32_and_can_be_trained(data):
     rounded[:, 0].sum().backward()
     assert all(weight.dtype == torch.float32 for weight in network.trained())
     assert network.task_token.grad.abs().sum() > 0
+
+
+def test_scales_hold_for_columns_with_regular_gaps_and_for_strays():
+    values = torch.randn(600_000, 2, generator=torch.Generator().manual_seed(0))
+    values[::6, 0], values[::400, 1] = torch.nan, 1e6
+    standard = Standard(2)
+    standard.learn(values)
+    torch.testing.assert_close(standard.gain, torch.ones(2), atol=0.05, rtol=0)
 
 
 def tiny(kind, folder, **shape):

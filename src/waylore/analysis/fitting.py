@@ -19,6 +19,8 @@ from waylore.tasks import Dataset, History, Task
 from waylore.threads import at_most
 
 _LEAST_NEURAL_S = 10.0
+_SLOWLY_JUDGED = 1_000
+"""Validation trips for all engines when one is the paper's, at a few dozen trips a second."""
 _BLENDS = (0.25, 0.5, 0.75)
 
 
@@ -53,7 +55,10 @@ def fit_engines(
 ) -> dict[str, Fitted]:
     """Fit each engine that learns. `auto` adds those that it can use, and its choice among them."""
     task, fitted = history.task, {}
-    record = record_of(history)
+    record, judged = record_of(history), history
+    if effort.preset == "paper" and len(history.validation) > _SLOWLY_JUDGED:
+        some = np.linspace(0, len(history.validation) - 1, _SLOWLY_JUDGED, dtype=int)
+        judged = replace(history, validation=history.validation.take(some))
     for engine in (name for name in ENGINE_TASKS if name != ASKING_ENGINE):
         optional = engine not in engines
         if optional and not ("auto" in engines and _worth_trying(engine, task.name, effort)):
@@ -72,10 +77,10 @@ def fit_engines(
         place = Place.of(history.train) if task.needs_map or predictor_class.local else None
         model = Model(task, (member,), place, record, history.train.map)
         fitted[engine] = _scored(
-            history, model, seconds, model.answer(history.validation_exam.questions)
+            judged, model, seconds, model.answer(judged.validation_exam.questions)
         )
     if "auto" in engines:
-        fitted["auto"] = _choose(history, list(fitted.values()))
+        fitted["auto"] = _choose(judged, list(fitted.values()))
     return fitted
 
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -19,7 +20,7 @@ from waylore.matching import frames, partitions
 from waylore.report import Section, render_report
 from waylore.storage import PathLike, whole_folder
 from waylore.tables import write_table
-from waylore.tasks import TASK_NAMES, Dataset, Request, UnsuitedError, find_task
+from waylore.tasks import TASK_NAMES, Dataset, Request, Task, UnsuitedError, find_task, sift
 from waylore.trips.clock import as_datetimes
 
 _WORTHWHILE_S = 150.0
@@ -99,8 +100,9 @@ def _evaluate_all(
 ) -> tuple[dict[str, Evaluation], dict[str, str]]:
     evaluations, skipped = {}, {}
     left_s, least_s = effort.budget_s, 0 if "trajcogn" in engines else _WORTHWHILE_S
+    suited = [_is_suited(find_task(name), data) for name in TASK_NAMES]
     for done, name in enumerate(TASK_NAMES):
-        share_s = min(max(left_s / (len(TASK_NAMES) - done), least_s), left_s)
+        share_s = min(max(left_s / max(sum(suited[done:]), 1), least_s), left_s)
         shared = replace(effort, budget_s=max(share_s, 0))
         able = [engine for engine in engines if engine == "auto" or name in ENGINE_TASKS[engine]]
         try:
@@ -112,6 +114,10 @@ def _evaluate_all(
         except UnsuitedError as error:
             skipped[name] = str(error)
     return evaluations, skipped
+
+
+def _is_suited(task: Task[Any, Any], data: Dataset) -> bool:
+    return len(sift(data, task.faults(data))[1]) >= task.fewest_trips
 
 
 def _trip_table(data: Dataset, evaluations: dict[str, Evaluation]) -> pl.DataFrame:

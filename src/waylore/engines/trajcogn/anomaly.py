@@ -10,14 +10,15 @@ from torch import Tensor, nn
 from waylore import ragged
 from waylore.arrays import Bools, Ints
 from waylore.engines.trajcogn.examples import CHANNELS, Examples
-from waylore.engines.trajcogn.fix_points import point_runs, trip_examples
+from waylore.engines.trajcogn.fix_points import point_runs, some_trips, trip_examples
 from waylore.engines.trajcogn.model import Course, TaskModel
 from waylore.engines.trajcogn.network import Batch
 from waylore.engines.trajcogn.prompts import OPENING, TRAJECTORY, Form, Part
 from waylore.tasks import Dataset, History
 
 _MOST_POINTS = 120
-_MOST_TRIPS = 100_000
+_TRAINING_POINTS = 1_000_000
+_CHECKED_POINTS = 6_000
 _REASONS = {
     "step_east": "unexpected turn",
     "step_north": "unexpected turn",
@@ -43,9 +44,13 @@ class AnomalyModel(TaskModel[Dataset, Bools]):
     form = Form((*OPENING, Part.TASK, *TRAJECTORY), (Part.POINTS,))
 
     def course(self, history: History[Dataset, Bools], checked: Callable[[int], Ints]) -> Course:
-        rows = np.random.default_rng(history.seed).permutation(len(history.train))[:_MOST_TRIPS]
-        held = self.examples(history.validation, checked(len(history.validation)))
-        return Course(self.examples(history.train, rows), held, 2 * len(_TARGETS))
+        # By points, since here a trip may have twenty times as many as in other tasks.
+        parts = (
+            some_trips(history.train, _MOST_POINTS, _TRAINING_POINTS, history.seed),
+            some_trips(history.validation, _MOST_POINTS, _CHECKED_POINTS, history.seed),
+        )
+        train, held = (self.examples(part, np.arange(len(part))) for part in parts)
+        return Course(train, held, 2 * len(_TARGETS))
 
     def examples(self, questions: Dataset, rows: Ints) -> Examples:
         return trip_examples(questions.take(rows), self.ground, _MOST_POINTS)

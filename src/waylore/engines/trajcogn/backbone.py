@@ -11,6 +11,8 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 from waylore.engines.trajcogn.config import Config
 from waylore.language.pretrained import load_pretrained
 
+_LONGEST_PHRASE = 96
+"""In tokens. Names in some scripts take three for each letter, and would overflow the context."""
 _FINAL_NORMS = ("ln_f", "norm", "final_layer_norm", "final_layernorm")
 
 
@@ -24,7 +26,7 @@ class Backbone(NamedTuple):
     def tokens(self, texts: list[str]) -> list[list[int]]:
         """A name that spells a control token stays plain text."""
         options = {"add_special_tokens": False, "split_special_tokens": True}
-        return list(self.tokenizer(texts, **options)["input_ids"])
+        return [ids[:_LONGEST_PHRASE] for ids in self.tokenizer(texts, **options)["input_ids"]]
 
 
 def load_backbone(config: Config) -> Backbone:

@@ -11,6 +11,8 @@ from waylore.engines.trajcogn.config import Config
 WAVES = 96
 """Numbers that `waves` gives for a place."""
 _LONGEST_WAVE_M, _SHORTEST_WAVE_M = 30_000, 300
+_SAMPLE = 30_000
+_STRAYS = 0.005
 _LIMIT = 6.0
 """In standard deviations: an input far outside training must not give a wild answer."""
 
@@ -48,7 +50,13 @@ class Standard(nn.Module):
         self.register_buffer("gain", torch.zeros(columns))
 
     def learn(self, values: Tensor) -> None:
-        values = values[:: len(values) // 100_000 + 1]
+        order = torch.randperm(len(values), generator=torch.Generator().manual_seed(0))
+        values = values[order[:_SAMPLE]]
+        if not values.numel():
+            return
+        # A few strays, such as a trip in another country, must not set the scale of the rest.
+        low, high = values.nanquantile(torch.tensor([_STRAYS, 1 - _STRAYS]), 0)
+        values = torch.where(low < high, values.clamp(low, high), values)
         mean = values.nanmean(0)
         deviation = (values - mean).square().nanmean(0).sqrt()
         new = (self.gain == 0) & (deviation > 1e-4)

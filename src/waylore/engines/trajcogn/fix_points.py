@@ -41,6 +41,13 @@ def trip_examples(data: Dataset, ground: Ground, most: int) -> Examples:
     )
 
 
+def some_trips(data: Dataset, most: int, points: int, seed: int) -> Dataset:
+    """Random trips, in their order, with about so many points in all when each has `most`."""
+    order = np.random.default_rng(seed).permutation(len(data))
+    total = np.minimum(data.trips.fix_counts, most)[order].cumsum()
+    return data.take(np.sort(order[: np.searchsorted(total, points) + 1]))
+
+
 def point_runs(trips: Trips, most: int) -> tuple[Ints, Ints]:
     """The points of each trip, and the offsets of their fixes. A first fix is a point by itself."""
     counts = np.minimum(trips.fix_counts, most)

@@ -23,7 +23,7 @@ from waylore.engines.trajcogn.examples import Examples, Ground
 from waylore.engines.trajcogn.hardware import capped_threads
 from waylore.engines.trajcogn.network import Batch, Sizes, TrajCogn
 from waylore.engines.trajcogn.pretraining import pretrain
-from waylore.engines.trajcogn.prompts import QUESTION, Form, Prompts
+from waylore.engines.trajcogn.prompts import QUESTION, Form, Part, Prompts
 from waylore.engines.trajcogn.supervision import cache_path, supervise
 from waylore.engines.trajcogn.training import Limit, Training
 from waylore.engines.trajcogn.wording import PATTERN_WORDS
@@ -126,14 +126,17 @@ class TaskModel(Predictor[Q, A]):
             state, first = pretrain(trips, ground, config, backbone.digest, early, seed, seeds)
             del trips
             limit = Limit(start + effort.budget_s, effort.steps)
-            steps = model._fine_tune(history, state, limit, start, (effort, first), share < 1)
+            steps = model._fine_tune(history, state, limit, start, share < 1)
         model.steps = {"pretraining_steps": first, "steps": steps}
         flags = f"--pretraining-steps {first} --steps {max(steps, 1)} --seed {seed}"
         log.info("Pretrained for %d steps and trained for %d; %s repeats it.", first, steps, flags)
         return model
 
     def _seeds(self, road_model: str | None, trips: Dataset) -> dict[str, Tensor]:
-        if road_model is None or not len(self.ground.known):
+        if road_model is None:
+            return {}
+        if not len(self.ground.known):
+            log.warning("The road model is not used: this model has no segment table.")
             return {}
         from waylore.engines.trajcogn.seeds import TABLE, segment_seeds
         from waylore.roads.model import RoadModel
@@ -149,13 +152,13 @@ class TaskModel(Predictor[Q, A]):
         state: dict[str, Tensor],
         limit: Limit,
         start: float,
-        identity: object,
         wanted: bool,
     ) -> int:
         config, seed = self.config, history.seed
         random, most = np.random.default_rng(seed), _CHECKED_BATCHES * config.batch
         course = self.course(history, lambda size: np.sort(random.permutation(size)[:most]))
         sizes = sizes_for(course.train, self.ground, course.outputs, course.labels)
+        sizes = sizes._replace(last_point=Part.POINTS not in self.form.foresee)
         self.network = assemble(config, self.backbone, sizes, seed, state, course.train)
         with torch.no_grad():
             self.start(course)
@@ -167,12 +170,14 @@ class TaskModel(Predictor[Q, A]):
         job = make_job(self.network, config, train, held, loss, course.together)
         training = Training(job, config, seed)
         if wanted:
-            settings = (type(self).__name__, config, self.backbone.digest, identity, seed)
+            settings = (type(self).__name__, config, self.backbone.digest, limit.steps, seed)
             inputs = [*course.train.points, *course.train[4:], *course.held[4:], train.words]
             checkpoint = cache_path(
                 "training", settings, [*inputs, *(state[name].numpy() for name in sorted(state))]
             )
             supervise("Training trajcogn", training, limit, start, checkpoint)
+            if not training.best_step:
+                log.warning("Training did not improve trajcogn. It needs more time or more trips.")
         # Afresh, as `load` does: merging into weights that were rounded would lose LoRA's detail.
         self.backbone = load_backbone(config)
         self.settle(sizes, self.network.own_state())

@@ -24,6 +24,8 @@ class Sizes(NamedTuple):
     outputs: int
     labels: int = 0
     """Classes too many for `outputs`, which are scored through a narrow layer."""
+    last_point: bool = True
+    """Whether a summary holds the last point. Not if points are foreseen from the task token."""
 
 
 class TextBatch(NamedTuple):
@@ -121,7 +123,9 @@ class TrajCogn(nn.Module):
         if self.summary is not None:
             plain = self.standard(torch.cat([batch.places.flatten(1), batch.facts], 1))
             facts = torch.cat([plain, waves(batch.places).flatten(1)], 1)
-            task = task + self.summary(facts) + points.index_select(0, batch.last_points)
+            task = task + self.summary(facts)
+            if self.sizes.last_point:
+                task = task + points.index_select(0, batch.last_points)
         return torch.cat([self.text(batch.text), points, task]).index_select(0, batch.source), facts
 
     def forward(self, batch: Batch) -> Output:

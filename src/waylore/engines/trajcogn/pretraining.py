@@ -14,7 +14,7 @@ from waylore.engines.trajcogn.assembly import assemble, make_job, sizes_for
 from waylore.engines.trajcogn.backbone import load_backbone
 from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.examples import Ground
-from waylore.engines.trajcogn.fix_points import trip_examples
+from waylore.engines.trajcogn.fix_points import some_trips, trip_examples
 from waylore.engines.trajcogn.hardware import device, precision
 from waylore.engines.trajcogn.pretext import FORMS, TARGETS, pretext_loss
 from waylore.engines.trajcogn.prompts import Prompts
@@ -24,6 +24,7 @@ from waylore.progress import log
 from waylore.tasks import Dataset
 
 _EPOCHS = 20
+_MOST_POINTS = 2_000_000
 _CHECKED_BATCHES = 2
 _SHARED = ("embedder.", "encoder.")
 
@@ -89,6 +90,7 @@ def _train(
     start: float,
     checkpoint: Path,
 ) -> dict[str, Tensor]:
+    data = some_trips(data, config.points, _MOST_POINTS, seed)
     backbone, examples = load_backbone(config), trip_examples(data, ground, config.points)
     # It stops by trips of its own, since each task holds out different ones.
     order = np.random.default_rng(seed).permutation(len(data))

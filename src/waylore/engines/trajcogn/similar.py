@@ -1,7 +1,8 @@
-"""Similarity as the cosine between embeddings.
+"""Similarity as the nearness of embeddings.
 
-Without the part `contrast`, an embedding is the pretrained hidden state of the task token, as in
-the paper. With it, a head learns to bring the two halves of a trip together among near rivals.
+Without the part `contrast`, an embedding is the pretrained hidden state of the task token, scaled
+to rank by cosine as in the paper. With it, a head learns to bring the two halves of a trip
+together among near rivals.
 """
 
 from collections.abc import Callable
@@ -35,8 +36,6 @@ _UNMAPPED_EVERY = 8
 """The map is optional in this task, so one crowd in so many is learnt without it."""
 _UNIT_M = 200.0
 _SKETCH_WEIGHT = 3.0
-_ANCHOR = 40.0
-"""A constant in each embedding, by which cosines rank nearly as plain distances do."""
 _SHARPNESS = 2.0
 _SEARCHED_PAIRS = 20_000_000
 
@@ -98,53 +97,50 @@ class SimilarModel(TaskModel[Questions, Targets]):
             facts=facts, answers=as_columns(plain, sketches(data, self.ground))
         )
 
-    def _parts(self, batch: Batch) -> Tensor:
-        outputs, (plain, sketch) = (
-            self.outputs(batch)[0],
-            torch.split(batch.answers, [2 * STAGES, SKETCH], 1),
-        )
-        learnt = outputs[:, 1:] + nn.functional.pad(plain, (0, _LEARNT - 2 * STAGES))
-        return torch.cat([learnt, sketch * (_SKETCH_WEIGHT + outputs[:, :1])], 1)
-
     def read_out(self, batch: Batch) -> Tensor:
         if not self.config.has("contrast"):
             return nn.functional.normalize(self.network(batch).hidden)
-        return nn.functional.normalize(nn.functional.pad(self._parts(batch), (0, 1), value=_ANCHOR))
+        outputs = self.outputs(batch)[0]
+        plain, sketch = torch.split(batch.answers, [2 * STAGES, SKETCH], 1)
+        learnt = outputs[:, 1:] + nn.functional.pad(plain, (0, _LEARNT - 2 * STAGES))
+        return torch.cat([learnt, sketch * (_SKETCH_WEIGHT + outputs[:, :1])], 1)
 
     def loss(self, batch: Batch, training: bool) -> Tensor:
-        vectors = self.read_out(batch) * _ANCHOR
+        vectors = self.read_out(batch)
         apart = ((vectors[::2, None] - vectors[None, 1::2]).square().sum(2) + 0.1).sqrt()
-        logits, own = -_SHARPNESS * apart, torch.arange(len(apart), device=apart.device)
-        return (
-            nn.functional.cross_entropy(logits, own) + nn.functional.cross_entropy(logits.T, own)
-        ) / 2
+        own = torch.arange(len(apart), device=apart.device)
+        both_ways = -_SHARPNESS * torch.cat([apart, apart.T])
+        return nn.functional.cross_entropy(both_ways, own.repeat(2))
 
     def embed(self, questions: Questions | Dataset) -> Floats:
-        """Of length 1, so that the product of two is their score."""
-        width = (
-            _LEARNT + SKETCH + 1 if self.config.has("contrast") else len(self.network.task_token)
-        )
+        width = _LEARNT + SKETCH if self.config.has("contrast") else len(self.network.task_token)
         return self.ask(questions, width)
 
     @cached_property
-    def _indexes(self) -> WeakKeyDictionary[Dataset, Floats]:
+    def _indexes(self) -> WeakKeyDictionary[Dataset, tuple[Tensor, Tensor]]:
         return WeakKeyDictionary()
+
+    def _located(self, data: Dataset) -> tuple[Tensor, Tensor]:
+        """Embeddings and their squared lengths, in a precision that lasts across a continent."""
+        vectors = torch.from_numpy(self.embed(data)).double()
+        return vectors, vectors.square().sum(1)
 
     def predict(self, questions: Questions) -> pl.DataFrame:
         top = min(questions.top, len(questions.among) - questions.own)
         if not len(questions) or top < 1:
             return rankings(np.empty((len(questions), 0), int), np.empty((len(questions), 0)))
         if questions.among not in self._indexes:
-            self._indexes[questions.among] = self.embed(questions.among)
-        among = torch.from_numpy(self._indexes[questions.among])
-        queries, found = among if questions.own else torch.from_numpy(self.embed(questions)), []
+            self._indexes[questions.among] = self._located(questions.among)
+        among, theirs = index = self._indexes[questions.among]
+        (queries, ours), found = index if questions.own else self._located(questions.queries), []
         for rows in torch.split(torch.arange(len(queries)), _SEARCHED_PAIRS // len(among) + 1):
-            scores = queries[rows] @ among.T
+            squares = torch.addmm(theirs, queries[rows], among.T, alpha=-2)
             if questions.own:
-                scores[torch.arange(len(rows)), rows] = -torch.inf
-            found.append(scores.topk(top))
-        best, matches = (torch.cat(column).numpy() for column in zip(*found, strict=True))
-        return rankings(matches, best.clip(-1, 1))
+                squares[torch.arange(len(rows)), rows] = torch.inf
+            found.append(squares.topk(top, largest=False))
+        best, matches = (torch.cat(column) for column in zip(*found, strict=True))
+        distance = (best + ours[:, None]).clamp(min=0).sqrt()
+        return rankings(matches.numpy(), 1 / (1 + distance.numpy()))
 
 
 MODEL = SimilarModel

@@ -19,6 +19,8 @@ from waylore.errors import OutputError
 from waylore.progress import log, progress
 from waylore.storage import cache_folder, whole_file
 
+CHECKPOINT_EVERY_S = 20.0
+
 
 def cache_path(kind: str, settings: object, inputs: Iterable[Array]) -> Path:
     """A place that only a run with these very settings and inputs will look in."""
@@ -49,16 +51,17 @@ def supervise(label: str, training: Training, limit: Limit, start: float, checkp
         start -= max(state["spent_s"].item() - (time.monotonic() - start), 0)
         log.info("Resuming an interrupted run from step %d.", training.step)
     with progress(label, limit.steps or max(span_s, 1)) as advance:
-        shown = 0.0
+        shown, kept_at = 0.0, time.monotonic()
 
-        def stepped(resumable: bool) -> None:
-            nonlocal shown
+        def stepped() -> None:
+            nonlocal shown, kept_at
             spent_s = time.monotonic() - start
             done = training.step if limit.steps else spent_s
             advance(done - shown)
             shown = done
-            if resumable:
+            if time.monotonic() - kept_at >= CHECKPOINT_EVERY_S:
                 keep(checkpoint, training.state() | {"spent_s": torch.tensor(spent_s)})
+                kept_at = time.monotonic()
 
         training.run(limit._replace(deadline=start + span_s), stepped)
     with suppress(OSError):

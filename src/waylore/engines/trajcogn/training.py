@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from waylore.engines.trajcogn.config import Config
+from waylore.errors import UnavailableError
 
 _WARM_UP = 20
 _AVERAGED_SHARE = 0.15
@@ -71,25 +72,23 @@ class Training:
         """The steps in one pass over the examples."""
         return max(self.job.examples // max(self.config.batch, self.job.together), 1)
 
-    def run(self, limit: Limit, stepped: Callable[[bool], object]) -> None:
-        """Train, and leave the best averaged weights in place.
-
-        `stepped` is told after each step whether it is a place to resume from.
-        """
+    def run(self, limit: Limit, stepped: Callable[[], object]) -> None:
+        """Train, and leave the best averaged weights in place. Each step can be resumed from."""
         (deadline, steps, epochs), every = limit, int(np.clip(self.epoch, *_CHECK_EVERY))
         start = time.monotonic()
         self._validate()
-        reserve_s = 1.2 * (time.monotonic() - start)
+        # Time for a last validation, and for a calibration after it.
+        reserve_s = 2 * (time.monotonic() - start)
         for rows in islice(self._batches(), self.step, steps):
             start = time.monotonic()
             self._learn(rows)
             late = 2 * time.monotonic() - start + reserve_s > deadline
             last = self.step == steps if steps else late or self.step >= epochs * self.epoch
-            if checked := last or self.step % every == 0:
+            if last or self.step % every == 0:
                 self._validate()
             if last or (not steps and self.step - self.best_step >= _PATIENCE * every):
                 break
-            stepped(checked)
+            stepped()
         _swap(self.job.weights, self.best)
 
     def _batches(self) -> Iterator[NDArray[np.int64]]:
@@ -108,7 +107,8 @@ class Training:
         with torch.random.fork_rng():  # so that a resumed run draws what the whole one would
             torch.manual_seed(1_000_003 * self.seed + self.step)
             self.job.loss(rows).backward()  # type: ignore[no-untyped-call]
-        nn.utils.clip_grad_norm_(self.job.weights, 1.0)
+        if not nn.utils.clip_grad_norm_(self.job.weights, 1.0).isfinite():
+            raise UnavailableError(f"Training trajcogn diverged at step {self.step + 1}.")
         self.optimiser.step()
         self.step += 1
         for mean, weight in zip(self.averaged, self.job.weights, strict=True):
