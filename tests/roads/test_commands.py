@@ -90,6 +90,7 @@ def test_classes_need_no_torch(waylore, tmp_path):
 
     assert '"neural"' in run("fit town.osm.pbf -o plain").stderr
     assert run("classify town.osm.pbf --model plain -o out.csv").returncode == 0
+    assert "--base-url" in run("map-labels osm --to fhwa").stderr
 
 
 @pytest.mark.parametrize(

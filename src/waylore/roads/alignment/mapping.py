@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from waylore.arrays import Floats, Ints
-from waylore.errors import InputError
+from waylore.errors import InputError, UnavailableError
 from waylore.language import Chat, ChatError, ChatSettings, Message, Request, quoted
 from waylore.progress import log
 from waylore.roads.alignment.taxonomy import Labels, Taxonomy, Term, read_spellings, read_taxonomy
@@ -128,7 +128,10 @@ def _by_nearness(sources: Taxonomy, targets: Taxonomy) -> Ints:
     """For each source label, the targets in the order of a multilingual encoder's liking."""
     from waylore.language.embedding import embed_texts
 
-    first, second = (embed_texts([_text(term) for term in terms]) for terms in (sources, targets))
+    try:
+        first, second = (embed_texts(list(map(_text, terms))) for terms in (sources, targets))
+    except UnavailableError as error:
+        raise UnavailableError(f"{error} Or ask a server: --llm NAME --base-url URL.") from error
     return np.argsort(-first @ second.T, kind="stable")
 
 
