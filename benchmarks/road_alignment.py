@@ -1,6 +1,7 @@
 """OpenStreetMap's classes to the FHWA's in Baltimore, as verified labels grow scarce.
 
 python benchmarks/road_alignment.py BALTIMORE_FOLDER [--llm NAME] [--base-url URL] [--draws N]
+    [--wording plain|technical]
 """
 
 import argparse
@@ -24,6 +25,37 @@ from waylore.roads.graph import road_graph
 from waylore.roads.splits import macro_f1
 
 UNFAMILIAR = ["Vemma", "Tolk", "Quarn", "Bisk", "Oruna", "Drell"]
+
+# The built-in descriptions of the two lists share phrases, which a user's own would not.
+WORDINGS = {
+    "plain": [
+        "A freeway of the nation's top network, which joins its urban areas and is built for "
+        "high speeds and long trips, with limited access.",
+        "A freeway outside the nation's top network. A barrier parts its two directions, and it"
+        " has very few intersections.",
+        "One of the busiest routes between the main centres of a metropolitan area, with "
+        "intersections and driveways.",
+        "Serves trips of moderate length and smaller areas, and connects them to the busiest "
+        "routes.",
+        "Gathers trips within a district, at low speeds, and funnels them to the main routes.",
+        "Serves the homes and properties beside it, at the start or end of a trip, and is not "
+        "for passing along.",
+    ],
+    "technical": [
+        "The top class of arterial: a limited-access, divided highway built for mobility and "
+        "long-distance travel between the major urban areas of the nation.",
+        "An arterial whose directions of travel are kept apart by a barrier, with entry limited"
+        " to ramps or a very few at-grade intersections. It does not serve abutting land.",
+        "Serves the major centres of a metropolitan area, on its highest-volume corridors, with"
+        " a high degree of mobility. It has at-grade intersections and driveways.",
+        "Serves trips of moderate length and smaller geographic areas, and connects them to the"
+        " higher arterial system.",
+        "Gathers traffic from local roads and funnels it to the arterial network, at lower "
+        "speeds and over shorter distances.",
+        "Provides direct access to abutting land at the start or end of a trip, and is often "
+        "designed to discourage through traffic.",
+    ],
+}
 
 
 def plain_boosting(problem: Problem):
@@ -70,6 +102,7 @@ def main() -> None:
     parser.add_argument("--llm")
     parser.add_argument("--base-url")
     parser.add_argument("--draws", type=int, default=10)
+    parser.add_argument("--wording", choices=WORDINGS, help="other descriptions of the classes")
     options = parser.parse_args()
     chat, osm = ChatSettings(options.llm, options.base_url), read_taxonomy("osm")
     city, lines = (
@@ -77,6 +110,8 @@ def main() -> None:
         options.folder / "functional-classes.parquet",
     )
     fhwa, truth = read_verified(city, read_taxonomy("fhwa"), lines, "functional_class")
+    if options.wording:
+        fhwa = tuple(map(Term, (term.label for term in fhwa), WORDINGS[options.wording]))
     pieces, problem = scored(city, truth), pose(city, osm, fhwa, chat, seed=0)
     renamed = tuple(Term(name, term.meaning) for name, term in zip(UNFAMILIAR, fhwa, strict=True))
     strange = pose(city, osm, renamed, chat, seed=0)

@@ -1,6 +1,6 @@
-"""What OpenStreetMap's highway values and the FHWA's classes mean, each by its owner's definition.
+"""What OpenStreetMap's highway values and the FHWA's classes mean, paraphrased in plain words.
 
-Neither list refers to the other: which goes with which is for a language model to say.
+Neither list names a class of the other, but they share phrases, on which a small model leans.
 """
 
 HIGHWAY_MEANINGS = {
