@@ -62,6 +62,13 @@ def test_own_ids_and_multipart_lines(tmp_path):
     assert len(set(city.network.segment_id)) == 6
 
 
+def test_a_column_of_placeholder_ids_does_not_make_one_way_of_all_lines(tmp_path):
+    blank = read_city(saved(layer(MAIN, SIDE, Id=[0, 0]), tmp_path / "a.gpkg"))
+    plain = read_city(saved(layer(MAIN, SIDE), tmp_path / "b.gpkg"))
+    assert blank.pieces["way_id"].equals(plain.pieces["way_id"])
+    assert blank.pieces["way_id"].n_unique() == 2
+
+
 def test_a_street_saved_once_for_each_direction_is_one_piece(tmp_path):
     city = read_city(saved(layer(MAIN, MAIN[::-1], oneway=["yes", "yes"]), tmp_path / "a.gpkg"))
     assert city.network.access.tolist() == [Access.OPEN] * 2

@@ -19,7 +19,7 @@ from waylore.geometry import Box
 from waylore.progress import log
 from waylore.storage import cache_folder, file_digest, whole_file
 
-VERSION = 3
+VERSION = 4
 """Raise it with any change to what a map is turned into."""
 
 MAX_BYTES = 2 << 30

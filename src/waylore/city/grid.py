@@ -101,7 +101,8 @@ def _edges(city: City) -> tuple[Array, Floats]:
 
 
 @lean_kernel
-def _bucket(grid: Grid, column: int, row: int) -> int:
+def bucket_of(grid: Grid, column: int, row: int) -> int:
+    """Where in `grid.buckets` a cell's edges are listed."""
     return (column * 2654435761 + row) & (len(grid.buckets) - 3)
 
 
@@ -120,7 +121,7 @@ def _enlist(grid: Grid, reach: Floats, cursors: Ints, write: bool) -> None:
                 y1 = edge.y + slope * (min(east, (column + 1) * grid.cell + r) - edge.x)
             south, north = min(y0, y1) - r, max(y0, y1) + r
             for row in range(math.floor(south / grid.cell), math.floor(north / grid.cell) + 1):
-                bucket = _bucket(grid, column, row)
+                bucket = bucket_of(grid, column, row)
                 if write:
                     grid.members[cursors[bucket]] = index
                 cursors[bucket] += 1
@@ -133,9 +134,7 @@ def point_at(points: Floats, index: int) -> Point:
 
 
 @lean_kernel
-def _project(
-    edges: Array, index: int, point: Point, low: float, high: float
-) -> tuple[float, float]:
+def project(edges: Array, index: int, point: Point, low: float, high: float) -> tuple[float, float]:
     """The squared Mercator distance to an edge between two fractions of it, and metres along."""
     edge = edges[index]
     x, y = point.x - edge.x, point.y - edge.y
@@ -147,11 +146,11 @@ def _project(
 @lean_kernel
 def find_near(grid: Grid, point: Point, hits: Array) -> int:
     """Fill `hits` with the closest point of each piece in range, nearest first; say how many."""
-    bucket = _bucket(grid, math.floor(point.x / grid.cell), math.floor(point.y / grid.cell))
+    bucket = bucket_of(grid, math.floor(point.x / grid.cell), math.floor(point.y / grid.cell))
     limit = (grid.radius_m / point.scale) ** 2
     count, piece, best, best_along = 0, -1, limit, 0.0
     for index in grid.members[grid.buckets[bucket] : grid.buckets[bucket + 1]]:
-        square, along = _project(grid.edges, index, point, 0.0, 1.0)
+        square, along = project(grid.edges, index, point, 0.0, 1.0)
         if square >= limit:
             continue
         if grid.edges[index].piece != piece:  # a piece's edges follow one another
@@ -194,7 +193,7 @@ def closest_on(
             break
         low = max((low_m - edge.along_m) / edge.length_m, 0.0)
         high = min((high_m - edge.along_m) / edge.length_m, 1.0)
-        square, along = _project(grid.edges, index, point, low, high)
+        square, along = project(grid.edges, index, point, low, high)
         if square < best:
             best, best_along = square, along
     return math.sqrt(best) * point.scale, best_along

@@ -94,7 +94,7 @@ def _tags(layer: Layer, path: Path) -> pl.DataFrame:
     known = highway.is_in([*rules.HIGHWAYS, *_NOT_ROADS])
     return table.with_columns(
         pl.col("bridge", "tunnel").str.to_lowercase().replace(_NO, "no"),
-        way_id=layer.text(*_ID_COLUMNS).cast(pl.Int64, strict=False),
+        way_id=_own_ids(layer.text(*_ID_COLUMNS).cast(pl.Int64, strict=False)),
         given_class=given_class,
         highway=pl.when(known).then(highway).otherwise(pl.lit("road")),
         name=layer.text(*_NAME_COLUMNS),
@@ -116,6 +116,12 @@ def _directions(layer: Layer, path: Path) -> pl.Series:
         )
     meanings = _DIRECTIONS | (_GEOFABRIK_DIRECTIONS if "b" in found or layer.has("fclass") else {})
     return values.replace_strict(meanings, default=None, return_dtype=pl.Int8)
+
+
+def _own_ids(ids: pl.Series) -> pl.Series:
+    """Without a value that most lines share, such as the 0 with which an editor fills a column."""
+    shared = pl.len().over("id") > max(len(ids) / 2, 1)
+    return ids.to_frame("id").select(pl.when(~shared).then("id")).to_series()
 
 
 def _shape_keys(offsets: Ints, node: Ints) -> dict[str, Ints]:

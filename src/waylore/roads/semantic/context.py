@@ -11,7 +11,7 @@ import shapely
 from waylore import ragged
 from waylore.arrays import Array, Floats, Ints
 from waylore.city import City
-from waylore.city.grid import Grid, _bucket, _project, build_grid, flatten, point_at
+from waylore.city.grid import Grid, bucket_of, build_grid, flatten, point_at, project
 from waylore.compiled import lean_kernel
 from waylore.geometry import METRES_PER_DEGREE
 
@@ -126,9 +126,9 @@ def _spread(grid: Grid, shapes: _Shapes, node: int, reach: _Reach) -> int:
     for index in range(shapes.point_offsets[node], shapes.point_offsets[node + 1]):
         point = point_at(shapes.points, index)
         # `find_near` would sort the pieces, of which a town centre has a thousand in range.
-        bucket = _bucket(grid, math.floor(point.x / grid.cell), math.floor(point.y / grid.cell))
+        bucket = bucket_of(grid, math.floor(point.x / grid.cell), math.floor(point.y / grid.cell))
         for edge in grid.members[grid.buckets[bucket] : grid.buckets[bucket + 1]]:
-            distance_m = math.sqrt(_project(grid.edges, edge, point, 0.0, 1.0)[0]) * point.scale
+            distance_m = math.sqrt(project(grid.edges, edge, point, 0.0, 1.0)[0]) * point.scale
             if distance_m < grid.radius_m:
                 count = _touch(reach, count, grid.edges[edge].piece, distance_m)
     for piece in shapes.inside[shapes.inside_offsets[node] : shapes.inside_offsets[node + 1]]:
