@@ -28,3 +28,13 @@ def questions(count):
 
 def chat_with(server, **settings):
     return Chat(ChatSettings(**{"llm": "scripted", "base_url": server.url} | settings))
+
+
+def ask_one(chat, request):
+    [reply] = chat.ask([request])
+    return reply
+
+
+def choose(chat, prompts, options):
+    turns = ([Message("user", prompt)] for prompt in prompts)
+    return list(chat.ask([Request(str(n), t, options=options) for n, t in enumerate(turns)]))

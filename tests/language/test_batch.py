@@ -68,6 +68,14 @@ def test_replies_come_in_any_order_with_gaps_repeats_and_strangers(tmp_path, cap
     assert len((tmp_path / "corpus").read_text().splitlines()) == 4
 
 
+def test_an_export_does_not_replace_replies(tmp_path):
+    [sent] = export_requests(questions(2), tmp_path / "r.jsonl")
+    (output := tmp_path / "output.jsonl").write_text(paid := "".join(batch_output(sent, by_number)))
+    with pytest.raises(OutputError, match="another file"):
+        export_requests(questions(2), output)
+    assert output.read_text() == paid
+
+
 def test_the_wrong_file_is_named_as_such(tmp_path):
     [sent] = export_requests(questions(2), tmp_path / "r.jsonl")
     (output := tmp_path / "output.jsonl").write_text("".join(batch_output(sent, by_number)))

@@ -4,7 +4,16 @@ import traceback
 import pytest
 
 from tests.chat_server import ChatServer, Response, completion, error, hang
-from tests.language.asking import GOOD, Answer, chat_with, picture, question, questions
+from tests.language.asking import (
+    GOOD,
+    Answer,
+    ask_one,
+    chat_with,
+    choose,
+    picture,
+    question,
+    questions,
+)
 from waylore.language import ChatError, Message, Request
 from waylore.language.endpoint import ATTEMPTS
 
@@ -13,7 +22,7 @@ KEY = "sk-made-up-0123456789"
 
 def test_the_body_is_minimal_and_keeps_pictures_in_their_place():
     with ChatServer([GOOD]) as server:
-        reply = chat_with(server).ask_one(question(1, picture(), "Then this."))
+        reply = ask_one(chat_with(server), question(1, picture(), "Then this."))
     [call] = server.calls
     assert set(call.body) == {"model", "messages", "max_tokens", "temperature"}
     assert [part["type"] for part in call.parts] == ["text", "image_url", "text"]
@@ -76,16 +85,16 @@ def test_a_final_fault_stops_the_run_at_once(response, advice):
 def test_passing_faults_are_tried_again():
     faults = [error(429), error(503), hang(), Response(b"<html>")]
     with ChatServer([*faults, GOOD, GOOD]) as server:  # a busy machine may miss the first
-        assert chat_with(server, timeout_s=1).ask_one(question()).value == Answer(**GOOD)
+        assert ask_one(chat_with(server, timeout_s=1), question()).value == Answer(**GOOD)
 
 
 def test_a_fault_that_lasts_is_counted_and_not_cached():
     with ChatServer([error(500)] * ATTEMPTS + [GOOD]) as server:
         chat = chat_with(server)
-        failed = chat.ask_one(question())
-        assert (failed.value, chat.usage.failed) == (None, 1)
+        failed = ask_one(chat, question())
+        assert failed.value is None
         assert failed.failure.startswith("server error: 500")
-        assert chat.ask_one(question()).value == Answer(**GOOD)
+        assert ask_one(chat, question()).value == Answer(**GOOD)
 
 
 def test_a_rejected_request_fails_alone():
@@ -103,8 +112,8 @@ def test_a_server_that_has_gone_stops_the_run():
 
 
 def test_a_refusal_is_a_failure_and_is_not_asked_again():
-    with ChatServer([completion(None, refusal="I cannot help.")]) as server:
-        assert chat_with(server).ask_one(question()).failure == "refused: I cannot help."
+    with ChatServer([completion(None, refusal="I cannot\x1b\nhelp.")]) as server:
+        assert ask_one(chat_with(server), question()).failure == "refused: I cannot help."
     assert len(server.calls) == 1
 
 
@@ -120,9 +129,22 @@ def test_a_bad_reply_is_repaired_once_with_its_error_and_both_are_cached():
     assert "minutes: Input should be greater than 0" in server.calls[1].text
 
 
+def test_prose_is_repaired_without_a_schema_for_a_small_model_to_copy():
+    with ChatServer(["It takes 7 minutes.", GOOD]) as server:
+        assert ask_one(chat_with(server), question()).repaired
+    assert server.calls[1].text.endswith('JSON, with the keys "reasoning" and "minutes".')
+
+
+def test_a_comma_after_the_last_field_needs_no_repair():
+    with ChatServer(['{\n  "reasoning": "a,}",\n  "minutes": "7",\n}']) as server:
+        assert ask_one(chat_with(server), question()).value == Answer(reasoning="a,}", minutes=7)
+
+
 def test_an_endpoint_chooses_by_a_checked_reply():
     with ChatServer(["**local**.", "Not Local", "Not Local"]) as server:
-        replies = chat_with(server, concurrency=1).choose(["A lane?", "A pier?"], ["Local", "Main"])
+        replies = choose(
+            chat_with(server, concurrency=1), ["A lane?", "A pier?"], ["Local", "Main"]
+        )
     assert [reply.value for reply in replies] == ["Local", None]
     assert '["Local", "Main"]' in server.calls[0].text
 
@@ -139,13 +161,13 @@ def test_dropped_pictures_are_noticed_and_cheap_ones_are_not_mistaken(picture_to
         assert [(reply.failure or "").startswith("prompt cut") for reply in replies] == [cut] * 3
         assert len(server.probes) <= 2
         server.context = None
-        assert chat_with(server).ask_one(asked[0]).value == Answer(**GOOD)
+        assert ask_one(chat_with(server), asked[0]).value == Answer(**GOOD)
 
 
 @pytest.mark.parametrize(("counted", "cut"), [(2048, True), (3000, False), (0, False)])
 def test_cut_text_is_noticed(counted, cut):
     with ChatServer([completion("Yes.", prompt_tokens=counted)]) as server:
-        reply = chat_with(server).ask_one(Request("", [Message("user", "word " * 3000)]))
+        reply = ask_one(chat_with(server), Request("", [Message("user", "word " * 3000)]))
     assert (reply.value is None) == cut
 
 
@@ -154,7 +176,7 @@ def test_an_openai_account_is_not_shown_to_another_server(monkeypatch):
         monkeypatch.setenv(f"OPENAI_{name}", KEY)
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Token: {KEY}")
     with ChatServer([GOOD]) as server:
-        chat_with(server).ask_one(question())
+        ask_one(chat_with(server), question())
     assert KEY not in str(server.calls[0].headers)
     assert "authorization" not in server.calls[0].headers
 
@@ -176,5 +198,5 @@ def test_requests_follow_no_redirect_and_no_proxy(monkeypatch):
         monkeypatch.setenv("HTTP_PROXY", other.url.removesuffix("/v1"))
         moved = Response(b"", 307, {"location": f"{other.url}/chat/completions"})
         with ChatServer([moved]) as server, pytest.raises(ChatError, match="307"):
-            chat_with(server).ask_one(question())
+            ask_one(chat_with(server), question())
     assert (len(server.calls), len(other.calls)) == (1, 0)

@@ -2,9 +2,9 @@ from dataclasses import replace
 from typing import Literal
 
 import pytest
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
-from tests.language.asking import picture, question
+from tests.language.asking import ask_one, choose, picture, question
 from tests.real_server import SMOLVLM, serving
 from waylore.language import Chat, ChatError, ChatSettings, Message, Request
 
@@ -44,40 +44,55 @@ def plainly(chat, prompt):
 @pytest.mark.parametrize("name", ["google/flan-t5-small", "HuggingFaceTB/SmolLM2-135M-Instruct"])
 def test_a_text_model_chooses_by_likelihood(name):
     chat = Chat(ChatSettings(name))
-    paris, too_long, rome = chat.choose([CAPITALS[0], "word " * 9000, CAPITALS[1]], CITIES)
+    paris, too_long, rome = choose(chat, [CAPITALS[0], "word " * 9000, CAPITALS[1]], CITIES)
     assert (paris.value, rome.value) == ("Paris", "Rome")
     assert too_long.failure.startswith("too long")
     assert paris.probabilities == pytest.approx(plainly(chat, CAPITALS[0]), rel=0.01)
     with pytest.raises(ChatError, match="cannot see pictures"):
-        chat.ask_one(looking("red"))
+        ask_one(chat, looking("red"))
 
     again = Chat(ChatSettings(name))
-    assert again.choose(CAPITALS[1:], CITIES) == [replace(rome, id="0", cached=True)]
+    assert choose(again, CAPITALS[1:], CITIES) == [replace(rome, id="0", cached=True)]
     assert "_decoder" not in vars(again._model)
 
 
 def test_t5_writes_text_and_says_what_it_cannot_do():
     chat = Chat(ChatSettings("google/flan-t5-small"))
     asked = Request("", [Message("user", "Translate to German: Thank you")], max_tokens=8)
-    assert "dank" in chat.ask_one(asked).value.lower()
+    assert "dank" in ask_one(chat, asked).value.lower()
     with pytest.raises(ChatError, match="cannot write JSON"):
-        chat.ask_one(question())
+        ask_one(chat, question())
     with pytest.raises(ChatError, match="cannot tell the options apart"):
-        chat.choose(["Which?"], ["主干路", "支路"])
+        choose(chat, ["Which?"], ["主干路", "支路"])
 
 
 def test_a_vision_model_in_process_gives_its_own_answer_as_valid_json():
     chat = Chat(ChatSettings(SMOLVLM))
     replies = list(chat.ask([looking(c, schema=Sight, max_tokens=28) for c in ("green", "blue")]))
     assert [reply.value.colour for reply in replies] == ["green", "blue"]
-    assert (chat.usage.repaired, chat.usage.cost_usd) == (0, 0)
+    assert {(reply.repaired, reply.cost_usd) for reply in replies} == {(False, 0)}
+
+
+def test_a_number_is_ended_before_it_uses_up_the_reply():
+    from transformers import AutoTokenizer
+
+    from waylore.language.steering import JsonSteering, vocabulary_of
+
+    tokenizer = AutoTokenizer.from_pretrained(SMOLVLM)
+    ends, form = [tokenizer.eos_token_id], create_model("Odds", p=float).model_json_schema()
+    steering = JsonSteering(vocabulary_of(tokenizer, len(tokenizer), ends), form, ends, 30)
+    scores, tokens = torch.zeros(1, len(tokenizer)), [0]
+    scores[0, tokenizer.convert_tokens_to_ids(["}", "0", "."])] = torch.tensor([1.0, 2, 3])
+    while tokens[-1] not in ends and len(tokens) < 30:
+        tokens.append(int(steering(torch.tensor([tokens]), scores).argmax()))
+    assert tokenizer.decode(tokens[1:-1]) == '{"p": 0.000000}'
 
 
 def test_a_vision_model_behind_a_real_server():
     pytest.importorskip("fastapi")
     with serving() as settings:
-        reply = Chat(settings).ask_one(looking("blue", max_tokens=10))
+        reply = ask_one(Chat(settings), looking("blue", max_tokens=10))
         with pytest.raises(ChatError, match="--llm"):
-            Chat(replace(settings, llm="another")).ask_one(question())
+            ask_one(Chat(replace(settings, llm="another")), question())
     assert "blue" in reply.value.lower()
     assert 64 < reply.prompt_tokens < 200

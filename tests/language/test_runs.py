@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 
 from tests.chat_server import ChatServer, completion, error, hang
-from tests.language.asking import GOOD, Answer, chat_with, picture, question, questions
+from tests.language.asking import GOOD, Answer, ask_one, chat_with, picture, question, questions
 from waylore.errors import OutputError
 from waylore.language import ChatError
 
@@ -24,7 +24,7 @@ PRICED = {"input_price": 1000.0, "output_price": 1.0}
 
 RUN = """
 import json, signal, sys
-from tests.language.asking import questions
+from tests.language.asking import ask_one, questions
 from waylore.language import Chat, ChatSettings, endpoint
 signal.signal(signal.SIGINT, signal.default_int_handler)
 endpoint.FIRST_PAUSE_S = 0.001
@@ -127,7 +127,7 @@ def test_the_cache_tells_pictures_models_and_servers_apart():
     red, blue = question(0, picture("red")), question(0, picture("blue"))
     with ChatServer(lambda call: GOOD) as server, ChatServer(lambda call: GOOD) as other:
         asked = [(server, "a", red), (server, "a", blue), (server, "b", red), (other, "a", red)]
-        cached = [chat_with(s, llm=llm).ask_one(request).cached for s, llm, request in asked * 2]
+        cached = [ask_one(chat_with(s, llm=llm), request).cached for s, llm, request in asked * 2]
     assert cached == [False] * 4 + [True] * 4
 
 
@@ -141,9 +141,21 @@ def test_a_damaged_entry_is_asked_for_again(tmp_path, damage):
     assert len(server.calls) == 4
 
 
+def test_raising_max_tokens_pays_again_only_for_what_was_cut_short():
+    def wordy(call):
+        starved = number_of(call) == 0 and call.body["max_tokens"] < 100
+        return completion('{"reas', finish="length") if starved else GOOD
+
+    with ChatServer(wordy) as server:
+        for cap, failed in ((50, 1), (50, 1), (500, 0)):
+            replies = chat_with(server, max_tokens=cap).ask(questions(5))
+            assert sum(reply.value is None for reply in replies) == failed
+    assert len(server.calls) == 5 + 1 + 1
+
+
 def test_max_cost_needs_a_price():
     with ChatServer([]) as server, pytest.raises(ChatError, match="--input-price"):
-        chat_with(server, max_cost_usd=1).ask_one(question())
+        ask_one(chat_with(server, max_cost_usd=1), question())
 
 
 def test_a_run_estimated_over_max_cost_sends_nothing():
@@ -158,15 +170,14 @@ def test_max_cost_holds_when_prompts_cost_far_more_than_estimated_and_a_rerun_go
         with pytest.raises(ChatError, match=r"Stopped at \$0.90"):
             list(chat_with(server, max_cost_usd=1, **PRICED).ask(questions(5)))
         assert len(server.calls) == 3
-        chat = chat_with(server, max_cost_usd=1, **PRICED)
-        list(chat.ask(questions(5)))
-    assert (len(server.calls), chat.usage.cached) == (5, 3)
-    assert chat.usage.cost_usd == pytest.approx(1.5, abs=0.001)
+        replies = list(chat_with(server, max_cost_usd=1, **PRICED).ask(questions(5)))
+    assert (len(server.calls), sum(reply.cached for reply in replies)) == (5, 3)
+    assert sum(reply.cost_usd for reply in replies) == pytest.approx(1.5, abs=0.001)
 
 
 def test_a_request_that_timed_out_counts_against_max_cost():
     with ChatServer(lambda call: hang()) as server, pytest.raises(ChatError, match="Stopped"):
-        chat_with(server, max_cost_usd=0.03, timeout_s=0.2, **PRICED).ask_one(question())
+        ask_one(chat_with(server, max_cost_usd=0.03, timeout_s=0.2, **PRICED), question())
     assert len(server.calls) <= 2
 
 
@@ -174,14 +185,23 @@ def test_the_notice_comes_before_anything_leaves_and_only_then(monkeypatch, capl
     caplog.set_level(logging.INFO, "waylore")
     said = []
     with ChatServer(lambda call: said.append(caplog.text) or GOOD) as server:
-        chat_with(server).ask_one(question(1))
+        ask_one(chat_with(server), question(1))
         assert "About 1 request" in said[0]
         assert "leaving" not in caplog.text
         monkeypatch.setattr("waylore.language.remote.is_loopback", lambda url: False)
-        chat_with(server).ask_one(question(1))
+        ask_one(chat_with(server), question(1))
         assert "leaving" not in caplog.text
-        chat_with(server).ask_one(question(2))
+        ask_one(chat_with(server), question(2))
     assert "leaving this machine" in said[1]
+
+
+def test_the_notice_comes_when_only_a_repair_is_left_to_send(monkeypatch, caplog):
+    monkeypatch.setattr("waylore.language.remote.is_loopback", lambda url: False)
+    with ChatServer(["No idea.", error(400), GOOD]) as server:
+        assert ask_one(chat_with(server), question()).failure
+        caplog.clear()
+        assert ask_one(chat_with(server), question()).repaired
+    assert "leaving this machine" in caplog.text
 
 
 def test_a_corpus_holds_each_exchange_once_even_after_a_kill(tmp_path):

@@ -2,7 +2,7 @@
 
 from waylore.language.batch import export_requests, import_replies
 from waylore.language.chat import Chat
-from waylore.language.messages import Message, Picture, Reply, Request, Usage, quoted
+from waylore.language.messages import Message, Picture, Reply, Request, quoted
 from waylore.language.settings import DEFAULT_LLM, ChatError, ChatSettings
 
 __all__ = [
@@ -14,7 +14,6 @@ __all__ = [
     "Picture",
     "Reply",
     "Request",
-    "Usage",
     "export_requests",
     "import_replies",
     "quoted",

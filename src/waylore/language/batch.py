@@ -48,8 +48,7 @@ def export_requests(
             line = _line(name, request, model, settings.max_tokens)
             if not room_requests or len(line) > room_bytes:
                 parts.append(_part(first, len(parts) + 1))
-                if len(parts) > 1 and parts[-1].exists() and not _is_export(parts[-1]):
-                    raise OutputError(f"The requests go on in {parts[-1]}, which is another file.")
+                _check_free(parts[-1])
                 file = staged.enter_context(staged.enter_context(whole_file(parts[-1])).open("wb"))
                 room_requests, room_bytes = MAX_REQUESTS, MAX_BYTES
             file.write(line)
@@ -126,6 +125,12 @@ def _line(name: str, request: Request, model: str, max_tokens: int | None) -> by
 
 def _part(first: Path, number: int) -> Path:
     return first if number == 1 else first.with_name(f"{first.stem}.{number}{first.suffix}")
+
+
+def _check_free(path: Path) -> None:
+    """Batch output and corpora are JSONL as well, and were paid for."""
+    if path.is_file() and path.stat().st_size and not _is_export(path):
+        raise OutputError(f"The requests would replace {path}, which is another file.")
 
 
 def _is_export(path: Path) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,26 +13,27 @@ from waylore.storage import cache_folder, whole_file
 class ReplyCache:
     """The completions of one model in one place. Of a request, only a hash is kept."""
 
-    def __init__(self, *model: object) -> None:
+    def __init__(self, *model: object, max_tokens: int | None = None) -> None:
         from pydantic import TypeAdapter
 
         self._reader = TypeAdapter(Completion)
-        self._model = json.dumps(model)
+        self._model, self._max_tokens = json.dumps(model), max_tokens
         self._folder = cache_folder() / "replies"
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # replies describe trips
 
     def get(self, request: Request) -> Completion | None:
-        try:
-            return self._reader.validate_json(self._path(request).read_bytes())
-        except (FileNotFoundError, ValueError):
-            return None
+        for cut_short in (False, True):
+            with suppress(FileNotFoundError, ValueError):
+                return self._reader.validate_json(self._path(request, cut_short).read_bytes())
+        return None
 
     def put(self, request: Request, completion: Completion) -> None:
-        with whole_file(self._path(request)) as path:
+        with whole_file(self._path(request, completion.cut_short)) as path:
             path.write_text(json.dumps(asdict(completion)), encoding="utf-8")
 
     def discard(self, request: Request) -> None:
-        self._path(request).unlink(missing_ok=True)
+        for cut_short in (False, True):
+            self._path(request, cut_short).unlink(missing_ok=True)
 
     def claim(self, request: Request) -> AbstractContextManager[object]:
         """Makes a thread or run with the same request wait for this one's answer, not pay again."""
@@ -40,8 +41,12 @@ class ReplyCache:
 
         return FileLock(self._folder / "locks" / self._path(request).stem[:4])
 
-    def _path(self, request: Request) -> Path:
+    def _path(self, request: Request, cut_short: bool = False) -> Path:
+        """Only a reply that ran into the cap depends on it, and is paid for again if it rises."""
         # A model in process is steered by the schema, so it is part of what is asked.
         form = request.schema.model_json_schema() if request.schema else None
-        key = hashlib.sha256(json.dumps([self._model, request.digest, form]).encode()).hexdigest()
+        cap = [self._max_tokens] if cut_short else []
+        key = hashlib.sha256(
+            json.dumps([self._model, request.digest, form, cap]).encode()
+        ).hexdigest()
         return self._folder / key[:2] / f"{key}.json"

@@ -1,13 +1,12 @@
 """The one way to ask a chat model, whether it is in this process or behind a server."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sized
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from waylore.errors import InputError
 from waylore.language.corpus import Corpus
-from waylore.language.messages import Message, Reply, Request, Usage
+from waylore.language.messages import Reply, Request
 from waylore.language.settings import ChatSettings
 from waylore.progress import log, progress
 
@@ -21,7 +20,7 @@ class Chat:
 
     def __init__(self, settings: ChatSettings, local_default: str | None = None) -> None:
         """`local_default` runs in process if the settings name neither a model nor a server."""
-        self.settings, self.usage = settings, Usage()
+        self.settings = settings
         self.name = settings.model_name(local_default)
         self._corpus = Corpus(settings.corpus, self.name) if settings.corpus else None
 
@@ -38,7 +37,6 @@ class Chat:
         failures = Counter[str]()
         with progress(f"Asking {self.name}", total) as advance:
             for reply in self._model.replies(requests, total, self._keep):
-                self.usage.add(reply)
                 if reply.failure:
                     kind = reply.failure.partition(":")[0]
                     if kind not in failures:
@@ -49,25 +47,6 @@ class Chat:
         if failures.total() > 1:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in failures.most_common())
             log.warning("%s of %s requests failed: %s.", failures.total(), total, kinds)
-
-    def ask_one(self, request: Request) -> Reply:
-        [reply] = self.ask([request])
-        return reply
-
-    def choose(self, prompts: Sequence[str], options: Sequence[str]) -> list[Reply]:
-        """For each prompt, one of the options as the reply's `value`.
-
-        A model in process gives the likeliest, and the `probabilities` of all. An endpoint is
-        told the options after the prompt, and must reply with one.
-        """
-        if not options or not all(option.strip() for option in options):
-            raise InputError("There must be options to choose from, none of them blank.")
-        room = 32 + max(len(option.encode()) for option in options)
-        requests = (
-            Request(str(number), [Message("user", prompt)], options=options, max_tokens=room)
-            for number, prompt in enumerate(prompts)
-        )
-        return list(self.ask(requests, len(prompts)))
 
     def _keep(self, request: Request, reply: Reply) -> None:
         if self._corpus:

@@ -25,6 +25,7 @@ class LocalModel:
         # A folder's weights can be trained further under the same name.
         files = sorted(Path(name).glob("*.safetensors")) if Path(name).is_absolute() else []
         stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        # Steering closes free text by the room left, so here the cap shapes whole replies too.
         self._cache = ReplyCache("in process", name, stamps, max_tokens)
 
     def replies(

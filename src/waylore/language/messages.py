@@ -170,28 +170,3 @@ class Reply:
     """None where the price is unknown."""
     cached: bool = False
     repaired: bool = False
-
-
-@dataclass
-class Usage:
-    """Totals over replies, cached ones included, so that a repeated comparison reads the same."""
-
-    requests: int = 0
-    failed: int = 0
-    cached: int = 0
-    repaired: int = 0
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    latency_s: float = 0.0
-    cost_usd: float | None = None
-
-    def add(self, reply: Reply) -> None:
-        self.requests += 1
-        self.failed += reply.failure is not None
-        self.cached += reply.cached
-        self.repaired += reply.repaired
-        self.prompt_tokens += reply.prompt_tokens
-        self.completion_tokens += reply.completion_tokens
-        self.latency_s += reply.latency_s
-        if reply.cost_usd is not None:
-            self.cost_usd = (self.cost_usd or 0.0) + reply.cost_usd

@@ -54,7 +54,7 @@ def _quietly(bars: bool) -> Iterator[None]:
     from transformers import logging
 
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity(logging.ERROR)
+    logging.set_verbosity_error()  # type: ignore[no-untyped-call]
     if not bars:
         logging.disable_progress_bar()  # type: ignore[no-untyped-call]
     try:

@@ -25,9 +25,9 @@ class RemoteModel:
 
     def __init__(self, settings: ChatSettings, name: str, url: str) -> None:
         self._endpoint = Endpoint(settings, name, url)
-        self._cache = ReplyCache(url, name, settings.max_tokens)
+        self._cache = ReplyCache(url, name, max_tokens=settings.max_tokens)
         self._gauge = PromptGauge(lambda probe, stop: self._completion(probe, stop)[0])
-        self._settings, self._noticed = settings, False
+        self._settings, self._noticed, self._lock = settings, is_loopback(url), threading.Lock()
 
     def replies(
         self, requests: Iterable[Request], total: int, keep: Callable[[Request, Reply], None]
@@ -57,6 +57,7 @@ class RemoteModel:
         with self._cache.claim(request):
             if completion := self._cache.get(request):
                 return completion, True
+            self._notice()
             completion = self._endpoint.complete(request, stop)
             self._cache.put(request, completion)
             return completion, False
@@ -91,14 +92,17 @@ class RemoteModel:
                 f"{estimate} That would pass --max-cost ({dollars(budget.limit_usd)}), so they "
                 "were not sent: raise it, or ask about less."
             )
-        if is_loopback(endpoint.url) or self._noticed:
-            log.info("%s", estimate)
-            return
-        self._noticed = True
-        what = "text and pictures" if any(request.pictures for request in new) else "text"
-        how = ", unencrypted," if endpoint.url.startswith("http:") else ""
-        log.warning(
-            "Your data is leaving this machine: the requests' %s, with any places and times they "
-            "show, go%s to %s. %s",
-            *(what, how, endpoint.url, estimate),
-        )
+        # Where money and trips are at stake, a Python caller sees it too.
+        (log.info if self._noticed else log.warning)("%s", estimate)
+
+    def _notice(self) -> None:
+        """Once, before anything goes to another machine, if only the repair of a cached reply."""
+        with self._lock:
+            if not self._noticed:
+                url = self._endpoint.url
+                log.warning(
+                    "Your data is leaving this machine: the requests' text and any pictures, with "
+                    "the places and times that they show, go%s to %s.",
+                    *(", unencrypted," if url.startswith("http:") else "", url),
+                )
+            self._noticed = True

@@ -1,5 +1,6 @@
 """Holding a model in process to a JSON schema: it picks among the tokens that keep it valid."""
 
+import re
 from typing import Any
 
 import torch
@@ -11,6 +12,8 @@ from waylore.language.settings import ChatError
 
 _ECHO = 12
 """So many tokens said twice in one string mean that greedy decoding has begun to circle."""
+_ENDLESS = re.compile(r"\.\d{6,}$")
+"""Greedy decoding may write 1.000… until its tokens run out."""
 
 
 def vocabulary_of(tokenizer: Any, size: int, ends: list[int]) -> LLTokenizer:
@@ -37,7 +40,7 @@ class JsonSteering(LogitsProcessor):
         if self._matcher.is_error():
             raise ChatError(f"The answer's schema cannot be met: {self._matcher.get_error()}")
         [self._quote] = vocabulary.tokenize_str('"')
-        self._ends, self._left = ends, max_tokens
+        self._vocabulary, self._ends, self._left = vocabulary, ends, max_tokens
         self._prose: list[int] = []
         self._begun = False
 
@@ -52,9 +55,20 @@ class JsonSteering(LogitsProcessor):
         # Only inside a string of free text may most of the vocabulary come next.
         if allowed.sum() < len(allowed) / 2:
             self._prose = []
+            if _ENDLESS.search(self._vocabulary.decode_str(input_ids[0, -8:].tolist())):
+                allowed = self._without_digits(allowed)
         elif allowed[self._quote] and (int(scores.argmax()) in self._ends or self._said_enough()):
             allowed = torch.arange(len(allowed)) == self._quote
         return scores.masked_fill(~allowed.to(scores.device), -torch.inf)
+
+    def _without_digits(self, allowed: torch.Tensor) -> torch.Tensor:
+        """Unless a digit must follow, as in a number just above its least."""
+        tokens = allowed.nonzero().flatten().tolist()
+        others = allowed.clone()
+        others[[token for token in tokens if self._vocabulary.decode_str([token]).isdigit()]] = (
+            False
+        )
+        return others if others.any() else allowed
 
     def _said_enough(self) -> bool:
         prose, last = self._prose, self._prose[-_ECHO:]

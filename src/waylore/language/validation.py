@@ -11,6 +11,9 @@ from waylore.language.messages import Completion, NoAnswerError, Reply, Request
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+_NO_JSON = "it holds no JSON object"
+_LAST_COMMA = re.compile(r",(?=[ \r]*\n\s*[}\]])")
+"""Models end an object's last line as they end the others."""
 _DECORATION = " \t\r\n\"'`*.:()[]“”"
 
 
@@ -69,9 +72,13 @@ def checked(request: Request, completion: Completion) -> Reply:
 def _repair(request: Request, completion: Completion, failure: str) -> Request:
     """The request that shows a model its mistake."""
     demand = "Reply again, briefly."
-    if request.schema:
-        form = json.dumps(request.schema.model_json_schema(), ensure_ascii=False)
-        demand = f"Reply again with one JSON object, and nothing else, to fit this schema: {form}"
+    if request.schema and (_NO_JSON in failure or completion.cut_short):
+        # The least that will do, in words: shown a schema or a template, a small model copies it.
+        keys = request.schema.model_json_schema().get("required", [])
+        listed = " and ".join(json.dumps(key, ensure_ascii=False) for key in keys)
+        demand = f"Convert your answer to JSON, with the keys {listed}."
+    elif request.schema:
+        demand = "Reply again with one corrected JSON object, and nothing else."
     again = request.followed_by(
         completion.answer or "(nothing)", f"That cannot be used ({failure}). {demand}"
     )
@@ -98,8 +105,8 @@ def _value(request: Request, completion: Completion) -> Any:
 def _instance(schema: "type[BaseModel]", text: str) -> "BaseModel":
     from pydantic import ValidationError
 
-    found, problem = [], "it holds no JSON object"
-    for candidate in _objects(text):
+    found, problem = [], _NO_JSON
+    for candidate in _objects(_LAST_COMMA.sub("", text)):
         try:
             instance = schema.model_validate_json(candidate)
             json.dumps(instance.model_dump(exclude_unset=True), allow_nan=False, default=str)

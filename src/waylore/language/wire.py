@@ -27,7 +27,7 @@ def completion_of(body: Any, latency_s: float = 0.0) -> Completion:
             max(int(usage.get("completion_tokens") or 0), rest),
             latency_s,
             cut_short=ending == "length",
-            refusal=_encodable(refusal) if refusal else None,
+            refusal=complaint_of(refusal) or None,
             stored_tokens=int(details.get("cache_write_tokens") or 0),
         )
     except (LookupError, TypeError, AttributeError, ValueError):
