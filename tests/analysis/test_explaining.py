@@ -27,6 +27,6 @@ def test_anchor_words_are_listed_and_drawn(simulation, helsinki):
     assert repr(explained).endswith("1  slow 50%, turn 20%\n   2  turn 40%, slow 10%")
     page = explained.html()
     shades = [float(shade) for shade in re.findall(r"/ ([\d.]+)\)", page)]
-    np.testing.assert_allclose(shades, [1, 0.4, 0.2, 0.8])
+    np.testing.assert_allclose(shades, [1, 0.25, 0, 0.75])
     pictures = [re.search(r'src="data:image[^"]*', html)[0] for html in (page, plain.html())]
     assert pictures[0] != pictures[1]

@@ -8,7 +8,7 @@ import pytest
 
 import waylore as wl
 from tests.maps import grid, trips_through
-from waylore.analysis.inputs import as_effort
+from waylore.analysis.options import as_effort
 from waylore.engines.trajcogn import backbone
 
 

@@ -133,7 +133,7 @@ def test_explain_with_follow_ups(waylore, tmp_path):
     assert "\x1b" not in printed
     assert all(text in server.calls[-1].text for text in (*news[1::2], "Turn 1", "Turn 2"))
     page = (tmp_path / "why.html").read_text()
-    assert re.findall(r'src="([^"]*)"', page) == server.calls[-1].pictures
+    assert re.findall(r'src="([^"]*)"', page)[1:] == server.calls[-1].pictures
     assert "&lt;b&gt;Turn 3" in page
     assert "accident on the bridge" in page
     assert "http" not in re.sub(r'"data:[^"]*"', "", page)

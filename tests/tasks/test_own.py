@@ -95,6 +95,14 @@ def test_wrong_labels(text, message, tmp_path):
         find_task("purpose", tmp_path / "l.csv")
 
 
+def test_a_decimal_comma_in_labels_is_read_unless_it_may_part_thousands(fare, tmp_path):
+    (path := tmp_path / "l.csv").write_text("trip_id;euros\n1;7,5\n2;12,25")
+    assert find_task(fare(), path)._labels["label"].to_list() == [7.5, 12.25]
+    path.write_text("trip_id;euros\n1;1,250")
+    with pytest.raises(wl.InputError, match="'1,250'"):
+        find_task(fare(), path)
+
+
 def test_scoring_needs_labels(matched):
     with pytest.raises(wl.InputError, match="pass --labels"):
         find_task("purpose").faults(Dataset(matched))
@@ -103,7 +111,8 @@ def test_scoring_needs_labels(matched):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("visible", "visable", "visable: Extra inputs"),
+        ("visible", "visable", "visable: there is no such key"),
+        ('["route"]', '"route"', "visible: it must be a list"),
         ('"route"', '"times"', "need fixes too"),
         ('"route"', '"weather"', "'route', 'fixes', 'times' or 'departure'"),
         ("maximum = 100", "", "answer.euros: a number"),

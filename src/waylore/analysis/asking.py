@@ -7,8 +7,8 @@ from numbers import Real
 from typing import Any
 
 from waylore.analysis.consultant import Channel, Consultant
-from waylore.analysis.inputs import Asking, listed
 from waylore.analysis.model import Member, Model
+from waylore.analysis.options import Asking, listed
 from waylore.engines import ASKING_ENGINE, check_engine
 from waylore.engines.trajmllm.prompt import read_part
 from waylore.engines.trajmllm.questioner import Questioner

@@ -89,6 +89,8 @@ class Consultant:
 
         answer = self._predict(questions, names, ask)
         if not replies:
+            if follow_ups:
+                log.warning("The model was not asked about this trip, so takes no follow-up.")
             return answer, Explanation()
         request, read = self.questioner.enquiry(questions, self.items(questions, names)[0][0])
         shown = [

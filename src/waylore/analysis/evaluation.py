@@ -12,8 +12,8 @@ import numpy as np
 import polars as pl
 
 from waylore.analysis.fitting import Fitted, check_engines, fit_engines
-from waylore.analysis.inputs import Refining
 from waylore.analysis.model import Model
+from waylore.analysis.options import Refining
 from waylore.analysis.scoring import Prepared, in_words, intervals, prepare, question_names
 from waylore.arrays import Ints
 from waylore.engines import ASKING_ENGINE, Effort

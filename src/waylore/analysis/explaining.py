@@ -10,7 +10,7 @@ from waylore.city.route_lines import route_points
 from waylore.drawing import Line, Mark, View, draw, end_marks
 from waylore.engines.contract import Explanation
 from waylore.errors import OutputError
-from waylore.report.explanation import Heat
+from waylore.report.explanation import Card, Heat, captioned
 from waylore.report.templates import render
 from waylore.storage import PathLike, as_path, whole_file
 from waylore.tasks import Dataset
@@ -47,16 +47,15 @@ class Explained:
     def html(self) -> str:
         """One page that makes no network request and runs no script."""
         details = self.details
-        pictured = any(isinstance(part, bytes) for part in details.shown)
         return render(
             "explanation.html",
             title=self.title,
-            rows=_facts(self.answer),
-            follow_ups=[(text, _facts(frame)[0]) for text, frame in details.follow_ups],
+            rows=[Card.of(row) for row in _facts(self.answer)],
+            follow_ups=[(text, Card.of(_facts(frame)[0])) for text, frame in details.follow_ups],
             heat=self._heat(),
-            picture=None if pictured else self._picture(),
+            picture=self._picture(),
             prompt=details.prompt,
-            shown=details.shown,
+            shown=captioned(details.shown),
         )
 
     def save(self, path: PathLike) -> None:

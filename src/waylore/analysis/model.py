@@ -9,10 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 import numpy as np
 import polars as pl
 
+from waylore import ragged
 from waylore.analysis.embedding import embedding_frame, find_embedder
-from waylore.analysis.inputs import as_dataset, as_trips, listed
+from waylore.analysis.inputs import as_dataset, as_trips
+from waylore.analysis.options import listed
 from waylore.analysis.place import Place
 from waylore.analysis.rows import check_request, find_trip, names_of, with_answers
+from waylore.arrays import Bools
 from waylore.city import City
 from waylore.city.overlap import overlaps
 from waylore.engines import ASKING_ENGINE, Answerer, Predictor, find_predictor
@@ -21,7 +24,7 @@ from waylore.errors import InputError
 from waylore.matching import MatchedTrips
 from waylore.progress import log
 from waylore.storage import PathLike
-from waylore.tasks import Dataset, Request, Task
+from waylore.tasks import Asked, Dataset, Request, Task
 from waylore.threads import at_most
 from waylore.trips import Trips
 
@@ -145,9 +148,7 @@ class Model:
             raise InputError("--export-requests is for the trajmllm engine only.")
         check_request(self.task, horizon, legs=legs)
         data = self._dataset(as_trips(trips, cut=not legs), city, jobs, [])
-        if self.place is not None:
-            self.place.strangers(data)
-        asked = self.task.ask(data, Request(horizon, legs=legs))
+        asked, _ = self._asked(data, Request(horizon, legs=legs))
         return self.consultant.export(asked.questions, names_of(asked), output)
 
     def explain(
@@ -228,12 +229,20 @@ class Model:
         answer: Callable[[Any, pl.Series], pl.DataFrame],
         present: Callable[[pl.DataFrame, Request, Dataset], pl.DataFrame] | None = None,
     ) -> pl.DataFrame:
-        strangers = np.zeros(len(data), bool) if self.place is None else self.place.strangers(data)
-        asked = self.task.ask(data, request)
+        asked, strangers = self._asked(data, request)
         with at_most(data.jobs):
             table = with_answers(asked.table, answer(asked.questions, names_of(asked)), strangers)
         table = table if present is None else present(table, request, data)
         return table.with_columns(simulated=True) if data.trips.simulated else table
+
+    def _asked(self, data: Dataset, request: Request) -> tuple[Asked[Any], Bools]:
+        """The questions, and which trips were made somewhere else."""
+        strangers = np.zeros(len(data), bool) if self.place is None else self.place.strangers(data)
+        if self.consultant is not None and strangers.any():  # or their replies would be paid for
+            trips = data.trips
+            fixes = ragged.spans(trips.offsets[:-1], trips.fix_counts * ~strangers)
+            data = data.with_trips(trips.select(np.arange(len(trips)), *fixes))
+        return self.task.ask(data, request), strangers
 
     def save(self, path: PathLike) -> None:
         """Write the model as a folder, whole or not at all."""

@@ -11,8 +11,8 @@ import polars as pl
 from waylore.analysis.asking import adjusted, as_model, channels, initial_consultant, one_channel
 from waylore.analysis.consultant import Consultant
 from waylore.analysis.fitting import Fitted, fit_engines, record_of
-from waylore.analysis.inputs import Refining
 from waylore.analysis.model import Model
+from waylore.analysis.options import Refining
 from waylore.analysis.scoring import in_words, prepare, question_names, usable_trips
 from waylore.engines import ASKING_ENGINE, Effort
 from waylore.engines.trajmllm.refining import Lesson, refine

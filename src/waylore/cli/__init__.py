@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from waylore.cli import models, roads, tracks, whole_job
+from waylore.cli import answers, models, roads, tracks, whole_job
 from waylore.errors import WayloreError
 
 app = typer.Typer(
@@ -23,10 +23,10 @@ for command in (
     tracks.match,
     tracks.speeds,
     models.fit,
-    models.predict,
-    models.embed,
+    answers.predict,
+    answers.embed,
     models.evaluate,
-    models.explain,
+    answers.explain,
 ):
     app.command()(command)
 app.add_typer(roads.app, name="roads")

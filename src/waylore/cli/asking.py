@@ -6,6 +6,9 @@ from typing import Annotated, Any
 
 from typer import Option
 
+ASKING = "trajmllm"
+"""Repeated here, as importing the engines would slow down --help."""
+
 Without = Annotated[
     list[str] | None,
     Option(metavar="PART", help="trajmllm: image, segmentation, order, poi or road; repeatable."),

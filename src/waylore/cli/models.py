@@ -1,18 +1,16 @@
-"""`fit`, `predict`, `embed`, `evaluate` and `explain`."""
+"""`fit` and `evaluate`."""
 
-from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated
 
 from typer import Option
 
 from waylore.cli.asking import (
+    ASKING,
     ExportRequests,
     ImportReplies,
     Labels,
     Refining,
     Showing,
-    Without,
     chosen,
 )
 from waylore.cli.chat import Chatting
@@ -27,22 +25,7 @@ from waylore.cli.options import (
     Training,
     with_groups,
 )
-from waylore.errors import InputError, ModelError
-
-if TYPE_CHECKING:
-    import polars as pl
-
-    from waylore.analysis.model import Model
-
-_ASKING = "trajmllm"
-
-ModelFolder = Annotated[Path | None, Option(help="A folder that `fit` or `analyze` wrote.")]
-Unfitted = Annotated[
-    str | None, Option(help="With no model: classic, from physical priors, or trajmllm.")
-]
-Horizon = Annotated[
-    Literal["near", "any"], Option(help="destination: about five fixes from the end, or any stage.")
-]
+from waylore.errors import InputError
 
 
 @with_groups
@@ -64,83 +47,14 @@ def fit(
     from waylore import api
     from waylore.storage import check_folder
 
-    _check_task(task, mapping)
+    mapping.require_for(task)
     check_folder(output, "a model")
     trips = reading.trips(sources)
-    city = mapping.city(trips, pictured=engine == _ASKING)
+    city = mapping.city(trips, pictured=engine == ASKING)
     options = chosen(training, refining, showing, chatting)
     model = api.fit(task, trips, city, engine=engine, labels=labels, jobs=mapping.jobs, **options)
     model.save(output)
     print(f"{model}: {output}")
-
-
-@with_groups
-def predict(
-    task: TaskName,
-    sources: Sources,
-    output: Annotated[
-        Path | None, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")
-    ] = None,
-    *,
-    mapping: Mapping,
-    model: ModelFolder = None,
-    engine: Unfitted = None,
-    horizon: Horizon = "near",
-    among: Annotated[list[str] | None, Option(help="similar: search these trips.")] = None,
-    top: Annotated[int, Option(min=1, help="similar: matches for each trip.")] = 10,
-    legs: Annotated[bool, Option("--legs", help="mode: cut tracks into legs first.")] = False,
-    export_requests: ExportRequests = None,
-    import_replies: ImportReplies = None,
-    without: Without = None,
-    showing: Showing,
-    chatting: Chatting,
-    reading: Reading,
-) -> None:
-    """Answer a task for each trip."""
-    from waylore.tables import check_table_path, write_table
-    from waylore.trips import Trips
-
-    _check_task(task, mapping)
-    if (output is None) == (export_requests is None) or (export_requests and import_replies):
-        raise InputError("Pass either -o OUT, with any --import-replies, or --export-requests.")
-    if output is not None:
-        check_table_path(output, [*sources, *(among or ()), *mapping.files])
-    options = chosen(showing, chatting) | {"without": without, "import_replies": import_replies}
-    picked = _model(task, model, engine, options)
-    trips = replace(reading, cut=reading.cut and not legs).trips(sources)
-    others = reading.trips(among) if among else None
-    around = trips if others is None else Trips.join([trips, others])
-    city = _for_model(mapping, picked).city(around, pictured=picked.engine == _ASKING)
-    asked: dict[str, Any] = {"horizon": horizon, "legs": legs, "jobs": mapping.jobs}
-    if export_requests is not None:
-        print(*picked.export_requests(trips, city, output=export_requests, **asked), sep="\n")
-    elif output is not None:
-        table = picked.predict(trips, city, among=others, top=top, **asked)
-        write_table(table, output)
-        _report(table, output)
-
-
-@with_groups
-def embed(
-    sources: Sources,
-    output: Annotated[Path, Option("--output", "-o", help=".parquet or .csv.")],
-    model: Annotated[Path, Option(help="A folder that `fit --engine trajcogn` wrote.")],
-    *,
-    mapping: Mapping,
-    reading: Reading,
-) -> None:
-    """Write a vector for each trip."""
-    from waylore.analysis.model_files import load_model
-    from waylore.tables import check_table_path, write_table
-
-    check_table_path(output, [*sources, *mapping.files])
-    picked = load_model(model)
-    _check_task(picked.task.name, mapping)
-    trips = reading.trips(sources)
-    city = _for_model(mapping, picked).city(trips)
-    table = picked.embed(trips, city, jobs=mapping.jobs)
-    write_table(table, output)
-    _report(table, output)
 
 
 @with_groups
@@ -170,12 +84,12 @@ def evaluate(
     from waylore import api
     from waylore.analysis import main_job
 
-    _check_task(task, mapping)
+    mapping.require_for(task)
     engines = engine or ["auto"]
-    if export_requests and (_ASKING not in engines or import_replies):
+    if export_requests and (ASKING not in engines or import_replies):
         raise InputError("--export-requests needs --engine trajmllm, and no --import-replies.")
     trips = reading.trips(sources)
-    city = mapping.city(trips, pictured=_ASKING in engines)
+    city = mapping.city(trips, pictured=ASKING in engines)
     options = chosen(training, refining, showing, chatting)
     options |= {"exam": exam, "sample": sample, "labels": labels, "jobs": mapping.jobs}
     if export_requests:
@@ -184,80 +98,3 @@ def evaluate(
     options["import_replies"] = import_replies
     evaluation = api.evaluate(task, trips, city, engine=engines, **options)
     print(main_job.as_json(evaluation.as_dict()) if as_json else evaluation)
-
-
-@with_groups
-def explain(
-    task: TaskName,
-    sources: Sources,
-    trip: Annotated[str, Option(metavar="ID", help="The trip to explain.")],
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="An .html page to write, with the pictures.")
-    ] = None,
-    *,
-    mapping: Mapping,
-    model: ModelFolder = None,
-    engine: Unfitted = None,
-    horizon: Horizon = "near",
-    follow_up: Annotated[
-        list[str] | None,
-        Option(metavar="TEXT", help="trajmllm: news or a question after its answer; repeatable."),
-    ] = None,
-    without: Without = None,
-    showing: Showing,
-    chatting: Chatting,
-    reading: Reading,
-) -> None:
-    """Show one trip's answer, and what lies behind it."""
-    from waylore.analysis.explaining import check_page_path
-
-    _check_task(task, mapping)
-    if output is not None:
-        check_page_path(output)
-    picked = _model(task, model, engine, chosen(showing, chatting) | {"without": without})
-    trips = reading.trips(sources)
-    city = _for_model(mapping, picked).city(trips, pictured=picked.engine == _ASKING)
-    explained = picked.explain(
-        trips, city, trip=trip, follow_ups=follow_up or (), horizon=horizon, jobs=mapping.jobs
-    )
-    print(explained)
-    if output is not None:
-        explained.save(output)
-        print(f"\nWith pictures: {output}")
-
-
-def _report(table: "pl.DataFrame", output: Path) -> None:
-    counts = table["status"].value_counts(sort=True).rows()
-    print(f"{len(table):,} rows ({', '.join(f'{n:,} {status}' for status, n in counts)}): {output}")
-
-
-def _for_model(mapping: Mapping, model: "Model") -> Mapping:
-    if model.place is None:
-        return mapping
-    return replace(mapping, profile=mapping.profile or model.place.profile)
-
-
-def _check_task(task: str, mapping: Mapping) -> None:
-    from waylore.tasks import find_task
-
-    if find_task(task).needs_map:
-        mapping.require()
-
-
-def _model(task: str, folder: Path | None, engine: str | None, options: dict[str, Any]) -> "Model":
-    from waylore import api
-    from waylore.tasks import find_task
-
-    if folder is None and engine is not None:
-        return api.unfitted(task, engine, **options)
-    if folder is None or engine is not None:
-        raise InputError(
-            "Pass either --model MODEL, or --engine classic or trajmllm to answer without one."
-        )
-    model = api.load(folder, **options)
-    named = find_task(task)
-    if model.task.name != named.name:
-        raise ModelError(f"{folder} is a model for {model.task.name}, not for {named.name}.")
-    if getattr(model.task, "definition", None) != getattr(named, "definition", None):
-        raise ModelError(f"{task} has changed since {folder} was fitted. Fit it again.")
-    return model

@@ -91,6 +91,12 @@ class Mapping:
         if self.map is None:
             raise InputError("This needs a map: pass --map.")
 
+    def require_for(self, task: str) -> None:
+        from waylore.tasks import find_task
+
+        if find_task(task).needs_map:
+            self.require()
+
     def city(self, around: "Trips", *, pictured: bool = False) -> "City | None":
         from waylore.city import read_city
 

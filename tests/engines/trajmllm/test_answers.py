@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,8 +10,9 @@ from tests.chat_server import ChatServer, error
 from tests.drives import drive, read_town
 from tests.journeys import as_trips, labelled_trips
 from tests.real_server import SMOLVLM
+from waylore.analysis.place import Place
 from waylore.geometry import distance_m
-from waylore.tasks import Exam, find_task
+from waylore.tasks import Dataset, Exam, find_task
 
 WORDS = {"max_pictures": 0}
 
@@ -74,7 +77,7 @@ def test_a_destination_is_the_median_of_the_candidates_chosen(tmp_path):
     assert row["segment_id_2"] in town.network.segment_id
     assert row["segment_id_3"] is None
     assert distance_m(row["lon"], row["lat"], trips.lon[-1], trips.lat[-1]) < 1
-    assert " 15 E " in call.text
+    assert "Candidates from NOW: 1 here; 2 " in call.text
 
 
 def test_off_the_map_the_candidates_are_places(tmp_path):
@@ -154,6 +157,14 @@ def test_the_cascade_asks_only_about_odd_trips(tmp_path):
 
     table, calls = ask("anomaly", as_trips([plain]), sensible, town, cascade=1)
     assert (table["reason"].item(), calls) == ("ordinary", [])
+
+
+def test_a_trip_outside_the_grounds_area_is_not_paid_for(matched):
+    trips = first(matched.trips, 2)
+    trips = replace(trips, lon=trips.lon + np.repeat([0, 1], trips.fix_counts))
+    ground = replace(wl.unfitted("anomaly"), place=Place.of(Dataset(matched)))
+    table, calls = ask("anomaly", trips, sensible, matched.city, ground=ground)
+    assert (table["status"].to_list(), len(calls)) == (["ok", "outside the model's area"], 1)
 
 
 def test_legs_are_asked_about_one_by_one():

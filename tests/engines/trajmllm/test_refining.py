@@ -59,6 +59,18 @@ def test_only_a_better_prompt_is_kept(matched):
     assert not any(start in call.text for start in checking for call in reflections)
 
 
+def test_a_prompt_is_not_kept_for_failing_where_the_last_answered_wildly(matched):
+    def script(call):
+        if "Write revision" in call.text:
+            return {"reflection": "Give up.", "task": "Say nothing.", "knowledge": "None."}
+        return "No." if "Say nothing" in call.text else {"reasoning": "Long.", "seconds": 90_000}
+
+    model, _ = fit("travel-time", first(matched, 12), script, rounds=1, examples=4)
+    before, after = model.consultant.rounds
+    assert after["checking"] < before["checking"]
+    assert not after["kept"]
+
+
 def test_a_prompt_that_learns_its_examples_by_heart_is_not_kept(matched):
     truths = {}
 

@@ -2,6 +2,7 @@
 
 import json
 from functools import lru_cache
+from types import MappingProxyType
 from typing import Annotated, Self
 
 import polars as pl
@@ -14,7 +15,6 @@ from waylore.engines.trajmllm.course import Course
 from waylore.engines.trajmllm.motion import opening
 from waylore.engines.trajmllm.prompt import Prompt
 from waylore.engines.trajmllm.subject import (
-    REASONING,
     Answer,
     Posed,
     Probability,
@@ -48,10 +48,13 @@ class Anomaly(Subject[Dataset, Bools]):
             "way round to a bridge; leaving the mapped area."
         ),
     )
-    form = (
-        f'{{{REASONING}, "score": <probability of abnormal, 0.00 to 1.00>, '
-        f'"reason": <one of {json.dumps(_REASONS)}>, '
-        '"first_fix": <where the odd part starts, or null>, "last_fix": <its end, or null>}'
+    form = MappingProxyType(
+        {
+            "score": "probability of abnormal, 0.00 to 1.00",
+            "reason": f"one of {json.dumps(_REASONS)}",
+            "first_fix": "where the odd part starts, or null",
+            "last_fix": "its end, or null",
+        }
     )
     columns = {"score": pl.Float64, "reason": pl.String} | dict.fromkeys(
         ("first_fix", "last_fix"), pl.Int64

@@ -12,16 +12,22 @@ from waylore.engines.trajmllm.course import Course
 from waylore.geometry import Frame
 from waylore.tasks.destination import HIDDEN_FIXES, Horizon
 
-_RINGS = ((0.25, 5, 144), (0.6, 6, 110), (1.0, 5, 70), (1.6, 3, 35))
-"""A fan ahead of the trip: radius as a share of its reach, targets, and degrees to each side."""
+_COUNT = 19
 _LEAST_REACH_M = 400.0
 _UNKNOWN_REACH_M = 2_000.0
-_SPREAD = 0.12
-"""How far a candidate may lie from its target, as a share of the reach."""
 _APPEAL = {"motorway": 0.02, "primary": 2, "secondary": 2, "tertiary": 1.5, "service": 0.2}
 """Per metre, against a local street. Nobody stops on a motorway."""
 _LONGEST_M = 250.0
 _FEWEST_ROADS = 4
+
+# As shares of the reach:
+_RADIUS, _BEHIND = 3.0, 2.0
+_USUAL_WAY, _NEAR_WAY = 0.9, 0.15
+_USUAL_DETOUR = 0.2
+_CROWDED = 0.22
+
+_RINGS = ((0.25, 5, 144), (0.6, 6, 110), (1.0, 5, 70), (1.6, 3, 35))
+"""A fan ahead of the trip: radius as a share of its reach, places, and degrees to each side."""
 
 
 class _Middles(NamedTuple):
@@ -44,34 +50,60 @@ class Candidates(NamedTuple):
 
 
 def find_candidates(city: City, course: Course, horizon: Horizon, area: Area) -> Candidates:
-    """The likeliest road within `area` near each target; off the map, the targets themselves."""
+    """Likely roads within `area`, spread out; off the map, a fan of places ahead."""
     frame, reach_m = Frame(course.lon[-1], course.lat[-1]), _reach_m(course, horizon)
-    targets = reach_m * _fan(_complex(frame, course.lon, course.lat), reach_m)
-    here = course.segments[-1]
-    middles = city.derived(_middles)
-    places = _complex(frame, middles.lon, middles.lat)
-    near = np.flatnonzero(np.abs(places) < 2 * reach_m)
-    near = near[area.holds(middles.cells[near]) & (middles.appeal[near] > 0)]
-    near = near[near != here >> 1]
-    pieces = near[_pick(places[near], middles.appeal[near], targets, _SPREAD * reach_m)]
-    lon, lat = middles.lon[pieces], middles.lat[pieces]
-    segment = _outward(city, pieces, places[pieces])
-    if len(pieces) < _FEWEST_ROADS:
-        lon, lat = frame.to_degrees(targets.real, targets.imag)
-        segment = np.full(len(targets), -1)
+    middles, here = city.derived(_middles), course.segments[-1]
+    places = _complex(frame, middles.lon, middles.lat) / reach_m
+    near = np.flatnonzero(np.abs(places) < _RADIUS)
+    near = near[area.holds(middles.cells[near])]
+    roads: Ints = np.column_stack([2 * near, 2 * near + 1]).ravel()
+    roads = roads[city.network.access[roads] == Access.OPEN]
+    apart = np.abs(places[roads >> 1])
+    segment = roads[:0]
+    if len(roads) and (here >= 0 or apart.min() < 1):
+        start = here if here >= 0 else roads[apart.argmin()]
+        chance = _onward(city, course, roads, start, reach_m)
+        chance *= middles.appeal[roads >> 1]
+        segment = roads[_spread(places[roads >> 1], chance * (roads != here))]
+    lon, lat = middles.lon[segment >> 1], middles.lat[segment >> 1]
+    if len(segment) < _FEWEST_ROADS:
+        fan = reach_m * _fan(_complex(frame, course.lon, course.lat), reach_m)
+        (lon, lat), segment = frame.to_degrees(fan.real, fan.imag), np.full(len(fan), -1)
     return Candidates(
         np.append(frame.lon, lon), np.append(frame.lat, lat), np.append(here, segment)
     )
 
 
-def _pick(places: Array, appeal: Floats, targets: Array, spread_m: float) -> Ints:
-    """The best place for each target that has one near, without repeats."""
-    if not len(places):
-        return np.empty(0, int)
-    apart = np.abs(places - targets[:, None]) / spread_m
-    best = np.argmax(np.log(appeal) - apart**2 / 2, axis=1)
-    best = best[apart[np.arange(len(best)), best] < 3]
-    return np.asarray(best[np.sort(np.unique(best, return_index=True)[1])])
+def _onward(city: City, course: Course, roads: Ints, start: int, reach_m: float) -> Floats:
+    """How well each road suits the way still to go, and a driver who makes no detour to it."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import dijkstra
+
+    network = city.network
+    recent = np.append(np.cumsum(course.step_m[::-1])[::-1], 0) <= _BEHIND * reach_m
+    earlier = np.append(course.segments[recent & (course.segments >= 0)], start)[0]
+    source, target = network.source[roads], network.target[roads]
+    length = network.length_m[roads] / reach_m
+    ends = network.target[start], network.source[earlier]
+    junctions = int(max(source.max(), target.max(), *ends)) + 1
+    order = np.argsort(length)  # a sparse array would add up roads between the same junctions
+    kept = order[np.unique((source.astype(int) * junctions + target)[order], return_index=True)[1]]
+    graph = csr_array((length[kept], (source[kept], target[kept])), (junctions, junctions))
+    onward, direct = dijkstra(graph, indices=ends).clip(max=10 * _RADIUS)
+    way = onward[source] + length / 2
+    detour = (direct[ends[0]] + onward[target] - direct[target]).clip(0)
+    chance = np.exp(-((way / _USUAL_WAY) ** 2) / 2) / (way + _NEAR_WAY)
+    return np.where(onward[source] < _RADIUS, chance / (1 + detour / _USUAL_DETOUR) ** 2, 0)
+
+
+def _spread(places: Array, chance: Floats) -> Ints:
+    """The likeliest places in turn, each of which makes those around it less needed."""
+    rows = np.flatnonzero(chance)
+    places, chance, picked = places[rows], chance[rows], list[int]()
+    while len(picked) < _COUNT and chance.any():
+        picked.append(best := int(chance.argmax()))
+        chance *= 1 - np.exp(-((np.abs(places - places[best]) / _CROWDED) ** 2))
+    return rows[picked]
 
 
 def _complex(frame: Frame, lon: Floats, lat: Floats) -> Array:
@@ -87,7 +119,7 @@ def _reach_m(course: Course, horizon: Horizon) -> float:
 
 
 def _fan(track: Array, reach_m: float) -> Array:
-    """Targets around the last fix, which is at 0. With no heading yet, they lie all round it."""
+    """Places around the last fix, which is at 0. With no heading yet, they lie all round it."""
     behind = track[np.abs(track) > reach_m / 2]
     origin = behind[-1] if len(behind) else track[0]
     headed = abs(origin) > _LEAST_REACH_M / 4
@@ -98,21 +130,12 @@ def _fan(track: Array, reach_m: float) -> Array:
     return np.concatenate(targets)
 
 
-def _outward(city: City, pieces: Ints, places: Array) -> Ints:
-    """The open direction of each piece; of two, that which leads away from the trip."""
-    is_open = city.network.access.reshape(-1, 2)[pieces] == Access.OPEN
-    bearing = city.bearings_rad[0][2 * pieces]
-    inward = places.real * np.sin(bearing) + places.imag * np.cos(bearing) < 0
-    return np.asarray(2 * pieces + np.where(is_open.all(axis=1), inward, is_open[:, 1]))
-
-
 def _middles(city: City) -> _Middles:
     network = city.network
     length_m, first = network.length_m[::2], network.vertex_offsets[:-1]
     by_class = np.array([_APPEAL.get(name, 1.0) for name in ROAD_CLASSES])
-    is_open = (network.access == Access.OPEN).reshape(-1, 2).any(axis=1)
     return _Middles(
         *locate(city, np.arange(0, len(city), 2), length_m / 2),
         cells_at(network.lon[first], network.lat[first]),
-        by_class[network.road_class[::2]] * length_m.clip(max=_LONGEST_M) * is_open,
+        by_class[network.road_class[::2]] * length_m.clip(max=_LONGEST_M),
     )

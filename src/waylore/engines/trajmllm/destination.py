@@ -1,6 +1,7 @@
 """Destination, as a choice among numbered roads ahead of the trip so far."""
 
 from functools import cache, partial
+from types import MappingProxyType
 from typing import Annotated, Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from waylore.engines.trajmllm.case import Case
 from waylore.engines.trajmllm.course import Course
 from waylore.engines.trajmllm.motion import opening
 from waylore.engines.trajmllm.prompt import Prompt
-from waylore.engines.trajmllm.subject import REASONING, Answer, Posed, Probability, Row, Subject
+from waylore.engines.trajmllm.subject import Answer, Posed, Probability, Row, Subject
 from waylore.engines.trajmllm.wording import compass, metres
 from waylore.geometry import Frame, bearing_rad, distance_m
 from waylore.tasks.destination import HIDDEN_FIXES, Ends, Questions
@@ -42,9 +43,11 @@ class Destination(Subject[Questions, Ends]):
             "nightlife more than elsewhere; late at night, at homes; and never on a motorway."
         ),
     )
-    form = (
-        f'{{{REASONING}, "ranking": [{{"candidate": <number>, "probability": <0 to 1>}}, '
-        f"<up to {LENGTH} in all, likeliest first>]}}"
+    form = MappingProxyType(
+        {
+            "ranking": f'a list of up to {LENGTH} objects, likeliest first, each with "candidate", '
+            'a number, and "probability", 0 to 1'
+        }
     )
     columns = {"lon": pl.Float64, "lat": pl.Float64} | {
         f"{name}_{place}": kind

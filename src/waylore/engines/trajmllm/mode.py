@@ -11,7 +11,6 @@ from waylore.engines.trajmllm.course import Course
 from waylore.engines.trajmllm.motion import opening
 from waylore.engines.trajmllm.prompt import Prompt
 from waylore.engines.trajmllm.subject import (
-    REASONING,
     Answer,
     Posed,
     Probability,
@@ -44,7 +43,7 @@ class Mode(Subject[Questions, pl.Series]):
 
     def __init__(self, modes: Sequence[str]) -> None:
         listed = json.dumps(list(modes), ensure_ascii=False)
-        self.form = f'{{{REASONING}, "mode": <one of {listed}>, "probability": <0 to 1>}}'
+        self.form = {"mode": f"one of {listed}", "probability": "0 to 1"}
         self._schema = pydantic.create_model(
             "Choice", __base__=Answer, mode=one_of(modes), probability=Probability
         )

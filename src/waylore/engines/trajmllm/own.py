@@ -10,7 +10,7 @@ from waylore.engines.trajmllm.case import Case
 from waylore.engines.trajmllm.course import Course
 from waylore.engines.trajmllm.motion import opening
 from waylore.engines.trajmllm.prompt import Prompt
-from waylore.engines.trajmllm.subject import REASONING, Answer, Posed, Row, Subject, one_of
+from waylore.engines.trajmllm.subject import Answer, Posed, Row, Subject, one_of
 from waylore.tasks.own import Definition, Field, Questions
 
 
@@ -21,8 +21,7 @@ class Own(Subject[Questions, pl.Series]):
         fields = definition.answer
         self.layers = tuple(dict.fromkeys(definition.layers))
         self.prompt = Prompt(**definition.prompt.model_dump())
-        asked = (f"{_json(name)}: <{_wanted(field)}>" for name, field in fields.items())
-        self.form = f"{{{', '.join([REASONING, *asked])}}}"
+        self.form = {name: _wanted(field) for name, field in fields.items()}
         self.columns = {
             name: pl.Float64 if field.type == "number" else pl.String
             for name, field in fields.items()
@@ -48,13 +47,9 @@ class Own(Subject[Questions, pl.Series]):
         return miss, f"The true {name} was {actual}."
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
-
-
 def _wanted(field: Field) -> str:
     kinds = {
-        "choice": f"one of {_json(field.choices)}",
+        "choice": f"one of {json.dumps(field.choices, ensure_ascii=False)}",
         "number": "a number from {:g} to {:g}".format(*field.bounds),
         "text": "text",
     }

@@ -1,5 +1,7 @@
 """The system prompt: role, task, knowledge and format, with local knowledge kept apart."""
 
+import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Self
@@ -30,15 +32,17 @@ class Prompt:
     local: str = ""
     """What holds for one place only, so that moving to another means replacing just this."""
 
-    def text(self, form: str, *, pictured: bool) -> str:
-        """`form` is the JSON object to reply with."""
+    def text(self, form: Mapping[str, str], *, pictured: bool) -> str:
+        """`form` is put in words: a small model would copy a template, blanks and all."""
+        asked = {"reasoning": "your steps, under 150 words", **form}  # first, to reason first
+        keys = (f"{json.dumps(key, ensure_ascii=False)} ({what})" for key, what in asked.items())
         parts = {
             "Role": self.role,
             "Task": self.task,
             "Knowledge": self.knowledge,
             "Local knowledge": self.local,
             "Format": f"{_PICTURES + ' ' if pictured else ''}{_UNTRUSTED}\n"
-            f"Reply with one JSON object and nothing else:\n{form}",
+            f"Reply with one JSON object and nothing else. Its keys are {', '.join(keys)}.",
         }
         return "\n\n".join(f"# {name}\n{part}" for name, part in parts.items() if part)
 

@@ -45,14 +45,19 @@ class Trial(NamedTuple):
     questioner: Questioner
     taught: pl.DataFrame
     scores: list[dict[str, float]]
-    answered: bool
+    answered: int
 
     @property
     def headlines(self) -> list[float]:
         return [scores[self.questioner.task.headline] for scores in self.scores]
 
     def beats(self, other: "Trial") -> bool:
-        """Better on one set of trips, and no worse on the other."""
+        """Better on one set of trips, and no worse on the other.
+
+        And it answers as many: a failure can cost less than a wild answer, yet is no gain.
+        """
+        if self.answered < other.answered:
+            return False
         sign = 1 if self.questioner.task.higher_is_better else -1
         gains = [sign * (a - b) for a, b in zip(self.headlines, other.headlines, strict=True)]
         return any(gain > 0 for gain in gains) and not any(gain < 0 for gain in gains)
@@ -90,7 +95,7 @@ def _try(questioner: Questioner, lessons: tuple[Lesson, Lesson], ask: Ask) -> Tr
     task = questioner.task
     frames = [questioner.answer(exam.questions, items, ask) for exam, items in lessons]
     marks = (task.mark(lesson.exam, frame) for lesson, frame in zip(lessons, frames, strict=True))
-    answered = any(frame["failure"].has_nulls() for frame in frames)
+    answered = sum(frame["failure"].null_count() for frame in frames)
     return Trial(questioner, frames[0], [task.metrics(marked) for marked in marks], answered)
 
 

@@ -15,8 +15,6 @@ A = TypeVar("A")
 
 Row: TypeAlias = Mapping[str, Any]
 Probability: TypeAlias = Annotated[float, pydantic.Field(ge=0, le=1)]
-REASONING = '"reasoning": "<your steps, under 150 words>"'
-"""First in every form, so that a model reasons before it answers."""
 
 
 class Answer(pydantic.BaseModel, allow_inf_nan=False):
@@ -40,8 +38,8 @@ class Subject(ABC, Generic[Q, A]):
     layers: Sequence[str]
     """Names in `LAYERS`, the most needed first."""
     prompt: Prompt
-    form: str
-    """The JSON object to reply with, as the prompt shows it."""
+    form: Mapping[str, str]
+    """The keys of a reply after `reasoning`, and what each holds."""
     columns: Mapping[str, type[pl.DataType]]
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """Travel time, from the route and the departure alone."""
 
+from types import MappingProxyType
 from typing import Annotated, Self
 
 import polars as pl
@@ -10,7 +11,7 @@ from waylore.engines.trajmllm.case import Case
 from waylore.engines.trajmllm.course import Course
 from waylore.engines.trajmllm.motion import opening
 from waylore.engines.trajmllm.prompt import Prompt
-from waylore.engines.trajmllm.subject import REASONING, Answer, Posed, Row, Subject
+from waylore.engines.trajmllm.subject import Answer, Posed, Row, Subject
 from waylore.tasks.travel_time import Questions
 
 _Seconds = Annotated[float, pydantic.Field(gt=0, le=30 * 86_400)]
@@ -48,9 +49,12 @@ class TravelTime(Subject[Questions, Floats]):
             "about 30 s. Delays are larger than gains, so the range is skewed upwards."
         ),
     )
-    form = (
-        f'{{{REASONING}, "seconds": <median estimate>, "seconds_p10": <10th percentile>, '
-        '"seconds_p90": <90th percentile>}'
+    form = MappingProxyType(
+        {
+            "seconds": "median estimate",
+            "seconds_p10": "10th percentile",
+            "seconds_p90": "90th percentile",
+        }
     )
     columns = dict.fromkeys(("seconds", "seconds_p10", "seconds_p90"), pl.Float64)
 

@@ -13,6 +13,14 @@ _TAKEN = (
     *("trip_id", "status", "simulated", "geometry", "reasoning", "failure"),
     *("prompt_tokens", "completion_tokens", "latency_s", "cost_usd"),
 )
+_PLAINER = {
+    "tuple_type": 'it must be a list, such as ["one", "two"]',
+    "model_type": "it must be a table with a heading of its own, such as [answer.euros]",
+    "extra_forbidden": "there is no such key",
+    "missing": "it is missing",
+    "string_pattern_mismatch": "a name has up to 40 letters, digits, spaces, - and _",
+}
+"""Than pydantic's words, which are about Python."""
 
 _Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
 _Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w -]{0,39}$")]
@@ -84,9 +92,9 @@ def read_definition(path: Path) -> tuple[Definition, str]:
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
     except pydantic.ValidationError as error:
-        faults = (
-            ": ".join(filter(None, [".".join(map(str, fault["loc"])), fault["msg"]]))
-            for fault in error.errors()[:3]
-        )
+        faults = []
+        for fault in error.errors()[:3]:
+            key, said = ".".join(map(str, fault["loc"])), _PLAINER.get(fault["type"], fault["msg"])
+            faults.append(f"{key}: {said}" if key else said)
         listed = "".join(f"\n  {fault.replace('Value error, ', '')}" for fault in faults)
         raise InputError(f"{path} does not define a task:{listed}") from error

@@ -38,7 +38,8 @@ def read_labels(source: PathLike | pl.DataFrame, name: str, field: Field) -> pl.
 
 def _understood(given: pl.Series, field: Field) -> pl.Series:
     if field.type == "number":
-        numbers = given.cast(pl.Float64, strict=False)
+        # A comma before three digits may part thousands, so only the others are decimal commas.
+        numbers = given.str.replace(r",(\d{1,2}|\d{4,})$", ".$1").cast(pl.Float64, strict=False)
         return numbers.set(~numbers.is_between(*field.bounds).fill_null(False), None)
     if field.type == "text":
         raise InputError("Free text cannot be scored: put a choice or a number first in [answer].")
