@@ -119,7 +119,7 @@ def test_budgets(budget, seconds):
 
 def test_the_known_share_is_told_unless_it_is_all(matched, caplog):
     early = matched.take(np.argsort(matched.trips.departure)[:80])
-    small = wl.fit("destination", early)
+    small = wl.fit("destination", early, engine="classic")
     with caplog.at_level(logging.INFO, "waylore"):
         small.predict(early.take(np.arange(20)))
         assert "knows" not in caplog.text
@@ -135,7 +135,7 @@ def test_hours_are_counted_in_the_models_zone(saved, matched):
 
 def test_a_model_of_no_place_answers_beyond_its_map(matched):
     local = matched.trips.take(np.arange(3))
-    search = wl.fit("similar", matched.take(np.arange(40)))
+    search = wl.fit("similar", matched.take(np.arange(40)), engine="classic")
     assert set(search.predict(replace(local, lon=local.lon + 1))["status"]) == {"ok"}
 
 
@@ -165,8 +165,8 @@ def test_jobs_caps_the_threads_of_fitting_and_predicting(matched, monkeypatch):
 
     monkeypatch.setattr("waylore.engines.classic.batches.ThreadPoolExecutor", pool)
     monkeypatch.setattr("waylore.engines.classic.driver.model._BATCH_PAIRS", 500)
-    wl.fit("driver", matched, jobs=1).predict(matched, jobs=1)
-    wl.evaluate("driver", matched, jobs=1)
+    wl.fit("driver", matched, engine="classic", jobs=1).predict(matched, jobs=1)
+    wl.evaluate("driver", matched, engine="classic", jobs=1)
     assert len(sizes) >= 2
     assert set(sizes) == {1}
 

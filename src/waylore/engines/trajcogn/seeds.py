@@ -19,6 +19,8 @@ def segment_seeds(roads: RoadModel, city: City, known: KnownSegments, width: int
     mix = torch.randn(vectors.shape[1], width, generator=torch.Generator().manual_seed(0))
     ids = table["segment_id"].to_numpy()
     wanted, seeds = np.isin(ids, known.ids), torch.zeros(len(known) + 1, width)
-    projected = torch.nn.functional.normalize(vectors[wanted] - vectors.mean(0)) @ mix
+    projected = (
+        torch.nn.functional.normalize(vectors[torch.from_numpy(wanted)] - vectors.mean(0)) @ mix
+    )
     seeds[np.searchsorted(known.ids, ids[wanted])] = _SIZE * projected
     return seeds
