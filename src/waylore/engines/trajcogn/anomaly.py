@@ -1,6 +1,7 @@
 """Odd trips, by how much each point surprises a network that has read the trip up to it."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from waylore import ragged
 from waylore.arrays import Bools, Ints
+from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.examples import CHANNELS, Examples
 from waylore.engines.trajcogn.fix_points import point_runs, some_trips, trip_examples
 from waylore.engines.trajcogn.model import Course, TaskModel
@@ -42,6 +44,11 @@ class AnomalyModel(TaskModel[Dataset, Bools]):
 
     suffix = " this trajectory is"
     form = Form((*OPENING, Part.TASK, *TRAJECTORY), (Part.POINTS,))
+
+    @classmethod
+    def suited(cls, config: Config) -> Config:
+        """Every point is a lesson here, so a few trips make a batch."""
+        return replace(config, batch=16)
 
     def course(self, history: History[Dataset, Bools], checked: Callable[[int], Ints]) -> Course:
         # By points, since here a trip may have twenty times as many as in other tasks.
