@@ -15,12 +15,14 @@ from waylore.engines.trajcogn.examples import Examples, as_columns, clock_facts
 from waylore.engines.trajcogn.fix_points import trip_examples
 from waylore.engines.trajcogn.model import Course, TaskModel
 from waylore.engines.trajcogn.network import Batch
+from waylore.geometry import distance_m
 from waylore.tasks import Dataset, Exam, History
-from waylore.tasks.destination import Ends, Questions, any_stage_exam, as_predictions
+from waylore.tasks.destination import HORIZONS, Ends, Questions, any_stage_exam, as_predictions
 from waylore.tasks.shortlist import LENGTH, NOTHING
 from waylore.trips.clock import local_time
 
 _MOST_ENDS = 20_000
+_MOST_STAGED = 50_000
 _STEPS_BACK = 3
 _RIVALS = 1_500
 _SEGMENT_WEIGHT = 0.15
@@ -28,7 +30,10 @@ _SEGMENT_WEIGHT = 0.15
 
 
 class DestinationModel(TaskModel[Questions, Ends]):
-    """Answers are metres east and north, and the segment's number among `ends`, or NOTHING."""
+    """Answers are the horizon's typical distance to go and, when learning, the end.
+
+    That is metres east and north, and the segment's number among `ends` or NOTHING.
+    """
 
     suffix = " the destination is"
 
@@ -36,13 +41,14 @@ class DestinationModel(TaskModel[Questions, Ends]):
         train, check = history.train_exam, history.validation_exam
         self._list_ends(train.answers)
         # The unknown stage is the rarer question, so a long history spends less on it.
-        staged = any_stage_exam(
-            history.train.take(np.arange(0, len(train.rows), 1 + len(train.rows) // 50_000)),
-            history.seed,
-        )
-        examples = Examples.join([self._answered(exam, exam.rows) for exam in (train, staged)])
-        to_go = np.hypot(*(examples.answers[:, :2] - examples.places[:, 1]).T)
-        self.arrays["typical_m"] = np.maximum(to_go.mean(keepdims=True), 10)
+        some = np.arange(0, len(train.rows), 1 + len(train.rows) // _MOST_STAGED)
+        exams = train, any_stage_exam(history.train.take(some), history.seed)
+        # With dense fixes one horizon is ten times the other, and would drown it in one unit.
+        to_go_m = [
+            distance_m(*Ends.of(exam.questions.prefixes)[:2], *exam.answers[:2]) for exam in exams
+        ]
+        self.arrays["typical_m"] = np.array([max(metres.mean(), 10) for metres in to_go_m])
+        examples = Examples.join([self._answered(exam, exam.rows) for exam in exams])
         held = self._answered(check, checked(len(check.rows)))
         return Course(examples, held, outputs=3, labels=len(self.arrays["ends"]))
 
@@ -64,8 +70,8 @@ class DestinationModel(TaskModel[Questions, Ends]):
         lon, lat, segment_id = ends
         label = np.searchsorted(ids, segment_id).clip(max=len(ids) - 1)
         label = np.where((ids[label] == segment_id) & (segment_id != NOTHING), label, NOTHING)
-        answers = as_columns(self.ground.place(lon, lat), label)
-        return self.examples(exam.questions, rows)._replace(answers=answers)
+        examples, place = self.examples(exam.questions, rows), self.ground.place(lon, lat)
+        return examples._replace(answers=as_columns(examples.answers, place, label))
 
     def examples(self, questions: Questions, rows: Ints) -> Examples:
         data = Dataset(questions.prefixes.take(rows))
@@ -86,8 +92,10 @@ class DestinationModel(TaskModel[Questions, Ends]):
             clock_facts(local_time(trips.departure, trips.timezone)),
             np.full(len(rows), questions.horizon == "any"),
         )
+        typical_m = np.full(len(rows), self.arrays["typical_m"][HORIZONS.index(questions.horizon)])
         # The POIs around the last fix are not the destination's, and the paper shows none.
-        return examples._replace(facts=facts, destination=pl.repeat("", len(rows), eager=True))
+        nothing = pl.repeat("", len(rows), eager=True)
+        return examples._replace(facts=facts, destination=nothing, answers=as_columns(typical_m))
 
     def start(self, course: Course) -> None:
         head, places = self.network.head, torch.from_numpy(self.arrays["end_places"])
@@ -98,25 +106,22 @@ class DestinationModel(TaskModel[Questions, Ends]):
 
     @cached_property
     def _ends(self) -> Tensor:
-        """[3, ends]: east and north in typical distances to go, and the log of the count."""
-        places = self.arrays["end_places"] / self.arrays["typical_m"]
-        table = as_columns(places, np.log(self.arrays["end_counts"] + 1e-9)).T.copy()
-        return torch.from_numpy(table).to(self.network.task_token)
+        """[3, ends]: metres east and north, and the log of the count."""
+        table = as_columns(self.arrays["end_places"], np.log(self.arrays["end_counts"] + 1e-9))
+        return torch.from_numpy(table.T.copy()).to(self.network.task_token)
 
     def _guess(self, batch: Batch, among: Tensor | slice = slice(None)) -> tuple[Tensor, Tensor]:
         """The place, and the logits of the segments: the nearer to that place, the likelier."""
-        (outputs, logits), typical_m = (
-            self.outputs(batch, among),
-            float(self.arrays["typical_m"][0]),
-        )
-        place = batch.places[:, 1] / typical_m + outputs[:, :2]
+        (outputs, logits), typical_m = self.outputs(batch, among), batch.answers[:, :1]
+        place = batch.places[:, 1] + typical_m * outputs[:, :2]
         with torch.no_grad():
             (east, north, _), (x, y) = self._ends[:, among], place.T[:, :, None]
-            remoteness = (east - x).square_().add_((north - y).square_()).mul_(2).log1p_()
-        return place * typical_m, torch.addcmul(logits, remoteness, 3 + outputs[:, 2:], value=-1)
+            squares = (east - x).square_().add_((north - y).square_())
+            remoteness = squares.mul_(2 / typical_m**2).log1p_()
+        return place, torch.addcmul(logits, remoteness, 3 + outputs[:, 2:], value=-1)
 
     def loss(self, batch: Batch, training: bool) -> Tensor:
-        label = batch.answers[:, 2].long()
+        label = batch.answers[:, 3].long()
         if self.config.sampled_segments:
             # Rivals are drawn as often as trips end there, which is then taken out of the logits.
             drawn = torch.multinomial(self._ends[2].exp(), _RIVALS, True) if training else label[:0]
@@ -126,11 +131,11 @@ class DestinationModel(TaskModel[Questions, Ends]):
             label = torch.where(label == NOTHING, label, torch.arange(len(label)).to(label))
         else:
             place, logits = self._guess(batch)
-        error_m = ((place - batch.answers[:, :2]).square().sum(1) + 1).sqrt().mean()
+        error_m = ((place - batch.answers[:, 1:3]).square().sum(1) + 1).sqrt()
         if not training:
-            return error_m
+            return error_m.mean()
         nats = nn.functional.cross_entropy(logits, label, ignore_index=NOTHING, reduction="none")
-        return error_m / float(self.arrays["typical_m"][0]) + _SEGMENT_WEIGHT * nats.mean()
+        return (error_m / batch.answers[:, 0] + _SEGMENT_WEIGHT * nats).mean()
 
     def read_out(self, batch: Batch) -> Tensor:
         place, logits = self._guess(batch)
