@@ -8,8 +8,8 @@ from waylore.errors import InputError, ModelError, OutputError, UnavailableError
 if TYPE_CHECKING:
     from waylore import roads
     from waylore.analysis.evaluation import Evaluation
-    from waylore.analysis.main_job import Analysis
     from waylore.analysis.model import Model
+    from waylore.analysis.outcome import Analysis
     from waylore.api import analyze, evaluate, export_exam, fit, load, match, unfitted
     from waylore.city import City, read_city
     from waylore.geometry import Box

@@ -13,10 +13,11 @@ import polars as pl
 from waylore.analysis.evaluation import Evaluation, Scope, evaluate_task, write_exam
 from waylore.analysis.fitting import fit_model
 from waylore.analysis.inputs import as_dataset
-from waylore.analysis.main_job import Analysis, run_analysis
+from waylore.analysis.main_job import run_analysis
 from waylore.analysis.model import Model
 from waylore.analysis.model_files import load_model
 from waylore.analysis.options import Asking, Options, Training, as_effort, listed, split_options
+from waylore.analysis.outcome import Analysis
 from waylore.city import City
 from waylore.engines import ASKING_ENGINE
 from waylore.matching import MatchedTrips

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from waylore.analysis.fitting import check_engines
 from waylore.analysis.match_files import write_matches
 from waylore.analysis.model import Model
 from waylore.analysis.model_files import write_model
+from waylore.analysis.outcome import Analysis
 from waylore.engines import ASKING_ENGINE, ENGINE_TASKS, Effort
 from waylore.errors import InputError
 from waylore.matching import frames, partitions
@@ -34,34 +35,6 @@ _COLUMNS = {
     "anomaly": {"score": "anomaly_score", "reason": "anomaly_reason"},
 }
 """The predictions that go in the table of trips, and their names there."""
-
-
-@dataclass(frozen=True, repr=False, eq=False)
-class Analysis:
-    """What `analyze` found and where it wrote it."""
-
-    folder: Path
-    trips: pl.DataFrame
-    evaluations: dict[str, Evaluation]
-    skipped: dict[str, str]
-    """Why, by task."""
-
-    @property
-    def metrics(self) -> dict[str, dict[str, dict[str, float]]]:
-        """By task, engine and metric."""
-        return {task: evaluation.metrics for task, evaluation in self.evaluations.items()}
-
-    def __repr__(self) -> str:
-        lines = []
-        for name, evaluation in self.evaluations.items():
-            metric, metrics = evaluation.task.headline, evaluation.metrics
-            scores = ", ".join(f"{engine} {found[metric]:.4g}" for engine, found in metrics.items())
-            lines.append(f"{name}, {metric}: {scores}")
-        lines += [f"{name} was skipped: {why}" for name, why in self.skipped.items()]
-        kind = "simulated trips" if "simulated" in self.trips.columns else "trips"
-        return "\n".join(
-            [*lines, f"Report on {len(self.trips):,} {kind}: {self.folder / 'report.html'}"]
-        )
 
 
 def run_analysis(

@@ -1,6 +1,6 @@
 """The main job on simulated trips."""
 
-from waylore.analysis.main_job import Analysis
+from waylore.analysis.outcome import Analysis
 from waylore.api import analyze
 from waylore.city import read_city
 from waylore.demo.simulator import HELSINKI, simulate
