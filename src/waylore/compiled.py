@@ -12,6 +12,8 @@ import numba
 from numba.core import event
 from numba.extending import is_jitted
 
+from waylore.kernel_cache import cache_on_disk
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 
@@ -50,7 +52,10 @@ def _compile(function: F, **options: bool) -> F:
     # Numba's cache watches only a function's own file, so after an upgrade it would go on serving
     # the old code of kernels called from other files. It names its files by `__qualname__`.
     function.__qualname__ += f"_{_version(function.__module__)}"
-    return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", **options)(function))
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    if is_jitted(compiled):  # NUMBA_DISABLE_JIT leaves it plain
+        cache_on_disk(compiled)
+    return cast(F, compiled)
 
 
 @functools.cache

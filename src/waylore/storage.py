@@ -1,18 +1,20 @@
 """Files and folders that are written whole or not at all, and the cache."""
 
+import errno
 import hashlib
 import json
 import os
 import shutil
-import tempfile
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
 
 import platformdirs
 
-from waylore.errors import InputError, OutputError
+from waylore import scratch
+from waylore.errors import InputError, OutputError, WayloreError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -20,6 +22,9 @@ Content: TypeAlias = Literal["matches", "an analysis", "a model"]
 
 RECEIPT = ".waylore.json"
 """Marks a folder as Waylore's, and says what it holds and which files in it Waylore wrote."""
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_SEAL_BYTES = hashlib.sha256().digest_size
 
 
 def as_path(path: object, what: str) -> Path:
@@ -30,7 +35,7 @@ def as_path(path: object, what: str) -> Path:
 
 
 def cache_folder() -> Path:
-    """Where prepared maps are kept: `WAYLORE_CACHE`, or the user's cache folder."""
+    """Where maps, replies and vectors are kept: `WAYLORE_CACHE`, or the user's cache folder."""
     return Path(os.environ.get("WAYLORE_CACHE") or platformdirs.user_cache_dir("waylore"))
 
 
@@ -40,15 +45,52 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def remember(path: Path, content: bytes) -> None:
+    """Keep bytes in the cache with their checksum, if there is room and permission."""
+    with suppress(OutputError), whole_file(path) as staged:
+        staged.write_bytes(sealed(content))
+
+
+def recall(path: Path) -> bytes | None:
+    """What `remember` kept; None if it is missing or damaged."""
+    try:
+        return unsealed(path.read_bytes())
+    except OSError:
+        return None
+
+
+def sealed(content: bytes) -> bytes:
+    """Bytes followed by their checksum."""
+    return content + hashlib.sha256(content).digest()
+
+
+def unsealed(stored: bytes) -> bytes | None:
+    """The bytes that were `sealed`; None if any has changed."""
+    content = stored[:-_SEAL_BYTES]
+    return content if hashlib.sha256(content).digest() == stored[-_SEAL_BYTES:] else None
+
+
 @contextmanager
 def whole_file(path: PathLike) -> Iterator[Path]:
     """Yield a path to write to; the file takes the place of `path` only if the block succeeds."""
-    target = Path(path).expanduser().resolve()
-    if target.is_dir():
-        raise OutputError(f"{path} is a folder; name a file to write.")
-    with _scratch_beside(target) as scratch:
-        yield scratch / target.name
-        (scratch / target.name).replace(target)
+    with _staged_file(path) as (staged, target):
+        yield staged
+        _settle(staged)
+        with suppress(OSError):  # a file that was private stays so
+            shutil.copymode(target, staged)
+        staged.replace(target)
+
+
+@contextmanager
+def whole_files(path: PathLike) -> Iterator[Path]:
+    """As `whole_file`, with any other files written beside that one. An empty one is a removal.
+
+    No system moves several files at once, so `path` goes first and comes back last.
+    """
+    with _staged_file(path) as (staged, target):
+        yield staged
+        _settle(*(files := list(staged.parent.iterdir())))
+        (os.replace if files == [staged] else scratch.move_in_steps)(staged, target)
 
 
 @contextmanager
@@ -58,27 +100,20 @@ def whole_folder(path: PathLike, content: Content) -> Iterator[Path]:
     Only an empty folder or a like one of Waylore's is replaced. Files added to it are kept.
     """
     target = check_folder(path, content)
-    with _scratch_beside(target) as scratch:
-        staged = scratch / "new"
+    with _staged(target) as staged:
         staged.mkdir()
         yield staged
         receipt = {"content": content, "files": _files(staged)}
         (staged / RECEIPT).write_text(json.dumps(receipt), encoding="utf-8")
-        if check_folder(path, content).exists():
-            _keep_added_files(target, staged)
-        try:
-            if target.exists():
-                target.rename(scratch / "old")
-            staged.rename(target)
-        except BaseException:
-            if (scratch / "old").exists() and not target.exists():
-                (scratch / "old").rename(target)
-            raise
+        _keep_added_files(check_folder(path, content), staged)
+        _settle(staged, *staged.rglob("*"))
+        scratch.move_folder(staged, target)
 
 
 def check_folder(path: PathLike, content: Content) -> Path:
     """The full path of an output folder, or an error if Waylore may not replace what is there."""
     target = as_path(path, "output").resolve()
+    scratch.sweep(target.parent)
     if target.is_file():
         raise OutputError(f"{path} is a file; name a folder to write.")
     if Path.cwd().is_relative_to(target):
@@ -97,20 +132,69 @@ def _receipt(folder: Path) -> tuple[str | None, list[str]]:
     try:
         receipt = json.loads((folder / RECEIPT).read_text(encoding="utf-8"))
         return receipt["content"], receipt["files"]
-    except (FileNotFoundError, ValueError, KeyError):
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None, []
 
 
 @contextmanager
-def _scratch_beside(target: Path) -> Iterator[Path]:
-    """A temporary folder on the target's file system, from which a rename is atomic."""
+def _staged_file(path: PathLike) -> Iterator[tuple[Path, Path]]:
+    target = Path(path).expanduser().resolve()
+    if os.path.isdir(target):  # noqa: PTH112 (`is_dir` raises where it may not look)
+        raise OutputError(f"{path} is a folder; name a file to write.")
+    with _staged(target) as staged:
+        yield staged, target
+
+
+@contextmanager
+def _staged(target: Path) -> Iterator[Path]:
+    """Yield a path from which to move to the target. Any failure to write is an OutputError."""
+    begun = False
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        scratch = tempfile.TemporaryDirectory(prefix=f".{target.name}.", dir=target.parent)
-    except OSError as error:
-        raise OutputError(f"Cannot write {target}: {error.strerror}.") from error
-    with scratch as name:
-        yield Path(name)
+        with scratch.staging(target.parent) as folder:
+            begun = True
+            try:
+                yield folder / target.name
+            except Exception as error:
+                # Each library has its own error for a full disk, and few say that this is why.
+                if not isinstance(error, WayloreError):
+                    _check_room(folder)
+                raise
+        scratch.sync(target.parent)
+    except Exception as error:
+        if not isinstance(error, WayloreError) and (reason := _fault(error, begun)):
+            raise OutputError(scratch.final_names(f"Cannot write {target}: {reason}.")) from error
+        raise
+
+
+def _fault(error: Exception, begun: bool) -> str | None:
+    """The system's words, if an error is about the output and not about the work that fills it."""
+    for reason in (*map(os.strerror, _NO_ROOM), "disk is full"):  # the last is SQLite's
+        if reason in str(error):
+            return f"{reason}. Make room, or write somewhere else"
+    if isinstance(error, OSError):
+        name = str(error.filename)
+        if not begun or scratch.final_names(name) != name:
+            return error.strerror
+    return None
+
+
+def _settle(*staged: Path) -> None:
+    """Make sure that finished files are whole and on the disk. GDAL hides some short writes."""
+    _check_room(staged[0].parent)
+    scratch.sync(*(path for path in staged if not path.is_symlink()))
+
+
+def _check_room(folder: Path) -> None:
+    """Raise the system's own error if a write in this scratch folder could have been cut short."""
+    if sys.platform != "win32":
+        import resource
+
+        most = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+        if most != resource.RLIM_INFINITY and any(
+            path.lstat().st_size >= most for path in folder.rglob("*") if not path.is_dir()
+        ):
+            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
+    (folder.parent / "probe").write_bytes(os.urandom(4096))  # zeros may take no room
 
 
 def _files(folder: Path) -> list[str]:
@@ -118,8 +202,18 @@ def _files(folder: Path) -> list[str]:
     return sorted(path.relative_to(folder).as_posix() for path in found)
 
 
+def _added_files(folder: Path) -> set[str]:
+    """What Waylore did not write. If another run replaces the folder meanwhile, look again."""
+    while folder.exists():
+        with suppress(FileNotFoundError):
+            before, files = _receipt(folder), _files(folder)
+            if before == _receipt(folder):
+                return set(files) - {RECEIPT, *before[1]}
+    return set()
+
+
 def _keep_added_files(old: Path, new: Path) -> None:
-    for name in set(_files(old)) - {RECEIPT, *_receipt(old)[1]}:
+    for name in _added_files(old):
         if (new / name).exists():
             raise OutputError(f"{old / name} was not written by this command; move it first.")
         (new / name).parent.mkdir(parents=True, exist_ok=True)

@@ -1,7 +1,11 @@
 """The `waylore` command. The library is imported inside each command, so that help is instant."""
 
 import logging
+import signal
 import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -49,13 +53,33 @@ def _root(
     """Answers about trips and roads from raw GPS tracks and an OpenStreetMap extract."""
 
 
+@contextmanager
+def _tidy_stops() -> Iterator[None]:
+    """Have a scheduler's SIGTERM or a closed terminal unwind the run, as Ctrl-C does."""
+    stops = [
+        number
+        for number in signal.Signals
+        if number.name in ("SIGTERM", "SIGHUP")
+        and signal.getsignal(number) == signal.SIG_DFL  # nohup has its own wish
+        and threading.current_thread() is threading.main_thread()
+    ]
+    for number in stops:
+        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    try:
+        yield
+    finally:
+        for number in stops:
+            signal.signal(number, signal.SIG_DFL)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, with notes on standard error. A user's mistake is one message and exit 2."""
     log, handler = logging.getLogger("waylore"), logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        app(arguments, prog_name="waylore")
+        with _tidy_stops():
+            app(arguments, prog_name="waylore")
     except (WayloreError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

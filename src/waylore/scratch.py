@@ -1,0 +1,146 @@
+"""The hidden folder in which output is made, and the steps that put it in place.
+
+It lies beside the output, so that a rename is atomic. `new` holds what is being written, and `old`
+what has stepped aside for it. Its run holds `lock`, which the system frees however the run ends.
+"""
+
+import ctypes
+import errno
+import os
+import platform
+import re
+import shutil
+import sys
+import tempfile
+import time
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+_PREFIX = ".waylore-scratch-"
+_OURS = f"{_PREFIX}{zlib.crc32(platform.node().encode()):08x}-"
+_STAGING = re.compile(rf"{re.escape(_PREFIX)}[\w-]+[/\\]new[/\\]")
+_PATIENCE_S = 7 * 86_400
+"""Before a folder is swept whose lock proves nothing, as another machine's may not."""
+_NO_SYNC = (errno.EINVAL, errno.EACCES, errno.EBADF, errno.ENOTSUP)
+"""How a system says that it does not sync this kind of file."""
+
+
+@contextmanager
+def staging(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder from which files can be moved into `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    sweep(folder)
+    scratch = Path(tempfile.mkdtemp(prefix=_OURS, dir=folder))
+    try:
+        with (scratch / "lock").open("wb") as lock:
+            _take(lock)
+            (scratch / "new").mkdir()
+            yield scratch / "new"
+    finally:
+        _finish(scratch)
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def sweep(folder: Path) -> None:
+    """Clear up after killed runs, and finish any move that one of them had begun."""
+    with suppress(OSError):
+        for scratch in folder.glob(f"{_PREFIX}*"):
+            with suppress(OSError):
+                if _is_abandoned(scratch):
+                    _finish(scratch)
+                    shutil.rmtree(scratch)
+
+
+def final_names(text: str) -> str:
+    """A text with each path in a scratch folder as it will be once it is in place."""
+    return _STAGING.sub("", text)
+
+
+def sync(*paths: Path) -> None:
+    """Have files and folders on the disk. Over a network, only this may show that it is full."""
+    for path in paths:
+        try:
+            handle = os.open(path, os.O_RDWR if sys.platform == "win32" else os.O_RDONLY)
+            try:
+                os.fsync(handle)
+            finally:
+                os.close(handle)
+        except OSError as error:
+            if error.errno not in _NO_SYNC:
+                raise
+
+
+def move_folder(staged: Path, target: Path) -> None:
+    """Put a folder in another's place, in one step if the file system can."""
+    try:
+        staged.rename(target)
+    except OSError:
+        if not target.is_dir():
+            raise
+        if not _exchange(staged, target):
+            move_in_steps(staged, target)
+
+
+def move_in_steps(staged: Path, target: Path) -> None:
+    """Move what is beside `staged`, then itself. While the rest is mixed, `target` is absent.
+
+    An empty file beside it stands for one to remove.
+    """
+    scratch = staged.parents[1]
+    (scratch / "old").mkdir()
+    if target.exists():
+        target.rename(scratch / "old" / target.name)
+    else:
+        (scratch / "old" / target.name).touch()
+    _finish(scratch)
+
+
+def _finish(scratch: Path) -> None:
+    for old in scratch.glob("old/*"):
+        last, target = scratch / "new" / old.name, scratch.parent / old.name
+        if last.exists() and not target.exists():
+            for other in set(last.parent.iterdir()) - {last}:
+                if other.stat().st_size:
+                    other.replace(target.with_name(other.name))
+                else:
+                    target.with_name(other.name).unlink(missing_ok=True)
+            last.rename(target)
+
+
+def _is_abandoned(scratch: Path) -> bool:
+    stale = time.time() - scratch.stat().st_mtime > _PATIENCE_S
+    # A run makes `new` only once it has the lock.
+    if not stale and not (scratch.name.startswith(_OURS) and (scratch / "new").exists()):
+        return False
+    with (scratch / "lock").open("ab") as lock:
+        return _take(lock)
+
+
+def _take(lock: BinaryIO) -> bool:
+    """Lock a file until it is closed. `filelock` would add a tenth of a second to every command."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(lock.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
+def _exchange(first: Path, second: Path) -> bool:
+    """Swap two paths at once, where Linux or macOS and the file system can."""
+    if sys.platform == "win32":
+        return False
+    system, one, other = ctypes.CDLL(None), bytes(first), bytes(second)
+    current_folder, swap = -100, 2  # AT_FDCWD; RENAME_EXCHANGE, which is macOS's RENAME_SWAP
+    if hasattr(system, "renameat2"):
+        return not system.renameat2(current_folder, one, current_folder, other, swap)
+    return hasattr(system, "renamex_np") and not system.renamex_np(one, other, swap)
