@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore import ragged
+from waylore import ragged, spill
 from waylore.arrays import Bools, Floats, Ints
 from waylore.geometry import METRES_PER_DEGREE, Box, distance_m
 from waylore.trips.model import Trips
@@ -76,7 +76,7 @@ class Area(NamedTuple):
     def of_trips(cls, trips: Trips) -> "Area":
         """Wherever the trips may have been: near their fixes, and along the longer steps."""
         parts = []
-        for first, last in ragged.batches(trips.offsets, 500_000):
+        for first, last in spill.paced(ragged.batches(trips.offsets, 500_000)):
             fixes = slice(trips.offsets[first], trips.offsets[last])
             cells = cells_at(trips.lon[fixes], trips.lat[fixes])
             moves = np.flatnonzero(cells[1:] != cells[:-1])

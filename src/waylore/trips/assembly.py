@@ -5,7 +5,7 @@ from datetime import tzinfo
 import numpy as np
 import polars as pl
 
-from waylore import ragged
+from waylore import ragged, spill
 from waylore.arrays import Bools, Floats, Ints
 from waylore.errors import InputError
 from waylore.trips.aliases import one_form, without_fillers
@@ -27,7 +27,7 @@ def assemble(rows: Rows, options: Options, source: str) -> Trips:
     """Group, order, cut and name the rows of a whole source."""
     fixes, labels = rows.finish()
     account = rows.account
-    if np.isnan(fixes.lon).all():
+    if all(np.isnan(part.lon).all() for part in fixes.parts()):
         raise _no_trips(source, account)
     _add_dates(fixes, labels["date"], options.date_order, account)
     labels = labels.with_columns(one_form(labels[n]) for n in ("trip_id", "driver", "vehicle"))
@@ -39,9 +39,8 @@ def assemble(rows: Rows, options: Options, source: str) -> Trips:
     if not trips["fixes"].sum():
         raise _no_trips(source, account)
     table = name_trips(trips, labels["file"].n_unique() > 1, account)
-    counts = trips["fixes"].to_numpy()
-    fixes.reorder(_fix_order(trips["start"].to_numpy(), counts))
-    offsets = ragged.offsets_from(counts)
+    fixes = fixes[: int(trips["fixes"].sum())]
+    offsets = fixes.group(_owners(trips["start"].to_numpy(), trips["fixes"].to_numpy()), len(trips))
     mode, fix_mode = _modes(labels["mode"], fixes.label, offsets, account)
     return Trips(
         table if mode is None else table.with_columns(mode=mode),
@@ -66,7 +65,7 @@ def _find_trips(
     if not (vacant == 0).any():  # a meter that never says occupied is not connected
         vacant = np.full_like(vacant, np.nan)
     found, written = [], 0
-    for first, last in ragged.batches(offsets, BATCH_ROWS):
+    for first, last in spill.paced(ragged.batches(offsets, BATCH_ROWS)):
         part, bounds = fixes[offsets[first] : offsets[last]], offsets[first : last + 1]
         bounds = bounds - bounds[0]
         part.time[np.abs(part.time) > _FARTHEST_S] = np.nan
@@ -186,7 +185,9 @@ def _add_dates(fixes: Fixes, dates: pl.Series, order: str | None, account: Accou
         dates = dates.cast(pl.String)
         known = read_dates(dates.drop_nulls().unique(), order, account)
         midnight = dates.replace_strict(known, default=np.nan, return_dtype=pl.Float64)
-        fixes.time += midnight.set(dates.is_null(), 0).to_numpy()[fixes.label]
+        midnight_s = midnight.set(dates.is_null(), 0).to_numpy()
+        for part in fixes.parts():
+            part.time += midnight_s[part.label]
 
 
 def _by_departure(trips: pl.DataFrame, tracks: pl.DataFrame) -> pl.DataFrame:
@@ -208,14 +209,12 @@ def _by_departure(trips: pl.DataFrame, tracks: pl.DataFrame) -> pl.DataFrame:
     return trips.drop("track").hstack(tracks.select(names)[trips["track"]])
 
 
-def _fix_order(starts: Ints, counts: Ints) -> Ints:
-    offsets = ragged.offsets_from(counts)
-    order = np.empty(offsets[-1], np.int64)
-    for first, last in ragged.batches(offsets, BATCH_ROWS):
-        order[offsets[first] : offsets[last]] = ragged.spans(
-            starts[first:last], counts[first:last]
-        )[1]
-    return order
+def _owners(starts: Ints, counts: Ints) -> Ints:
+    """The trip of each fix, where trips lie end to end in some other order."""
+    trips = np.argsort(starts)
+    batches = ragged.batches(ragged.offsets_from(counts[trips]), BATCH_ROWS)
+    some = (trips[first:last] for first, last in batches)
+    return spill.Column.of((np.repeat(rows, counts[rows]) for rows in some), np.int32)
 
 
 def _modes(
@@ -226,12 +225,17 @@ def _modes(
         return None, None
     codes, found = distinct(modes.to_frame())
     names = found.to_series()
-    known: Floats = np.where(modes.is_null().to_numpy(), np.nan, codes).astype(np.float32)[label]
-    low, high = extremes(known, offsets)
+    by_label: Floats = np.where(modes.is_null().to_numpy(), np.nan, codes).astype(np.float32)
+    low, high, unlabelled = np.empty((3, len(offsets) - 1))
+    for first, last in spill.paced(ragged.batches(offsets, BATCH_ROWS)):
+        known = by_label[label[offsets[first] : offsets[last]]]
+        bounds = offsets[first : last + 1] - offsets[first]
+        low[first:last], high[first:last] = extremes(known, bounds)
+        unlabelled[first:last] = ragged.sums(np.isnan(known), bounds)
     sole = pl.Series(np.where(low == high, low, np.nan)).cast(pl.Int64, strict=False)
-    unlabelled = ragged.sums(np.isnan(known), offsets)
     account.tally("modes", "trips in several, labelled fix by fix", (low < high).sum())
     if not ((low < high) | ((low == high) & (unlabelled > 0))).any():
         return names.gather(sole), None
     compact = names.cast(pl.Categorical) if names.dtype == pl.String else names
-    return names.gather(sole), compact.gather(codes[label])
+    each = (compact.gather(codes[label[rows]]) for rows in spill.stretches(len(label)))
+    return names.gather(sole), pl.concat(each, rechunk=True)

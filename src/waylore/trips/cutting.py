@@ -23,6 +23,8 @@ RECORDING_PAUSE_S = 3600.0
 """Both limits for a GPX track, which its maker meant as one outing."""
 SPARSE_GAP_S = 6 * 3600.0
 """The gap limit for a log whose usual interval comes near the ordinary one."""
+ROAD_M_S = 40
+"""A step that is quicker than this is a leap between two vehicles."""
 _PROBES = 8
 
 

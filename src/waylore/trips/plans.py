@@ -1,8 +1,8 @@
 """Planned routes and other tables of points without times."""
 
-import numpy as np
 import polars as pl
 
+from waylore import spill
 from waylore.trips.columns import plain
 from waylore.trips.rows import Account, Fixes
 
@@ -36,7 +36,7 @@ def route_departures(fixes: Fixes, labels: pl.DataFrame) -> pl.Series:
     if not labels["leaves"].count():
         return labels["leaves"]
     ids = ["trip_id", "driver", "vehicle", "file"]
-    plans = labels.select(*ids, "leaves", points=np.bincount(fixes.label, minlength=len(labels)))
+    plans = labels.select(*ids, "leaves", points=spill.tally(fixes.label, len(labels)))
     shared = (pl.col("points").sum().over(*ids, "leaves") > 1) & pl.col("leaves").is_not_null()
     plans = plans.with_columns(shared=shared)
     return plans.select(pl.when(pl.col("shared").all().over(ids)).then("leaves")).to_series()

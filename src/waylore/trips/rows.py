@@ -1,11 +1,13 @@
 """Where every format's reader leaves its rows, and the account of what became of them."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, fields
 
 import numpy as np
 import polars as pl
 
+from waylore import ragged, spill
 from waylore.arrays import Array, Bools, Floats, Ints
 from waylore.progress import log
 from waylore.trips.model import Reading
@@ -92,10 +94,34 @@ class Fixes:
         for column in fields(self):
             getattr(self, column.name)[start : start + len(other)] = getattr(other, column.name)
 
-    def reorder(self, order: Ints) -> None:
-        """Replace the columns one at a time, so that only one is ever held twice."""
-        for column in fields(self):
-            setattr(self, column.name, getattr(self, column.name)[order])
+    def parts(self) -> Iterator["Fixes"]:
+        """Views that are small enough to work on in memory, as the whole may not be."""
+        return (self[rows] for rows in spill.stretches(len(self)))
+
+    def where(self, wanted: Callable[["Fixes"], Bools], most: int | None = None) -> "Fixes":
+        """A copy of the rows that are wanted, or of the first so many."""
+        found = [self[:0]]
+        for part in self.parts():
+            found.append(part[wanted(part)])
+            if most is not None and sum(map(len, found)) >= most:
+                break
+        joined = (np.concatenate([getattr(p, c.name) for p in found]) for c in fields(self))
+        return Fixes(*joined)[:most]
+
+    def placed(self, labels: Bools, most: int | None = None) -> "Fixes":
+        """The same for the rows that have a position and one of these labels."""
+        return self.where(lambda part: labels[part.label] & ~np.isnan(part.lon), most)
+
+    def look_up(self, by_label: Ints) -> Ints:
+        """A number for each row, from one for each label."""
+        return spill.Column.of((by_label[part.label] for part in self.parts()), np.int32)
+
+    def group(self, keys: Ints, count: int) -> Ints:
+        """Bring together the rows of each of `count` keys, still in order; returns offsets."""
+        offsets = ragged.offsets_from(spill.tally(keys, count))
+        columns = [self.lon, self.lat, self.time, self.label]
+        self.lon, self.lat, self.time, self.label = spill.sort_by(keys, offsets, columns)
+        return offsets
 
 
 class Rows:
@@ -103,7 +129,7 @@ class Rows:
 
     def __init__(self) -> None:
         self.account = Account()
-        self._columns = [bytearray() for _ in fields(Fixes)]  # these grow without being copied
+        self._columns = [spill.Column(kind) for kind in (float, float, float, np.int32)]
         self._labels = [pl.DataFrame(schema=LABELS)]
         self._label_count = 0
         self._merged_labels = 0
@@ -119,7 +145,7 @@ class Rows:
         self._labels.append(found.cast(pl.Schema(fixed)))
         values: tuple[Array, ...] = (lon, lat, time, codes + np.int32(self._label_count))
         for column, batch in zip(self._columns, values, strict=True):
-            column += np.ascontiguousarray(batch).data
+            column.append(batch)
         self._label_count += len(found)
         # In unordered files each batch meets most trips again.
         if self._label_count > 2 * self._merged_labels + 4 * BATCH_ROWS:
@@ -128,16 +154,15 @@ class Rows:
     def finish(self) -> tuple[Fixes, pl.DataFrame]:
         """Hand over the rows, and the labels in order of first appearance."""
         self._merge_labels()
-        *floats, codes = self._columns
-        lon, lat, time = (np.frombuffer(column, np.float64) for column in floats)
-        self._columns = []
-        return Fixes(lon, lat, time, np.frombuffer(codes, np.int32)), self._labels.pop()
+        columns, self._columns = self._columns, []
+        return Fixes(*(column.array() for column in columns)), self._labels.pop()
 
     def _merge_labels(self) -> None:
         merged, labels = distinct(pl.concat(self._labels, how="diagonal_relaxed"))
-        codes = np.frombuffer(self._columns[-1], np.int32)
-        codes[self._merged_rows :] = merged[codes[self._merged_rows :]]
-        self._labels, self._merged_rows = [labels], len(codes)
+        codes = self._columns[-1].array()[self._merged_rows :]
+        for rows in spill.stretches(len(codes)):
+            codes[rows] = merged[codes[rows]]
+        self._labels, self._merged_rows = [labels], self._merged_rows + len(codes)
         self._label_count = self._merged_labels = len(labels)
 
 

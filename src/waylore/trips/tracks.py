@@ -6,16 +6,16 @@ A track is the rows of one trip id, or of one log that has yet to be cut into tr
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Ints
-from waylore.trips.cutting import STOP_S, leaps
+from waylore import ragged, spill
+from waylore.arrays import Bools, Ints
+from waylore.trips.aliases import one_spelling
+from waylore.trips.cutting import ROAD_M_S, STOP_S, leaps
 from waylore.trips.plans import route_departures
 from waylore.trips.rows import BATCH_ROWS, Account, Fixes, distinct, flags, subset
 
 _LONGEST_TRIP_S = 12 * 3600
 _LONGEST_PAUSE_S = 3600
 _HANDOVER_S = 90
-_ROAD_M_S = 40
 _OWNERS = ("driver", "vehicle")
 
 
@@ -25,7 +25,7 @@ def gather_tracks(
     """Put each track's rows together, in file order. Returns a row per track, and offsets."""
     labels = _settle_plain_ids(fixes, labels, account)
     for owner in _OWNERS:
-        labels = labels.with_columns(_one_spelling(fixes, labels[owner], account))
+        labels = labels.with_columns(one_spelling(fixes, labels[owner], account))
         if 0 < labels[owner].null_count() < len(labels):  # given on a trip's first row only, say
             named = pl.col(owner).drop_nulls()
             sole = pl.when(named.n_unique() == 1).then(named.first()).over("trip_id", "file")
@@ -49,32 +49,27 @@ def gather_tracks(
 
 
 def _group(fixes: Fixes, labels: pl.DataFrame, track_of_label: Ints) -> Ints:
-    track = track_of_label[fixes.label]
-    _adopt_driverless(fixes, labels, track)
-    counts = np.zeros(track_of_label.max() + 1, np.int64)
-    np.add.at(counts, track, 1)
-    if (track[1:] < track[:-1]).any():
-        # Sorting plain numbers is several times quicker than a stable argsort.
-        order = track.astype(np.int64)
-        del track
-        order <<= 32
-        order |= np.arange(len(order), dtype=np.uint32)
-        order.sort()
-        order &= 0xFFFFFFFF
-        fixes.reorder(order)
-    return ragged.offsets_from(counts)
-
-
-def _adopt_driverless(fixes: Fixes, labels: pl.DataFrame, track: Ints) -> None:
-    """In a vehicle's log, put fixes that lack a driver in the `track` of its driver just then."""
-    if not 0 < labels["driver"].null_count() < len(labels):
-        return
+    count = int(track_of_label.max()) + 1
     in_log = flags(labels["log"].is_not_null() & labels["vehicle"].is_not_null())
+    if not in_log.any() or not 0 < labels["driver"].null_count() < len(labels):
+        return fixes.group(fixes.look_up(track_of_label), count)
+    vehicle, vehicles = distinct(labels.select("vehicle"))
+    offsets = fixes.group(fixes.look_up(vehicle), len(vehicles))
+    track, driver = fixes.look_up(track_of_label), labels["driver"].rank("dense")
+    for first, last in spill.paced(ragged.batches(offsets, BATCH_ROWS)):
+        rows = slice(offsets[first], offsets[last])
+        _adopt_driverless(fixes[rows], track[rows], in_log, vehicle, driver)
+    return fixes.group(track, count)
+
+
+def _adopt_driverless(
+    fixes: Fixes, track: Ints, in_log: Bools, vehicle: Ints, driver: pl.Series
+) -> None:
+    """In a vehicle's log, put fixes that lack a driver in the `track` of its driver just then."""
     row = np.flatnonzero(in_log[fixes.label] & np.isfinite(fixes.time))
-    vehicle, label = distinct(labels.select("vehicle"))[0], fixes.label[row]
+    label = fixes.label[row]
     log = pl.DataFrame({"row": row, "vehicle": vehicle[label], "time": fixes.time[row]})
-    log = log.with_columns(driver=labels["driver"].rank("dense").gather(label))
-    log = log.sort("time", "driver")
+    log = log.with_columns(driver=driver.gather(label)).sort("time", "driver")
     found = log.filter(pl.col("driver").is_null()).join_asof(
         log.drop_nulls("driver"),
         on="time",
@@ -87,48 +82,15 @@ def _adopt_driverless(fixes: Fixes, labels: pl.DataFrame, track: Ints) -> None:
     track[rows] = track[nearest]
 
 
-def _one_spelling(fixes: Fixes, names: pl.Series, account: Account) -> pl.Series:
-    """Names that differ only in case or spaces become the commonest, unless they are far apart."""
-    if names.dtype != pl.String or len(names) < 2:
-        return names
-    spellings = names.drop_nulls().unique()
-    keys = spellings.str.to_lowercase().str.replace_all(r"\s", "")
-    if keys.n_unique() == len(keys):
-        return names
-    clash = keys.is_duplicated()
-    key = names.replace_strict(spellings.filter(clash), keys.filter(clash).rank("dense"), default=0)
-    key_of, spelling_of = key.to_numpy(), names.rank("dense").fill_null(0).to_numpy()
-    part = fixes[(key_of > 0)[fixes.label] & ~np.isnan(fixes.lon)]
-    if not len(part):
-        return names
-    part = part[np.lexsort((part.lat, part.lon, part.time, key_of[part.label]))]
-    change = (np.diff(key_of[part.label]) == 0) & (np.diff(spelling_of[part.label]) != 0)
-    found = (
-        pl.DataFrame({"key": key[part.label], "name": names[part.label]})
-        .with_columns(
-            change=np.append(False, change), leap=np.append(False, change & leaps(part, _ROAD_M_S))
-        )
-        .filter((pl.col("leap").sum() <= pl.col("change").sum() / 10).over("key"))
-        .select("name", main=pl.col("name").mode().min().over("key"))
-        .filter(pl.col("name") != pl.col("main"))
-        .unique()
-        .sort("name")
-    )
-    if len(found):
-        account.warn(
-            "ids", "spellings such as {!r} and {!r} were taken for one".format(*found.row(0))
-        )
-    return names.replace(found["name"], found["main"])
-
-
 def _settle_plain_ids(fixes: Fixes, labels: pl.DataFrame, account: Account) -> pl.DataFrame:
     """A column called `id` names vehicles if its values last longer than trips do."""
     plain = flags(labels["plain_id"])
     if not plain.any() or any(labels[owner].count() for owner in _OWNERS):
         return labels
     first, last = np.full(len(labels), np.nan), np.full(len(labels), np.nan)
-    np.fmin.at(first, fixes.label, fixes.time)
-    np.fmax.at(last, fixes.label, fixes.time)
+    for part in fixes.parts():
+        np.fmin.at(first, part.label, part.time)
+        np.fmax.at(last, part.label, part.time)
     spans = labels.select("trip_id", first=first, last=last).filter(plain).group_by("trip_id")
     span_s = spans.agg(s=pl.col("last").max() - pl.col("first").min())["s"].fill_nan(0)
     if (span_s > _LONGEST_TRIP_S).sum() <= len(span_s) / 2:
@@ -151,14 +113,13 @@ def _join_handovers(fixes: Fixes, labels: pl.DataFrame, account: Account) -> pl.
     owner, owners = distinct(labels.select(_OWNERS))
     ids = labels.select("trip_id", owner=owner)
     shared = (pl.col("owner").n_unique().over("trip_id") > 1) & pl.col("trip_id").is_not_null()
-    suspect = ids.select(shared).to_series().to_numpy()[fixes.label] & ~np.isnan(fixes.lon)
-    if not 0 < suspect.sum() < 4 * BATCH_ROWS:  # beyond that, each vehicle counts its own trips
+    part = fixes.placed(ids.select(shared).to_series().to_numpy(), 4 * BATCH_ROWS)
+    if not 0 < len(part) < 4 * BATCH_ROWS:  # beyond that, each vehicle counts its own trips
         return labels
     trip, _ = distinct(labels.select("trip_id"))
-    part = fixes[suspect]
     part = part[np.lexsort((part.time, trip[part.label]))]
     step_s = np.diff(part.time)
-    smooth = np.append(True, ~leaps(part, _ROAD_M_S) & (step_s > 0) & (step_s <= _HANDOVER_S))
+    smooth = np.append(True, ~leaps(part, ROAD_M_S) & (step_s > 0) & (step_s <= _HANDOVER_S))
     change = pl.col("owner").diff().fill_null(0) != 0
     blank = (labels["driver"].cast(pl.String) == "NA")[part.label]  # R's word, on any row at all
     main = (
@@ -183,7 +144,7 @@ def _ids_restart(fixes: Fixes, labels: pl.DataFrame, track: Ints) -> bool:
     pairs = pl.DataFrame({"track": track, "file": file}).filter(labels["trip_id"].is_not_null())
     shared = pairs.unique().filter(pl.col("track").is_duplicated())["track"].unique().sort()
     sampled = np.isin(track, shared.gather_every(len(shared) // 1000 + 1).to_numpy())
-    part = fixes[sampled[fixes.label] & ~np.isnan(fixes.lon)][: 4 * BATCH_ROWS]
+    part = fixes.placed(sampled, 4 * BATCH_ROWS)
     part = part[np.lexsort((part.time, track[part.label]))]
     joins = (np.diff(track[part.label]) == 0) & (np.diff(file[part.label]) != 0)
     planned = flags(labels["planned"])[part.label[1:]]

@@ -10,6 +10,7 @@ import numpy as np
 import polars as pl
 import tzfpy
 
+from waylore import spill
 from waylore.arrays import Bools, Floats, Ints
 from waylore.errors import InputError
 from waylore.geometry import distance_m
@@ -17,16 +18,28 @@ from waylore.trips.dates import DAY_S
 from waylore.trips.options import zone_named
 from waylore.trips.rows import Account, Fixes
 
+_STRIPS_PER_DEGREE = 200
 _QUARTER_S = 900
 """Clocks change on a quarter of an hour."""
 
 
 def place_zone(lon: Floats, lat: Floats) -> str:
     """The commonest zone among five fixes, spread from west to east whatever the rows' order."""
-    known = lon[~np.isnan(lon)]
-    known.sort()
-    probes = known[len(known) * np.array([5, 3, 7, 1, 9]) // 10].tolist()
-    return statistics.mode(tzfpy.get_tz(x, float(lat[lon == x].min())) or "UTC" for x in probes)
+    counts = np.zeros(360 * _STRIPS_PER_DEGREE + 1, np.int64)
+    for rows in spill.stretches(len(lon)):
+        counts += np.bincount(_strips(lon[rows][~np.isnan(lon[rows])]), minlength=len(counts))
+    ranks = counts.sum() * np.array([5, 3, 7, 1, 9]) // 10
+    probes = np.searchsorted(counts.cumsum(), ranks, side="right")
+    westmost = np.full(len(probes), np.inf + 0j)  # complex numbers sort by lon, and then by lat
+    for rows in spill.stretches(len(lon)):
+        strips, points = _strips(np.nan_to_num(lon[rows], nan=360)), lon[rows] + 1j * lat[rows]
+        found = [points[strips == probe].min(initial=np.inf) for probe in probes]
+        westmost = np.minimum(westmost, found)
+    return statistics.mode(tzfpy.get_tz(at.real, at.imag) or "UTC" for at in westmost.tolist())
+
+
+def _strips(lon: Floats) -> Ints:
+    return ((lon + 180) * _STRIPS_PER_DEGREE).astype(np.int32)
 
 
 def with_header_zone(times: pl.DataFrame, header: str) -> pl.DataFrame:
