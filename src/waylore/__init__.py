@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from waylore.analysis.outcome import Analysis
     from waylore.api import analyze, evaluate, export_exam, fit, load, match, unfitted
     from waylore.city import City, read_city
+    from waylore.download import download_map, download_porto
     from waylore.geometry import Box
     from waylore.matching import MatchedTrips
+    from waylore.plots import plot
     from waylore.tables import write_table
     from waylore.trips import Trips, read_trips
 
@@ -31,11 +33,14 @@ __all__ = [
     "UnavailableError",
     "WayloreError",
     "analyze",
+    "download_map",
+    "download_porto",
     "evaluate",
     "export_exam",
     "fit",
     "load",
     "match",
+    "plot",
     "read_city",
     "read_trips",
     "roads",
@@ -47,6 +52,9 @@ _HOMES = {
     "Box": "geometry",
     "City": "city",
     "Trips": "trips",
+    "download_map": "download",
+    "download_porto": "download",
+    "plot": "plots",
     "read_city": "city",
     "read_trips": "trips",
     "write_table": "tables",

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from numbers import Integral
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,8 +20,12 @@ from waylore.engines import ASKING_ENGINE, Effort
 from waylore.errors import InputError
 from waylore.progress import progress
 from waylore.storage import PathLike
+from waylore.summaries import html_table, html_text
 from waylore.tasks import Dataset, Exam, Task
 from waylore.threads import at_most
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _ASKED_TRIPS = 200
 _USAGE_FORMATS = {
@@ -152,6 +156,18 @@ class Evaluation:
             if rows := [[score.engine, *_usage_cells(score)] for score in scores if score.usage]:
                 sheets.append(Sheet("what the replies took", ["", *_USAGE_FORMATS], rows))
         return sheets
+
+    def plot(
+        self, ax: "Axes | None" = None, *, metric: str | None = None, exam: str | None = None
+    ) -> "Axes":
+        """Draw a metric, by default the main one, for each engine and exam; return the axes."""
+        from waylore.analysis.plot import plot_evaluation
+
+        return plot_evaluation(self, ax, metric, exam)
+
+    def _repr_html_(self) -> str:
+        tables = (html_table(*sheet) for sheet in self.sheets())
+        return "".join([*tables, html_text(" ".join(self.notes()))])
 
     def __repr__(self) -> str:
         blocks = []

@@ -29,6 +29,8 @@ from waylore.threads import at_most
 from waylore.trips import Trips
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
     from waylore.analysis.consultant import Consultant
     from waylore.analysis.explaining import Explained
 
@@ -249,6 +251,17 @@ class Model:
         from waylore.analysis.model_files import save_model
 
         save_model(self, path)
+
+    def plot(self, ax: "Axes | None" = None, *, city: City | None = None, **style: Any) -> "Axes":
+        """Draw the area and roads that it learned from, or its scores if it serves anywhere."""
+        from waylore.analysis.plot import plot_model
+
+        return plot_model(self, ax, city, style)
+
+    def _repr_html_(self) -> str:
+        from waylore.analysis.model_card import model_card
+
+        return model_card(self)
 
     def __repr__(self) -> str:
         if not self.record:

@@ -9,13 +9,17 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 import polars as pl
 
 from waylore.arrays import Floats, Ints
 from waylore.geometry import Box, bearing_rad
+from waylore.summaries import Facts, Summarised, as_distance, by_kind, counted
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 T = TypeVar("T")
 
@@ -66,7 +70,7 @@ class Network(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class City:
+class City(Summarised):
     """The part of a map that one profile travels on, and what stands around it."""
 
     profile: Profile
@@ -124,8 +128,19 @@ class City:
             bearing_rad(lon[end - step], lat[end - step], lon[end], lat[end]),
         )
 
-    def __repr__(self) -> str:
-        km = self.network.length_m.sum() / 2000
-        return (
-            f"<City for {self.profile}: {km:,.0f} km of road, {len(self.pois):,} POIs, {self.box}>"
-        )
+    def plot(self, ax: "Axes | None" = None, **style: Any) -> "Axes":
+        """Draw the roads in grey, as a ground for other plots, and return the axes."""
+        from waylore.city.plot import plot_city
+
+        return plot_city(self, ax, style)
+
+    def _summary(self) -> tuple[str, Facts]:
+        length_m, classes = self.network.length_m[::2], self.network.road_class[::2]
+        by_class = zip(ROAD_CLASSES, np.bincount(classes, length_m), strict=False)
+        places = {"POIs": self.pois, "signals": self.signals, "stops": self.stops}
+        return f"City for {self.profile}: {as_distance(length_m.sum())} of road", [
+            ("area", str(self.box)),
+            ("network", f"{counted(len(length_m), 'piece')}, {counted(len(self), 'segment')}"),
+            ("classes", ", ".join(f"{name} {as_distance(m)}" for name, m in by_class if m)),
+            ("places", by_kind((name, len(rows)) for name, rows in places.items()) or "none"),
+        ]

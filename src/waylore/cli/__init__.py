@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from waylore.cli import answers, models, roads, tracks, whole_job
+from waylore.cli import answers, download, models, roads, tracks, whole_job
 from waylore.errors import WayloreError
 
 app = typer.Typer(
@@ -34,6 +34,7 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(roads.app, name="roads")
+app.add_typer(download.app, name="download")
 
 
 def _show_version(wanted: bool) -> None:

@@ -2,23 +2,30 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from waylore import ragged
+from waylore import ragged, spill
 from waylore.arrays import Bools, Floats, Ints
 from waylore.city import City
 from waylore.city.routes import Routes
 from waylore.geometry import distance_m
 from waylore.matching import frames
 from waylore.matching.costs import COSTS
-from waylore.matching.track import COARSEST_TICK_S, MATCHED, OUTLIER
+from waylore.matching.track import COARSEST_TICK_S, FIX_STATUSES, MATCHED, OUTLIER
+from waylore.plots.maps import sample
+from waylore.summaries import Facts, Summarised, as_distance, by_kind, counted
 from waylore.trips import Trips
+from waylore.trips.summary import count_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _WHOLE_SHARE = 0.95
 _NOISE_M = 30.0
+_BATCH_FIXES = 250_000
 
 
 class Fixes(NamedTuple):
@@ -46,7 +53,7 @@ class _Steps(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class MatchedTrips:
+class MatchedTrips(Summarised):
     """Trips, their routes on a city, and when each row of a route was entered and left."""
 
     trips: Trips
@@ -148,9 +155,37 @@ class MatchedTrips:
             self.exit[rows],
         )
 
-    def __repr__(self) -> str:
-        kind = "simulated trips" if self.trips.simulated else "trips"
-        km = self.routes.length_m.sum() / 1000
-        return (
-            f"<{len(self):,} {kind} on {km:,.0f} km of route, {self.whole.sum():,} wholly matched>"
-        )
+    def plot(self, ax: "Axes | None" = None, *, trip: object = None, **style: Any) -> "Axes":
+        """Draw the traffic on each road, or a few routes beside their fixes; return the axes.
+
+        `trip` is an id, or a list of them. `style` is matplotlib's, such as `color` or `cmap`.
+        """
+        from waylore.matching.plot import plot_matched
+
+        return plot_matched(self, ax, trip, style)
+
+    def _summary(self) -> tuple[str, Facts]:
+        return self._description
+
+    @cached_property
+    def _description(self) -> tuple[str, Facts]:
+        """Counted a batch at a time, since the fixes may not fit in memory twice."""
+        whole, routed, length_m, statuses = 0, 0, 0.0, np.zeros(len(FIX_STATUSES), np.int64)
+        for first, last in spill.paced(ragged.batches(self.trips.offsets, _BATCH_FIXES)):
+            part = self.take(np.arange(first, last))
+            whole += int(part.whole.sum())
+            routed += int(np.count_nonzero(part.routes.counts))
+            length_m += part.routes.length_m.sum()
+            statuses += np.bincount(part.fixes.status, minlength=len(statuses))
+        trips = {"matched": whole, "partly matched": routed - whole}
+        facts = [
+            ("trips", by_kind([*trips.items(), ("not matched", len(self) - routed)]) or "none"),
+            ("fixes", by_kind(zip(FIX_STATUSES, statuses, strict=True)) or "none"),
+        ]
+        some = sample(len(self.trips.lon), _BATCH_FIXES)
+        away_m = self.fixes.distance_m[some][self.fixes.status[some] == MATCHED]
+        if len(away_m):
+            median, most = map(as_distance, np.quantile(away_m, [0.5, 0.95]))
+            basis = f" (of a random {counted(len(some), 'fix')})" * (len(some) < statuses.sum())
+            facts.append(("fix to road", f"median {median}, 95% within {most}{basis}"))
+        return f"{count_of(self.trips)} on {as_distance(length_m)} of route", facts

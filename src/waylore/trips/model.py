@@ -3,13 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from waylore import ragged
 from waylore.arrays import Bools, Floats, Ints
+from waylore.errors import InputError
 from waylore.geometry import Box, distance_m
+from waylore.summaries import Facts, Summarised
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class Reading:
 
 
 @dataclass(frozen=True, repr=False, eq=False)
-class Trips:
+class Trips(Summarised):
     """Runs of fixes in time order: trip i has the fixes `offsets[i]:offsets[i + 1]`.
 
     A trip whose fixes were all dropped stays, with none, so that every output has a row for it.
@@ -106,6 +112,21 @@ class Trips:
         steps[self.offsets[:-1][self.fix_counts > 0]] = 0
         return steps
 
+    def find(self, trip: object) -> Ints:
+        """The position of the trip with this id as a user would type it, or of each of several."""
+        several = isinstance(trip, list | tuple | set | range | np.ndarray | pl.Series)
+        given: Any = trip if several else [trip]
+        typed = pl.Series([str(one).strip() for one in given], dtype=pl.String)
+        ids, wanted = self.ids.cast(pl.String), typed
+        if self.ids.dtype.is_float():
+            ids, wanted = self.ids, typed.cast(self.ids.dtype, strict=False)
+        rows = ids.is_in(wanted.implode()).arg_true()
+        missing = typed.filter(~wanted.is_in(ids.gather(rows).implode()).fill_null(False))
+        if len(missing):
+            some = ", ".join(map(str, self.ids.head(3)))
+            raise InputError(f"There is no trip {missing[0]!r}. The ids are like {some}.")
+        return rows.to_numpy().astype(np.int64)
+
     def take(self, rows: Ints) -> "Trips":
         """The trips at these positions, in this order."""
         return self.select(rows, *ragged.take(self.offsets, rows))
@@ -125,7 +146,16 @@ class Trips:
         start = part.at_start(part.time)
         return replace(part, departure=np.where(np.isnan(start), self.departure[rows], start))
 
-    def __repr__(self) -> str:
-        kind = "simulated trips" if self.simulated else "trips"
-        place = f", {self.box}" if len(self.lon) else ""
-        return f"<{len(self):,} {kind}, {len(self.lon):,} fixes{place}>"
+    def plot(self, ax: "Axes | None" = None, *, trip: object = None, **style: Any) -> "Axes":
+        """Draw the tracks, or a stated sample of very many, and return the axes.
+
+        `trip` is an id, or a list of them. `style` is matplotlib's, such as `color` or `alpha`.
+        """
+        from waylore.trips.plot import plot_trips
+
+        return plot_trips(self, ax, trip, style)
+
+    def _summary(self) -> tuple[str, Facts]:
+        from waylore.trips.summary import describe
+
+        return describe(self)
