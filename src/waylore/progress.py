@@ -8,6 +8,8 @@ from typing import TypeAlias
 
 from tqdm import tqdm
 
+from waylore import processes
+
 Advance: TypeAlias = Callable[[float], object]
 
 log = logging.getLogger("waylore")
@@ -20,6 +22,7 @@ def progress(label: str, total: float) -> Iterator[Advance]:
     with tqdm(
         desc=label,
         total=total,
+        disable=processes.rank() > 0,
         delay=2,
         mininterval=0.2 if sys.stderr.isatty() else 15,
         maxinterval=60,

@@ -11,6 +11,7 @@ from typing import Annotated
 import typer
 
 from waylore.cli import answers, download, models, roads, tracks, whole_job
+from waylore.cli.launching import meet_launcher
 from waylore.errors import WayloreError
 
 app = typer.Typer(
@@ -47,11 +48,13 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     _: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
     ] = False,
 ) -> None:
     """Answers about trips and roads from raw GPS tracks and an OpenStreetMap extract."""
+    meet_launcher(context)
 
 
 @contextmanager
