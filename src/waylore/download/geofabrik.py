@@ -48,7 +48,7 @@ def download_map(
 
     if trips is None and region is None:
         raise InputError("Say which map: for some trips (--for), or of a region (--region).")
-    with connect(mirror or HOME) as site:
+    with connect(HOME, mirror) as site:
         given = trips if trips is None or isinstance(trips, Trips) else read_trips(trips)
         if given is not None and not len(given.lon):
             raise InputError("These trips have no fixes to find a map for.")
@@ -72,9 +72,9 @@ def download_map(
 
 
 def _address(site: Site, region: "Region") -> str:
-    """The index never chooses the server. A mirror's copy may have Geofabrik's paths or its own."""
-    path = "/" + urlsplit(region.url).path.lstrip("/")
-    return f"{site.home}/{path.removeprefix(f'{urlsplit(site.home).path}/').lstrip('/')}"
+    """A mirror's index may give Geofabrik's paths, or its own."""
+    own = urlsplit(site.home).path
+    return f"{site.home}/{region.path.removeprefix(f'{own}/').lstrip('/')}"
 
 
 def _fetch(site: Site, region: "Region", target: Target, most_bytes: int, covered: str) -> None:

@@ -35,7 +35,7 @@ def download_porto(output: PathLike | None = None, *, mirror: str | None = None)
         mirror: The address of a server that has the same paths as UCI's.
     """
     target = Target.of(output, "porto.csv")
-    with connect(mirror or HOME) as site, site.opened(url := f"{site.home}/{ARCHIVE}") as reply:
+    with connect(HOME, mirror) as site, site.opened(url := f"{site.home}/{ARCHIVE}") as reply:
         size = stated_bytes(reply) or ARCHIVE_BYTES
         log.warning("Fetching the Porto taxi trips: %s.\n%s", in_units(size), CREDIT)
         with target.staged(int(_ROOM_PER_BYTE * size)) as staged:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
 
 import numpy as np
 import polars as pl
@@ -35,7 +36,8 @@ class Region(NamedTuple):
     """One extract."""
 
     id: str
-    url: str
+    path: str
+    """Of its file on the site. The index never chooses the server."""
     outline: Any
     """GeoJSON, or None."""
 
@@ -52,7 +54,11 @@ def read_index(text: bytes) -> list[Region]:
     try:
         found = ((one["properties"], one.get("geometry")) for one in json.loads(text)["features"])
         regions = [
-            Region(re.sub(r"[^A-Za-z0-9/_-]", "_", facts["id"]), facts["urls"]["pbf"], outline)
+            Region(
+                re.sub(r"[^A-Za-z0-9/_-]", "_", facts["id"]),
+                quote("/" + urlsplit(facts["urls"]["pbf"]).path.lstrip("/"), safe="/%"),
+                outline,
+            )
             for facts, outline in found
             if isinstance(facts.get("urls", {}).get("pbf"), str)
         ]
@@ -104,6 +110,8 @@ def choose(found: list[Cover], trips: Trips, size: Callable[[Region], int | None
     enough = [cover for cover in found if cover.fixes >= ENOUGH_SHARE * total]
     if not enough:
         raise _choice_error("No one extract covers these trips.", found, total, size)
+    if all(size(cover.region) for cover in enough):  # Russia is wider than Europe, and lighter
+        enough.sort(key=lambda cover: size(cover.region) or 0)
     chosen = enough[0]
     for cover in enough[1:]:
         if cover.fixes > chosen.fixes:
@@ -115,7 +123,7 @@ def choose(found: list[Cover], trips: Trips, size: Callable[[Region], int | None
             chosen = cover
     if (size(chosen.region) or 0) > UNASKED_BYTES:
         why = f"An extract that covers these trips is over {in_units(UNASKED_BYTES)}."
-        raise _choice_error(why, found[: found.index(chosen) + 1], total, size)
+        raise _choice_error(why, [one for one in found if one.fixes <= chosen.fixes], total, size)
     return chosen
 
 

@@ -59,12 +59,13 @@ class Site:
 
 
 @contextmanager
-def connect(home: str) -> Iterator[Site]:
-    """The site at this address, through the environment's proxy unless it is on this machine."""
+def connect(usual: str, mirror: str | None) -> Iterator[Site]:
+    """A site or its mirror, through the environment's proxy unless it is on this machine."""
+    home = usual if mirror is None else mirror
     try:
-        url = httpx2.URL(home)
-    except (httpx2.InvalidURL, TypeError):
-        url = httpx2.URL()
+        url, local = httpx2.URL(home), is_loopback(home)
+    except (httpx2.InvalidURL, TypeError, ValueError):
+        url, local = httpx2.URL(), False
     if url.scheme not in ("http", "https") or not url.host or url.query or url.fragment:
         raise InputError("--mirror takes a web address, such as https://example.org/geofabrik.")
 
@@ -76,7 +77,7 @@ def connect(home: str) -> Iterator[Site]:
         headers={"User-Agent": f"waylore/{version('waylore')}"},
         timeout=STALL_S,
         follow_redirects=True,
-        trust_env=not is_loopback(home),
+        trust_env=not local,
         event_hooks={"request": [stay_encrypted]},
     ) as client:
         yield Site(str(url).rstrip("/"), client)
