@@ -10,3 +10,29 @@ def test_a_change_in_a_kernel_of_another_file_is_not_hidden_by_the_cache(tmp_pat
         (tmp_path / "inner.py").write_text(KERNEL.format("", "inner", value))
         command = [sys.executable, "-c", "import outer; print(outer.outer())"]
         assert int(subprocess.check_output(command, cwd=tmp_path)) == value
+
+
+SCRIPT = """
+import sys
+from numba.core import event
+from waylore.compiled import lean_kernel
+
+@lean_kernel
+def double(value):
+    return 2 * value
+
+@lean_kernel
+def total(value):
+    return double(1) + double(2) + double(value)
+
+with event.install_recorder("numba:compile") as seen:
+    print(total(3), sum(each.is_start for _, each in seen.buffer), "scipy.linalg" in sys.modules)
+"""
+
+
+def test_a_kernel_is_compiled_once_for_all_constants_and_then_loaded_without_the_compiler(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    command = [sys.executable, "-c", "import script"]
+    first, second = (subprocess.check_output(command, cwd=tmp_path, text=True) for _ in range(2))
+    assert first.split()[:2] == ["12", "2"]
+    assert second.split() == ["12", "0", "False"]

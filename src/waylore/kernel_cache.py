@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.runtime import rtsys
 
 from waylore.storage import recall, sealed
 
@@ -22,6 +23,13 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         super().__init__(function)
         stem, stamp = f"{self._impl.filename_base}.sealed", self._impl.locator.get_source_stamp()
         self._cache_file = _Files(self.cache_path, stem, stamp)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        # Numba would first import the whole of its compiler, and scipy.linalg: a quarter of a
+        # short command's time. Finished code needs only the allocator.
+        rtsys.initialize(context)
+        with suppress(OSError):
+            return self._load_overload(signature, context)
 
     def save_overload(self, signature: Any, code: Any) -> None:
         with suppress(OSError):

@@ -8,7 +8,7 @@ import polars as pl
 from waylore.arrays import Array, Bools, Floats, Ints
 from waylore.city.model import City
 from waylore.city.routes import Routes
-from waylore.compiled import kernel, lean_kernel
+from waylore.compiled import lean_kernel
 
 _LINE, _MULTI_LINE, _HEADER_BYTES = 2, 5, 9
 
@@ -18,9 +18,15 @@ class _Shapes(NamedTuple):
     vertices: Floats  # [vertices, 3]: longitude, latitude, metres along the piece
 
 
+class _Lines(NamedTuple):
+    points: Floats
+    offsets: Ints
+
+
 def locate(city: City, segment: Ints, offset_m: Floats) -> tuple[Floats, Floats]:
     """The longitude and latitude at a distance along each segment; NaN for segment -1."""
-    points = _locate_all(city.derived(_shapes), segment.astype(np.int32), offset_m.astype(float))
+    points = np.full((len(segment), 2), np.nan)
+    _locate_all(city.derived(_shapes), segment.astype(np.int32), offset_m.astype(float), points)
     return points[:, 0], points[:, 1]
 
 
@@ -28,14 +34,20 @@ def route_points(city: City, routes: Routes) -> tuple[Floats, Ints]:
     """The vertices of each part of each route in driving order, and the parts' offsets."""
     shapes = city.derived(_shapes)
     room = np.diff(shapes.vertex_offsets)[routes.segment >> 1].sum()
-    return _trace(shapes, routes.segment, routes.from_m, routes.to_m, routes.part_starts, room)
+    starts = routes.part_starts
+    lines = _Lines(np.empty((room, 2)), np.empty(starts.sum() + 1, np.int64))
+    _trace(shapes, routes.segment, routes.from_m, routes.to_m, starts, lines)
+    return lines.points[: lines.offsets[-1]], lines.offsets
 
 
 def route_wkb(city: City, routes: Routes) -> pl.Series:
     """Each route as a WKB MultiLineString with a line for each part; null where there is none."""
     import pyarrow as pa
 
-    data, offsets = _pack(*route_points(city, routes), routes.parts)
+    points, starts = route_points(city, routes)
+    data = np.empty(points.nbytes + _HEADER_BYTES * (len(starts) + len(routes)), np.uint8)
+    offsets = np.zeros(len(routes) + 1, np.int64)
+    _pack(points.ravel().view(np.uint8), starts, routes.parts, data, offsets)
     present = np.packbits(routes.counts > 0, bitorder="little")
     buffers = [pa.py_buffer(buffer) for buffer in (present, offsets, data)]
     return pl.Series("geometry", pa.Array.from_buffers(pa.large_binary(), len(routes), buffers))
@@ -61,20 +73,18 @@ def _locate(shapes: _Shapes, segment: int, offset_m: float, point: Floats) -> No
         point[axis] = (1 - share) * vertices[after - 1, axis] + share * vertices[after, axis]
 
 
-@kernel
-def _locate_all(shapes: _Shapes, segment: Ints, offset_m: Floats) -> Floats:
-    points = np.full((len(segment), 2), np.nan)
+@lean_kernel
+def _locate_all(shapes: _Shapes, segment: Ints, offset_m: Floats, points: Floats) -> None:
     for index in range(len(segment)):
         if segment[index] >= 0:
             _locate(shapes, segment[index], offset_m[index], points[index])
-    return points
 
 
-@kernel
+@lean_kernel
 def _trace(
-    shapes: _Shapes, segment: Ints, from_m: Floats, to_m: Floats, starts: Bools, room: int
-) -> tuple[Floats, Ints]:
-    points, offsets = np.empty((room, 2)), np.empty(starts.sum() + 1, np.int64)
+    shapes: _Shapes, segment: Ints, from_m: Floats, to_m: Floats, starts: Bools, lines: _Lines
+) -> None:
+    points, offsets = lines
     vertices, count, parts = shapes.vertices, 0, 0
     for row in range(len(segment)):
         number, backward = segment[row], segment[row] & 1
@@ -95,7 +105,6 @@ def _trace(
         _locate(shapes, number, float(to_m[row]), points[count])
         count += 1
     offsets[parts] = count
-    return points[:count], offsets
 
 
 @lean_kernel
@@ -106,12 +115,10 @@ def _header(data: Array, at: int, kind: int, count: int) -> int:
     return at + _HEADER_BYTES
 
 
-@kernel
-def _pack(points: Floats, starts: Ints, parts: Ints) -> tuple[Array, Ints]:
+@lean_kernel
+def _pack(raw: Array, starts: Ints, parts: Ints, data: Array, offsets: Ints) -> None:
     """WKB end to end, and its offsets. Going through shapely takes a tenth of `waylore match`."""
-    raw = points.ravel().view(np.uint8)
-    data = np.empty(len(raw) + _HEADER_BYTES * (len(starts) + len(parts)), np.uint8)
-    offsets, part, at = np.zeros(len(parts) + 1, np.int64), 0, 0
+    part, at = 0, 0
     for route, count in enumerate(parts):
         at = _header(data, at, _MULTI_LINE, count)
         for _ in range(count):
@@ -122,4 +129,3 @@ def _pack(points: Floats, starts: Ints, parts: Ints) -> tuple[Array, Ints]:
                 room[byte] = line[byte]
             part, at = part + 1, at + len(line)
         offsets[route + 1] = at
-    return data, offsets
