@@ -3,12 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-import lightgbm as lgb
 import numpy as np
 
 from waylore.arrays import Floats
 from waylore.progress import progress
+from waylore.startup import hiding
 from waylore.threads import JOBS
+
+with hiding("sklearn", "pandas"):  # over a second, for interfaces that Waylore does not use
+    import lightgbm as lgb
+
+__all__ = ["apply", "boost", "lgb", "load_trees", "save_trees"]
 
 _PATIENCE = 30
 _FEW_ROWS = 5_000

@@ -1,4 +1,4 @@
-"""The user's `--jobs`, for engines, which are handed questions and nothing else; and its threads."""
+"""Threads, and the user's `--jobs` for engines, which are handed questions and nothing else."""
 
 import os
 from collections.abc import Callable, Iterator, Sequence

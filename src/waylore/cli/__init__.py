@@ -13,6 +13,7 @@ import typer
 from waylore.cli import answers, download, models, roads, tracks, whole_job
 from waylore.cli.launching import meet_launcher
 from waylore.errors import WayloreError
+from waylore.startup import claim_process
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -78,6 +79,8 @@ def _tidy_stops() -> Iterator[None]:
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, with notes on standard error. A user's mistake is one message and exit 2."""
+    if arguments is None:
+        claim_process()
     log, handler = logging.getLogger("waylore"), logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)

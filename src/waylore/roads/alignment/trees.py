@@ -1,11 +1,10 @@
 """Boosted trees that weigh, for each piece and class, the verified labels round about."""
 
-import lightgbm as lgb
 import numpy as np
 from scipy.sparse.csgraph import dijkstra
 
 from waylore.arrays import Floats, Ints
-from waylore.boosting import apply, boost
+from waylore.boosting import apply, boost, lgb
 from waylore.city import City
 from waylore.roads.alignment.kinship import Kinship, find_kinship
 from waylore.roads.features import attributes

@@ -8,13 +8,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-import lightgbm as lgb
 import numpy as np
 from safetensors.numpy import load_file, save
 from scipy.special import expit
 
 from waylore.arrays import Floats, Ints
-from waylore.boosting import apply, boost, load_trees, save_trees
+from waylore.boosting import apply, boost, lgb, load_trees, save_trees
 from waylore.errors import ModelError
 from waylore.roads.classes.customs import with_motorway
 from waylore.roads.classes.lessons import Examples

@@ -5,11 +5,10 @@ from dataclasses import dataclass, replace
 from itertools import product
 from typing import NamedTuple, TypeVar
 
-import lightgbm as lgb
 import numpy as np
 
 from waylore.arrays import Array, Floats, Ints
-from waylore.boosting import apply, boost
+from waylore.boosting import apply, boost, lgb
 from waylore.engines import blocks as index
 from waylore.engines.classic.batches import in_batches
 from waylore.engines.classic.choice import Options, fit_weights

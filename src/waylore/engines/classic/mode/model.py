@@ -4,12 +4,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import lightgbm as lgb
 import numpy as np
 import polars as pl
 
 from waylore.arrays import Floats, Ints
-from waylore.boosting import apply, boost, load_trees, save_trees
+from waylore.boosting import apply, boost, lgb, load_trees, save_trees
 from waylore.engines.classic.mode.features import Features, as_matrix, cropped, measure, thinned
 from waylore.engines.classic.mode.priors import motion_evidence, transit_evidence
 from waylore.engines.classic.mode.transit import shown_by

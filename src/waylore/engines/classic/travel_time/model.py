@@ -4,12 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import lightgbm as lgb
 import numpy as np
 import polars as pl
 
 from waylore.arrays import Floats
-from waylore.boosting import apply, boost, load_trees, save_trees
+from waylore.boosting import apply, boost, lgb, load_trees, save_trees
 from waylore.engines.classic.travel_time.features import route_features, with_estimates
 from waylore.engines.classic.travel_time.prior import PriorTimes
 from waylore.engines.classic.travel_time.traffic import Journeys, Traffic, districts
