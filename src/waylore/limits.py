@@ -1,7 +1,13 @@
 """How large and how deep input may be. docs/limits.md states each limit."""
 
+import bz2
+import gzip
+import io
+from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TextIO
+
+import numpy as np
 
 from waylore.errors import InputError
 
@@ -14,16 +20,86 @@ class Limit(NamedTuple):
     advice: str = "Check that it is the right file, and whole."
 
     def __str__(self) -> str:
-        return f"{self.most:,} {self.of}"
+        return f"the limit of {self.most:,} {self.of}"
 
     def check(self, amount: float, source: object) -> None:
         if amount > self.most:
-            raise InputError(f"{source} is past the limit of {self}. {self.advice}")
+            raise self.error(source)
 
-    def read(self, path: Path) -> bytes:
-        """A file that is parsed whole. A pipe has no size, so what is read is checked too."""
-        self.check(path.stat().st_size, path)
-        with path.open("rb") as file:
-            content = file.read(self.most + 1)
-        self.check(len(content), path)
-        return content
+    def error(self, source: object) -> InputError:
+        return InputError(f"{source} is past {self}. {self.advice}")
+
+
+MB = 1_000_000
+
+FILES = Limit(1_000_000, "files", "Join them into fewer, or name a part of them.")
+LINE = Limit(64 * MB, "characters in a line, cell or XML tag")
+COLUMNS = Limit(5_000, "columns", "Save only those that are needed.")
+NESTING = Limit(100, "levels of nesting")
+WHOLE_FILE = Limit(2_000, "MB for a file that is read whole", "Use Parquet, or several files.")
+SMALL_FILE = Limit(1, "MB for a task or a taxonomy")
+TRIP_FIXES = Limit(10_000_000, "fixes in one trip", "Cut it into shorter ones.")
+REPLY = Limit(16, "MB in a server's reply")
+EXPANSION = Limit(
+    500, "times its own size when unpacked", "If it is sound, save it as plain CSV or XML."
+)
+FREE_EXPANSION_BYTES = 128 * MB
+"""Any file may unpack to this much, however small it is."""
+NUMBER_BYTES = 8
+"""What a packed number, or an empty cell, takes in memory."""
+
+_UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+_NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
+
+
+def check_size(path: Path, limit: Limit = WHOLE_FILE) -> Path:
+    """The path of a file that is small enough to be read whole."""
+    limit.check(path.stat().st_size / MB, path)
+    return path
+
+
+def check_expansion(unpacked_bytes: float, packed_bytes: int, source: object) -> None:
+    """Refuse a compressed bomb."""
+    if unpacked_bytes > FREE_EXPANSION_BYTES:
+        EXPANSION.check(unpacked_bytes / max(packed_bytes, 1), source)
+
+
+def check_json_nesting(content: bytes, source: object) -> None:
+    """Refuse JSON whose brackets go too deep, before a parser follows them."""
+    plain = content.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(plain.translate(None, _NOT_STRUCTURE), np.uint8)
+    quotes = marks == ord('"')
+    brackets = marks[~(quotes | np.logical_xor.accumulate(quotes))]
+    opens = (brackets == ord("[")) | (brackets == ord("{"))
+    # A byte is enough: to overflow, the depth must first pass the limit.
+    depths = np.cumsum(opens.astype(np.int8) * 2 - 1, dtype=np.int8)
+    NESTING.check(depths.max(initial=0), source)
+
+
+def lines(text: TextIO, source: object) -> Iterator[str]:
+    """The lines of a text, none of which is read beyond the limit."""
+    while line := text.readline(LINE.most + 1):
+        LINE.check(len(line), source)
+        yield line
+
+
+def unpacked(file: BinaryIO, suffix: str, source: object) -> BinaryIO:
+    """The content of an open file, which is compressed if its suffix says so."""
+    unpack = _UNPACKERS.get(suffix.lower())
+    return io.BufferedReader(_Metered(unpack(file), file, source)) if unpack else file
+
+
+class _Metered(io.RawIOBase):
+    def __init__(self, content: BinaryIO, file: BinaryIO, source: object) -> None:
+        self._content, self._file, self._source = content, file, source
+        self._given = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._content.read(len(buffer))
+        buffer[: len(data)] = data
+        self._given += len(data)
+        check_expansion(self._given, self._file.tell(), self._source)
+        return len(data)

@@ -35,8 +35,8 @@ def staging(folder: Path) -> Iterator[Path]:
     sweep(folder)
     scratch = Path(tempfile.mkdtemp(prefix=_OURS, dir=folder))
     try:
-        with (scratch / "lock").open("wb") as lock:
-            _take(lock)
+        with (scratch / "lock").open("wb") as file:
+            lock(file)
             (scratch / "new").mkdir()
             yield scratch / "new"
     finally:
@@ -57,6 +57,23 @@ def sweep(folder: Path) -> None:
 def final_names(text: str) -> str:
     """A text with each path in a scratch folder as it will be once it is in place."""
     return _STAGING.sub("", text)
+
+
+def lock(file: BinaryIO, wait: bool = False) -> bool:
+    """Lock a file until it is closed. `filelock` would add a tenth of a second to every command."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            file.seek(0)
+            msvcrt.locking(file.fileno(), msvcrt.LK_LOCK if wait else msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except OSError:
+        return False
+    return True
 
 
 def sync(*paths: Path) -> None:
@@ -115,24 +132,8 @@ def _is_abandoned(scratch: Path) -> bool:
     # A run makes `new` only once it has the lock.
     if not stale and not (scratch.name.startswith(_OURS) and (scratch / "new").exists()):
         return False
-    with (scratch / "lock").open("ab") as lock:
-        return _take(lock)
-
-
-def _take(lock: BinaryIO) -> bool:
-    """Lock a file until it is closed. `filelock` would add a tenth of a second to every command."""
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(lock.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError:
-        return False
-    return True
+    with (scratch / "lock").open("ab") as file:
+        return lock(file)
 
 
 def _exchange(first: Path, second: Path) -> bool:

@@ -6,8 +6,9 @@ import json
 import os
 import shutil
 import sys
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
 
@@ -45,10 +46,14 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def remember(path: Path, content: bytes) -> None:
-    """Keep bytes in the cache with their checksum, if there is room and permission."""
-    with suppress(OutputError), whole_file(path) as staged:
-        staged.write_bytes(sealed(content))
+def remember(path: Path, content: bytes) -> bool:
+    """Keep bytes in the cache with their checksum; False without room or permission."""
+    try:
+        with whole_file(path) as staged:
+            staged.write_bytes(sealed(content))
+    except OutputError:
+        return False
+    return True
 
 
 def recall(path: Path) -> bytes | None:
@@ -108,6 +113,11 @@ def whole_folder(path: PathLike, content: Content) -> Iterator[Path]:
         _keep_added_files(check_folder(path, content), staged)
         _settle(staged, *staged.rglob("*"))
         scratch.move_folder(staged, target)
+
+
+def temporary_file(name: str) -> AbstractContextManager[Path]:
+    """A path among the system's temporary files. After a kill, the next run removes it."""
+    return _staged(Path(tempfile.gettempdir(), name))
 
 
 def check_folder(path: PathLike, content: Content) -> Path:

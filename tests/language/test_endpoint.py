@@ -188,7 +188,9 @@ def test_a_key_that_the_server_repeats_reaches_no_message_or_file(monkeypatch, t
     with ChatServer(script) as server, pytest.raises(ChatError) as raised:
         list(chat_with(server, concurrency=1, corpus=tmp_path / "corpus.jsonl").ask(questions(3)))
     assert server.calls[0].headers["authorization"] == f"Bearer {KEY}"
-    files = [path.read_text() for path in tmp_path.rglob("*.json*")]
+    files = [
+        p.read_text("latin-1") for p in tmp_path.rglob("*") if p.suffix in (".jsonl", ".reply")
+    ]
     assert len(files) == 2
     assert "sk-m" not in "".join([*files, caplog.text, *traceback.format_exception(raised.value)])
 

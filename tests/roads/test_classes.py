@@ -1,4 +1,3 @@
-import json
 import random
 
 import numpy as np
@@ -10,6 +9,7 @@ from tests import maps
 from tests.roads.ranked_town import ranked_town, ways_named
 from waylore import InputError, ModelError, roads
 from waylore.city import read_city
+from waylore.manifests import write_manifest
 from waylore.roads.classes import Classifier
 from waylore.roads.classes.customs import as_usual
 from waylore.roads.labels import scored_pieces
@@ -125,10 +125,10 @@ def test_a_saved_model_answers_alike(class_model, ranked_map, tmp_path):
     )
     assert {path.suffix for path in tmp_path.rglob("*.*")} == {".json", ".txt", ".safetensors"}
 
-    manifest = tmp_path / "model" / "manifest.json"
-    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"task": "driver"}))
+    (tmp_path / "other").mkdir()
+    write_manifest(tmp_path / "other", 1, {"task": "driver"})
     with pytest.raises(ModelError, match="a model for driver"):
-        roads.load(tmp_path / "model")
+        roads.load(tmp_path / "other")
     next(tmp_path.rglob("grade.txt")).write_text("")
     with pytest.raises(ModelError, match=r"grade\.txt is missing or damaged"):
         roads.load(tmp_path / "model")

@@ -79,11 +79,11 @@ def load_model(path: PathLike) -> Model:
         if asking is not None:
             member = Member(ASKING_ENGINE, _read_consultant(task, folder, asking))
             return Model(task, (member,), place, record)
-    members = (
-        Member(engine, find_predictor(engine, task.name).load(folder / engine), weight)
-        for engine, weight in weights.items()
-    )
-    return Model(task, tuple(members), place, record)
+        members = (
+            Member(engine, find_predictor(engine, task.name).load(folder / engine), weight)
+            for engine, weight in weights.items()
+        )
+        return Model(task, tuple(members), place, record)
 
 
 def _write_consultant(consultant: "Consultant", folder: Path) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import polars as pl
 from waylore import ragged, spill
 from waylore.arrays import Bools, Floats, Ints
 from waylore.geometry import METRES_PER_DEGREE, Box, distance_m
+from waylore.limits import TRIP_FIXES
 from waylore.trips.model import Trips
 
 CELLS_PER_DEGREE = 64
@@ -27,6 +28,9 @@ MAX_TRACK_GAP_M = 50_000
 """A longer step in a recorded track is a wild fix or a break, not a drive to be filled in."""
 MAX_PLAN_GAP_M = 2_000_000
 """The same in a planned route, where a missing point is often written as 0, 0."""
+_MAX_CORRIDOR_STEPS = 256
+"""Only a line over a pole or the 180th meridian has more, and it would circle the world."""
+_CORRIDORS_AT_ONCE = 50_000
 
 
 def cells_at(lon: Floats, lat: Floats) -> Ints:
@@ -75,6 +79,8 @@ class Area(NamedTuple):
     @classmethod
     def of_trips(cls, trips: Trips) -> "Area":
         """Wherever the trips may have been: near their fixes, and along the longer steps."""
+        longest = int(trips.fix_counts.argmax())
+        TRIP_FIXES.check(trips.fix_counts[longest], f"Trip {trips.ids[longest]}")
         parts = []
         for first, last in spill.paced(ragged.batches(trips.offsets, 500_000)):
             fixes = slice(trips.offsets[first], trips.offsets[last])
@@ -84,7 +90,10 @@ class Area(NamedTuple):
             (row, column), (next_row, next_column) = _split(cells[moves]), _split(cells[moves + 1])
             leaps = moves[(np.abs(next_row - row) > 1) | (np.abs(next_column - column) > 1)]
             leaps = leaps[_travelled(trips, fixes.start + leaps)]
-            parts += cls._corridors(cells[leaps], cells[leaps + 1])
+            pairs = _distinct((cells[leaps].astype(np.int64) << 32) + cells[leaps + 1])
+            for start in range(0, len(pairs), _CORRIDORS_AT_ONCE):
+                some = pairs[start : start + _CORRIDORS_AT_ONCE]
+                parts = [cls.union(parts + cls._corridors(some >> 32, some & 0xFFFF_FFFF))]
         return cls.union(parts)
 
     @classmethod
@@ -94,13 +103,12 @@ class Area(NamedTuple):
 
     @classmethod
     def _corridors(cls, first: Ints, last: Ints) -> list["Area"]:
-        pairs = _distinct((first.astype(np.int64) << 32) + last)
-        first, last = pairs >> 32, pairs & 0xFFFF_FFFF
         wanted_m = DETOUR_SHARE * distance_m(*_centres(first), *_centres(last))
         doublings = np.ceil(np.log2(np.clip(wanted_m, MARGIN_M, MAX_MARGIN_M) / MARGIN_M))
+        columns = np.abs(_split(last)[1] - _split(first)[1])
         corridors = []
         for doubling in np.unique(doublings).astype(int).tolist():
-            chosen = doublings == doubling
+            chosen = (doublings == doubling) & (columns >> doubling <= _MAX_CORRIDOR_STEPS)
             cells = cells_between(first[chosen], last[chosen], 1 << doubling)[1]
             corridors.append(cls._around(cells, MARGIN_M << doubling))
         return corridors
@@ -111,7 +119,17 @@ class Area(NamedTuple):
         row, column = _split(cells)
         width_m = CELL_M * np.cos(np.radians(np.clip(_centres(cells)[1], -85, 85)))
         high, wide = int(np.ceil(margin_m / CELL_M)), np.ceil(margin_m / width_m).astype(np.int64)
-        return cls._of_rectangles(column - wide, row - high, column + wide, row + high)
+        area, grown = cls._of_rectangles(column - wide, row, column + wide, row), 0
+        # Growing by what is already covered keeps to merged runs, where rectangles would pile up.
+        while grown < high:
+            step = min(grown + 1, high - grown)
+            area, grown = cls.union([area._moved(-step), area, area._moved(step)]), grown + step
+        return area
+
+    def _moved(self, rows: int) -> "Area":
+        """To the north, less what leaves the grid."""
+        edges = self.edges + (rows << _COLUMN_BITS)
+        return Area(edges[(edges >= 0) & (edges >> _COLUMN_BITS <= _ROWS)])
 
     @classmethod
     def _of_rectangles(cls, west: Ints, south: Ints, east: Ints, north: Ints) -> "Area":

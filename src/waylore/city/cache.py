@@ -17,9 +17,9 @@ from waylore.city.prepared import SURROUNDINGS, Prepared
 from waylore.errors import OutputError
 from waylore.geometry import Box
 from waylore.progress import log
-from waylore.storage import cache_folder, file_digest, whole_file
+from waylore.storage import cache_folder, file_digest, recall, remember, whole_file
 
-VERSION = 4
+VERSION = 5
 """Raise it with any change to what a map is turned into."""
 
 MAX_BYTES = 2 << 30
@@ -36,13 +36,10 @@ def digest(path: Path) -> str:
         return file_digest(path)
     state = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     note = _folder() / f"{_short_hash(str(path.resolve()), state)}.digest"
-    with suppress(OSError, ValueError):
-        found, check = note.read_text(encoding="ascii").split()
-        if check == _short_hash(found):
-            return found
+    if known := recall(note):
+        return known.decode()
     found = file_digest(path)
-    with suppress(OSError, OutputError), whole_file(note) as scratch:
-        scratch.write_text(f"{found} {_short_hash(found)}", encoding="ascii")
+    remember(note, found.encode())
     return found
 
 
@@ -85,6 +82,7 @@ def _short_hash(*values: object) -> str:
 
 def _pack(archive: zipfile.ZipFile, area: Area, prepared: Prepared) -> None:
     arrays = {"area": area.edges, "box": np.array(prepared.box or ())}
+    arrays["from_osm"] = np.array(prepared.from_osm)
     for name, array in (arrays | prepared.network._asdict()).items():
         with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
             np.save(member, array, allow_pickle=False)
@@ -98,6 +96,7 @@ def _unpack(archive: zipfile.ZipFile) -> Prepared:
         Network(*(_array(archive, name) for name in Network._fields)),
         {name: pl.read_ipc(archive.read(f"{name}.arrow")) for name in ("pieces", *SURROUNDINGS)},
         Box(*box) if box else None,
+        bool(_array(archive, "from_osm")),
     )
 
 

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 import shapely
 
-from waylore import ragged
+from waylore import limits, ragged
 from waylore.arrays import Array, Floats, Ints
 from waylore.city.area import Area
 from waylore.city.pbf import NODE, RELATION, WAY, Block, Place, find_blocks
@@ -124,11 +124,16 @@ def read_extract(path: Path, area: Area, sieve: Sieve) -> Extract:
 
 
 def _each(path: Path, what: str, places: list[Place], work: Callable[[Block], T]) -> list[T]:
-    results = []
+    def read(place: Place) -> tuple[int, T]:
+        return len(block := Block(path, place)), work(block)
+
+    results, unpacked, size = [], 0, path.stat().st_size
     pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
     try:
         with progress(f"Reading the map's {what}", len(places)) as advance:
-            for result in pool.map(lambda place: work(Block(path, place)), places):
+            for length, result in pool.map(read, places):
+                unpacked += length * limits.NUMBER_BYTES  # each byte may be a number
+                limits.check_expansion(unpacked, size, path)
                 results.append(result)
                 advance(1)
     finally:

@@ -7,18 +7,19 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 import pyarrow
-import pyogrio
 import pyproj
 import shapely
 
 from waylore.arrays import Array
 from waylore.errors import InputError
-from waylore.trips.frames import Table, open_layer, open_parquet
+from waylore.trips.frames import Table
+from waylore.trips.parquet import open_parquet
+from waylore.trips.spatial import list_layers, open_source
+from waylore.trips.well_known import from_wkb
 
 _UNREADABLE = (
     OSError,
     pyarrow.ArrowException,
-    pyogrio.errors.DataSourceError,
     pyproj.exceptions.ProjError,
     shapely.errors.ShapelyError,
 )
@@ -47,6 +48,11 @@ class Layer(NamedTuple):
     def has(self, name: str) -> bool:
         return _plain(name) in map(_plain, self.table.columns)
 
+    @property
+    def from_osm(self) -> bool:
+        """Whether it has a column that exports of OpenStreetMap have."""
+        return any(map(self.has, ("osm_id", "osm_way_id", "highway", "fclass", "amenity")))
+
 
 def read_layer(path: Path, what: str, kinds: tuple[str, ...]) -> Layer:
     """The shapes of some kinds, such as LineString, from the one layer of a file that has them."""
@@ -54,11 +60,11 @@ def read_layer(path: Path, what: str, kinds: tuple[str, ...]) -> Layer:
         shapely.GeometryType[(multi + kind).upper()] for kind in kinds for multi in ("", "multi")
     ]
     try:
-        batches, crs = _open(path, what, kinds)
-        table = pl.concat(list(batches) or [pl.DataFrame()])
+        opened = _open(path, what, kinds)
+        table, crs = opened.whole(), opened.crs
         if table.schema.get("geometry") != pl.Binary:
             raise InputError(f"{path} holds no {what} (GeoParquet must have them as WKB).")
-        shapes = shapely.from_wkb(table["geometry"].to_numpy(), on_invalid="ignore")
+        shapes = from_wkb(table["geometry"], path, "ignore")
         kept = np.isin(shapely.get_type_id(shapes), types) & ~shapely.is_empty(shapes)
         if not kept.any():
             raise InputError(f"{path} holds no {what}.")
@@ -74,17 +80,17 @@ def _plain(name: str) -> str:
 def _open(path: Path, what: str, kinds: tuple[str, ...]) -> Table:
     if path.suffix.lower().endswith("parquet"):
         return open_parquet(path, reached=lambda _: None)
-    layers = [(name, kind) for name, kind in pyogrio.list_layers(path) if kind]
-    names = [name for name, kind in layers if any(wanted in kind for wanted in kinds)]
-    names = names or [name for name, kind in layers if kind == "Unknown"]
-    if not names:
+    layers = list_layers(path, str(path))
+    fitting = [layer for layer in layers if any(wanted in layer.kind for wanted in kinds)]
+    fitting = fitting or [layer for layer in layers if layer.kind == "Unknown"]
+    if not fitting:
         raise InputError(f"{path} holds no {what}.")
-    if len(names) > 1:
+    if len(fitting) > 1:
         raise InputError(
-            f"{path} has several layers of {what} ({', '.join(names)}); "
+            f"{path} has several layers of {what} ({', '.join(layer.name for layer in fitting)}); "
             "save the one to use in a file of its own."
         )
-    return open_layer(path, str(path), names[0])
+    return open_source(fitting[0], path, str(path))
 
 
 def _in_degrees(shapes: Array, crs: str | None, path: Path) -> Array:

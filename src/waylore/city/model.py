@@ -89,6 +89,8 @@ class City(Summarised):
     """Land use, parks and water: `kind`, `name`, `geometry` (WKB areas). The sea is in tiles."""
     fingerprint: str
     """The SHA-256 of the source file, whatever part of it was read."""
+    from_osm: bool = True
+    """Whether results owe OpenStreetMap its credit: not if they come from a layer of one's own."""
     _derived: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:

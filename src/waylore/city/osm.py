@@ -1,11 +1,12 @@
 """An OpenStreetMap file to the roads and surroundings of an area."""
 
-import tempfile
+import zlib
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
+from waylore import limits
 from waylore.city import rules
 from waylore.city.area import Area
 from waylore.city.extract import Extract, flattened, read_extract
@@ -17,6 +18,7 @@ from waylore.city.restrictions import RESTRICTION_KEYS, banned_turns
 from waylore.city.sieve import Sieve
 from waylore.city.surroundings import DETAIL_KEYS, MAIN_KEYS, find_surroundings
 from waylore.errors import InputError
+from waylore.storage import temporary_file
 
 _XML_FORMATS = {".gz": "osm.gz", ".bz2": "osm.bz2"}
 _FACING = "traffic_signals:direction"
@@ -45,8 +47,8 @@ def _read(path: Path, area: Area) -> Extract:
         return read_extract(path, area, _SIEVE)
     import osmium
 
-    with tempfile.TemporaryDirectory() as folder:
-        converted = Path(folder, "map.osm.pbf")
+    _check_xml(path)
+    with temporary_file("map.osm.pbf") as converted:
         source = osmium.io.File(str(path.absolute()), _XML_FORMATS.get(path.suffix.lower(), "osm"))
         target = osmium.io.File(str(converted), "pbf,pbf_compression=none,add_metadata=false")
         try:
@@ -55,6 +57,18 @@ def _read(path: Path, area: Area) -> Extract:
         except (RuntimeError, ValueError, osmium.InvalidLocationError) as error:
             raise DamageError(str(error)) from error
         return read_extract(converted, area, _SIEVE)
+
+
+def _check_xml(path: Path) -> None:
+    """osmium refuses entities, but unpacks any amount, and holds a tag of any length."""
+    with path.open("rb") as file:
+        content, unclosed = limits.unpacked(file, path.suffix, path), 0
+        try:
+            while data := content.read(1 << 20):
+                unclosed = 0 if b"<" in data else unclosed + len(data)
+                limits.LINE.check(unclosed, path)
+        except (OSError, EOFError, zlib.error) as error:
+            raise DamageError(str(error)) from error
 
 
 def _roads(extract: Extract, profile: Profile) -> Roads:

@@ -63,12 +63,19 @@ def prepare_lines(path: Path, profile: Profile) -> Prepared:
     )
     tables = {name: schema.to_frame() for name, schema in SURROUNDINGS.items()}
     box = Box.of(x / UNITS_PER_DEGREE, y / UNITS_PER_DEGREE)
-    return Prepared(pieces.network, {"pieces": pieces.table, **tables}, box)
+    return Prepared(pieces.network, {"pieces": pieces.table, **tables}, box, layer.from_osm)
 
 
-def read_pois(path: Path) -> pl.DataFrame:
-    """A layer of points or areas, as rows for a `Prepared` map's `pois`."""
+def with_pois(prepared: Prepared, path: Path) -> Prepared:
+    """A map with a layer of points or areas added to its `pois`."""
     layer = read_layer(path, "points or areas", ("Point", "Polygon"))
+    pois = pl.concat([prepared.tables["pois"], _pois(layer)])
+    return prepared._replace(
+        tables=prepared.tables | {"pois": pois}, from_osm=prepared.from_osm or layer.from_osm
+    )
+
+
+def _pois(layer: Layer) -> pl.DataFrame:
     lon, lat = shapely.get_coordinates(shapely.point_on_surface(layer.shapes)).T
     street = pl.lit(layer.text("address", "addr:street", "street"))
     return (

@@ -103,6 +103,10 @@ class Block:
         self._block = Messages(self._data)
         self._groups = self._block.messages(2)
 
+    def __len__(self) -> int:
+        """Its bytes, unpacked."""
+        return len(self._data)
+
     def has(self, kind: int) -> bool:
         """Whether there are ways, or relations."""
         return len(self._groups.spans(2 + kind)) > 0

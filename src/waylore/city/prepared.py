@@ -37,6 +37,7 @@ class Prepared(NamedTuple):
     """`pieces` and the `SURROUNDINGS`."""
     box: Box | None
     """Of the whole source, if it holds anything."""
+    from_osm: bool = True
 
     def crop(self, area: Area, profile: Profile, fingerprint: str) -> City:
         """The pieces that pass through an area, whole and in the same order, and what is in it."""
@@ -44,7 +45,9 @@ class Prepared(NamedTuple):
         tables = {name: _within(self.tables[name], area) for name in SURROUNDINGS}
         network = self.network if kept.all() else _only(self.network, kept)
         pieces = self.tables["pieces"].filter(kept)
-        return City(profile, network, pieces, fingerprint=fingerprint, **tables)
+        return City(
+            profile, network, pieces, fingerprint=fingerprint, from_osm=self.from_osm, **tables
+        )
 
 
 def point_columns(lon: Floats, lat: Floats) -> pl.DataFrame:

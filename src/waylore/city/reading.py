@@ -3,8 +3,6 @@
 from pathlib import Path
 from typing import get_args
 
-import polars as pl
-
 from waylore.city import cache
 from waylore.city.area import ROUNDING_CELLS, Area
 from waylore.city.model import City, Profile
@@ -117,7 +115,7 @@ def _prepare(source: Path, poi_layers: list[Path], area: Area, profile: Profile)
 
         prepared = prepare_osm(source, area, profile)
     for layer in poi_layers:
-        from waylore.city.own_map import read_pois
+        from waylore.city.own_map import with_pois
 
-        prepared.tables["pois"] = pl.concat([prepared.tables["pois"], read_pois(layer)])
+        prepared = with_pois(prepared, layer)
     return prepared

@@ -10,6 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from waylore import limits
 from waylore.errors import InputError, OutputError
 from waylore.language.corpus import Corpus
 from waylore.language.cost import Prices, dollars, likely_tokens, prices_of
@@ -18,7 +19,7 @@ from waylore.language.settings import DEFAULT_LLM, OPENAI_URL, ChatSettings
 from waylore.language.validation import checked
 from waylore.language.wire import THINKING_TOKENS, complaint_of, completion_of
 from waylore.progress import log
-from waylore.storage import PathLike, as_path, whole_file
+from waylore.storage import PathLike, as_path, whole_files
 
 MAX_REQUESTS = 50_000
 MAX_BYTES = 200_000_000
@@ -38,9 +39,10 @@ def export_requests(
 ) -> list[Path]:
     """Write F.jsonl, then F.2.jsonl and so on as the API's limits demand; return the files."""
     settings, first = settings or ChatSettings(), as_path(path, "request file")
+    first = first.resolve() if first.is_symlink() else first
     model, parts = settings.llm or DEFAULT_LLM, list[Path]()
     written, tokens, reply_tokens = set[str](), 0, 0
-    with ExitStack() as staged:
+    with whole_files(first) as staged, ExitStack() as files:
         room_requests = room_bytes = 0
         for request in requests:
             if (name := _custom_id(request)) in written:
@@ -49,25 +51,24 @@ def export_requests(
             if not room_requests or len(line) > room_bytes:
                 parts.append(_part(first, len(parts) + 1))
                 _check_free(parts[-1])
-                file = staged.enter_context(staged.enter_context(whole_file(parts[-1])).open("wb"))
+                file = files.enter_context(_part(staged, len(parts)).open("wb"))
                 room_requests, room_bytes = MAX_REQUESTS, MAX_BYTES
             file.write(line)
-            file.flush()  # a full disk must show before any part takes its place
             room_requests, room_bytes = room_requests - 1, room_bytes - len(line)
             written.add(name)
             tokens += likely_tokens(request)
             reply_tokens += request.max_tokens // 2
         if not parts:
             raise InputError("There are no requests to export.")
-    number = len(parts) + 1
-    while _is_export(stale := _part(first, number)):
-        stale.unlink()
-        number += 1
+        number = len(parts) + 1
+        while _is_export(_part(first, number)):  # the rest of an earlier, longer export
+            _part(staged, number).touch()
+            number += 1
     prices = _batch_prices(settings, model)
     cost = f", {dollars(prices.usd(tokens, reply_tokens))} as a batch" if prices else ""
-    files = ", ".join(map(str, parts))
+    names = ", ".join(map(str, parts))
     log.info(
-        f"Wrote {len(written):,} requests for {model} (about {tokens:,} tokens{cost}) to {files}."
+        f"Wrote {len(written):,} requests for {model} (about {tokens:,} tokens{cost}) to {names}."
     )
     return parts
 
@@ -155,12 +156,14 @@ def _rows(path: Path) -> Iterator[tuple[str, _Row]]:
     if _is_export(path):
         raise InputError(f"{path} holds requests; import the output file that the batch gave.")
     with path.open(encoding="utf-8-sig", errors="replace") as file:
-        for number, line in enumerate(file, 1):
+        for number, line in enumerate(limits.lines(file, path), 1):
             if not line.strip():
                 continue
             try:
                 row = json.loads(line)
                 yield str(row["custom_id"]), _row(row)
+            except RecursionError:
+                raise limits.NESTING.error(f"Line {number} of {path}") from None
             except (ValueError, LookupError, TypeError, AttributeError):
                 raise InputError(
                     f"Line {number} of {path} is not Batch output, which is UTF-8 JSON with "

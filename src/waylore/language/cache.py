@@ -2,12 +2,14 @@
 
 import hashlib
 import json
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
 from waylore.language.messages import Completion, Request
-from waylore.storage import cache_folder, whole_file
+from waylore.progress import log
+from waylore.storage import cache_folder, recall, remember
 
 
 class ReplyCache:
@@ -19,27 +21,41 @@ class ReplyCache:
         self._reader = TypeAdapter(Completion)
         self._model, self._max_tokens = json.dumps(model), max_tokens
         self._folder = cache_folder() / "replies"
-        self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # replies describe trips
+        self._warned = False
+        with suppress(OSError):
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # replies describe trips
 
     def get(self, request: Request) -> Completion | None:
         for cut_short in (False, True):
-            with suppress(FileNotFoundError, ValueError):
-                return self._reader.validate_json(self._path(request, cut_short).read_bytes())
+            with suppress(ValueError):
+                if content := recall(self._path(request, cut_short)):
+                    return self._reader.validate_json(content)
         return None
 
     def put(self, request: Request, completion: Completion) -> None:
-        with whole_file(self._path(request, completion.cut_short)) as path:
-            path.write_text(json.dumps(asdict(completion)), encoding="utf-8")
+        content = json.dumps(asdict(completion)).encode()
+        if not remember(self._path(request, completion.cut_short), content) and not self._warned:
+            self._warned = True
+            log.warning(
+                "Replies cannot be kept in %s, which is full or read-only, so another run would "
+                "ask for them again. Set WAYLORE_CACHE to another folder.",
+                self._folder,
+            )
 
     def discard(self, request: Request) -> None:
         for cut_short in (False, True):
-            self._path(request, cut_short).unlink(missing_ok=True)
+            with suppress(OSError):
+                self._path(request, cut_short).unlink()
 
-    def claim(self, request: Request) -> AbstractContextManager[object]:
+    @contextmanager
+    def claim(self, request: Request) -> Iterator[None]:
         """Makes a thread or run with the same request wait for this one's answer, not pay again."""
         from filelock import FileLock
 
-        return FileLock(self._folder / "locks" / self._path(request).stem[:4])
+        with ExitStack() as held:
+            with suppress(OSError):
+                held.enter_context(FileLock(self._folder / "locks" / self._path(request).stem[:4]))
+            yield
 
     def _path(self, request: Request, cut_short: bool = False) -> Path:
         """Only a reply that ran into the cap depends on it, and is paid for again if it rises."""
@@ -49,4 +65,4 @@ class ReplyCache:
         key = hashlib.sha256(
             json.dumps([self._model, request.digest, form, cap]).encode()
         ).hexdigest()
-        return self._folder / key[:2] / f"{key}.json"
+        return self._folder / key[:2] / f"{key}.reply"

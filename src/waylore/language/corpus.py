@@ -1,12 +1,18 @@
 """Requests and their replies as JSONL, in the form used for fine-tuning chat models."""
 
 import json
+import os
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from waylore.errors import OutputError
 from waylore.language.messages import Reply, Request
+from waylore.scratch import lock
+
+_OPENING = b'{"digest": "'
 
 
 class Corpus:
@@ -16,17 +22,15 @@ class Corpus:
         self._path, self._model = Path(path).expanduser(), model
         self._lock = threading.Lock()
         self._held: set[tuple[str, str, str, bool]] = set()
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with self._path.open("a+b") as file:
+        with self._opened() as file:
             file.seek(0)
             for line in file:
-                # A kill may have come in the middle of the last line.
-                if not line.endswith(b"\n") and line.startswith(b'{"digest": "'[: len(line)]):
+                if _is_cut_short(line):
                     file.truncate(file.tell() - len(line))
                     break
                 try:
                     self._note(json.loads(line))
-                except (ValueError, LookupError, TypeError):
+                except (ValueError, LookupError, TypeError, RecursionError):
                     raise OutputError(
                         f"{path} is not a corpus of Waylore's; name a new file."
                     ) from None
@@ -46,8 +50,18 @@ class Corpus:
         }
         with self._lock:
             if self._note(row):
-                with self._path.open("ab") as file:
-                    file.write(json.dumps(row).encode() + b"\n")
+                with self._opened() as file:
+                    _append(file.fileno(), json.dumps(row).encode() + b"\n")
+
+    @contextmanager
+    def _opened(self) -> Iterator[BinaryIO]:
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with self._path.open("a+b") as file:
+                lock(file, wait=True)
+                yield file
+        except OSError as error:
+            raise OutputError(f"Cannot write {self._path}: {error.strerror}.") from error
 
     def _note(self, row: dict[str, Any]) -> bool:
         """Whether the exchange is new. An answer to a request that once failed is."""
@@ -55,3 +69,19 @@ class Corpus:
         new = key not in self._held
         self._held.add(key)
         return new
+
+
+def _is_cut_short(line: bytes) -> bool:
+    """A kill may have come in the middle of the last line."""
+    return not line.endswith(b"\n") and line.startswith(_OPENING[: len(line)])
+
+
+def _append(handle: int, line: bytes) -> None:
+    """Add a whole line or, on a full disk, nothing."""
+    size = os.fstat(handle).st_size
+    try:
+        while line:
+            line = line[os.write(handle, line) :]
+    except BaseException:
+        os.ftruncate(handle, size)
+        raise

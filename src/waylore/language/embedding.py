@@ -2,8 +2,8 @@
 
 import hashlib
 import sqlite3
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ from waylore.arrays import Floats
 from waylore.errors import UnavailableError
 from waylore.language.pretrained import load_pretrained
 from waylore.progress import log, progress
-from waylore.storage import cache_folder
+from waylore.storage import cache_folder, sealed, unsealed
 
 if TYPE_CHECKING:
     from sentence_transformers import SentenceTransformer
@@ -24,6 +24,7 @@ TEXT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 
 _TEXTS_A_COMMIT = 512
 """What an interrupted run loses at most."""
+_NO_DAMAGE = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 
 
 def embed_texts(texts: Sequence[str], model: str = TEXT_MODEL) -> Floats:
@@ -34,17 +35,13 @@ def embed_texts(texts: Sequence[str], model: str = TEXT_MODEL) -> Floats:
     """
     if not texts:
         return embed_texts([""], model)[:0]
-    with _store(model) as store:
-        known = {}
-        for text in dict.fromkeys(texts):
-            if row := store.execute("SELECT vector FROM texts WHERE text = ?", [text]).fetchone():
-                known[text] = row[0]
-        # Texts of like length share a batch, which then needs little padding.
-        missing = sorted(set(texts) - known.keys(), key=lambda text: (len(text), text))
-        for batch in _encoded(missing, model):
-            known |= batch
-            with store:
-                store.executemany("INSERT OR REPLACE INTO texts VALUES (?, ?)", batch.items())
+    store = _Store(cache_folder() / "texts" / f"{_version(model)}.sqlite")
+    known = store.get(texts)
+    # Texts of like length share a batch, which then needs little padding.
+    missing = sorted(set(texts) - known.keys(), key=lambda text: (len(text), text))
+    for batch in _encoded(missing, model):
+        known |= batch
+        store.put(batch)
     flat = np.frombuffer(bytearray().join(known[text] for text in texts), np.float32)
     return flat.reshape(len(texts), -1)
 
@@ -61,24 +58,51 @@ def _encoded(texts: list[str], model: str) -> Iterator[dict[str, bytes]]:
             advance(len(batch))
 
 
-@contextmanager
-def _store(model: str) -> Iterator[sqlite3.Connection]:
-    """A model's table of vectors; one in memory where the cache cannot be used."""
-    path = cache_folder() / "texts" / f"{_version(model)}.sqlite"
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        store = _connect(path)
-    except (OSError, sqlite3.DatabaseError) as error:
-        log.warning("Cannot use %s (%s), so texts are encoded anew.", path, error)
-        store = _connect(":memory:")
-    with closing(store):
-        yield store
+class _Store:
+    """A model's table of vectors. Each is sealed with its text, since SQLite has no checksums."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._usable = path, True
+
+    def get(self, texts: Sequence[str]) -> dict[str, bytes]:
+        found = {}
+
+        def look_up(table: sqlite3.Connection) -> None:
+            for text in dict.fromkeys(texts):
+                for (stored,) in table.execute("SELECT vector FROM texts WHERE text = ?", [text]):
+                    content = unsealed(stored) if isinstance(stored, bytes) else None
+                    if content and content.startswith(label := _label(text)):
+                        found[text] = content.removeprefix(label)
+
+        self._use(look_up)
+        return found
+
+    def put(self, vectors: dict[str, bytes]) -> None:
+        rows = [(text, sealed(_label(text) + vector)) for text, vector in vectors.items()]
+        self._use(lambda table: table.executemany("REPLACE INTO texts VALUES (?, ?)", rows))
+
+    def _use(self, work: Callable[[sqlite3.Connection], object]) -> None:
+        """A damaged table is begun again, and one that cannot be used is done without."""
+        for last in (False, True) if self._usable else ():
+            try:
+                self._path.parent.mkdir(parents=True, exist_ok=True)
+                with closing(sqlite3.connect(self._path, timeout=60)) as table, table:
+                    table.execute(
+                        "CREATE TABLE IF NOT EXISTS texts (text TEXT PRIMARY KEY, vector BLOB)"
+                    )
+                    work(table)
+                return
+            except (OSError, sqlite3.Error, UnicodeDecodeError, MemoryError) as error:
+                if last or getattr(error, "sqlite_errorname", "").startswith(_NO_DAMAGE):
+                    log.warning("Cannot use %s (%s), so texts are encoded anew.", self._path, error)
+                    self._usable = False
+                    return
+                with suppress(OSError):
+                    self._path.unlink()
 
 
-def _connect(path: Path | str) -> sqlite3.Connection:
-    store = sqlite3.connect(path, timeout=60)
-    store.execute("CREATE TABLE IF NOT EXISTS texts (text TEXT PRIMARY KEY, vector BLOB)")
-    return store
+def _label(text: str) -> bytes:
+    return hashlib.sha256(text.encode()).digest()[:8]
 
 
 def _version(model: str) -> str:

@@ -6,12 +6,14 @@ import random
 import re
 import threading
 import time
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import httpx2
 import openai
 
+from waylore.errors import InputError
 from waylore.language.cost import Budget, likely_tokens, prices_of
 from waylore.language.messages import Completion, NoAnswerError, Request
 from waylore.language.settings import (
@@ -22,6 +24,7 @@ from waylore.language.settings import (
     key_variable,
 )
 from waylore.language.wire import THINKING_TOKENS, complaint_of, completion_of
+from waylore.limits import MB, NESTING, REPLY, check_json_nesting
 
 ATTEMPTS = 6
 FIRST_PAUSE_S = 0.5
@@ -57,6 +60,26 @@ class _PassingError(NoAnswerError):
         self.pause_s = pause_s
 
 
+class _BoundedClient(openai.DefaultHttpxClient):
+    """Reads no more of a response, or of an error, than the limits allow."""
+
+    def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        content, options["stream"] = bytearray(), True
+        with closing(super().send(request, **options)) as response:
+            for chunk in response.iter_bytes():
+                content += chunk
+                if len(content) > REPLY.most * MB:
+                    raise NoAnswerError(f"server error: its response is past {REPLY}")
+        try:
+            check_json_nesting(bytes(content), "its response")
+        except InputError:
+            raise NoAnswerError(f"server error: its response is past {NESTING}") from None
+        response.headers.pop("content-encoding", None)
+        return httpx2.Response(
+            response.status_code, headers=response.headers, content=bytes(content), request=request
+        )
+
+
 class Endpoint:
     """Safe to call from many threads."""
 
@@ -79,7 +102,7 @@ class Endpoint:
             base_url=url,
             max_retries=0,
             timeout=httpx2.Timeout(settings.timeout_s, connect=min(settings.timeout_s, 10)),
-            http_client=openai.DefaultHttpxClient(
+            http_client=_BoundedClient(
                 follow_redirects=False,  # trips go to the server that was named, or nowhere
                 trust_env=not is_loopback(url),  # nor through a proxy, if it is on this machine
                 event_hooks={"request": [self._sign]},
@@ -148,6 +171,8 @@ class Endpoint:
             self._adapt_or_raise(error, dialect)
             return None
         except openai.APIConnectionError as error:
+            if isinstance(error.__cause__, NoAnswerError):
+                raise error.__cause__ from None
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
                 spent = 0.0
             elif isinstance(error, openai.APITimeoutError):

@@ -30,7 +30,7 @@ def completion_of(body: Any, latency_s: float = 0.0) -> Completion:
             refusal=complaint_of(refusal) or None,
             stored_tokens=int(details.get("cache_write_tokens") or 0),
         )
-    except (LookupError, TypeError, AttributeError, ValueError):
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError):
         raise NoAnswerError("server error: its response is not a chat completion") from None
 
 

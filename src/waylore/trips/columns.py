@@ -50,6 +50,7 @@ _UNIT = r"(utc|gmt|local|iso|unix|epoch|ms|millis|s|secs?|seconds|deg|degrees|dd
 _AXIS_WORDS = {"lon": {"lon", "lng", "long", "longitude"}, "lat": {"lat", "latitude"}}
 _NOT_THE_FIX = r"pickup|dropoff|start|^end|end$|origin(?!al)|dest|depot|home|err|accuracy|sigma|std"
 _TIMELY = r"time|date|epoch|stamp|utc|zeit|tm$"
+_WHEN = r"(time|datetime|timestamp|at|ts|dt)(utc|local)?$"
 _HEMISPHERE_NAMES = {
     "lon": r"ew|we|eastwest|(lon|lng|long|longitude)(ew|ref|dir|hem).*",
     "lat": r"ns|northsouth|(lat|latitude)(ns|ref|dir|hem).*",
@@ -155,12 +156,23 @@ def _named(role: str, names: Sequence[str], given: Given) -> list[str]:
         forms = (plain(name), re.sub(_UNIT, "", plain(name)))
         ranked += [(usual.index(form), name) for form in forms if form in usual][:1]
     found = [name for _, name in sorted(ranked, key=lambda pair: pair[0])]
+    if role == "departure" and not found:
+        return _pickup_time(free)
     if role in _AXIS_WORDS and not (found and len(plain(found[0])) > 1):
         wordy = [name for name in free if words(name) & _AXIS_WORDS[role] and len(name) < 40]
         other = f"^({_HEMISPHERE_NAMES[role]})$|{_NOT_THE_FIX}"
         wordy = [name for name in wordy if not re.search(other, plain(name))]
         return wordy if len(wordy) == 1 else found
     return found
+
+
+def _pickup_time(names: Sequence[str]) -> list[str]:
+    """The one column for when a ride began, beside another for when it ended."""
+    pickups, dropoffs = (
+        [name for name in names if re.search(f"({end}){_WHEN}", plain(name))]
+        for end in ("pickup|tripstart", "dropoff|tripend")
+    )
+    return pickups if len(pickups) == 1 and dropoffs else []
 
 
 def _outranks_lon_lat(shapes: pl.Series) -> bool:

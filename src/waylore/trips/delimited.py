@@ -1,6 +1,5 @@
 """CSV and its kin, as batches of text cells."""
 
-import gzip
 import io
 import re
 from collections.abc import Callable, Iterator
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
+from waylore import limits
 from waylore.errors import InputError
 from waylore.trips.cells import Header, naming_faults, read_cells, split_line
 from waylore.trips.columns import Given, missing_position, position_roles
@@ -17,6 +17,7 @@ from waylore.trips.rows import Account
 _SEPARATORS = ",;\t| "
 _HEADER_LINES = 100
 _BLOCK_CHARACTERS = 16_000_000
+_BLOCK_CELLS = 16_000_000
 _SURPLUS = "\0surplus"
 
 
@@ -26,31 +27,54 @@ def read_delimited(
     """Yield the rows below the header. `reached` is told the share of the file that is read."""
     size = max(path.stat().st_size, 1)
     with path.open("rb") as raw:
-        stream = gzip.GzipFile(fileobj=raw) if path.suffix.lower() == ".gz" else raw
-        text = io.TextIOWrapper(stream, encoding="utf-8-sig")
+        text = io.TextIOWrapper(limits.unpacked(raw, path.suffix, file), encoding="utf-8-sig")
+        lines = limits.lines(text, file)
         with naming_faults(file):
-            head = list(islice(text, _HEADER_LINES))
+            head = _head(lines)
             if not "".join(head).strip():
                 return
             header = _find_header(head, given, file)
+            limits.COLUMNS.check(len(header.names), file)
             block = "".join(head[header.lines :])
-            while block := block + text.read(_BLOCK_CHARACTERS) + text.readline():
-                if '"' in block and block.count('"') % 2:
-                    block += _rest_of_cell(text)
-                cells = read_cells(block, header.separator, [*header.names, _SURPLUS])
-                yield _data_rows(cells, header, file, account)
+            while block := block + text.read(_BLOCK_CHARACTERS) + next(lines, ""):
+                for piece in _pieces(_closed(block, lines, file), len(header.names), file):
+                    cells = read_cells(piece, header.separator, [*header.names, _SURPLUS])
+                    yield _data_rows(cells, header, file, account)
                 reached(raw.tell() / size)
                 block = ""
 
 
-def _rest_of_cell(text: io.TextIOBase) -> str:
-    """The lines up to the end of a quoted cell that runs over several."""
-    lines = []
-    for line in islice(text, 1000):
-        lines.append(line)
+def _head(lines: Iterator[str]) -> list[str]:
+    """The lines among which the header is."""
+    head: list[str] = []
+    for line in islice(lines, _HEADER_LINES):
+        head.append(line)
+        if sum(map(len, head)) > _BLOCK_CHARACTERS:
+            break
+    return head
+
+
+def _closed(block: str, lines: Iterator[str], file: str) -> str:
+    """A block with the further lines of a quoted cell that it leaves open."""
+    rest: list[str] = []
+    for line in islice(lines, 1000 if '"' in block and block.count('"') % 2 else 0):
+        rest.append(line)
+        limits.LINE.check(sum(map(len, rest)), file)
         if line.count('"') % 2:
             break
-    return "".join(lines)
+    return block + "".join(rest)
+
+
+def _pieces(block: str, columns: int, file: str) -> Iterator[str]:
+    """The block itself, unless short rows under a wide header would be padded to many cells."""
+    cells = block.count("\n") * columns
+    if cells <= _BLOCK_CELLS:
+        yield block
+        return
+    limits.check_expansion(cells * limits.NUMBER_BYTES, len(block), file)
+    lines = io.StringIO(block)
+    while piece := "".join(islice(lines, _BLOCK_CELLS // columns)):
+        yield _closed(piece, lines, file)
 
 
 def _find_header(head: list[str], given: Given, file: str) -> Header:

@@ -1,16 +1,18 @@
-"""Parquet files, spatial layers and data frames, as batches with their coordinate system."""
+"""Data frames and Arrow's batches, as batches of rows with their coordinate system."""
 
-import json
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 import polars as pl
 
+from waylore import limits
 from waylore.errors import InputError
 from waylore.trips.rows import BATCH_ROWS
+
+_BATCH_BYTES = 32 * limits.MB
+_DBF = (".dbf", ".DBF")
 
 
 class Table(NamedTuple):
@@ -19,62 +21,37 @@ class Table(NamedTuple):
     batches: Iterable[pl.DataFrame]
     crs: str | None = None
 
-
-def open_parquet(path: Path, reached: Callable[[float], object]) -> Table:
-    """A Parquet or GeoParquet file, with the columns that folders such as driver=7 stand for."""
-    import pyarrow.parquet
-
-    parquet = pyarrow.parquet.ParquetFile(path, pre_buffer=False, buffer_size=1 << 20)
-    geo = json.loads((parquet.metadata.metadata or {}).get(b"geo", b"{}"))
-    shape = geo.get("primary_column")
-    crs = geo.get("columns", {}).get(shape, {}).get("crs", "OGC:CRS84")
-    names = parquet.schema_arrow.names
-    partitions = dict(part.split("=", 1) for part in path.parent.parts if "=" in part)
-    added = {
-        name: pl.lit(unquote(value)) for name, value in partitions.items() if name not in names
-    }
-
-    def batches() -> Iterator[pl.DataFrame]:
-        done = 0
-        for batch in parquet.iter_batches(BATCH_ROWS):
-            yield _from_arrow(batch, shape).with_columns(**added)
-            done += len(batch)
-            reached(done / parquet.metadata.num_rows)
-
-    return Table(batches(), _stated(json.dumps(crs) if isinstance(crs, dict) else crs))
+    def whole(self) -> pl.DataFrame:
+        return pl.concat(list(self.batches) or [pl.DataFrame()])
 
 
-def open_layer(path: Path, file: str, layer: str | None) -> Table:
-    """A layer of a GeoPackage, GeoJSON file or shapefile."""
-    import pyogrio
+def arrow_batches(reads: Iterable[Any], shape: str | None, path: Path) -> Iterator[pl.DataFrame]:
+    """What is read from a file, gathered into batches of the usual size. `shape` is a column."""
+    held: list[pl.DataFrame] = []
+    rows, held_bytes, total_bytes, size = 0, 0, 0, path.stat().st_size
+    if path.suffix.lower() == ".shp":  # its columns lie beside it
+        size += sum(p.stat().st_size for p in map(path.with_suffix, _DBF) if p.is_file())
+    for read in reads:
+        read = _unpacked(read)
+        total_bytes += (read_bytes := read.get_total_buffer_size())
+        limits.check_expansion(total_bytes, size, path)
+        if held and (rows + len(read) > BATCH_ROWS or held_bytes > _BATCH_BYTES):
+            yield pl.concat(held, rechunk=True)
+            held, rows, held_bytes = [], 0, 0
+        if len(read):
+            held.append(_from_arrow(read, shape))
+            rows, held_bytes = rows + len(read), held_bytes + read_bytes
+    if held:
+        yield pl.concat(held, rechunk=True)
 
-    try:
-        layers = [name for name, shape in pyogrio.list_layers(path) if shape is not None]
-        if layer not in layers and (layer is not None or len(layers) != 1):
-            raise InputError(f"Choose a layer of {file} with --layer. It has: {', '.join(layers)}.")
-        # As text, times keep their zone or their lack of one, and dates their order.
-        as_text = {"DATE_AS_STRING": "YES"} if path.suffix.lower().endswith("json") else {}
-        meta, table = pyogrio.read_arrow(
-            path, layer=layer or layers[0], return_fids=True, datetime_as_string=True, **as_text
-        )
-    except (pyogrio.errors.DataSourceError, pyogrio.errors.DataLayerError) as error:
-        raise InputError(f"Cannot read {file}: {str(error).split(';')[0]}") from error
-    if as_text:
-        _check_features(path.read_bytes(), len(table), file)
-    shape = meta["geometry_name"] or "wkb_geometry"
-    return Table(_from_arrow(table, shape).iter_slices(BATCH_ROWS), _stated(meta["crs"]))
 
-
-def _check_features(content: bytes, read: int, file: str) -> None:
-    """GDAL passes over, without a word, any member of a collection that is not typed Feature."""
-    if content.count(b'"geometry"') <= read or b'"FeatureCollection"' not in content:
-        return
-    features = json.loads(content).get("features", [])
-    if len(features) > read:
-        raise InputError(
-            f"Only {read:,} of the {len(features):,} features in {file} can be read. "
-            'Each needs "type": "Feature".'
-        )
+def _unpacked(read: Any) -> Any:
+    """A batch without dictionaries, and sound: polars trusts Arrow's offsets and UTF-8."""
+    read.validate(full=True)
+    for number, cells in enumerate(read.columns):
+        if hasattr(cells, "dictionary_decode"):
+            read = read.set_column(number, read.schema.names[number], cells.dictionary_decode())
+    return read
 
 
 def open_frame(frame: object) -> Table:
@@ -101,7 +78,7 @@ def _open_pandas(frame: Any) -> Table:
     if shape := getattr(frame, "active_geometry_name", None):
         columns["geometry"] = columns.pop(shape)
         crs = frame.crs.to_string() if frame.crs else None
-    return Table(pl.DataFrame(columns).iter_slices(BATCH_ROWS), _stated(crs))
+    return Table(pl.DataFrame(columns).iter_slices(BATCH_ROWS), stated_crs(crs))
 
 
 def _from_pandas(cells: Any) -> pl.Series:
@@ -133,7 +110,7 @@ def _from_arrow(rows: Any, shape: str | None) -> pl.DataFrame:
     )
 
 
-def _stated(crs: str | None) -> str | None:
+def stated_crs(crs: str | None) -> str | None:
     """None for plain degrees, and for GeoPackage's ways of saying that the system is unknown."""
     plain = crs in (None, "OGC:CRS84", "EPSG:4326", "EPSG:4979") or "Undefined" in str(crs)[:40]
     return None if plain else crs

@@ -9,6 +9,7 @@ import polars as pl
 
 from waylore.arrays import Floats, Ints
 from waylore.errors import InputError
+from waylore.limits import check_size
 from waylore.trips.clock import as_datetimes
 from waylore.trips.options import Options
 from waylore.trips.positions import Placer, read_coordinates
@@ -37,7 +38,7 @@ def drop_repeats(paths: list[Path], account: Account) -> set[Path]:
     owners: dict[bytes, Path] = {}
     repeats = set()
     for path in suspects:
-        content, user = path.read_bytes(), user_folder(path)
+        content, user = check_size(path).read_bytes(), user_folder(path)
         if owners.setdefault(hashlib.sha256(content).digest(), user) != user:
             repeats.add(path)
             account.reject("file repeated from another user", len(_fix_lines(content)))
@@ -50,7 +51,7 @@ def read_user(paths: list[Path], options: Options, rows: Rows) -> None:
     Without cutting, each file is one trip, and the labels stay on its fixes.
     """
     folder = user_folder(paths[0])
-    bodies = [_fix_lines(path.read_bytes()) for path in paths]
+    bodies = [_fix_lines(check_size(path).read_bytes()) for path in paths]
     source = np.repeat(np.arange(len(paths)), [len(lines) for lines in bodies])
     if not len(source):
         return
@@ -101,7 +102,8 @@ def _seconds(text: pl.Series) -> Floats:
 
 def _read_labels(path: Path) -> pl.DataFrame:
     """The intervals by start; of two that start together, the longer first."""
-    lines = path.read_text(encoding="utf-8-sig").splitlines()[1:] if path.is_file() else []
+    content = check_size(path).read_text(encoding="utf-8-sig") if path.is_file() else ""
+    lines = content.splitlines()[1:]
     text = pl.Series([line for line in lines if line.strip()], dtype=pl.String)
     parts = text.str.extract_groups(r"^\s*(\S+ \S+)\s+(\S+ \S+)\s+(\S.*?)\s*$").struct
     start, end = _seconds(parts[0]), _seconds(parts[1])

@@ -1,33 +1,35 @@
 """GPX tracks, or the routes of a file that has no track points."""
 
-import gzip
+from collections.abc import Callable
 from pathlib import Path
+from typing import Literal
 from xml.parsers import expat
 
 import numpy as np
 import polars as pl
 
-from waylore import ragged
+from waylore import limits, ragged
 from waylore.errors import InputError
 from waylore.trips.options import Options
 from waylore.trips.positions import Placer, read_coordinates
 from waylore.trips.rows import Rows
 from waylore.trips.times import read_times
 
+_BATCH_POINTS = 200_000
+_READ_BYTES = 1 << 20
+
 
 class _Lines:
-    """The tracks, or the routes, of a file. Each starts with a row that is no point."""
+    """Some tracks, or routes. Each starts with a row that is no point, unless it is carried on."""
 
-    def __init__(self) -> None:
-        self.names: list[str] = []
+    def __init__(self, first: int = 0, carried: str | None = None) -> None:
+        self.first = first
+        """The first line's number in the file."""
+        self.names = [] if carried is None else [carried]
         self.starts: list[int] = []
         self.lon: list[str | None] = []
         self.lat: list[str | None] = []
         self.time: list[str | None] = []
-
-    @property
-    def points(self) -> int:
-        return len(self.lon) - len(self.starts)
 
     def begin(self) -> None:
         self.names.append("")
@@ -43,74 +45,106 @@ class _Lines:
 class _Content:
     """Collects what the parser meets. Prefixes are ignored: apps often forget to declare them."""
 
-    def __init__(self) -> None:
-        self.lines = {"trk": _Lines(), "rte": _Lines()}
-        self.waypoints = 0
+    def __init__(self, kind: Literal["trk", "rte"], file: str, give: Callable[[_Lines], None]):
+        self.lines = _Lines()
+        self.counts = {"wpt": 0, "trkpt": 0, "rtept": 0}
+        self._line, self._point, self._file, self._give = kind, f"{kind}pt", file, give
         self._open = [""]
-        self._text = ""
+        self._text: list[str] = []
+        self._characters = 0
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         tag = tag.rpartition(":")[2]
-        if tag in self.lines and self._open[-1] == "gpx":
-            self.lines[tag].begin()
-        elif tag in ("trkpt", "rtept") and self.lines[tag[:3]].names:
-            self.lines[tag[:3]].add(attributes)
-        self.waypoints += tag == "wpt"
+        if tag == self._line and self._open[-1] == "gpx":
+            self._with_room().begin()
+        elif tag == self._point and self.lines.names:
+            self._with_room().add(attributes)
+        if tag in self.counts:
+            self.counts[tag] += 1
+        if len(self._open) > limits.NESTING.most:
+            raise limits.NESTING.error(self._file)
         self._open.append(tag)
-        self._text = ""
+        self._text, self._characters = [], 0
 
     def text(self, text: str) -> None:
-        self._text += text
+        self._text.append(text)
+        self._characters += len(text)
+        if self._characters > limits.LINE.most:
+            raise limits.LINE.error(self._file)
 
     def end(self, _: str) -> None:
-        tag, parent = self._open.pop(), self._open[-1]
-        lines = self.lines.get(parent[:3])
-        if lines and lines.names:
-            if tag == "time" and parent in ("trkpt", "rtept"):
-                lines.time[-1] = self._text.strip() or None
-            elif tag == "name" and parent in self.lines:
-                lines.names[-1] = self._text.strip()
-        self._text = ""
+        tag, parent, lines = self._open.pop(), self._open[-1], self.lines
+        if tag == "time" and parent == self._point and lines.names:
+            lines.time[-1] = "".join(self._text).strip() or None
+        # A line that is partly handed over keeps the name that it had.
+        elif tag == "name" and parent == self._line and lines.starts:
+            lines.names[-1] = "".join(self._text).strip()
+        self._text, self._characters = [], 0
+
+    def _with_room(self) -> _Lines:
+        if len((full := self.lines).lon) >= _BATCH_POINTS:
+            self._give(full)
+            self.lines = _Lines(full.first + len(full.names) - 1, full.names[-1])
+        return self.lines
 
 
 def read_gpx(path: Path, file: str, options: Options, rows: Rows) -> None:
     """Add each track as one recording, whatever its segments: they only mark lost reception."""
-    content = _parse(path, file)
-    tracks, routes = content.lines["trk"], content.lines["rte"]
-    rows.account.tally("not fixes", "GPX waypoints", content.waypoints)
-    rows.account.tally(
-        "not fixes", "GPX route points beside tracks", tracks.points and routes.points
-    )
-    lines = tracks if tracks.points or not routes.points else routes
-    if not lines.names:
-        return
-    is_point = np.ones(len(lines.lon), np.bool_)
-    is_point[lines.starts] = False
-    x = read_coordinates(pl.Series(lines.lon, dtype=pl.String), "lon")
-    y = read_coordinates(pl.Series(lines.lat, dtype=pl.String), "lat")
     placer = Placer(file, options.crs, options.datum, rows.account)
-    lon, lat = placer.place(x, y, is_point)
-    placer.check()
-    # A route point's time is when it was drawn.
-    cells = pl.Series(lines.time if lines is tracks else [None] * len(x), dtype=pl.String)
-    times = read_times(cells, "instant")
-    if options.timezone is None:
-        times = times.with_columns(naive=False)  # GPX times are UTC by definition
-    part = ragged.owners(np.array([*lines.starts, len(x)]))
-    labels = times.drop("time").with_columns(log=pl.Series(lines.names)[part], part=part)
-    rows.add(lon, lat, times["time"].to_numpy(), labels, file=file, recorded=True)
+
+    def add(lines: _Lines, timed: bool = True) -> None:
+        is_point = np.ones(len(lines.lon), np.bool_)
+        is_point[lines.starts] = False
+        x = read_coordinates(pl.Series(lines.lon, dtype=pl.String), "lon")
+        y = read_coordinates(pl.Series(lines.lat, dtype=pl.String), "lat")
+        lon, lat = placer.place(x, y, is_point)
+        cells = pl.Series(lines.time if timed else [None] * len(x), dtype=pl.String)
+        times = read_times(cells, "instant")
+        if options.timezone is None:
+            times = times.with_columns(naive=False)  # GPX times are UTC by definition
+        carried = [0] * (len(lines.names) - len(lines.starts))
+        line = ragged.owners(np.array([*carried, *lines.starts, len(x)]))
+        names = pl.Series(lines.names)[line]
+        labels = times.drop("time").with_columns(log=names, part=line + lines.first)
+        rows.add(lon, lat, times["time"].to_numpy(), labels, file=file, recorded=True)
+
+    content = _parse(path, file, _Content("trk", file, add))
+    waypoints, track_points, route_points = content.counts.values()
+    rows.account.tally("not fixes", "GPX waypoints", waypoints)
+    rows.account.tally("not fixes", "GPX route points beside tracks", track_points and route_points)
+    timed = bool(track_points or not route_points)  # a route point's time is when it was drawn
+    if not timed:
+        content = _parse(path, file, _Content("rte", file, lambda lines: add(lines, timed=False)))
+    if content.lines.lon:
+        add(content.lines, timed)
+        placer.check()
 
 
-def _parse(path: Path, file: str) -> _Content:
-    content = _Content()
+def _parse(path: Path, file: str, content: _Content) -> _Content:
+    def check_doctype(*declaration: object) -> None:
+        if declaration[-1]:
+            raise InputError(
+                f"{file} declares XML entities or defaults, which GPX does not use and Waylore "
+                "does not expand. Remove its <!DOCTYPE ...>."
+            )
+
     parser = expat.ParserCreate()
     parser.buffer_text = True
+    parser.StartDoctypeDeclHandler = check_doctype
     parser.StartElementHandler = content.start
     parser.EndElementHandler = content.end
     parser.CharacterDataHandler = content.text
-    data = gzip.decompress(path.read_bytes()) if path.suffix.lower() == ".gz" else path.read_bytes()
-    try:
-        parser.Parse(data.lstrip(), True)
-    except (expat.ExpatError, ValueError, LookupError) as error:
-        raise InputError(f"{file} is not whole GPX in UTF-8: {error}.") from error
+    with path.open("rb") as raw:
+        stream, fed = limits.unpacked(raw, path.suffix, file), 0
+        try:
+            # Expat goes over an unfinished tag again at each read, so reads grow with it.
+            while data := stream.read(max(_READ_BYTES, fed - parser.CurrentByteIndex)):
+                parser.Parse(data := data if fed else data.lstrip())
+                fed += len(data)
+                limits.LINE.check(fed - parser.CurrentByteIndex, file)
+            parser.Parse(b"", True)
+        except InputError:
+            raise
+        except (expat.ExpatError, ValueError, LookupError) as error:
+            raise InputError(f"{file} is not whole GPX in UTF-8: {error}.") from error
     return content

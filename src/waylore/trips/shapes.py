@@ -51,11 +51,12 @@ def _from_brackets(cells: pl.Series) -> Vertices:
 def _from_well_known(cells: pl.Series, file: str) -> Vertices:
     import shapely
 
+    from waylore.trips.well_known import from_wkb, from_wkt
+
     if cells.dtype == pl.String:
         cells = cells.str.replace(r"^SRID=4326;", "")
     is_text = cells.dtype == pl.String and not cells.str.contains("^0[01][0-9A-Fa-f]{16}").any()
-    parse = shapely.from_wkt if is_text else shapely.from_wkb
-    shapes = parse(np.array(cells.to_list(), dtype=object), on_invalid="fix")
+    shapes = from_wkt(cells, file) if is_text else from_wkb(cells, file, "fix")
     dimensions = shapely.get_dimensions(shapes)
     if (dimensions == 2).any():
         raise InputError(f"{file} holds areas; trips are points or lines.")

@@ -4,13 +4,15 @@ import glob
 import os
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
 from waylore.errors import InputError
+from waylore.limits import FILES
 from waylore.progress import progress
 from waylore.storage import PathLike
 from waylore.trips import frames, geolife
@@ -38,7 +40,9 @@ _CONVERT_FIRST = {
 def read_paths(names: Sequence[PathLike], options: Options, rows: Rows) -> None:
     """Add the rows of files, folders and patterns."""
     found = (path for name in names for path in _expand(os.fspath(name), rows.account))
-    paths = sorted({Path(os.path.normpath(path.absolute())) for path in found})
+    paths = sorted(
+        {Path(os.path.normpath(path.absolute())) for path in _listed(found, "The input")}
+    )
     if not paths:
         raise InputError("No file of trips was named.")
     root = os.path.commonpath([path.parent for path in paths])
@@ -87,9 +91,13 @@ def _read_file(
     if kind == ".gpx":
         return read_gpx(path, file, options, rows)
     if kind in _PARQUET:
-        table = frames.open_parquet(path, reached)
+        from waylore.trips.parquet import open_parquet
+
+        table = open_parquet(path, reached)
     elif kind in (*_LAYERS, ".json"):
-        table = frames.open_layer(path, file, options.layer)
+        from waylore.trips.spatial import open_layer
+
+        table = open_layer(path, file, options.layer)
     else:
         table = frames.Table(read_delimited(path, file, options.columns, rows.account, reached))
     return read_table(table.batches, file, table.crs, options, rows)
@@ -104,7 +112,8 @@ def _expand(name: str, account: Account) -> list[Path]:
     if name and path.exists():
         return _in_folder(path, account) if path.is_dir() else [path]
     # Path.glob takes no absolute patterns.
-    matches = [Path(match) for match in glob.glob(str(path), recursive=True) if name]  # noqa: PTH207
+    found = glob.iglob(str(path), recursive=True)  # noqa: PTH207
+    matches = _listed(map(Path, found), name) if name else []
     if not matches:
         raise InputError(f"No file or folder matches {name!r}.")
     files = [match for match in matches if match.is_file()]
@@ -113,10 +122,16 @@ def _expand(name: str, account: Account) -> list[Path]:
     return _tracks_among(files, account) or files
 
 
+def _listed(paths: Iterable[Path], source: object) -> list[Path]:
+    found = list(islice(paths, FILES.most + 1))
+    FILES.check(len(found), source)
+    return found
+
+
 def _in_folder(folder: Path, account: Account) -> list[Path]:
     files = [
         path
-        for path in folder.rglob("*")
+        for path in _listed(folder.rglob("*"), folder)
         if path.is_file()
         and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
     ]

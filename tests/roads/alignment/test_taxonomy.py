@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from waylore.errors import InputError
 from waylore.roads.alignment.definitions import FHWA_MEANINGS, HIGHWAY_MEANINGS
-from waylore.roads.alignment.taxonomy import MAX_BYTES, Term, read_taxonomy, spelling_key
+from waylore.roads.alignment.taxonomy import Term, read_taxonomy, spelling_key
 
 WANTED = (Term("Main road", "Wide, fast"), Term("01", "Ruelle étroite"))
 
@@ -52,7 +52,7 @@ def test_labels_need_no_descriptions(tmp_path):
         ("label,text\nLane,Narrow\n", "which of its columns"),
         ('label,description\nLane,"Narrow\nRoad,Wide\n', "quote mark"),
         ("label,description\nRuelle,étroite\n".encode("cp1252"), "not UTF-8"),
-        pytest.param(b"x" * (MAX_BYTES + 1), "over 1 MB", id="large"),
+        pytest.param(b"x" * 1_000_001, "limit of 1 MB", id="large"),
     ],
 )
 def test_a_doubtful_file_is_refused(tmp_path, content, message):

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeAlias
 import polars as pl
 
 from waylore.errors import InputError
+from waylore.limits import SMALL_FILE, check_size
 from waylore.roads.alignment.definitions import FHWA_MEANINGS, HIGHWAY_MEANINGS
 from waylore.storage import as_path
 from waylore.trips.cells import Header, naming_faults, read_cells, split_line
@@ -20,7 +21,6 @@ Labels: TypeAlias = str | PathLike[str] | Mapping[str, str | None] | Sequence[st
 
 BUILT_IN = {"fhwa": FHWA_MEANINGS, "osm": HIGHWAY_MEANINGS}
 
-MAX_BYTES = 1 << 20
 _LOOSE_COMMAS = 40
 """Room for the cells that a description makes when it is typed without quotes."""
 _SEPARATORS = ",;\t|"
@@ -88,8 +88,7 @@ def _terms(rows: Iterable[tuple[object, object]], source: str) -> Taxonomy:
 def _rows(path: Path) -> list[tuple[str, str]]:
     if not path.is_file():
         raise InputError(f"{path} is neither a CSV file nor one of {', '.join(BUILT_IN)}.")
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is over {MAX_BYTES >> 20} MB: give each label once, in a row.")
+    check_size(path, SMALL_FILE)
     with naming_faults(str(path)):
         lines = path.read_text(encoding="utf-8-sig").split("\n")
         header = _find_header(lines, path)

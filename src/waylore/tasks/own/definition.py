@@ -1,5 +1,6 @@
 """What a task's TOML file may say."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Literal, Self
@@ -7,6 +8,7 @@ from typing import Annotated, Literal, Self
 import pydantic
 
 from waylore.errors import InputError
+from waylore.limits import NESTING, SMALL_FILE, check_size
 
 SHIPPED = {"purpose": Path(__file__).with_name("purpose.toml")}
 _TAKEN = (
@@ -21,6 +23,11 @@ _PLAINER = {
     "string_pattern_mismatch": "a name has up to 40 letters, digits, spaces, - and _",
 }
 """Than pydantic's words, which are about Python."""
+
+_DEEP_KEY = re.compile(
+    rf"""(?:\.[ \t]*+(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*+){{{NESTING.most}}}"""
+)
+"""The parser's memory grows with the square of the parts of a key such as a.b.c."""
 
 _Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_length=1)]
 _Name = Annotated[str, pydantic.StringConstraints(pattern=r"^\w[\w -]{0,39}$")]
@@ -83,12 +90,16 @@ class Definition(_Table, frozen=True):
 def read_definition(path: Path) -> tuple[Definition, str]:
     """A file's meaning, and its text."""
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = check_size(path, SMALL_FILE).read_text(encoding="utf-8-sig")
+        if _DEEP_KEY.search(text):
+            raise NESTING.error(path)
         return Definition.model_validate(tomllib.loads(text)), text
     except OSError as error:
         raise InputError(f"Cannot read the task {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except RecursionError:
+        raise NESTING.error(path) from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
     except pydantic.ValidationError as error:

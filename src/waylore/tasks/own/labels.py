@@ -6,9 +6,11 @@ import io
 import polars as pl
 
 from waylore.errors import InputError
+from waylore.limits import COLUMNS, check_size
 from waylore.storage import PathLike, as_path
 from waylore.tasks.own.definition import Field
 from waylore.trips.ids import read_ids
+from waylore.trips.parquet import open_parquet
 
 
 def read_labels(source: PathLike | pl.DataFrame, name: str, field: Field) -> pl.DataFrame:
@@ -51,10 +53,11 @@ def _read(source: PathLike) -> pl.DataFrame:
     path = as_path(source, "labels")
     try:
         if path.suffix.lower() == ".parquet":
-            return pl.read_parquet(path, glob=False)
-        text = path.read_text(encoding="utf-8-sig").lstrip()
+            return open_parquet(path, reached=lambda _: None).whole()
+        text = check_size(path).read_text(encoding="utf-8-sig").lstrip()
         separator = max(",;\t", key=text.partition("\n")[0].count)
         rows = csv.DictReader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+        COLUMNS.check(len(rows.fieldnames or ()), source)
         return pl.DataFrame(list(rows), dict.fromkeys(rows.fieldnames or (), pl.String))
     except UnicodeDecodeError as error:
         raise InputError(f"{source} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
