@@ -71,7 +71,8 @@ def _bars(evaluation: Evaluation, exam: str, metric: str) -> list[Bar]:
 
 def plot_model(model: Model, ax: "Axes | None", city: City | None, style: dict[str, Any]) -> "Axes":
     """See `Model.plot`."""
-    title, place = f"{model.task.name} by {model.engine}", model.place
+    origin = ", from simulated trips" if model.record.get("simulated") else ""
+    title, place = f"{model.task.name} by {model.engine}{origin}", model.place
     if place is None:
         if not model.record:
             raise InputError("This model was not fitted, so it has no place or scores to draw.")
@@ -79,8 +80,7 @@ def plot_model(model: Model, ax: "Axes | None", city: City | None, style: dict[s
         # Only scores in one unit can share an axis.
         unit = headline.rpartition("_")[2]
         bars = [Bar(name, value) for name, value in scores.items() if name.endswith(unit)]
-        kind = "simulated validation trips" if model.record["simulated"] else "validation trips"
-        return draw_bars(ax, title, {f"on {kind}": bars})
+        return draw_bars(ax, title, {"on validation trips": bars})
     if city is not None and not isinstance(city, City):
         raise InputError("`city` takes a City: read the map with `read_city` first.")
     chart, city = Map(ax), model.city if city is None else city

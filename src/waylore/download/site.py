@@ -73,13 +73,20 @@ def connect(usual: str, mirror: str | None) -> Iterator[Site]:
         if url.scheme == "https" and request.url.scheme != "https":
             raise failure(home, "it redirects to an unencrypted address")
 
-    with httpx2.Client(
-        headers={"User-Agent": f"waylore/{version('waylore')}"},
-        timeout=STALL_S,
-        follow_redirects=True,
-        trust_env=not local,
-        event_hooks={"request": [stay_encrypted]},
-    ) as client:
+    try:
+        client = httpx2.Client(
+            headers={"User-Agent": f"waylore/{version('waylore')}"},
+            timeout=STALL_S,
+            follow_redirects=True,
+            trust_env=not local,
+            event_hooks={"request": [stay_encrypted]},
+        )
+    except (ImportError, ValueError, httpx2.InvalidURL) as error:
+        raise UnavailableError(
+            "Cannot use the proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY. It must be a web "
+            "address; a SOCKS one needs `pip install socksio`."
+        ) from error
+    with client:
         yield Site(str(url).rstrip("/"), client)
 
 

@@ -57,7 +57,7 @@ def _draw_traffic(chart: Map, matched: MatchedTrips, style: dict[str, Any]) -> B
     from matplotlib.colors import LogNorm
 
     counts = spill.tally(matched.routes.segment, len(matched.city)).reshape(-1, 2).sum(axis=1)
-    if not (used := np.count_nonzero(counts)):
+    if not (used := int(np.count_nonzero(counts))):
         return None
     if used > MOST_LINES:
         chart.note(f"the {MOST_LINES:,} busiest of {used:,} pieces of road")

@@ -182,10 +182,10 @@ class MatchedTrips(Summarised):
             ("trips", by_kind([*trips.items(), ("not matched", len(self) - routed)]) or "none"),
             ("fixes", by_kind(zip(FIX_STATUSES, statuses, strict=True)) or "none"),
         ]
-        some = sample(len(self.trips.lon), _BATCH_FIXES)
+        some = sample(fixes := len(self.trips.lon), _BATCH_FIXES)
         away_m = self.fixes.distance_m[some][self.fixes.status[some] == MATCHED]
         if len(away_m):
             median, most = map(as_distance, np.quantile(away_m, [0.5, 0.95]))
-            basis = f" (of a random {counted(len(some), 'fix')})" * (len(some) < statuses.sum())
+            basis = f" (of a random {counted(len(some), 'fix')})" if len(some) < fixes else ""
             facts.append(("fix to road", f"median {median}, 95% within {most}{basis}"))
         return f"{count_of(self.trips)} on {as_distance(length_m)} of route", facts

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.collections import Collection
 
-_ANSWERS = ("road_class", "label", "speed_kmh", "score", "quality", "status")
+_ANSWERS = ("road_class", "label", "speed_kmh", "score", "quality")
 """What a table is coloured by, unless the caller says."""
 _PLACES = (("geometry",), ("lon", "lat"), ("first_lon", "first_lat"))
 _MOST_ROUTES = 5_000
@@ -63,7 +63,7 @@ def plot(
         lon, lat, drawn = lines.lon, lines.lat, chart.lines(lines, {}, linewidth=1.2, zorder=3)
     else:
         lon, lat = (placed[name].to_numpy() for name in places)
-        rows, drawn = np.arange(len(placed)), chart.points(lon, lat, {}, s=14)
+        rows, drawn = np.arange(len(placed)), chart.points(lon, lat, {}, s=style.pop("s", 14))
     if column is None or not len(rows):
         drawn.set_color(BLUE)
     else:
@@ -103,7 +103,7 @@ def _colour(chart: Map, drawn: "Collection", values: pl.Series) -> None:
         raise InputError(f"Cannot colour by {values.name}; name a column of numbers or text.")
     names = values.cast(pl.String).alias("name")
     counts = names.drop_nulls().value_counts().sort("count", "name", descending=[True, False])
-    kinds = counts["name"].head(len(COLOURS)).to_list()
+    kinds = sorted(counts["name"].head(len(COLOURS)))  # so that two plots of the same kinds agree
     number = names.replace_strict(kinds, range(len(kinds)), default=-1).fill_null(-1).to_numpy()
     drawn.set(color=to_rgba_array([*COLOURS, GREY])[number])
     colours = dict(zip(kinds, COLOURS, strict=False))

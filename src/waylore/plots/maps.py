@@ -20,8 +20,9 @@ if TYPE_CHECKING:
 MOST_LINES = 100_000
 _MOST_POINTS = 1_000_000
 _LEAST_SPAN_M = 300
-_NEARBY_M = 20_000
+_NEARBY_M = 5_000
 """However tight the rest are, a point this close to them is no stray."""
+_LEGEND_LETTERS = 110
 _NOTES, _CREDIT = "waylore-notes", "waylore-credit"
 
 
@@ -72,12 +73,14 @@ class Map:
         self.ax.figure.colorbar(drawn, cax=bar, label=plain(label), **options)
 
     def legend(self, entries: dict[str, "Artist"]) -> None:
-        """Add to the legend."""
+        """Add to the legend, which lies below the map: a trip ends in a corner of its own."""
         known: dict[str, Any] = {}
         if (old := self.ax.get_legend()) is not None:
             known = {t.get_text(): h for t, h in zip(old.texts, old.legend_handles, strict=True)}
         known |= {plain(label): artist for label, artist in entries.items()}
-        self.ax.legend(known.values(), known, loc="upper right", fontsize="small").set_zorder(6)
+        columns = max(_LEGEND_LETTERS // (max(map(len, known)) + 6), 1)
+        place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.05)}
+        self.ax.legend(known.values(), known, ncols=columns, frameon=False, fontsize=9, **place)
 
     def credit(self) -> None:
         """Credit OpenStreetMap, once."""
@@ -98,7 +101,7 @@ class Map:
         ends = (np.quantile(axis, [0.02, 0.98], method="inverted_cdf") for axis in (lon, lat))
         core = Box(*np.ravel(list(ends), order="F"))
         span_m = METRES_PER_DEGREE * max(core.east - core.west, core.north - core.south)
-        near = core.grown(max(2 * span_m, _NEARBY_M)).holds(lon, lat)
+        near = core.grown(max(span_m / 2, _NEARBY_M)).holds(lon, lat)
         if strays := len(lon) - int(near.sum()):
             self.note(f"{counted(strays, 'far point')} out of view")
         return Box.of(lon[near], lat[near])
@@ -107,7 +110,8 @@ class Map:
         """Show the box, and what earlier layers showed unless they were only a backdrop."""
         ax, shared = self.ax, not self.first and self.ax.get_gid() != "waylore-backdrop"
         if self.first or not backdrop:
-            ax.set_title(plain(title), loc="left", fontsize="medium")
+            titles = dict.fromkeys([ax.get_title("left") if shared else "", plain(title)])
+            ax.set_title("; ".join(filter(None, titles)), loc="left", fontsize="medium")
             ax.set_gid("waylore-backdrop" if backdrop else None)
         if box is None or (backdrop and not self.first):
             box = None if self.first else self._box

@@ -37,7 +37,7 @@ def draw_bars(
                 ax.barh(row, bar.value / unit, 0.7, color=GREY if bar.baseline else BLUE)
                 ax.text(end / unit, row, f"  {as_figure(bar.value)}", va="center", size="small")
                 if bar.interval:
-                    ax.hlines(row, *(limit / unit for limit in bar.interval), color="black")
+                    ax.hlines(row, bar.interval[0] / unit, bar.interval[1] / unit, color="black")
         row += 1
     ax.set_yticks(list(names), list(names.values()))
     ax.tick_params(left=False, bottom=alike, labelbottom=alike)
