@@ -31,7 +31,7 @@ def porto(
 @with_groups
 def extract(
     # A shell turns `--for *.gpx` into one value of the option, and arguments.
-    more: Annotated[list[str] | None, Argument(metavar="[TRIPS...]", hidden=True)] = None,
+    more: Annotated[list[str] | None, Argument(metavar="TRIPS", hidden=True)] = None,
     *,
     sources: Annotated[
         list[str] | None, Option("--for", metavar="TRIPS", help="Track files, folders or globs.")
