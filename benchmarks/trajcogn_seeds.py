@@ -15,7 +15,6 @@ import numpy as np
 import waylore as wl
 from waylore.analysis.scoring import prepare, score
 from waylore.engines import Effort, find_predictor
-from waylore.engines.trajcogn.backbone import load_backbone
 from waylore.engines.trajcogn.examples import Ground
 from waylore.engines.trajcogn.network import TrajCogn
 from waylore.engines.trajcogn.seeds import TABLE, segment_seeds
@@ -63,7 +62,6 @@ def moved(history, other, seed, road_model):
         model.ground = replace(Ground.of(other, True, True), frame=None)
         roads, width = wl.roads.load(road_model), model.config.segment_width
         table = segment_seeds(roads, other.city, model.ground.known, width)
-        model.backbone = load_backbone(model.config)
         sizes = model.network.sizes._replace(segments=len(table))
         model.settle(sizes, model.weights | {TABLE: table})
     return model

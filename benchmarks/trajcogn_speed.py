@@ -19,7 +19,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import waylore as wl
 from waylore.engines.trajcogn.assembly import assemble
-from waylore.engines.trajcogn.backbone import load_backbone
 from waylore.engines.trajcogn.hardware import precision
 from waylore.engines.trajcogn.prompts import QUESTION
 from waylore.tasks import Dataset, find_task
@@ -70,7 +69,6 @@ def paper_preset(history, asked, steps):
     model, exam = fitted.members[0].answerer, find_task("travel-time").exam(Dataset(asked), 0)
     for name, weight in model.weights.items():  # as after a long training
         weight += 0.01 * torch.randn_like(weight) * ("lora_" in name)
-    model.backbone = load_backbone(model.config)
     model.settle(model.network.sizes, model.weights)
     examples = model.examples(exam.questions, exam.rows)
     examples = examples._replace(answers=np.column_stack([examples.answers, exam.answers]))
@@ -93,8 +91,9 @@ def paper_preset(history, asked, steps):
     share = operations(lambda: model.run(examples, hidden, QUESTION)) / ours_s / best
     report("predicting", len(asked), plain_s, ours_s, share)
 
-    backbone, sizes = load_backbone(model.config), model.network.sizes
-    network = assemble(model.config, backbone, sizes, 0, model.weights, examples)
+    network = assemble(
+        model.config, model.backbone, model.network.sizes, 0, model.weights, examples
+    )
     ours = trainer(with_network(model, network), lambda rows: prompts.batch(rows, [QUESTION]))
     sides, seconds = (trainer(theirs, plain.batch), ours), np.zeros(2)
     for side in sides:  # the first step makes the optimiser's state

@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoTokenizer, GPT2Config, GPT2Model
 
 import waylore as wl
+from tests.backbones import narrow_backbone
 from tests.journeys import labelled_trips
 from waylore.analysis.scoring import prepare
 from waylore.cli import main
@@ -28,12 +28,7 @@ MAPPED = [task for task in TASK_NAMES if task != "mode"]
 
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
-    """A narrow backbone, for what does not rest on the pretrained weights."""
-    folder = tmp_path_factory.mktemp("backbone")
-    torch.manual_seed(0)
-    GPT2Model(GPT2Config(n_embd=32, n_layer=2, n_head=2)).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(Config.backbone).save_pretrained(folder)
-    return folder
+    return narrow_backbone(tmp_path_factory.mktemp("backbone"))
 
 
 @pytest.fixture(scope="module")

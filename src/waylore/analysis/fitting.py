@@ -2,26 +2,44 @@
 
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
 
+from waylore import processes
 from waylore.analysis.model import Member, Model
 from waylore.analysis.place import Place
 from waylore.analysis.scoring import in_words, prepare
-from waylore.engines import ASKING_ENGINE, ENGINE_TASKS, Effort, check_engine, find_predictor
+from waylore.analysis.trial import Gradual, Trial, blends, merit
+from waylore.engines import (
+    ASKING_ENGINE,
+    ENGINE_TASKS,
+    Effort,
+    Predictor,
+    check_engine,
+    find_predictor,
+)
+from waylore.engines.trajcogn.keeping import checkpoints_held
 from waylore.errors import InputError, UnavailableError
 from waylore.progress import log
+from waylore.storage import PathLike
 from waylore.tasks import Dataset, History, Task
 from waylore.threads import at_most
 
+_Kind: TypeAlias = type[Predictor[Any, Any]]
+
 _LEAST_NEURAL_S = 10.0
-_SLOWLY_JUDGED = 1_000
-"""Validation trips for all engines when one is the paper's, at a few dozen trips a second."""
-_BLENDS = (0.25, 0.5, 0.75)
+
+
+class _Replica(Model):
+    """What a launcher's other processes hold of a model that they trained together."""
+
+    def save(self, path: PathLike) -> None:
+        """The main process writes it."""
 
 
 class Fitted(NamedTuple):
@@ -50,38 +68,62 @@ def check_engines(engines: Sequence[str], task: str) -> None:
         check_engine("classic" if engine == "auto" else engine, task)
 
 
+@checkpoints_held()
 def fit_engines(
     history: History[Any, Any], engines: Sequence[str], effort: Effort
 ) -> dict[str, Fitted]:
     """Fit each engine that learns. `auto` adds those that it can use, and its choice among them."""
-    task, fitted = history.task, {}
-    record, judged = record_of(history), history
-    if effort.preset == "paper" and len(history.validation) > _SLOWLY_JUDGED:
-        some = np.linspace(0, len(history.validation) - 1, _SLOWLY_JUDGED, dtype=int)
-        judged = replace(history, validation=history.validation.take(some))
-    for engine in (name for name in ENGINE_TASKS if name != ASKING_ENGINE):
-        optional = engine not in engines
-        if optional and not ("auto" in engines and _worth_trying(engine, task.name, effort)):
-            continue
-        start = time.perf_counter()
-        try:
-            predictor_class = find_predictor(engine, task.name)
-            log.info("Fitting %s by %s on %s trips.", task.name, engine, f"{len(history.train):,}")
-            member = Member(engine, predictor_class.fit(history, effort))
-        except UnavailableError as error:
-            if not optional:
-                raise
-            log.warning("Going on without %s. %s", engine, error)
-            continue
-        seconds = time.perf_counter() - start
-        place = Place.of(history.train) if task.needs_map or predictor_class.local else None
-        model = Model(task, (member,), place, record, history.train.map)
-        fitted[engine] = _scored(
-            judged, model, seconds, model.answer(judged.validation_exam.questions)
-        )
+    task, kinds = history.task, _kinds(history.task.name, engines, effort)
+    judged, record = _judged(history, list(kinds.values()), effort), record_of(history)
+    local = any(kind.local for kind in kinds.values())
+    place = Place.of(history.train) if task.needs_map or local else None
+    holder = _Replica if processes.rank() and {"auto", "trajcogn"} & set(engines) else Model
+    fitted: dict[str, Fitted] = {}
+    for engine, kind in kinds.items():
+        log.info("Fitting %s by %s on %s trips.", task.name, engine, f"{len(history.train):,}")
+        start, named = time.perf_counter(), engine in engines
+        with _unless_unavailable(engine, named):
+            if issubclass(kind, Gradual) and not named and effort.steps is None:
+                trial = Trial(judged, fitted["classic"].validation)
+                member = Member(engine, kind.fit(history, effort, trial.promising))
+            else:
+                member = Member(engine, kind.fit(history, effort))
+            seconds, own_place = time.perf_counter() - start, task.needs_map or kind.local
+            model = holder(task, (member,), place if own_place else None, record, history.train.map)
+            answers = model.answer(judged.validation_exam.questions)
+            fitted[engine] = _scored(judged, model, seconds, answers)
     if "auto" in engines:
         fitted["auto"] = _choose(judged, list(fitted.values()))
     return fitted
+
+
+def _kinds(task: str, engines: Sequence[str], effort: Effort) -> dict[str, _Kind]:
+    kinds = {}
+    for engine in (name for name in ENGINE_TASKS if name != ASKING_ENGINE):
+        if engine in engines or ("auto" in engines and _worth_trying(engine, task, effort)):
+            with _unless_unavailable(engine, engine in engines):
+                kinds[engine] = find_predictor(engine, task)
+    return kinds
+
+
+@contextmanager
+def _unless_unavailable(engine: str, named: bool) -> Iterator[None]:
+    try:
+        yield
+    except UnavailableError as error:
+        if named:
+            raise
+        log.warning("Going on without %s. %s", engine, error)
+
+
+def _judged(history: History[Any, Any], kinds: list[_Kind], effort: Effort) -> History[Any, Any]:
+    """With the same validation trips for all engines, as many as the slowest can score."""
+    limits = (kind.most_judged(effort) for kind in kinds if issubclass(kind, Gradual))
+    size = len(history.validation)
+    if (most := min(filter(None, limits), default=size)) >= size:
+        return history
+    some = np.linspace(0, size - 1, most, dtype=int)
+    return replace(history, validation=history.validation.take(some))
 
 
 def _worth_trying(engine: str, task: str, effort: Effort) -> bool:
@@ -106,14 +148,11 @@ def _choose(history: History[Any, Any], fitted: list[Fitted]) -> Fitted:
     """The best on validation data of each engine and some blends; `classic` wins a tie."""
     task, options = history.task, list(fitted)
     for other in fitted[1:]:
-        for weight in _BLENDS:
-            blend = task.blend(fitted[0].validation, other.validation, weight)
-            if blend is not None:
-                first, second = fitted[0].model.members[0], other.model.members[0]
-                members = (first._replace(weight=1 - weight), second._replace(weight=weight))
-                options.append(_scored(history, replace(other.model, members=members), 0, blend))
-    sign = -1 if task.higher_is_better else 1
-    best = min(options, key=lambda option: sign * option.model.record["scores"][task.headline])
+        first, second = fitted[0].model.members[0], other.model.members[0]
+        for weight, blend in blends(task, fitted[0].validation, other.validation).items():
+            members = (first._replace(weight=1 - weight), second._replace(weight=weight))
+            options.append(_scored(history, replace(other.model, members=members), 0, blend))
+    best = max(options, key=lambda option: merit(task, option.model.record["scores"]))
     return best._replace(seconds=sum(option.seconds for option in fitted))
 
 

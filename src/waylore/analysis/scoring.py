@@ -1,6 +1,6 @@
 """Splitting a task's trips, and scoring any way of answering on them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -75,13 +75,18 @@ def score(
     return task.metrics(task.mark(exam, predict(exam.questions)))
 
 
+def resamples(size: int, seed: int) -> Iterator[Ints]:
+    """Bootstrap draws of so many rows."""
+    random = np.random.default_rng(seed)
+    return (random.integers(size, size=size) for _ in range(_RESAMPLES))
+
+
 def intervals(
     task: Task[Any, Any], marks: pl.DataFrame, seed: int
 ) -> dict[str, tuple[float, float]]:
     """A 95% bootstrap interval for each metric. One seed gives all engines the same resamples."""
-    random = np.random.default_rng(seed)
-    resamples = (marks[random.integers(len(marks), size=len(marks))] for _ in range(_RESAMPLES))
-    scores = pl.DataFrame([task.metrics(sample) for sample in resamples]).fill_nan(None)
+    drawn = [task.metrics(marks[rows]) for rows in resamples(len(marks), seed)]
+    scores = pl.DataFrame(drawn).fill_nan(None)
     return {
         column.name: (column.quantile(0.025) or 0.0, column.quantile(0.975) or 0.0)
         for column in scores

@@ -2,8 +2,9 @@
 
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
+from waylore import processes
 from waylore.cli.asking import (
     ASKING,
     ExportRequests,
@@ -14,6 +15,7 @@ from waylore.cli.asking import (
     chosen,
 )
 from waylore.cli.chat import Chatting
+from waylore.cli.launching import share_if_trained
 from waylore.cli.options import (
     Engines,
     Folder,
@@ -30,6 +32,7 @@ from waylore.errors import InputError
 
 @with_groups
 def fit(
+    context: Context,
     task: TaskName,
     sources: Sources,
     output: Folder,
@@ -44,7 +47,9 @@ def fit(
     reading: Reading,
 ) -> None:
     """Fit a model for a task."""
+    share_if_trained(context, [engine])
     from waylore import api
+    from waylore.engines.trajcogn.keeping import checkpoints_held
     from waylore.storage import check_folder
 
     mapping.require_for(task)
@@ -52,13 +57,17 @@ def fit(
     trips = reading.trips(sources)
     city = mapping.city(trips, pictured=engine == ASKING)
     options = chosen(training, refining, showing, chatting)
-    model = api.fit(task, trips, city, engine=engine, labels=labels, jobs=mapping.jobs, **options)
-    model.save(output)
-    print(f"{model}: {output}")
+    options |= {"labels": labels, "jobs": mapping.jobs}
+    with checkpoints_held():
+        model = api.fit(task, trips, city, engine=engine, **options)
+        model.save(output)
+    if not processes.rank():
+        print(f"{model}: {output}")
 
 
 @with_groups
 def evaluate(
+    context: Context,
     task: TaskName,
     sources: Sources,
     *,
@@ -81,11 +90,11 @@ def evaluate(
     reading: Reading,
 ) -> None:
     """Score engines and baselines on held-out trips."""
+    share_if_trained(context, engines := engine or ["auto"])
     from waylore import api
     from waylore.analysis import main_job
 
     mapping.require_for(task)
-    engines = engine or ["auto"]
     if export_requests and (ASKING not in engines or import_replies):
         raise InputError("--export-requests needs --engine trajmllm, and no --import-replies.")
     trips = reading.trips(sources)
@@ -97,4 +106,5 @@ def evaluate(
         return
     options["import_replies"] = import_replies
     evaluation = api.evaluate(task, trips, city, engine=engines, **options)
-    print(main_job.as_json(evaluation.as_dict()) if as_json else evaluation)
+    if not processes.rank():
+        print(main_job.as_json(evaluation.as_dict()) if as_json else evaluation)

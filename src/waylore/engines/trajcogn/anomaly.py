@@ -16,6 +16,7 @@ from waylore.engines.trajcogn.fix_points import point_runs, some_trips, trip_exa
 from waylore.engines.trajcogn.model import Course, TaskModel
 from waylore.engines.trajcogn.network import Batch
 from waylore.engines.trajcogn.prompts import OPENING, TRAJECTORY, Form, Part
+from waylore.engines.trajcogn.team import whole
 from waylore.tasks import Dataset, History
 
 _MOST_POINTS = 120
@@ -72,7 +73,7 @@ class AnomalyModel(TaskModel[Dataset, Bools]):
 
     def loss(self, batch: Batch, training: bool) -> Tensor:
         nats, _, log_spread = self._surprise(batch)
-        return (nats + log_spread).mean()
+        return whole(nats + log_spread).mean()
 
     def read_out(self, batch: Batch) -> Tensor:
         """The surprise of the worst stretch, its first point, and the channel most to blame."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from waylore.arrays import Ints
+from waylore.engines.trajcogn import team
 from waylore.engines.trajcogn.backbone import Backbone
 from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.examples import CHANNELS, Examples, Ground
@@ -58,7 +59,8 @@ def make_job(
     def validate() -> float:
         size = max(config.batch, together)
         batches = np.split(np.arange(len(held)), range(size, len(held), size))
-        return sum(loss(held, rows, False).item() * len(rows) for rows in batches) / len(held)
+        losses = [team.batch_loss(lambda some: loss(held, some, False), rows) for rows in batches]
+        return float(np.average([part.item() for part in losses], weights=list(map(len, batches))))
 
     return Job(
         network.trained(), len(train), lambda rows: loss(train, rows, True), validate, together

@@ -1,5 +1,6 @@
 """The pretrained language model, from a folder or from the Hugging Face cache or hub."""
 
+import copy
 import hashlib
 from functools import partial
 from typing import Any, NamedTuple
@@ -28,9 +29,14 @@ class Backbone(NamedTuple):
         options = {"add_special_tokens": False, "split_special_tokens": True}
         return [ids[:_LONGEST_PHRASE] for ids in self.tokenizer(texts, **options)["input_ids"]]
 
+    def twin(self) -> Any:
+        """A model for one network to rebuild. Its weights are shared: none may change in place."""
+        shared = {id(own): nn.Parameter(own.data, False) for own in self.model.parameters()}
+        return copy.deepcopy(self.model, shared)
+
 
 def load_backbone(config: Config) -> Backbone:
-    """A copy of its own for each network, which changes it."""
+    """On the CPU, in float32."""
     return load_pretrained(config.backbone, Config.backbone, partial(_load, config.layers))
 
 
@@ -42,8 +48,15 @@ def _load(layers: int, name: str, source: dict[str, Any]) -> Backbone:
         shape.layer_types = shape.layer_types[:layers]
     if getattr(shape, "activation_function", None) == "gelu_new":
         shape.activation_function = "gelu_pytorch_tanh"  # the same, as one operation
+    # Its search for an adapter asks the hub even when the model is to come from this machine.
+    adapter = {"local_files_only": source["local_files_only"]}
     model = AutoModel.from_pretrained(
-        name, config=shape, dtype=torch.float32, use_safetensors=True, **source
+        name,
+        config=shape,
+        dtype=torch.float32,
+        use_safetensors=True,
+        adapter_kwargs=adapter,
+        **source,
     )
     tokenizer = AutoTokenizer.from_pretrained(name, **source)
     backbone = Backbone(model.requires_grad_(False), tokenizer, _digest(model))

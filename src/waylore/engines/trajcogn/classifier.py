@@ -13,6 +13,7 @@ from waylore.arrays import Floats, Ints
 from waylore.engines.trajcogn.examples import Examples, as_columns
 from waylore.engines.trajcogn.model import Course, TaskModel
 from waylore.engines.trajcogn.network import Batch
+from waylore.engines.trajcogn.team import whole
 from waylore.tasks import Exam
 from waylore.tasks.driver import numbers, roster
 from waylore.tasks.shortlist import LENGTH, NOTHING, Shortlist
@@ -47,7 +48,7 @@ class Classifier(TaskModel[Q, pl.Series]):
     def loss(self, batch: Batch, training: bool) -> Tensor:
         logits, label = self.outputs(batch)[0], batch.answers[:, 0].long()
         losses = nn.functional.cross_entropy(logits, label, ignore_index=NOTHING, reduction="none")
-        return losses.mean()
+        return whole(losses).mean()
 
     def read_out(self, batch: Batch) -> Tensor:
         return likeliest(self.outputs(batch)[0])

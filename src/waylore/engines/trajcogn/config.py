@@ -39,6 +39,8 @@ class Config:
     sampled_segments: bool = True
     """In training, tell a segment from a sample of the others rather than from all."""
     time_error_power: int = 1
+    most_judged: int | None = None
+    """Validation trips to score after training, if it answers only a few dozen a second."""
     without: tuple[str, ...] = ()
 
     def has(self, part: str) -> bool:
@@ -60,6 +62,7 @@ PRESETS = {
         weight_decay=0.0,
         sampled_segments=False,
         time_error_power=2,
+        most_judged=1_000,
         without=("contrast", "summary"),
     ),
 }

@@ -15,6 +15,7 @@ from waylore.engines.trajcogn.examples import Examples, as_columns, clock_facts
 from waylore.engines.trajcogn.fix_points import trip_examples
 from waylore.engines.trajcogn.model import Course, TaskModel
 from waylore.engines.trajcogn.network import Batch
+from waylore.engines.trajcogn.team import whole, whole_and_own
 from waylore.geometry import distance_m
 from waylore.tasks import Dataset, Exam, History
 from waylore.tasks.destination import HORIZONS, Ends, Questions, any_stage_exam, as_predictions
@@ -125,17 +126,18 @@ class DestinationModel(TaskModel[Questions, Ends]):
         if self.config.sampled_segments:
             # Rivals are drawn as often as trips end there, which is then taken out of the logits.
             drawn = torch.multinomial(self._ends[2].exp(), _RIVALS, True) if training else label[:0]
-            among = torch.cat([label.clamp(min=0), drawn])
+            labels, own = whole_and_own(label)
+            among = torch.cat([labels.clamp(min=0), drawn])
             place, logits = self._guess(batch, among)
             logits = logits - self._ends[2, among].clamp(min=0)
-            label = torch.where(label == NOTHING, label, torch.arange(len(label)).to(label))
+            label = torch.where(label == NOTHING, label, torch.arange(len(labels))[own].to(label))
         else:
             place, logits = self._guess(batch)
         error_m = ((place - batch.answers[:, 1:3]).square().sum(1) + 1).sqrt()
         if not training:
-            return error_m.mean()
+            return whole(error_m).mean()
         nats = nn.functional.cross_entropy(logits, label, ignore_index=NOTHING, reduction="none")
-        return (error_m / batch.answers[:, 0] + _SEGMENT_WEIGHT * nats).mean()
+        return whole(error_m / batch.answers[:, 0] + _SEGMENT_WEIGHT * nats).mean()
 
     def read_out(self, batch: Batch) -> Tensor:
         place, logits = self._guess(batch)

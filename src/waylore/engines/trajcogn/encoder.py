@@ -80,7 +80,7 @@ class Encoder(nn.Module):
         """Fold LoRA into the frozen weights, once training is over."""
         for module in self.modules():
             if isinstance(module, LoraLayer):
-                module.merge()
+                module.merge(safe_merge=True)  # into a copy, since the backbone is shared
 
     def lower(self, dtype: torch.dtype) -> None:
         """Keep the frozen matrices in the precision that they will be multiplied in."""

@@ -1,5 +1,6 @@
 """Where the network runs, in what precision, and on how many threads."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -7,12 +8,24 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import parse_flag_from_env
 
+from waylore import processes
+from waylore.errors import InputError
 from waylore.threads import JOBS
 
 
 def device() -> torch.device:
     """CUDA or MPS if there is one, unless ACCELERATE_USE_CPU is set."""
-    return torch.device(PartialState(cpu=parse_flag_from_env("ACCELERATE_USE_CPU")).device)
+    cpu = parse_flag_from_env("ACCELERATE_USE_CPU")
+    if processes.count() == 1:
+        with processes.alone():
+            return torch.device(PartialState(cpu=cpu).device)
+    # `PartialState` would wait for the other processes, though only this one may be predicting.
+    if cpu or not torch.cuda.is_available():
+        return torch.device("cpu")
+    number, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+    if number >= gpus:
+        raise InputError(f"Each process needs a GPU of its own: pass --num_processes {gpus}.")
+    return torch.device("cuda", number)
 
 
 def precision() -> torch.dtype:

@@ -1,5 +1,6 @@
 """What the models of all tasks share: pretraining, fine-tuning, predicting, saving, explaining."""
 
+import copy
 import time
 from abc import abstractmethod
 from collections.abc import Callable
@@ -14,17 +15,19 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from waylore.arrays import Array, Floats, Ints
-from waylore.engines.contract import Effort, Explanation, Predictor
+from waylore.engines.contract import Answerer, Effort, Explanation, Predictor
 from waylore.engines.state import KnownSegments, load_state, save_state
+from waylore.engines.trajcogn import team
 from waylore.engines.trajcogn.assembly import assemble, make_job, sizes_for
 from waylore.engines.trajcogn.backbone import Backbone, load_backbone
 from waylore.engines.trajcogn.config import Config, configure
 from waylore.engines.trajcogn.examples import Examples, Ground
 from waylore.engines.trajcogn.hardware import capped_threads
+from waylore.engines.trajcogn.keeping import cache_path
 from waylore.engines.trajcogn.network import Batch, Sizes, TrajCogn
 from waylore.engines.trajcogn.pretraining import pretrain
 from waylore.engines.trajcogn.prompts import QUESTION, Form, Part, Prompts
-from waylore.engines.trajcogn.supervision import cache_path, supervise
+from waylore.engines.trajcogn.supervision import supervise
 from waylore.engines.trajcogn.training import Limit, Training
 from waylore.engines.trajcogn.wording import PATTERN_WORDS
 from waylore.errors import ModelError
@@ -111,8 +114,20 @@ class TaskModel(Predictor[Q, A]):
         return history.train if history.common is None else history.common()
 
     @classmethod
-    def fit(cls, history: History[Q, A], effort: Effort) -> Self:
+    def most_judged(cls, effort: Effort) -> int | None:
+        """The validation trips that it can score in good time, if there is a limit."""
+        return configure(effort).most_judged
+
+    @classmethod
+    def fit(
+        cls,
+        history: History[Q, A],
+        effort: Effort,
+        promising: Callable[[Answerer[Q]], bool] | None = None,
+    ) -> Self:
+        """Now and then `promising` is shown the model so far, and says whether to go on."""
         config, seed = configure(effort), history.seed
+        team.join()
         backbone = load_backbone(config)
         start, share = time.monotonic(), cls.pretraining_share(config)  # a download is no training
         trips = cls.unlabelled(history)
@@ -123,10 +138,11 @@ class TaskModel(Predictor[Q, A]):
         early = replace(effort, budget_s=share * effort.budget_s, steps=first)
         with capped_threads():
             seeds = model._seeds(effort.road_model, trips)
-            state, first = pretrain(trips, ground, config, backbone.digest, early, seed, seeds)
+            on_trial = promising is not None and first is None
+            state, first = pretrain(trips, ground, config, backbone, early, seed, seeds, on_trial)
             del trips
             limit = Limit(start + effort.budget_s, effort.steps)
-            steps = model._fine_tune(history, state, limit, start, share < 1)
+            steps = model._fine_tune(history, state, limit, start, share < 1, promising)
         model.steps = {"pretraining_steps": first, "steps": steps}
         flags = f"--pretraining-steps {first} --steps {max(steps, 1)} --seed {seed}"
         log.info("Pretrained for %d steps and trained for %d; %s repeats it.", first, steps, flags)
@@ -153,6 +169,7 @@ class TaskModel(Predictor[Q, A]):
         limit: Limit,
         start: float,
         wanted: bool,
+        promising: Callable[[Answerer[Q]], bool] | None,
     ) -> int:
         config, seed = self.config, history.seed
         random, most = np.random.default_rng(seed), _CHECKED_BATCHES * config.batch
@@ -169,6 +186,12 @@ class TaskModel(Predictor[Q, A]):
         train, held = self.prompts(course.train), self.prompts(course.held)
         job = make_job(self.network, config, train, held, loss, course.together)
         training = Training(job, config, seed)
+        if promising is not None:
+            # As many lessons as there are examples come first; each point foreseen is one.
+            lessons = course.train.points.counts.mean() if self.form.foresee else 1
+            limit = limit._replace(
+                promising=lambda: promising(self._so_far(course)), trial_epochs=1 / lessons
+            )
         if wanted:
             settings = (type(self).__name__, config, self.backbone.digest, limit.steps, seed)
             inputs = [*course.train.points, *course.train[4:], *course.held[4:], train.words]
@@ -179,13 +202,18 @@ class TaskModel(Predictor[Q, A]):
             if not training.best_step:
                 log.warning("Training did not improve trajcogn. It needs more time or more trips.")
         # Afresh, as `load` does: merging into weights that were rounded would lose LoRA's detail.
-        self.backbone = load_backbone(config)
         self.settle(sizes, self.network.own_state())
         self.finish(course)
         return training.step
 
+    def _so_far(self, course: Course) -> Self:
+        """A copy, so that no index made by these weights outlives them."""
+        twin = copy.copy(self)
+        twin.finish(course)
+        return twin
+
     def settle(self, sizes: Sizes, weights: dict[str, Tensor]) -> None:
-        """Make the network that predicts, on a backbone that no other has used."""
+        """Make the network that predicts."""
         self.network = assemble(self.config, self.backbone, sizes, 0, weights, None)
         self.weights = weights
 

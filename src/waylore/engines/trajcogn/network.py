@@ -11,6 +11,7 @@ from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.embedder import WAVES, PointBatch, SemanticEmbedder, Standard, waves
 from waylore.engines.trajcogn.encoder import Encoder
 from waylore.engines.trajcogn.packing import Layout
+from waylore.engines.trajcogn.team import whole_and_own
 from waylore.engines.trajcogn.wording import PATTERN_WORDS
 
 
@@ -78,7 +79,9 @@ class Head(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         """Outputs [Q, O], and the logits of all labels or of some [Q, labels]."""
         inner = nn.functional.gelu(self.first(hidden))
-        inner = nn.functional.dropout(inner, self.dropout, torch.is_grad_enabled())
+        if self.dropout and torch.is_grad_enabled():
+            inner, own = whole_and_own(inner)  # or all processes would drop the same units
+            inner = nn.functional.dropout(inner, self.dropout)[own]
         outputs = self.second(inner) + (0 if facts is None else facts @ self.direct)
         labels, bias = self.labels[among], self.label_bias[among]
         return outputs, nn.functional.linear(self.narrow(inner), labels, bias)
@@ -89,7 +92,7 @@ class TrajCogn(nn.Module):
 
     def __init__(self, config: Config, backbone: Backbone, sizes: Sizes) -> None:
         super().__init__()
-        self.sizes, self.encoder = sizes, Encoder(config, backbone.model)
+        self.sizes, self.encoder = sizes, Encoder(config, backbone.twin())
         words, width = self.encoder.words, self.encoder.words.shape[1]
         patterns = [words[word].mean(0) for word in backbone.tokens(list(PATTERN_WORDS))]
         self.embedder = SemanticEmbedder(

@@ -8,22 +8,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from waylore import processes
 from waylore.arrays import Array
 from waylore.engines.contract import Effort
+from waylore.engines.trajcogn import team
 from waylore.engines.trajcogn.assembly import assemble, make_job, sizes_for
-from waylore.engines.trajcogn.backbone import load_backbone
+from waylore.engines.trajcogn.backbone import Backbone
 from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.examples import Ground
 from waylore.engines.trajcogn.fix_points import some_trips, trip_examples
 from waylore.engines.trajcogn.hardware import device, precision
+from waylore.engines.trajcogn.keeping import cache_path, checkpoints_held
 from waylore.engines.trajcogn.pretext import FORMS, TARGETS, pretext_loss
 from waylore.engines.trajcogn.prompts import Prompts
-from waylore.engines.trajcogn.supervision import cache_path, keep, recall, supervise
+from waylore.engines.trajcogn.supervision import keep, recall, supervise
 from waylore.engines.trajcogn.training import Limit, Training
 from waylore.progress import log
 from waylore.tasks import Dataset
 
 _EPOCHS = 20
+_TRIAL_EPOCHS = 2
 _MOST_POINTS = 2_000_000
 _CHECKED_BATCHES = 2
 _SHARED = ("embedder.", "encoder.")
@@ -40,10 +44,11 @@ def pretrain(
     data: Dataset,
     ground: Ground,
     config: Config,
-    digest: str,
+    backbone: Backbone,
     effort: Effort,
     seed: int,
     first: dict[str, Tensor],
+    on_trial: bool,
 ) -> Pretrained:
     """Within `effort`, all of which is for this. A cached run is used unless it had far less.
 
@@ -52,16 +57,16 @@ def pretrain(
     start, data = time.monotonic(), data.take(np.flatnonzero(data.trips.fix_counts > 1))
     if effort.steps == 0 or len(data) < 2 or not config.has("pretraining"):
         return Pretrained(first, 0)
-    path = _path(data, ground, (config, digest, effort.steps, seed), first)
-    state = recall(path)
-    if state and (effort.steps or 2 * state["budget_s"].item() >= effort.budget_s):
+    epochs = _TRIAL_EPOCHS if on_trial else _EPOCHS
+    path = _path(data, ground, (config, backbone.digest, effort.steps, epochs, seed), first)
+    state, [budget_s] = recall(path), team.decided(effort.budget_s)
+    if state and (effort.steps or 2 * state["budget_s"].item() >= budget_s):
         log.info("Starting from an earlier pretraining on the same trips.")
     else:
-        limit = Limit(start + effort.budget_s, effort.steps, _EPOCHS)
-        state = _train(
-            data, ground, config, seed, first, limit, start, path.with_suffix(".partial")
-        )
-        keep(path, state | {"budget_s": torch.tensor(effort.budget_s)})
+        limit, partial = Limit(start + budget_s, effort.steps, epochs), path.with_suffix(".partial")
+        with checkpoints_held():
+            state = _train(data, ground, config, backbone, seed, first, limit, start, partial)
+            keep(path, state | {"budget_s": torch.tensor(budget_s)})
     shared = {name: tensor for name, tensor in state.items() if name.startswith(_SHARED)}
     return Pretrained(shared, int(state["steps"]))
 
@@ -74,7 +79,8 @@ def _path(data: Dataset, ground: Ground, settings: object, first: dict[str, Tens
     if city is not None:
         inputs += [ground.known.ids, city.pois.hash_rows().to_numpy()]
         surroundings = city.fingerprint, city.profile
-    machine = device().type, precision(), torch.get_num_threads()  # each rounds in its own way
+    # Each of these rounds in its own way.
+    machine = device().type, precision(), torch.get_num_threads(), processes.count()
     return cache_path(
         "pretraining", (settings, ground.frame, trips.timezone, surroundings, machine), inputs
     )
@@ -84,6 +90,7 @@ def _train(
     data: Dataset,
     ground: Ground,
     config: Config,
+    backbone: Backbone,
     seed: int,
     first: dict[str, Tensor],
     limit: Limit,
@@ -91,7 +98,7 @@ def _train(
     checkpoint: Path,
 ) -> dict[str, Tensor]:
     data = some_trips(data, config.points, _MOST_POINTS, seed)
-    backbone, examples = load_backbone(config), trip_examples(data, ground, config.points)
+    examples = trip_examples(data, ground, config.points)
     # It stops by trips of its own, since each task holds out different ones.
     order = np.random.default_rng(seed).permutation(len(data))
     checked = min(_CHECKED_BATCHES * config.batch, len(data) // 10 + 1)

@@ -22,6 +22,7 @@ from waylore.engines.trajcogn.fix_points import Steps, trip_examples
 from waylore.engines.trajcogn.model import Course, TaskModel
 from waylore.engines.trajcogn.network import Batch
 from waylore.engines.trajcogn.outlines import SKETCH, STAGES, sketches, stages
+from waylore.engines.trajcogn.team import whole
 from waylore.tasks import Dataset, History
 from waylore.tasks.similar.questions import Questions, Targets, half, rankings
 from waylore.tasks.tracks import track_length_m
@@ -106,7 +107,7 @@ class SimilarModel(TaskModel[Questions, Targets]):
         return torch.cat([learnt, sketch * (_SKETCH_WEIGHT + outputs[:, :1])], 1)
 
     def loss(self, batch: Batch, training: bool) -> Tensor:
-        vectors = self.read_out(batch)
+        vectors = whole(self.read_out(batch))
         apart = ((vectors[::2, None] - vectors[None, 1::2]).square().sum(2) + 0.1).sqrt()
         own = torch.arange(len(apart), device=apart.device)
         both_ways = -_SHARPNESS * torch.cat([apart, apart.T])
@@ -133,13 +134,13 @@ class SimilarModel(TaskModel[Questions, Targets]):
             self._indexes[questions.among] = self._located(questions.among)
         among, theirs = index = self._indexes[questions.among]
         (queries, ours), found = index if questions.own else self._located(questions.queries), []
-        for rows in torch.split(torch.arange(len(queries)), _SEARCHED_PAIRS // len(among) + 1):
+        for rows in torch.from_numpy(questions.rows).split(_SEARCHED_PAIRS // len(among) + 1):
             squares = torch.addmm(theirs, queries[rows], among.T, alpha=-2)
             if questions.own:
                 squares[torch.arange(len(rows)), rows] = torch.inf
             found.append(squares.topk(top, largest=False))
         best, matches = (torch.cat(column) for column in zip(*found, strict=True))
-        distance = (best + ours[:, None]).clamp(min=0).sqrt()
+        distance = (best + ours[questions.rows][:, None]).clamp(min=0).sqrt()
         return rankings(matches.numpy(), 1 / (1 + distance.numpy()))
 
 

@@ -15,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from waylore.engines.trajcogn import team
 from waylore.engines.trajcogn.config import Config
 from waylore.errors import UnavailableError
 
@@ -49,6 +50,10 @@ class Limit(NamedTuple):
     """On `time.monotonic`."""
     steps: int | None = None
     epochs: float = math.inf
+    promising: Callable[[], bool] | None = None
+    """Asked with the averaged weights in place, whenever the run has doubled in length."""
+    trial_epochs: float = 1.0
+    """Before it is first asked."""
 
 
 class Training:
@@ -74,22 +79,31 @@ class Training:
 
     def run(self, limit: Limit, stepped: Callable[[], object]) -> None:
         """Train, and leave the best averaged weights in place. Each step can be resumed from."""
-        (deadline, steps, epochs), every = limit, int(np.clip(self.epoch, *_CHECK_EVERY))
-        start = time.monotonic()
-        self._validate()
+        deadline, steps, epochs, promising, trial_epochs = limit
+        every = int(np.clip(self.epoch, *_CHECK_EVERY))
+        review = max(trial_epochs * self.epoch, _WARM_UP)
+        began = time.monotonic()
+        self._validate(counts=not self.step)  # a resumed run must not get one more choice
         # Time for a last validation, and for a calibration after it.
-        reserve_s = 2 * (time.monotonic() - start)
+        reserve_s = 2 * (time.monotonic() - began)
         for rows in islice(self._batches(), self.step, steps):
             start = time.monotonic()
             self._learn(rows)
-            late = 2 * time.monotonic() - start + reserve_s > deadline
+            now = time.monotonic()
+            late, half_over = team.decided(
+                2 * now - start + reserve_s > deadline, 2 * now - began > deadline
+            )
             last = self.step == steps if steps else late or self.step >= epochs * self.epoch
+            # Late in a run, a review would cost more than it could save.
+            if promising and self.step >= review and not (last or half_over):
+                review, last = 2 * self.step, not self._averaged(promising)
             if last or self.step % every == 0:
                 self._validate()
             if last or (not steps and self.step - self.best_step >= _PATIENCE * every):
                 break
             stepped()
-        _swap(self.job.weights, self.best)
+        for weight, best in zip(self.job.weights, self.best, strict=True):
+            weight.detach().copy_(best)
 
     def _batches(self) -> Iterator[NDArray[np.int64]]:
         random, together = np.random.default_rng(self.seed), self.job.together
@@ -104,9 +118,12 @@ class Training:
         for group in self.optimiser.param_groups:
             group["lr"] = self.config.rate * (warmth / decay)
         self.optimiser.zero_grad()
-        with torch.random.fork_rng():  # so that a resumed run draws what the whole one would
+        # So that a resumed run draws what the whole one would, and every process the same.
+        place = self.job.weights[0].device
+        with torch.random.fork_rng([] if place.type == "cpu" else [place], device_type=place.type):
             torch.manual_seed(1_000_003 * self.seed + self.step)
-            self.job.loss(rows).backward()  # type: ignore[no-untyped-call]
+            team.batch_loss(self.job.loss, rows).backward()  # type: ignore[no-untyped-call]
+        team.add_up_gradients(self.job.weights)
         if not nn.utils.clip_grad_norm_(self.job.weights, 1.0).isfinite():
             raise UnavailableError(f"Training trajcogn diverged at step {self.step + 1}.")
         self.optimiser.step()
@@ -114,11 +131,16 @@ class Training:
         for mean, weight in zip(self.averaged, self.job.weights, strict=True):
             mean.lerp_(weight.detach(), 1 / (1 + _AVERAGED_SHARE * self.step))
 
-    def _validate(self) -> None:
+    def _averaged(self, measure: Callable[[], float]) -> float:
+        """What the main process finds with the averaged weights in place."""
         _swap(self.job.weights, self.averaged)
-        score = self.job.validate()
+        found = measure()
         _swap(self.job.weights, self.averaged)
-        if score < self.best_score:
+        return team.decided(found)[0]
+
+    def _validate(self, counts: bool = True) -> None:
+        score = self._averaged(self.job.validate)
+        if counts and score < self.best_score:
             self.best_score, self.best_step = score, self.step
             self.best = [mean.clone() for mean in self.averaged]
 

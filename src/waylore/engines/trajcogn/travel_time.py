@@ -16,6 +16,7 @@ from waylore.engines.trajcogn.examples import Examples, as_columns
 from waylore.engines.trajcogn.model import Course, TaskModel
 from waylore.engines.trajcogn.network import Batch
 from waylore.engines.trajcogn.route_points import route_examples
+from waylore.engines.trajcogn.team import whole
 from waylore.tasks import Exam, History
 from waylore.tasks.travel_time import Questions
 from waylore.trips.clock import local_time
@@ -73,11 +74,11 @@ class TravelTimeModel(TaskModel[Questions, Floats]):
         (seconds, spread), actual = self.read_out(batch).unbind(1), batch.answers[:, 1]
         error = (seconds - actual).abs()
         if not training:
-            return error.mean()
+            return whole(error).mean()
         # The spread learns how likely the error is under a Laplace law, without moving the time.
         surprise = torch.log(actual / seconds.detach()).abs() / spread + spread.log()
         cost = (error / float(self.arrays["typical_s"][0])) ** self.config.time_error_power
-        return (cost + 0.02 * surprise).mean()
+        return whole(cost + 0.02 * surprise).mean()
 
     def finish(self, course: Course) -> None:
         seconds, spread = self.run(course.held, self.read_out, self.form).T

@@ -1,0 +1,129 @@
+"""A user's script, for a launcher to start several times. Each process notes what it did."""
+
+import json
+import os
+import signal
+import sys
+import time
+from contextlib import redirect_stderr, redirect_stdout, suppress
+from io import StringIO
+from pathlib import Path
+from unittest.mock import patch
+
+import psutil
+import torch
+from safetensors.torch import save_file
+
+import waylore as wl
+from tests.journeys import labelled_trips
+from waylore import processes, storage
+from waylore.cli import main
+from waylore.demo.simulator import HELSINKI, simulate
+from waylore.engines.trajcogn import assembly, supervision
+from waylore.engines.trajcogn.prompts import Prompts
+from waylore.engines.trajcogn.training import Training
+from waylore.tasks import TASK_NAMES
+
+RUNS = {task: {"task": task} for task in TASK_NAMES} | {
+    "paper": {"task": "destination", "preset": "paper", "steps": 2, "pretraining_steps": 1}
+}
+KILLED = {"task": "travel-time", "steps": 9, "pretraining_steps": 0}
+KILLED_AT = 6
+
+
+def some_trips(city):
+    return wl.match(simulate(city, 100).trips, city)
+
+
+def fit(matched, backbone, task, **options):
+    """A model, and how many examples this process learnt from."""
+    learnt, real = [], Prompts.batch
+
+    def batch(prompts, rows, forms):
+        learnt.append(len(rows) * torch.is_grad_enabled())
+        return real(prompts, rows, forms)
+
+    options = {"engine": "trajcogn", "steps": 4, "pretraining_steps": 2} | options
+    trips = labelled_trips(30) if task == "mode" else matched
+    with (
+        patch.object(Prompts, "batch", batch),
+        patch.object(assembly, "precision", lambda: torch.float32),
+        # The weights of the last step, whether or not validation would choose them.
+        patch.object(Training, "_validate", _always_better(Training._validate)),
+    ):
+        return wl.fit(task, trips, backbone=backbone, **options), sum(learnt)
+
+
+def _always_better(validate):
+    def wrapped(training, counts=True):
+        training.best_score = float("inf")
+        validate(training, counts)
+
+    return wrapped
+
+
+def _command(*words):
+    with redirect_stdout(StringIO()) as out, redirect_stderr(StringIO()) as err:
+        try:
+            main(list(map(str, words)))
+        except SystemExit as end:
+            return {"code": end.code, "out": out.getvalue(), "err": err.getvalue()}
+
+
+def _commands(matched, backbone, own):
+    trips = own / "trips.parquet"
+    matched.fix_table().select("trip_id", "time", "lon", "lat").write_parquet(trips)
+    given, training = (trips, "--map", HELSINKI), ("--backbone", backbone, "--steps", 2)
+    return {
+        "fit": _command("fit", "travel-time", *given, *training, "-o", own / "fit"),
+        "evaluate": _command("evaluate", "travel-time", *given, *training),
+        "classic": _command(
+            "fit", "travel-time", *given, "--engine=classic", "-o", own / "classic"
+        ),
+        "predict": _command(
+            "predict", "travel-time", *given, "--model", own / "fit", "-o", own / "eta.csv"
+        ),
+    }
+
+
+def _listening():
+    found = (psutil.Process(pid).net_connections() for pid in (os.getpid(), os.getppid()))
+    return [one.laddr.ip for some in found for one in some if one.status == psutil.CONN_LISTEN]
+
+
+def _run(folder, backbone):
+    rank, matched = processes.rank(), some_trips(wl.read_city(HELSINKI))
+    own, notes = folder / str(rank), {"pid": os.getpid(), "learnt": {}}
+    own.mkdir()
+    with patch.object(storage, "remember", wraps=storage.remember) as remember:
+        for name, options in RUNS.items():
+            model, notes["learnt"][name] = fit(matched, backbone, **options)
+            save_file(model.members[0].answerer.weights, own / f"{name}.safetensors")
+    model.save(own / "model")
+    notes["kept"] = sum(call.args[0].suffix == ".weights" for call in remember.call_args_list)
+
+    real = time.monotonic  # the second process's clock races, so its own budget is gone at once
+    with patch.object(time, "monotonic", lambda: real() * (1 + 1000 * rank)):
+        model = wl.fit("travel-time", matched, engine="trajcogn", backbone=backbone, budget=1)
+    notes["timed"] = model.members[0].answerer.steps
+
+    with suppress(wl.InputError):
+        fit(matched, backbone, "driver", seed=rank)
+        notes["seeds"] = "accepted"
+    notes |= {"commands": _commands(matched, backbone, own), "listening": _listening()}
+    (own / "notes.json").write_text(json.dumps(notes))
+
+    def learn(training, rows, real=Training._learn):
+        if training.step == KILLED_AT:
+            torch.distributed.barrier()  # the checkpoint is written
+            if rank:
+                os.kill(os.getpid(), signal.SIGKILL)
+        real(training, rows)
+
+    supervision.CHECKPOINT_EVERY_S = 0
+    with patch.object(Training, "_learn", learn):
+        fit(matched, backbone, **KILLED)
+
+
+if __name__ == "__main__":
+    _run(*map(Path, sys.argv[1:]))
