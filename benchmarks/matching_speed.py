@@ -33,13 +33,15 @@ def loop_rate(options):
             peer.match(track)
         return len(trips.lon) / (time.perf_counter() - start)
 
-    from waylore.matching import match_partitions, match_trips
+    from waylore import ragged
+    from waylore.analysis.partitions import PARTITION_FIXES
+    from waylore.matching import match_trips
 
     match_trips(trips.take(np.arange(1)), city)
     repeats, start = -(-1_000_000 // len(trips.lon)), time.perf_counter()
     for _ in range(repeats):
-        for _ in match_partitions(trips, city, jobs=RUNS.index(options.only) + 1):
-            pass
+        for span in ragged.batches(trips.offsets, PARTITION_FIXES):
+            match_trips(trips.take(np.arange(*span)), city, jobs=RUNS.index(options.only) + 1)
     return repeats * len(trips.lon) / (time.perf_counter() - start)
 
 

@@ -10,12 +10,13 @@ if TYPE_CHECKING:
     from waylore.analysis.evaluation import Evaluation
     from waylore.analysis.model import Model
     from waylore.analysis.outcome import Analysis
-    from waylore.api import analyze, evaluate, export_exam, fit, load, match, unfitted
+    from waylore.api import analyze, evaluate, export_exam, fit, load, match, match_to_folder, unfitted
     from waylore.city import City, read_city
     from waylore.download import download_map, download_porto
     from waylore.geometry import Box
     from waylore.matching import MatchedTrips
     from waylore.plots import plot
+    from waylore.report.roads.page import report_roads
     from waylore.tables import write_table
     from waylore.trips import Trips, read_trips
 
@@ -40,9 +41,11 @@ __all__ = [
     "fit",
     "load",
     "match",
+    "match_to_folder",
     "plot",
     "read_city",
     "read_trips",
+    "report_roads",
     "roads",
     "unfitted",
     "write_table",
@@ -57,6 +60,7 @@ _HOMES = {
     "plot": "plots",
     "read_city": "city",
     "read_trips": "trips",
+    "report_roads": "report.roads.page",
     "write_table": "tables",
 }
 

@@ -14,12 +14,15 @@ from waylore.analysis.evaluation import Evaluation, Scope, evaluate_task, write_
 from waylore.analysis.fitting import fit_model
 from waylore.analysis.inputs import as_dataset
 from waylore.analysis.main_job import run_analysis
+from waylore.analysis.match_files import save_matches
 from waylore.analysis.model import Model
 from waylore.analysis.model_files import load_model
-from waylore.analysis.options import Asking, Options, Training, as_effort, listed, split_options
+from waylore.analysis.options import Asking, Options, listed, split_options
 from waylore.analysis.outcome import Analysis
+from waylore.analysis.partitions import Written
 from waylore.city import City
 from waylore.engines import ASKING_ENGINE
+from waylore.errors import InputError
 from waylore.matching import MatchedTrips
 from waylore.storage import PathLike, check_folder
 from waylore.tasks import find_task
@@ -28,6 +31,22 @@ from waylore.tasks import find_task
 def match(trips: object, city: City | PathLike, *, jobs: int | None = None) -> MatchedTrips:
     """Put trips on roads, with `jobs` threads (by default, one for each core)."""
     return as_dataset(trips, city, jobs).matched
+
+
+def match_to_folder(
+    trips: object,
+    city: City | PathLike,
+    *,
+    output: PathLike,
+    cluster: str | None = None,
+    jobs: int | None = None,
+) -> Written:
+    """`match` for any amount of trips: it resumes after a kill, and can use a Dask `cluster`.
+
+    The folder gets `fixes.parquet`, `traversals.parquet` and `routes.parquet`.
+    """
+    check_folder(output, "matches")
+    return save_matches(as_dataset(trips, city, jobs), output, cluster)
 
 
 def fit(
@@ -140,11 +159,23 @@ def analyze(
     *,
     output: PathLike,
     engine: str | Sequence[str] = "auto",
+    sample: int | None = None,
     seed: int = 0,
     jobs: int | None = None,
-    **training: Unpack[Training],
+    **options: Unpack[Options],
 ) -> Analysis:
-    """Match, evaluate each task that the data supports, and write tables, models and a report."""
+    """Match, evaluate each task that the data supports, and write tables, models and a report.
+
+    trajmllm runs only if named, and then asks `llm` about `sample` trips (10) for each task.
+    """
     check_folder(output, "an analysis")
-    effort = as_effort(**training)
-    return run_analysis(as_dataset(trips, city, jobs), output, listed(engine), effort, seed)
+    engines, opinion = listed(engine), None
+    effort, asking = split_options(options, engines)
+    if ASKING_ENGINE in engines:
+        from waylore.analysis.second_opinion import SecondOpinion
+
+        opinion = SecondOpinion.of(asking, sample)
+    elif sample is not None:
+        raise InputError("Here --sample is for the trajmllm engine only.")
+    data = as_dataset(trips, city, jobs, pictured=opinion is not None)
+    return run_analysis(data, output, engines, effort, seed, opinion)

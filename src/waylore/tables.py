@@ -2,8 +2,9 @@
 
 import glob
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -36,17 +37,28 @@ def _is_read(target: Path, source: PathLike) -> bool:
 
 def write_table(table: pl.DataFrame, path: PathLike, credit: str | None = None) -> None:
     """Write a whole table in the format that its name asks for. Roads get their credit."""
-    suffix = check_table_path(path)
-    if "geometry" in table.columns and {"segment_id", "matched_share"} & set(table.columns):
+    write_frames([table], path, credit)
+
+
+def write_frames(frames: Iterable[pl.DataFrame], path: PathLike, credit: str | None = None) -> None:
+    """The same for a table that comes in parts, of which one at a time is held in memory."""
+    suffix, rest = check_table_path(path), iter(frames)
+    first = next(rest)
+    if "geometry" in first.columns and {"segment_id", "matched_share"} & set(first.columns):
         credit = credit or ATTRIBUTION
     with whole_file(path) as staged:
         if suffix == ".parquet":
             with parquet_writer(staged, credit) as write:
-                write(table)
+                for frame in chain([first], rest):
+                    write(frame)
         elif suffix == ".csv":
-            _for_spreadsheets(table).write_csv(staged, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ")
+            with staged.open("wb") as file:
+                for frame in chain([first], rest):
+                    _for_spreadsheets(frame).write_csv(
+                        file, include_header=frame is first, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ"
+                    )
         else:
-            _write_layer(table, staged, credit)
+            _write_layer(first, rest, staged, credit)
 
 
 @contextmanager
@@ -106,30 +118,41 @@ def _for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
 
         text = shapely.to_wkt(shapely.from_wkb(table["geometry"].to_numpy()), rounding_precision=7)
         table = table.with_columns(geometry=pl.Series(text.tolist(), dtype=pl.String))
-    text = pl.col(pl.String)
+    table, text = table.cast({pl.Categorical: pl.String, pl.Enum: pl.String}), pl.col(pl.String)
     formula = text.str.contains(r"^[=+\-@\t\r]") & ~text.str.contains(r"^[+-][\d.]*$")
     return table.with_columns(pl.when(formula).then(text.str.replace("^", "'")).otherwise(text))
 
 
-def _write_layer(table: pl.DataFrame, path: Path, credit: str | None) -> None:
+def _write_layer(
+    first: pl.DataFrame, rest: Iterable[pl.DataFrame], path: Path, credit: str | None
+) -> None:
+    import pyarrow as pa
     import pyogrio
-    import shapely
 
-    if "geometry" not in table.columns:
-        lon, lat = ("lon", "lat") if "lon" in table.columns else ("first_lon", "first_lat")
-        if not {lon, lat} <= set(table.columns):
-            raise InputError(
-                f"This table has no places to put in {path.name}; use .csv or .parquet."
-            )
-        points = shapely.to_wkb(shapely.points(table[lon].to_numpy(), table[lat].to_numpy()))
-        wkb = pl.lit(pl.Series(points.tolist(), dtype=pl.Binary))
-        table = table.with_columns(geometry=pl.when(pl.col(lon).is_not_null()).then(wkb))
-    kind = next(iter(_geometry_types(table)), "Unknown")
+    kind = (
+        "Point" if "geometry" not in first.columns else (_geometry_types(first) or ["Unknown"])[0]
+    )
+    head = _with_geometry(first, path).to_arrow()
+    tables = chain([head], (_with_geometry(frame, path).to_arrow() for frame in rest))
+    batches = (batch for table in tables for batch in table.to_batches())
     pyogrio.write_arrow(
-        table.to_arrow(),
+        pa.RecordBatchReader.from_batches(head.schema, batches),
         path,
         geometry_name="geometry",
         geometry_type=kind,
         crs="EPSG:4326",
         layer_options={"DESCRIPTION": credit} if credit else None,
     )
+
+
+def _with_geometry(table: pl.DataFrame, path: Path) -> pl.DataFrame:
+    import shapely
+
+    if "geometry" in table.columns:
+        return table
+    lon, lat = ("lon", "lat") if "lon" in table.columns else ("first_lon", "first_lat")
+    if not {lon, lat} <= set(table.columns):
+        raise InputError(f"This table has no places to put in {path.name}; use .csv or .parquet.")
+    points = shapely.to_wkb(shapely.points(table[lon].to_numpy(), table[lat].to_numpy()))
+    wkb = pl.lit(pl.Series(points.tolist(), dtype=pl.Binary))
+    return table.with_columns(geometry=pl.when(pl.col(lon).is_not_null()).then(wkb))

@@ -11,7 +11,7 @@ from tests.maps import grid, trips_through
 from waylore import ragged
 from waylore.demo.simulator import HELSINKI
 from waylore.geometry import distance_m
-from waylore.matching import MATCHED, match_partitions, matcher
+from waylore.matching import MATCHED, matcher
 
 hop = st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.sampled_from([0, 10, 60, 300, 3000]))
 wander = st.lists(hop, min_size=1, max_size=40).map(
@@ -77,14 +77,12 @@ def test_simulated_trips_get_their_true_routes(simulation, helsinki):
     assert matched.whole.mean() > 0.98
 
 
-def test_threads_batches_and_partitions_change_nothing(simulation, helsinki, monkeypatch):
+def test_threads_and_batches_change_nothing(simulation, helsinki, monkeypatch):
     whole = wl.match(simulation.trips, helsinki, jobs=1)
     monkeypatch.setattr(matcher, "_BATCH_FIXES", 300)
-    monkeypatch.setattr(matcher, "_PARTITION_FIXES", 5000)
-    parts = list(match_partitions(simulation.trips, helsinki, jobs=3))
-    assert len(parts) > 2
+    batched = wl.match(simulation.trips, helsinki, jobs=3)
     for table in ("fix_table", "traversal_table", "route_table"):
-        assert pl.concat([getattr(part, table)() for part in parts]).equals(getattr(whole, table)())
+        assert getattr(batched, table)().equals(getattr(whole, table)())
 
 
 def test_row_order_and_crop_change_nothing(simulation, helsinki):

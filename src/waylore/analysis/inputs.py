@@ -1,5 +1,6 @@
 """Whatever a Python caller passes for trips or a map."""
 
+import os
 from collections.abc import Sequence
 from numbers import Integral
 
@@ -21,6 +22,14 @@ _BEYOND_M = 2_000.0
 def as_trips(trips: object, *, cut: bool = True) -> Trips | MatchedTrips:
     """Trips as they are, or read from a file or frame."""
     return trips if isinstance(trips, Trips | MatchedTrips) else read_trips(trips, cut=cut)
+
+
+def paths_among(*given: object) -> list[PathLike]:
+    """The files, folders and patterns among a caller's arguments."""
+    each = (
+        one for value in given for one in (value if isinstance(value, list | tuple) else [value])
+    )
+    return [one for one in each if isinstance(one, str | os.PathLike)]
 
 
 def as_dataset(

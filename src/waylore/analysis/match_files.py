@@ -1,26 +1,54 @@
 """The three tables that `match` and `analyze` write."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from operator import call
 from pathlib import Path
 
 import polars as pl
 
-from waylore.matching import MatchedTrips
+from waylore.analysis.journal import Tables
+from waylore.analysis.partitions import Job, Written, in_turn, resumable
+from waylore.storage import PathLike, whole_folder
 from waylore.tables import ATTRIBUTION, parquet_writer
+from waylore.tasks import Dataset
+
+_NAMES = ("fixes", "traversals", "routes")
 
 
-def write_matches(partitions: Iterable[MatchedTrips], folder: Path) -> pl.DataFrame:
-    """Append each partition to the tables as it comes; returns the routes without geometry."""
-    summaries = []
+class Matching(Job):
+    """Put trips on roads."""
+
+    label = "Matching"
+
+    def run(self, part: Dataset, first: int) -> Tables:
+        matched = part.matched
+        tables = matched.fix_table(), matched.traversal_table(), matched.route_table()
+        return dict(zip(_NAMES, tables, strict=True))
+
+
+def save_matches(data: Dataset, output: PathLike, cluster: str | None) -> Written:
+    """Write the tables as a folder of their own, whole or not at all."""
+    with (
+        resumable(Matching(), data, output, cluster) as frames,
+        whole_folder(output, "matches") as folder,
+    ):
+        _write(zip(*map(frames, _NAMES), strict=True), folder, data.jobs)
+        return Written.of(output, frames("routes"), "trips")
+
+
+def write_matches(data: Dataset, folder: Path) -> None:
+    """Write the tables into a folder that is being made."""
+    _write((tables.values() for tables in in_turn(Matching(), data)), folder, data.jobs)
+
+
+def _write(partitions: Iterable[Iterable[pl.DataFrame]], folder: Path, jobs: int | None) -> None:
     with ExitStack() as stack:
-        fixes, traversals, routes = (
+        writers = [
             stack.enter_context(parquet_writer(folder / f"{name}.parquet", ATTRIBUTION))
-            for name in ("fixes", "traversals", "routes")
-        )
-        for matched in partitions:
-            fixes(matched.fix_table())
-            traversals(matched.traversal_table())
-            routes(table := matched.route_table())
-            summaries.append(table.drop("geometry"))
-    return pl.concat(summaries)
+            for name in _NAMES
+        ]
+        pool = stack.enter_context(ThreadPoolExecutor(jobs))
+        for tables in partitions:
+            list(pool.map(call, writers, tables))

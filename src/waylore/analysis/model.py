@@ -10,11 +10,12 @@ import numpy as np
 import polars as pl
 
 from waylore import ragged
-from waylore.analysis.embedding import embedding_frame, find_embedder
-from waylore.analysis.inputs import as_dataset, as_trips
+from waylore.analysis.answering import Answering
+from waylore.analysis.inputs import as_dataset, as_trips, paths_among
 from waylore.analysis.options import listed
+from waylore.analysis.partitions import Written
 from waylore.analysis.place import Place
-from waylore.analysis.rows import check_request, find_trip, names_of, with_answers
+from waylore.analysis.rows import announce, check_request, find_trip, names_of, with_answers
 from waylore.arrays import Bools
 from waylore.city import City
 from waylore.city.overlap import overlaps
@@ -24,6 +25,7 @@ from waylore.errors import InputError
 from waylore.matching import MatchedTrips
 from waylore.progress import log
 from waylore.storage import PathLike
+from waylore.tables import check_table_path
 from waylore.tasks import Asked, Dataset, Request, Task
 from waylore.threads import at_most
 from waylore.trips import Trips
@@ -113,27 +115,69 @@ class Model:
             legs: For mode: cut tracks into legs, and answer for each.
             jobs: The most threads to use.
         """
-        check_request(self.task, horizon, among is not None, top, legs)
-        if self.consultant is not None:
-            self.consultant.channel.check()
-        others = [] if among is None else [as_trips(among)]
-        data = self._dataset(as_trips(trips, cut=not legs), city, jobs, others)
-        searched = _searched(others[0], data.map, jobs) if others else None
-        table = self.respond(data, Request(horizon, searched, top, legs))
-        if self.place is not None:
-            self.place.report_known_share(data)
-        return table
+        job, data = self._predicting(trips, city, horizon, among, top, legs, jobs)
+        return job.frame(data)
+
+    def predict_to_file(
+        self,
+        trips: object,
+        city: City | PathLike | None = None,
+        *,
+        output: PathLike,
+        cluster: str | None = None,
+        horizon: Literal["near", "any"] = "near",
+        among: object = None,
+        top: int = 10,
+        legs: bool = False,
+        jobs: int | None = None,
+    ) -> Written:
+        """`predict` for any amount of trips: it resumes after a kill, and can use a Dask `cluster`.
+
+        `output` ends in .parquet, .csv, .geojson or .gpkg.
+        """
+        check_table_path(output, paths_among(trips, city, among))
+        job, data = self._predicting(trips, city, horizon, among, top, legs, jobs)
+        return job.save(data, output, cluster)
 
     def embed(
         self, trips: object, city: City | PathLike | None = None, *, jobs: int | None = None
     ) -> pl.DataFrame:
         """A vector for each trip, in the columns `e0`, `e1` and so on, from a trajcogn model."""
-        embedder = find_embedder([member.answerer for member in self.members], self.task.name)
-        data = self._dataset(as_trips(trips), city, jobs, [])
-        # A single trip has a vector too, though it has no other to be compared with.
-        first = np.flatnonzero(data.trips.fix_counts)[:1]
-        request = Request(among=data.with_trips(data.trips.take(first)))
-        return self._table(data, request, lambda asked, _: embedding_frame(embedder.embed(asked)))
+        return Answering(self, None).frame(self._dataset(as_trips(trips), city, jobs, []))
+
+    def embed_to_file(
+        self,
+        trips: object,
+        city: City | PathLike | None = None,
+        *,
+        output: PathLike,
+        cluster: str | None = None,
+        jobs: int | None = None,
+    ) -> Written:
+        """`embed` for any amount of trips, as `predict_to_file` is for `predict`."""
+        check_table_path(output, paths_among(trips, city))
+        job = Answering(self, None)
+        return job.save(self._dataset(as_trips(trips), city, jobs, []), output, cluster)
+
+    def _predicting(
+        self,
+        trips: object,
+        city: City | PathLike | None,
+        horizon: Literal["near", "any"],
+        among: object,
+        top: int,
+        legs: bool,
+        jobs: int | None,
+    ) -> tuple[Answering, Dataset]:
+        check_request(self.task, horizon, among is not None, top, legs)
+        if self.consultant is not None:
+            self.consultant.channel.check()
+        others = [] if among is None else [as_trips(among)]
+        data = self._dataset(as_trips(trips, cut=not legs), city, jobs, others)
+        itself = among is None and "among" in self.task.options
+        searched = _searched(others[0], data.map, jobs) if others else data if itself else None
+        announce(self.task, horizon)
+        return Answering(self, Request(horizon, searched, top, legs), itself), data
 
     def export_requests(
         self,
@@ -150,6 +194,7 @@ class Model:
             raise InputError("--export-requests is for the trajmllm engine only.")
         check_request(self.task, horizon, legs=legs)
         data = self._dataset(as_trips(trips, cut=not legs), city, jobs, [])
+        announce(self.task, horizon)
         asked, _ = self._asked(data, Request(horizon, legs=legs))
         return self.consultant.export(asked.questions, names_of(asked), output)
 
@@ -188,7 +233,10 @@ class Model:
             return self.answer(questions)
 
         one = data.take(np.array([row]))
-        table = self._table(one, Request(horizon, among), answer, self.task.present)
+        if self.place is not None:
+            self.place.check(one)
+        announce(self.task, horizon)
+        table = self.tabulate(one, Request(horizon, among), answer, self.task.present)
         title = f"{self.task.name} of trip {trip}, by {self.engine}"
         return Explained(title, table, details, one, finished=self.task.name != "destination")
 
@@ -210,7 +258,10 @@ class Model:
             also_around=others,
             pictured=self.consultant is not None,
         )
-        return data if self.place is None else self.place.on_own_clock(data)
+        if self.place is None:
+            return data
+        self.place.check(data)
+        return self.place.on_own_clock(data)
 
     def _map_at_hand(self, trips: Trips, among: list[Trips | MatchedTrips]) -> City | None:
         """That of the trips to search, or the model's own unless it can do without elsewhere."""
@@ -222,15 +273,16 @@ class Model:
 
     def respond(self, data: Dataset, request: Request) -> pl.DataFrame:
         """`predict`, for input that is already a dataset."""
-        return self._table(data, request, self.answer, self.task.present)
+        return self.tabulate(data, request, self.answer, self.task.present)
 
-    def _table(
+    def tabulate(
         self,
         data: Dataset,
         request: Request,
         answer: Callable[[Any, pl.Series], pl.DataFrame],
         present: Callable[[pl.DataFrame, Request, Dataset], pl.DataFrame] | None = None,
     ) -> pl.DataFrame:
+        """A row for every trip, with what `answer` makes of those that can be asked about."""
         asked, strangers = self._asked(data, request)
         with at_most(data.jobs):
             table = with_answers(asked.table, answer(asked.questions, names_of(asked)), strangers)

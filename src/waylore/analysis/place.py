@@ -1,10 +1,12 @@
 """The place that a model belongs to."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 
-from waylore import ragged
+from waylore import ragged, spill
 from waylore.arrays import Bools
 from waylore.city import Profile
 from waylore.engines.state import KnownSegments
@@ -46,31 +48,44 @@ class Place:
             return data
         return data.with_trips(replace(trips, timezone=self.timezone))
 
-    def strangers(self, data: Dataset) -> Bools:
-        """Which trips were made somewhere else; an error if all were."""
-        trips = data.trips
+    def check(self, data: Dataset) -> None:
+        """Refuse a map of another profile, and trips that were all made somewhere else."""
+        trips, near = data.trips, self.box.grown(_MARGIN_M)
         if data.map is not None and len(self.known) and data.map.profile != self.profile:
             raise ModelError(
                 f"The model is for the {self.profile} profile, not for {data.city.profile}."
             )
-        inside = self.box.grown(_MARGIN_M).holds(trips.lon, trips.lat)
-        if len(inside) and not inside.any():
+        if len(trips.lon) and not any(
+            near.holds(trips.lon[fixes], trips.lat[fixes]).any()
+            for fixes in spill.stretches(len(trips.lon))
+        ):
             raise ModelError(
                 f"The model belongs to another place.\n  model: {self.box}\n  trips: {trips.box}\n"
                 "Fit a model on trips from this one."
             )
+
+    def strangers(self, data: Dataset) -> Bools:
+        """Which trips were made somewhere else."""
+        trips = data.trips
+        inside = self.box.grown(_MARGIN_M).holds(trips.lon, trips.lat)
         return np.asarray((ragged.sums(inside, trips.offsets) == 0) & (trips.fix_counts > 0))
 
-    def report_known_share(self, data: Dataset) -> None:
-        """Say how much of the routes the model has seen, unless all; a warning under half."""
-        if data.map is None or not len(self.known):
-            return
-        routes = data.matched.routes
-        seen = self.known.rows(data.city)[routes.segment] < len(self.known)
-        total_m = routes.metres.sum(dtype=float)
-        share = float(np.sum(routes.metres[seen], dtype=float) / total_m) if total_m else 1.0
-        if round(share, 3) < 1:
-            (log.info if share >= 0.5 else log.warning)(
-                "The model knows %.1f%% of these routes by length; the rest is new to it.",
-                100 * share,
-            )
+
+def known_metres(place: Place | None, data: Dataset) -> pl.DataFrame:
+    """One row: the length of the routes, and how much of it a model of this place has `seen`."""
+    if place is None or data.map is None or not len(place.known):
+        return pl.DataFrame({"seen": 0.0, "all": 0.0})
+    routes = data.matched.routes
+    seen = place.known.rows(data.city)[routes.segment] < len(place.known)
+    metres = routes.metres.astype(float)
+    return pl.DataFrame({"seen": metres[seen].sum(), "all": metres.sum()})
+
+
+def report_known_share(metres: Iterable[pl.DataFrame]) -> None:
+    """Say how much of the routes the model has seen, unless all; a warning under half."""
+    seen_m, all_m = pl.concat(metres).sum().row(0)
+    share = seen_m / all_m if all_m else 1.0
+    if round(share, 3) < 1:
+        (log.info if share >= 0.5 else log.warning)(
+            "The model knows %.1f%% of these routes by length; the rest is new to it.", 100 * share
+        )

@@ -7,6 +7,7 @@ import polars as pl
 
 from waylore.arrays import Bools
 from waylore.errors import InputError
+from waylore.progress import log
 from waylore.tasks import OK, Asked, Task
 from waylore.trips import Trips
 
@@ -23,6 +24,15 @@ def check_request(
     for option, is_set in (chosen | {"legs": legs}).items():
         if is_set and option not in task.options:
             raise InputError(f"--{option} does not apply to {task.name}.")
+
+
+def announce(task: Task[Any, Any], horizon: str) -> None:
+    """Say what is assumed for want of an option."""
+    if "horizon" in task.options and horizon == "near":
+        log.info(
+            "Assuming that each trip is about five fixes from its end. "
+            "For trips at an unknown stage, use --horizon any."
+        )
 
 
 def find_trip(trips: Trips, trip_id: object) -> int:

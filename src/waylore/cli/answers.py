@@ -16,6 +16,7 @@ from waylore.cli.asking import (
 )
 from waylore.cli.chat import Chatting
 from waylore.cli.options import (
+    Cluster,
     Mapping,
     Reading,
     Sources,
@@ -25,8 +26,6 @@ from waylore.cli.options import (
 from waylore.errors import InputError, ModelError
 
 if TYPE_CHECKING:
-    import polars as pl
-
     from waylore.analysis.model import Model
 
 
@@ -54,6 +53,7 @@ def predict(
     among: Annotated[list[str] | None, Option(help="similar: search these trips.")] = None,
     top: Annotated[int, Option(min=1, help="similar: matches for each trip.")] = 10,
     legs: Annotated[bool, Option("--legs", help="mode: cut tracks into legs first.")] = False,
+    cluster: Cluster = None,
     export_requests: ExportRequests = None,
     import_replies: ImportReplies = None,
     without: Without = None,
@@ -62,7 +62,7 @@ def predict(
     reading: Reading,
 ) -> None:
     """Answer a task for each trip."""
-    from waylore.tables import check_table_path, write_table
+    from waylore.tables import check_table_path
     from waylore.trips import Trips
 
     mapping.require_for(task)
@@ -80,9 +80,8 @@ def predict(
     if export_requests is not None:
         print(*picked.export_requests(trips, city, output=export_requests, **asked), sep="\n")
     elif output is not None:
-        table = picked.predict(trips, city, among=others, top=top, **asked)
-        write_table(table, output)
-        _report(table, output)
+        asked |= {"among": others, "top": top, "cluster": cluster}
+        print(picked.predict_to_file(trips, city, output=output, **asked))
 
 
 @with_groups
@@ -92,20 +91,19 @@ def embed(
     model: Annotated[Path, Option(help="A folder that `fit --engine trajcogn` wrote.")],
     *,
     mapping: Mapping,
+    cluster: Cluster = None,
     reading: Reading,
 ) -> None:
     """Write a vector for each trip."""
     from waylore.analysis.model_files import load_model
-    from waylore.tables import check_table_path, write_table
+    from waylore.tables import check_table_path
 
     check_table_path(output, [*sources, *mapping.files])
     picked = load_model(model)
     mapping.require_for(picked.task.name)
     trips = reading.trips(sources)
     city = _for_model(mapping, picked).city(trips)
-    table = picked.embed(trips, city, jobs=mapping.jobs)
-    write_table(table, output)
-    _report(table, output)
+    print(picked.embed_to_file(trips, city, output=output, cluster=cluster, jobs=mapping.jobs))
 
 
 @with_groups
@@ -146,11 +144,6 @@ def explain(
     if output is not None:
         explained.save(output)
         print(f"\nWith pictures: {output}")
-
-
-def _report(table: "pl.DataFrame", output: Path) -> None:
-    counts = table["status"].value_counts(sort=True).rows()
-    print(f"{len(table):,} rows ({', '.join(f'{n:,} {status}' for status, n in counts)}): {output}")
 
 
 def _for_model(mapping: Mapping, model: "Model") -> Mapping:

@@ -30,6 +30,9 @@ Engines = Annotated[
     list[str] | None,
     Option("--engine", help="auto (the default), classic, trajcogn or trajmllm; repeatable."),
 ]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 Budget = Annotated[str, Option(help="Wall time for all neural training, such as 90s or 15m.")]
 Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="For every random choice.")]

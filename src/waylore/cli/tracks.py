@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
-from waylore.cli.options import Folder, Json, Mapping, Reading, Sources, with_groups
+from waylore.cli.options import Cluster, Folder, Json, Mapping, Reading, Sources, with_groups
 
 
 @with_groups
@@ -32,22 +32,18 @@ def inspect(sources: Sources, *, as_json: Json = False, reading: Reading) -> Non
 
 
 @with_groups
-def match(sources: Sources, output: Folder, mapping: Mapping, reading: Reading) -> None:
+def match(
+    sources: Sources, output: Folder, *, mapping: Mapping, cluster: Cluster = None, reading: Reading
+) -> None:
     """Put trips on roads: fixes, traversals and routes."""
     from waylore.analysis.inputs import as_dataset
-    from waylore.analysis.match_files import write_matches
-    from waylore.matching import match_partitions
-    from waylore.storage import whole_folder
+    from waylore.analysis.match_files import save_matches
+    from waylore.storage import check_folder
 
     mapping.require()
-    with whole_folder(output, "matches") as folder:
-        trips = reading.trips(sources)
-        city = as_dataset(trips, mapping.city(trips)).city
-        routes = write_matches(match_partitions(trips, city, jobs=mapping.jobs), folder)
-    counts = routes["status"].value_counts(sort=True).rows()
-    print(
-        f"{len(routes):,} trips ({', '.join(f'{n:,} {status}' for status, n in counts)}): {output}"
-    )
+    check_folder(output, "matches")
+    trips = reading.trips(sources)
+    print(save_matches(as_dataset(trips, mapping.city(trips), mapping.jobs), output, cluster))
 
 
 @with_groups

@@ -1,6 +1,6 @@
 """Trips and a city to `MatchedTrips`."""
 
-from waylore.matching.matcher import match_partitions, match_trips, partitions
+from waylore.matching.matcher import match_trips
 from waylore.matching.result import MatchedTrips
 from waylore.matching.track import FIX_STATUSES, MATCHED, OFF_ROAD, OUTLIER
 
@@ -10,7 +10,5 @@ __all__ = [
     "OFF_ROAD",
     "OUTLIER",
     "MatchedTrips",
-    "match_partitions",
     "match_trips",
-    "partitions",
 ]

@@ -1,7 +1,6 @@
 """Matching a batch of trips on threads."""
 
 import os
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -31,7 +30,6 @@ from waylore.progress import Advance, progress
 from waylore.trips import Trips
 
 _BATCH_FIXES = 8_000
-_PARTITION_FIXES = 100_000
 
 
 class _Batch(NamedTuple):
@@ -48,24 +46,6 @@ def match_trips(trips: Trips, city: City, *, jobs: int | None = None) -> Matched
     """Put trips on a city's roads. The result for a trip depends on no other, nor on `jobs`."""
     with progress("Matching", len(trips.lon)) as advance:
         return _match(trips, city, jobs, advance)
-
-
-def match_partitions(
-    trips: Trips, city: City, *, jobs: int | None = None
-) -> Iterator[MatchedTrips]:
-    """The same, a partition at a time, so that results need not fit in memory."""
-    with progress("Matching", len(trips.lon)) as advance:
-        for rows in _partition_rows(trips):
-            yield _match(trips.take(rows), city, jobs, advance)
-
-
-def partitions(matched: MatchedTrips) -> Iterator[MatchedTrips]:
-    """Trips that are already matched, in the same partitions."""
-    return map(matched.take, _partition_rows(matched.trips))
-
-
-def _partition_rows(trips: Trips) -> Iterator[Ints]:
-    return (np.arange(*span) for span in ragged.batches(trips.offsets, _PARTITION_FIXES))
 
 
 def _prepare(city: City) -> Matcher:

@@ -51,6 +51,8 @@ class Request:
     """similar: matches for each trip."""
     legs: bool = False
     """mode: cut tracks into legs first."""
+    first: int | None = None
+    """similar: if the trips asked about are a run of `among`, the position there of the first."""
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,6 @@ from waylore import ragged
 from waylore.arrays import Floats, Ints
 from waylore.geometry import Frame, distance_m
 from waylore.matching import MatchedTrips
-from waylore.progress import log
 from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Task, sift
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.shortlist import LENGTH, NOTHING, Shortlist, accuracies
@@ -127,11 +126,6 @@ class Destination(Task[Questions, Ends]):
         return {"fewer than six fixes": data.trips.fix_counts <= HIDDEN_FIXES}
 
     def ask(self, data: Dataset, request: Request) -> Asked[Questions]:
-        if request.horizon == "near":
-            log.info(
-                "Assuming that each trip is about five fixes from its end. "
-                "For trips at an unknown stage, use --horizon any."
-            )
         faults = {
             "no fixes": data.trips.fix_counts == 0,
             "no fix near a road": ragged.sums(data.matched.fixes.row >= 0, data.trips.offsets) == 0,

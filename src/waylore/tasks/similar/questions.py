@@ -22,14 +22,21 @@ class Questions:
     """The trips to search. The same object comes again while the user searches the same trips."""
     top: int
     """Matches wanted for each query."""
+    first: int | None = None
+    """If the queries are a run of `among`, the position there of the first."""
 
     def __len__(self) -> int:
         return len(self.queries)
 
     @property
     def own(self) -> bool:
-        """Whether the queries search each other, so that each must pass over itself."""
-        return self.queries is self.among
+        """Whether the queries are among those searched, so that each must pass over itself."""
+        return self.first is not None or self.queries is self.among
+
+    @property
+    def rows(self) -> Ints:
+        """The position of each query: in `among` if they are its own, and else in `queries`."""
+        return (self.first or 0) + np.arange(len(self))
 
 
 class Targets(NamedTuple):

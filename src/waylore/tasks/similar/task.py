@@ -37,13 +37,16 @@ class Similar(Task[Questions, Targets]):
         return {"fewer than four fixes": data.trips.fix_counts < 4}
 
     def ask(self, data: Dataset, request: Request) -> Asked[Questions]:
-        own = request.among is None or request.among is data
+        own = request.among is None or request.among is data or request.first is not None
         among, _ = _searchable(data, request)
         alone = np.full(len(data), len(among) <= own)
         faults = {"no fixes": data.trips.fix_counts == 0, "no other trip to search": alone}
         table, rows = sift(data, faults)
-        queries = among if own and len(rows) else undated_matches(data.take(rows))
-        return Asked(table, Questions(queries, among, request.top))
+        if not own or not len(rows):
+            return Asked(table, Questions(undated_matches(data.take(rows)), among, request.top))
+        first = np.count_nonzero((request.among or data).trips.fix_counts[: request.first or 0])
+        queries = among.take(first + np.arange(len(rows)))
+        return Asked(table, Questions(queries, among, request.top, int(first)))
 
     def exam(self, data: Dataset, seed: int, name: str | None = None) -> Exam[Questions, Targets]:
         """Odd fixes search for even ones. The other trips keep their even fixes too."""

@@ -69,7 +69,7 @@ class SimilarModel(Predictor[Questions, Targets]):
 
         size = max(_BATCH_PAIRS // count, 1)
         with progress("Searching", len(questions)) as advance:
-            found = in_batches(search, np.arange(len(questions)), size)
+            found = in_batches(search, questions.rows, size)
         matches, apart = (np.concatenate(column) for column in zip(*found, strict=True))
         return rankings(matches, 1 / (1 + apart))
 
