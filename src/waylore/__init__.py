@@ -1,5 +1,6 @@
 """Answers about trips and roads from raw GPS tracks and an OpenStreetMap extract."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     from waylore.report.roads.page import report_roads
     from waylore.tables import write_table
     from waylore.trips import Trips, read_trips
+
+# OpenMP's threads spin while they wait, so that beside any other busy program torch and LightGBM
+# run many times slower. It reads this when it is loaded.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 __all__ = [
     "Analysis",
