@@ -9,11 +9,14 @@ import polars as pl
 from waylore.city.route_lines import route_points
 from waylore.drawing import Line, Mark, View, draw, end_marks
 from waylore.engines.contract import Explanation
-from waylore.errors import OutputError
+from waylore.report.assets import Assets
+from waylore.report.credit import map_credit
 from waylore.report.explanation import Card, Heat, captioned
-from waylore.report.templates import render
-from waylore.storage import PathLike, as_path, whole_file
+from waylore.report.templates import check_page_path, render, write_page
+from waylore.storage import PathLike
 from waylore.tasks import Dataset
+
+__all__ = ["Explained", "check_page_path"]
 
 _TOP_WORDS = 3
 _MOST_TAGS = 24
@@ -49,6 +52,9 @@ class Explained:
         details = self.details
         return render(
             "explanation.html",
+            Assets.plain("explanation"),
+            None if self.trip.map is None else map_credit(self.trip.map),
+            simulated=self.trip.trips.simulated,
             title=self.title,
             rows=[Card.of(row) for row in _facts(self.answer)],
             follow_ups=[(text, Card.of(_facts(frame)[0])) for text, frame in details.follow_ups],
@@ -60,8 +66,7 @@ class Explained:
 
     def save(self, path: PathLike) -> None:
         """Write the page, whole or not at all."""
-        with whole_file(check_page_path(path)) as staged:
-            staged.write_text(self.html(), encoding="utf-8")
+        write_page(self.html(), path)
 
     def _heat(self) -> Heat | None:
         words = self.details.words
@@ -91,13 +96,6 @@ class Explained:
             for axis in (0, 1)
         )
         return draw(self.trip.map, View.around(lon, lat), lines, marks)
-
-
-def check_page_path(path: PathLike) -> PathLike:
-    """The same path, if it names a page: no input is one, so none can be written over."""
-    if as_path(path, "output").suffix.lower() not in (".html", ".htm"):
-        raise OutputError(f"An explanation is a web page; end {path} in .html.")
-    return path
 
 
 def _facts(frame: pl.DataFrame) -> list[dict[str, str]]:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
@@ -15,14 +15,18 @@ from waylore.analysis.match_files import write_matches
 from waylore.analysis.model import Model
 from waylore.analysis.model_files import write_model
 from waylore.analysis.outcome import Analysis
-from waylore.engines import ASKING_ENGINE, ENGINE_TASKS, Effort
-from waylore.errors import InputError
-from waylore.matching import frames, partitions
-from waylore.report import Section, render_report
+from waylore.analysis.scoring import usable_trips
+from waylore.arrays import Ints
+from waylore.engines import ASKING_ENGINE, Effort
+from waylore.matching import frames
 from waylore.storage import PathLike, whole_folder
 from waylore.tables import write_table
-from waylore.tasks import TASK_NAMES, Dataset, Request, Task, UnsuitedError, find_task, sift
+from waylore.tasks import TASK_NAMES, Dataset, Request, UnsuitedError, find_task
+from waylore.threads import at_most
 from waylore.trips.clock import as_datetimes
+
+if TYPE_CHECKING:
+    from waylore.analysis.second_opinion import SecondOpinion
 
 _WORTHWHILE_S = 150.0
 """`auto` gives a short budget to the first tasks, rather than too little to each."""
@@ -32,34 +36,40 @@ _COLUMNS = {
         "seconds_p10": "expected_s_p10",
         "seconds_p90": "expected_s_p90",
     },
-    "anomaly": {"score": "anomaly_score", "reason": "anomaly_reason"},
+    "anomaly": {name: f"anomaly_{name}" for name in ("score", "reason", "first_fix", "last_fix")},
 }
 """The predictions that go in the table of trips, and their names there."""
 
 
 def run_analysis(
-    data: Dataset, output: PathLike, engines: Sequence[str], effort: Effort, seed: int
+    data: Dataset,
+    output: PathLike,
+    engines: Sequence[str],
+    effort: Effort,
+    seed: int,
+    opinion: "SecondOpinion | None" = None,
 ) -> Analysis:
-    """Write the folder of results, whole or not at all."""
-    if ASKING_ENGINE in engines:
-        raise InputError(
-            "analyze does not run trajmllm: use evaluate or predict, a task at a time."
-        )
+    """Write the folder of results, whole or not at all. trajmllm comes in as the `opinion`."""
+    from waylore.analysis.reporting import report_page
+    from waylore.analysis.showcase import Results
+
     check_engines(engines, "travel-time")  # the one task that every engine answers
+    learners = [engine for engine in engines if engine != ASKING_ENGINE] or ["classic"]
     with whole_folder(output, "an analysis") as folder:
-        write_matches(partitions(data.matched), folder)
-        write_table(data.matched.speed_table(), folder / "speeds.parquet")
-        evaluations, skipped = _evaluate_all(data, engines, effort, seed)
+        write_matches(Dataset(data.matched, jobs=data.jobs), folder)
+        write_table(speeds := data.matched.speed_table(), folder / "speeds.parquet")
+        speeds = speeds.drop("geometry")
+        evaluations, learnt, skipped = _evaluate_all(data, learners, effort, seed)
         for name, evaluation in evaluations.items():
             write_model(evaluation.best, folder / "models" / name)
-        analysis = Analysis(Path(output), _trip_table(data, evaluations), evaluations, skipped)
-        write_table(analysis.trips, folder / "trips.parquet")
-        (folder / "metrics.json").write_text(as_json(analysis.metrics), encoding="utf-8")
-        sections = [
-            Section(name, found.sheets(), found.notes()) for name, found in evaluations.items()
-        ]
-        page = render_report(data.matched, analysis.trips, sections, skipped)
+        results = Results(data, _trip_table(data, evaluations), evaluations, learnt, seed)
+        write_table(results.table, folder / "trips.parquet")
+        with at_most(data.jobs):
+            samples = {} if opinion is None else opinion.evaluations(results)
+            page = report_page(results, speeds, skipped, samples, opinion)
         (folder / "report.html").write_text(page, encoding="utf-8")
+        analysis = Analysis(Path(output), results.table, evaluations | samples, skipped)
+        (folder / "metrics.json").write_text(as_json(analysis.metrics), encoding="utf-8")
     return analysis
 
 
@@ -70,27 +80,26 @@ def as_json(value: object) -> str:
 
 def _evaluate_all(
     data: Dataset, engines: Sequence[str], effort: Effort, seed: int
-) -> tuple[dict[str, Evaluation], dict[str, str]]:
-    evaluations, skipped = {}, {}
-    left_s, least_s = effort.budget_s, 0 if "trajcogn" in engines else _WORTHWHILE_S
-    suited = [_is_suited(find_task(name), data) for name in TASK_NAMES]
-    for done, name in enumerate(TASK_NAMES):
-        share_s = min(max(left_s / max(sum(suited[done:]), 1), least_s), left_s)
-        shared = replace(effort, budget_s=max(share_s, 0))
-        able = [engine for engine in engines if engine == "auto" or name in ENGINE_TASKS[engine]]
+) -> tuple[dict[str, Evaluation], dict[str, Ints], dict[str, str]]:
+    """By task: the scores, the trips that its models learnt from, or else why it was skipped."""
+    evaluations, usable, learnt, skipped = {}, {}, {}, {}
+    for task in map(find_task, TASK_NAMES):
         try:
-            if not able:
-                raise UnsuitedError(f"{name} needs an engine other than {' or '.join(engines)}.")
-            evaluations[name] = evaluate_task(find_task(name), data, able, shared, seed)
-            scores = evaluations[name].scores
-            left_s -= next((one.fit_s or 0 for one in scores if one.engine == "trajcogn"), 0)
+            usable[task.name], _ = usable_trips(task, data, task.fewest_trips, seed)
+        except UnsuitedError as error:
+            skipped[task.name] = str(error)
+    left_s, least_s = effort.budget_s, 0 if "trajcogn" in engines else _WORTHWHILE_S
+    for done, (name, rows) in enumerate(usable.items()):
+        share_s = min(max(left_s / (len(usable) - done), least_s), left_s)
+        shared = replace(effort, budget_s=max(share_s, 0))
+        try:
+            found = evaluate_task(find_task(name), data, engines, shared, seed)
         except UnsuitedError as error:
             skipped[name] = str(error)
-    return evaluations, skipped
-
-
-def _is_suited(task: Task[Any, Any], data: Dataset) -> bool:
-    return len(sift(data, task.faults(data))[1]) >= task.fewest_trips
+            continue
+        evaluations[name], learnt[name] = found, np.setdiff1d(rows, found.test_rows)
+        left_s -= next((one.fit_s or 0 for one in found.scores if one.engine == "trajcogn"), 0)
+    return evaluations, learnt, skipped
 
 
 def _trip_table(data: Dataset, evaluations: dict[str, Evaluation]) -> pl.DataFrame:

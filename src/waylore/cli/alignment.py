@@ -9,7 +9,16 @@ from typer import Argument, Option
 
 from waylore.cli.chat import Chatting
 from waylore.cli.options import Json, Seed, with_groups
-from waylore.cli.road_options import MapFile, Roads, Table, check_output, write_roads
+from waylore.cli.road_options import (
+    MapFile,
+    Report,
+    Roads,
+    Table,
+    check_output,
+    check_report,
+    write_report,
+    write_roads,
+)
 
 _LIST = "fhwa, osm, or a CSV file with label and description."
 
@@ -42,16 +51,19 @@ def align(
     method: Annotated[
         Literal["streets", "paper"], Option(help="paper is the two-layer classifier on DeepWalk.")
     ] = "streets",
+    report: Report = None,
 ) -> None:
     """Label every road in an agency's classes, with few verified labels or none."""
     from waylore.roads import alignment
 
     check_output(output, map_file, aligning.to, aligning.source, aligning.labels)
-    chat = chatting.settings()
-    table = alignment.align(roads.city(map_file), **vars(aligning), method=method, chat=chat)
-    write_roads(table, output)
+    check_report(report)
+    chat, city = chatting.settings(), roads.city(map_file)
+    table = alignment.align(city, **vars(aligning), method=method, chat=chat)
+    write_roads(table, output, city)
     counts = table["label"].value_counts(sort=True).rows()
     print(f"{len(table):,} segments ({', '.join(f'{n:,} {c}' for c, n in counts)}): {output}")
+    write_report(table, report, city, aligning.seed)
 
 
 @with_groups

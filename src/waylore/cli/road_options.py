@@ -1,4 +1,4 @@
-"""What the `roads` commands share: reading a whole map, and writing a table of its roads."""
+"""What the `roads` commands share: reading a whole map, and writing a table or a page on it."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +17,9 @@ if TYPE_CHECKING:
 MAP_HELP = "An OSM extract, or a layer of road lines."
 MapFile = Annotated[Path, Argument(metavar="MAP", help=MAP_HELP)]
 Table = Annotated[Path, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")]
+Report = Annotated[
+    Path | None, Option(metavar="PAGE.html", help="Write a page with a map of the results too.")
+]
 
 
 @dataclass(frozen=True)
@@ -51,12 +54,32 @@ def check_output(output: Path, *inputs: Path | str | None) -> None:
     check_table_path(output, [path for path in inputs if path])
 
 
-def write_roads(table: "pl.DataFrame", path: Path) -> None:
+def write_roads(table: "pl.DataFrame", path: Path, city: "City") -> None:
     """CSV has nowhere but a column to keep the credit."""
     import polars as pl
 
-    from waylore.tables import ATTRIBUTION, write_table
+    from waylore.report.credit import map_credit
+    from waylore.tables import write_table
 
+    credit = map_credit(city)
     if path.suffix.lower() == ".csv":
-        table = table.with_columns(attribution=pl.lit(ATTRIBUTION))
-    write_table(table, path, ATTRIBUTION)
+        table = table.with_columns(attribution=pl.lit(credit))
+    write_table(table, path, credit)
+
+
+def check_report(path: Path | None) -> None:
+    """Refuse, before any work, a name that is not a page's."""
+    if path is not None:
+        from waylore.report.templates import check_page_path
+
+        check_page_path(path)
+
+
+def write_report(table: "pl.DataFrame", path: Path | None, city: "City", seed: int) -> None:
+    """If one was asked for. It is named on standard error, which leaves JSON output whole."""
+    if path is not None:
+        from waylore.progress import log
+        from waylore.report.roads.page import report_roads
+
+        report_roads(table, city, path, seed=seed)
+        log.info("Report: %s", path)

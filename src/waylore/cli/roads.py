@@ -8,7 +8,17 @@ from typer import Argument, Option, Typer
 
 from waylore.cli import alignment
 from waylore.cli.options import Folder, Json, Seed, with_groups
-from waylore.cli.road_options import MAP_HELP, MapFile, Roads, Table, check_output, write_roads
+from waylore.cli.road_options import (
+    MAP_HELP,
+    MapFile,
+    Report,
+    Roads,
+    Table,
+    check_output,
+    check_report,
+    write_report,
+    write_roads,
+)
 from waylore.errors import InputError, OutputError
 
 if TYPE_CHECKING:
@@ -77,6 +87,7 @@ def embed(
     weights: Annotated[
         Path | None, Option(help="A table to write too: which POIs mattered for each road.")
     ] = None,
+    report: Report = None,
     pois: Pois = None,
     encoding: Encoding,
     seed: Seed = 0,
@@ -85,6 +96,7 @@ def embed(
     """Write a vector for each segment."""
     from waylore.roads import api
 
+    check_report(report)
     for path in filter(None, (output, weights)):
         check_output(path, source, model, pois)
     if weights and weights.expanduser().resolve() == output.expanduser().resolve():
@@ -98,25 +110,33 @@ def embed(
     )
     if weights:
         table = chosen.weights(city)
-        write_roads(table, weights)
+        write_roads(table, weights, city)
         print(f"{len(table):,} links from a road to its context: {weights}")
     table = chosen.embed(city, gated=gated, geometry=output.suffix.lower() != ".csv")
-    write_roads(table, output)
+    write_roads(table, output, city)
     print(f"{len(table):,} segments: {output}")
+    write_report(table, report, city, seed)
 
 
 @app.command()
 @with_groups
 def classify(
-    source: MapFile, output: Table, *, model: ModelFolder = None, seed: Seed = 0, roads: Roads
+    source: MapFile,
+    output: Table,
+    *,
+    model: ModelFolder = None,
+    report: Report = None,
+    seed: Seed = 0,
+    roads: Roads,
 ) -> None:
     """Give each street a class, and mark the tags that look wrong."""
     from waylore.roads import api
 
     check_output(output, source, model)
-    chosen = api.load(model) if model else None
-    table = api.classify(roads.city(source), chosen, seed=seed)
-    write_roads(table, output)
+    check_report(report)
+    chosen, city = api.load(model) if model else None, roads.city(source)
+    table = api.classify(city, chosen, seed=seed)
+    write_roads(table, output, city)
     untagged, suspect = (
         table["way_id"].filter(marked).n_unique()
         for marked in (table["tagged_class"].is_null(), table["suspect"])
@@ -125,6 +145,7 @@ def classify(
         f"{len(table):,} segments of {table['way_id'].n_unique():,} ways "
         f"({untagged:,} untagged, {suspect:,} suspect): {output}"
     )
+    write_report(table, report, city, seed)
 
 
 @app.command()
@@ -140,6 +161,7 @@ def evaluate(
     ] = None,
     embeddings: Embeddings = True,
     as_json: Json = False,
+    report: Report = None,
     pois: Pois = None,
     encoding: Encoding,
     seed: Seed = 0,
@@ -150,6 +172,7 @@ def evaluate(
 
     from waylore.roads import api
 
+    check_report(report)
     try:
         sizes = [int(size) for size in sweep.split(",")] if sweep else []
     except ValueError as error:
@@ -159,6 +182,7 @@ def evaluate(
     options = {"embeddings": embeddings, "sweep": sizes, "seed": seed, **encoding.given()}
     scores = api.evaluate(city, others, **options)
     print(json.dumps(scores.to_dicts(), indent=1) if as_json else _as_text(scores))
+    write_report(scores, report, city, seed)
 
 
 for command in (alignment.align, alignment.evaluate_alignment, alignment.map_labels):

@@ -1,7 +1,12 @@
 """`demo` and `analyze`."""
 
 from pathlib import Path
+from typing import Annotated
 
+from typer import Option
+
+from waylore.cli.asking import ASKING, chosen
+from waylore.cli.chat import Chatting
 from waylore.cli.options import (
     Budget,
     Engines,
@@ -29,7 +34,11 @@ def analyze(
     *,
     mapping: Mapping,
     engine: Engines = None,
+    sample: Annotated[
+        int | None, Option(help="trajmllm: trips to ask about for each task. [default: 10]")
+    ] = None,
     training: Training,
+    chatting: Chatting,
     reading: Reading,
 ) -> None:
     """Match trips, try every task, and write a report."""
@@ -38,6 +47,7 @@ def analyze(
 
     mapping.require()
     check_folder(output, "an analysis")
-    trips = reading.trips(sources)
-    options = {"engine": engine or "auto", "jobs": mapping.jobs, **vars(training)}
-    print(api.analyze(trips, mapping.city(trips), output=output, **options))
+    trips, engines = reading.trips(sources), engine or ["auto"]
+    city = mapping.city(trips, pictured=ASKING in engines)
+    options = {"sample": sample, "jobs": mapping.jobs, **chosen(training, chatting)}
+    print(api.analyze(trips, city, output=output, engine=engines, **options))

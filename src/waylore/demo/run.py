@@ -3,6 +3,7 @@
 from waylore.analysis.outcome import Analysis
 from waylore.api import analyze
 from waylore.city import read_city
+from waylore.demo.mishaps import with_mishaps
 from waylore.demo.simulator import HELSINKI, simulate
 from waylore.progress import log
 from waylore.storage import PathLike, check_folder
@@ -11,6 +12,7 @@ from waylore.storage import PathLike, check_folder
 def run_demo(output: PathLike, budget: str, seed: int) -> Analysis:
     """Simulate a small fleet in central Helsinki and analyse it."""
     check_folder(output, "an analysis")
-    log.info("Simulating trips on a real map of central Helsinki.")
+    log.info("Simulating trips on a real map of central Helsinki, with a few mishaps.")
     city = read_city(HELSINKI)
-    return analyze(simulate(city, seed=seed).trips, city, output=output, budget=budget, seed=seed)
+    trips = with_mishaps(simulate(city, seed=seed).trips, city, seed)
+    return analyze(trips, city, output=output, budget=budget, seed=seed)

@@ -1,43 +1,69 @@
-"""The page that `analyze` writes. It makes no network request and runs no script."""
+"""The page that `analyze` writes."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
-from waylore.matching import FIX_STATUSES, MatchedTrips
+from waylore.matching import MatchedTrips
+from waylore.report import overview
+from waylore.report.assets import Assets
+from waylore.report.base_map import BaseMap
+from waylore.report.cases import MOST_FIXES, Showcase, listed_rows, trips_data
+from waylore.report.credit import map_credit
+from waylore.report.scores import Section
 from waylore.report.templates import render
-from waylore.trips.summary import summarise
+from waylore.report.traffic import passes, traffic_data
+from waylore.report.wording import counted
 
-_LISTED = 10
-
-
-class Section(NamedTuple):
-    """One task's scores: tables as (title, header, rows), and notes on them."""
-
-    task: str
-    tables: Sequence[tuple[str, list[str], list[list[str]]]]
-    notes: list[str]
+_LEADING_TASKS = ("travel-time", "destination", "mode")
+"""Those whose scores mean something to a reader who has not met their protocols."""
 
 
 def render_report(
-    matched: MatchedTrips, trips: pl.DataFrame, sections: list[Section], skipped: dict[str, str]
+    matched: MatchedTrips,
+    trips: pl.DataFrame,
+    speeds: pl.DataFrame,
+    shown: Showcase,
+    sections: Sequence[Section],
+    skipped: dict[str, str],
 ) -> str:
-    """The report on matched trips, their table of results, and the scores of each task."""
-    fixes = np.bincount(matched.fixes.status, minlength=len(FIX_STATUSES))
+    """The report on matched trips, from their tables of results and the scores of each task."""
+    base = BaseMap.of(matched.city, passes(matched).reshape(-1, 2).sum(axis=1).astype(float))
+    traffic, traffic_notes = traffic_data(matched, speeds, base)
+    on_road = matched.fixes.row >= 0
+    framed = on_road if on_road.any() else ~on_road
+    data = {
+        "map": base.data(matched.trips.lon[framed], matched.trips.lat[framed]),
+        "traffic": traffic,
+        **trips_data(matched, trips, shown),
+    }
+    hours, simulated = overview.Hours.of(matched), matched.trips.simulated
+    leading = (one.finding() for one in sections if one.task in _LEADING_TASKS and not one.sampled)
+    notes = [
+        "Counts, speeds and volumes are worked out from every trip.",
+        f"{len(listed_rows(shown.listings)):,} of {counted(len(trips), 'trip')} can be opened on "
+        f"the map, each with up to {MOST_FIXES:,} fixes. Their tracks, ids and drivers, and the "
+        "routes of trips like them, are in this file: mind whom you send it to.",
+        *shown.notes,
+        base.note("the most driven"),
+        *traffic_notes,
+    ]
     return render(
         "report.html",
-        simulated=matched.trips.simulated,
-        data=summarise(matched.trips),
-        km=trips["length_m"].sum() / 1000,
-        trip_statuses=trips["status"].value_counts(sort=True).rows(),
-        fix_statuses=zip(FIX_STATUSES, fixes.tolist(), strict=True),
-        oddest=trips.drop_nulls("anomaly_score")
-        .sort("anomaly_score", descending=True)
-        .head(_LISTED)
-        .to_dicts(),
-        worst=trips.filter(pl.col("parts") > 0).sort("quality").head(_LISTED).to_dicts(),
+        Assets.with_map(["traffic", "trip", "trips_page"], data),
+        map_credit(matched.city),
+        title=counted(len(trips), "simulated trip" if simulated else "trip"),
+        subtitle=overview.period(matched.trips),
+        simulated=simulated,
+        tiles=overview.tiles(matched, trips),
+        findings=[*overview.data_findings(matched, trips, hours), *filter(None, leading)],
+        charts=hours.charts(),
         sections=sections,
         skipped=skipped,
+        inferred=matched.trips.reading.inferred,
+        listings=[
+            (one["title"], [(data["trips"][it["trip"]]["id"], it["line"]) for it in one["items"]])
+            for one in data["lists"]
+        ],
+        notes=notes,
     )

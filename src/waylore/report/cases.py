@@ -1,0 +1,226 @@
+"""The trips that a reader can choose, each with all that is known of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from waylore.arrays import Ints
+from waylore.city.route_lines import locate, route_points
+from waylore.geometry import distance_m
+from waylore.matching import MatchedTrips
+from waylore.report.shapes import Packed, evenly, pack, pixels, point, simplified
+from waylore.report.traffic import segment_numbers
+from waylore.report.wording import counted, distance, duration, percent
+from waylore.tasks.shortlist import LENGTH
+
+MOST_FIXES = 1_500
+_MOST_ROUTE_POINTS = 2_000
+_MOST_SIMILAR_POINTS = 300
+_WORDED_POINTS, _WORDS = 6, 3
+
+
+class Listing(NamedTuple):
+    """Some trips under one heading, by their positions among all."""
+
+    kind: str
+    """odd, worst, late or sample."""
+    title: str
+    note: str
+    rows: Ints
+
+
+class Remark(NamedTuple):
+    """What a vision-language model said of a trip."""
+
+    task: str
+    answer: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Showcase:
+    """What the models say of the listed trips. Each dict is by a trip's position among all."""
+
+    listings: Sequence[Listing]
+    time_basis: dict[int, str]
+    """Whether the travel-time model had seen the trip, in a sentence."""
+    destination_basis: dict[int, str]
+    destinations: dict[int, dict[str, Any]]
+    """The row of `predict`, and how many fixes were `shown`."""
+    similar: dict[int, list[tuple[int, float]]]
+    """Other trips' positions, with scores."""
+    words: dict[int, pl.DataFrame]
+    remarks: dict[int, list[Remark]]
+    notes: Sequence[str]
+
+
+def listed_rows(listings: Sequence[Listing]) -> Ints:
+    """Every trip that is in any of them, in order."""
+    return np.unique(np.concatenate([listing.rows for listing in listings])).astype(np.int64)
+
+
+def trips_data(matched: MatchedTrips, table: pl.DataFrame, shown: Showcase) -> dict[str, Any]:
+    """For trip.js. Figures come as text, ready to read."""
+    rows = listed_rows(shown.listings).tolist()
+    local = pl.col("departure").dt.convert_time_zone(matched.trips.timezone)
+    table = table.with_columns(local.dt.strftime("%a %-d %b %Y, %H:%M"))
+    lists = [
+        {
+            "title": listing.title,
+            "note": listing.note,
+            "items": [
+                {"trip": rows.index(row), "line": summary(listing.kind, table.row(row, named=True))}
+                for row in listing.rows.tolist()
+            ],
+        }
+        for listing in shown.listings
+    ]
+    return {"lists": lists, "trips": [_case(matched, table, shown, row) for row in rows]}
+
+
+def summary(kind: str, trip: dict[str, Any]) -> str:
+    """Why a trip is in a listing of this kind."""
+    if kind == "odd":
+        return f"{trip['anomaly_reason']} · score {trip['anomaly_score']:.2f}"
+    if kind == "worst":
+        return f"{trip['status']} · quality {trip['quality']:.2f}"
+    if kind == "late":
+        return f"took {duration(trip['duration_s'])} · expected {duration(trip['expected_s'])}"
+    took = "" if trip["duration_s"] is None else f" in {duration(trip['duration_s'])}"
+    return distance(trip["length_m"]) + took
+
+
+def _case(matched: MatchedTrips, table: pl.DataFrame, shown: Showcase, row: int) -> dict[str, Any]:
+    trip, one = table.row(row, named=True), matched.take(np.array([row]))
+    fixes = pixels(one.trips.lon, one.trips.lat)
+    drawn = evenly(len(fixes), MOST_FIXES)
+    return {
+        "id": str(trip["trip_id"]),
+        "facts": _facts(trip, one),
+        "fixes": pack(fixes[drawn], np.array([0, len(drawn)])),
+        "strays": np.flatnonzero(one.fixes.status[drawn]).tolist(),
+        "route": _route(one, _MOST_ROUTE_POINTS),
+        "odd": _oddity(trip, fixes),
+        "time": _time(trip, shown.time_basis[row]),
+        "destination": _destination(one, shown.destinations.get(row), shown.destination_basis[row]),
+        "similar": [
+            {
+                "id": str(other["trip_id"]),
+                "line": f"{summary('sample', other)} · score {score:.2f}",
+                "route": _route(matched.take(np.array([match])), _MOST_SIMILAR_POINTS),
+            }
+            for match, score in shown.similar.get(row, ())
+            for other in [table.row(match, named=True)]
+        ],
+        "words": _words(shown.words[row]) if row in shown.words else [],
+        "remarks": [_remark(*remark) for remark in shown.remarks.get(row, ())],
+    }
+
+
+def _facts(trip: dict[str, Any], one: MatchedTrips) -> list[tuple[str, str]]:
+    fixes, strays = f"{trip['fixes']:,}", int(np.count_nonzero(one.fixes.status))
+    fixes += f", {strays:,} not matched" if strays else ""
+    fixes += f" ({MOST_FIXES:,} are drawn)" if trip["fixes"] > MOST_FIXES else ""
+    route = distance(trip["length_m"]) + (f" in {trip['parts']} parts" if trip["parts"] > 1 else "")
+    facts = {
+        "Left": trip["departure"],
+        "Driver": trip.get("driver"),
+        "Mode": trip.get("mode"),
+        "Fixes": fixes,
+        "Route": f"{route}, {percent(trip['matched_share'])} of the track"
+        if trip["parts"]
+        else "none",
+        "Quality": f"{trip['quality']:.2f} of 1",
+    }
+    return [(name, str(value)) for name, value in facts.items() if value is not None]
+
+
+def _route(one: MatchedTrips, most: int) -> Packed:
+    points, offsets = route_points(one.city, one.routes)
+    return pack(*simplified(pixels(points[:, 0], points[:, 1]), offsets, most))
+
+
+def _oddity(trip: dict[str, Any], fixes: Ints) -> dict[str, Any] | None:
+    if trip["anomaly_reason"] in (None, "ordinary"):
+        return None
+    first, last, text = trip["anomaly_first_fix"], trip["anomaly_last_fix"], summary("odd", trip)
+    stretch = fixes[:0]
+    if first is not None:
+        alone = int(first == last)  # one wild fix is shown with the steps to it and back
+        stretch = fixes[max(first - alone, 0) : last + 1 + alone]
+        text += f" · fix {first + 1}" if alone else f" · fixes {first + 1} to {last + 1}"
+    drawn = evenly(len(stretch), MOST_FIXES)
+    return {"text": text, "stretch": pack(stretch[drawn], np.array([0, len(drawn)]))}
+
+
+def _time(trip: dict[str, Any], basis: str) -> dict[str, Any]:
+    actual, expected = trip["duration_s"], trip["expected_s"]
+    low, high = trip["expected_s_p10"], trip["expected_s_p90"]
+    facts = [("Actual", "the fixes have no times" if actual is None else duration(actual))]
+    if expected is None:
+        why = "it has no departure time" if trip["departure"] is None else "not wholly matched"
+        return {"facts": [*facts, ("Expected", f"none: {why}")], "basis": "", "bar": None}
+    facts += [
+        ("Expected", duration(expected)),
+        ("8 in 10 take", f"{duration(low)} to {duration(high)}"),
+    ]
+    bar = {"actual": actual, "expected": expected, "low": low, "high": high}
+    return {"facts": facts, "basis": basis, "bar": bar}
+
+
+def _destination(one: MatchedTrips, answer: dict[str, Any] | None, basis: str) -> dict[str, Any]:
+    if answer is None:
+        return {"text": basis, "places": []}
+    trips, city, shown = one.trips, one.city, answer["shown"]
+    ranks = [n for n in range(1, LENGTH + 1) if answer[f"segment_id_{n}"] is not None]
+    segment = segment_numbers(city, np.array([answer[f"segment_id_{n}"] for n in ranks], np.int64))
+    lon, lat = locate(city, segment, city.network.length_m[segment] / 2)
+    off_m = distance_m(lon, lat, trips.lon[-1], trips.lat[-1])
+    places = [
+        {
+            "name": city.pieces["name"][int(segment[at]) >> 1]
+            or f"Unnamed road, way {city.way_ids[segment[at]]}",
+            "line": f"{percent(answer[f'probability_{n}'])} · {distance(off_m[at])} from the end",
+            "at": point(lon[at], lat[at]),
+        }
+        for at, n in enumerate(ranks)
+        if segment[at] >= 0
+    ]
+    first = f"{shown:,} of {counted(len(trips.lon), 'fix', 'fixes')}"
+    error_m = float(distance_m(answer["lon"], answer["lat"], trips.lon[-1], trips.lat[-1]))
+    return {
+        "text": f"Asked with only the first {first}. "
+        f"The best guess lay {distance(error_m)} from the true end. {basis}",
+        "askedAt": point(trips.lon[shown - 1], trips.lat[shown - 1]),
+        "guess": point(answer["lon"], answer["lat"]),
+        "places": places,
+    }
+
+
+def _words(words: pl.DataFrame) -> list[dict[str, Any]]:
+    """At a few points along the trip, the anchor words with the most attention."""
+    some = words.drop("trained anchors", strict=False)[evenly(len(words), _WORDED_POINTS)]
+    return [
+        {
+            "at": place,
+            "text": ", ".join(
+                f"{word} {percent(shares[word])}"
+                for word in sorted(shares, key=shares.__getitem__, reverse=True)[:_WORDS]
+            ),
+        }
+        for shares in some.iter_rows(named=True)
+        for place in [point(shares.pop("lon"), shares.pop("lat"))]
+    ]
+
+
+def _remark(task: str, answer: dict[str, Any]) -> dict[str, str]:
+    if answer["status"] != "ok":
+        return {"answer": f"No answer on {task}: {answer['status']}.", "reasoning": ""}
+    said = (
+        f"{answer['reason']} ({percent(answer['score'])} likely to be abnormal)"
+        if task == "anomaly"
+        else f"Expects {duration(answer['seconds'])}"
+    )
+    return {"answer": said, "reasoning": answer["reasoning"]}

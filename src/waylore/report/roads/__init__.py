@@ -1,0 +1,1 @@
+"""Pages on the tables that `waylore.roads` gives."""

@@ -1,0 +1,138 @@
+// The Leaflet map. Every place given to it is [x, y], in pixels at the data's own zoom.
+
+const MARGIN = 0.15; // of the view, drawn beyond each edge for the start of a drag
+const REACH_PX = 14,
+  CLOSEST_FIT = 17;
+
+class Atlas {
+  constructor(base) {
+    this.base = base;
+    this.painter = new Painter(base);
+    this.roads = this.painter.roads;
+    this.strokes = [];
+    this.onPick = () => {};
+    const map = (this.map = L.map("map", {
+      attributionControl: false,
+      preferCanvas: true,
+      scrollWheelZoom: false,
+      maxZoom: 19,
+      zoomSnap: 0.25,
+      zoomAnimation: !matchMedia("(prefers-reduced-motion)").matches,
+    }));
+    this.home();
+    const whole = el(
+      "a",
+      { href: "#map", role: "button", title: "Show everything", "aria-label": "Show everything" },
+      "⌂",
+    );
+    L.DomEvent.on(whole, "click", L.DomEvent.stop).on(whole, "click", () => this.home());
+    L.DomEvent.disableClickPropagation(map.zoomControl.getContainer().appendChild(whole));
+    L.control.scale({ imperial: false, position: "bottomleft" }).addTo(map);
+    // An overlay takes any element, and stretches it while a zoom is under way.
+    this.picture = L.svgOverlay(this.painter.canvas, map.getBounds(), { pane: "tilePane" }).addTo(
+      map,
+    );
+    this.drawn = L.featureGroup().addTo(map);
+    new ResizeObserver(() => map.invalidateSize()).observe(map.getContainer()); // the legend may wrap
+    map.on("moveend resize", () => this.repaint());
+    // The wheel scrolls the page until the reader has turned to the map.
+    map
+      .on("focus", () => map.scrollWheelZoom.enable())
+      .on("blur", () => map.scrollWheelZoom.disable());
+    map.on("click", (event) => this.pickAt(event.latlng));
+    map.on("keypress", ({ originalEvent: key }) => {
+      if (key.key === "Enter" && key.target === map.getContainer()) this.pickAt(map.getCenter());
+    });
+  }
+
+  pickAt(latLng) {
+    const { x, y } = this.map.project(latLng, this.base.zoom);
+    this.onPick([x, y], REACH_PX * 2 ** (this.base.zoom - this.map.getZoom()));
+  }
+
+  /** Colour pieces of road. */
+  paint(strokes) {
+    this.strokes = strokes;
+    this.repaint();
+  }
+
+  repaint() {
+    cancelAnimationFrame(this.frame);
+    this.frame = requestAnimationFrame(() => {
+      const view = this.map.getPixelBounds(),
+        margin = view.getSize().multiplyBy(MARGIN).round();
+      const bounds = L.bounds(view.min.subtract(margin), view.max.add(margin));
+      this.painter.paint(bounds, this.map.getZoom(), this.strokes);
+      this.picture.setBounds(
+        L.latLngBounds(this.map.unproject(bounds.min), this.map.unproject(bounds.max)),
+      );
+      document.body.dataset.drawn = "yes";
+    });
+  }
+
+  /** Replace the lines, dots and pins over the roads. */
+  draw(layers) {
+    this.drawn.clearLayers();
+    present(layers).forEach((layer) => this.drawn.addLayer(layer));
+  }
+
+  home() {
+    this.fit(this.base.view, 8);
+  }
+
+  fit(places, padding = 45) {
+    if (!places.length) return;
+    this.map.invalidateSize();
+    const bounds = L.latLngBounds(places.map((place) => this.latLng(place)));
+    this.map.fitBounds(bounds, {
+      padding: [padding, padding],
+      maxZoom: CLOSEST_FIT,
+      animate: false,
+    });
+  }
+
+  latLng(place) {
+    return this.map.unproject(place, this.base.zoom);
+  }
+
+  line(parts, { colour, width, dashed, opacity = 1 }) {
+    const latLngs = parts.map((part) => part.map((place) => this.latLng(place)));
+    return L.polyline(latLngs, {
+      color: colour,
+      weight: width,
+      opacity,
+      dashArray: dashed && `1 ${2 * width}`,
+      interactive: false,
+    });
+  }
+
+  dot(place, colour, fillColor, radius) {
+    return L.circleMarker(this.latLng(place), {
+      color: colour,
+      weight: 1.5,
+      fillColor,
+      fillOpacity: 1,
+      radius,
+      interactive: false,
+    });
+  }
+
+  pin(place, text, colour, side = "") {
+    const html = el("span", { style: `background: ${colour}` }, text);
+    const icon = L.divIcon({ html, className: `pin ${side}`, iconSize: [0, 0] });
+    return L.marker(this.latLng(place), { icon, keyboard: false, interactive: false });
+  }
+
+  roadName(piece) {
+    return decoded(this.base.name, piece) ?? `Unnamed road, way ${decoded(this.base.way, piece)}`;
+  }
+
+  /** A ring of ink round some pieces. */
+  outline(pieces) {
+    const parts = pieces.map((piece) => this.roads.points(piece));
+    return [
+      this.line(parts, { colour: "#1b2733", width: 13 }),
+      this.line(parts, { colour: "#f0e442", width: 7 }),
+    ];
+  }
+}

@@ -1,0 +1,93 @@
+// The pages of the `roads` commands.
+
+const LIKENESS_STYLES = ["#c6dbef", "#6baed6", "#2171b5", "#33063f"].map((colour, grade) => ({
+  colour,
+  width: 1.4 + 0.9 * grade,
+}));
+const LIKENESS_BREAKS = [0.5, 0.75, 0.9],
+  LISTED_ALIKE = 10;
+
+class RoadViews {
+  constructor(explorer, data) {
+    Object.assign(this, data, { explorer, atlas: explorer.atlas });
+  }
+
+  view({ title, note: text, styles, grades, items, dotted }) {
+    const strokes = styles.map((style, grade) => ({
+      ...style,
+      pieces: range(grades.length).filter((piece) => grades[piece] === grade),
+    }));
+    const paint = () => {
+      const dot = ({ pieces: [piece] }) =>
+        this.atlas.dot(this.atlas.roads.points(piece)[0], "#fff", styles[grades[piece]].colour, 6);
+      this.atlas.draw(dotted ? items.map(dot) : []);
+      this.atlas.paint([...strokes].sort((a, b) => a.width - b.width));
+      this.explorer.legend(
+        title,
+        strokes.filter(({ pieces }) => pieces.length),
+      );
+    };
+    const open = (pieces, opener) => {
+      const known = this.facts
+        .map(([name, column]) => [name, decoded(column, pieces[0])])
+        .filter(([, text]) => text !== undefined);
+      const alike =
+        this.vectors &&
+        known.length > 0 &&
+        this.alike(pieces[0], (piece) => open([piece], opener ?? this.atlas.map.getContainer()));
+      this.explorer.openRoad(pieces, [facts(known), alike], opener, paint);
+    };
+    const enter = () => {
+      paint();
+      return [
+        note(text),
+        note(
+          this.vectors
+            ? "Choose any road to see those most like it."
+            : "Choose any road on the map for its details.",
+        ),
+        choices(
+          items.map(({ pieces, line }) => ({
+            name: this.atlas.roadName(pieces[0]),
+            line,
+            choose: (button) => open(pieces, button),
+          })),
+        ),
+      ];
+    };
+    return { title, enter, pick: this.explorer.roadPicker((piece) => open([piece])) };
+  }
+
+  /** Colour every road by the cosine between its vector and this one's, and list the nearest. */
+  alike(own, choose) {
+    const { vectors, atlas } = this,
+      width = vectors.length / atlas.roads.length;
+    const dot = (a, b) => {
+      let sum = 0;
+      for (let at = 0; at < width; at++) sum += vectors[a * width + at] * vectors[b * width + at];
+      return sum;
+    };
+    const likeness = range(atlas.roads.length).map(
+      (piece) => dot(own, piece) / Math.sqrt(dot(own, own) * dot(piece, piece)),
+    );
+    const strokes = graded(likeness, LIKENESS_BREAKS, LIKENESS_STYLES, String);
+    atlas.paint(strokes);
+    this.explorer.legend("Similarity", strokes);
+    const items = new Map([[atlas.roadName(own), null]]);
+    for (const piece of range(likeness.length)
+      .filter((one) => likeness[one] > 0)
+      .sort((a, b) => likeness[b] - likeness[a])) {
+      const name = atlas.roadName(piece),
+        line = `${decoded(atlas.base.class, piece)} · similarity ${likeness[piece].toFixed(2)}`;
+      if (!items.has(name)) items.set(name, { name, line, choose: () => choose(piece) });
+      if (items.size > LISTED_ALIKE) break;
+    }
+    return [heading("The most similar other streets"), choices(present([...items.values()]))];
+  }
+}
+
+readData().then((data) => {
+  const explorer = new Explorer(data.map),
+    roads = new RoadViews(explorer, data);
+  explorer.start(data.views.map((view) => roads.view(view)));
+});
