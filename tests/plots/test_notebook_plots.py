@@ -158,7 +158,7 @@ def test_a_model(evaluation, helsinki):
 
 def test_without_matplotlib(helsinki, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
-    with pytest.raises(wl.UnavailableError, match=r"waylore\[plot\]"):
+    with pytest.raises(wl.UnavailableError, match=r'"plot".*pip install "matplotlib'):
         helsinki.plot()
 
 

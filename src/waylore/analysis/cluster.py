@@ -20,6 +20,7 @@ from waylore.analysis.journal import Tables
 from waylore.analysis.partitions import Job, Span
 from waylore.city import City
 from waylore.errors import InputError, UnavailableError
+from waylore.extras import missing_extra
 from waylore.progress import log
 from waylore.tasks import Dataset
 
@@ -27,7 +28,7 @@ try:
     from distributed import Client, Future, KilledWorker, get_worker
     from distributed.client import FutureCancelledError
 except ImportError as error:
-    raise UnavailableError('--cluster needs Dask: pip install "waylore[cluster]".') from error
+    raise missing_extra("cluster", "--cluster needs") from error
 
 _CONNECT_S = 10
 _AHEAD = 3

@@ -5,7 +5,8 @@ from importlib.util import find_spec
 from typing import Any, cast
 
 from waylore.engines.contract import Answerer, Effort, Predictor
-from waylore.errors import InputError, UnavailableError
+from waylore.errors import InputError
+from waylore.extras import missing_extra
 from waylore.tasks import TASK_NAMES
 
 __all__ = [
@@ -39,9 +40,7 @@ def check_engine(engine: str, task: str) -> None:
     if task in TASK_NAMES and task not in ENGINE_TASKS[engine]:
         raise InputError(f"The {engine} engine answers only {', '.join(ENGINE_TASKS[engine])}.")
     if engine == "trajcogn" and not all(find_spec(name) for name in _NEURAL_PACKAGES):
-        raise UnavailableError(
-            'The trajcogn engine needs the extra "neural" (pip install ".[neural]").'
-        )
+        raise missing_extra("neural", "The trajcogn engine needs")
 
 
 def find_predictor(engine: str, task: str) -> type[Predictor[Any, Any]]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from waylore.arrays import Floats
-from waylore.errors import UnavailableError
+from waylore.extras import missing_extra
 from waylore.language.pretrained import load_pretrained
 from waylore.progress import log, progress
 from waylore.storage import cache_folder, sealed, unsealed
@@ -118,9 +118,7 @@ def _load(model: str, version: str) -> "SentenceTransformer":
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError as error:
-        raise UnavailableError(
-            'Text embeddings need the extra "neural" (pip install ".[neural]").'
-        ) from error
+        raise missing_extra("neural", "Text embeddings need") from error
     return load_pretrained(
         model,
         TEXT_MODEL,

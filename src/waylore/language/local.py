@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from waylore.errors import UnavailableError
+from waylore.extras import missing_extra
 from waylore.language.cache import ReplyCache
 from waylore.language.messages import Completion, NoAnswerError, Reply, Request
 from waylore.language.validation import Turn, answered
@@ -63,7 +63,5 @@ class LocalModel:
             return Decoder(self._name)
         except ImportError as error:
             lack = str(error).strip().partition("\n")[0]
-            raise UnavailableError(
-                f"Running {self._name} in process needs `pip install 'waylore[neural]'` ({lack}). "
-                "Or name a server with --base-url."
-            ) from error
+            need = f"Running {self._name} in process failed ({lack}). It needs"
+            raise missing_extra("neural", need, " (or name a server with --base-url)") from error

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from waylore.errors import InputError, UnavailableError
+from waylore.errors import InputError
+from waylore.extras import missing_extra
 from waylore.summaries import printable
 
 if TYPE_CHECKING:
@@ -20,9 +21,7 @@ def as_axes(ax: "Axes | None", width_in: float, height_in: float) -> "Axes":
     try:
         from matplotlib.axes import Axes
     except ImportError as error:
-        raise UnavailableError(
-            'Plots need matplotlib, the extra "plot": pip install "waylore[plot]".'
-        ) from error
+        raise missing_extra("plot", "Plots need") from error
     if ax is None:
         from matplotlib import pyplot
 

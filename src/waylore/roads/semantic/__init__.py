@@ -10,14 +10,12 @@ Each of `Encoder` and `Gate` has `save(folder)` and `load`, and a folder to itse
 straight into it: the caller makes the model whole or not at all.
 """
 
-from waylore.errors import UnavailableError
+from waylore.extras import missing_extra
 
 try:
     import torch  # noqa: F401
 except ImportError as error:
-    raise UnavailableError(
-        'Road embeddings need the extra "neural" (pip install ".[neural]").'
-    ) from error
+    raise missing_extra("neural", "Road embeddings need") from error
 
 from waylore.roads.semantic.encoder import Encoder
 from waylore.roads.semantic.evaluation import evaluate
