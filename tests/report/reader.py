@@ -1,0 +1,79 @@
+"""Someone looking at a page in Chromium."""
+
+import base64
+import gzip
+import json
+import re
+
+MARKUP = '</script><img src=x onerror="document.title=1">'
+
+_COUNT_PIXELS = """async (colour) => {
+  await new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)));
+  const [red, green, blue] = colour.match(/\\w\\w/g).map((pair) => parseInt(pair, 16));
+  let count = 0;
+  for (const canvas of document.querySelectorAll("#map canvas")) {
+    const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height, {});
+    for (let at = 0; at < data.length; at += 4) {
+      count += data[at] === red && data[at + 1] === green && data[at + 2] === blue;
+    }
+  }
+  return count;
+}"""
+
+
+def page_data(path):
+    """What a page hands to its scripts."""
+    packed = re.search(r'id="data">([^<]*)<', path.read_text(encoding="utf-8"))[1]
+    return json.loads(gzip.decompress(base64.b64decode(packed)))
+
+
+class Reader:
+    def __init__(self, browser, path, width):
+        self.trouble, address = [], path.as_uri()
+        self.page = page = browser.new_page(viewport={"width": width, "height": 740})
+        page.set_default_timeout(20_000)
+        page.on("pageerror", self.trouble.append)
+        page.on("console", self._logged)
+        page.on("request", lambda sent: sent.url == address or self.trouble.append(sent.url))
+        page.goto(address)
+        if page.locator("#map").count():
+            page.wait_for_selector("body[data-drawn]")
+
+    def _logged(self, message):
+        if "willReadFrequently" not in message.text:  # a hint that `pixels` itself brings on
+            self.trouble.append(message.text)
+
+    def text(self, selector="body"):
+        return self.page.inner_text(selector)
+
+    def views(self):
+        return self.page.locator("#views button").all_inner_texts()
+
+    def show(self, view):
+        self.page.get_by_role("button", name=view, exact=True).click()
+
+    def choose(self, position=0):
+        """The text of the card that opens."""
+        self.page.locator("#panel .choices button:visible").nth(position).click()
+        return self.text("#card")
+
+    def tour(self):
+        """Open every view and the first thing in its list; the cards' texts, by view."""
+        cards = {}
+        for view in self.views():
+            self.show(view)
+            if self.page.locator("#panel .choices button:visible").count():
+                cards[view] = self.choose()
+            assert not re.search(r"\b(NaN|nan|None|null|undefined)\b", self.text())
+            assert self.fits()
+        return cards
+
+    def pixels(self, colour):
+        """How many of the map's are this colour."""
+        return self.page.evaluate(_COUNT_PIXELS, colour)
+
+    def focused(self):
+        return self.page.evaluate("document.activeElement.id || document.activeElement.innerText")
+
+    def fits(self):
+        return self.page.evaluate("document.documentElement.scrollWidth <= innerWidth")
