@@ -10,6 +10,7 @@ from typing import Unpack
 
 import polars as pl
 
+from waylore import processes
 from waylore.analysis.evaluation import Evaluation, Scope, evaluate_task, write_exam
 from waylore.analysis.fitting import fit_model
 from waylore.analysis.inputs import as_dataset
@@ -153,6 +154,7 @@ def export_exam(
     return write_exam(found, data, seed, Scope(exam, sample), asking, output)
 
 
+@processes.alone()
 def analyze(
     trips: object,
     city: City | PathLike | None = None,
