@@ -56,10 +56,12 @@ def fleet(seed):
 def test_trips_held_on_disk_are_those_held_in_memory(left_out, seed):
     frame = fleet(seed).drop(left_out)
     expected = read_trips(frame)
+    box, duration_s = expected.box, expected.duration_s
     with pytest.MonkeyPatch.context() as patch:
         shrink(patch)
         found = read_trips(frame)
         assert len(spill._maps)
+        assert (found.box, found.duration_s.tolist()) == (box, duration_s.tolist())
     assert len(found) == 18
     assert_same(found, expected)
     assert found.reading == expected.reading

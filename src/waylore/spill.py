@@ -88,6 +88,20 @@ def stretches(length: int) -> Iterator[slice]:
     return paced(slice(start, start + STRETCH) for start in range(0, length, STRETCH))
 
 
+def joined(columns: list[Array]) -> Array:
+    """Columns of one type, end to end."""
+    pieces = (column[rows] for column in columns for rows in stretches(len(column)))
+    return Column.of(pieces, columns[0].dtype)
+
+
+def picked(column: Array, rising: Ints) -> Array:
+    """A column's values at rising positions."""
+    if len(column) <= MOST_HELD:
+        return column[rising]
+    ends = (np.searchsorted(rising, (rows.start, rows.stop)) for rows in stretches(len(column)))
+    return np.concatenate([column[rising[first:last]] for first, last in ends])
+
+
 def tally(keys: Ints, count: int) -> Ints:
     """How often each of the numbers below `count` occurs."""
     counts = np.zeros(count, np.int64)

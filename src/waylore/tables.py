@@ -36,7 +36,10 @@ def _is_read(target: Path, source: PathLike) -> bool:
 
 
 def write_table(table: pl.DataFrame, path: PathLike, credit: str | None = None) -> None:
-    """Write a whole table in the format that its name asks for. Roads get their credit."""
+    """Write a whole table in the format that its name asks for.
+
+    Roads are credited to OpenStreetMap, unless `credit` says otherwise; `City.credit` does.
+    """
     write_frames([table], path, credit)
 
 
@@ -44,8 +47,9 @@ def write_frames(frames: Iterable[pl.DataFrame], path: PathLike, credit: str | N
     """The same for a table that comes in parts, of which one at a time is held in memory."""
     suffix, rest = check_table_path(path), iter(frames)
     first = next(rest)
-    if "geometry" in first.columns and {"segment_id", "matched_share"} & set(first.columns):
-        credit = credit or ATTRIBUTION
+    has_roads = "geometry" in first.columns and {"segment_id", "matched_share"} & set(first.columns)
+    if credit is None and has_roads:
+        credit = ATTRIBUTION
     with whole_file(path) as staged:
         if suffix == ".parquet":
             with parquet_writer(staged, credit) as write:

@@ -8,10 +8,13 @@ import time
 from contextlib import ExitStack
 
 import numpy as np
+import polars as pl
 import pytest
 from distributed import Client
+from polars.testing import assert_frame_equal
 
 import waylore as wl
+from tests.backbones import narrow_backbone
 from waylore.analysis import cluster, journal, partitions
 from waylore.cli import main
 from waylore.demo.simulator import HELSINKI
@@ -62,6 +65,13 @@ def trips(simulation):
     return simulation.trips.take(np.arange(400))
 
 
+@pytest.fixture(scope="module")
+def searcher(trips, helsinki, tmp_path_factory):
+    narrow = narrow_backbone(tmp_path_factory.mktemp("backbone"))
+    options = {"engine": "trajcogn", "backbone": narrow, "steps": 2, "pretraining_steps": 0}
+    return wl.fit("similar", trips.take(np.arange(100)), helsinki, **options)
+
+
 @pytest.mark.parametrize("command", ["match", "predict"])
 def test_a_killed_worker_changes_nothing(command, dask, trips, helsinki, tmp_path, monkeypatch):
     matched = wl.match(trips, helsinki)
@@ -97,6 +107,16 @@ def test_trips_search_each_other_across_workers(dask, trips, helsinki, tmp_path)
     model.predict_to_file(trips, helsinki, output=tmp_path / "local.csv")
     model.predict_to_file(trips, helsinki, output=tmp_path / "remote.csv", cluster=dask.address)
     assert (tmp_path / "remote.csv").read_text() == (tmp_path / "local.csv").read_text()
+
+
+@pytest.mark.parametrize("call", ["predict", "embed"])
+def test_a_trajcogn_model_travels_to_the_workers(call, dask, searcher, trips, helsinki, tmp_path):
+    some, output = trips.take(np.arange(60)), tmp_path / "out.parquet"
+    getattr(searcher, f"{call}_to_file")(some, helsinki, output=output, cluster=dask.address)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(partitions, "PARTITION_FIXES", 10**9)
+        whole = getattr(searcher, call)(some, helsinki)
+    assert_frame_equal(pl.read_parquet(output), whole, rel_tol=1e-3, abs_tol=1e-3)
 
 
 def test_workers_with_other_code_are_refused(dask, trips, helsinki, tmp_path, monkeypatch):

@@ -13,8 +13,10 @@ from polars.testing import assert_frame_equal
 import waylore as wl
 from waylore.analysis import journal, partitions
 from waylore.analysis.match_files import Matching
+from waylore.analysis.speeds import save_speeds
+from waylore.cli import main
 from waylore.demo.simulator import HELSINKI
-from waylore.tasks import TASK_NAMES
+from waylore.tasks import TASK_NAMES, Dataset
 
 KILLED_AFTER_THREE = """
 import os, signal, sys
@@ -94,10 +96,15 @@ def test_partitions_change_no_match(trips, helsinki, tmp_path, small):
         assert_frame_equal(pl.read_parquet(path), getattr(whole, f"{name}_table")())
 
 
+def test_partitions_change_no_speed(trips, helsinki, tmp_path, small):
+    save_speeds(Dataset(trips, helsinki), tmp_path / "speeds.parquet", None)
+    whole = wl.match(trips, helsinki).speed_table()
+    assert len(whole) > 500
+    assert_frame_equal(pl.read_parquet(tmp_path / "speeds.parquet"), whole, rel_tol=1e-12)
+
+
 @pytest.mark.parametrize("command", [["match"], ["predict", "anomaly", "--engine", "classic"]])
 def test_a_killed_command_carries_on(command, trips, helsinki, tmp_path, small, capsys):
-    from waylore.cli import main
-
     source, suffix = tmp_path / "trips.csv", "" if command == ["match"] else ".parquet"
     wl.match(trips, helsinki).fix_table().select("trip_id", "time", "lon", "lat").write_csv(source)
     line = [*command, str(source), "--map", str(HELSINKI), "-o"]

@@ -11,7 +11,7 @@ import polars as pl
 from waylore.analysis.journal import Tables
 from waylore.analysis.partitions import Job, Written, in_turn, resumable
 from waylore.storage import PathLike, whole_folder
-from waylore.tables import ATTRIBUTION, parquet_writer
+from waylore.tables import parquet_writer
 from waylore.tasks import Dataset
 
 _NAMES = ("fixes", "traversals", "routes")
@@ -34,21 +34,21 @@ def save_matches(data: Dataset, output: PathLike, cluster: str | None) -> Writte
         resumable(Matching(), data, output, cluster) as frames,
         whole_folder(output, "matches") as folder,
     ):
-        _write(zip(*map(frames, _NAMES), strict=True), folder, data.jobs)
+        _write(zip(*map(frames, _NAMES), strict=True), folder, data)
         return Written.of(output, frames("routes"), "trips")
 
 
 def write_matches(data: Dataset, folder: Path) -> None:
     """Write the tables into a folder that is being made."""
-    _write((tables.values() for tables in in_turn(Matching(), data)), folder, data.jobs)
+    _write((tables.values() for tables in in_turn(Matching(), data)), folder, data)
 
 
-def _write(partitions: Iterable[Iterable[pl.DataFrame]], folder: Path, jobs: int | None) -> None:
+def _write(partitions: Iterable[Iterable[pl.DataFrame]], folder: Path, data: Dataset) -> None:
     with ExitStack() as stack:
         writers = [
-            stack.enter_context(parquet_writer(folder / f"{name}.parquet", ATTRIBUTION))
+            stack.enter_context(parquet_writer(folder / f"{name}.parquet", data.city.credit))
             for name in _NAMES
         ]
-        pool = stack.enter_context(ThreadPoolExecutor(jobs))
+        pool = stack.enter_context(ThreadPoolExecutor(data.jobs))
         for tables in partitions:
             list(pool.map(call, writers, tables))

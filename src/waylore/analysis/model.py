@@ -15,7 +15,7 @@ from waylore.analysis.inputs import as_dataset, as_trips, paths_among
 from waylore.analysis.options import listed
 from waylore.analysis.partitions import Written
 from waylore.analysis.place import Place
-from waylore.analysis.rows import announce, check_request, find_trip, names_of, with_answers
+from waylore.analysis.rows import announce, check_request, names_of, with_answers
 from waylore.arrays import Bools
 from waylore.city import City
 from waylore.city.overlap import overlaps
@@ -218,7 +218,7 @@ class Model:
         if follow_ups and self.consultant is None:
             raise InputError("Only the trajmllm engine takes a --follow-up.")
         data = self._dataset(as_trips(trips), city, jobs, [])
-        row, details = find_trip(data.trips, trip), Explanation()
+        row, details = int(data.trips.find(trip)[0]), Explanation()
         others = np.delete(np.arange(len(data)), row)
         among = data.take(others) if "among" in self.task.options else None
 

@@ -9,7 +9,6 @@ from waylore.arrays import Bools
 from waylore.errors import InputError
 from waylore.progress import log
 from waylore.tasks import OK, Asked, Task
-from waylore.trips import Trips
 
 
 def check_request(
@@ -33,18 +32,6 @@ def announce(task: Task[Any, Any], horizon: str) -> None:
             "Assuming that each trip is about five fixes from its end. "
             "For trips at an unknown stage, use --horizon any."
         )
-
-
-def find_trip(trips: Trips, trip_id: object) -> int:
-    """The position of a trip, by its id as a user would type it."""
-    ids, typed = trips.ids, str(trip_id).strip()
-    found = ids.cast(pl.String) == typed
-    if ids.dtype.is_float():
-        found = ids == pl.Series([typed]).cast(pl.Float64, strict=False)
-    if not found.any():
-        some = ", ".join(map(str, ids.head(3)))
-        raise InputError(f"There is no trip {typed!r}. The ids are like {some}.")
-    return int(found.arg_true()[0])
 
 
 def names_of(asked: Asked[Any]) -> pl.Series:

@@ -17,6 +17,7 @@ import polars as pl
 from waylore.arrays import Floats, Ints
 from waylore.geometry import Box, bearing_rad
 from waylore.summaries import Facts, Summarised, as_distance, by_kind, counted
+from waylore.tables import ATTRIBUTION
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -103,6 +104,11 @@ class City(Summarised):
         if key not in self._derived:
             self._derived[key] = build(self, *arguments)
         return cast(T, self._derived[key])
+
+    @property
+    def credit(self) -> str:
+        """What a picture or a table of these roads must say; nothing for one's own layer."""
+        return ATTRIBUTION if self.from_osm else ""
 
     @cached_property
     def box(self) -> Box:

@@ -50,19 +50,21 @@ def match(
 def speeds(
     sources: Sources,
     output: Annotated[Path, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")],
+    *,
     mapping: Mapping,
+    cluster: Cluster = None,
     reading: Reading,
 ) -> None:
     """Write the observed speed on each segment in each hour."""
     from waylore.analysis.inputs import as_dataset
+    from waylore.analysis.speeds import save_speeds
     from waylore.errors import InputError
-    from waylore.tables import check_table_path, write_table
+    from waylore.tables import check_table_path
 
     mapping.require()
     check_table_path(output, [*sources, *mapping.files])
     trips = reading.trips(sources)
     if not trips.timed.any():
         raise InputError("Speeds need times, and these trips have none.")
-    table = as_dataset(trips, mapping.city(trips), mapping.jobs).matched.speed_table()
-    write_table(table, output)
-    print(f"{len(table):,} rows: {output}")
+    rows = save_speeds(as_dataset(trips, mapping.city(trips), mapping.jobs), output, cluster)
+    print(f"{rows:,} rows: {output}")

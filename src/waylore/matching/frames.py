@@ -7,6 +7,7 @@ import polars as pl
 
 from waylore import ragged
 from waylore.arrays import Floats, Ints
+from waylore.city import City
 from waylore.city.route_lines import locate, route_wkb
 from waylore.city.routes import Routes
 from waylore.matching.track import FIX_STATUSES
@@ -77,17 +78,23 @@ def summary_frame(matched: "MatchedTrips") -> pl.DataFrame:
     )
 
 
-def speeds_frame(matched: "MatchedTrips") -> pl.DataFrame:
-    """Total distance over total time, waits included, by segment and the local hour of entry."""
-    city, routes, seconds = matched.city, matched.routes, matched.exit - matched.enter
+def speed_sums(matched: "MatchedTrips") -> pl.DataFrame:
+    """Traversals, metres and seconds by `key`, which is 24 * segment + the local hour of entry."""
+    routes, seconds = matched.routes, matched.exit - matched.enter
     timed = np.flatnonzero((seconds > 0) & (routes.metres > 0))
     hour = local_time(matched.enter[timed], matched.trips.timezone).hour.astype(np.int64)
     keys = routes.segment[timed].astype(np.int64) * 24 + hour
     counts = np.bincount(keys)
     seen = np.flatnonzero(counts)
-    speed_mps = (
-        np.bincount(keys, routes.metres[timed])[seen] / np.bincount(keys, seconds[timed])[seen]
-    )
+    metres, seconds = (np.bincount(keys, each[timed])[seen] for each in (routes.metres, seconds))
+    sums = {"key": seen, "traversals": counts[seen], "metres": metres, "seconds": seconds}
+    return pl.DataFrame(sums).cast({"metres": pl.Float64, "seconds": pl.Float64})
+
+
+def speeds_frame(sums: pl.DataFrame, city: City, simulated: bool) -> pl.DataFrame:
+    """Total distance over total time, waits included, from `speed_sums`."""
+    sums = sums.sort("key")
+    seen = sums["key"].to_numpy()
     segments, which = np.unique(seen // 24, return_inverse=True)
     length_m, zeros = (
         city.network.length_m[segments].astype(np.float32),
@@ -101,12 +108,12 @@ def speeds_frame(matched: "MatchedTrips") -> pl.DataFrame:
             "segment_id": city.network.segment_id[seen // 24],
             "way_id": city.way_ids[seen // 24],
             "hour": seen % 24,
-            "traversals": counts[seen],
-            "speed_kmh": 3.6 * speed_mps,
+            "traversals": sums["traversals"],
+            "speed_kmh": 3.6 * (sums["metres"] / sums["seconds"]),
             "geometry": route_wkb(city, whole).gather(which),
         }
     )
-    return table.with_columns(simulated=True) if matched.trips.simulated else table
+    return table.with_columns(simulated=True) if simulated else table
 
 
 def _labels(trips: Trips, rows: Ints) -> dict[str, pl.Series]:

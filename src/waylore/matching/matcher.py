@@ -1,7 +1,5 @@
 """Matching a batch of trips on threads."""
 
-import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +25,7 @@ from waylore.matching.track import Track, choose_keys
 from waylore.matching.trellis import NO_ROOM, Matcher, Trellis, new_trellis
 from waylore.matching.viterbi import decode
 from waylore.progress import Advance, progress
+from waylore.threads import on_threads
 from waylore.trips import Trips
 
 _BATCH_FIXES = 8_000
@@ -68,13 +67,7 @@ def _match(trips: Trips, city: City, jobs: int | None, advance: Advance) -> Matc
         advance(len(time))
         return result
 
-    spans = ragged.batches(trips.offsets, _BATCH_FIXES) or [(0, 0)]
-    threads = min(jobs or os.cpu_count() or 1, len(spans))
-    if threads == 1:
-        results = [run(span) for span in spans]
-    else:
-        with ThreadPoolExecutor(threads) as pool:
-            results = list(pool.map(run, spans))
+    results = on_threads(run, ragged.batches(trips.offsets, _BATCH_FIXES) or [(0, 0)], jobs)
     times = np.concatenate([times for _, times in results])
     fixes = Fixes(status, *(np.ascontiguousarray(places[name]) for name in Fixes._fields[1:]))
     routes = Routes.join([routes for routes, _ in results])

@@ -140,7 +140,7 @@ class MatchedTrips(Summarised):
 
     def speed_table(self) -> pl.DataFrame:
         """The observed speed on each segment in each local hour."""
-        return frames.speeds_frame(self)
+        return frames.speeds_frame(frames.speed_sums(self), self.city, self.trips.simulated)
 
     def take(self, trips: Ints) -> "MatchedTrips":
         """The trips at these positions, in this order."""

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from waylore import ragged
+from waylore import ragged, spill
 from waylore.arrays import Bools, Floats, Ints
 from waylore.errors import InputError
 from waylore.geometry import Box, distance_m
@@ -60,9 +60,9 @@ class Trips(Summarised):
         return cls(
             pl.concat([trips.table for trips in parts], how="diagonal_relaxed"),
             ragged.offsets_from(np.concatenate([trips.fix_counts for trips in parts])),
-            np.concatenate([trips.lon for trips in parts]),
-            np.concatenate([trips.lat for trips in parts]),
-            np.concatenate([trips.time for trips in parts]),
+            spill.joined([trips.lon for trips in parts]),
+            spill.joined([trips.lat for trips in parts]),
+            spill.joined([trips.time for trips in parts]),
             np.concatenate([trips.departure for trips in parts]),
             parts[0].timezone,
             simulated=any(trips.simulated for trips in parts),
@@ -81,7 +81,8 @@ class Trips(Summarised):
 
     @cached_property
     def box(self) -> Box:
-        return Box.of(self.lon, self.lat)
+        boxes = [Box.of(self.lon[rows], self.lat[rows]) for rows in spill.stretches(len(self.lon))]
+        return Box.of(*np.reshape(boxes, (-1, 2)).T)
 
     @cached_property
     def duration_s(self) -> Floats:
@@ -102,7 +103,7 @@ class Trips(Summarised):
 
     def _at(self, values: Floats, fixes: Ints) -> Floats:
         found = np.full(len(self), np.nan)
-        found[self.fix_counts > 0] = values[fixes[self.fix_counts > 0]]
+        found[self.fix_counts > 0] = spill.picked(values, fixes[self.fix_counts > 0])
         return found
 
     def step_m(self) -> Floats:

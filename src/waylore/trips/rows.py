@@ -140,7 +140,11 @@ class Rows:
     ) -> None:
         """Add rows, each with its row of `labels` and with the labels that all of them share."""
         codes, found = distinct(labels)
-        found = found.with_columns(**{name: pl.lit(value) for name, value in shared.items()})
+        # Text is copied, or each long id would keep its whole block of the file in memory.
+        found = found.with_columns(
+            *(cells + "" for cells in found if cells.dtype == pl.String),
+            **{name: pl.lit(value) for name, value in shared.items()},
+        )
         fixed = {name: LABELS[name] for name in found.columns if LABELS[name] != pl.Null}
         self._labels.append(found.cast(pl.Schema(fixed)))
         values: tuple[Array, ...] = (lon, lat, time, codes + np.int32(self._label_count))

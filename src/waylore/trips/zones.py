@@ -32,8 +32,9 @@ def place_zone(lon: Floats, lat: Floats) -> str:
     probes = np.searchsorted(counts.cumsum(), ranks, side="right")
     westmost = np.full(len(probes), np.inf + 0j)  # complex numbers sort by lon, and then by lat
     for rows in spill.stretches(len(lon)):
-        strips, points = _strips(np.nan_to_num(lon[rows], nan=360)), lon[rows] + 1j * lat[rows]
-        found = [points[strips == probe].min(initial=np.inf) for probe in probes]
+        strips = _strips(np.fmin(lon[rows], 360))
+        inside = (np.flatnonzero(strips == probe) for probe in probes.tolist())
+        found = [(lon[rows][at] + 1j * lat[rows][at]).min(initial=np.inf) for at in inside]
         westmost = np.minimum(westmost, found)
     return statistics.mode(tzfpy.get_tz(at.real, at.imag) or "UTC" for at in westmost.tolist())
 
