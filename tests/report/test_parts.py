@@ -9,19 +9,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import waylore as wl
-from tests import maps
 from tests.asking import first
 from tests.report.reader import page_data
-from tests.roads.alignment.towns import write_lines
 from waylore import ragged
 from waylore.analysis import showcase
 from waylore.report import base_map, traffic
-from waylore.report.credit import OWN_LAYER, map_credit
 from waylore.report.overview import Hours
 from waylore.report.scores import Entrant, Section
 from waylore.report.shapes import pack, pixels, simplified
 from waylore.report.wording import percent
-from waylore.tables import ATTRIBUTION
 
 
 @pytest.mark.parametrize(
@@ -75,13 +71,6 @@ def test_lines_keep_their_ends_however_they_are_cut_down(lines):
     )
     assert [*map(tuple, points[offsets[:-1]])] == [line[0] for line in lines]
     assert [*map(tuple, points[offsets[1:] - 1])] == [line[-1] for line in lines]
-
-
-def test_only_an_extract_is_credited_to_openstreetmap(helsinki, tmp_path):
-    write_lines(tmp_path / "roads.gpkg", [[(0, 0), (100, 0)], [(100, 0), (100, 90), (0, 90)]])
-    assert map_credit(wl.read_city(tmp_path / "roads.gpkg")) == OWN_LAYER
-    roads_alone = wl.read_city(maps.write_grid(tmp_path / "town.osm.pbf"))
-    assert map_credit(roads_alone) == map_credit(helsinki) == ATTRIBUTION
 
 
 def test_past_its_limits_a_page_keeps_the_busiest_and_says_so(

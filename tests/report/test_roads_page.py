@@ -80,6 +80,19 @@ def test_alignment(read, roads, tmp_path):
     assert "Predicted" in reader.tour()["Probability"]
 
 
+def test_a_layer_of_ones_own_owes_no_credit(roads, tmp_path):
+    towns.write_lines(
+        tmp_path / "own.gpkg",
+        [[(0, 0), (100, 0)], [(100, 0), (100, 90)]],
+        road_class=["primary", "local"],
+    )
+    with ChatServer(towns.reader) as server:
+        asking = f"--llm reader --base-url {server.url}"
+        roads(f"align own.gpkg --to fhwa -o out.csv --report page.html {asking}")
+    for name in ("out.csv", "page.html"):
+        assert "OpenStreetMap" not in (tmp_path / name).read_text()
+
+
 def test_embeddings_find_the_roads_with_like_vectors(read, town_file, tmp_path):
     city = wl.read_city(town_file)
     kind = city.network.road_class[::2]

@@ -10,7 +10,6 @@ from waylore.city.route_lines import route_points
 from waylore.drawing import Line, Mark, View, draw, end_marks
 from waylore.engines.contract import Explanation
 from waylore.report.assets import Assets
-from waylore.report.credit import map_credit
 from waylore.report.explanation import Card, Heat, captioned
 from waylore.report.templates import check_page_path, render, write_page
 from waylore.storage import PathLike
@@ -53,7 +52,7 @@ class Explained:
         return render(
             "explanation.html",
             Assets.plain("explanation"),
-            None if self.trip.map is None else map_credit(self.trip.map),
+            "" if self.trip.map is None else self.trip.map.credit,
             simulated=self.trip.trips.simulated,
             title=self.title,
             rows=[Card.of(row) for row in _facts(self.answer)],

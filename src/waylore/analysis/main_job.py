@@ -57,7 +57,8 @@ def run_analysis(
     learners = [engine for engine in engines if engine != ASKING_ENGINE] or ["classic"]
     with whole_folder(output, "an analysis") as folder:
         write_matches(Dataset(data.matched, jobs=data.jobs), folder)
-        write_table(speeds := data.matched.speed_table(), folder / "speeds.parquet")
+        speeds = data.matched.speed_table()
+        write_table(speeds, folder / "speeds.parquet", data.city.credit)
         speeds = speeds.drop("geometry")
         evaluations, learnt, skipped = _evaluate_all(data, learners, effort, seed)
         for name, evaluation in evaluations.items():

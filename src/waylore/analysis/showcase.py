@@ -99,7 +99,7 @@ def showcase(
     results: Results, lists: list[Listing], remarks: dict[int, list[Remark]], notes: list[str]
 ) -> Showcase:
     """All that the models have to say of these trips, with trajmllm's remarks and notes."""
-    rows = listed_rows(lists)
+    rows, reader = listed_rows(lists), _reader(results)
     destinations = _destinations(results, rows)
     similar, search_note = _similar(results, rows)
     bases = _bases(results, "destination", rows, "No destination model could be fitted.")
@@ -117,7 +117,8 @@ def showcase(
         bases,
         destinations,
         similar,
-        dict(_words(results, rows)),
+        {} if reader is None else dict(_words(results, reader, rows)),
+        None if reader is None else reader.task.name,
         remarks,
         [search_note, *notes],
     )
@@ -178,14 +179,15 @@ def _similar(results: Results, rows: Ints) -> tuple[dict[int, list[tuple[int, fl
     return similar, note
 
 
-def _words(results: Results, rows: Ints) -> Iterator[tuple[int, pl.DataFrame]]:
-    """From a trajcogn model, if any was fitted, whether or not it was the best."""
-    fitted = (
-        results.evaluations[task].models for task in _WORDED_TASKS if task in results.evaluations
+def _reader(results: Results) -> Model | None:
+    """A trajcogn model, if any was fitted, whether or not it was the best."""
+    fitted = (results.evaluations.get(task) for task in _WORDED_TASKS)
+    return next(
+        (one.models["trajcogn"] for one in fitted if one and "trajcogn" in one.models), None
     )
-    model = next((models["trajcogn"] for models in fitted if "trajcogn" in models), None)
-    if model is None:
-        return
+
+
+def _words(results: Results, model: Model, rows: Ints) -> Iterator[tuple[int, pl.DataFrame]]:
     reader, request = model.members[0].answerer, Request("any", results.data.take(rows[:2]))
     assert isinstance(reader, Predictor)
     for row in rows.tolist():

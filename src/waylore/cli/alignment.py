@@ -96,11 +96,15 @@ def map_labels(
 ) -> None:
     """Map any list of labels onto another, such as two sets of POI categories."""
     from waylore.roads import alignment
-    from waylore.tables import write_table
+    from waylore.tables import _for_spreadsheets, write_table
 
     if output:
         check_output(output, source, to)
     table = alignment.map_labels(source, to, chat=chatting.settings())
     if output:
         write_table(table, output)
-    print(f"{len(table):,} labels: {output}" if output else table.write_csv().rstrip())
+    print(
+        f"{len(table):,} labels: {output}"
+        if output
+        else _for_spreadsheets(table).write_csv().rstrip()
+    )

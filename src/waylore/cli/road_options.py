@@ -58,13 +58,11 @@ def write_roads(table: "pl.DataFrame", path: Path, city: "City") -> None:
     """CSV has nowhere but a column to keep the credit."""
     import polars as pl
 
-    from waylore.report.credit import map_credit
     from waylore.tables import write_table
 
-    credit = map_credit(city)
-    if path.suffix.lower() == ".csv":
-        table = table.with_columns(attribution=pl.lit(credit))
-    write_table(table, path, credit)
+    if path.suffix.lower() == ".csv" and city.credit:
+        table = table.with_columns(attribution=pl.lit(city.credit))
+    write_table(table, path, city.credit)
 
 
 def check_report(path: Path | None) -> None:

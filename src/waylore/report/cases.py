@@ -52,6 +52,8 @@ class Showcase:
     similar: dict[int, list[tuple[int, float]]]
     """Other trips' positions, with scores."""
     words: dict[int, pl.DataFrame]
+    worded_task: str | None
+    """The task of the trajcogn model that gave those."""
     remarks: dict[int, list[Remark]]
     notes: Sequence[str]
 
@@ -77,7 +79,17 @@ def trips_data(matched: MatchedTrips, table: pl.DataFrame, shown: Showcase) -> d
         }
         for listing in shown.listings
     ]
-    return {"lists": lists, "trips": [_case(matched, table, shown, row) for row in rows]}
+    read = (
+        "reads the route alone, not how it was driven"
+        if shown.worded_task == "travel-time"
+        else "reads the trip's fixes"
+    )
+    return {
+        "lists": lists,
+        "trips": [_case(matched, table, shown, row) for row in rows],
+        "wordsNote": f"What trajcogn's {shown.worded_task} model attends to most, from start to "
+        f"end. It {read}. The words show how it encodes a trip, not why it answers as it does.",
+    }
 
 
 def summary(kind: str, trip: dict[str, Any]) -> str:

@@ -1,8 +1,6 @@
 """The first screen: what the data holds, what was dropped, how it matched, and what stands out."""
 
-from datetime import datetime
 from typing import NamedTuple
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
@@ -22,7 +20,7 @@ from waylore.report.wording import (
     tally,
 )
 from waylore.trips import Trips
-from waylore.trips.clock import local_time
+from waylore.trips.clock import as_datetimes, local_time
 
 _FEWEST_IN_AN_HOUR = 10
 _CLEAR_ERRORS = 4
@@ -36,11 +34,8 @@ def period(trips: Trips) -> str:
     instants = np.append(trips.departure, trips.at_end(trips.time))
     if np.isnan(instants).all():
         return "The trips have no times"
-    first, last = (
-        f"{day.day} {day:%B %Y}"
-        for pick in (np.nanmin, np.nanmax)
-        for day in [datetime.fromtimestamp(pick(instants), ZoneInfo(trips.timezone))]
-    )
+    ends = as_datetimes(np.array([np.nanmin(instants), np.nanmax(instants)]))
+    first, last = ends.dt.convert_time_zone(trips.timezone).dt.strftime("%-d %B %Y")
     days = first if first == last else f"{first} to {last}"
     return f"{days} · hours are those of {trips.timezone}"
 

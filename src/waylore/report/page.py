@@ -9,7 +9,6 @@ from waylore.report import overview
 from waylore.report.assets import Assets
 from waylore.report.base_map import BaseMap
 from waylore.report.cases import MOST_FIXES, Showcase, listed_rows, trips_data
-from waylore.report.credit import map_credit
 from waylore.report.scores import Section
 from waylore.report.templates import render
 from waylore.report.traffic import passes, traffic_data
@@ -51,7 +50,7 @@ def render_report(
     return render(
         "report.html",
         Assets.with_map(["traffic", "trip", "trips_page"], data),
-        map_credit(matched.city),
+        matched.city.credit,
         title=counted(len(trips), "simulated trip" if simulated else "trip"),
         subtitle=overview.period(matched.trips),
         simulated=simulated,

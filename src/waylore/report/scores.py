@@ -99,7 +99,8 @@ class Section(NamedTuple):
         if own is None:
             return None
         claim = self.phrases.claim.format(self.phrases.amount(own.value))
-        source = f"That is {own.name}, with {counted(self.tested, 'trip')} held out"
+        name = "auto's blend of engines" if own.name == "auto" else own.name
+        source = f"That is {name}, with {counted(self.tested, 'trip')} held out"
         if self.tested < _FEWEST_TESTED:
             return Finding(claim, f"{source}, too few to rank it against anything else.")
         pick = max if self.higher_is_better else min

@@ -10,8 +10,8 @@ from waylore.report.assets import Assets
 from waylore.storage import PathLike, as_path, whole_file
 
 
-def render(template: str, assets: Assets, credit: str | None, **values: object) -> str:
-    """One of this package's templates as HTML. `credit` is the map's, if one is shown."""
+def render(template: str, assets: Assets, credit: str, **values: object) -> str:
+    """One of this package's templates as HTML. `credit` is the map's, if it is owed any."""
     return _environment().get_template(template).render(assets=assets, credit=credit, **values)
 
 

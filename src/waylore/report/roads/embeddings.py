@@ -52,7 +52,7 @@ def embedding_contents(table: pl.DataFrame, city: City) -> Contents:
         Tile(
             "A road's vector",
             f"{vectors.shape[1]:,} numbers",
-            ["This page uses each piece's first direction"],
+            ["The same in both directions"],
         ),
         Tile(
             "Kept in this page",
@@ -63,11 +63,11 @@ def embedding_contents(table: pl.DataFrame, city: City) -> Contents:
     findings = [
         Finding(
             f"The roads are split here into {len(names)} groups.",
-            "They are k-means clusters: a way to look at the vectors, and no classes of the model.",
+            "They are k-means clusters: a way to look at the vectors, not the model's classes.",
         ),
         *(
             Finding(f"{name} is {lines[name]}.", f"A typical road is {street or 'unnamed'}.")
-            for name, street in typical.select("group", "street").head(3).rows()
+            for name, street in typical.select("group", "street").head(4).rows()
         ),
     ]
     crossing: Table = contents.confusion(

@@ -9,7 +9,6 @@ from waylore.city import City
 from waylore.errors import InputError
 from waylore.report.assets import Assets
 from waylore.report.base_map import BaseMap, coded
-from waylore.report.credit import map_credit
 from waylore.report.roads.alignment import alignment_contents
 from waylore.report.roads.classes import class_contents
 from waylore.report.roads.contents import Contents, View
@@ -68,7 +67,7 @@ def _html(page: Contents, city: City) -> str:
     return render(
         "roads.html",
         Assets.with_map(["roads_page"], data),
-        map_credit(city),
+        city.credit,
         title=page.title,
         subtitle=str(city.box).capitalize(),
         page=page,

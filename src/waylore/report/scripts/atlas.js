@@ -77,16 +77,16 @@ class Atlas {
   }
 
   home() {
-    this.fit(this.base.view, 8);
+    this.fit(this.base.view, CLOSEST_FIT, 8);
   }
 
-  fit(places, padding = 45) {
+  fit(places, maxZoom = CLOSEST_FIT, padding = 45) {
     if (!places.length) return;
     this.map.invalidateSize();
     const bounds = L.latLngBounds(places.map((place) => this.latLng(place)));
     this.map.fitBounds(bounds, {
       padding: [padding, padding],
-      maxZoom: CLOSEST_FIT,
+      maxZoom,
       animate: false,
     });
   }
@@ -120,7 +120,12 @@ class Atlas {
   pin(place, text, colour, side = "") {
     const html = el("span", { style: `background: ${colour}` }, text);
     const icon = L.divIcon({ html, className: `pin ${side}`, iconSize: [0, 0] });
-    return L.marker(this.latLng(place), { icon, keyboard: false, interactive: false });
+    return L.marker(this.latLng(place), {
+      icon,
+      zIndexOffset: side ? 1000 : 0,
+      keyboard: false,
+      interactive: false,
+    });
   }
 
   roadName(piece) {

@@ -72,14 +72,18 @@ class Explorer {
   }
 
   /** The card of a road. One that was chosen from a list is brought into view. */
-  openRoad(pieces, content, opener, closed) {
+  openRoad(pieces, content, { opener, closed, maxZoom }) {
     const { atlas } = this,
       [piece] = pieces;
     const own = [
       ["Way", decoded(atlas.base.way, piece)],
       ["Map's class", decoded(atlas.base.class, piece)],
     ];
-    if (opener) atlas.fit(pieces.flatMap((one) => atlas.roads.points(one)));
+    if (opener)
+      atlas.fit(
+        pieces.flatMap((one) => atlas.roads.points(one)),
+        maxZoom,
+      );
     atlas.draw(atlas.outline(pieces));
     this.open({ title: atlas.roadName(piece), content: [facts(own), content], opener, closed });
   }

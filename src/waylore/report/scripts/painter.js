@@ -107,7 +107,7 @@ class Painter {
       textAlign: "center",
       textBaseline: "middle",
     });
-    Object.assign(pen, { fillStyle: "#39434d", strokeStyle: "#ffffffdd", lineWidth: 3 });
+    Object.assign(pen, { fillStyle: "#39434d", strokeStyle: "#fff", lineWidth: 4 });
     for (const piece of pieces) {
       const name = decoded(this.base.name, piece);
       if (!name || !this.roads.touches(piece, ...this.window)) continue;

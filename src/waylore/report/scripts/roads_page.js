@@ -6,6 +6,7 @@ const LIKENESS_STYLES = ["#c6dbef", "#6baed6", "#2171b5", "#33063f"].map((colour
 }));
 const LIKENESS_BREAKS = [0.5, 0.75, 0.9],
   LISTED_ALIKE = 10;
+const LIKENESS_ZOOM = 14; // wide enough to see where the like roads lie
 
 class RoadViews {
   constructor(explorer, data) {
@@ -35,7 +36,8 @@ class RoadViews {
         this.vectors &&
         known.length > 0 &&
         this.alike(pieces[0], (piece) => open([piece], opener ?? this.atlas.map.getContainer()));
-      this.explorer.openRoad(pieces, [facts(known), alike], opener, paint);
+      const maxZoom = alike ? LIKENESS_ZOOM : undefined;
+      this.explorer.openRoad(pieces, [facts(known), alike], { opener, closed: paint, maxZoom });
     };
     const enter = () => {
       paint();

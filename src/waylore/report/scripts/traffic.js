@@ -171,7 +171,7 @@ class Traffic {
           : note("No trip drove here."),
         timed.length > 0 && [heading("km/h by local hour"), hourChart(timed)],
       ],
-      opener,
+      { opener },
     );
   }
 

@@ -10,8 +10,8 @@ const TRIP_STYLES = {
 };
 
 class TripViews {
-  constructor(explorer, trips) {
-    Object.assign(this, { explorer, atlas: explorer.atlas, trips });
+  constructor(explorer, { trips, wordsNote }) {
+    Object.assign(this, { explorer, atlas: explorer.atlas, trips, wordsNote });
     this.shown = { route: true, fixes: true, odd: true, destinations: true, similar: false };
   }
 
@@ -178,9 +178,7 @@ class TripViews {
         : note("There is no other trip to compare."),
       words.length > 0 && [
         heading("Movement words"),
-        note(
-          "What trajcogn attends to most, at points from start to end. It shows how the trip is encoded, not why an answer was given.",
-        ),
+        note(this.wordsNote),
         choices(
           words.map(({ at, text }, point) => ({
             name: text,

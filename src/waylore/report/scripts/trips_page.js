@@ -3,7 +3,7 @@
 readData().then((data) => {
   const explorer = new Explorer(data.map);
   const traffic = new Traffic(explorer, data.traffic),
-    trips = new TripViews(explorer, data.trips);
+    trips = new TripViews(explorer, data);
   explorer.start(
     present([
       traffic.keys.length > 0 && traffic.speedView(),
