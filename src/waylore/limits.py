@@ -39,6 +39,10 @@ NESTING = Limit(100, "levels of nesting")
 WHOLE_FILE = Limit(2_000, "MB for a file that is read whole", "Use Parquet, or several files.")
 SMALL_FILE = Limit(1, "MB for a task or a taxonomy")
 TRIP_FIXES = Limit(10_000_000, "fixes in one trip", "Cut it into shorter ones.")
+STRAIGHT_ROADS = Limit(
+    1_000_000, "km of straight lines over 10 km long", "Check that its lines are roads."
+)
+STRAIGHT_M = 10_000
 REPLY = Limit(16, "MB in a server's reply")
 EXPANSION = Limit(
     500, "times its own size when unpacked", "If it is sound, save it as plain CSV or XML."

@@ -6,6 +6,7 @@ what has stepped aside for it. Its run holds `lock`, which the system frees howe
 
 import ctypes
 import errno
+import math
 import os
 import platform
 import re
@@ -24,6 +25,8 @@ _OURS = f"{_PREFIX}{zlib.crc32(platform.node().encode()):08x}-"
 _STAGING = re.compile(rf"{re.escape(_PREFIX)}[\w-]+[/\\]new[/\\]")
 _PATIENCE_S = 7 * 86_400
 """Before a folder is swept whose lock proves nothing, as another machine's may not."""
+_STARTING_S = 60
+"""Before an empty one is, whose run may be about to lock it."""
 _NO_SYNC = (errno.EINVAL, errno.EACCES, errno.EBADF, errno.ENOTSUP)
 """How a system says that it does not sync this kind of file."""
 
@@ -128,9 +131,10 @@ def _finish(scratch: Path) -> None:
 
 
 def _is_abandoned(scratch: Path) -> bool:
-    stale = time.time() - scratch.stat().st_mtime > _PATIENCE_S
-    # A run makes `new` only once it has the lock.
-    if not stale and not (scratch.name.startswith(_OURS) and (scratch / "new").exists()):
+    patience_s: float = _PATIENCE_S
+    if scratch.name.startswith(_OURS):
+        patience_s = -math.inf if set(scratch.iterdir()) - {scratch / "lock"} else _STARTING_S
+    if time.time() - scratch.stat().st_mtime < patience_s:
         return False
     with (scratch / "lock").open("ab") as file:
         return lock(file)

@@ -128,6 +128,8 @@ def check_folder(path: PathLike, content: Content) -> Path:
         raise OutputError(f"{path} is a file; name a folder to write.")
     if Path.cwd().is_relative_to(target):
         raise OutputError(f"{path} is, or holds, the current folder; name a folder inside it.")
+    if os.path.ismount(target):
+        raise OutputError(f"{path} is a disk or volume of its own; name a folder inside it.")
     if target.exists() and any(target.iterdir()):
         held, _ = _receipt(target)
         if held is None:
@@ -167,7 +169,7 @@ def _staged(target: Path) -> Iterator[Path]:
             except Exception as error:
                 # Each library has its own error for a full disk, and few say that this is why.
                 if not isinstance(error, WayloreError):
-                    _check_room(folder)
+                    _check_room(folder, 1 << 20)  # SQLite frees what it had begun
                 raise
         scratch.sync(target.parent)
     except Exception as error:
@@ -190,11 +192,11 @@ def _fault(error: Exception, begun: bool) -> str | None:
 
 def _settle(*staged: Path) -> None:
     """Make sure that finished files are whole and on the disk. GDAL hides some short writes."""
-    _check_room(staged[0].parent)
+    _check_room(staged[0].parent, 4096)
     scratch.sync(*(path for path in staged if not path.is_symlink()))
 
 
-def _check_room(folder: Path) -> None:
+def _check_room(folder: Path, spare_bytes: int) -> None:
     """Raise the system's own error if a write in this scratch folder could have been cut short."""
     if sys.platform != "win32":
         import resource
@@ -204,7 +206,7 @@ def _check_room(folder: Path) -> None:
             path.lstat().st_size >= most for path in folder.rglob("*") if not path.is_dir()
         ):
             raise OSError(errno.EFBIG, os.strerror(errno.EFBIG))
-    (folder.parent / "probe").write_bytes(os.urandom(4096))  # zeros may take no room
+    (folder.parent / "probe").write_bytes(os.urandom(spare_bytes))  # zeros may take no room
 
 
 def _files(folder: Path) -> list[str]:

@@ -21,6 +21,16 @@ def saved(frame, path, **options):
     return path
 
 
+def test_only_openstreetmaps_data_asks_for_its_credit(tmp_path):
+    own = saved(layer(MAIN, name=["Ours"]), tmp_path / "own.gpkg")
+    export = saved(layer(MAIN, osm_id=["7"]), tmp_path / "export.gpkg")
+    pois = saved(layer(shapely.Point(0, 0), amenity=["cafe"]), tmp_path / "pois.gpkg")
+    extract = maps.write_grid(tmp_path / "town.osm.pbf")
+    for _ in ("prepared", "cached"):
+        assert [read_city(path).from_osm for path in (own, export, extract)] == [False, True, True]
+        assert read_city(own, pois=pois).from_osm
+
+
 @pytest.mark.parametrize("name", ["a.gpkg", "a.geojson", "a.shp", "a.shp.zip", "a.parquet"])
 @pytest.mark.parametrize("crs", [4326, 25832])
 def test_every_format_and_system_gives_the_same_roads(tmp_path, name, crs):

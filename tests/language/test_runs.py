@@ -135,7 +135,7 @@ def test_the_cache_tells_pictures_models_and_servers_apart():
 def test_a_damaged_entry_is_asked_for_again(tmp_path, damage):
     with ChatServer(lambda call: GOOD) as server:
         list(chat_with(server).ask(questions(3)))
-        next(tmp_path.rglob("*.json")).write_bytes(damage)
+        next(tmp_path.rglob("*.reply")).write_bytes(damage)
         for _ in range(2):
             assert [r.value for r in chat_with(server).ask(questions(3))] == [Answer(**GOOD)] * 3
     assert len(server.calls) == 4

@@ -61,3 +61,18 @@ def test_a_typed_route_keeps_its_id_and_may_have_a_cell_for_each_end(save):
 def test_a_trips_ends_beside_its_fixes_are_ignored():
     table = ONE.with_columns(start_lon=1.0, start_lat=1.0, end_lon=2.0, end_lat=2.0)
     assert_same(read_trips(table), read_trips(ONE))
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        "dropoff_time,pickup_time",
+        "tpep_dropoff_datetime,tpep_pickup_datetime",
+        "Trip End Timestamp,Trip Start Timestamp",
+    ],
+)
+def test_the_pickup_time_is_the_departure(save, times):
+    when = "2024-01-15 08:20,2024-01-15 08:00"
+    rows = f"-8.61,41.1,-8.6,41.11,{when}\n-8.62,41.12,-8.63,41.13,{when}\n"
+    header = f"pickup_lon,pickup_lat,dropoff_lon,dropoff_lat,{times}"
+    assert_same(read_trips(save(f"{header}\n{rows}")), PLANS)

@@ -1,7 +1,11 @@
 """An OpenStreetMap file to the roads and surroundings of an area."""
 
+import ctypes
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -52,19 +56,35 @@ def _read(path: Path, area: Area) -> Extract:
         source = osmium.io.File(str(path.absolute()), _XML_FORMATS.get(path.suffix.lower(), "osm"))
         target = osmium.io.File(str(converted), "pbf,pbf_compression=none,add_metadata=false")
         try:
-            with osmium.SimpleWriter(target) as writer:
+            with _closing(osmium.SimpleWriter(target)) as writer:
                 osmium.apply(osmium.io.Reader(source), writer)
         except (RuntimeError, ValueError, osmium.InvalidLocationError) as error:
             raise DamageError(str(error)) from error
         return read_extract(converted, area, _SIEVE)
 
 
+@contextmanager
+def _closing(writer: Any) -> Iterator[Any]:
+    """A writer that has met a full disk aborts the process when it is freed, so it never is."""
+    try:
+        yield writer
+        writer.close()
+    except BaseException:
+        try:
+            writer.close()
+        except RuntimeError:
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(writer))
+        raise
+
+
 def _check_xml(path: Path) -> None:
     """osmium refuses entities, but unpacks any amount, and holds a tag of any length."""
     with path.open("rb") as file:
-        content, unclosed = limits.unpacked(file, path.suffix, path), 0
+        content, given, unclosed = limits.unpacked(file, path.suffix, path), 0, 0
         try:
             while data := content.read(1 << 20):
+                given += len(data)
+                limits.check_expansion(given * limits.NUMBER_BYTES, file.tell(), path)  # as PBF
                 unclosed = 0 if b"<" in data else unclosed + len(data)
                 limits.LINE.check(unclosed, path)
         except (OSError, EOFError, zlib.error) as error:

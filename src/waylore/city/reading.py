@@ -3,6 +3,8 @@
 from pathlib import Path
 from typing import get_args
 
+import numpy as np
+
 from waylore.city import cache
 from waylore.city.area import ROUNDING_CELLS, Area
 from waylore.city.model import City, Profile
@@ -10,6 +12,7 @@ from waylore.city.overlap import outside_error, overlaps
 from waylore.city.prepared import Prepared
 from waylore.errors import InputError
 from waylore.geometry import Box
+from waylore.limits import STRAIGHT_M, STRAIGHT_ROADS
 from waylore.storage import PathLike, as_path
 from waylore.trips.model import Trips
 
@@ -114,6 +117,9 @@ def _prepare(source: Path, poi_layers: list[Path], area: Area, profile: Profile)
         from waylore.city.osm import prepare_osm
 
         prepared = prepare_osm(source, area, profile)
+    # Indexes grow with a road's length, of which two vertices can give any amount.
+    steps_m = np.diff(prepared.network.along_m)
+    STRAIGHT_ROADS.check(steps_m[steps_m > STRAIGHT_M].sum() / 1000, source)
     for layer in poi_layers:
         from waylore.city.own_map import with_pois
 

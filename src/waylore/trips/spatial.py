@@ -112,6 +112,8 @@ def open_source(source: Source, path: Path, file: str) -> Table:
 def _naming_faults(file: str) -> Iterator[None]:
     try:
         yield
+    except UnboundLocalError as error:  # pyogrio's, for a .prj that it cannot decode
+        raise InputError(f"Cannot read {file}: its coordinate system is not UTF-8 text.") from error
     except _UNREADABLE as error:
         reason = getattr(error, "strerror", None) or str(error).split(";")[0]
         raise InputError(f"Cannot read {file}: {reason}") from error
