@@ -11,7 +11,7 @@ from tests.maps import ORIGIN
 from waylore.city.grid import nearest_roads
 from waylore.tasks import Dataset, Request
 from waylore.tasks.anomaly import TASK, generators
-from waylore.tasks.anomaly.baselines import Isolation, distance_to_road, length_ratio
+from waylore.tasks.anomaly.baselines import Isolation, LengthRatio, distance_to_road
 from waylore.tasks.tracks import track_length_m
 
 EAST = drive((0, 1000), (4000, 1000), every_s=10)
@@ -77,7 +77,7 @@ def test_exams_repeat_and_hide_labels(helsinki, simulation, name):
 def test_exams_and_baselines_take_untimed_trips_off_the_map(town, name):
     trips = as_trips([EAST * [1, 50, np.nan]] * 3)
     exam = TASK.exam(Dataset(trips, town), 0, name)
-    for baseline in (distance_to_road, length_ratio, Isolation(trips)):
+    for baseline in (distance_to_road, LengthRatio(), Isolation(trips)):
         assert baseline(exam.questions)["score"].is_finite().sum() == len(exam.answers)
 
 
@@ -106,6 +106,13 @@ def test_baselines(town):
     stray[11, 1] += 80
     data = Dataset(as_trips([EAST, round_about, stray]), town)
     assert distance_to_road(data)["score"].to_list() == pytest.approx([0, 0, 80], abs=1)
-    assert length_ratio(data)["score"][:2].to_list() == pytest.approx([1, 1.5], abs=0.01)
+    assert LengthRatio()(data)["score"][:2].to_list() == pytest.approx([1, 1.5], abs=0.01)
     usual, odd, _ = Isolation(as_trips([EAST] * 70))(data)["score"]
     assert odd > 1.5 * usual
+
+
+def test_remembered_routes_do_not_change_the_length_ratio(town):
+    short, ratio = drive((0, 1000), (1000, 1000), (1000, 2000)), LengthRatio()
+    for lines in ([EAST], [short, EAST, short], [short]):
+        data = Dataset(as_trips(lines), town)
+        assert ratio(data).equals(LengthRatio()(data))

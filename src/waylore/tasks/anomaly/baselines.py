@@ -1,5 +1,7 @@
 """Three usual ways to find odd trips."""
 
+from functools import cached_property
+
 import numpy as np
 import polars as pl
 
@@ -27,15 +29,27 @@ def distance_to_road(data: Dataset) -> pl.DataFrame:
     return pl.DataFrame({"score": np.maximum.reduceat(away_m, trips.offsets[:-1])})
 
 
-def length_ratio(data: Dataset) -> pl.DataFrame:
+class LengthRatio:
     """The length driven, over that of the shortest route between the trip's ends."""
-    trips = data.trips
-    start, end = ((at(trips.lon), at(trips.lat)) for at in (trips.at_start, trips.at_end))
-    shortest_m = fastest_routes(data.city.derived(_by_length), start, end).length_m
-    # Off the map, straight lines stand in for both.
-    driven_m = np.maximum(data.matched.routes.length_m, track_length_m(trips))
-    least_m = np.maximum(shortest_m, distance_m(*start, *end))
-    return pl.DataFrame({"score": driven_m / least_m.clip(1)})
+
+    def __init__(self) -> None:
+        self.shortest_m: dict[bytes, float] = {}
+        """By a trip's ends, since most trips are in every exam."""
+
+    def __call__(self, data: Dataset) -> pl.DataFrame:
+        trips = data.trips
+        ends = np.array(
+            [at(axis) for at in (trips.at_start, trips.at_end) for axis in (trips.lon, trips.lat)]
+        )
+        keys = [each.tobytes() for each in ends.T]
+        new = {key: row for row, key in enumerate(keys) if key not in self.shortest_m}
+        lon, lat, to_lon, to_lat = ends[:, list(new.values())]
+        routes = fastest_routes(data.city.derived(_by_length), (lon, lat), (to_lon, to_lat))
+        self.shortest_m.update(zip(new, routes.length_m, strict=True))
+        # Off the map, straight lines stand in for both.
+        driven_m = np.maximum(data.matched.routes.length_m, track_length_m(trips))
+        least_m = np.maximum([self.shortest_m[key] for key in keys], distance_m(*ends))
+        return pl.DataFrame({"score": driven_m / least_m.clip(1)})
 
 
 def _by_length(city: City) -> Router:
@@ -59,14 +73,19 @@ class Isolation:
         count = min(_PEERS, len(self.known))
         tree = KDTree(self._ends(self.known))
         peers = tree.query(self._ends(data.trips), range(1, count + 1))[1]
-        (trip, cell), (known_trip, known_cell) = self._cells(data.trips), self._cells(self.known)
-        visits = known_trip << 32 | known_cell
-        wanted = peers[trip] << 32 | cell[:, None]
-        shared = visits[np.searchsorted(visits[:-1], wanted)] == wanted
-        sharers = (shared.astype(np.uint64) << np.arange(count, dtype=np.uint64)).sum(axis=1)
+        visits, known = self._visits(data.trips), self._known_visits
+        trip, sharers = visits >> 32, np.zeros(len(visits), np.uint64)
+        for bit, peer in enumerate(peers.T):
+            wanted = peer[trip] << 32 | visits & 0xFFFFFFFF
+            shared = known[np.searchsorted(known[:-1], wanted)] == wanted
+            sharers |= shared.astype(np.uint64) << np.uint64(bit)
         each = np.split(sharers, np.flatnonzero(np.diff(trip)) + 1)
         draws = np.array([_draws_to_isolate(cells) for cells in each])
         return pl.DataFrame({"score": 2 ** (-draws / (2 * np.log(count + 1)))})
+
+    @cached_property
+    def _known_visits(self) -> Ints:
+        return self._visits(self.known)
 
     def _ends(self, trips: Trips) -> Floats:
         ends = (
@@ -75,15 +94,15 @@ class Isolation:
         )
         return np.column_stack([axis for end in ends for axis in end])
 
-    def _cells(self, trips: Trips) -> tuple[Ints, Ints]:
-        """Each trip and cell that it passes through, gaps between fixes filled in; sorted."""
+    def _visits(self, trips: Trips) -> Ints:
+        """Trip << 32 | cell for each cell passed through, gaps between fixes filled in; sorted."""
         counts = (track_length_m(trips) * 2 // _CELL_M).astype(int).clip(max=_MOST_POINTS) + 2
         offsets, step = ragged.spans(np.zeros_like(counts), counts)
         trip = ragged.owners(offsets)
         points = self.frame.to_metres(*along_tracks(trips, trip, step / (counts - 1)[trip]))
         column, row = ((axis // _CELL_M).astype(np.int64) & 0xFFFF for axis in points)
-        visits = np.unique(trip << 32 | column << 16 | row)
-        return visits >> 32, visits & 0xFFFFFFFF
+        visits = np.sort(trip << 32 | column << 16 | row)  # `np.unique` takes ten times as long
+        return visits[np.diff(visits, prepend=-1) > 0]
 
 
 def _draws_to_isolate(sharers: Ints) -> float:

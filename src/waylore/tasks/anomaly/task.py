@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from waylore.arrays import Bools
-from waylore.tasks.anomaly.baselines import Isolation, distance_to_road, length_ratio
+from waylore.tasks.anomaly.baselines import Isolation, LengthRatio, distance_to_road
 from waylore.tasks.anomaly.generators import Altered, drive, shift, switch
 from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Task, sift
 from waylore.tasks.dataset import Dataset
@@ -83,7 +83,7 @@ class Anomaly(Task[Dataset, Bools]):
     ) -> dict[str, Callable[[Dataset], pl.DataFrame]]:
         return {
             "distance to road": distance_to_road,
-            "route-length ratio": length_ratio,
+            "route-length ratio": LengthRatio(),
             "iBAT": Isolation(history.train.trips),
         }
 

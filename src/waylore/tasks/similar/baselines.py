@@ -11,13 +11,16 @@ from waylore.arrays import Floats, Ints
 from waylore.compiled import lean_kernel
 from waylore.geometry import Frame
 from waylore.tasks.similar.questions import Questions, rankings
+from waylore.threads import JOBS, on_threads
 from waylore.trips import Trips
 
 _MOST_FIXES = 32
 """Longer tracks are thinned to this, since the cost grows with the product of two lengths."""
+_BATCH = 50
 
-_Lines = tuple[Ints, Floats]
-"""Offsets, and [fixes, 2] metres east and north."""
+_Line = tuple[Floats, Floats]
+_Lines = tuple[Ints, Floats, Floats]
+"""Offsets, and the metres east and north of each fix."""
 
 
 def nearest_ends(questions: Questions) -> pl.DataFrame:
@@ -48,34 +51,54 @@ def _thinned(trips: Trips, frame: Frame, most: int) -> _Lines:
     offsets, step = ragged.spans(np.zeros_like(counts), counts)
     trip = ragged.owners(offsets)
     kept = trips.offsets[trip] + step * (trips.fix_counts - 1)[trip] // (counts - 1).clip(1)[trip]
-    return offsets, np.column_stack(frame.to_metres(trips.lon[kept], trips.lat[kept]))
+    return offsets, *frame.to_metres(trips.lon[kept], trips.lat[kept])
 
 
 def _ends(queries: _Lines, among: _Lines, apart_m: Floats) -> None:
-    ours, theirs = (points[:, 0] + 1j * points[:, 1] for _, points in (queries, among))
+    ours, theirs = (east + 1j * north for _, east, north in (queries, among))
     apart_m[:] = np.abs(ours[queries[0][:-1], None] - theirs[among[0][:-1]])
     apart_m += np.abs(ours[queries[0][1:] - 1, None] - theirs[among[0][1:] - 1])
 
 
-@lean_kernel
 def _sspd(queries: _Lines, among: _Lines, apart_m: Floats) -> None:
-    for query in range(apart_m.shape[0]):
-        ours = queries[1][queries[0][query] : queries[0][query + 1]]
-        for other in range(apart_m.shape[1]):
-            theirs = among[1][among[0][other] : among[0][other + 1]]
-            apart_m[query, other] = (_to_line(ours, theirs) + _to_line(theirs, ours)) / 2
+    def run(rows: slice) -> None:
+        some = (queries[0][rows.start : rows.stop + 1], *queries[1:])
+        _sspd_into(some, among, np.empty(_MOST_FIXES), apart_m[rows])
+
+    starts = range(0, len(apart_m), _BATCH)
+    on_threads(run, [slice(start, start + _BATCH) for start in starts], JOBS.get())
 
 
 @lean_kernel
-def _to_line(points: Floats, line: Floats) -> float:
-    total = 0.0
-    for point in range(len(points)):
-        best = np.inf
-        for end in range(len(line)):
-            start = max(end - 1, 0)
-            dx, dy = line[end, 0] - line[start, 0], line[end, 1] - line[start, 1]
-            x, y = points[point, 0] - line[start, 0], points[point, 1] - line[start, 1]
+def _sspd_into(queries: _Lines, among: _Lines, best: Floats, apart_m: Floats) -> None:
+    for query in range(apart_m.shape[0]):
+        ours = _line(queries, query)
+        for other in range(apart_m.shape[1]):
+            theirs = _line(among, other)
+            apart_m[query, other] = (
+                _to_line(ours, theirs, best) + _to_line(theirs, ours, best)
+            ) / 2
+
+
+@lean_kernel
+def _line(lines: _Lines, row: int) -> _Line:
+    offsets, east, north = lines
+    return east[offsets[row] : offsets[row + 1]], north[offsets[row] : offsets[row + 1]]
+
+
+@lean_kernel
+def _to_line(points: _Line, line: _Line, best: Floats) -> float:
+    east, north = points
+    for point in range(len(east)):
+        best[point] = np.inf
+    for end in range(len(line[0])):
+        start_x, start_y = line[0][max(end - 1, 0)], line[1][max(end - 1, 0)]
+        dx, dy = line[0][end] - start_x, line[1][end] - start_y
+        for point in range(len(east)):  # innermost, so that the processor takes several at a time
+            x, y = east[point] - start_x, north[point] - start_y
             share = min(max((x * dx + y * dy) / (dx * dx + dy * dy + 1e-9), 0.0), 1.0)
-            best = min(best, (x - share * dx) ** 2 + (y - share * dy) ** 2)
-        total += math.sqrt(best)
-    return total / len(points)
+            best[point] = min(best[point], (x - share * dx) ** 2 + (y - share * dy) ** 2)
+    total = 0.0
+    for point in range(len(east)):
+        total += math.sqrt(best[point])
+    return total / len(east)
