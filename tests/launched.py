@@ -93,7 +93,7 @@ def _listening():
 
 def _run(folder, backbone):
     rank, matched = processes.rank(), some_trips(wl.read_city(HELSINKI))
-    own, notes = folder / str(rank), {"pid": os.getpid(), "learnt": {}}
+    own, notes = folder / str(rank), {"pid": os.getpid(), "learnt": {}, "steps": []}
     own.mkdir()
     with patch.object(storage, "remember", wraps=storage.remember) as remember:
         for name, options in RUNS.items():
@@ -111,18 +111,22 @@ def _run(folder, backbone):
         fit(matched, backbone, "driver", seed=rank)
         notes["seeds"] = "accepted"
     notes |= {"commands": _commands(matched, backbone, own), "listening": _listening()}
-    (own / "notes.json").write_text(json.dumps(notes))
 
     def learn(training, rows, real=Training._learn):
+        notes["steps"].append(training.step)
+        if notes["steps"] == [0, 1, 2]:
+            raise KeyboardInterrupt
         if training.step == KILLED_AT:
-            torch.distributed.barrier()  # the checkpoint is written
+            (own / "notes.json").write_text(json.dumps(notes))
+            torch.distributed.barrier()  # the checkpoint and all notes are written
             if rank:
                 os.kill(os.getpid(), signal.SIGKILL)
         real(training, rows)
 
     supervision.CHECKPOINT_EVERY_S = 0
-    with patch.object(Training, "_learn", learn):
-        fit(matched, backbone, **KILLED)
+    for _ in range(2):
+        with patch.object(Training, "_learn", learn), suppress(KeyboardInterrupt):
+            fit(matched, backbone, **KILLED)
 
 
 if __name__ == "__main__":

@@ -102,6 +102,7 @@ def test_nothing_listens_beyond_loopback(notes):
 
 def test_a_kill_ends_both_and_the_run_can_be_resumed(notes, matched, backbone, caplog):
     assert not any(psutil.pid_exists(note["pid"]) for note in notes)
+    assert notes[0]["steps"] == notes[1]["steps"] == [0, 1, 2, 2, 3, 4, 5, 6]  # once already
     with caplog.at_level(logging.INFO, "waylore"):
         resumed, whole = (launched.fit(matched, backbone, **launched.KILLED)[0] for _ in range(2))
     assert caplog.text.count(f"interrupted run from step {launched.KILLED_AT}.") == 1

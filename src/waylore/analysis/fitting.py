@@ -77,7 +77,7 @@ def fit_engines(
     judged, record = _judged(history, list(kinds.values()), effort), record_of(history)
     local = any(kind.local for kind in kinds.values())
     place = Place.of(history.train) if task.needs_map or local else None
-    holder = _Replica if processes.rank() and {"auto", "trajcogn"} & set(engines) else Model
+    holder = _Replica if processes.rank() and "trajcogn" in kinds else Model
     fitted: dict[str, Fitted] = {}
     for engine, kind in kinds.items():
         log.info("Fitting %s by %s on %s trips.", task.name, engine, f"{len(history.train):,}")

@@ -60,9 +60,9 @@ def fit(
     options |= {"labels": labels, "jobs": mapping.jobs}
     with checkpoints_held():
         model = api.fit(task, trips, city, engine=engine, **options)
-        model.save(output)
-    if not processes.rank():
-        print(f"{model}: {output}")
+        if not processes.rank():
+            model.save(output)
+            print(f"{model}: {output}")
 
 
 @with_groups

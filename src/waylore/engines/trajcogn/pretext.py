@@ -27,7 +27,8 @@ def pretext_loss(network: TrajCogn, batch: Batch, config: Config) -> Tensor:
     """Half the segments' cross-entropy, half the channels' squared error, and the POIs' words."""
     points, hidden = batch.points, network(batch).hidden
     before_points, before_text = torch.split(hidden, [len(points.rank), len(batch.next_text)])
-    segment, among = points.segments[points.offsets[1:] - 1], slice(None)
+    segment = points.segments[points.offsets[1:] - 1]
+    among: Tensor | slice = slice(None)
     if config.sampled_segments:
         among, segment = _told_apart(segment)
     guess, logits = network.head(before_points, among=among)

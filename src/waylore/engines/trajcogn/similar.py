@@ -134,7 +134,9 @@ class SimilarModel(TaskModel[Questions, Targets]):
             self._indexes[questions.among] = self._located(questions.among)
         among, theirs = index = self._indexes[questions.among]
         (queries, ours), found = index if questions.own else self._located(questions.queries), []
-        for rows in torch.from_numpy(questions.rows).split(_SEARCHED_PAIRS // len(among) + 1):
+        for rows in torch.split(
+            torch.from_numpy(questions.rows), _SEARCHED_PAIRS // len(among) + 1
+        ):
             squares = torch.addmm(theirs, queries[rows], among.T, alpha=-2)
             if questions.own:
                 squares[torch.arange(len(rows)), rows] = torch.inf

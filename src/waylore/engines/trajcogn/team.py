@@ -18,6 +18,7 @@ from datetime import timedelta
 import numpy as np
 import torch
 from torch import Tensor, distributed, nn
+from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from waylore import processes
 from waylore.arrays import Ints
@@ -57,14 +58,12 @@ def join() -> None:
     log.info("Training in %d processes, on %s.", count, device().type)
 
 
-def _loopback_store(rank: int, count: int) -> distributed.Store:
+def _loopback_store(rank: int, count: int) -> TCPStore:
     """torch's own would listen on every interface, whatever address it is given."""
     port = int(os.environ["MASTER_PORT"])
     listener = None if rank else socket.create_server((_LOOPBACK, port)).detach()
     with _talking():
-        return distributed.TCPStore(
-            _LOOPBACK, port, count, not rank, _LONGEST_WAIT, master_listen_fd=listener
-        )
+        return TCPStore(_LOOPBACK, port, count, not rank, _LONGEST_WAIT, master_listen_fd=listener)
 
 
 @contextmanager

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from waylore.arrays import Ints
 from waylore.engines.trajcogn import team
 from waylore.engines.trajcogn.config import Config
 from waylore.errors import UnavailableError
@@ -33,7 +33,7 @@ class Job(NamedTuple):
 
     weights: list[nn.Parameter]
     examples: int
-    loss: Callable[[NDArray[np.int64]], Tensor]
+    loss: Callable[[Ints], Tensor]
     validate: Callable[[], float]
     """Lower is better."""
     together: int = 1
@@ -105,14 +105,14 @@ class Training:
         for weight, best in zip(self.job.weights, self.best, strict=True):
             weight.detach().copy_(best)
 
-    def _batches(self) -> Iterator[NDArray[np.int64]]:
+    def _batches(self) -> Iterator[Ints]:
         random, together = np.random.default_rng(self.seed), self.job.together
         runs = np.arange(self.job.examples).reshape(-1, together)
         while True:
             for some in np.array_split(random.permutation(runs), self.epoch):
                 yield some.ravel()
 
-    def _learn(self, rows: NDArray[np.int64]) -> None:
+    def _learn(self, rows: Ints) -> None:
         warmth = min((self.step + 1) / _WARM_UP, 1)
         decay = math.sqrt(1 + 3 * self.step / (self.config.rate_halved_at or math.inf))
         for group in self.optimiser.param_groups:
