@@ -136,7 +136,7 @@ def test_explain_with_follow_ups(waylore, tmp_path):
     assert re.findall(r'src="([^"]*)"', page)[1:] == server.calls[-1].pictures
     assert "&lt;b&gt;Turn 3" in page
     assert "accident on the bridge" in page
-    assert "http" not in re.sub(r'"data:[^"]*"', "", page)
+    assert "://" not in re.sub(r'"data:[^"]*"', "", page)
 
 
 @pytest.mark.parametrize("task", ["travel-time", "anomaly", "mode", "similar"])
@@ -161,7 +161,9 @@ def test_explain_by_classic(waylore, task, tmp_path):
         ("predict purpose few.csv --engine classic -o m.csv", "--engine trajmllm"),
         ("predict mine.toml few.csv --engine trajmllm -o m.csv", "Cannot read the task"),
         ("evaluate anomaly trips.csv --exam odd", "'shift 300 m'"),
-        ("analyze trips.csv --engine trajmllm -o all", "a task at a time"),
+        ("analyze trips.csv --engine trajmllm -o all", "--llm"),
+        ("analyze trips.csv --llm a -o all", "for the trajmllm engine only"),
+        ("analyze trips.csv --sample 5 -o all", "for the trajmllm engine only"),
         ("explain mode few.csv --engine classic --trip 77", "no trip '77'"),
         ("explain mode few.csv --engine classic --trip 1 -o few.csv", "in .html"),
         ("explain mode few.csv --engine classic --trip 1 --follow-up why", "Only the trajmllm"),

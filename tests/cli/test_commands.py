@@ -98,7 +98,7 @@ def test_analyze_writes_everything_and_says_what_it_skipped(waylore, home, rows)
     assert set(pl.read_parquet(out / "trips.parquet")["trip_id"]) == set(rows["trip_id"])
     page = (out / "report.html").read_text()
     assert "&lt;script&gt;" in page
-    assert "<script" not in page
+    assert MARKUP not in page
     assert "OpenStreetMap contributors" in page
     for task in ran:
         waylore(f"predict {task} few.csv MAP --model out/models/{task} -o {task}.csv")
