@@ -11,7 +11,16 @@ if TYPE_CHECKING:
     from waylore.analysis.evaluation import Evaluation
     from waylore.analysis.model import Model
     from waylore.analysis.outcome import Analysis
-    from waylore.api import analyze, evaluate, export_exam, fit, load, match, match_to_folder, unfitted
+    from waylore.api import (
+        analyze,
+        evaluate,
+        export_exam,
+        fit,
+        load,
+        match,
+        match_to_folder,
+        unfitted,
+    )
     from waylore.city import City, read_city
     from waylore.download import download_map, download_porto
     from waylore.geometry import Box
@@ -24,6 +33,8 @@ if TYPE_CHECKING:
 # OpenMP's threads spin while they wait, so that beside any other busy program torch and LightGBM
 # run many times slower. It reads this when it is loaded.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# Or the model hub would hear of every run, even with the model already on this machine.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 __all__ = [
     "Analysis",

@@ -14,7 +14,7 @@ from transformers.models.auto.modeling_auto import MODEL_FOR_IMAGE_TEXT_TO_TEXT_
 from waylore.errors import InputError
 from waylore.language.likelihood import causal_scores, seq2seq_scores
 from waylore.language.messages import Completion, Message, NoAnswerError, Request
-from waylore.language.pretrained import load_pretrained
+from waylore.language.pretrained import load_pretrained, weight_options
 from waylore.language.settings import ChatError
 from waylore.language.steering import JsonSteering, vocabulary_of
 
@@ -30,7 +30,7 @@ def _load(name: str, options: dict[str, Any]) -> tuple[Any, Any]:
         kind, reader = hf.AutoModelForImageTextToText, hf.AutoProcessor
     processor = reader.from_pretrained(name, **options)
     device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
-    model = kind.from_pretrained(name, dtype=dtype, use_safetensors=True, **options)
+    model = kind.from_pretrained(name, dtype=dtype, **weight_options(options), **options)
     if not (processor.chat_template or config.is_encoder_decoder):
         raise InputError(f"{name} has no chat template: name a model tuned to follow instructions.")
     return model.to(device).eval(), processor

@@ -12,7 +12,7 @@ import numpy as np
 
 from waylore.arrays import Floats
 from waylore.extras import missing_extra
-from waylore.language.pretrained import load_pretrained
+from waylore.language.pretrained import load_pretrained, weight_options
 from waylore.progress import log, progress
 from waylore.storage import cache_folder, sealed, unsealed
 
@@ -123,6 +123,6 @@ def _load(model: str, version: str) -> "SentenceTransformer":
         model,
         TEXT_MODEL,
         lambda name, source: SentenceTransformer(
-            name, model_kwargs={"use_safetensors": True}, **source
+            name, model_kwargs=weight_options(source), **source
         ),
     )

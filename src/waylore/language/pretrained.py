@@ -44,6 +44,13 @@ def load_pretrained(model: str, default: str, load: Callable[[str, dict[str, Any
         raise kind(f"{name} could not be downloaded: {_cause(error)}") from error
 
 
+def weight_options(source: dict[str, Any]) -> dict[str, Any]:
+    """What to add to those options for a model's weights, as against its tokenizer."""
+    # The search for an adapter asks the hub even when the model is to come from this machine.
+    adapter = {"local_files_only": source["local_files_only"]}
+    return {"use_safetensors": True, "adapter_kwargs": adapter}
+
+
 def _cause(error: Exception) -> str:
     return str(error).partition("\n")[0]
 

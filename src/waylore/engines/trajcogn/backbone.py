@@ -10,7 +10,7 @@ from torch import nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from waylore.engines.trajcogn.config import Config
-from waylore.language.pretrained import load_pretrained
+from waylore.language.pretrained import load_pretrained, weight_options
 
 _LONGEST_PHRASE = 96
 """In tokens. Names in some scripts take three for each letter, and would overflow the context."""
@@ -48,15 +48,8 @@ def _load(layers: int, name: str, source: dict[str, Any]) -> Backbone:
         shape.layer_types = shape.layer_types[:layers]
     if getattr(shape, "activation_function", None) == "gelu_new":
         shape.activation_function = "gelu_pytorch_tanh"  # the same, as one operation
-    # Its search for an adapter asks the hub even when the model is to come from this machine.
-    adapter = {"local_files_only": source["local_files_only"]}
     model = AutoModel.from_pretrained(
-        name,
-        config=shape,
-        dtype=torch.float32,
-        use_safetensors=True,
-        adapter_kwargs=adapter,
-        **source,
+        name, config=shape, dtype=torch.float32, **weight_options(source), **source
     )
     tokenizer = AutoTokenizer.from_pretrained(name, **source)
     backbone = Backbone(model.requires_grad_(False), tokenizer, _digest(model))
