@@ -1,5 +1,6 @@
 """The `waylore` command. The library is imported inside each command, so that help is instant."""
 
+import io
 import logging
 import signal
 import sys
@@ -84,6 +85,8 @@ def main(arguments: list[str] | None = None) -> None:
     log, handler = logging.getLogger("waylore"), logging.StreamHandler()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be in a script that the locale lacks
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _tidy_stops():
             app(arguments, prog_name="waylore")

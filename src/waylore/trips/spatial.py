@@ -146,6 +146,8 @@ def _address(place: str, content: IO[bytes], size: int, file: str) -> str:
 def _json_driver(content: bytes, file: str) -> str:
     limits.check_json_nesting(content, file)
     text = content.decode("latin-1")
+    if not re.match(r"(\xef\xbb\xbf)?\s*\{", text):
+        raise InputError(f"Cannot read {file}: GeoJSON is UTF-8 text that begins with {{.")
     if any(_is_link(text, key.end()) for key in _CRS_KEY.finditer(text)):
         raise InputError(
             f"{file} gives its coordinate system as a link, which Waylore does not follow. "
