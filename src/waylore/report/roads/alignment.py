@@ -32,7 +32,12 @@ def alignment_contents(table: pl.DataFrame, city: City) -> Contents:
         ),
         Tile("Verified", verified, ["of the length keeps a label that you gave"]),
         Tile(
-            "Unsure", unsure, [f"of the predicted length has a probability under {percent(SURE)}"]
+            "Unsure",
+            unsure,
+            [
+                f"of the predicted length has a probability under {percent(SURE)}",
+                "With few verified labels, probabilities only rank the roads",
+            ],
         ),
     ]
     commonest = contents.share(roads, pl.col("label") == labels[0])
