@@ -8,7 +8,7 @@ import pytest
 import shapely
 
 from waylore import WayloreError, write_table
-from waylore.tables import check_table_path
+from waylore.tables import check_table_path, write_frames
 
 LINES = pl.DataFrame(
     {"trip_id": ["a", "b"], "geometry": [None, shapely.LineString([(10, 50), (11, 51)]).wkb]}
@@ -21,6 +21,23 @@ def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path):
     rows = list(csv.reader((tmp_path / "t.csv").read_text().splitlines()))[1:]
     assert [row[0] for row in rows] == ["'=1+1", "'@cmd", "'-2+3", "-17", "007", "a=b"]
     assert {row[1] for row in rows} == {"-8.5"}
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.csv", "t.geojson", "t.gpkg"])
+def test_an_interruption_between_parts_is_heard_and_leaves_nothing(tmp_path, name):
+    def parts():
+        yield LINES
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        write_frames(parts(), tmp_path / name)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("rows", [0, 1])
+def test_a_geopackage_without_places_is_written(tmp_path, rows):
+    write_table(LINES.head(rows), tmp_path / "t.gpkg")
+    assert len(geopandas.read_file(tmp_path / "t.gpkg")) == rows
 
 
 def test_geoparquet_metadata(tmp_path):

@@ -1,7 +1,9 @@
 """Writing result tables. A `geometry` column holds WKB in longitude and latitude."""
 
+import errno
 import glob
 import json
+import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
@@ -10,11 +12,17 @@ from typing import Any
 
 import polars as pl
 
+from waylore.arrays import Floats
 from waylore.errors import InputError, OutputError
 from waylore.storage import PathLike, as_path, whole_file
 
 ATTRIBUTION = "© OpenStreetMap contributors"
 _SUFFIXES = (".parquet", ".csv", ".geojson", ".gpkg")
+
+
+def vector_frame(vectors: Floats) -> pl.DataFrame:
+    """A column for each dimension, `e0`, `e1` and so on, which every kind of table can hold."""
+    return pl.DataFrame(vectors, [f"e{n}" for n in range(vectors.shape[1])], orient="row")
 
 
 def check_table_path(path: PathLike, inputs: Sequence[PathLike] = ()) -> str:
@@ -137,16 +145,35 @@ def _write_layer(
         "Point" if "geometry" not in first.columns else (_geometry_types(first) or ["Unknown"])[0]
     )
     head = _with_geometry(first, path).to_arrow()
-    tables = chain([head], (_with_geometry(frame, path).to_arrow() for frame in rest))
-    batches = (batch for table in tables for batch in table.to_batches())
+    stopped: list[BaseException] = []
+
+    def batches() -> Iterator[Any]:
+        try:
+            yield from head.to_batches()
+            for frame in rest:
+                yield from _with_geometry(frame, path).to_arrow().to_batches()
+        except BaseException as error:  # GDAL would pass on neither a message nor Ctrl-C
+            stopped.append(error)
+
     pyogrio.write_arrow(
-        pa.RecordBatchReader.from_batches(head.schema, batches),
+        pa.RecordBatchReader.from_batches(head.schema, batches()),
         path,
         geometry_name="geometry",
         geometry_type=kind,
         crs="EPSG:4326",
         layer_options={"DESCRIPTION": credit} if credit else None,
     )
+    if stopped:
+        raise stopped[0]
+    # GDAL says nothing when there was room for the rows but not for their index.
+    if path.suffix.lower() == ".gpkg" and not _is_indexed(path):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _is_indexed(path: Path) -> bool:
+    import pyogrio
+
+    return bool(pyogrio.read_info(path)["capabilities"]["fast_spatial_filter"])
 
 
 def _with_geometry(table: pl.DataFrame, path: Path) -> pl.DataFrame:

@@ -1,23 +1,22 @@
 """A model's answers or vectors, as a job that runs in partitions."""
 
 import json
-import tempfile
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
 from waylore.analysis.digests import trips_digest
-from waylore.analysis.embedding import embedding_frame, find_embedder
 from waylore.analysis.journal import Tables
 from waylore.analysis.partitions import Job, Written, in_memory, resumable
 from waylore.analysis.place import known_metres, report_known_share
+from waylore.analysis.rows import tabulate
 from waylore.engines import Predictor
+from waylore.engines.contract import Embedder
 from waylore.errors import InputError
-from waylore.storage import PathLike
-from waylore.tables import write_frames
+from waylore.storage import PathLike, temporary_file
+from waylore.tables import vector_frame, write_frames
 from waylore.tasks import Dataset, Request, find_task
 
 if TYPE_CHECKING:
@@ -35,9 +34,7 @@ class Answering(Job):
 
     def __post_init__(self) -> None:
         if self.request is None:
-            self._embedder = find_embedder(
-                [member.answerer for member in self.model.members], self.model.task.name
-            )
+            self._embedder = _find_embedder(self.model)
         self.label = "Embedding" if self.request is None else "Predicting"
         # A spending limit holds for a whole run, and the cache of replies already resumes one.
         self.divisible = self.model.consultant is None
@@ -62,7 +59,7 @@ class Answering(Job):
         if request is None:
             # A single trip has a vector too, though it has no other to be compared with.
             other = part.with_trips(part.trips.take(np.flatnonzero(part.trips.fix_counts)[:1]))
-            answers = model.tabulate(part, Request(among=other), self._vectors)
+            answers = tabulate(model, part, Request(among=other), self._vectors)
         else:
             answers = model.respond(
                 part, replace(request, first=first) if self.searches_itself else request
@@ -70,7 +67,7 @@ class Answering(Job):
         return {"answers": answers, "known": known_metres(model.place, part)}
 
     def _vectors(self, questions: object, _: pl.Series) -> pl.DataFrame:
-        return embedding_frame(self._embedder.embed(questions))
+        return vector_frame(self._embedder.embed(questions))
 
     def identity(self) -> object:
         model, request = self.model, self.request
@@ -92,11 +89,21 @@ class Answering(Job):
             city = None if among.map is None else replace(among.map)
             request = replace(request, among=Dataset(among.trips, city))
         if self.model.record:
-            with tempfile.TemporaryDirectory() as name:
-                write_model(self.model, folder := Path(name))
+            with temporary_file("model") as folder:
+                write_model(self.model, folder)
                 paths = [path for path in folder.rglob("*") if path.is_file()]
                 files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
         return _unpack, (self.model.task.name, files, request, self.searches_itself)
+
+
+def _find_embedder(model: "Model") -> Embedder[Any]:
+    for member in model.members:
+        if isinstance(member.answerer, Embedder):
+            return member.answerer
+    raise InputError(
+        f"Only trajcogn gives embeddings: run `waylore fit {model.task.name} --engine trajcogn` "
+        "first."
+    )
 
 
 def _unpack(task: str, files: dict[str, bytes], *wishes: Any) -> Answering:
@@ -105,8 +112,8 @@ def _unpack(task: str, files: dict[str, bytes], *wishes: Any) -> Answering:
 
     if not files:
         return Answering(Model.unfitted(find_task(task)), *wishes)
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+    with temporary_file("model") as folder:
         for name, content in files.items():
-            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-            Path(folder, name).write_bytes(content)
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
         return Answering(load_model(folder), *wishes)

@@ -1,19 +1,24 @@
 """One trip's answer with whatever its engine can say about it, for a terminal or a page."""
 
 from dataclasses import dataclass
-from typing import Any
+from html import escape
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import polars as pl
 
+from waylore.analysis.rows import announce, tabulate
 from waylore.city.route_lines import route_points
 from waylore.drawing import Line, Mark, View, draw, end_marks
-from waylore.engines.contract import Explanation
+from waylore.engines.contract import Explanation, Predictor
 from waylore.report.assets import Assets
 from waylore.report.explanation import Card, Heat, captioned
 from waylore.report.templates import check_page_path, render, write_page
 from waylore.storage import PathLike
-from waylore.tasks import Dataset
+from waylore.tasks import Dataset, Request
+
+if TYPE_CHECKING:
+    from waylore.analysis.model import Model
 
 __all__ = ["Explained", "check_page_path"]
 
@@ -45,6 +50,10 @@ class Explained:
             blocks.append("\n".join(["The anchor words that each point attends to most:", *points]))
         # A model's words, or a trip's id, must not steer the terminal.
         return "".join(c if c.isprintable() or c == "\n" else " " for c in "\n\n".join(blocks))
+
+    def _repr_html_(self) -> str:
+        page = escape(self.html())
+        return f'<iframe sandbox srcdoc="{page}" width="100%" height="640" frameborder=0></iframe>'
 
     def html(self) -> str:
         """One page that makes no network request and runs no script."""
@@ -95,6 +104,37 @@ class Explained:
             for axis in (0, 1)
         )
         return draw(self.trip.map, View.around(lon, lat), lines, marks)
+
+
+def explain_trip(
+    model: "Model",
+    data: Dataset,
+    trip: object,
+    follow_ups: list[str],
+    horizon: Literal["near", "any"],
+) -> Explained:
+    """Ask a model about the trip with this id."""
+    row, details = data.trips.find(trip)[:1], Explanation()
+    others = np.delete(np.arange(len(data)), row)
+    among = data.take(others) if "among" in model.task.options else None
+
+    def answer(questions: Any, names: pl.Series) -> pl.DataFrame:
+        nonlocal details
+        if model.consultant is not None:
+            frame, details = model.consultant.explain(questions, names, follow_ups)
+            return frame
+        for _, answerer, _ in model.members:
+            if len(names) and isinstance(answerer, Predictor) and details.words is None:
+                details = answerer.explain(questions)
+        return model.answer(questions)
+
+    one = data.take(row)
+    if model.place is not None:
+        model.place.check(one)
+    announce(model.task, horizon)
+    table = tabulate(model, one, Request(horizon, among), answer, model.task.present)
+    title = f"{model.task.name} of trip {trip}, by {model.engine}"
+    return Explained(title, table, details, one, finished=model.task.name != "destination")
 
 
 def _facts(frame: pl.DataFrame) -> list[dict[str, str]]:

@@ -1,33 +1,28 @@
 """A fitted model, as users hold it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
-import numpy as np
 import polars as pl
 
-from waylore import ragged
 from waylore.analysis.answering import Answering
 from waylore.analysis.inputs import as_dataset, as_trips, paths_among
 from waylore.analysis.options import listed
 from waylore.analysis.partitions import Written
 from waylore.analysis.place import Place
-from waylore.analysis.rows import announce, check_request, names_of, with_answers
-from waylore.arrays import Bools
+from waylore.analysis.rows import announce, check_request, names_of, questions_for, tabulate
 from waylore.city import City
 from waylore.city.overlap import overlaps
-from waylore.engines import ASKING_ENGINE, Answerer, Predictor, find_predictor
-from waylore.engines.contract import Explanation
+from waylore.engines import ASKING_ENGINE, Answerer, find_predictor
 from waylore.errors import InputError
 from waylore.matching import MatchedTrips
 from waylore.progress import log
 from waylore.storage import PathLike
 from waylore.tables import check_table_path
-from waylore.tasks import Asked, Dataset, Request, Task
-from waylore.threads import at_most
+from waylore.tasks import Dataset, Request, Task
 from waylore.trips import Trips
 
 if TYPE_CHECKING:
@@ -195,7 +190,7 @@ class Model:
         check_request(self.task, horizon, legs=legs)
         data = self._dataset(as_trips(trips, cut=not legs), city, jobs, [])
         announce(self.task, horizon)
-        asked, _ = self._asked(data, Request(horizon, legs=legs))
+        asked, _ = questions_for(self, data, Request(horizon, legs=legs))
         return self.consultant.export(asked.questions, names_of(asked), output)
 
     def explain(
@@ -212,33 +207,13 @@ class Model:
 
         trajmllm is then told each of the `follow_ups` in turn, and answers again.
         """
-        from waylore.analysis.explaining import Explained
+        from waylore.analysis.explaining import explain_trip
 
         check_request(self.task, horizon)
         if follow_ups and self.consultant is None:
             raise InputError("Only the trajmllm engine takes a --follow-up.")
         data = self._dataset(as_trips(trips), city, jobs, [])
-        row, details = int(data.trips.find(trip)[0]), Explanation()
-        others = np.delete(np.arange(len(data)), row)
-        among = data.take(others) if "among" in self.task.options else None
-
-        def answer(questions: Any, names: pl.Series) -> pl.DataFrame:
-            nonlocal details
-            if self.consultant is not None:
-                frame, details = self.consultant.explain(questions, names, listed(follow_ups))
-                return frame
-            for _, answerer, _ in self.members:
-                if len(names) and isinstance(answerer, Predictor) and details.words is None:
-                    details = answerer.explain(questions)
-            return self.answer(questions)
-
-        one = data.take(np.array([row]))
-        if self.place is not None:
-            self.place.check(one)
-        announce(self.task, horizon)
-        table = self.tabulate(one, Request(horizon, among), answer, self.task.present)
-        title = f"{self.task.name} of trip {trip}, by {self.engine}"
-        return Explained(title, table, details, one, finished=self.task.name != "destination")
+        return explain_trip(self, data, trip, listed(follow_ups), horizon)
 
     def _dataset(
         self,
@@ -273,30 +248,7 @@ class Model:
 
     def respond(self, data: Dataset, request: Request) -> pl.DataFrame:
         """`predict`, for input that is already a dataset."""
-        return self.tabulate(data, request, self.answer, self.task.present)
-
-    def tabulate(
-        self,
-        data: Dataset,
-        request: Request,
-        answer: Callable[[Any, pl.Series], pl.DataFrame],
-        present: Callable[[pl.DataFrame, Request, Dataset], pl.DataFrame] | None = None,
-    ) -> pl.DataFrame:
-        """A row for every trip, with what `answer` makes of those that can be asked about."""
-        asked, strangers = self._asked(data, request)
-        with at_most(data.jobs):
-            table = with_answers(asked.table, answer(asked.questions, names_of(asked)), strangers)
-        table = table if present is None else present(table, request, data)
-        return table.with_columns(simulated=True) if data.trips.simulated else table
-
-    def _asked(self, data: Dataset, request: Request) -> tuple[Asked[Any], Bools]:
-        """The questions, and which trips were made somewhere else."""
-        strangers = np.zeros(len(data), bool) if self.place is None else self.place.strangers(data)
-        if self.consultant is not None and strangers.any():  # or their replies would be paid for
-            trips = data.trips
-            fixes = ragged.spans(trips.offsets[:-1], trips.fix_counts * ~strangers)
-            data = data.with_trips(trips.select(np.arange(len(trips)), *fixes))
-        return self.task.ask(data, request), strangers
+        return tabulate(self, data, request, self.answer, self.task.present)
 
     def save(self, path: PathLike) -> None:
         """Write the model as a folder, whole or not at all."""

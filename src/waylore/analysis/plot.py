@@ -96,5 +96,5 @@ def plot_model(model: Model, ax: "Axes | None", city: City | None, style: dict[s
             chart.note(f"a random {MOST_LINES:,} of {len(pieces):,} known pieces of road")
         lines = piece_lines(city, pieces[sample(len(pieces), MOST_LINES)])
         chart.legend({"roads it has seen": chart.lines(lines, style, color=BLUE, linewidth=0.8)})
-        chart.credit()
+        chart.credit(city.credit)
     return chart.finish(title, place.box)

@@ -1,14 +1,20 @@
 """From a user's request to questions, and from their answers back to a row for every trip."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from waylore import ragged
 from waylore.arrays import Bools
 from waylore.errors import InputError
 from waylore.progress import log
-from waylore.tasks import OK, Asked, Task
+from waylore.tasks import OK, Asked, Dataset, Request, Task
+from waylore.threads import at_most
+
+if TYPE_CHECKING:
+    from waylore.analysis.model import Model
 
 
 def check_request(
@@ -32,6 +38,31 @@ def announce(task: Task[Any, Any], horizon: str) -> None:
             "Assuming that each trip is about five fixes from its end. "
             "For trips at an unknown stage, use --horizon any."
         )
+
+
+def tabulate(
+    model: "Model",
+    data: Dataset,
+    request: Request,
+    answer: Callable[[Any, pl.Series], pl.DataFrame],
+    present: Callable[[pl.DataFrame, Request, Dataset], pl.DataFrame] | None = None,
+) -> pl.DataFrame:
+    """A row for every trip, with what `answer` makes of those that can be asked about."""
+    asked, strangers = questions_for(model, data, request)
+    with at_most(data.jobs):
+        table = with_answers(asked.table, answer(asked.questions, names_of(asked)), strangers)
+    table = table if present is None else present(table, request, data)
+    return table.with_columns(simulated=True) if data.trips.simulated else table
+
+
+def questions_for(model: "Model", data: Dataset, request: Request) -> tuple[Asked[Any], Bools]:
+    """The questions, and which trips were made somewhere else."""
+    strangers = np.zeros(len(data), bool) if model.place is None else model.place.strangers(data)
+    if model.consultant is not None and strangers.any():  # or their replies would be paid for
+        trips = data.trips
+        fixes = ragged.spans(trips.offsets[:-1], trips.fix_counts * ~strangers)
+        data = data.with_trips(trips.select(np.arange(len(trips)), *fixes))
+    return model.task.ask(data, request), strangers
 
 
 def names_of(asked: Asked[Any]) -> pl.Series:

@@ -45,7 +45,7 @@ def draw_roads(chart: Map, city: City, box: Box | None, style: dict[str, Any]) -
     classes = classes[order]
     usual = {"linewidth": width[classes], "color": lightness[classes, None].repeat(3, axis=1)}
     chart.lines(piece_lines(city, pieces[order]), style, zorder=0.5, **usual)
-    chart.credit()
+    chart.credit(city.credit)
 
 
 def piece_lines(city: City, pieces: Ints) -> Lines:

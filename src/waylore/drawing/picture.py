@@ -16,7 +16,6 @@ from waylore.drawing.overlay import Line, Mark
 from waylore.drawing.street_names import name_streets, rank_streets
 from waylore.drawing.tracks import draw_tracks
 from waylore.drawing.view import View
-from waylore.tables import ATTRIBUTION
 
 _LEFT_OUT = "#d4d4d4"
 LEGEND = {
@@ -61,7 +60,7 @@ def draw(
     canvas.keep_clear()
     draw_tracks(canvas, lines)
     if city is None:
-        _draw_margins(canvas)
+        _draw_margins(canvas, "")
         labels.draw_marks(canvas, marks)
         return canvas.encoded(format)
 
@@ -69,7 +68,7 @@ def draw(
     dots = None if pois is None else places.draw_pois(canvas, city, pois)
     if signals is not None:
         places.draw_signals(canvas, city, signals)
-    _draw_margins(canvas)
+    _draw_margins(canvas, city.credit)
     labels.draw_marks(canvas, marks)
     if dots is not None:
         places.name_pois(canvas, city, dots)
@@ -84,11 +83,12 @@ def scale_bar_m(view: View) -> float:
     return max((step * power for step in (2, 5) if step * power <= longest_m), default=power)
 
 
-def _draw_margins(canvas: Canvas) -> None:
+def _draw_margins(canvas: Canvas, credit: str) -> None:
     """The credit and the scale bar."""
     size_px = canvas.view.size_px
-    credit = sprites.words(ATTRIBUTION, min(12, size_px // 16), "#444444")
-    canvas.paste(credit, size_px - credit.shape[1] / 2 - 2, size_px - credit.shape[0] / 2 - 2)
+    if credit:
+        words = sprites.words(credit, min(12, size_px // 16), "#444444")
+        canvas.paste(words, size_px - words.shape[1] / 2 - 2, size_px - words.shape[0] / 2 - 2)
     length_m = scale_bar_m(canvas.view)
     left, right = 12, 12 + length_m / canvas.view.pixel_m
     # In a small picture the trip or the credit may need the lower corner.

@@ -36,7 +36,7 @@ def plot_matched(
         draw_roads(chart, matched.city, framed(box), {})
     if lost := int((shown.routes.counts == 0).sum()):
         chart.note(f"{counted(lost, 'trip')} without a route")
-    chart.credit()
+    chart.credit(matched.city.credit)
     return chart.finish(title_of(shown.trips), box)
 
 

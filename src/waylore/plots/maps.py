@@ -82,10 +82,10 @@ class Map:
         place: dict[str, Any] = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.05)}
         self.ax.legend(known.values(), known, ncols=columns, frameon=False, fontsize=9, **place)
 
-    def credit(self) -> None:
-        """Credit OpenStreetMap, once."""
-        if self._corner(_CREDIT) is None:
-            self._write(_CREDIT, ATTRIBUTION, 0.995, "right")
+    def credit(self, text: str = ATTRIBUTION) -> None:
+        """Say whose roads these are, once."""
+        if text and self._corner(_CREDIT) is None:
+            self._write(_CREDIT, text, 0.995, "right")
 
     def note(self, text: str) -> None:
         """Say what was left out, under what other layers have said."""

@@ -12,6 +12,7 @@ import polars as pl
 from waylore.city import City
 from waylore.errors import ModelError
 from waylore.roads.segment_tables import segment_table
+from waylore.tables import vector_frame
 
 if TYPE_CHECKING:
     from waylore.roads.semantic import Encoder, Gate
@@ -66,7 +67,7 @@ class Embedder:
     def table(self, city: City, gated: bool, geometry: bool) -> pl.DataFrame:
         """A row for each segment, and a column for each dimension."""
         vectors = (self.gate if gated else self.encoder).embed(city)
-        columns = pl.DataFrame(vectors, [f"e{n}" for n in range(vectors.shape[1])], orient="row")
+        columns = vector_frame(vectors)
         return segment_table(city, np.arange(len(vectors)), columns, geometry)
 
     def weights(self, city: City) -> pl.DataFrame:
