@@ -13,7 +13,7 @@ import polars as pl
 from waylore import ragged, read_city
 from waylore.demo.simulator import simulate
 
-FLEETS = {"small": ("copenhagen", 500), "large": ("honolulu", 10_000)}
+FLEETS = {"small": ("copenhagen", 500), "large": ("honolulu", 6_000)}
 GEOLIFE_USERS = {
     "small": ("021", "056", "058", "060", "064"),
     "large": ("010", "020", "052", "062"),
