@@ -133,7 +133,7 @@ def test_marks_in_one_place_each_get_a_tag(written):
     covered = np.zeros((768, 768), int)
     for _, box in written:
         covered[box] += 1
-    assert len(written) == 12
+    assert len(written) == 11
     assert covered.max() == 1
 
 

@@ -86,8 +86,8 @@ def speed_sums(matched: "MatchedTrips") -> pl.DataFrame:
     keys = routes.segment[timed].astype(np.int64) * 24 + hour
     counts = np.bincount(keys)
     seen = np.flatnonzero(counts)
-    metres, seconds = (np.bincount(keys, each[timed])[seen] for each in (routes.metres, seconds))
-    sums = {"key": seen, "traversals": counts[seen], "metres": metres, "seconds": seconds}
+    total_m, total_s = (np.bincount(keys, each[timed])[seen] for each in (routes.metres, seconds))
+    sums = {"key": seen, "traversals": counts[seen], "metres": total_m, "seconds": total_s}
     return pl.DataFrame(sums).cast({"metres": pl.Float64, "seconds": pl.Float64})
 
 
