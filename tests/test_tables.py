@@ -70,7 +70,12 @@ def test_an_input_is_never_written_over(tmp_path, source):
     (tmp_path / "days" / "monday.csv").touch()
     with pytest.raises(WayloreError, match="also an input"):
         check_table_path(tmp_path / "days" / "monday.csv", [tmp_path / source])
-    assert check_table_path(tmp_path / "days" / "new.csv", [tmp_path / source]) == ".csv"
+    assert check_table_path(tmp_path / "new.csv", [tmp_path / source]) == ".csv"
+
+
+def test_answers_are_not_put_among_the_trips(tmp_path):
+    with pytest.raises(WayloreError, match="would be read as trips"):
+        check_table_path(tmp_path / "destinations.csv", [tmp_path])
 
 
 def test_a_stretch_is_put_where_it_starts(tmp_path):

@@ -139,6 +139,15 @@ def check_folder(path: PathLike, content: Content) -> Path:
     return target
 
 
+def own_files(files: list[Path]) -> set[Path]:
+    """The files that Waylore wrote in any output folder that holds one of these."""
+    folders = {
+        above for folder in {path.parent for path in files} for above in (folder, *folder.parents)
+    }
+    marked = (folder for folder in folders if os.access(folder / RECEIPT, os.R_OK))
+    return {folder / name for folder in marked for name in _receipt(folder)[1]}
+
+
 def _receipt(folder: Path) -> tuple[str | None, list[str]]:
     """What Waylore wrote in a folder, and the files; None if nothing shows that it wrote any."""
     try:

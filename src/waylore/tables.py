@@ -17,7 +17,8 @@ from waylore.errors import InputError, OutputError
 from waylore.storage import PathLike, as_path, whole_file
 
 ATTRIBUTION = "© OpenStreetMap contributors"
-_SUFFIXES = (".parquet", ".csv", ".geojson", ".gpkg")
+_LAYERS = (".geojson", ".gpkg")
+_SUFFIXES = (".parquet", ".csv", *_LAYERS)
 
 
 def vector_frame(vectors: Floats) -> pl.DataFrame:
@@ -30,10 +31,29 @@ def check_table_path(path: PathLike, inputs: Sequence[PathLike] = ()) -> str:
     target = as_path(path, "output").resolve()
     if any(_is_read(target, source) for source in inputs):
         raise OutputError(f"{path} is also an input; name another file to write.")
+    for source in inputs:
+        if target.is_relative_to(Path(source).expanduser().resolve()):
+            raise OutputError(
+                f"{path} would be read as trips whenever the folder {source} is; write it outside."
+            )
     suffix = Path(path).suffix.lower()
     if suffix not in _SUFFIXES:
         raise OutputError(f"Cannot tell the format of {path}: end it in {', '.join(_SUFFIXES)}.")
     return suffix
+
+
+def is_layer(path: PathLike) -> bool:
+    """Whether a file's name asks for a format in which each row is a place."""
+    return Path(path).suffix.lower() in _LAYERS
+
+
+def check_places(table: pl.DataFrame, path: PathLike) -> tuple[str, str]:
+    """The columns that give a point for each row of a layer; an error if there are none."""
+    lon, lat = ("lon", "lat") if "lon" in table.columns else ("first_lon", "first_lat")
+    if not {lon, lat} <= set(table.columns):
+        name = Path(path).name
+        raise InputError(f"This table has no places to put in {name}; use .csv or .parquet.")
+    return lon, lat
 
 
 def _is_read(target: Path, source: PathLike) -> bool:
@@ -181,9 +201,7 @@ def _with_geometry(table: pl.DataFrame, path: Path) -> pl.DataFrame:
 
     if "geometry" in table.columns:
         return table
-    lon, lat = ("lon", "lat") if "lon" in table.columns else ("first_lon", "first_lat")
-    if not {lon, lat} <= set(table.columns):
-        raise InputError(f"This table has no places to put in {path.name}; use .csv or .parquet.")
+    lon, lat = check_places(table, path)
     points = shapely.to_wkb(shapely.points(table[lon].to_numpy(), table[lat].to_numpy()))
     wkb = pl.lit(pl.Series(points.tolist(), dtype=pl.Binary))
     return table.with_columns(geometry=pl.when(pl.col(lon).is_not_null()).then(wkb))

@@ -156,9 +156,38 @@ def test_other_work_is_not_resumed(change, simulation, helsinki, tmp_path, small
     assert_frame_equal(pl.read_parquet(output), model.predict(trips, city, **options))
 
 
-def test_a_second_run_to_one_output_is_refused(trips, helsinki, tmp_path, small):
+def test_a_model_with_other_names_is_not_resumed(simulation, helsinki, tmp_path, small, caplog):
+    trips, output = simulation.trips.take(np.arange(150)), tmp_path / "out.parquet"
+    hidden = replace(trips, table=trips.table.with_columns(driver=pl.format("x{}", "driver")))
+    old, new = (wl.fit("driver", some, helsinki, engine="classic") for some in (trips, hidden))
+    assert old.record == new.record
+    new.save(tmp_path / "new")
+    for first, resumes in ((old, False), (wl.load(tmp_path / "new"), True)):
+        interrupted(first.predict_to_file, trips, helsinki, output=output)
+        with caplog.at_level(logging.INFO, "waylore"):
+            wl.load(tmp_path / "new").predict_to_file(trips, helsinki, output=output)
+        assert ("Resuming" in caplog.text) == resumes
+        assert pl.read_parquet(output)["driver"].str.starts_with("x").all()
+
+
+def test_a_small_run_clears_up_after_a_large_one(trips, helsinki, tmp_path, small):
+    interrupted(wl.match_to_folder, trips, helsinki, output=tmp_path / "out")
+    wl.match_to_folder(trips.take(np.array([100])), helsinki, output=tmp_path / "out")
+    assert [path.name for path in tmp_path.iterdir()] == ["out"]
+
+
+@pytest.mark.parametrize("rows", [[100], range(100, 150)])
+def test_a_second_run_to_one_output_is_refused(rows, trips, helsinki, tmp_path, small):
     with journal.open_journal(tmp_path / "out", []), pytest.raises(wl.OutputError, match="Another"):
-        wl.match_to_folder(trips, helsinki, output=tmp_path / "out")
+        wl.match_to_folder(trips.take(np.array(rows)), helsinki, output=tmp_path / "out")
+
+
+@pytest.mark.parametrize("task", ["travel-time", "similar", "mode"])
+def test_answers_without_places_are_refused_before_the_work(task, trips, helsinki, tmp_path, small):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(wl.InputError, match="no places"):  # noqa: PT012
+        stop_after(patch, 1)
+        wl.unfitted(task).predict_to_file(trips, helsinki, output=tmp_path / "out.gpkg")
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_input_is_not_written_over(tmp_path):

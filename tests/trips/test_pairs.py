@@ -76,3 +76,12 @@ def test_the_pickup_time_is_the_departure(save, times):
     rows = f"-8.61,41.1,-8.6,41.11,{when}\n-8.62,41.12,-8.63,41.13,{when}\n"
     header = f"pickup_lon,pickup_lat,dropoff_lon,dropoff_lat,{times}"
     assert_same(read_trips(save(f"{header}\n{rows}")), PLANS)
+
+
+@pytest.mark.parametrize(
+    "units", ["deg,deg,deg,deg,local", "[°],[°],[°],[°],", "degrees_east,degrees_north,,,"]
+)
+def test_a_row_of_units_is_no_trip(save, units):
+    rows = "-8.61,41.1,-8.6,41.11,2024-01-15 08:00\n-8.62,41.12,-8.63,41.13,2024-01-15 08:00\n"
+    header = "from_lon,from_lat,to_lon,to_lat,departure"
+    assert_same(read_trips(save(f"{header}\n{units}\n{rows}")), PLANS)

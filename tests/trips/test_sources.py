@@ -11,6 +11,7 @@ import shapely
 
 from tests.trips.samples import START, assert_accounted, assert_same, drive
 from waylore.errors import InputError
+from waylore.storage import whole_folder
 from waylore.trips import read_trips
 
 CLEAN = pl.concat([drive(trip_id=7), drive(start_s=600, trip_id=3)])
@@ -131,6 +132,16 @@ def test_folders_globs_and_lists(save, tmp_path):
     save("junk", "logs/._a.csv")
     for source in (paths, tmp_path, str(tmp_path / "**/*.csv"), [tmp_path, paths[0]]):
         assert read_trips(source).ids.to_list() == ["a", "b"]
+
+
+def test_results_in_a_folder_of_trips_are_not_trips(save, tmp_path):
+    source = save(CLEAN.write_csv(), "trips.csv")
+    with whole_folder(tmp_path / "out", "matches") as folder:
+        drive(trip_id=9).write_csv(folder / "fixes.csv")
+    for named in (tmp_path, str(tmp_path / "**/*.csv")):
+        assert_same(read_trips(named), read_trips(source))
+    for named in (tmp_path / "out", str(tmp_path / "*/fixes.csv")):
+        assert read_trips(named).ids.cast(int).to_list() == [9]
 
 
 def test_partitioned_parquet(tmp_path):

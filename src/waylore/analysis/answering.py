@@ -1,6 +1,5 @@
 """A model's answers or vectors, as a job that runs in partitions."""
 
-import json
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +11,11 @@ from waylore.analysis.journal import Tables
 from waylore.analysis.partitions import Job, Written, in_memory, resumable
 from waylore.analysis.place import known_metres, report_known_share
 from waylore.analysis.rows import tabulate
-from waylore.engines import Predictor
 from waylore.engines.contract import Embedder
 from waylore.errors import InputError
+from waylore.manifests import MANIFEST
 from waylore.storage import PathLike, temporary_file
-from waylore.tables import vector_frame, write_frames
+from waylore.tables import check_places, is_layer, vector_frame, write_frames
 from waylore.tasks import Dataset, Request, find_task
 
 if TYPE_CHECKING:
@@ -49,6 +48,9 @@ class Answering(Job):
         """All the answers in a file, whole or not at all."""
         if cluster is not None and not self.divisible:
             raise InputError("trajmllm does not run on a cluster: raise --concurrency instead.")
+        if is_layer(output):  # the answer for no trips shows the columns, before any work is done
+            trial = Answering(self.model, self.request and replace(self.request, among=None))
+            check_places(trial.run(data.take(np.arange(0)), 0)["answers"], output)
         with resumable(self, data, output, cluster) as frames:
             report_known_share(frames("known"))
             write_frames(frames("answers"), output)
@@ -70,30 +72,31 @@ class Answering(Job):
         return vector_frame(self._embedder.embed(questions))
 
     def identity(self) -> object:
-        model, request = self.model, self.request
-        engines = [
-            (engine, weight, answerer.settings())
-            for engine, answerer, weight in model.members
-            if isinstance(answerer, Predictor)
-        ]
+        request, files = self.request, _saved(self.model)
         among = request and request.among and trips_digest(request.among.trips)
         wishes = request and [replace(request, among=None), among, self.searches_itself]
-        return json.dumps([model.task.name, model.record, engines, wishes], default=repr)
+        # The manifest holds the digest of every other file.
+        return [self.model.task.name, files.get(MANIFEST), wishes]
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The model travels as its saved files, and trips without what was worked out for them."""
-        from waylore.analysis.model_files import write_model
-
-        request, files = self.request, {}
+        request = self.request
         if request is not None and (among := request.among) is not None:
             city = None if among.map is None else replace(among.map)
             request = replace(request, among=Dataset(among.trips, city))
-        if self.model.record:
-            with temporary_file("model") as folder:
-                write_model(self.model, folder)
-                paths = [path for path in folder.rglob("*") if path.is_file()]
-                files = {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
-        return _unpack, (self.model.task.name, files, request, self.searches_itself)
+        return _unpack, (self.model.task.name, _saved(self.model), request, self.searches_itself)
+
+
+def _saved(model: "Model") -> dict[str, bytes]:
+    """A model's files by name; none if it is unfitted."""
+    from waylore.analysis.model_files import write_model
+
+    if not model.record:
+        return {}
+    with temporary_file("model") as folder:
+        write_model(model, folder)
+        paths = [path for path in folder.rglob("*") if path.is_file()]
+        return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
 
 
 def _find_embedder(model: "Model") -> Embedder[Any]:

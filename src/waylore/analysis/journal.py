@@ -47,17 +47,21 @@ class Journal:
         return self.folder / f"{key}.zip"
 
 
+def journal_folder(output: PathLike) -> Path:
+    """Where the finished partitions of this output wait."""
+    target = as_path(output, "output").resolve()
+    return target.with_name(f".{target.name}.unfinished")
+
+
 @contextmanager
 def open_journal(output: PathLike, keys: list[str]) -> Iterator[Journal]:
     """Yield what earlier runs finished of these partitions. It goes once the block succeeds."""
     from filelock import FileLock, Timeout
 
-    target = as_path(output, "output").resolve()
-    folder, wanted = target.with_name(f".{target.name}.unfinished"), set(keys)
+    folder, wanted = journal_folder(output), set(keys)
     with ExitStack() as stack:
         try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            folder.mkdir(0o700, exist_ok=True)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
             stack.enter_context(FileLock(folder / "lock", timeout=0))
         except Timeout:
             raise OutputError(f"Another run is writing {output}; wait for it to end.") from None

@@ -1,9 +1,10 @@
 """Work on trips a partition at a time: in memory, to a journal that outlasts a kill, or on Dask."""
 
 import hashlib
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -12,7 +13,7 @@ import polars as pl
 
 from waylore import ragged, spill
 from waylore.analysis.digests import city_digest, code_digest, trips_digest
-from waylore.analysis.journal import Tables, open_journal
+from waylore.analysis.journal import Tables, journal_folder, open_journal
 from waylore.progress import log, progress
 from waylore.storage import PathLike
 from waylore.tasks import Dataset
@@ -79,7 +80,9 @@ def resumable(job: Job, data: Dataset, output: PathLike, cluster: str | None) ->
     """Run the partitions that no earlier run finished. The block writes `output` from them."""
     spans = _spans(job, data)
     if len(spans) == 1 and (cluster is None or not len(data)):
-        yield in_memory(job, data)
+        # A larger run to this output may be under way, or have left what is now of no use.
+        with open_journal(output, []) if os.path.lexists(journal_folder(output)) else nullcontext():
+            yield in_memory(job, data)
         return
     whole = repr([code_digest(), city_digest(data.map), job.identity()])
     keys = {

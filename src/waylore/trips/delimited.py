@@ -19,6 +19,9 @@ _HEADER_LINES = 100
 _BLOCK_CHARACTERS = 16_000_000
 _BLOCK_CELLS = 16_000_000
 _SURPLUS = "\0surplus"
+_UNIT = (
+    r"(?i)^[\s(\[]*((decimal.)?deg(rees?)?(.?(east|north|[en]))?|°[en]?|dd|m|met(er|re)s)[\s.)\]]*$"
+)
 
 
 def read_delimited(
@@ -122,6 +125,9 @@ def _data_rows(cells: pl.DataFrame, header: Header, file: str, account: Account)
         True
     )
     rows = cells.filter(~(repeated | total | remark | rule).fill_null(False))
+    rows = (
+        rows[1:] if len(rows) and _states_units(pl.Series(rows.row(0), dtype=pl.String)) else rows
+    )
     account.tally("not fixes", "repeated headers, totals and remarks", len(cells) - len(rows))
     fitting = rows.filter(pl.col(_SURPLUS).str.strip_chars().fill_null("") == "")
     if len(fitting) < len(rows) / 2:
@@ -131,3 +137,8 @@ def _data_rows(cells: pl.DataFrame, header: Header, file: str, account: Account)
         )
     account.reject("more cells than the header", len(rows) - len(fitting))
     return fitting.drop(_SURPLUS)
+
+
+def _states_units(row: pl.Series) -> bool:
+    """Whether a row under the header gives the coordinates' units, and holds no number."""
+    return row.str.contains(_UNIT).sum() >= 2 and not row.str.contains(r"^\W*\d").any()

@@ -14,7 +14,7 @@ import polars as pl
 from waylore.errors import InputError
 from waylore.limits import FILES
 from waylore.progress import progress
-from waylore.storage import PathLike
+from waylore.storage import PathLike, own_files
 from waylore.trips import frames, geolife
 from waylore.trips.delimited import read_delimited
 from waylore.trips.gpx import read_gpx
@@ -141,7 +141,11 @@ def _in_folder(folder: Path, account: Account) -> list[Path]:
 
 
 def _tracks_among(files: list[Path], account: Account) -> list[Path]:
-    """Text and JSON files beside others are taken for notes about them."""
+    """Text and JSON files beside others are taken for notes, and Waylore's own for results."""
+    ours = own_files(files)
+    if theirs := [path for path in files if path not in ours]:
+        account.tally("files", "passed over (Waylore's output)", len(files) - len(theirs))
+        files = theirs
     tracks = [path for path in files if _format(path) in _SURELY_TRACKS]
     tracks = tracks or [path for path in files if _format(path) in _PERHAPS_TRACKS]
     for path in sorted(set(files) - set(tracks)) if tracks else []:
