@@ -3,6 +3,9 @@ BIN := .venv/bin
 # Root with apt-get can install the browser, so there its tests may not be skipped.
 APT := $(if $(filter 0,$(shell id -u)),$(shell command -v apt-get))
 
+# Or each process that a test starts would compile the whole package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint browser
 
 demo: .venv/installed
@@ -32,8 +35,7 @@ endif
 	OMP_NUM_THREADS=1 WAYLORE_CACHE=build/cache $(BIN)/waylore demo --budget 0s -o build/demo
 	touch $@
 
-# Most of PyTorch and its kin is never imported, so bytecode is left to be made on first use.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --no-compile --constraint constraints.txt --editable '.[all,dev]'
+	$(BIN)/pip install --constraint constraints.txt --editable '.[all,dev]'
 	touch $@
