@@ -86,7 +86,7 @@ def write_frames(frames: Iterable[pl.DataFrame], path: PathLike, credit: str | N
         elif suffix == ".csv":
             with staged.open("wb") as file:
                 for frame in chain([first], rest):
-                    _for_spreadsheets(frame).write_csv(
+                    for_spreadsheets(frame).write_csv(
                         file, include_header=frame is first, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ"
                     )
         else:
@@ -143,7 +143,7 @@ def _geometry_types(frame: pl.DataFrame) -> list[str]:
     return [shapely.from_wkb(wkb).geom_type for wkb in frame["geometry"].drop_nulls().head(1)]
 
 
-def _for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
+def for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
     """Geometry as WKT, and an apostrophe before text that a spreadsheet would run as a formula."""
     if "geometry" in table.columns:
         import shapely

@@ -96,7 +96,7 @@ def map_labels(
 ) -> None:
     """Map any list of labels onto another, such as two sets of POI categories."""
     from waylore.roads import alignment
-    from waylore.tables import _for_spreadsheets, write_table
+    from waylore.tables import for_spreadsheets, write_table
 
     if output:
         check_output(output, source, to)
@@ -106,5 +106,5 @@ def map_labels(
     print(
         f"{len(table):,} labels: {output}"
         if output
-        else _for_spreadsheets(table).write_csv().rstrip()
+        else for_spreadsheets(table).write_csv().rstrip()
     )
