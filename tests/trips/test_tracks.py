@@ -86,8 +86,10 @@ def test_ids_on_first_rows_only_are_refused():
 
 def test_vehicles_in_an_unknown_column_are_not_mixed():
     frame = pl.concat([drive(20, wagon="a"), drive(20, 3, north=90, wagon="b")])
-    with pytest.raises(InputError, match="--column driver=NAME"):
+    with pytest.raises(InputError, match="driver=wagon"):
         read_trips(frame)
+    with pytest.raises(InputError, match="--column driver=NAME"):
+        read_trips(frame.drop("wagon"))
     assert len(read_trips(frame, columns={"driver": "wagon"})) == 2
 
 

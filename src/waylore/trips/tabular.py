@@ -9,12 +9,13 @@ from waylore import ragged
 from waylore.arrays import Floats
 from waylore.errors import InputError
 from waylore.trips.columns import find_roles, occupancy, plain, words
+from waylore.trips.crowds import refuse_crowd
 from waylore.trips.ids import read_ids, refuse_rounded
 from waylore.trips.options import Options
 from waylore.trips.pairs import END_ROLES, half_of
 from waylore.trips.plans import departure_keys, in_driving_order
 from waylore.trips.positions import Placer, from_nmea, hemisphere_signs, read_coordinates
-from waylore.trips.rows import Rows
+from waylore.trips.rows import Fixes, Rows
 from waylore.trips.shapes import Vertices, read_shapes
 from waylore.trips.times import (
     Kind,
@@ -63,6 +64,8 @@ class _Table:
         self.since_midnight = self.roles.keys() >= {"date", "time"} and is_since_midnight(
             sample[self.roles["time"]]
         )
+        named = self.roles.keys() | options.columns.keys()
+        self.may_be_crowd = self.time_role == "time" and named.isdisjoint(_ID_ROLES)
         self.kind: Kind | None = None
         self.lines_read = 0
         self.last_leaves: int | None = None
@@ -89,9 +92,12 @@ class _Table:
                 leaves = leaves.forward_fill().fill_null(pl.lit(self.last_leaves, pl.UInt64))
                 self.last_leaves = leaves[-1]
             labels = labels.with_columns(leaves)
+        placed = *self.placer.place(vertices.x, vertices.y), labels["time"].to_numpy()
+        if self.may_be_crowd:
+            self.may_be_crowd, unused = False, batch.drop(self.roles.values())
+            refuse_crowd(Fixes(*placed, np.arange(len(batch))), labels["date"], unused, self.file)
         self.rows.add(
-            *self.placer.place(vertices.x, vertices.y),
-            labels["time"].to_numpy(),
+            *placed,
             labels.drop("time"),
             file=self.file,
             log=None if "trip_id" in labels.columns else "",
