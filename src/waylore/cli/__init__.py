@@ -78,11 +78,25 @@ def _tidy_stops() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+class _Once(logging.Filter):
+    """Drops a note that was already given, as for each task of an analysis."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._said
+        self._said.add(record.getMessage())
+        return is_new
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, with notes on standard error. A user's mistake is one message and exit 2."""
     if arguments is None:
         claim_process()
     log, handler = logging.getLogger("waylore"), logging.StreamHandler()
+    handler.addFilter(_Once())
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be in a script that the locale lacks
