@@ -53,9 +53,10 @@ def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: int, noun: str, several: str | None = None) -> str:
     """Such as "1 fix" or "2,000 trips"."""
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('x') else 's'}"
+    plural = several or noun + ("es" if noun.endswith(("x", "ss")) else "s")
+    return f"{count:,} {noun if count == 1 else plural}"
 
 
 def by_kind(counts: Iterable[tuple[str, int]]) -> str:

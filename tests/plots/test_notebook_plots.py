@@ -142,6 +142,8 @@ def test_scores(evaluation, matched):
         evaluation.plot(metric="mae")
     analysis = wl.Analysis(Path("out"), matched.trips.table, {"travel-time": evaluation}, {})
     assert "mae_s (lower is better)" in words(analysis.plot())
+    both = replace(analysis, evaluations={"travel-time": evaluation, "(sample)": evaluation})
+    assert len(both.plot().patches) == 2 * len(evaluation.metrics)
 
 
 def test_a_model(evaluation, helsinki):

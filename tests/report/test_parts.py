@@ -1,5 +1,6 @@
 """What a page claims, and what it leaves out."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -13,8 +14,10 @@ from tests.asking import first
 from tests.report.reader import page_data
 from waylore import ragged
 from waylore.analysis import showcase
+from waylore.engines.classic.anomaly.model import AnomalyModel
 from waylore.report import base_map, traffic
 from waylore.report.overview import Hours
+from waylore.report.roads.contents import as_percent
 from waylore.report.scores import Entrant, Section
 from waylore.report.shapes import pack, pixels, simplified
 from waylore.report.wording import percent
@@ -23,9 +26,9 @@ from waylore.report.wording import percent
 @pytest.mark.parametrize(
     ("rival", "tested", "verdict"),
     [
-        ((100, 91, 110), 500, "better than the best baseline (near, 100 s)"),
-        ((100, 89, 110), 500, "too close to call against the best baseline (near, 100 s)"),
-        ((60, 55, 65), 500, "worse than the best baseline (near, 60 s)"),
+        ((100, 91, 110), 500, "better than the best simple method (near, 100 s)"),
+        ((100, 89, 110), 500, "too close to call against the best simple method (near, 100 s)"),
+        ((60, 55, 65), 500, "worse than the best simple method (near, 60 s)"),
         ((100, 99, 101), 5, "too few to rank"),
     ],
 )
@@ -50,9 +53,21 @@ def test_a_slow_hour_is_named_only_if_it_is_clear(simulation, helsinki):
     assert Hours.of(anytime).finding().claim.startswith("No hour")
 
 
+def test_hours_as_slow_as_the_slowest_are_named_with_it():
+    kmh, errors = np.full(24, 30.0), np.full(24, 0.5)
+    kmh[[8, 17, 19]] = 24, 19.3, 18.7
+    assert Hours(kmh, kmh, errors).finding().detail.endswith("just as slow from 17:00.")
+    assert "just as slow" not in Hours(kmh, kmh, errors / 10).finding().detail
+
+
 def test_a_share_is_never_rounded_to_all_or_none():
     shown = [percent(part, 100_000) for part in (0, 1, 50_000, 99_800, 99_999, 100_000)]
     assert shown == ["0%", "under 0.1%", "50%", "99.8%", "over 99.9%", "100%"]
+
+
+def test_a_roads_probability_is_never_rounded_to_all_or_none():
+    shown = pl.DataFrame({"p": [0.002, 0.5, 0.999, None]}).select(as_percent("p"))
+    assert shown.to_series().to_list() == ["under 1%", "50%", "over 99%", None]
 
 
 def test_pixels_are_those_of_web_maps():
@@ -102,3 +117,54 @@ def test_a_destination_is_asked_from_half_of_the_trip(simulation, helsinki):
     lat = trips.lat.copy()
     lat[trips.fix_counts[0] // 2 : trips.fix_counts[0]] += 0.003
     assert answer(replace(trips, lat=lat)) == answer(trips)
+
+
+def test_a_score_counts_the_trips_that_were_asked(simulation, helsinki, tmp_path, monkeypatch):
+    monkeypatch.setattr("waylore.analysis.main_job.TASK_NAMES", ("similar",))
+    monkeypatch.setattr("waylore.tasks.similar.task._QUERIES", 4)
+    trips = first(simulation.trips, 100)
+    found = wl.analyze(trips, helsinki, output=tmp_path / "out", engine="classic")
+    assert found.evaluations["similar"].trips["test"] == 10
+    page = (tmp_path / "out" / "report.html").read_text()
+    assert "engine on 4 trips that it had not seen" in page
+    assert "from a random 4 of the test trips" in page
+
+
+def test_a_trip_that_a_task_leaves_out_is_not_called_unseen(simulation, helsinki):
+    data = showcase.Dataset(first(simulation.trips, 40), helsinki)
+    found = wl.evaluate("travel-time", data.matched, engine="classic")
+    left_out, learnt = np.setdiff1d(np.arange(40), found.test_rows)[:2]
+    found = replace(found, left_out={"over 60 minutes": 1})
+    results = showcase.Results(
+        data, pl.DataFrame(), {"travel-time": found}, {"travel-time": [learnt]}, 0
+    )
+    rows = np.array([left_out, learnt, found.test_rows[0]])
+    bases = list(showcase._bases(results, "travel-time", rows, "").values())
+    assert "neither fitted nor scored" in bases[0]
+    assert "over 60 minutes" in bases[0]
+    assert "had seen" in bases[1]
+    assert "had not seen" in bases[2]
+
+
+def test_trips_off_the_map_do_not_fill_the_worst_matches():
+    status = ["not matched"] * 40 + ["partly matched", "matched"]
+    table = pl.DataFrame({"status": status, "quality": [0] * 40 + [0.5, 0.3]}, strict=False)
+    table = table.with_columns(
+        pl.lit(1.0).alias(name)
+        for name in ("anomaly_score", "duration_s", "expected_s", "expected_s_p90")
+    ).with_columns(fixes=9, anomaly_reason=pl.lit("ordinary"), expected_held_out=False)
+    _, worst, *_ = showcase.listings(showcase.Results(None, table, {}, {}, 0))
+    assert worst.rows[:4].tolist() == [0, 41, 40, 1]
+
+
+def test_an_engine_that_gives_no_size_still_has_its_oddities_listed(
+    simulation, helsinki, tmp_path, monkeypatch
+):
+    predict = AnomalyModel.predict
+    monkeypatch.setattr(AnomalyModel, "predict", lambda *given: predict(*given).drop("size_m"))
+    trips = first(simulation.trips, 1)
+    lat = trips.lat.copy()
+    lat[5] += 0.02
+    wl.analyze(replace(trips, lat=lat), helsinki, output=tmp_path / "out")
+    [item] = page_data(tmp_path / "out" / "report.html")["lists"][0]["items"]
+    assert re.fullmatch(r"GPS fault: [a-z ]+ · score [\d.]+", item["line"])

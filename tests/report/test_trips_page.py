@@ -15,8 +15,10 @@ from tests.report.reader import MARKUP, page_data
 from tests.roads.alignment.towns import write_lines
 from waylore.demo.mishaps import with_mishaps
 from waylore.language.settings import ChatError
+from waylore.summaries import as_distance
 
 ROUTE, ODD, SIMILAR, SLOWEST, WATER = "#0072b2", "#e69f00", "#009e73", "#a50026", "#cfdfe8"
+FASTEST = "#2a2a7c"
 PATH = [(0, 0), (100, 0), (200, 0), (200, 100), (200, 200), (300, 200)]
 
 
@@ -53,6 +55,7 @@ def test_the_first_screen_gives_the_data_and_the_findings(read, report, analysis
     assert "Expected against actual" in reader.text("#engines")
     assert "© OpenStreetMap contributors" in reader.text("#explore")
     assert reader.pixels(WATER) > 500
+    assert not re.search(r"[a-z\d]_[a-z]", reader.page.text_content("#engines"))
 
 
 def test_the_policy_stops_any_request_or_other_script(read, report):
@@ -77,11 +80,42 @@ def test_speeds_follow_the_hour_and_agree_with_the_table(read, report, analysis)
     assert 0 < reader.pixels(SLOWEST) != all_day
     kmh, passes = re.search(r"([\d.]+) km/h · (\d+)", reader.text("#panel .choices")).groups()
     way = int(re.search(r"Way\s+(\d+)", reader.choose())[1])
-    cells = pl.read_parquet(analysis.folder / "speeds.parquet").filter(way_id=way, hour=17)
-    pace = (pl.col("traversals") / pl.col("speed_kmh")).sum()
-    pieces = cells.group_by(pl.col("segment_id") // 2).agg(n=pl.sum("traversals"), pace=pace)
-    speeds = [n / pace for _, n, pace in pieces.rows() if n == int(passes)]
-    assert min(abs(speed - float(kmh)) for speed in speeds) < 0.11
+    cells = pl.read_parquet(analysis.folder / "speeds.parquet")
+    speeds = cells.filter(way_id=way, hour=17, traversals=int(passes))["speed_kmh"]
+    assert (speeds - float(kmh)).abs().min() < 0.051
+
+
+@pytest.fixture(scope="module")
+def street(town, tmp_path_factory):
+    """East at 36 km/h and west at 9; an hour later, one more creeps two metres east on it."""
+    drives = [([(0, 0), (100, 0)], 10), ([(100, 0), (0, 0)], 40), ([(40, 0), (42, 0)], 10)]
+    parts = [maps.trips_through(path, step_s=step_s) for path, step_s in drives]
+    late = parts[2]
+    parts[2] = replace(late, time=late.time + 3600, departure=late.departure + 3600)
+    trips = replace(wl.Trips.join(parts), table=pl.DataFrame({"trip_id": [1, 2, 3]}))
+    folder = tmp_path_factory.mktemp("street") / "out"
+    return wl.analyze(trips, town, output=folder).folder
+
+
+def test_a_days_speed_is_distance_over_time_in_each_direction(read, street):
+    seconds = (pl.col("exit") - pl.col("enter")).dt.total_milliseconds().sum() / 1000
+    driven = pl.read_parquet(street / "traversals.parquet").filter(pl.col("length_m") > 0)
+    speeds = driven.group_by("segment_id").agg(kmh=3.6 * pl.sum("length_m") / seconds, n=pl.len())
+    assert sorted(speeds["n"]) == [1, 2]
+    card = read(street / "report.html").choose()
+    shown = dict(re.findall(r"(\w+)bound\s+.* · ([\d.]+) km/h all day", card))
+    west, east = speeds.sort("n")["kmh"]
+    assert float(shown["East"]) == pytest.approx(east, abs=0.1)
+    assert float(shown["West"]) == pytest.approx(west, abs=0.1)
+
+
+def test_from_close_by_each_direction_has_its_own_colour(read, street):
+    reader = read(street / "report.html")
+    assert reader.text("#panel .choices .note").startswith("Westbound · 9.0 km/h")
+    assert min(reader.pixels(SLOWEST), reader.pixels(FASTEST)) > 100
+    reader.show("Sample trips")
+    reader.choose()
+    assert reader.page.locator("#map .arrow").count() > 1
 
 
 def test_choosing_a_trip(read, report, analysis):
@@ -89,7 +123,8 @@ def test_choosing_a_trip(read, report, analysis):
     reader.show("Oddest trips")
     card, oddest = reader.choose(), analysis.trips.sort("anomaly_score").row(-1, named=True)
     assert reader.text("#card h3") == oddest["trip_id"]
-    assert f"{oddest['anomaly_reason']} · score {oddest['anomaly_score']:.2f} · fix" in card
+    assert f"{oddest['anomaly_reason']}, {as_distance(oddest['anomaly_size_m'])} " in card
+    assert f"· score {oddest['anomaly_score']:.2f} · fix" in card
     assert f"first {oddest['fixes'] // 2} of {oddest['fixes']} fixes" in card
     assert min(reader.pixels(ROUTE), reader.pixels(ODD)) > 100
     assert reader.pixels(SIMILAR) == 0
@@ -102,7 +137,7 @@ def test_choosing_a_trip(read, report, analysis):
 
 def test_each_trip_says_whether_its_model_had_seen_it(report, analysis):
     trips = {trip["id"]: trip for trip in page_data(report)["trips"]}
-    table = analysis.trips.filter(pl.col("trip_id").is_in(list(trips)), pl.col("duration_s") > 150)
+    table = analysis.trips.filter(pl.col("trip_id").is_in(list(trips)))
     rows = (
         table.drop_nulls("expected_s").select("trip_id", "expected_held_out", "expected_s").rows()
     )
@@ -110,6 +145,7 @@ def test_each_trip_says_whether_its_model_had_seen_it(report, analysis):
     for name, held_out, expected_s in rows:
         assert ("had not seen" in trips[name]["time"]["basis"]) == held_out
         assert trips[name]["time"]["bar"]["expected"] == expected_s
+        assert not any("under 0.1%" in it["line"] for it in trips[name]["destination"]["places"])
         assert name not in [other["id"] for other in trips[name]["similar"]]
 
 
@@ -123,6 +159,10 @@ def test_markup_in_ids_and_names_stays_text_in_a_narrow_window(read, report):
     assert MARKUP in reader.text("#about")
     assert reader.page.locator("img").count() == 0
     assert reader.page.locator("#map").bounding_box()["width"] > 320
+    reader.show("Oddest trips")
+    reader.page.evaluate("document.querySelector('#panel').scrollIntoView()")
+    reader.choose()
+    assert reader.page.locator("#map").bounding_box()["y"] > -1
 
 
 def test_the_keyboard_reaches_everything(read, report):
@@ -189,6 +229,7 @@ def test_one_untimed_gpx_file_on_the_users_own_layer(read, tmp_path):
     reader = read(tmp_path / "out" / "report.html")
     assert "it has no departure time" in reader.tour()["Sample trips"]
     assert "The trips have no times" in reader.text("header")
+    assert "Similar trips: needs 30 usable trips, and there is 1." in reader.text("#engines")
     assert "OpenStreetMap" not in reader.text()
 
 
@@ -200,6 +241,7 @@ def test_trips_that_hardly_match_are_the_first_finding(read, town, tmp_path):
     reader = read(tmp_path / "out" / "report.html")
     assert "of 5 trips did not match wholly" in reader.text(".findings li")
     assert "Route\nnone" in reader.tour()["Worst matches"]
+    assert "no route" in reader.text("#panel .choices")
 
 
 def test_trajmllm_is_asked_about_a_sample_under_one_limit(
@@ -224,7 +266,7 @@ def test_trajmllm_is_asked_about_a_sample_under_one_limit(
     assert set(analysis.metrics["travel-time (sample)"]) == {"classic", "trajmllm"}
     assert analysis.evaluations["travel-time"].trips["test"] > 2
     reader = read(tmp_path / "out" / "report.html")
-    assert "That is trajmllm, with 2 trips held out, too few to rank" in reader.text("#engines")
+    assert "trajmllm engine on 2 trips that it had not seen, too few" in reader.text("#engines")
     for view in ("Oddest trips", "Sample trips"):
         reader.show(view)
         reader.choose()
@@ -260,3 +302,13 @@ def test_an_explanation_shares_the_look_and_the_policy(read, simulation, helsink
     assert "simulated" in reader.text(".banner")
     assert reader.page.evaluate("[...document.images].map((it) => it.naturalWidth > 0)") == [True]
     assert reader.fits()
+
+
+def test_in_a_notebook_an_explanation_is_a_frame_of_its_own(read, simulation, helsinki, tmp_path):
+    trips = replace(first(simulation.trips, 1), table=pl.DataFrame({"trip_id": [MARKUP]}))
+    cell = wl.unfitted("anomaly").explain(trips, helsinki, trip=MARKUP)._repr_html_()
+    (tmp_path / "cell.html").write_text(f'<meta charset="utf-8">{cell}', encoding="utf-8")
+    page = read(tmp_path / "cell.html").page
+    assert page.locator("body > *").count() == 1
+    assert page.get_attribute("iframe", "sandbox") == ""
+    assert MARKUP in page.frame_locator("iframe").locator("h1").inner_text()

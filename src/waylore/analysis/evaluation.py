@@ -1,27 +1,25 @@
 """Engines and baselines side by side, on trips that none of them has seen."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import polars as pl
 
-from waylore.analysis.fitting import Fitted, check_engines, fit_engines
+from waylore.analysis.fitting import check_engines, fit_engines
+from waylore.analysis.marking import Score, sit_exam
 from waylore.analysis.model import Model
 from waylore.analysis.options import Refining
-from waylore.analysis.scoring import Prepared, in_words, intervals, prepare, question_names
+from waylore.analysis.scoring import Prepared, Usable, in_words, prepare, question_names
 from waylore.arrays import Ints
 from waylore.engines import ASKING_ENGINE, Effort
 from waylore.errors import InputError
 from waylore.progress import progress
 from waylore.storage import PathLike
 from waylore.summaries import html_table, html_text
-from waylore.tasks import Dataset, Exam, Task
+from waylore.tasks import Dataset, Task
 from waylore.threads import at_most
 
 if TYPE_CHECKING:
@@ -36,19 +34,6 @@ _USAGE_FORMATS = {
     "mean_latency_s": ".2f",
     "cost_usd": ".4f",
 }
-
-
-class Score(NamedTuple):
-    """How one engine or baseline did in one exam."""
-
-    engine: str
-    exam: str
-    metrics: dict[str, float]
-    intervals: dict[str, tuple[float, float]]
-    fit_s: float | None
-    predict_s: float
-    usage: dict[str, float | None]
-    """What a chat model took; empty for anything else."""
 
 
 class Scope(NamedTuple):
@@ -130,6 +115,8 @@ class Evaluation:
         counts = ", ".join(f"{count:,} {share}" for share, count in self.trips.items())
         notes = [f"{'Simulated trips' if self.simulated else 'Trips'}: {counts}."]
         notes.append(f"Left out: {in_words(self.left_out) or 'none'}.")
+        if (asked := self.scores[0].trips) < self.trips["test"]:
+            notes.append(f"The questions come from a random {asked:,} of the test trips.")
         if weights := self._auto():
             choice = " and ".join(f"{weight:.0%} {engine}" for engine, weight in weights.items())
             notes.append(f"On validation data, auto chose {choice}.")
@@ -201,6 +188,7 @@ def evaluate_task(
     seed: int,
     scope: Scope | None = None,
     asking: Refining | None = None,
+    usable: Usable | None = None,
 ) -> Evaluation:
     """Split 8:1:1, fit on the first share, choose on the second and score on the third."""
     check_engines(engines, task.name)
@@ -209,7 +197,8 @@ def evaluate_task(
         from waylore.analysis.prompting import check_options, panel
 
         check_options(task, asking)
-    (history, test, test_rows, left_out), exams = _set(task, data, seed, scope or Scope(), asks)
+    shares, exams = _set(task, data, seed, scope or Scope(), asks, usable)
+    history, test, test_rows, left_out = shares
     with at_most(data.jobs):
         fitted = fit_engines(history, engines, effort)
         if asks:
@@ -220,7 +209,7 @@ def evaluate_task(
     with at_most(data.jobs), progress(f"Scoring {task.name}", len(exams)) as advance:
         for name in exams:
             exam = task.exam(test, seed, name)
-            scores += _sit(task, exam, baselines, fitted, question_names(test, exam), seed)
+            scores += sit_exam(task, exam, baselines, fitted, question_names(test, exam), seed)
             advance(1)
     trips = {"train": len(history.train), "validation": len(history.validation), "test": len(test)}
     models = {name: result.model for name, result in fitted.items()}
@@ -245,7 +234,12 @@ def write_exam(
 
 
 def _set(
-    task: Task[Any, Any], data: Dataset, seed: int, scope: Scope, asks: bool
+    task: Task[Any, Any],
+    data: Dataset,
+    seed: int,
+    scope: Scope,
+    asks: bool,
+    usable: Usable | None = None,
 ) -> tuple[Prepared, Sequence[str]]:
     """The shares, with one sample of test trips for every engine and baseline; and the exams."""
     exams = task.exam_names[:1] if asks else task.exam_names
@@ -256,59 +250,10 @@ def _set(
         exams = (scope.exam,)
     if scope.sample is not None and (not isinstance(scope.sample, Integral) or scope.sample < 1):
         raise InputError(f"--sample must be 1 or more, not {scope.sample!r}.")
-    shares = prepare(task, data, 0.1, seed)
+    shares = prepare(task, data, 0.1, seed, usable)
     test, most = shares.test, scope.sample or (_ASKED_TRIPS if asks else len(shares.test))
     if most >= len(test):
         return shares, exams
     rows = np.sort(np.random.default_rng(seed).permutation(len(test))[:most])
     left_out = shares.left_out | {"test trips beyond the sample": len(test) - most}
     return Prepared(shares.history, test.take(rows), shares.test_rows[rows], left_out), exams
-
-
-def _sit(
-    task: Task[Any, Any],
-    exam: Exam[Any, Any],
-    baselines: dict[str, Callable[[Any], pl.DataFrame]],
-    fitted: dict[str, Fitted],
-    names: pl.Series,
-    seed: int,
-) -> list[Score]:
-    engines: dict[str, Callable[[Any], pl.DataFrame]] = {
-        name: partial(result.model.answer, names=names)
-        for name, result in fitted.items()
-        if name != "auto"
-    }
-    predictions, seconds = {}, {}
-    for name, answer in (baselines | engines).items():
-        start = time.perf_counter()
-        predictions[name] = answer(exam.questions)
-        seconds[name] = time.perf_counter() - start
-    if (
-        "auto" in fitted and len(engines) > 1
-    ):  # with one engine to choose from, it would say it twice
-        auto = fitted["auto"].model
-        predictions["auto"] = auto.combine([predictions[member.engine] for member in auto.members])
-        seconds["auto"] = sum(seconds[member.engine] for member in auto.members)
-    scores = []
-    for name, frame in predictions.items():
-        marks, fit_s = task.mark(exam, frame), fitted[name].seconds if name in fitted else None
-        metrics, usage = task.metrics(marks), _usage(frame)
-        if usage:
-            metrics["failed_pct"] = 100 * (usage["failed"] or 0) / len(frame)
-        bounds = intervals(task, marks, seed)
-        scores.append(Score(name, exam.name, metrics, bounds, fit_s, seconds[name], usage))
-    return scores
-
-
-def _usage(predictions: pl.DataFrame) -> dict[str, float | None]:
-    """Replies from the cache count as they did when new, so that a comparison can be repeated."""
-    if "failure" not in predictions.columns:
-        return {}
-    means = pl.col("prompt_tokens", "completion_tokens", "latency_s").mean().name.prefix("mean_")
-    cost = pl.col("cost_usd")
-    return predictions.select(
-        pl.col("prompt_tokens").count().alias("requests"),
-        pl.col("failure").count().alias("failed"),
-        means,
-        pl.when(cost.count() > 0).then(cost.sum()),
-    ).row(0, named=True)

@@ -15,6 +15,7 @@ from waylore.report.assets import Assets
 from waylore.report.explanation import Card, Heat, captioned
 from waylore.report.templates import check_page_path, render, write_page
 from waylore.storage import PathLike
+from waylore.summaries import printable
 from waylore.tasks import Dataset, Request
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ class Explained:
             )
             blocks.append("\n".join(["The anchor words that each point attends to most:", *points]))
         # A model's words, or a trip's id, must not steer the terminal.
-        return "".join(c if c.isprintable() or c == "\n" else " " for c in "\n\n".join(blocks))
+        return "\n".join(map(printable, "\n\n".join(blocks).split("\n")))
 
     def _repr_html_(self) -> str:
         page = escape(self.html())

@@ -36,7 +36,9 @@ _COLUMNS = {
         "seconds_p10": "expected_s_p10",
         "seconds_p90": "expected_s_p90",
     },
-    "anomaly": {name: f"anomaly_{name}" for name in ("score", "reason", "first_fix", "last_fix")},
+    "anomaly": {
+        name: f"anomaly_{name}" for name in ("score", "reason", "size_m", "first_fix", "last_fix")
+    },
 }
 """The predictions that go in the table of trips, and their names there."""
 
@@ -57,9 +59,9 @@ def run_analysis(
     learners = [engine for engine in engines if engine != ASKING_ENGINE] or ["classic"]
     with whole_folder(output, "an analysis") as folder:
         write_matches(Dataset(data.matched, jobs=data.jobs), folder)
-        speeds = data.matched.speed_table()
+        sums = frames.speed_sums(data.matched)
+        speeds = frames.speeds_frame(sums, data.city, data.trips.simulated)
         write_table(speeds, folder / "speeds.parquet", data.city.credit)
-        speeds = speeds.drop("geometry")
         evaluations, learnt, skipped = _evaluate_all(data, learners, effort, seed)
         for name, evaluation in evaluations.items():
             write_model(evaluation.best, folder / "models" / name)
@@ -67,7 +69,7 @@ def run_analysis(
         write_table(results.table, folder / "trips.parquet")
         with at_most(data.jobs):
             samples = {} if opinion is None else opinion.evaluations(results)
-            page = report_page(results, speeds, skipped, samples, opinion)
+            page = report_page(results, sums, skipped, samples, opinion)
         (folder / "report.html").write_text(page, encoding="utf-8")
         analysis = Analysis(Path(output), results.table, evaluations | samples, skipped)
         (folder / "metrics.json").write_text(as_json(analysis.metrics), encoding="utf-8")
@@ -86,19 +88,19 @@ def _evaluate_all(
     evaluations, usable, learnt, skipped = {}, {}, {}, {}
     for task in map(find_task, TASK_NAMES):
         try:
-            usable[task.name], _ = usable_trips(task, data, task.fewest_trips, seed)
+            usable[task.name] = usable_trips(task, data, task.fewest_trips, seed)
         except UnsuitedError as error:
             skipped[task.name] = str(error)
     left_s, least_s = effort.budget_s, 0 if "trajcogn" in engines else _WORTHWHILE_S
-    for done, (name, rows) in enumerate(usable.items()):
+    for done, (name, sifted) in enumerate(usable.items()):
         share_s = min(max(left_s / (len(usable) - done), least_s), left_s)
         shared = replace(effort, budget_s=max(share_s, 0))
         try:
-            found = evaluate_task(find_task(name), data, engines, shared, seed)
+            found = evaluate_task(find_task(name), data, engines, shared, seed, usable=sifted)
         except UnsuitedError as error:
             skipped[name] = str(error)
             continue
-        evaluations[name], learnt[name] = found, np.setdiff1d(rows, found.test_rows)
+        evaluations[name], learnt[name] = found, np.setdiff1d(sifted.rows, found.test_rows)
         left_s -= next((one.fit_s or 0 for one in found.scores if one.engine == "trajcogn"), 0)
     return evaluations, learnt, skipped
 
@@ -114,7 +116,10 @@ def _trip_table(data: Dataset, evaluations: dict[str, Evaluation]) -> pl.DataFra
     for name, columns in _COLUMNS.items():
         model = evaluations[name].best if name in evaluations else Model.unfitted(find_task(name))
         answers = model.respond(data, Request())
-        table = table.with_columns(answers[old].alias(new) for old, new in columns.items())
+        absent = pl.Series([None] * len(trips), dtype=pl.Float64)  # trajcogn gives no size_m
+        table = table.with_columns(
+            answers.get_column(old, default=absent).alias(new) for old, new in columns.items()
+        )
     held_out = np.zeros(len(trips), bool)
     if "travel-time" in evaluations:
         held_out[evaluations["travel-time"].test_rows] = True

@@ -13,6 +13,7 @@ from waylore.errors import InputError
 from waylore.plots.axes import BLUE
 from waylore.plots.maps import MOST_LINES, Lines, Map, framed, sample
 from waylore.plots.scores import Bar, draw_bars
+from waylore.tasks import Task
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,7 +29,7 @@ def plot_evaluation(
         raise InputError(f"There is no exam {exam!r}; this evaluation has {known}.")
     metric = metric or task.headline
     groups = {
-        _heading(evaluation, name, metric): bars
+        _heading(task.name, task, name, metric): bars
         for name in (exams if exam is None else [exam])
         if (bars := _bars(evaluation, name, metric))
     }
@@ -36,7 +37,7 @@ def plot_evaluation(
         known = ", ".join(dict.fromkeys(name for one in evaluation.scores for name in one.metrics))
         raise InputError(f"There is no metric {metric!r}; {task.name} has {known}.")
     kind = "simulated test trips" if evaluation.simulated else "test trips"
-    return draw_bars(ax, f"{evaluation.trips['test']:,} {kind}, with 95% intervals", groups)
+    return draw_bars(ax, f"{evaluation.scores[0].trips:,} {kind}, with 95% intervals", groups)
 
 
 def plot_evaluations(evaluations: Mapping[str, Evaluation], ax: "Axes | None") -> "Axes":
@@ -44,8 +45,8 @@ def plot_evaluations(evaluations: Mapping[str, Evaluation], ax: "Axes | None") -
     if not evaluations:
         raise InputError("Every task was skipped, so there are no scores to draw.")
     groups = {
-        _heading(one, exam, one.task.headline): _bars(one, exam, one.task.headline)
-        for one in evaluations.values()
+        _heading(name, one.task, exam, one.task.headline): _bars(one, exam, one.task.headline)
+        for name, one in evaluations.items()
         for exam in [one.scores[0].exam]
     }
     simulated = any(one.simulated for one in evaluations.values())
@@ -53,9 +54,8 @@ def plot_evaluations(evaluations: Mapping[str, Evaluation], ax: "Axes | None") -
     return draw_bars(ax, title, groups, alike=False)
 
 
-def _heading(evaluation: Evaluation, exam: str, metric: str) -> str:
-    task = evaluation.task
-    heading = f"{task.name}{f', {exam}' if exam else ''}: {metric}"
+def _heading(name: str, task: Task[Any, Any], exam: str, metric: str) -> str:
+    heading = f"{name}{f', {exam}' if exam else ''}: {metric}"
     better = f" ({'higher' if task.higher_is_better else 'lower'} is better)"
     return heading + better if metric == task.headline else heading
 

@@ -23,7 +23,7 @@ _PLOTTED_TRIPS = 2_000
 
 def report_page(
     results: Results,
-    speeds: pl.DataFrame,
+    speed_sums: pl.DataFrame,
     skipped: dict[str, str],
     samples: dict[str, Evaluation],
     opinion: "SecondOpinion | None",
@@ -40,7 +40,7 @@ def report_page(
         ]
     lists = listings(results)
     shown = showcase(results, lists, *(({}, []) if opinion is None else opinion.on(results, lists)))
-    return render_report(results.data.matched, results.table, speeds, shown, sections, skipped)
+    return render_report(results.data.matched, results.table, speed_sums, shown, sections, skipped)
 
 
 def _section(found: Evaluation, chosen: str) -> Section:
@@ -50,7 +50,7 @@ def _section(found: Evaluation, chosen: str) -> Section:
         for one in found.scores
         if one.exam == task.exam_names[0] and np.isfinite(one.metrics[metric])
     ]
-    tested, sheets = found.trips["test"], found.sheets()
+    tested, sheets = found.scores[0].trips, found.sheets()
     return Section(
         task.name, task.higher_is_better, entrants, chosen, tested, sheets, found.notes()
     )

@@ -8,6 +8,7 @@ import polars as pl
 
 from waylore.arrays import Ints
 from waylore.errors import InputError
+from waylore.summaries import by_kind
 from waylore.tasks import OK, Dataset, Exam, History, Task, UnsuitedError, sift
 from waylore.tasks.contract import by_departure
 
@@ -26,10 +27,15 @@ class Prepared(NamedTuple):
     left_out: dict[str, int]
 
 
-def usable_trips(
-    task: Task[Any, Any], data: Dataset, fewest: int, seed: int
-) -> tuple[Ints, dict[str, int]]:
+class Usable(NamedTuple):
     """The positions of the trips that a task can use, and how many it cannot, by reason."""
+
+    rows: Ints
+    left_out: dict[str, int]
+
+
+def usable_trips(task: Task[Any, Any], data: Dataset, fewest: int, seed: int) -> Usable:
+    """Sift the trips; UnsuitedError if under `fewest` are left."""
     if not 0 <= seed < 2**31:
         raise InputError(f"The seed must be from 0 to {2**31 - 1}, not {seed}.")
     table, rows = sift(data, task.faults(data))
@@ -37,15 +43,16 @@ def usable_trips(
     left_out = dict(reasons.sort("len", descending=True, maintain_order=True).iter_rows())
     if len(rows) < fewest:
         why = f" Left out: {in_words(left_out)}." if left_out else ""
-        raise UnsuitedError(
-            f"{task.name} needs {fewest} usable trips, and there are {len(rows)}.{why}"
-        )
-    return rows, left_out
+        have = "is 1" if len(rows) == 1 else f"are {len(rows)}"
+        raise UnsuitedError(f"{task.name} needs {fewest} usable trips, and there {have}.{why}")
+    return Usable(rows, left_out)
 
 
-def prepare(task: Task[Any, Any], data: Dataset, test_share: float, seed: int) -> Prepared:
-    """Leave out the trips that the task cannot use, and split the rest."""
-    rows, left_out = usable_trips(task, data, task.fewest_trips, seed)
+def prepare(
+    task: Task[Any, Any], data: Dataset, test_share: float, seed: int, sifted: Usable | None = None
+) -> Prepared:
+    """Leave out the trips that the task cannot use, unless that is done, and split the rest."""
+    rows, left_out = sifted or usable_trips(task, data, task.fewest_trips, seed)
     usable = data.take(rows)
     split = task.split(usable, test_share, seed)
 
@@ -65,7 +72,7 @@ def question_names(data: Dataset, exam: Exam[Any, Any]) -> pl.Series:
 
 def in_words(counts: dict[str, int]) -> str:
     """Counts by reason, as a phrase."""
-    return ", ".join(f"{count:,} {reason}" for reason, count in counts.items())
+    return by_kind(counts.items())
 
 
 def score(

@@ -9,8 +9,9 @@ import polars as pl
 
 from waylore.analysis.asking import as_model, one_channel
 from waylore.analysis.consultant import Channel
-from waylore.analysis.evaluation import Evaluation, _sit
+from waylore.analysis.evaluation import Evaluation
 from waylore.analysis.fitting import Fitted
+from waylore.analysis.marking import sit_exam
 from waylore.analysis.model import Model
 from waylore.analysis.options import Refining
 from waylore.analysis.prompting import check_options, panel
@@ -20,7 +21,7 @@ from waylore.engines import ASKING_ENGINE, ENGINE_TASKS
 from waylore.errors import InputError
 from waylore.progress import log
 from waylore.report.cases import Listing, Remark
-from waylore.report.wording import counted
+from waylore.summaries import counted
 from waylore.tasks import History, Request, Task, find_task
 
 SAMPLE = 10
@@ -100,7 +101,7 @@ class SecondOpinion:
         exam = task.exam(test, results.seed)
         return replace(
             whole,
-            scores=_sit(task, exam, {}, fitted, question_names(test, exam), results.seed),
+            scores=sit_exam(task, exam, {}, fitted, question_names(test, exam), results.seed),
             models=models,
             trips=whole.trips | {"test": len(rows)},
             test_rows=rows,

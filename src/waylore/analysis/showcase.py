@@ -13,7 +13,7 @@ from waylore.analysis.model import Model
 from waylore.arrays import Ints
 from waylore.engines import Predictor
 from waylore.report.cases import Listing, Remark, Showcase, listed_rows
-from waylore.report.wording import counted
+from waylore.summaries import counted
 from waylore.tasks import OK, Dataset, Request, find_task
 
 _LISTED = 30
@@ -49,7 +49,9 @@ def listings(results: Results) -> list[Listing]:
     odd = table.filter(pl.col("anomaly_reason") != "ordinary").sort(
         score.rank("ordinal", descending=True).over("anomaly_reason"), -score, "row"
     )
+    # Trips off the map all have a quality of 0, and would hide every route that went wrong.
     worst = table.filter(pl.col("fixes") > 1).sort("quality", -pl.col("fixes").cast(int), "row")
+    worst = worst.sort(pl.int_range(pl.len()).over("status"), maintain_order=True)
     late = table.filter(pl.col("duration_s") > pl.col("expected_s_p90")).sort(
         pl.col("expected_s") - pl.col("duration_s"), "row"
     )
@@ -68,14 +70,14 @@ def listings(results: Results) -> list[Listing]:
             "odd",
             "Oddest trips",
             odd,
-            "{} odd trips: the highest scores for each reason.",
+            "{} odd trips: the highest scores for each reason. A score of 1 or more is odd.",
             "No trip looks odd.",
         ),
         listing(
             "worst",
             "Worst matches",
             worst,
-            "{} trips, the lowest quality first.",
+            "{} trips: the lowest quality among those not, partly and wholly matched.",
             "No trip has two fixes.",
         ),
         listing(
@@ -112,7 +114,7 @@ def showcase(
             results,
             "travel-time",
             rows,
-            "No model could be fitted: this is from speed limits and priors.",
+            "No model could be fitted: this is from speed limits and general rules.",
         ),
         bases,
         destinations,
@@ -127,13 +129,20 @@ def showcase(
 def _bases(results: Results, task: str, rows: Ints, unfitted: str) -> dict[int, str]:
     if task not in results.evaluations:
         return dict.fromkeys(rows.tolist(), unfitted)
-    model = f"The model ({results.evaluations[task].best.engine})"
-    sentences = (
-        f"{model} had not seen this trip.",
-        f"{model} had seen this trip while learning, which flatters it.",
-    )
-    seen = np.isin(rows, results.learnt[task]).tolist()
-    return {row: sentences[was] for row, was in zip(rows.tolist(), seen, strict=True)}
+    found, bases = results.evaluations[task], {}
+    model = f"The model ({found.best.engine})"
+    learnt, tested = np.isin(rows, results.learnt[task]), np.isin(rows, found.test_rows)
+    for row, was_learnt, was_tested in zip(rows.tolist(), learnt, tested, strict=True):
+        if was_learnt:
+            bases[row] = f"{model} had seen this trip while learning, which flatters it."
+        elif was_tested:
+            bases[row] = f"{model} had not seen this trip."
+        else:
+            bases[row] = (
+                f"{model} was neither fitted nor scored on trips like this one. "
+                f"Left out: {', '.join(found.left_out)}."
+            )
+    return bases
 
 
 def _destinations(results: Results, rows: Ints) -> dict[int, dict[str, Any]]:

@@ -12,7 +12,7 @@ from waylore import ragged
 from waylore.arrays import Floats, Ints
 from waylore.city import ROAD_CLASSES, City
 from waylore.report.shapes import ZOOM, Packed, pack, pixels, simplified
-from waylore.report.wording import counted
+from waylore.summaries import counted
 
 MOST_PIECES = 120_000
 _MOST_ROAD_POINTS = 450_000

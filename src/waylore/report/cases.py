@@ -13,13 +13,24 @@ from waylore.geometry import distance_m
 from waylore.matching import MatchedTrips
 from waylore.report.shapes import Packed, evenly, pack, pixels, point, simplified
 from waylore.report.traffic import segment_numbers
-from waylore.report.wording import counted, distance, duration, percent
+from waylore.report.wording import percent
+from waylore.summaries import as_distance, as_duration, counted
 from waylore.tasks.shortlist import LENGTH
 
 MOST_FIXES = 1_500
 _MOST_ROUTE_POINTS = 2_000
 _MOST_SIMILAR_POINTS = 300
 _WORDED_POINTS, _WORDS = 6, 3
+_LEAST_LIKELY = 0.001
+"""A road with less is no likely destination, as when a trip has left the map."""
+_SIZES = {
+    "detour": "{} longer than need be",
+    "round trip": "{} longer than need be",
+    "GPS fault: displaced stretch": "{} aside",
+    "GPS fault: jump": "{} long",
+    "GPS fault: wild fix": "{} out",
+}
+"""What an oddity's `size_m` measures."""
 
 
 class Listing(NamedTuple):
@@ -95,13 +106,17 @@ def trips_data(matched: MatchedTrips, table: pl.DataFrame, shown: Showcase) -> d
 def summary(kind: str, trip: dict[str, Any]) -> str:
     """Why a trip is in a listing of this kind."""
     if kind == "odd":
-        return f"{trip['anomaly_reason']} · score {trip['anomaly_score']:.2f}"
+        reason, size_m = trip["anomaly_reason"], trip["anomaly_size_m"]
+        size = "" if size_m is None else ", " + _SIZES[reason].format(as_distance(size_m))
+        return f"{reason}{size} · score {trip['anomaly_score']:.2f}"
     if kind == "worst":
         return f"{trip['status']} · quality {trip['quality']:.2f}"
     if kind == "late":
-        return f"took {duration(trip['duration_s'])} · expected {duration(trip['expected_s'])}"
-    took = "" if trip["duration_s"] is None else f" in {duration(trip['duration_s'])}"
-    return distance(trip["length_m"]) + took
+        return (
+            f"took {as_duration(trip['duration_s'])} · expected {as_duration(trip['expected_s'])}"
+        )
+    took = "" if trip["duration_s"] is None else f" in {as_duration(trip['duration_s'])}"
+    return (as_distance(trip["length_m"]) if trip["parts"] else "no route") + took
 
 
 def _case(matched: MatchedTrips, table: pl.DataFrame, shown: Showcase, row: int) -> dict[str, Any]:
@@ -120,7 +135,7 @@ def _case(matched: MatchedTrips, table: pl.DataFrame, shown: Showcase, row: int)
         "similar": [
             {
                 "id": str(other["trip_id"]),
-                "line": f"{summary('sample', other)} · score {score:.2f}",
+                "line": f"{summary('sample', other)} · similarity {score:.2f}",
                 "route": _route(matched.take(np.array([match])), _MOST_SIMILAR_POINTS),
             }
             for match, score in shown.similar.get(row, ())
@@ -133,9 +148,11 @@ def _case(matched: MatchedTrips, table: pl.DataFrame, shown: Showcase, row: int)
 
 def _facts(trip: dict[str, Any], one: MatchedTrips) -> list[tuple[str, str]]:
     fixes, strays = f"{trip['fixes']:,}", int(np.count_nonzero(one.fixes.status))
-    fixes += f", {strays:,} not matched" if strays else ""
+    fixes += f", of which {strays:,} not matched" if strays else ""
     fixes += f" ({MOST_FIXES:,} are drawn)" if trip["fixes"] > MOST_FIXES else ""
-    route = distance(trip["length_m"]) + (f" in {trip['parts']} parts" if trip["parts"] > 1 else "")
+    route = as_distance(trip["length_m"]) + (
+        f" in {trip['parts']} parts" if trip["parts"] > 1 else ""
+    )
     facts = {
         "Left": trip["departure"],
         "Driver": trip.get("driver"),
@@ -170,13 +187,13 @@ def _oddity(trip: dict[str, Any], fixes: Ints) -> dict[str, Any] | None:
 def _time(trip: dict[str, Any], basis: str) -> dict[str, Any]:
     actual, expected = trip["duration_s"], trip["expected_s"]
     low, high = trip["expected_s_p10"], trip["expected_s_p90"]
-    facts = [("Actual", "the fixes have no times" if actual is None else duration(actual))]
+    facts = [("Actual", "the fixes have no times" if actual is None else as_duration(actual))]
     if expected is None:
         why = "it has no departure time" if trip["departure"] is None else "not wholly matched"
         return {"facts": [*facts, ("Expected", f"none: {why}")], "basis": "", "bar": None}
     facts += [
-        ("Expected", duration(expected)),
-        ("8 in 10 take", f"{duration(low)} to {duration(high)}"),
+        ("Expected", as_duration(expected)),
+        ("8 in 10 take", f"{as_duration(low)} to {as_duration(high)}"),
     ]
     bar = {"actual": actual, "expected": expected, "low": low, "high": high}
     return {"facts": facts, "basis": basis, "bar": bar}
@@ -186,7 +203,7 @@ def _destination(one: MatchedTrips, answer: dict[str, Any] | None, basis: str) -
     if answer is None:
         return {"text": basis, "places": []}
     trips, city, shown = one.trips, one.city, answer["shown"]
-    ranks = [n for n in range(1, LENGTH + 1) if answer[f"segment_id_{n}"] is not None]
+    ranks = [n for n in range(1, LENGTH + 1) if (answer[f"probability_{n}"] or 0) >= _LEAST_LIKELY]
     segment = segment_numbers(city, np.array([answer[f"segment_id_{n}"] for n in ranks], np.int64))
     lon, lat = locate(city, segment, city.network.length_m[segment] / 2)
     off_m = distance_m(lon, lat, trips.lon[-1], trips.lat[-1])
@@ -194,17 +211,18 @@ def _destination(one: MatchedTrips, answer: dict[str, Any] | None, basis: str) -
         {
             "name": city.pieces["name"][int(segment[at]) >> 1]
             or f"Unnamed road, way {city.way_ids[segment[at]]}",
-            "line": f"{percent(answer[f'probability_{n}'])} · {distance(off_m[at])} from the end",
+            "line": f"{percent(answer[f'probability_{n}'])} likely · "
+            f"{as_distance(off_m[at])} from the true end",
             "at": point(lon[at], lat[at]),
         }
         for at, n in enumerate(ranks)
         if segment[at] >= 0
     ]
-    first = f"{shown:,} of {counted(len(trips.lon), 'fix', 'fixes')}"
+    first = f"{shown:,} of {counted(len(trips.lon), 'fix')}"
     error_m = float(distance_m(answer["lon"], answer["lat"], trips.lon[-1], trips.lat[-1]))
     return {
         "text": f"Asked with only the first {first}. "
-        f"The best guess lay {distance(error_m)} from the true end. {basis}",
+        f"The best guess lay {as_distance(error_m)} from the true end. {basis}",
         "askedAt": point(trips.lon[shown - 1], trips.lat[shown - 1]),
         "guess": point(answer["lon"], answer["lat"]),
         "places": places,
@@ -233,6 +251,6 @@ def _remark(task: str, answer: dict[str, Any]) -> dict[str, str]:
     said = (
         f"{answer['reason']} ({percent(answer['score'])} likely to be abnormal)"
         if task == "anomaly"
-        else f"Expects {duration(answer['seconds'])}"
+        else f"Expects {as_duration(answer['seconds'])}"
     )
     return {"answer": said, "reasoning": answer["reasoning"]}

@@ -5,7 +5,7 @@ import polars as pl
 
 from waylore.arrays import Floats
 from waylore.report.charts import PALETTE, Axis, Chart, Series, by_hour
-from waylore.report.wording import counted
+from waylore.summaries import counted
 
 _FEWEST_IN_AN_HOUR = 5
 

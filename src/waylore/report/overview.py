@@ -9,22 +9,15 @@ from waylore.arrays import Floats
 from waylore.matching import FIX_STATUSES, MatchedTrips
 from waylore.report.charts import Chart, by_hour
 from waylore.report.traffic import busiest_street, passes
-from waylore.report.wording import (
-    Finding,
-    Tile,
-    counted,
-    distance,
-    duration,
-    hour_span,
-    percent,
-    tally,
-)
+from waylore.report.wording import Finding, Tile, hour_span, percent, tally
+from waylore.summaries import as_distance, as_duration, counted
 from waylore.trips import Trips
 from waylore.trips.clock import as_datetimes, local_time
 
 _FEWEST_IN_AN_HOUR = 10
 _CLEAR_ERRORS = 4
 """Standard errors between two hours. The extremes of 24 lie nearly three apart by chance."""
+_NAMED_HOURS = 3
 _POOR_SHARE = 0.85
 _CHART_HEIGHT = 150
 
@@ -44,7 +37,7 @@ def tiles(matched: MatchedTrips, table: pl.DataFrame) -> list[Tile]:
     """The data, the rows dropped, the matching, and a usual trip."""
     trips, dropped = matched.trips, sum(matched.trips.reading.dropped.values())
     read = len(trips.lon) + dropped
-    held = [f"{distance(matched.routes.length_m.sum())} on roads"]
+    held = [f"{as_distance(matched.routes.length_m.sum())} on roads"]
     if "driver" in table.columns:
         held.append(counted(table["driver"].drop_nulls().n_unique(), "driver"))
     if untimed := int(np.sum(~trips.timed & (trips.fix_counts > 0))):
@@ -60,9 +53,9 @@ def tiles(matched: MatchedTrips, table: pl.DataFrame) -> list[Tile]:
     ]
     if counts[0]:
         off_m = float(np.nanmedian(matched.fixes.distance_m))
-        fit.append(f"Median fix to road: {distance(off_m)}")
+        fit.append(f"Median gap to the road: {as_distance(off_m)}")
     return [
-        Tile("In the data", counted(len(trips.lon), "fix", "fixes"), held),
+        Tile("In the data", counted(len(trips.lon), "fix"), held),
         Tile(
             "Dropped on reading",
             counted(dropped, "row") if dropped else "Nothing",
@@ -85,11 +78,13 @@ def _usual_trip(matched: MatchedTrips) -> list[Tile]:
     trips, routed = matched.trips, matched.routes.counts > 0
     if not routed.any():
         return []
-    lines = [counted(round(float(np.median(trips.fix_counts[routed]))), "fix", "fixes")]
+    lines = [counted(round(float(np.median(trips.fix_counts[routed]))), "fix")]
     if (timed := routed & trips.timed).any():
-        lines.insert(0, duration(float(np.median(trips.duration_s[timed]))))
+        lines.insert(0, as_duration(float(np.median(trips.duration_s[timed]))))
     return [
-        Tile("The median trip", distance(float(np.median(matched.routes.length_m[routed]))), lines)
+        Tile(
+            "The median trip", as_distance(float(np.median(matched.routes.length_m[routed]))), lines
+        )
     ]
 
 
@@ -134,8 +129,18 @@ class Hours(NamedTuple):
             )
         return Finding(
             f"Trips are slowest from {hour_span(slow)}.",
-            f"They average {low:.1f} km/h, against {high:.1f} km/h from {hour_span(fast)}.",
+            f"They average {low:.1f} km/h, against {high:.1f} km/h from {hour_span(fast)}."
+            + self._as_slow(slow),
         )
+
+    def _as_slow(self, slow: int) -> str:
+        """The hours that chance alone may have put behind the slowest."""
+        doubt_kmh = 2 * np.hypot(self.error_kmh, self.error_kmh[slow])
+        close = np.flatnonzero(self.speed_kmh - self.speed_kmh[slow] <= doubt_kmh)
+        others = [f"{hour:02}:00" for hour in close if hour != slow]
+        if len(others) > _NAMED_HOURS:
+            return f" {len(others)} other hours may be just as slow."
+        return f" It may be just as slow from {' or '.join(others)}." if others else ""
 
 
 def data_findings(matched: MatchedTrips, table: pl.DataFrame, hours: Hours) -> list[Finding]:
@@ -180,8 +185,9 @@ def _concentration(matched: MatchedTrips) -> Finding | None:
     road_m = matched.city.network.length_m[2 * busiest].cumsum()
     half_m = road_m[np.searchsorted(driven_m, driven_m[-1] / 2)]
     return Finding(
-        f"Half of all the distance is covered on {distance(half_m)} of road.",
-        f"That is {percent(half_m, road_m[-1])} of the {distance(road_m[-1])} that any trip used.",
+        f"Half of all the distance is covered on {as_distance(half_m)} of road.",
+        f"That is {percent(half_m, road_m[-1])} of the {as_distance(road_m[-1])} "
+        "that any trip used.",
     )
 
 

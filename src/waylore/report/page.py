@@ -9,10 +9,10 @@ from waylore.report import overview
 from waylore.report.assets import Assets
 from waylore.report.base_map import BaseMap
 from waylore.report.cases import MOST_FIXES, Showcase, listed_rows, trips_data
-from waylore.report.scores import Section
+from waylore.report.scores import Section, task_title
 from waylore.report.templates import render
 from waylore.report.traffic import passes, traffic_data
-from waylore.report.wording import counted
+from waylore.summaries import counted
 
 _LEADING_TASKS = ("travel-time", "destination", "mode")
 """Those whose scores mean something to a reader who has not met their protocols."""
@@ -21,14 +21,14 @@ _LEADING_TASKS = ("travel-time", "destination", "mode")
 def render_report(
     matched: MatchedTrips,
     trips: pl.DataFrame,
-    speeds: pl.DataFrame,
+    speed_sums: pl.DataFrame,
     shown: Showcase,
     sections: Sequence[Section],
     skipped: dict[str, str],
 ) -> str:
     """The report on matched trips, from their tables of results and the scores of each task."""
     base = BaseMap.of(matched.city, passes(matched).reshape(-1, 2).sum(axis=1).astype(float))
-    traffic, traffic_notes = traffic_data(matched, speeds, base)
+    traffic, traffic_notes = traffic_data(matched, speed_sums, base)
     on_road = matched.fixes.row >= 0
     framed = on_road if on_road.any() else ~on_road
     data = {
@@ -59,6 +59,7 @@ def render_report(
         charts=hours.charts(),
         sections=sections,
         skipped=skipped,
+        task_title=task_title,
         inferred=matched.trips.reading.inferred,
         listings=[
             (one["title"], [(data["trips"][it["trip"]]["id"], it["line"]) for it in one["items"]])

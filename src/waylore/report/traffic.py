@@ -37,14 +37,14 @@ def busiest_street(matched: MatchedTrips) -> tuple[str, int] | None:
 
 
 def traffic_data(
-    matched: MatchedTrips, speeds: pl.DataFrame, base: BaseMap
+    matched: MatchedTrips, speed_sums: pl.DataFrame, base: BaseMap
 ) -> tuple[dict[str, Any], list[str]]:
-    """For traffic.js, with notes on what is left out. `speeds` is the table of that name."""
+    """For traffic.js, with notes on what is left out. The sums are `frames.speed_sums`."""
     counts = passes(matched)
     drawn = np.add.outer(2 * base.pieces, [0, 1]).ravel()
-    segment = segment_numbers(matched.city, speeds["segment_id"].to_numpy())
-    cells = speeds.select("hour", "traversals", "speed_kmh").with_columns(
-        segment=2 * base.numbers[segment >> 1] + (segment & 1), busy=counts[segment]
+    segment, hour = np.divmod(speed_sums["key"].to_numpy(), 24)
+    cells = speed_sums.with_columns(
+        segment=2 * base.numbers[segment >> 1] + (segment & 1), hour=hour, busy=counts[segment]
     )
     cells, notes = cells.filter(pl.col("segment") >= 0), []
     if len(cells) > _MOST_CELLS:
@@ -58,7 +58,9 @@ def traffic_data(
         "fewestPasses": 1 if len(matched) < _SMALL_FLEET else _FEWEST_PASSES,
         "cellSteps": np.diff(key, prepend=0).tolist(),
         "cellPasses": cells["traversals"].to_list(),
-        "cellTenthsKmh": (10 * cells["speed_kmh"]).round().clip(1, 9_999).cast(int).to_list(),
+        "cellTenthsKmh": (36 * cells["metres"] / cells["seconds"]).round().cast(int).to_list(),
+        # Speeds add up by time, not by passes: a trip may cover only a few metres of a road.
+        "cellSeconds": [float(f"{seconds:.3g}") for seconds in cells["seconds"]],
     }
     return data, notes
 

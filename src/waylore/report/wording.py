@@ -1,4 +1,4 @@
-"""Amounts as people say them, and the parts that every page is made of."""
+"""Shares and hours as people say them, and the parts that every page is made of."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,11 +20,6 @@ class Finding(NamedTuple):
     detail: str
 
 
-def counted(count: int, one: str, several: str | None = None) -> str:
-    """1 trip, 1,200 trips."""
-    return f"{count:,} {one if count == 1 else several or one + 's'}"
-
-
 def percent(part: float, whole: float = 1) -> str:
     """Never rounded to none or all unless it is that."""
     share = 100 * part / whole if whole else 0
@@ -33,21 +28,6 @@ def percent(part: float, whole: float = 1) -> str:
     if 99.9 < share < 100:
         return "over 99.9%"
     return f"{share:.1f}%" if 0 < share < 10 or 90 < share < 100 else f"{share:.0f}%"
-
-
-def distance(metres: float) -> str:
-    """In metres or kilometres."""
-    if metres < 999.5:
-        return f"{metres:.0f} m"
-    return f"{metres / 1000:,.{1 if metres < 100_000 else 0}f} km"
-
-
-def duration(seconds: float) -> str:
-    """In the two units that matter."""
-    minutes, rest = divmod(round(seconds), 60)
-    if minutes >= 60:
-        return f"{minutes // 60:,} h {minutes % 60:02} min"
-    return f"{minutes} min {rest:02} s" if minutes >= 2 else f"{seconds:.0f} s"
 
 
 def hour_span(hour: int) -> str:

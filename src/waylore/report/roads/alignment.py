@@ -6,7 +6,8 @@ from waylore.city import City
 from waylore.report.charts import PALETTE
 from waylore.report.roads import contents
 from waylore.report.roads.contents import LISTED, SURE, Contents
-from waylore.report.wording import Finding, Tile, counted, percent
+from waylore.report.wording import Finding, Tile, percent
+from waylore.summaries import counted
 
 _MOST_TABULATED = 20
 
@@ -28,7 +29,7 @@ def alignment_contents(table: pl.DataFrame, city: City) -> Contents:
         Tile(
             "Labels given",
             f"{len(labels):,}",
-            [f"from {counted(len(tags), 'class', 'classes')} of the map"],
+            [f"from {counted(len(tags), 'class')} of the map"],
         ),
         Tile("Verified", verified, ["of the length keeps a label that you gave"]),
         Tile(

@@ -6,8 +6,9 @@ import polars as pl
 from waylore.city import City
 from waylore.report.roads import contents
 from waylore.report.roads.contents import LISTED, SURE, Contents, Style, Table, View
-from waylore.report.wording import Finding, Tile, counted, distance, percent
+from waylore.report.wording import Finding, Tile, percent
 from waylore.roads.labels import CLASSES
+from waylore.summaries import as_distance, counted
 
 _CAUTION = (
     "If the model was fitted on this map it has seen these tags, so agreement is no test of it. "
@@ -31,7 +32,7 @@ def class_contents(table: pl.DataFrame, city: City) -> Contents:
         Tile(
             "Suspect tags",
             counted(len(suspects), "way"),
-            [distance(float(marked["length_m"].sum()))],
+            [as_distance(float(marked["length_m"].sum()))],
         ),
         Tile(
             "Without a class",
@@ -114,7 +115,7 @@ def _suspect_view(marked: pl.DataFrame, suspects: pl.DataFrame) -> View:
         [Style("Looks less important", "#d55e00", 5), Style("Looks more important", "#0072b2", 5)],
         marked["piece"].to_numpy(),
         np.asarray(suggested < tag, np.int64),
-        [(way["pieces"], f"{_change(way)} · {distance(way['length_m'])}") for way in listed],
+        [(way["pieces"], f"{_change(way)} · {as_distance(way['length_m'])}") for way in listed],
         dotted=True,
     )
 

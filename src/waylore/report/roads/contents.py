@@ -11,7 +11,8 @@ from waylore.city import City
 from waylore.errors import InputError
 from waylore.report.charts import PALETTE, Chart
 from waylore.report.traffic import segment_numbers
-from waylore.report.wording import Finding, Tile, distance, percent
+from waylore.report.wording import Finding, Tile, percent
+from waylore.summaries import as_distance
 
 LISTED = 50
 _EXAMPLES = 3
@@ -111,7 +112,7 @@ def categories(
     grades = known[column].replace_strict(order, range(len(order)), return_dtype=pl.Int64)
     known = known.with_columns(grade=grades.clip(0, len(names) - 1))
     items = [
-        (way["pieces"], f"{way[column]} · {distance(way['length_m'])}")
+        (way["pieces"], f"{way[column]} · {as_distance(way['length_m'])}")
         for grade in range(len(names))
         for longest in [ways(known.filter(grade=grade)).sort("length_m", descending=True)]
         for way in longest.head(_EXAMPLES).iter_rows(named=True)
@@ -144,7 +145,7 @@ def lengths(title: str, roads: pl.DataFrame, column: str, order: Sequence[str]) 
     metres = dict(roads.group_by(column).agg(pl.col("length_m").sum()).rows())
     total = sum(metres.values())
     rows = [
-        (name, distance(metres[name]), metres[name] / total) for name in order if name in metres
+        (name, as_distance(metres[name]), metres[name] / total) for name in order if name in metres
     ]
     return Bars(title, rows)
 
@@ -166,14 +167,15 @@ def confusion(
 
 
 def as_percent(column: str) -> pl.Expr:
-    """A column of shares as text."""
-    return pl.format("{}%", (100 * pl.col(column)).round().cast(int))
+    """A column of shares as text. No model is wholly sure, so none is rounded to all or none."""
+    whole = pl.format("{}%", (100 * pl.col(column)).round().cast(int))
+    return whole.replace({"0%": "under 1%", "100%": "over 99%"})
 
 
 def extent(roads: pl.DataFrame) -> Tile:
     """How much road a page is about."""
     counts = f"{len(roads):,} pieces of {roads['way_id'].n_unique():,} ways"
-    return Tile("Roads", distance(float(roads["length_m"].sum())), [counts])
+    return Tile("Roads", as_distance(float(roads["length_m"].sum())), [counts])
 
 
 def share(roads: pl.DataFrame, condition: pl.Expr) -> str:

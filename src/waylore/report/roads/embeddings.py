@@ -10,7 +10,8 @@ from waylore.city import ROAD_CLASSES, City
 from waylore.report.charts import PALETTE, Axis, Chart, Series
 from waylore.report.roads import contents
 from waylore.report.roads.contents import Contents, Table
-from waylore.report.wording import Finding, Tile, distance, percent
+from waylore.report.wording import Finding, Tile, percent
+from waylore.summaries import as_distance
 
 _GROUPS = 7
 _COMPONENTS = 16
@@ -121,7 +122,7 @@ def _describe(group: pl.DataFrame) -> str:
     metres = group.group_by("tag").agg(pl.sum("length_m")).sort(-pl.col("length_m"), "tag")
     total = float(metres["length_m"].sum())
     parts = [f"{percent(length_m, total)} {tag}" for tag, length_m in metres.head(2).rows()]
-    return f"{distance(total)}, {' and '.join(parts)}"
+    return f"{as_distance(total)}, {' and '.join(parts)}"
 
 
 def _scatter(reduced: Floats, group: Ints, names: list[str]) -> Chart:

@@ -9,7 +9,7 @@ class Atlas {
     this.base = base;
     this.painter = new Painter(base);
     this.roads = this.painter.roads;
-    this.strokes = [];
+    this.layers = { strokes: [], lanes: [], chosen: [] };
     this.onPick = () => {};
     const map = (this.map = L.map("map", {
       attributionControl: false,
@@ -50,9 +50,9 @@ class Atlas {
     this.onPick([x, y], REACH_PX * 2 ** (this.base.zoom - this.map.getZoom()));
   }
 
-  /** Colour pieces of road. */
-  paint(strokes) {
-    this.strokes = strokes;
+  /** Colour pieces of road and, if there are `lanes`, each direction from close by. */
+  paint(strokes, lanes = []) {
+    Object.assign(this.layers, { strokes, lanes });
     this.repaint();
   }
 
@@ -62,7 +62,7 @@ class Atlas {
       const view = this.map.getPixelBounds(),
         margin = view.getSize().multiplyBy(MARGIN).round();
       const bounds = L.bounds(view.min.subtract(margin), view.max.add(margin));
-      this.painter.paint(bounds, this.map.getZoom(), this.strokes);
+      this.painter.paint(bounds, this.map.getZoom(), this.layers);
       this.picture.setBounds(
         L.latLngBounds(this.map.unproject(bounds.min), this.map.unproject(bounds.max)),
       );
@@ -70,8 +70,10 @@ class Atlas {
     });
   }
 
-  /** Replace the lines, dots and pins over the roads. */
-  draw(layers) {
+  /** Replace the lines, dots and pins over the roads, and the pieces that are ringed. */
+  draw(layers, chosen = []) {
+    if (chosen.length || this.layers.chosen.length) this.repaint();
+    this.layers.chosen = chosen;
     this.drawn.clearLayers();
     present(layers).forEach((layer) => this.drawn.addLayer(layer));
   }
@@ -85,7 +87,7 @@ class Atlas {
     this.map.invalidateSize();
     const bounds = L.latLngBounds(places.map((place) => this.latLng(place)));
     this.map.fitBounds(bounds, {
-      padding: [padding, padding],
+      padding: [Math.min(2 * padding, this.map.getSize().x / 5), padding], // labels are wide
       maxZoom,
       animate: false,
     });
@@ -119,25 +121,25 @@ class Atlas {
 
   pin(place, text, colour, side = "") {
     const html = el("span", { style: `background: ${colour}` }, text);
-    const icon = L.divIcon({ html, className: `pin ${side}`, iconSize: [0, 0] });
-    return L.marker(this.latLng(place), {
-      icon,
-      zIndexOffset: side ? 1000 : 0,
-      keyboard: false,
-      interactive: false,
+    return this.marker(place, html, `pin ${side}`, side ? 1000 : 0);
+  }
+
+  /** Arrows that show which way a line was travelled. */
+  arrows(line, count, colour) {
+    const points = line.map((place) => L.point(place));
+    return range(count).map((one) => {
+      const { at, along, length } = wayAlong(points, (one + 0.5) / count);
+      const style = `background: ${colour}; rotate: ${Math.atan2(along.y, along.x)}rad`;
+      return length > 0 && this.marker(at, el("span", { style }), "arrow", -1000);
     });
+  }
+
+  marker(place, html, className, zIndexOffset) {
+    const icon = L.divIcon({ html, className, iconSize: [0, 0] });
+    return L.marker(this.latLng(place), { icon, zIndexOffset, keyboard: false, interactive: false });
   }
 
   roadName(piece) {
     return decoded(this.base.name, piece) ?? `Unnamed road, way ${decoded(this.base.way, piece)}`;
-  }
-
-  /** A ring of ink round some pieces. */
-  outline(pieces) {
-    const parts = pieces.map((piece) => this.roads.points(piece));
-    return [
-      this.line(parts, { colour: "#1b2733", width: 13 }),
-      this.line(parts, { colour: "#f0e442", width: 7 }),
-    ];
   }
 }

@@ -58,6 +58,8 @@ class Explorer {
     );
     this.turnTo(this.card);
     name.focus({ preventScroll: true });
+    // In a narrow window the map lies above the list, perhaps out of sight.
+    document.querySelector(".stage").scrollIntoView({ block: "nearest" });
   }
 
   close() {
@@ -84,7 +86,7 @@ class Explorer {
         pieces.flatMap((one) => atlas.roads.points(one)),
         maxZoom,
       );
-    atlas.draw(atlas.outline(pieces));
+    atlas.draw([], pieces);
     this.open({ title: atlas.roadName(piece), content: [facts(own), content], opener, closed });
   }
 

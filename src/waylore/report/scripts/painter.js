@@ -13,6 +13,14 @@ const ROAD_STYLES = {
   motorway: { colour: "#aca599", width: 2.8, fromZoom: 0 },
 };
 const LINES_A_STROKE = 100; // browsers are far slower at one huge path than at many small ones
+const RING = [
+  { colour: "#1b2733", width: 14 },
+  { colour: "#ffffff", width: 11 },
+];
+const LANES_FROM_ZOOM = 15.5,
+  LANE_PX = 3.5,
+  ARROW_PX = 4.5,
+  ARROWED_FROM_PX = 30;
 const NAMES_FROM_ZOOM = 14,
   NAME_SPACING_PX = 320,
   NAME_CELL_PX = 14;
@@ -36,8 +44,11 @@ class Painter {
     });
   }
 
-  /** Draw these pixel bounds at a zoom, with `strokes` ({colour, width, pieces}) over the roads. */
-  paint(bounds, zoom, strokes) {
+  /**
+   * Draw these pixel bounds at a zoom. `strokes` ({colour, width, pieces}) go over the roads, or
+   * from close by `lanes` ({colour, segments, twoWay}) if there are any; `chosen` pieces are ringed.
+   */
+  paint(bounds, zoom, { strokes, lanes, chosen }) {
     const { x: width, y: height } = bounds.getSize(),
       sharpness = Math.min(devicePixelRatio, 2);
     Object.assign(this.canvas, { width: width * sharpness, height: height * sharpness });
@@ -51,7 +62,14 @@ class Painter {
     const growth = Math.min(Math.max(2 ** ((zoom - 14) / 2), 0.5), 2);
     const classes = this.classes.filter((style) => zoom >= style.fromZoom);
     this.land.forEach((land) => this.fill(land));
-    [...classes, ...strokes].forEach((stroke) => this.stroke(stroke, growth));
+    const close = lanes.length > 0 && zoom >= LANES_FROM_ZOOM;
+    classes.forEach((stroke) => this.stroke(stroke, growth));
+    if (!close) strokes.forEach((stroke) => this.stroke(stroke, growth));
+    RING.forEach((ring) => this.stroke({ ...ring, pieces: chosen }, close ? 1.6 : growth / 2 + 0.3));
+    if (close) lanes.forEach((lane) => this.lane(lane));
+    else
+      for (const { pieces, ...style } of strokes)
+        this.stroke({ ...style, pieces: chosen.filter((piece) => pieces.includes(piece)) }, growth);
     if (zoom >= NAMES_FROM_ZOOM) this.name(classes.reverse().flatMap((style) => style.pieces));
   }
 
@@ -97,6 +115,36 @@ class Painter {
     }
   }
 
+  /** Each segment as a line with an arrow; on a two-way road, a little to its right. */
+  lane({ colour, segments, twoWay }) {
+    const pen = this.pen;
+    Object.assign(pen, { strokeStyle: colour, fillStyle: colour, lineWidth: LANE_PX, lineCap: "butt" });
+    for (const segment of segments) {
+      if (!this.roads.touches(segment >> 1, ...this.window)) continue;
+      const points = this.roads.points(segment >> 1).map((at) => this.onCanvas(at));
+      if (segment & 1) points.reverse();
+      const line = beside(points, twoWay(segment) ? 0.5 * LANE_PX + 0.75 : 0);
+      pen.beginPath();
+      line.forEach(({ x, y }) => pen.lineTo(x, y));
+      pen.stroke();
+      // Off the middle, so that the arrows of two directions do not meet.
+      const { at, along, length } = wayAlong(line, 0.68);
+      if (length < ARROWED_FROM_PX) continue;
+      const [ahead, aside] = [along, L.point(-along.y, along.x)].map((unit) =>
+        unit.multiplyBy(ARROW_PX),
+      );
+      const base = at.subtract(ahead);
+      pen.beginPath();
+      for (const { x, y } of [at.add(ahead).add(ahead), base.add(aside), base.subtract(aside)])
+        pen.lineTo(x, y);
+      pen.fill();
+    }
+  }
+
+  onCanvas(place) {
+    return L.point(place).multiplyBy(this.scale).subtract(this.corner);
+  }
+
   /** Names along straight pieces, in this order, wherever no other name is in the way. */
   name(pieces) {
     const pen = this.pen,
@@ -112,9 +160,7 @@ class Painter {
       const name = decoded(this.base.name, piece);
       if (!name || !this.roads.touches(piece, ...this.window)) continue;
       const points = this.roads.points(piece);
-      const [from, to] = [points[0], points.at(-1)].map((at) =>
-        L.point(at).multiplyBy(this.scale).subtract(this.corner),
-      );
+      const [from, to] = [points[0], points.at(-1)].map((at) => this.onCanvas(at));
       const middle = from.add(to).divideBy(2),
         length = from.distanceTo(to),
         others = placed.get(name) ?? [];
@@ -124,9 +170,7 @@ class Painter {
       )
         continue;
       const along = to.subtract(from).divideBy(length),
-        bend = L.point(points[points.length >> 1])
-          .multiplyBy(this.scale)
-          .subtract(this.corner);
+        bend = this.onCanvas(points[points.length >> 1]);
       if (L.LineUtil.pointToSegmentDistance(bend, from, to) > 4) continue;
       const half = Math.ceil(pen.measureText(name).width / NAME_CELL_PX) + 1;
       const cells = range(2 * half + 1).map((step) =>
@@ -154,4 +198,23 @@ class Painter {
       pen.restore();
     }
   }
+}
+
+/** A line of L.Points, moved to its right. */
+function beside(points, apart) {
+  return points.map((point, at) => {
+    const { x, y } = (points[at + 1] ?? point).subtract(points[at - 1] ?? point);
+    return point.add(L.point(-y, x).multiplyBy(apart / (Math.hypot(x, y) || 1)));
+  });
+}
+
+/** The point `at` a share of a line's `length`, and the unit vector `along` it there. */
+function wayAlong(points, share) {
+  const steps = points.slice(1).map((point, at) => point.distanceTo(points[at]));
+  const length = steps.reduce((sum, step) => sum + step, 0);
+  let left = share * length,
+    step = 0;
+  while (step < steps.length - 1 && left >= steps[step]) left -= steps[step++];
+  const along = (points[step + 1] ?? points[step]).subtract(points[step]).divideBy(steps[step] || 1);
+  return { at: points[step].add(along.multiplyBy(left)), along, length };
 }

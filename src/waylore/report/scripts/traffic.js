@@ -19,6 +19,9 @@ const COMPASS = [
   "North-west",
 ];
 const LISTED_ROADS = 12;
+const LISTED_FROM_M = 50; // on a few metres at a stop line, any traffic crawls
+const ZOOM_HINT =
+  "From afar, both directions are joined and busy roads are wider. Zoom in to see each direction.";
 
 class Traffic {
   constructor(explorer, data) {
@@ -31,48 +34,54 @@ class Traffic {
     this.pick = explorer.roadPicker((piece) => this.open(piece));
   }
 
-  /** For each piece, both directions together, in one hour or (with null) all. */
-  speeds(hour) {
-    const passes = new Float64Array(this.volume.length),
-      pace = new Float64Array(this.volume.length);
+  /** Distance over time, in one hour or (with null) all: by segment, or by piece for both ways. */
+  speeds(hour, bothWays) {
+    const count = this.passes.length >> bothWays;
+    const [passes, seconds, covered] = range(3).map(() => new Float64Array(count));
     this.keys.forEach((key, cell) => {
       if (hour !== null && key % 24 !== hour) return;
-      const piece = Math.floor(key / 48);
-      passes[piece] += this.cellPasses[cell];
-      pace[piece] += (10 * this.cellPasses[cell]) / this.cellTenthsKmh[cell];
+      const at = Math.floor(key / 24) >> bothWays;
+      passes[at] += this.cellPasses[cell];
+      seconds[at] += this.cellSeconds[cell];
+      covered[at] += (this.cellSeconds[cell] * this.cellTenthsKmh[cell]) / 10;
     });
     return {
       passes,
-      kmh: passes.map((count, piece) => (count >= this.fewestPasses ? count / pace[piece] : NaN)),
+      kmh: passes.map((n, at) => (n >= this.fewestPasses ? covered[at] / seconds[at] : NaN)),
     };
   }
 
   speedView() {
-    const breaks = roundBreaks(this.speeds(null).kmh, [0.1, 0.3, 0.5, 0.7, 0.9], Math.round);
+    const breaks = roundBreaks(this.speeds(null, false).kmh, [0.1, 0.3, 0.5, 0.7, 0.9], Math.round);
     const slider = el("input", { type: "range", id: "hour", min: 0, max: 23, value: 8 });
     const shown = el("strong", {}),
       roads = el("div", {});
     const allDay = checkbox("All day", true, () => update()),
       box = allDay.firstChild;
+    const long = this.volume.map((count, piece) => count && this.spanM(piece) >= LISTED_FROM_M);
     const update = () => {
       const hour = box.checked ? null : Number(slider.value),
-        { passes, kmh } = this.speeds(hour);
+        { passes, kmh } = this.speeds(hour, false);
       const when = hour === null ? "all day" : hourSpan(hour),
-        strokes = graded(kmh, breaks, SPEED_STYLES);
+        strokes = graded(this.speeds(hour, true).kmh, breaks, SPEED_STYLES);
       shown.textContent = hour === null ? "any" : when;
-      this.atlas.paint(this.byVolume([...strokes].reverse()));
+      this.atlas.paint(
+        this.byVolume([...strokes].reverse()),
+        this.lanes(graded(kmh, breaks, SPEED_STYLES)),
+      );
       this.explorer.legend(`km/h, ${when}`, strokes);
       const known = range(kmh.length)
-        .filter((piece) => !Number.isNaN(kmh[piece]))
+        .filter((segment) => !Number.isNaN(kmh[segment]) && long[segment >> 1])
         .sort((a, b) => passes[b] - passes[a]);
       const busy = known
         .slice(0, Math.max(known.length / 5, LISTED_ROADS))
         .sort((a, b) => kmh[a] - kmh[b]);
-      const line = (piece) => `${kmh[piece].toFixed(1)} km/h · ${passCount(passes[piece])}`;
+      const line = (segment) =>
+        `${this.compass(segment)} · ${kmh[segment].toFixed(1)} km/h · ${passCount(passes[segment])}`;
       roads.replaceChildren(
         busy.length
-          ? this.roadList(busy, line)
-          : note("No road was driven often enough in this hour."),
+          ? this.roadList(busy.map((segment) => [segment >> 1, () => line(segment)]))
+          : note(`No stretch of ${LISTED_FROM_M} m or more was driven often enough.`),
       );
     };
     slider.addEventListener("input", () => {
@@ -85,7 +94,7 @@ class Traffic {
         this.fewestPasses > 1 ? ` Grey roads had fewer than ${this.fewestPasses} passes.` : "";
       return [
         note(
-          `Both directions, waits included. Wider roads are busier.${least} Choose a road for each direction by hour.`,
+          `Distance over time, waits included.${least} ${ZOOM_HINT}`,
         ),
         allDay,
         el("label", { for: "hour" }, "Hour: ", shown),
@@ -95,6 +104,25 @@ class Traffic {
       ];
     };
     return { title: "Road speeds", enter, pick: this.pick };
+  }
+
+  /** Strokes of segments for the painter, which sets those of a two-way road side by side. */
+  lanes(strokes) {
+    const twoWay = (segment) => this.passes[segment ^ 1] > 0;
+    return strokes.map(({ colour, pieces: segments }) => ({ colour, segments, twoWay }));
+  }
+
+  spanM(piece) {
+    const points = this.atlas.roads.points(piece);
+    return this.atlas.latLng(points[0]).distanceTo(this.atlas.latLng(points.at(-1)));
+  }
+
+  compass(segment) {
+    const points = this.atlas.roads.points(segment >> 1),
+      [x, y] = points[0],
+      [endX, endY] = points.at(-1);
+    const eighths = Math.round(Math.atan2(endX - x, y - endY) / (Math.PI / 4)) + 8;
+    return `${COMPASS[(eighths + 4 * (segment & 1)) % 8]}bound`;
   }
 
   /** Each stroke split by how busy its roads are, so that thin evidence is drawn thin. */
@@ -120,54 +148,55 @@ class Traffic {
         Number(count.toPrecision(1)),
       );
       const strokes = graded(this.volume, breaks, VOLUME_STYLES);
-      this.atlas.paint(strokes);
+      const eachWay = this.passes.map((count) => count || NaN);
+      this.atlas.paint(strokes, this.lanes(graded(eachWay, breaks, VOLUME_STYLES)));
       this.explorer.legend("Passes", strokes);
       const busiest = range(this.volume.length)
         .filter((piece) => this.volume[piece])
         .sort((a, b) => this.volume[b] - this.volume[a]);
       return [
         note(
-          "How often these trips drove each road, in both directions. It is no count of other traffic.",
+          `How often these trips drove each road: no count of other traffic. ${ZOOM_HINT}`,
         ),
-        heading("Busiest stretches"),
-        this.roadList(busiest, (piece) => passCount(this.volume[piece])),
+        heading("Busiest stretches, both ways together"),
+        this.roadList(busiest.map((piece) => [piece, () => passCount(this.volume[piece])])),
       ];
     };
     return { title: "Traffic volume", enter, pick: this.pick };
   }
 
   /** The first piece of each street, so that one long street does not fill the list. */
-  roadList(pieces, line) {
+  roadList(roads) {
     const items = new Map();
-    for (const piece of pieces) {
+    for (const [piece, line] of roads) {
       const name = this.atlas.roadName(piece);
       if (!items.has(name))
-        items.set(name, { name, line: line(piece), choose: (button) => this.open(piece, button) });
+        items.set(name, { name, line: line(), choose: (button) => this.open(piece, button) });
       if (items.size === LISTED_ROADS) break;
     }
     return choices([...items.values()]);
   }
 
   open(piece, opener) {
-    const points = this.atlas.roads.points(piece),
-      [x, y] = points[0],
-      [endX, endY] = points.at(-1);
-    const eighths = Math.round(Math.atan2(endX - x, y - endY) / (Math.PI / 4)) + 8;
-    const directions = [0, 1]
-      .filter((back) => this.passes[2 * piece + back])
-      .map((back) => ({
-        label: `${COMPASS[(eighths + 4 * back) % 8]}bound`,
-        colour: DIRECTION_COLOURS[back],
-        dashed: back === 1,
-        passes: this.passes[2 * piece + back],
-        hours: this.hourly(2 * piece + back),
+    const { kmh } = this.speeds(null, false);
+    const directions = [2 * piece, 2 * piece + 1]
+      .filter((segment) => this.passes[segment])
+      .map((segment) => ({
+        label: this.compass(segment),
+        colour: DIRECTION_COLOURS[segment & 1],
+        dashed: (segment & 1) === 1,
+        line: present([
+          passCount(this.passes[segment]),
+          !Number.isNaN(kmh[segment]) && `${kmh[segment].toFixed(1)} km/h all day`,
+        ]).join(" · "),
+        hours: this.hourly(segment),
       }));
     const timed = directions.filter(({ hours }) => hours.length);
     this.explorer.openRoad(
       [piece],
       [
         directions.length
-          ? facts(directions.map(({ label, passes }) => [label, passCount(passes)]))
+          ? facts(directions.map(({ label, line }) => [label, line]))
           : note("No trip drove here."),
         timed.length > 0 && [heading("km/h by local hour"), hourChart(timed)],
       ],
@@ -200,9 +229,8 @@ function roundBreaks(values, shares, round) {
 }
 
 function hourChart(directions) {
-  const top =
-    10 *
-    Math.ceil(Math.max(...directions.flatMap(({ hours }) => hours.map(([, kmh]) => kmh))) / 10);
+  const speeds = directions.flatMap(({ hours }) => hours.map(([, kmh]) => kmh));
+  const top = 10 * Math.ceil(Math.max(...speeds, 1) / 10);
   const x = (hour) => 28 + 12 * hour,
     y = (kmh) => 140 - (132 * kmh) / top;
   const said = directions.map(

@@ -1,6 +1,7 @@
 // Lists of trips, and the card of one.
 
 const INK = "#1b2733";
+const ROUTE_ARROWS = 7;
 const TRIP_STYLES = {
   route: { label: "Matched route", colour: "#0072b2", width: 4.5 },
   fixes: { label: "Raw fixes (hollow: not matched)", colour: INK, width: 2, dashed: true },
@@ -100,6 +101,9 @@ class TripViews {
       route: route.length > 0 && [
         atlas.line(route, { colour: "#fff", width: 7 }),
         atlas.line(route, TRIP_STYLES.route),
+        route.map((part) =>
+          atlas.arrows(part, Math.ceil(ROUTE_ARROWS / route.length), TRIP_STYLES.route.colour),
+        ),
       ],
       similar: similar.length > 0 && [atlas.line(similar, TRIP_STYLES.similar)],
       fixes: [
@@ -121,7 +125,7 @@ class TripViews {
     atlas.draw([
       kinds.map((kind) => layers[kind]),
       atlas.pin(fixes[0], "Start", INK, "above"),
-      atlas.pin(fixes.at(-1), "End", INK, "above"),
+      atlas.pin(fixes.at(-1), "End", INK, "below"),
       extra,
     ]);
     this.explorer.legend(
