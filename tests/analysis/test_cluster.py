@@ -1,11 +1,14 @@
 """A real Dask scheduler and two workers, each a process of its own, on loopback."""
 
 import json
+import logging
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -26,7 +29,7 @@ class Cluster:
     def __init__(self, folder, stack):
         self.folder, self.stack, self.workers = folder, stack, []
         found = folder / "scheduler.json"
-        self.start("scheduler", "--port", "0", "--scheduler-file", found)
+        self.scheduler = self.start("scheduler", "--port", "0", "--scheduler-file", found)
         for _ in range(600):
             if found.exists() and found.read_text().endswith("}"):
                 break
@@ -133,3 +136,33 @@ def test_a_scheduler_that_is_not_there_is_named(trips, helsinki, tmp_path, monke
         address = f"127.0.0.1:{ours.getsockname()[1]}"
         with pytest.raises(wl.UnavailableError, match=f"No Dask scheduler answers at {address}"):
             wl.match_to_folder(trips, helsinki, output=tmp_path / "out", cluster=address)
+
+
+def test_a_run_says_that_it_waits_and_ends_with_its_scheduler(
+    dask, trips, helsinki, tmp_path, monkeypatch, caplog
+):
+    """Last, since no cluster is left."""
+
+    def add(self, key, tables, add=journal.Journal.add):
+        add(self, key, tables)
+        while dask.workers:
+            dask.workers.pop().kill()
+
+    def warn(message, _):
+        said.append(message)
+        dask.client.close()
+        dask.scheduler.kill()
+
+    said = []
+    (alarm := threading.Timer(60, dask.scheduler.kill)).start()  # or a failure would wait for ever
+    dask.stack.callback(alarm.cancel)
+    monkeypatch.setattr(journal.Journal, "add", add)
+    monkeypatch.setattr(cluster, "log", SimpleNamespace(warning=warn))
+    monkeypatch.setattr(cluster, "_LOOK_S", 0.2)
+    monkeypatch.setattr(cluster, "_CONNECT_S", 2)
+    monkeypatch.setattr(logging.getLogger("distributed.client"), "handlers", [caplog.handler])
+    with pytest.raises(wl.UnavailableError, match="carries on from here"):
+        wl.match_to_folder(trips, helsinki, output=tmp_path / "out", cluster=dask.address)
+    assert "Waiting for a worker" in said[0]
+    assert "Traceback" not in caplog.text
+    assert list(tmp_path.glob(".out.unfinished/*.zip"))

@@ -144,6 +144,15 @@ def test_results_in_a_folder_of_trips_are_not_trips(save, tmp_path):
         assert read_trips(named).ids.cast(int).to_list() == [9]
 
 
+def test_many_files_are_gathered_in_order(save, tmp_path, monkeypatch):
+    for n in range(7):
+        save(drive(start_s=600 * n, trip_id=n).write_csv(), f"{n}.csv")
+    loose = read_trips(tmp_path)
+    monkeypatch.setattr("waylore.trips.rows._LOOSE_FRAMES", 3)
+    assert len(loose) == 7
+    assert_same(read_trips(tmp_path), loose)
+
+
 def test_partitioned_parquet(tmp_path):
     CLEAN.write_parquet(tmp_path / "parts", partition_by="trip_id")
     assert_same(read_trips(tmp_path / "parts"), read_trips(CLEAN))

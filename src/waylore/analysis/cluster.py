@@ -1,12 +1,13 @@
 """Partitions on Dask distributed. Workers are sent all they need, so they share no disk."""
 
+import logging
 import pickle
 import threading
 import uuid
 import warnings
 from collections import Counter, deque
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from importlib.util import find_spec
@@ -31,6 +32,7 @@ except ImportError as error:
     raise missing_extra("cluster", "--cluster needs") from error
 
 _CONNECT_S = 10
+_LOOK_S = 2
 _AHEAD = 3
 """Partitions under way for each worker: none waits for work, and results do not pile up."""
 
@@ -66,9 +68,11 @@ def on_cluster(
     address: str, job: Job, data: Dataset, spans: list[Span]
 ) -> Generator[Tables, None, None]:
     """Each partition's tables, in order. The scheduler gives a dead worker's to the others."""
-    with closing(_connect(address)) as client:
+    with _without_tracebacks(), closing(_connect(address)) as client:
+        ended = threading.Event()
+        threading.Thread(target=_watch, args=(client, address, ended), daemon=True).start()
         try:
-            _check_workers(client, address)
+            _check_workers(client)
             yield from _results(client, job, data, spans)
         except KilledWorker as error:
             raise UnavailableError(
@@ -79,6 +83,32 @@ def on_cluster(
             raise UnavailableError(
                 f"The cluster failed ({error}). The same command carries on from here."
             ) from error
+        finally:
+            ended.set()
+
+
+@contextmanager
+def _without_tracebacks() -> Iterator[None]:
+    """Dask logs a page about a lost scheduler, on top of the error that it raises."""
+
+    def is_brief(record: logging.LogRecord) -> bool:
+        return not record.exc_info
+
+    (logger := logging.getLogger("distributed.client")).addFilter(is_brief)
+    try:
+        yield
+    finally:
+        logger.removeFilter(is_brief)
+
+
+def _watch(client: Client, address: str, ended: threading.Event) -> None:
+    """Say when no worker is there, since Dask waits for one in silence."""
+    staffed = True
+    with suppress(Exception):  # the run itself reports a lost scheduler
+        while not ended.wait(_LOOK_S):
+            before, staffed = staffed, bool(client.nthreads())
+            if before and not staffed:
+                log.warning("Waiting for a worker to join %s.", address)
 
 
 def _connect(address: str) -> Client:
@@ -90,11 +120,9 @@ def _connect(address: str) -> Client:
         raise UnavailableError(f"No Dask scheduler answers at {address}: {error}") from error
 
 
-def _check_workers(client: Client, address: str) -> None:
+def _check_workers(client: Client) -> None:
     """Dask's own error for a missing package speaks of failed deserialisation."""
-    if not client.nthreads():
-        log.warning("Waiting for a worker to join %s.", address)
-        client.wait_for_workers(1)
+    client.wait_for_workers(1)
     found = {"the scheduler": client.run_on_scheduler(find_spec, "waylore")}
     found |= client.run(find_spec, "waylore", on_error="ignore")
     if lacking := [machine for machine, spec in found.items() if spec is None]:

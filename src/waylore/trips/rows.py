@@ -13,6 +13,8 @@ from waylore.progress import log
 from waylore.trips.model import Reading
 
 BATCH_ROWS = 500_000
+_LOOSE_FRAMES = 200
+"""A frame takes about 20 kB however few rows it has, and a folder gives one for each file."""
 
 LABELS: dict[str, pl.DataType | type[pl.DataType]] = {
     "file": pl.Categorical(),
@@ -131,6 +133,7 @@ class Rows:
         self.account = Account()
         self._columns = [spill.Column(kind) for kind in (float, float, float, np.int32)]
         self._labels = [pl.DataFrame(schema=LABELS)]
+        self._loose: list[pl.DataFrame] = []
         self._label_count = 0
         self._merged_labels = 0
         self._merged_rows = 0
@@ -146,7 +149,10 @@ class Rows:
             **{name: pl.lit(value) for name, value in shared.items()},
         )
         fixed = {name: LABELS[name] for name in found.columns if LABELS[name] != pl.Null}
-        self._labels.append(found.cast(pl.Schema(fixed)))
+        self._loose.append(found.cast(pl.Schema(fixed)))
+        if len(self._loose) == _LOOSE_FRAMES:
+            self._labels.append(pl.concat(self._loose, how="diagonal_relaxed", rechunk=True))
+            self._loose = []
         values: tuple[Array, ...] = (lon, lat, time, codes + np.int32(self._label_count))
         for column, batch in zip(self._columns, values, strict=True):
             column.append(batch)
@@ -162,7 +168,8 @@ class Rows:
         return Fixes(*(column.array() for column in columns)), self._labels.pop()
 
     def _merge_labels(self) -> None:
-        merged, labels = distinct(pl.concat(self._labels, how="diagonal_relaxed"))
+        merged, labels = distinct(pl.concat(self._labels + self._loose, how="diagonal_relaxed"))
+        self._loose = []
         codes = self._columns[-1].array()[self._merged_rows :]
         for rows in spill.stretches(len(codes)):
             codes[rows] = merged[codes[rows]]
