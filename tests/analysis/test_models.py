@@ -163,12 +163,13 @@ def test_jobs_caps_the_threads_of_fitting_and_predicting(matched, monkeypatch):
         sizes.append(threads)
         return ThreadPoolExecutor(threads, **options)
 
-    monkeypatch.setattr("waylore.engines.classic.batches.ThreadPoolExecutor", pool)
+    monkeypatch.setattr("waylore.threads.ThreadPoolExecutor", pool)
     monkeypatch.setattr("waylore.engines.classic.driver.model._BATCH_PAIRS", 500)
     wl.fit("driver", matched, engine="classic", jobs=1).predict(matched, jobs=1)
     wl.evaluate("driver", matched, engine="classic", jobs=1)
-    assert len(sizes) >= 2
-    assert set(sizes) == {1}
+    assert not sizes
+    wl.fit("driver", matched, engine="classic", jobs=3).predict(matched, jobs=3)
+    assert max(sizes) == 3
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ import pytest
 
 from tests.altered import assert_same_matches, at_sea, first_fixes
 from waylore import ragged
+from waylore.analysis.rows import announce
 from waylore.analysis.scoring import prepare, score
 from waylore.geometry import METRES_PER_DEGREE
 from waylore.tasks import Dataset, Request
@@ -65,7 +66,8 @@ def test_asking_cuts_nothing_and_gives_every_trip_a_status(data):
 @pytest.mark.parametrize(("horizon", "noted"), [("near", True), ("any", False)])
 def test_the_default_horizon_is_stated(data, caplog, horizon, noted):
     with caplog.at_level(logging.INFO, "waylore"):
-        asked = TASK.ask(data.take(np.arange(2)), Request(horizon=horizon))
+        announce(TASK, horizon)
+    asked = TASK.ask(data.take(np.arange(2)), Request(horizon=horizon))
     assert asked.questions.horizon == horizon
     assert ("five fixes from its end" in caplog.text) == noted
 
