@@ -202,5 +202,6 @@ def _odd(table: pl.DataFrame) -> Finding | None:
     return Finding(
         f"{counted(len(odd), 'trip')} ({percent(len(odd), len(reasons))}) "
         f"{'looks' if len(odd) == 1 else 'look'} odd.",
-        f"By reason: {', '.join(tally(kinds))}. These are leads to check, not verdicts.",
+        f"By reason: {', '.join(tally(kinds))}. These are leads to check, not verdicts: "
+        "any fleet has a few in a hundred that stand out from the rest.",
     )
