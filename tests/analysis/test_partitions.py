@@ -11,6 +11,8 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import waylore as wl
+from tests.asking import sensible
+from tests.chat_server import ChatServer
 from waylore.analysis import journal, partitions
 from waylore.analysis.match_files import Matching
 from waylore.analysis.speeds import save_speeds
@@ -194,3 +196,20 @@ def test_an_input_is_not_written_over(tmp_path):
     (source := tmp_path / "trips.csv").write_text("lon,lat\n1,2\n")
     with pytest.raises(wl.OutputError, match="also an input"):
         wl.unfitted("mode").predict_to_file([source], output=source)
+
+
+def test_a_language_model_is_asked_only_for_a_layer_that_can_be_written(
+    simulation, helsinki, tmp_path
+):
+    trips = simulation.trips.take(np.arange(2))
+    with ChatServer(sensible) as server:
+        options = {"base_url": server.url, "llm": "a", "max_pictures": 1}
+        timer, seer = (
+            wl.unfitted(task, "trajmllm", **options) for task in ("travel-time", "destination")
+        )
+        with pytest.raises(wl.InputError, match="no places"):
+            timer.predict_to_file(trips, helsinki, output=tmp_path / "out.gpkg")
+        assert not server.calls
+        assert seer.predict_to_file(trips, helsinki, output=tmp_path / "out.gpkg").statuses == {
+            "ok": 2
+        }
