@@ -138,6 +138,14 @@ def test_a_scheduler_that_is_not_there_is_named(trips, helsinki, tmp_path, monke
             wl.match_to_folder(trips, helsinki, output=tmp_path / "out", cluster=address)
 
 
+def test_a_client_that_has_given_up_is_one_message(dask, trips, helsinki, tmp_path, monkeypatch):
+    client = cluster._connect(dask.address)
+    monkeypatch.setattr(cluster, "_connect", lambda _: client)
+    monkeypatch.setattr(journal.Journal, "add", lambda *_: client.close())
+    with pytest.raises(wl.UnavailableError, match="no longer answers"):
+        wl.match_to_folder(trips, helsinki, output=tmp_path / "out", cluster=dask.address)
+
+
 def test_a_run_says_that_it_waits_and_ends_with_its_scheduler(
     dask, trips, helsinki, tmp_path, monkeypatch, caplog
 ):

@@ -79,9 +79,14 @@ def on_cluster(
                 "Several workers died on one partition, perhaps for want of memory: see their "
                 "logs. The same command carries on from here."
             ) from error
-        except (FutureCancelledError, OSError) as error:
+        except Exception as error:
+            # A client that has given up on its scheduler fails in any way at all.
+            lost = client.status != "running"
+            if not lost and not isinstance(error, FutureCancelledError | OSError):
+                raise
+            cause = "its scheduler no longer answers" if lost else error
             raise UnavailableError(
-                f"The cluster failed ({error}). The same command carries on from here."
+                f"The cluster failed ({cause}). The same command carries on from here."
             ) from error
         finally:
             ended.set()
