@@ -7,8 +7,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TextIO
 
-import numpy as np
-
 from waylore.errors import InputError
 
 
@@ -70,6 +68,8 @@ def check_expansion(unpacked_bytes: float, packed_bytes: int, source: object) ->
 
 def check_json_nesting(content: bytes, source: object) -> None:
     """Refuse JSON whose brackets go too deep, before a parser follows them."""
+    import numpy as np
+
     plain = content.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(plain.translate(None, _NOT_STRUCTURE), np.uint8)
     quotes = marks == ord('"')

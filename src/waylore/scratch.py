@@ -136,8 +136,11 @@ def _is_abandoned(scratch: Path) -> bool:
         patience_s = -math.inf if set(scratch.iterdir()) - {scratch / "lock"} else _STARTING_S
     if time.time() - scratch.stat().st_mtime < patience_s:
         return False
-    with (scratch / "lock").open("ab") as file:
-        return lock(file)
+    try:  # to make the file would stop its run from removing the folder
+        with (scratch / "lock").open("r+b") as file:
+            return lock(file)
+    except FileNotFoundError:
+        return True
 
 
 def _exchange(first: Path, second: Path) -> bool:

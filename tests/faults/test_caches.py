@@ -92,6 +92,7 @@ def test_a_map_needs_no_room_in_the_cache(tmp_path, cache):
 def fresh_kernel(tmp_path, monkeypatch):
     """Gives the kernel as a new run would find it."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python's own would be cut short
     source = tmp_path / "adding.py"
     source.write_text("from waylore.compiled import kernel\n@kernel\ndef add(x):\n  return x + 2\n")
 

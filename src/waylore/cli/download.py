@@ -1,5 +1,6 @@
 """`download porto` and `download map`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -48,7 +49,9 @@ def extract(
 ) -> None:
     """Fetch the smallest Geofabrik extract that covers the trips. No position is sent."""
     from waylore.download import download_map
+    from waylore.trips.options import UNTIMED
 
     named = [*(sources or ()), *(more or ())]
-    trips = reading.trips(named) if named else None
+    columns = [*(f"{role}=" for role in UNTIMED), *(reading.column or ())]
+    trips = replace(reading, column=columns).trips(named) if named else None
     print(download_map(trips, output, region=region, mirror=mirror))

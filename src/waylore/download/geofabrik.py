@@ -45,11 +45,14 @@ def download_map(
     """
     from waylore.download import regions
     from waylore.trips import Trips, read_trips
+    from waylore.trips.options import UNTIMED
 
     if trips is None and region is None:
         raise InputError("Say which map: for some trips (--for), or of a region (--region).")
     with connect(HOME, mirror) as site:
-        given = trips if trips is None or isinstance(trips, Trips) else read_trips(trips)
+        given = trips
+        if not isinstance(given, Trips | None):
+            given = read_trips(given, columns=UNTIMED)
         if given is not None and not len(given.lon):
             raise InputError("These trips have no fixes to find a map for.")
         try:

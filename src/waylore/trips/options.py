@@ -13,6 +13,8 @@ ROLES = (
     *("trip_id", "time", "date", "departure", "lon", "lat", "geometry"),
     *("driver", "vehicle", "mode", "occupied"),
 )
+UNTIMED = dict.fromkeys(("time", "date", "departure", "occupied"), "")
+"""Columns for a reading that needs only positions, and so asks nothing about dates or vehicles."""
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 
 
