@@ -54,7 +54,7 @@ class Answering(Job):
         with resumable(self, data, output, cluster) as frames:
             report_known_share(frames("known"))
             write_frames(frames("answers"), output)
-            return Written.of(output, frames("answers"))
+            return Written.of(output, frames("counts"))
 
     def run(self, part: Dataset, first: int) -> Tables:
         model, request = self.model, self.request
@@ -66,7 +66,8 @@ class Answering(Job):
             answers = model.respond(
                 part, replace(request, first=first) if self.searches_itself else request
             )
-        return {"answers": answers, "known": known_metres(model.place, part)}
+        counts = answers["status"].value_counts()
+        return {"answers": answers, "counts": counts, "known": known_metres(model.place, part)}
 
     def _vectors(self, questions: object, _: pl.Series) -> pl.DataFrame:
         return vector_frame(self._embedder.embed(questions))

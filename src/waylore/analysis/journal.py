@@ -11,7 +11,7 @@ from typing import TypeAlias
 import polars as pl
 
 from waylore.errors import OutputError
-from waylore.storage import PathLike, as_path, whole_file
+from waylore.storage import PathLike, as_path
 
 Tables: TypeAlias = dict[str, pl.DataFrame]
 
@@ -32,10 +32,18 @@ class Journal:
         return False
 
     def add(self, key: str, tables: Tables) -> None:
-        with whole_file(self._path(key)) as staged, zipfile.ZipFile(staged, "w") as archive:
-            archive.comment = " ".join(tables).encode()
-            for name, table in tables.items():
-                archive.writestr(name, table.write_ipc(None, compression="lz4").getvalue())
+        """Keep a partition. It need not wait for the disk: `holds` finds one that is not whole."""
+        try:
+            with zipfile.ZipFile(self._path(key), "w") as archive:
+                archive.comment = " ".join(tables).encode()
+                for name, table in tables.items():
+                    archive.writestr(name, table.write_ipc(None).getvalue())
+        except OSError as error:
+            self._path(key).unlink(missing_ok=True)
+            raise OutputError(
+                f"Cannot write in {self.folder}: {error.strerror}. Make room; the same command "
+                "then carries on from here."
+            ) from error
 
     def frames(self, name: str) -> Iterator[pl.DataFrame]:
         """One table of each partition, in order."""

@@ -1,31 +1,45 @@
 """The three tables that `match` and `analyze` write."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from operator import call
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
+from waylore import ragged, spill
 from waylore.analysis.journal import Tables
-from waylore.analysis.partitions import Job, Written, in_turn, resumable
+from waylore.analysis.partitions import Frames, Job, Written, resumable, spans_of
+from waylore.city.routes import Routes
+from waylore.matching import MatchedTrips
+from waylore.matching.result import Fixes
+from waylore.progress import progress
 from waylore.storage import PathLike, whole_folder
 from waylore.tables import parquet_writer
 from waylore.tasks import Dataset
 
-_NAMES = ("fixes", "traversals", "routes")
+_TABLES = {
+    "fixes": MatchedTrips.fix_table,
+    "traversals": MatchedTrips.traversal_table,
+    "routes": MatchedTrips.route_table,
+}
 
 
 class Matching(Job):
-    """Put trips on roads."""
+    """Put trips on roads. It gives the bare columns, which are a third the size of the tables."""
 
     label = "Matching"
 
     def run(self, part: Dataset, first: int) -> Tables:
-        matched = part.matched
-        tables = matched.fix_table(), matched.traversal_table(), matched.route_table()
-        return dict(zip(_NAMES, tables, strict=True))
+        matched, routes = part.matched, part.matched.routes
+        rows = [routes.segment, routes.from_m, routes.to_m, routes.part]
+        columns = {
+            "counts": [routes.counts],
+            "fixes": list(matched.fixes),
+            "rows": [*rows, matched.enter, matched.exit],
+        }
+        return {name: pl.DataFrame(arrays, orient="col") for name, arrays in columns.items()}
 
 
 def save_matches(data: Dataset, output: PathLike, cluster: str | None) -> Written:
@@ -34,21 +48,45 @@ def save_matches(data: Dataset, output: PathLike, cluster: str | None) -> Writte
         resumable(Matching(), data, output, cluster) as frames,
         whole_folder(output, "matches") as folder,
     ):
-        _write(zip(*map(frames, _NAMES), strict=True), folder, data)
-        return Written.of(output, frames("routes"), "trips")
+        return Written.of(output, _write(_matches(frames, data), folder, data), "trips")
 
 
 def write_matches(data: Dataset, folder: Path) -> None:
-    """Write the tables into a folder that is being made."""
-    _write((tables.values() for tables in in_turn(Matching(), data)), folder, data)
+    """Write the tables of matched trips into a folder that is being made."""
+    parts = (data.matched.take(np.arange(*span)) for span in spans_of(Matching(), data))
+    _write(parts, folder, data)
 
 
-def _write(partitions: Iterable[Iterable[pl.DataFrame]], folder: Path, data: Dataset) -> None:
+def _matches(frames: Frames, data: Dataset) -> Iterator[MatchedTrips]:
+    spans = spill.paced(spans_of(Matching(), data))
+    for span, *tables in zip(spans, *map(frames, ("counts", "fixes", "rows")), strict=True):
+        (counts,), fixes, (*rows, enter, exit_) = (
+            [column.to_numpy(writable=True) for column in table] for table in tables
+        )
+        trips, routes = (
+            data.trips.take(np.arange(*span)),
+            Routes(ragged.offsets_from(counts), *rows),
+        )
+        yield MatchedTrips(trips, data.city, Fixes(*fixes), routes, enter, exit_)
+
+
+def _write(parts: Iterable[MatchedTrips], folder: Path, data: Dataset) -> list[pl.DataFrame]:
+    """Append each part to the tables; returns each part's counts by status."""
+    counts = []
     with ExitStack() as stack:
-        writers = [
-            stack.enter_context(parquet_writer(folder / f"{name}.parquet", data.city.credit))
-            for name in _NAMES
-        ]
+        writers = {
+            name: stack.enter_context(parquet_writer(folder / f"{name}.parquet", data.city.credit))
+            for name in _TABLES
+        }
+
+        def append(name: str, matched: MatchedTrips) -> pl.DataFrame:
+            writers[name](table := _TABLES[name](matched))
+            return table
+
         pool = stack.enter_context(ThreadPoolExecutor(data.jobs))
-        for tables in partitions:
-            list(pool.map(call, writers, tables))
+        advance = stack.enter_context(progress("Writing", len(data)))
+        for matched in parts:
+            *_, routes = pool.map(append, _TABLES, [matched] * len(_TABLES))
+            advance(len(matched))
+            counts.append(routes["status"].value_counts())
+    return counts

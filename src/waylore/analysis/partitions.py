@@ -53,32 +53,29 @@ class Written:
     unit: str = "rows"
 
     @classmethod
-    def of(cls, path: PathLike, frames: Iterable[pl.DataFrame], unit: str = "rows") -> "Written":
-        counts = pl.concat(frame["status"].value_counts() for frame in frames)
-        totals = counts.group_by("status").sum().sort("count", "status", descending=[True, False])
-        return cls(path, dict(totals.rows()), unit)
+    def of(cls, path: PathLike, counts: Iterable[pl.DataFrame], unit: str = "rows") -> "Written":
+        """From each partition's `status` and `count`."""
+        totals = pl.concat(counts).cast({"count": pl.Int64}).group_by("status").sum()
+        return cls(
+            path, dict(totals.sort("count", "status", descending=[True, False]).rows()), unit
+        )
 
     def __repr__(self) -> str:
         each = ", ".join(f"{count:,} {status}" for status, count in self.statuses.items())
         return f"{sum(self.statuses.values()):,} {self.unit} ({each}): {self.path}"
 
 
-def in_turn(job: Job, data: Dataset) -> Iterator[Tables]:
-    """Each partition's tables, worked out in this process."""
-    spans = _spans(job, data)
-    return _shown(job, spans, _here(job, data, spans))
-
-
 def in_memory(job: Job, data: Dataset) -> Frames:
     """Run every partition here, and keep the results."""
-    results = list(in_turn(job, data))
+    spans = spans_of(job, data)
+    results = list(_shown(job, spans, _here(job, data, spans)))
     return lambda name: [tables[name] for tables in results]
 
 
 @contextmanager
 def resumable(job: Job, data: Dataset, output: PathLike, cluster: str | None) -> Iterator[Frames]:
     """Run the partitions that no earlier run finished. The block writes `output` from them."""
-    spans = _spans(job, data)
+    spans = spans_of(job, data)
     if len(spans) == 1 and (cluster is None or not len(data)):
         # A larger run to this output may be under way, or have left what is now of no use.
         with open_journal(output, []) if os.path.lexists(journal_folder(output)) else nullcontext():
@@ -108,7 +105,7 @@ def resumable(job: Job, data: Dataset, output: PathLike, cluster: str | None) ->
         yield journal.frames
 
 
-def _spans(job: Job, data: Dataset) -> list[Span]:
+def spans_of(job: Job, data: Dataset) -> list[Span]:
     """The partitions, which depend on the trips alone: not on threads, workers or memory."""
     work = ragged.offsets_from(np.maximum(data.trips.fix_counts, _LEAST_FIXES))
     spans = ragged.batches(work, PARTITION_FIXES) if job.divisible else []
