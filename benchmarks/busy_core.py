@@ -11,11 +11,10 @@ import time
 
 WAYS = {
     "OpenMP's default": {},
-    "1,000 spins": {"GOMP_SPINCOUNT": "1000"},
-    "10,000 spins": {"GOMP_SPINCOUNT": "10000"},
+    "300 spins": {"OMP_WAIT_POLICY": "PASSIVE", "GOMP_SPINCOUNT": "300"},
     "passive": {"OMP_WAIT_POLICY": "PASSIVE"},
 }
-SPAN_S = 1.5
+SPAN_S = 3
 
 
 def rate(step):

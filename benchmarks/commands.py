@@ -2,8 +2,8 @@
 
 python benchmarks/commands.py DATA FOLDER [--geolife GEOLIFE] [--rows REGEX] [--sizes small]
 
-FOLDER keeps the inputs, and the models that `predict` rows need. Each cell is wall seconds,
-processor seconds and peak megabytes.
+FOLDER keeps the inputs, and the models that `predict` rows need. Times are wall seconds,
+and megabytes are the warm run's peak.
 
 A run starts with no compiled kernels and an empty Waylore cache, and takes the rows in order. So a
 cold command pays for what no row above it needed, as it would for a new user; for the whole of its
@@ -61,7 +61,7 @@ def command_runner(row, paths):
         _, status, usage = os.wait4(process.pid, 0)
         if status:
             raise RuntimeError(notes[-500:])
-        return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+        return usage.ru_maxrss / 1024
 
     return run
 
@@ -78,10 +78,9 @@ def call_runner(row, paths):
 
     def run():
         Path("/proc/self/clear_refs").write_text("5")  # forget the peak so far
-        start = time.process_time()
         eval(call, names)
         peak_kb = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]
-        return time.process_time() - start, int(peak_kb) / 1024
+        return int(peak_kb) / 1024
 
     return run
 
@@ -91,16 +90,13 @@ def kept(read, *paths):
     return read(*paths)
 
 
-def cold_and_warm(run, repeat_below_s):
+def cold_and_warm(run):
     cells = []
-    while len(cells) < 2:
+    for _ in range(2):
         start = time.perf_counter()
-        processor_s, megabytes = run()
-        wall_s = time.perf_counter() - start
-        cells.append(f"{seconds(wall_s)} / {seconds(processor_s)} / {megabytes:,.0f}")
-        if wall_s > repeat_below_s:
-            return [*cells, ""][:2]
-    return cells
+        megabytes = run()
+        cells.append(seconds(time.perf_counter() - start))
+    return [*cells, f"{megabytes:,.0f}"]
 
 
 def seconds(value):
@@ -108,22 +104,19 @@ def seconds(value):
 
 
 def print_table(title, rows, runner, options):
-    heads = [f"{size.title()}, {state}" for size in options.sizes for state in ("cold", "warm")]
+    heads = [
+        f"{size.title()}, {state}" for size in options.sizes for state in ("cold", "warm", "MB")
+    ]
     print(f"\n| {title} | {' | '.join(heads)} |\n|{'---|' * (len(heads) + 1)}", flush=True)
     for row in rows:
         cells = []
         for size in options.sizes:
-            # A long run gains little from the caches, unless it was long because it filled them.
-            fills = runner is command_runner and size == "small" and row.name != "demo"
-            limit_s = float("inf") if fills else options.repeat_below_s
             try:
                 paths = paths_of(size, options.data, options.folder)
-                cells += (
-                    cold_and_warm(runner(row, paths), limit_s) if size in row.sizes else ["", ""]
-                )
+                cells += cold_and_warm(runner(row, paths)) if size in row.sizes else [""] * 3
             except Exception as error:  # one row's fault should not cost the whole table
                 print(f"{row.name}, {size}: {error}", file=sys.stderr)
-                cells += ["failed", ""]
+                cells += ["failed", "", ""]
         print(f"| {row.name} | {' | '.join(cells)} |", flush=True)
 
 
@@ -151,7 +144,6 @@ def main():
     parser.add_argument("--rows", default="", help="only those whose name has this pattern")
     parser.add_argument("--sizes", nargs="+", choices=list(MAPS), default=list(MAPS))
     parser.add_argument("--only", choices=["commands", "calls"])
-    parser.add_argument("--repeat-below-s", type=float, default=5, help="longer runs get one go")
     options = parser.parse_args()
 
     prepare_inputs(options)

@@ -31,8 +31,10 @@ if TYPE_CHECKING:
     from waylore.trips import Trips, read_trips
 
 # OpenMP's threads spin while they wait, so that beside any other busy program torch and LightGBM
-# run many times slower. It reads this when it is loaded.
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+# run many times slower. A very short spin keeps their speed alone. It reads these when loaded.
+if "OMP_WAIT_POLICY" not in os.environ:
+    os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+    os.environ.setdefault("GOMP_SPINCOUNT", "300")
 # Or the model hub would hear of every run, even with the model already on this machine.
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
