@@ -109,5 +109,19 @@ ROWS = [
         "roads evaluate {roads} --no-embeddings",
         "wl.roads.evaluate({roads}, embeddings=False)",
     ),
+    Row(
+        "roads map-labels",
+        "roads map-labels osm --to fhwa",
+        "wl.roads.map_labels('osm', 'fhwa')",
+        ONE,
+    ),
+    Row(
+        "roads evaluate-alignment",
+        "roads evaluate-alignment {baltimore} --to fhwa --labels {verified}"
+        " --label-column functional_class",
+        "wl.roads.evaluate_alignment({baltimore}, labels={verified},"
+        " label_column='functional_class')",
+        ONE,
+    ),
     Row("demo", "demo -o {out}/demo", sizes=ONE),
 ]

@@ -41,6 +41,8 @@ def paths_of(size, data, folder):
         "gpx_map": data / "matching-truth-large" / "13" / "roads.osm.pbf",
         "map": fleet_map,
         "roads": roads,
+        "baltimore": data / "baltimore" / "map.osm.pbf",
+        "verified": data / "baltimore" / "functional-classes.parquet",
         "out": folder / size,
     }
     return {name: str(path) for name, path in paths.items()}
