@@ -11,6 +11,7 @@ import polars as pl
 from waylore import ragged, spill
 from waylore.analysis.journal import Tables
 from waylore.analysis.partitions import Frames, Job, Written, resumable, spans_of
+from waylore.arrays import Array
 from waylore.city.routes import Routes
 from waylore.matching import MatchedTrips
 from waylore.matching.result import Fixes
@@ -34,7 +35,7 @@ class Matching(Job):
     def run(self, part: Dataset, first: int) -> Tables:
         matched, routes = part.matched, part.matched.routes
         rows = [routes.segment, routes.from_m, routes.to_m, routes.part]
-        columns = {
+        columns: dict[str, list[Array]] = {
             "counts": [routes.counts],
             "fixes": list(matched.fixes),
             "rows": [*rows, matched.enter, matched.exit],

@@ -203,5 +203,5 @@ def _odd(table: pl.DataFrame) -> Finding | None:
         f"{counted(len(odd), 'trip')} ({percent(len(odd), len(reasons))}) "
         f"{'looks' if len(odd) == 1 else 'look'} odd.",
         f"By reason: {', '.join(tally(kinds))}. These are leads to check, not verdicts: "
-        "any fleet has a few in a hundred that stand out from the rest.",
+        "in any data some trips stand out from the rest.",
     )
