@@ -28,7 +28,7 @@ _TABLES = {
 
 
 class Matching(Job):
-    """Put trips on roads. It gives the bare columns, which are a third the size of the tables."""
+    """Put trips on roads. It gives the bare columns, which are smaller than the tables."""
 
     label = "Matching"
 
@@ -64,10 +64,8 @@ def _matches(frames: Frames, data: Dataset) -> Iterator[MatchedTrips]:
         (counts,), fixes, (*rows, enter, exit_) = (
             [column.to_numpy(writable=True) for column in table] for table in tables
         )
-        trips, routes = (
-            data.trips.take(np.arange(*span)),
-            Routes(ragged.offsets_from(counts), *rows),
-        )
+        trips = data.trips.take(np.arange(*span))
+        routes = Routes(ragged.offsets_from(counts), *rows)
         yield MatchedTrips(trips, data.city, Fixes(*fixes), routes, enter, exit_)
 
 

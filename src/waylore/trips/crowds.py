@@ -3,6 +3,7 @@
 import numpy as np
 import polars as pl
 
+from waylore.arrays import Bools
 from waylore.errors import InputError
 from waylore.geometry import distance_m
 from waylore.trips.cutting import ROAD_M_S, leaps
@@ -24,10 +25,12 @@ def refuse_crowd(fixes: Fixes, dates: pl.Series, unused: pl.DataFrame, file: str
     fixes = Fixes(fixes.lon, fixes.lat, fixes.time + 2.0 * DAY_S * day, fixes.label)
     fixes = fixes[np.isfinite(fixes.lon + fixes.time)]
     fixes = fixes[np.argsort(fixes.time, kind="stable")]
-    if leaps(fixes, ROAD_M_S).sum() < _FEWEST_LEAPS:
+    leaping = leaps(fixes, ROAD_M_S)
+    if leaping.sum() < _FEWEST_LEAPS:
         return
     names = [c for c in unused if c.dtype == pl.String or c.dtype.is_numeric()]
-    found = {c.name: _explained_leaps(fixes, c) for c in names if 1 < c.n_unique() <= len(c) / 5}
+    repeating = [c for c in names if 1 < c.n_unique() <= len(c) / 5]
+    found = {c.name: _explained_leaps(fixes, leaping, c) for c in repeating}
     if max(found.values(), default=0) >= _FEWEST_LEAPS:
         name = max(found, key=found.__getitem__)
         raise InputError(
@@ -37,16 +40,13 @@ def refuse_crowd(fixes: Fixes, dates: pl.Series, unused: pl.DataFrame, file: str
         )
 
 
-def _explained_leaps(fixes: Fixes, cells: pl.Series) -> int:
+def _explained_leaps(fixes: Fixes, leaping: Bools, cells: pl.Series) -> int:
     value = distinct(cells.to_frame())[0][fixes.label]
     order = np.argsort(value, kind="stable")
     own, moving = fixes[order], np.zeros(len(fixes), bool)
     step_m = distance_m(own.lon[:-1], own.lat[:-1], own.lon[1:], own.lat[1:])
     follows = (np.diff(value[order]) == 0) & (np.diff(own.time) <= _SOON_S)
     moving[order[1:]] = follows & (step_m > 10) & ~leaps(own, ROAD_M_S)
-    changes, leaping = (
-        (np.diff(value) != 0) & (np.diff(fixes.time) <= _SOON_S),
-        leaps(fixes, ROAD_M_S),
-    )
+    changes = (np.diff(value) != 0) & (np.diff(fixes.time) <= _SOON_S)
     explained = int((changes & leaping & moving[:-1] & moving[1:]).sum())
     return explained if explained >= max(_LEAPING_SHARE * changes.sum(), leaping.sum() / 4) else 0
