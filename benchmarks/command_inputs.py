@@ -10,8 +10,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from waylore import ragged, read_city
-from waylore.demo.simulator import simulate
+from waylore import read_city
+from waylore._core import ragged
+from waylore.workflows.demo.simulator import simulate
 
 FLEETS = {"small": ("copenhagen", 500), "large": ("honolulu", 6_000)}
 GEOLIFE_USERS = {

@@ -12,11 +12,11 @@ import numpy as np
 import polars as pl
 from sklearn.model_selection import GroupKFold
 
-from waylore import ragged
-from waylore.engines import Effort
+from waylore._core import ragged
+from waylore._core.geometry import bearing_rad, turn_rad
+from waylore.engines import Config
 from waylore.engines.classic.mode import MODEL
-from waylore.geometry import bearing_rad, turn_rad
-from waylore.tasks import Dataset, History, sift
+from waylore.tasks import Dataset, TrainingData, sift
 from waylore.tasks.mode import TASK
 from waylore.tasks.mode.labels import labelled_legs
 from waylore.tasks.mode.legs import find_legs
@@ -69,11 +69,11 @@ def five_folds(trips: Trips) -> pl.DataFrame:
     modes, found = table["mode"].to_numpy(), []
     folds = GroupKFold(5).split(rows, groups=table["driver"].to_numpy())
     for fold, (rest, test) in enumerate(folds):
-        known, asked = data.take(rest), TASK.exam(data.take(test), 0).questions
+        known, asked = data.take(rest), TASK.protocol(data.take(test), 0).questions
         split = TASK.split(known, 0, 0)
-        history = History(TASK, known.take(split.train), known.take(split.validation), 0)
+        history = TrainingData(TASK, known.take(split.train), known.take(split.validation), 0)
         started = time.process_time()
-        model = MODEL.fit(history, Effort())
+        model = MODEL.fit(history, Config())
         print(f"Fold {fold + 1}: fitted in {time.process_time() - started:.0f} s of CPU")
         plain = lgb.LGBMClassifier(verbose=-1).fit(kinematics[rest], modes[rest])
         answers = {

@@ -20,8 +20,8 @@ import numpy as np
 import osmium
 import polars as pl
 
+from waylore._core.geometry import Frame
 from waylore.city import read_city
-from waylore.geometry import Frame
 from waylore.trips import Trips
 
 ORIGIN = Frame(10.0, 48.0)

@@ -14,8 +14,8 @@ import numpy as np
 import polars as pl
 from peers import FastMM
 
+from waylore._core.geometry import distance_m
 from waylore.city import read_city
-from waylore.geometry import distance_m
 from waylore.matching import match_trips
 from waylore.trips import read_trips
 

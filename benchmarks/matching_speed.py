@@ -33,8 +33,8 @@ def loop_rate(options):
             peer.match(track)
         return len(trips.lon) / (time.perf_counter() - start)
 
-    from waylore import ragged
-    from waylore.analysis.partitions import PARTITION_FIXES
+    from waylore._core import ragged
+    from waylore.batch.partitions import PARTITION_FIXES
     from waylore.matching import match_trips
 
     match_trips(trips.take(np.arange(1)), city)

@@ -4,8 +4,8 @@ import tempfile
 
 import numpy as np
 
+from waylore._core.geometry import Frame
 from waylore.city import Access
-from waylore.geometry import Frame
 
 
 def _open_segments(city, frame):

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
+from waylore._core.metrics import f1_by_label
 from waylore.city import City, read_city
-from waylore.f1 import f1_by_label
 from waylore.roads.classes import Classifier
 from waylore.roads.classes.classifier import WHOLE
 from waylore.roads.classes.evaluation import cross_validate, transferred

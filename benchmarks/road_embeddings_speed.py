@@ -20,7 +20,7 @@ import numpy as np
 import polars as pl
 from matching_speed import measured
 
-from waylore import ragged
+from waylore._core import ragged
 from waylore.city import read_city
 
 EPOCHS, ROUNDS = 2, 3

@@ -14,7 +14,8 @@ import numpy as np
 
 import waylore as wl
 from waylore.analysis.scoring import prepare, score
-from waylore.engines import Effort, find_predictor
+from waylore.engines import find_predictor
+from waylore.engines.trajcogn.config import TrajCognConfig
 from waylore.engines.trajcogn.examples import Ground
 from waylore.engines.trajcogn.network import TrajCogn
 from waylore.engines.trajcogn.seeds import TABLE, segment_seeds
@@ -36,7 +37,7 @@ def sample(data, size, seed):
 def fit(history, trips, steps, seed, road_model):
     train, validation = sample(history.train, trips, seed), sample(history.validation, 500, seed)
     few = replace(history, train=train, validation=validation, seed=seed, common=None)
-    effort = Effort(steps=steps, pretraining_steps=0, road_model=road_model)
+    effort = TrajCognConfig(steps=steps, pretraining_steps=0, road_model=road_model)
     return find_predictor("trajcogn", history.task.name).fit(few, effort)
 
 
@@ -71,13 +72,13 @@ def main(source, source_map, other_source, other_map, road_model):
     data, other = read(source, source_map), read(other_source, other_map)
     for task in map(find_task, ("destination", "travel-time")):
         history, test, _, _ = prepare(task, data, 0.1, 0)
-        exam = task.exam(sample(test, TESTED, 0), 0)
+        exam = task.protocol(sample(test, TESTED, 0), 0)
 
         def on_few(seed, roads, history=history):
             return fit(history, FEW, 80, seed, roads)
 
         compare(f"{task.name} from {FEW:,} trips", task, exam, on_few, road_model)
-    exam = task.exam(other.take(sift(other, task.faults(other))[1]), 0)
+    exam = task.protocol(other.take(sift(other, task.faults(other))[1]), 0)
     title = f"{task.name} in the other city"
     compare(title, task, exam, lambda *given: moved(history, other, *given), road_model)
 

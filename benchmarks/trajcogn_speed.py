@@ -66,7 +66,7 @@ def trainer(model, batch_of):
 def paper_preset(history, asked, steps):
     """Prints the comparison, and returns the plain recipe's trips a second when predicting."""
     fitted = wl.fit("travel-time", history, engine="trajcogn", preset="paper", steps=2)
-    model, exam = fitted.members[0].answerer, find_task("travel-time").exam(Dataset(asked), 0)
+    model, exam = fitted.members[0].answerer, find_task("travel-time").protocol(Dataset(asked), 0)
     for name, weight in model.weights.items():  # as after a long training
         weight += 0.01 * torch.randn_like(weight) * ("lora_" in name)
     model.settle(model.network.sizes, model.weights)

@@ -18,8 +18,9 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 import waylore as wl
 from waylore.analysis.scoring import prepare
-from waylore.engines import Effort, find_predictor
+from waylore.engines import find_predictor
 from waylore.engines.trajcogn import config
+from waylore.engines.trajcogn.config import TrajCognConfig
 from waylore.tasks import Dataset, find_task
 
 ABLATIONS = [part for part in config.PARTS if part != "contrast"]
@@ -99,13 +100,16 @@ def main():
     trips, task = wl.read_trips(options.source), find_task("destination")
     data = Dataset(wl.match(trips, wl.read_city(options.map, around=trips)))
     history, test, _, _ = prepare(task, data, 0.1, 0)
-    exam, first = task.exam(test, 0), None
-    effort = Effort(steps=options.steps, pretraining_steps=options.pretraining_steps)
+    exam, first = task.protocol(test, 0), None
+    effort = TrajCognConfig(steps=options.steps, pretraining_steps=options.pretraining_steps)
     for run in options.runs:
         start = time.process_time()
         with tempfile.TemporaryDirectory() as folder:
             model = fit(run, history, effort, folder)
-        spent_s, marks = time.process_time() - start, task.mark(exam, model.predict(exam.questions))
+        spent_s, marks = (
+            time.process_time() - start,
+            task.errors(exam, model.predict(exam.questions)),
+        )
         scores, error_m = task.metrics(marks), marks["error_m"].to_numpy()
         first = error_m if first is None else first
         change = error_m - first

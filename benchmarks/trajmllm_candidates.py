@@ -8,11 +8,11 @@ import argparse
 import numpy as np
 
 import waylore as wl
+from waylore._core.geometry import distance_m
 from waylore.analysis.scoring import prepare
 from waylore.city.area import Area
 from waylore.engines.trajmllm.candidates import find_candidates
 from waylore.engines.trajmllm.course import Course
-from waylore.geometry import distance_m
 from waylore.tasks import Dataset, find_task
 
 
@@ -24,7 +24,7 @@ def main():
     options = parser.parse_args()
     task, city = find_task("destination"), wl.read_city(options.map)
     test = prepare(task, Dataset(wl.read_trips(options.trips), city), 0.1, 0).test
-    exam = task.exam(
+    exam = task.protocol(
         test.take(np.random.default_rng(0).permutation(len(test))[: options.sample]), 0
     )
     prefixes, held, nearest_m = exam.questions.prefixes, [], []

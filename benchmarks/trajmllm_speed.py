@@ -20,7 +20,7 @@ import numpy as np
 import polars as pl
 from tokenizers import Tokenizer
 
-from waylore import ragged
+from waylore._core import ragged
 from waylore.engines.trajmllm.segmentation import best_cuts
 from waylore.trips import read_trips
 from waylore.trips.clock import as_datetimes

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from waylore import ragged
+from waylore._core import ragged
 
 
 def first_fixes(trips, counts):

@@ -3,7 +3,7 @@
 import torch
 from transformers import AutoTokenizer, GPT2Config, GPT2Model
 
-from waylore.engines.trajcogn.config import Config
+from waylore.engines.trajcogn.presets import Config
 
 
 def narrow_backbone(folder):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import settings
 
 from waylore.city import read_city
-from waylore.demo.simulator import HELSINKI, simulate
+from waylore.workflows.demo.simulator import HELSINKI, simulate
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from tests.maps import degrees
-from waylore import ragged
+from waylore._core import ragged
 from waylore.trips import Trips
 
 START = 1_700_000_000.0

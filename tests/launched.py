@@ -16,13 +16,14 @@ from safetensors.torch import save_file
 
 import waylore as wl
 from tests.journeys import labelled_trips
-from waylore import processes, storage
+from waylore._core import processes
+from waylore._io import storage
 from waylore.cli import main
-from waylore.demo.simulator import HELSINKI, simulate
 from waylore.engines.trajcogn import assembly, supervision
 from waylore.engines.trajcogn.prompts import Prompts
 from waylore.engines.trajcogn.training import Training
 from waylore.tasks import TASK_NAMES
+from waylore.workflows.demo.simulator import HELSINKI, simulate
 
 RUNS = {task: {"task": task} for task in TASK_NAMES} | {
     "paper": {"task": "destination", "preset": "paper", "steps": 2, "pretraining_steps": 1}

@@ -5,8 +5,8 @@ import osmium
 import polars as pl
 from polars.testing import assert_frame_equal
 
-from waylore import ragged
-from waylore.geometry import Frame
+from waylore._core import ragged
+from waylore._core.geometry import Frame
 from waylore.trips import Trips
 
 ORIGIN = Frame(10.0, 50.0)

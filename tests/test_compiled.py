@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-KERNEL = "from waylore.compiled import kernel\n{}\n@kernel\ndef {}():\n    return {}\n"
+KERNEL = "from waylore._core.jit import kernel\n{}\n@kernel\ndef {}():\n    return {}\n"
 
 
 def test_a_change_in_a_kernel_of_another_file_is_not_hidden_by_the_cache(tmp_path):
@@ -15,7 +15,7 @@ def test_a_change_in_a_kernel_of_another_file_is_not_hidden_by_the_cache(tmp_pat
 SCRIPT = """
 import sys
 from numba.core import event
-from waylore.compiled import lean_kernel
+from waylore._core.jit import lean_kernel
 
 @lean_kernel
 def double(value):

@@ -8,8 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.trips.samples import assert_same
-from waylore import OutputError, ragged, read_trips, spill
-from waylore.storage import cache_folder
+from waylore import OutputError, read_trips
+from waylore._core import ragged
+from waylore._io import spill
+from waylore._io.storage import cache_folder
 from waylore.trips import aliases, assembly, frames, rows, tracks
 
 

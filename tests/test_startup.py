@@ -12,7 +12,7 @@ CHECK = (
 
 @pytest.mark.parametrize(
     ("start", "imported"),
-    [("", "True"), ("from waylore.startup import claim_process; claim_process(); ", "False")],
+    [("", "True"), ("from waylore._core.startup import claim_process; claim_process(); ", "False")],
 )
 def test_only_the_command_keeps_pandas_from_lightgbm(start, imported):
     output = subprocess.check_output([sys.executable, "-c", start + CHECK], text=True)

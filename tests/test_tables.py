@@ -8,7 +8,7 @@ import pytest
 import shapely
 
 from waylore import WayloreError, write_table
-from waylore.tables import check_table_path, write_frames
+from waylore._io.tables import check_table_path, write_frames
 
 LINES = pl.DataFrame(
     {"trip_id": ["a", "b"], "geometry": [None, shapely.LineString([(10, 50), (11, 51)]).wkb]}

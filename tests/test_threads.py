@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from waylore.threads import JOBS, on_threads
+from waylore._core.threads import JOBS, on_threads
 
 
 @pytest.mark.parametrize("jobs", [None, 1, 3])

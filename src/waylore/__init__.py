@@ -8,6 +8,8 @@ from waylore.errors import InputError, ModelError, OutputError, UnavailableError
 
 if TYPE_CHECKING:
     from waylore import roads
+    from waylore._core.geometry import Box
+    from waylore._io.tables import write_table
     from waylore.analysis.evaluation import Evaluation
     from waylore.analysis.model import Model
     from waylore.analysis.outcome import Analysis
@@ -22,12 +24,10 @@ if TYPE_CHECKING:
         unfitted,
     )
     from waylore.city import City, read_city
-    from waylore.download import download_map, download_porto
-    from waylore.geometry import Box
+    from waylore.datasets import download_map, download_porto
     from waylore.matching import MatchedTrips
     from waylore.plots import plot
     from waylore.report.roads.page import report_roads
-    from waylore.tables import write_table
     from waylore.trips import Trips, read_trips
 
 # OpenMP's threads spin while they wait, so that beside any other busy program torch and LightGBM
@@ -70,16 +70,16 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Box": "geometry",
+    "Box": "_core.geometry",
     "City": "city",
     "Trips": "trips",
-    "download_map": "download",
-    "download_porto": "download",
+    "download_map": "datasets",
+    "download_porto": "datasets",
     "plot": "plots",
     "read_city": "city",
     "read_trips": "trips",
     "report_roads": "report.roads.page",
-    "write_table": "tables",
+    "write_table": "_io.tables",
 }
 
 

@@ -10,7 +10,8 @@ from typing import Unpack
 
 import polars as pl
 
-from waylore import processes
+from waylore._core import processes
+from waylore._io.storage import PathLike, check_folder
 from waylore.analysis.evaluation import Evaluation, Scope, evaluate_task, write_exam
 from waylore.analysis.fitting import fit_model
 from waylore.analysis.inputs import as_dataset
@@ -20,12 +21,11 @@ from waylore.analysis.model import Model
 from waylore.analysis.model_files import load_model
 from waylore.analysis.options import Asking, Options, listed, split_options
 from waylore.analysis.outcome import Analysis
-from waylore.analysis.partitions import Written
+from waylore.batch.partitions import Written
 from waylore.city import City
 from waylore.engines import ASKING_ENGINE
 from waylore.errors import InputError
 from waylore.matching import MatchedTrips
-from waylore.storage import PathLike, check_folder
 from waylore.tasks import find_task
 
 

@@ -18,9 +18,9 @@ from polars.testing import assert_frame_equal
 
 import waylore as wl
 from tests.backbones import narrow_backbone
-from waylore.analysis import cluster, journal, partitions
+from waylore.batch import cluster, journal, partitions
 from waylore.cli import main
-from waylore.demo.simulator import HELSINKI
+from waylore.workflows.demo.simulator import HELSINKI
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 

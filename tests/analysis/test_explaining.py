@@ -6,7 +6,7 @@ import polars as pl
 
 import waylore as wl
 from tests.asking import first
-from waylore.engines.contract import Explanation
+from waylore.engines.base import Explanation
 
 
 def test_explain_gives_the_row_of_predict(simulation, helsinki):

@@ -13,12 +13,12 @@ from polars.testing import assert_frame_equal
 import waylore as wl
 from tests.asking import sensible
 from tests.chat_server import ChatServer
-from waylore.analysis import journal, partitions
 from waylore.analysis.match_files import Matching
 from waylore.analysis.speeds import save_speeds
+from waylore.batch import journal, partitions
 from waylore.cli import main
-from waylore.demo.simulator import HELSINKI
 from waylore.tasks import TASK_NAMES, Dataset
+from waylore.workflows.demo.simulator import HELSINKI
 
 KILLED_AFTER_THREE = """
 import os, signal, sys

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 from waylore.analysis.trial import Trial
-from waylore.tasks import Exam, find_task
+from waylore.tasks import Protocol, find_task
 
 ACTUAL_S = 1_000.0
 
@@ -16,9 +16,9 @@ def verdicts(trips, *errors_s, shared_s=0.0):
     """On a model with these errors in turn, against a rival's of 100 s. All share `shared_s`."""
     random = np.random.default_rng(0)
     theirs, ours, both = random.normal(size=(3, trips))
-    exam = Exam("", None, np.full(trips, ACTUAL_S), np.arange(trips))
+    exam = Protocol("", None, np.full(trips, ACTUAL_S), np.arange(trips))
     task = find_task("travel-time")
-    history = SimpleNamespace(task=task, validation_exam=exam, validation=exam.rows, seed=0)
+    history = SimpleNamespace(task=task, validation_set=exam, validation=exam.rows, seed=0)
 
     def answers(error_s):
         return pl.DataFrame({"seconds": ACTUAL_S + shared_s * both + error_s})

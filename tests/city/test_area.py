@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import maps
+from waylore._core.geometry import Box
 from waylore.city.area import Area, cells_at
-from waylore.geometry import Box
 
 
 def holds(trips, *points):

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from tests import maps
+from waylore._io.storage import file_digest
 from waylore.city import cache, osm, read_city, reading
-from waylore.storage import file_digest
 
 
 @pytest.fixture(autouse=True)

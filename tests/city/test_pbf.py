@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from tests import maps
 from waylore.city import read_city
 from waylore.city.pbf import NODE, RELATION, WAY, Block, find_blocks
-from waylore.demo.simulator import HELSINKI
 from waylore.errors import InputError
+from waylore.workflows.demo.simulator import HELSINKI
 
 mutable = osmium.osm.mutable
 

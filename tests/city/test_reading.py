@@ -7,12 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests import maps
+from waylore._core.geometry import Box
+from waylore._io.storage import file_digest
 from waylore.city import check_overlap, read_city, reading
-from waylore.city.routing import build_router, fastest_routes
-from waylore.demo.simulator import HELSINKI
 from waylore.errors import InputError
-from waylore.geometry import Box
-from waylore.storage import file_digest
+from waylore.routing.router import build_router, fastest_routes
+from waylore.workflows.demo.simulator import HELSINKI
 
 
 @pytest.fixture

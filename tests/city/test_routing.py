@@ -5,11 +5,11 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 from tests.maps import degrees, grid
+from waylore._core.geometry import Frame
 from waylore.city import Access, read_city
 from waylore.city.grid import nearest_roads
 from waylore.city.route_lines import locate
-from waylore.city.routing import build_router, fastest_routes
-from waylore.geometry import Frame
+from waylore.routing.router import build_router, fastest_routes
 
 
 @pytest.mark.parametrize("radius_m", [20, 65, 300])

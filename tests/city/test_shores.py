@@ -3,8 +3,8 @@ import pytest
 import shapely
 
 from tests import maps
+from waylore._core.geometry import Box
 from waylore.city import reading
-from waylore.geometry import Box
 
 SHORE = [(500, -300), (520, 100), (480, 300), (500, 700)]
 """Northwards, so with the town on its left."""

@@ -15,11 +15,11 @@ import waylore as wl
 from tests.asking import first, length_m, sensible
 from tests.chat_server import ChatServer, batch_output, completion, error, hang
 from tests.journeys import labelled_trips
-from waylore import ragged
+from waylore._core import ragged
 from waylore.cli import main
-from waylore.demo.simulator import HELSINKI
 from waylore.tasks.own import SHIPPED
 from waylore.trips.clock import as_datetimes
+from waylore.workflows.demo.simulator import HELSINKI
 
 ASKING = "--engine trajmllm --max-pictures 1"
 

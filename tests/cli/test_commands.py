@@ -7,8 +7,8 @@ import pytest
 
 import waylore as wl
 from waylore.cli import main
-from waylore.demo.simulator import HELSINKI
 from waylore.tasks import TASK_NAMES
+from waylore.workflows.demo.simulator import HELSINKI
 
 MARKUP = "<script>alert(1)</script>"
 

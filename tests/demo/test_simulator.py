@@ -3,13 +3,13 @@ import polars as pl
 import pytest
 
 from tests import maps
-from waylore import ragged
+from waylore._core import ragged
+from waylore._core.geometry import Frame, distance_m
 from waylore.city import Access, read_city
 from waylore.city.route_lines import locate
-from waylore.demo.simulator import HELSINKI, simulate
 from waylore.errors import InputError
-from waylore.geometry import Frame, distance_m
 from waylore.trips.clock import local_time
+from waylore.workflows.demo.simulator import HELSINKI, simulate
 
 
 @pytest.fixture(scope="module")

@@ -6,14 +6,14 @@ import pytest
 from PIL import Image, ImageColor
 
 from tests import maps
+from waylore._core.geometry import Box
+from waylore._io.tables import ATTRIBUTION
 from waylore.city import read_city
 from waylore.drawing import Line, Mark, View, draw, end_marks, nearby, segment_marks, sprites
 from waylore.drawing.base_map import GROUND, ROADS, WATER
 from waylore.drawing.canvas import Canvas
 from waylore.drawing.picture import scale_bar_m
 from waylore.errors import InputError
-from waylore.geometry import Box
-from waylore.tables import ATTRIBUTION
 
 BLUE, PALE, RED = "#1447d6", "#86a5f0", "#e3101e"
 VIEW = View.around(*maps.degrees([0, 800], [0, 800]))

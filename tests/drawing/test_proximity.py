@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import maps
-from waylore import ragged
+from waylore._core import ragged
 from waylore.drawing import Line, nearby
 
 metres = st.integers(-300, 1100)

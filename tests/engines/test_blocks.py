@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from waylore.engines.blocks import (
+from waylore.engines.common.blocks import (
     FAR,
     SIZE,
     block_order,

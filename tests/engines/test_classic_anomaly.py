@@ -9,12 +9,12 @@ from tests.maps import Map, degrees
 from waylore.analysis.model import Model
 from waylore.analysis.scoring import prepare, score
 from waylore.city import read_city
-from waylore.demo.simulator import HELSINKI
-from waylore.engines import Effort
+from waylore.engines import Config
 from waylore.engines.classic.anomaly import MODEL
 from waylore.engines.classic.anomaly.ground import Ground
 from waylore.tasks import Dataset, Request
 from waylore.tasks.anomaly import TASK
+from waylore.workflows.demo.simulator import HELSINKI
 
 EAST = drive((0, 400), (4000, 400))
 DETOUR = drive((0, 400), (1400, 400), (1400, 1400), (2400, 1400), (2400, 400), (4000, 400))
@@ -32,7 +32,7 @@ def prepared(helsinki, simulation):
 
 @pytest.fixture(scope="module")
 def fitted(prepared):
-    return MODEL.fit(prepared.history, Effort())
+    return MODEL.fit(prepared.history, Config())
 
 
 def judge(tracks, city):
@@ -147,7 +147,7 @@ def test_any_track_gets_a_score_and_a_stretch_within_it(town, fixes):
 
 @pytest.mark.parametrize("name", ["shift 300 m", "switch at 0.5"])
 def test_it_beats_the_baselines(prepared, fitted, name):
-    exam = TASK.exam(prepared.test, 0, name)
+    exam = TASK.protocol(prepared.test, 0, name)
     ours = score(TASK, exam, fitted.predict)["average_precision"]
     assert ours > 0.8
     for baseline in TASK.baselines(prepared.history).values():
@@ -155,7 +155,7 @@ def test_it_beats_the_baselines(prepared, fitted, name):
 
 
 def test_a_row_depends_on_neither_its_batch_nor_the_crop(prepared, fitted):
-    questions = TASK.exam(prepared.test, 0, "driven detour").questions
+    questions = TASK.protocol(prepared.test, 0, "driven detour").questions
     together = fitted.predict(questions)
     for row in (0, 5, 30):
         one = questions.trips.take(np.array([row]))
@@ -165,6 +165,6 @@ def test_a_row_depends_on_neither_its_batch_nor_the_crop(prepared, fitted):
 
 
 def test_a_saved_model_answers_alike(prepared, fitted, tmp_path):
-    questions = TASK.exam(prepared.test, 0).questions
+    questions = TASK.protocol(prepared.test, 0).questions
     fitted.save(tmp_path)
     assert MODEL.load(tmp_path).predict(questions).equals(fitted.predict(questions))

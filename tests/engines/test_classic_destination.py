@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from scipy.optimize import minimize
 
 from tests.altered import at_sea, first_fixes, untimed
+from waylore._core.geometry import distance_m
 from waylore.analysis.scoring import prepare, score
 from waylore.city import read_city
-from waylore.demo.simulator import HELSINKI
-from waylore.engines import Effort
+from waylore.engines import Config
 from waylore.engines.classic.destination import MODEL
 from waylore.engines.classic.destination.median import median_places
 from waylore.engines.classic.destination.passing import Passing
@@ -21,9 +21,9 @@ from waylore.engines.classic.destination.voting import (
     Voters,
     count_votes,
 )
-from waylore.geometry import distance_m
 from waylore.tasks import Dataset, Request
 from waylore.tasks.destination import HORIZONS, TASK, Questions
+from waylore.workflows.demo.simulator import HELSINKI
 
 PROBABILITIES = [f"probability_{place}" for place in range(1, 6)]
 
@@ -35,17 +35,17 @@ def prepared(simulation, helsinki):
 
 @pytest.fixture(scope="module")
 def model(prepared):
-    return MODEL.fit(prepared.history, Effort())
+    return MODEL.fit(prepared.history, Config())
 
 
 @pytest.fixture(scope="module")
-def exam(prepared):
-    return TASK.exam(prepared.test, 0)
+def protocol(prepared):
+    return TASK.protocol(prepared.test, 0)
 
 
-@pytest.mark.parametrize("name", [TASK.exam_names[0], "at 50%"])
+@pytest.mark.parametrize("name", [TASK.protocol_names[0], "at 50%"])
 def test_it_beats_both_baselines(model, prepared, name):
-    exam = TASK.exam(prepared.test, 0, name)
+    exam = TASK.protocol(prepared.test, 0, name)
     ours = score(TASK, exam, model.predict)
     for baseline in TASK.baselines(prepared.history).values():
         theirs = score(TASK, exam, baseline)
@@ -54,10 +54,10 @@ def test_it_beats_both_baselines(model, prepared, name):
 
 
 def test_each_horizon_is_the_better_one_for_its_own_exam(model, prepared):
-    for name in (TASK.exam_names[0], "at 30%"):
-        exam = TASK.exam(prepared.test, 0, name)
+    for name in (TASK.protocol_names[0], "at 30%"):
+        exam = TASK.protocol(prepared.test, 0, name)
         errors = {
-            horizon: TASK.mark(exam, model.predict(Questions(exam.questions.prefixes, horizon)))
+            horizon: TASK.errors(exam, model.predict(Questions(exam.questions.prefixes, horizon)))
             for horizon in HORIZONS
         }
         best = min(errors, key=lambda horizon: errors[horizon]["error_m"].mean())
@@ -70,7 +70,7 @@ def test_probabilities_are_ordered_and_about_right(model, exam):
     assert (np.diff(probability) <= 0).all()
     assert probability.sum(axis=1).max() <= 1
     assert all(len(set(row)) == 5 for row in answers.select("^segment_id_.$").iter_rows())
-    listed = TASK.mark(exam, answers)["listed"].mean()
+    listed = TASK.errors(exam, answers)["listed"].mean()
     assert probability.sum(axis=1).mean() == pytest.approx(listed, abs=0.12)
 
 
@@ -118,9 +118,9 @@ def test_a_poor_prefix_is_answered_near_where_it_is(model, exam, helsinki, alter
 def test_the_fewest_trips_can_be_learnt_from(prepared, helsinki, alter, tmp_path):
     trips = alter(prepared.test.trips.take(np.arange(TASK.fewest_trips)))
     small = prepare(TASK, Dataset(trips, helsinki), 0.1, 0)
-    MODEL.fit(small.history, Effort()).save(tmp_path)
-    for name in TASK.exam_names[:2]:
-        scores = score(TASK, TASK.exam(small.test, 0, name), MODEL.load(tmp_path).predict)
+    MODEL.fit(small.history, Config()).save(tmp_path)
+    for name in TASK.protocol_names[:2]:
+        scores = score(TASK, TASK.protocol(small.test, 0, name), MODEL.load(tmp_path).predict)
         assert scores["mean_error_m"] < 1_000
 
 

@@ -7,13 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.altered import at_sea, first_fixes, untimed
-from waylore import ragged
+from waylore._core import ragged
 from waylore.analysis.scoring import prepare, score
-from waylore.engines import Effort
+from waylore.engines import Config
 from waylore.engines.classic.driver import MODEL
 from waylore.engines.classic.driver.habits import Habit, soften
 from waylore.engines.classic.driver.traits import SHIFTS, Marks
-from waylore.engines.readings import Bins
+from waylore.engines.common.readings import Bins
 from waylore.tasks import Dataset, Request
 from waylore.tasks.driver import TASK
 
@@ -27,12 +27,12 @@ def prepared(simulation, helsinki):
 
 @pytest.fixture(scope="module")
 def model(prepared):
-    return MODEL.fit(prepared.history, Effort())
+    return MODEL.fit(prepared.history, Config())
 
 
 @pytest.fixture(scope="module")
-def exam(prepared):
-    return TASK.exam(prepared.test, 0)
+def protocol(prepared):
+    return TASK.protocol(prepared.test, 0)
 
 
 def driven_by(trips, drivers):
@@ -41,7 +41,9 @@ def driven_by(trips, drivers):
 
 def fit_and_score(trips, city):
     prepared = prepare(TASK, Dataset(trips, city), 0.25, 0)
-    return score(TASK, TASK.exam(prepared.test, 0), MODEL.fit(prepared.history, Effort()).predict)
+    return score(
+        TASK, TASK.protocol(prepared.test, 0), MODEL.fit(prepared.history, Config()).predict
+    )
 
 
 def test_it_beats_both_baselines(model, prepared, exam):
@@ -52,7 +54,7 @@ def test_it_beats_both_baselines(model, prepared, exam):
 
 def test_its_confidence_is_about_right(model, exam):
     answers = model.predict(exam.questions)
-    right = TASK.mark(exam, answers)["first"].mean()
+    right = TASK.errors(exam, answers)["first"].mean()
     assert answers["probability"].mean() == pytest.approx(right, abs=0.1)
 
 
@@ -97,7 +99,7 @@ def test_a_saved_model_answers_alike(model, exam, tmp_path):
 def test_drivers_come_back_as_given(simulation, helsinki, names, tmp_path):
     trips = driven_by(simulation.trips.take(np.arange(60)), names.gather(np.arange(60) % 3))
     prepared = prepare(TASK, Dataset(trips, helsinki), 0.1, 0)
-    MODEL.fit(prepared.history, Effort()).save(tmp_path)
+    MODEL.fit(prepared.history, Config()).save(tmp_path)
     answers = MODEL.load(tmp_path).predict(TASK.ask(prepared.test, Request()).questions)
     assert answers["driver"].dtype == names.dtype
     assert set(answers.row(0)[::2]) == {*names, None}
@@ -106,7 +108,7 @@ def test_drivers_come_back_as_given(simulation, helsinki, names, tmp_path):
 
 @pytest.mark.parametrize("alter", POOR)
 def test_a_poor_trip_is_still_answered_better_than_by_chance(model, prepared, alter):
-    exam = TASK.exam(prepared.test.with_trips(alter(prepared.test.trips)), 0)
+    exam = TASK.protocol(prepared.test.with_trips(alter(prepared.test.trips)), 0)
     assert model.predict(exam.questions)["probability"].is_between(0, 1).all()
     assert score(TASK, exam, model.predict)["acc1_pct"] > 1.5 * 100 / len(model.drivers)
 
@@ -114,7 +116,7 @@ def test_a_poor_trip_is_still_answered_better_than_by_chance(model, prepared, al
 @pytest.mark.parametrize("alter", [lambda trips: trips, *POOR])
 def test_the_fewest_trips_can_be_learnt_from(prepared, exam, alter, tmp_path):
     trips = alter(prepared.test.trips.take(np.arange(TASK.fewest_trips)))
-    MODEL.fit(prepare(TASK, prepared.test.with_trips(trips), 0.1, 0).history, Effort()).save(
+    MODEL.fit(prepare(TASK, prepared.test.with_trips(trips), 0.1, 0).history, Config()).save(
         tmp_path
     )
     assert MODEL.load(tmp_path).predict(exam.questions)["probability"].is_between(0.1, 1).all()

@@ -9,7 +9,7 @@ from tests.journeys import HABITS, as_trips, labelled_trips, speeds, track
 from tests.maps import Map
 from waylore.analysis.scoring import prepare, score
 from waylore.city import read_city
-from waylore.engines import Effort, find_predictor
+from waylore.engines import Config, find_predictor
 from waylore.engines.classic.mode import features
 from waylore.engines.classic.mode.summaries import quantiles
 from waylore.tasks import Dataset, Request, find_task
@@ -19,7 +19,7 @@ RAIL_M, BUS_M = 1000, 2000
 
 
 def fit(trips, city=None):
-    return MODEL.fit(prepare(TASK, Dataset(trips, city), 0, 0).history, Effort())
+    return MODEL.fit(prepare(TASK, Dataset(trips, city), 0, 0).history, Config())
 
 
 def predict(model, trips, city=None):
@@ -27,7 +27,7 @@ def predict(model, trips, city=None):
 
 
 def accuracy(model, trips, city=None):
-    return score(TASK, TASK.exam(Dataset(trips, city), 0), model.predict)["accuracy_pct"]
+    return score(TASK, TASK.protocol(Dataset(trips, city), 0), model.predict)["accuracy_pct"]
 
 
 @pytest.fixture(scope="module")

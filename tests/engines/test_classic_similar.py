@@ -8,7 +8,7 @@ from tests.drives import drive, read_town
 from tests.journeys import as_trips
 from waylore.analysis.model import Model
 from waylore.analysis.scoring import prepare, score
-from waylore.engines import Effort
+from waylore.engines import Config
 from waylore.engines.classic.similar import MODEL, index, model
 from waylore.tasks import Dataset, Request
 from waylore.tasks.similar import TASK
@@ -29,7 +29,7 @@ def prepared(helsinki, simulation):
 
 @pytest.fixture(scope="module")
 def fitted(prepared):
-    return MODEL.fit(prepared.history, Effort())
+    return MODEL.fit(prepared.history, Config())
 
 
 def search(tracks, city=None, among=None, top=10):
@@ -116,7 +116,7 @@ def test_the_shortlist_holds_the_best_match(prepared, fitted, monkeypatch):
 
 
 def test_it_beats_the_baselines(prepared, fitted):
-    exam = TASK.exam(prepared.test, 0)
+    exam = TASK.protocol(prepared.test, 0)
     ours = score(TASK, exam, fitted.predict)["acc1_pct"]
     assert ours > 85
     for baseline in TASK.baselines(prepared.history).values():

@@ -14,14 +14,15 @@ from safetensors.torch import load_file, save_file
 import waylore as wl
 from tests.backbones import narrow_backbone
 from tests.journeys import labelled_trips
+from waylore._io.storage import cache_folder
 from waylore.analysis.scoring import prepare
 from waylore.cli import main
-from waylore.demo.simulator import HELSINKI
 from waylore.engines.trajcogn import supervision
-from waylore.engines.trajcogn.config import PARTS, Config
+from waylore.engines.trajcogn.config import PARTS
+from waylore.engines.trajcogn.presets import Config
 from waylore.engines.trajcogn.training import Job, Limit, Training
-from waylore.storage import cache_folder
 from waylore.tasks import TASK_NAMES, Dataset, Request, find_task
+from waylore.workflows.demo.simulator import HELSINKI
 
 MAPPED = [task for task in TASK_NAMES if task != "mode"]
 

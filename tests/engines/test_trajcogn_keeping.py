@@ -12,12 +12,13 @@ from transformers import AutoModel
 
 import waylore as wl
 from tests.backbones import narrow_backbone
+from waylore._io.storage import cache_folder
 from waylore.analysis.trial import Trial
 from waylore.cli import main
-from waylore.demo.simulator import HELSINKI
-from waylore.engines.trajcogn import keeping, supervision
+from waylore.engines.common import checkpoints
+from waylore.engines.trajcogn import supervision
 from waylore.engines.trajcogn.training import Training
-from waylore.storage import cache_folder
+from waylore.workflows.demo.simulator import HELSINKI
 
 
 @pytest.fixture(scope="module")
@@ -132,13 +133,13 @@ def test_the_cache_keeps_what_was_used_last(tmp_path, monkeypatch):
         for digit, age_s in ages_s.items():
             (path := tmp_path / f"{digit * 64}.weights").write_bytes(bytes(100))
             os.utime(path, (time.time() - age_s,) * 2)
-        keeping.trim(tmp_path)
+        checkpoints.trim(tmp_path)
         return "".join(sorted(path.name[0] for path in tmp_path.iterdir()))
 
     (tmp_path / "notes.txt").touch()
     os.utime(tmp_path / "notes.txt", (0, 0))
     assert left(a=1e3, b=1e4, c=1e5, d=1e7) == "abcn"
-    monkeypatch.setattr(keeping, "MAX_BYTES", 250)
+    monkeypatch.setattr(checkpoints, "MAX_BYTES", 250)
     assert left() == "abn"
     assert left(d=1, e=2, f=3) == "defn"  # other runs may be using these
 
@@ -156,7 +157,7 @@ def test_a_fit_loads_its_backbone_once(fit, steps, monkeypatch):
 
 def test_only_auto_without_steps_puts_it_on_trial(fit, steps, monkeypatch, caplog):
     def promising(trial, model):
-        seen.append(model.predict(trial.history.validation_exam.questions))
+        seen.append(model.predict(trial.history.validation_set.questions))
         return len(seen) < 2
 
     seen = []

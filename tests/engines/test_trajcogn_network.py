@@ -13,10 +13,10 @@ import waylore as wl
 from waylore.engines.trajcogn import assembly, pretext
 from waylore.engines.trajcogn.assembly import assemble, sizes_for
 from waylore.engines.trajcogn.backbone import load_backbone
-from waylore.engines.trajcogn.config import PRESETS, Config
 from waylore.engines.trajcogn.embedder import Standard
 from waylore.engines.trajcogn.examples import Ground
 from waylore.engines.trajcogn.fix_points import trip_examples
+from waylore.engines.trajcogn.presets import PRESETS, Config
 from waylore.engines.trajcogn.prompts import QUESTION, Prompts, _pack
 from waylore.engines.trajcogn.training import Job, Limit, Training
 from waylore.engines.trajcogn.wording import HEADS, poi_phrases

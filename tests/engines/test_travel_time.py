@@ -12,9 +12,9 @@ from polars.testing import assert_frame_equal
 import waylore as wl
 from tests.maps import grid, trips_through
 from waylore.analysis.scoring import prepare, score
-from waylore.demo.simulator import HELSINKI
 from waylore.tasks import Dataset
 from waylore.tasks.travel_time import TASK
+from waylore.workflows.demo.simulator import HELSINKI
 
 TIMES = ["seconds_p10", "seconds", "seconds_p90"]
 
@@ -42,8 +42,8 @@ def later(matched):
 
 def test_it_beats_mean_speed_with_an_honest_interval(model, later):
     history = prepare(TASK, Dataset(later), 0, 0).history
-    found = score(TASK, history.train_exam, model.answer)
-    mean_speed = score(TASK, history.train_exam, TASK.baselines(history)["mean speed"])
+    found = score(TASK, history.train_set, model.answer)
+    mean_speed = score(TASK, history.train_set, TASK.baselines(history)["mean speed"])
     assert found["mae_s"] < 0.95 * mean_speed["mae_s"]
     assert 65 < found["inside_p10_p90_pct"] < 93
     assert np.all(np.diff(model.predict(later).select(TIMES).drop_nulls().to_numpy()) >= 0)

@@ -11,7 +11,7 @@ import traceback
 import warnings
 from contextlib import contextmanager
 
-from waylore.scratch import sweep
+from waylore._io.scratch import sweep
 
 
 def forked(work):

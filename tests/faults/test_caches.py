@@ -15,8 +15,8 @@ from tests.faults.disasters import damaged, flipped, room_for
 from tests.language.asking import GOOD, ask_one, chat_with, question
 from tests.roads.ranked_town import ranked_town
 from waylore import roads
+from waylore._io.manifests import reading_manifest, write_manifest
 from waylore.language import embedding
-from waylore.manifests import reading_manifest, write_manifest
 
 TEXTS = [f"place {number}" for number in range(40)]
 
@@ -94,7 +94,7 @@ def fresh_kernel(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
     monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python's own would be cut short
     source = tmp_path / "adding.py"
-    source.write_text("from waylore.compiled import kernel\n@kernel\ndef add(x):\n  return x + 2\n")
+    source.write_text("from waylore._core.jit import kernel\n@kernel\ndef add(x): return x + 2\n")
 
     def load():
         spec = importlib.util.spec_from_file_location("adding", source)

@@ -19,7 +19,8 @@ from tests import maps
 from tests.chat_server import ChatServer, Response
 from tests.language.asking import ask_one, chat_with, question
 from tests.trips.samples import assert_same, drive
-from waylore import InputError, limits, read_city, read_trips
+from waylore import InputError, read_city, read_trips
+from waylore._io import limits
 from waylore.city import area
 from waylore.language.batch import import_replies
 from waylore.tasks import find_task

@@ -12,13 +12,14 @@ import pytest
 from tests import maps
 from tests.faults.disasters import exit_code, forked, kills, room_for
 from tests.language.asking import questions
-from waylore import OutputError, scratch
+from waylore import OutputError
+from waylore._io import scratch
+from waylore._io.storage import check_folder, whole_file, whole_folder
+from waylore._io.tables import write_table
 from waylore.city import read_city
 from waylore.cli import main
 from waylore.language import Reply, batch
 from waylore.language.corpus import Corpus
-from waylore.storage import check_folder, whole_file, whole_folder
-from waylore.tables import write_table
 
 TABLE = pl.DataFrame(np.random.default_rng(0).random((2000, 2)).round(5), ["lon", "lat"])
 

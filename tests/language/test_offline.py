@@ -5,7 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from waylore.engines.trajcogn.backbone import load_backbone
-from waylore.engines.trajcogn.config import Config
+from waylore.engines.trajcogn.presets import Config
 from waylore.language import decoding, embedding
 from waylore.language.pretrained import load_pretrained
 

@@ -11,7 +11,7 @@ import waylore as wl
 from tests.manual.pages import PAGES, ROOT, blocks, prose, read
 from waylore.analysis.explaining import Explained
 from waylore.analysis.options import Options
-from waylore.analysis.partitions import Written
+from waylore.batch.partitions import Written
 from waylore.cli import app
 from waylore.roads.semantic import Settings
 

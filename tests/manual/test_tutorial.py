@@ -14,8 +14,8 @@ from tests.backbones import narrow_backbone
 from tests.manual.pages import blocks
 from tests.mirror import serving
 from waylore.cli import main
-from waylore.demo.simulator import HELSINKI
-from waylore.download import geofabrik
+from waylore.datasets import geofabrik
+from waylore.workflows.demo.simulator import HELSINKI
 
 
 def apart(trips):

@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 
 import waylore as wl
 from tests.maps import grid, trips_through
-from waylore import ragged
-from waylore.demo.simulator import HELSINKI
-from waylore.geometry import distance_m
+from waylore._core import ragged
+from waylore._core.geometry import distance_m
 from waylore.matching import MATCHED, matcher
+from waylore.workflows.demo.simulator import HELSINKI
 
 hop = st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.sampled_from([0, 10, 60, 300, 3000]))
 wander = st.lists(hop, min_size=1, max_size=40).map(

@@ -12,7 +12,7 @@ import pytest
 from packaging.requirements import Requirement
 
 import waylore as wl
-from waylore.demo.simulator import HELSINKI
+from waylore.workflows.demo.simulator import HELSINKI
 
 ROOT = Path(__file__).parents[2]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]

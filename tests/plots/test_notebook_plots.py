@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 
 import waylore as wl
+from waylore._io.tables import ATTRIBUTION
 from waylore.city import plot as city_plot
 from waylore.plots import maps
-from waylore.tables import ATTRIBUTION
 from waylore.trips import summary
 
 ODD = r"_$\nonsense$ <b>"

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 import waylore as wl
-from waylore.geometry import METRES_PER_DEGREE
+from waylore._core.geometry import METRES_PER_DEGREE
 from waylore.matching import result
 from waylore.trips import summary
 

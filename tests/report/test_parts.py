@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import waylore as wl
 from tests.asking import first
 from tests.report.reader import page_data
-from waylore import ragged
+from waylore._core import ragged
 from waylore.analysis import showcase
 from waylore.engines.classic.anomaly.model import AnomalyModel
 from waylore.report import base_map, traffic

@@ -13,9 +13,9 @@ from tests.asking import at, first, sensible
 from tests.chat_server import ChatServer
 from tests.report.reader import MARKUP, page_data
 from tests.roads.alignment.towns import write_lines
-from waylore.demo.mishaps import with_mishaps
+from waylore._core.summaries import as_distance
 from waylore.language.settings import ChatError
-from waylore.summaries import as_distance
+from waylore.workflows.demo.mishaps import with_mishaps
 
 ROUTE, ODD, SIMILAR, SLOWEST, WATER = "#0072b2", "#e69f00", "#009e73", "#a50026", "#cfdfe8"
 FASTEST = "#2a2a7c"

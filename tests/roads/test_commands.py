@@ -10,8 +10,8 @@ from polars.testing import assert_frame_equal
 
 import waylore as wl
 from tests.roads.ranked_town import ranked_town
+from waylore._io.tables import ATTRIBUTION
 from waylore.cli import main
-from waylore.tables import ATTRIBUTION
 
 COLUMNS = {"segment_id", "way_id", "road_class", "probability", "tagged_class", "suspect"}
 QUICK = "--steps 5 --width 16"

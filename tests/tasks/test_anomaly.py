@@ -60,11 +60,11 @@ def test_a_driven_detour_keeps_to_roads_and_to_the_trips_pace(town):
     np.testing.assert_array_equal(altered.at_end(altered.lon), data.trips.lon[-1])
 
 
-@pytest.mark.parametrize("name", TASK.exam_names)
+@pytest.mark.parametrize("name", TASK.protocol_names)
 def test_exams_repeat_and_hide_labels(helsinki, simulation, name):
     trips = simulation.trips.take(np.flatnonzero(simulation.trips.fix_counts >= 5)[:40])
     other = replace(trips, table=trips.table.reverse())
-    first, second = (TASK.exam(Dataset(given, helsinki), 3, name) for given in (trips, other))
+    first, second = (TASK.protocol(Dataset(given, helsinki), 3, name) for given in (trips, other))
     assert first.questions.trips.table.equals(pl.DataFrame({"trip_id": range(len(first.answers))}))
     np.testing.assert_array_equal(first.questions.trips.lon, second.questions.trips.lon)
     assert sorted(first.rows[~first.answers]) == list(range(40))
@@ -73,10 +73,10 @@ def test_exams_repeat_and_hide_labels(helsinki, simulation, name):
     np.testing.assert_array_equal(ordinary.lon, trips.take(first.rows[~first.answers]).lon)
 
 
-@pytest.mark.parametrize("name", TASK.exam_names)
+@pytest.mark.parametrize("name", TASK.protocol_names)
 def test_exams_and_baselines_take_untimed_trips_off_the_map(town, name):
     trips = as_trips([EAST * [1, 50, np.nan]] * 3)
-    exam = TASK.exam(Dataset(trips, town), 0, name)
+    exam = TASK.protocol(Dataset(trips, town), 0, name)
     for baseline in (distance_to_road, LengthRatio(), Isolation(trips)):
         assert baseline(exam.questions)["score"].is_finite().sum() == len(exam.answers)
 

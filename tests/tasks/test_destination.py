@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from tests.altered import assert_same_matches, at_sea, first_fixes
-from waylore import ragged
+from waylore._core import ragged
+from waylore._core.geometry import METRES_PER_DEGREE
 from waylore.analysis.rows import announce
 from waylore.analysis.scoring import prepare, score
-from waylore.geometry import METRES_PER_DEGREE
 from waylore.tasks import Dataset, Request
 from waylore.tasks.destination import TASK, any_stage_exam, as_predictions
 from waylore.tasks.shortlist import Shortlist
@@ -19,27 +19,27 @@ def data(simulation, helsinki):
     return Dataset(simulation.trips.take(np.flatnonzero(simulation.trips.fix_counts > 9)), helsinki)
 
 
-@pytest.mark.parametrize("name", TASK.exam_names)
+@pytest.mark.parametrize("name", TASK.protocol_names)
 def test_moving_the_hidden_fixes_changes_no_question(data, name):
-    exam, trips = TASK.exam(data, 0, name), data.trips
+    exam, trips = TASK.protocol(data, 0, name), data.trips
     shown = exam.questions.prefixes.trips.fix_counts
     hidden = ragged.spans(trips.offsets[:-1] + shown, trips.fix_counts - shown)[1]
     lon, time = trips.lon.copy(), trips.time.copy()
     lon[hidden] += 0.003
     time[hidden] += 500
-    other = TASK.exam(data.with_trips(replace(trips, lon=lon, time=time)), 0, name)
+    other = TASK.protocol(data.with_trips(replace(trips, lon=lon, time=time)), 0, name)
     assert_same_matches(exam.questions.prefixes, other.questions.prefixes)
     assert (exam.answers.segment_id != other.answers.segment_id).mean() > 0.9
 
 
 def test_what_each_exam_shows(data):
     two = data.with_trips(first_fixes(data.trips.take(np.arange(2)), np.array([6, 10])))
-    exams = [TASK.exam(two, 0, name) for name in TASK.exam_names]
+    exams = [TASK.protocol(two, 0, name) for name in TASK.protocol_names]
     shown = [exam.questions.prefixes.trips.fix_counts.tolist() for exam in exams]
     assert shown == [[1, 5], [2, 3], [3, 5], [4, 7]]
     assert [exam.questions.horizon for exam in exams] == ["near", "any", "any", "any"]
     assert exams[0].answers.lon.tolist() == two.trips.lon[[5, 15]].tolist()
-    assert TASK.exam(two, 0).name == exams[0].name
+    assert TASK.protocol(two, 0).name == exams[0].name
 
 
 def test_a_random_stage_shows_a_fix_and_hides_one(data):
@@ -73,7 +73,7 @@ def test_the_default_horizon_is_stated(data, caplog, horizon, noted):
 
 
 def test_metrics_on_round_numbers(data):
-    exam = TASK.exam(data.take(np.arange(4)), 0)
+    exam = TASK.protocol(data.take(np.arange(4)), 0)
     lon, lat, ids = exam.answers
     votes = np.array([[ids[0]] * 3, [1, 1, ids[1]], [1, 1, 1], [1, 1, 1]])
     north = np.array([0, 100, 200, 900]) / METRES_PER_DEGREE
@@ -84,7 +84,7 @@ def test_metrics_on_round_numbers(data):
 
 def test_neighbours_beat_staying_put_half_way(data):
     prepared = prepare(TASK, data, 0.2, 0)
-    exam, baselines = TASK.exam(prepared.test, 0, "at 50%"), TASK.baselines(prepared.history)
+    exam, baselines = TASK.protocol(prepared.test, 0, "at 50%"), TASK.baselines(prepared.history)
     put, near = (score(TASK, exam, baselines[name]) for name in ("staying put", "nearest prefixes"))
     assert near["mean_error_m"] < put["mean_error_m"]
     assert near["acc5_pct"] > put["acc5_pct"] + 10

@@ -30,9 +30,9 @@ def naming(names, votes):
 def test_changing_drivers_and_ids_changes_no_question(data):
     other = labelled(data, driver=pl.col("driver").reverse(), trip_id="driver", mode="driver")
     other = other.with_trips(replace(other.trips, reading=Reading(9, {}, {"driver": "cab 7"})))
-    assert_same_matches(TASK.exam(data, 0).questions, TASK.exam(other, 0).questions)
-    assert_same_matches(TASK.exam(data, 0).questions, TASK.ask(other, Request()).questions)
-    assert not TASK.exam(data, 0).answers.equals(TASK.exam(other, 0).answers)
+    assert_same_matches(TASK.protocol(data, 0).questions, TASK.protocol(other, 0).questions)
+    assert_same_matches(TASK.protocol(data, 0).questions, TASK.ask(other, Request()).questions)
+    assert not TASK.protocol(data, 0).answers.equals(TASK.protocol(other, 0).answers)
 
 
 def test_asking_needs_no_driver_and_keeps_the_ids(data):
@@ -55,7 +55,7 @@ def test_fitting_says_why_it_cannot(data):
 
 def test_an_unseen_driver_is_a_miss_and_macro_f1_is_the_usual_one(data):
     actual = ["a", "a", "b", "b", "new"]
-    exam = TASK.exam(labelled(data.take(np.arange(5)), driver=pl.Series(actual)), 0)
+    exam = TASK.protocol(labelled(data.take(np.arange(5)), driver=pl.Series(actual)), 0)
     answers = naming(["a", "b", "c", "d"], [[0, 1], [2, 0], [1, 3], [1, 3], [0, 1]])
     f1 = f1_score(actual, answers["driver"].to_list(), average="macro")
     expected = {"acc1_pct": 60, "acc5_pct": 80, "macro_f1": f1}
@@ -63,13 +63,13 @@ def test_an_unseen_driver_is_a_miss_and_macro_f1_is_the_usual_one(data):
 
 
 def test_a_number_is_the_same_driver_as_its_text_but_zeros_count(data):
-    exam = TASK.exam(labelled(data.take(np.arange(2)), driver=pl.Series(["7", "007"])), 0)
+    exam = TASK.protocol(labelled(data.take(np.arange(2)), driver=pl.Series(["7", "007"])), 0)
     assert score(TASK, exam, lambda _: naming([7], [[0], [0]]))["acc1_pct"] == 50
 
 
 def test_nearest_trips_beat_the_commonest_driver(data):
     prepared = prepare(TASK, data, 0.2, 0)
-    exam, baselines = TASK.exam(prepared.test, 0), TASK.baselines(prepared.history)
+    exam, baselines = TASK.protocol(prepared.test, 0), TASK.baselines(prepared.history)
     common, near = (score(TASK, exam, answer)["acc1_pct"] for answer in baselines.values())
     assert near > common + 15
     for count in (0, 2):

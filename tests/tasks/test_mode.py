@@ -33,7 +33,7 @@ def test_the_question_does_not_change_with_the_label_user_or_id():
     other = with_columns(
         trips, mode=pl.col("mode").reverse(), driver=pl.lit("x"), trip_id=pl.col("mode") + "!"
     )
-    first, second = (TASK.exam(Dataset(each), 0) for each in (trips, other))
+    first, second = (TASK.protocol(Dataset(each), 0) for each in (trips, other))
     assert not first.answers.equals(second.answers)
     asked = TASK.ask(Dataset(other), Request()).questions
     for seen in (second.questions.legs, asked.legs):
@@ -89,7 +89,7 @@ def test_a_users_own_labels_and_short_legs_are_kept():
     trips = labelled_trips(50, every_s=60, names=names)
     history, _, _, left_out = prepare(TASK, Dataset(trips), 0.1, 0)
     assert not left_out
-    assert set(history.train_exam.answers) == set(names)
+    assert set(history.train_set.answers) == set(names)
 
 
 def test_geolife_follows_its_usual_protocol(tmp_path):
@@ -115,7 +115,9 @@ def test_labels_given_fix_by_fix_make_a_question_of_each_run():
     random = np.random.default_rng(0)
     trips = as_trips([track(np.ones(50), random), track(np.ones(20), random)])
     labels = ["walk"] * 3 + [None] * 2 + ["bus"] * 4 + ["walk"] + ["walk"] * 4
-    exam = TASK.exam(Dataset(replace(trips, fix_mode=pl.Series(labels, dtype=pl.Categorical))), 0)
+    exam = TASK.protocol(
+        Dataset(replace(trips, fix_mode=pl.Series(labels, dtype=pl.Categorical))), 0
+    )
     assert exam.answers.to_list() == ["walk", "bus", "walk"]
     assert exam.rows.tolist() == [0, 0, 1]
     assert exam.questions.legs.fix_counts.tolist() == [3, 4, 4]
@@ -134,7 +136,7 @@ def test_metrics_agree_with_scikit_learn(pairs):
 def test_the_baseline_is_the_commonest_mode():
     trips = labelled_trips(50, names=("walk", "car", "car", "car", "bus"))
     history = prepare(TASK, Dataset(trips), 0.1, 0).history
-    found = TASK.baselines(history)["commonest mode"](history.validation_exam.questions)
+    found = TASK.baselines(history)["commonest mode"](history.validation_set.questions)
     assert found.rows() == [("car", 0.6)] * 5
 
 

@@ -35,7 +35,7 @@ def test_dates_ids_and_drivers_do_not_reach_a_question(helsinki, simulation):
         time=trips.time + np.repeat(later_s, trips.fix_counts),
         departure=trips.departure + later_s,
     )
-    for ask in (lambda data: TASK.ask(data, Request()), lambda data: TASK.exam(data, 0)):
+    for ask in (lambda data: TASK.ask(data, Request()), lambda data: TASK.protocol(data, 0)):
         first, second = (ask(Dataset(given, helsinki)).questions for given in (trips, other))
         assert_same(first.queries, second.queries)
         assert_same(first.among, second.among)
@@ -45,13 +45,13 @@ def test_each_half_is_matched_without_the_other(helsinki, simulation):
     trips = simulation.trips.take(np.arange(40))
     even = np.concatenate([np.arange(count) % 2 for count in trips.fix_counts])
     other = replace(trips, lat=trips.lat + 0.002 * even)
-    first, second = (TASK.exam(Dataset(given, helsinki), 0) for given in (trips, other))
+    first, second = (TASK.protocol(Dataset(given, helsinki), 0) for given in (trips, other))
     assert_same(first.questions.queries, second.questions.queries)
 
 
 def test_targets_are_shuffled_and_thinned_like_the_other_trips():
     trips = parallel(60)
-    exam = TASK.exam(Dataset(trips), 0)
+    exam = TASK.protocol(Dataset(trips), 0)
     queries, among, target = (
         exam.questions.queries.trips,
         exam.questions.among.trips,
@@ -66,12 +66,12 @@ def test_targets_are_shuffled_and_thinned_like_the_other_trips():
 
 
 def test_a_large_exam_has_a_thousand_queries_among_six_thousand():
-    questions = TASK.exam(Dataset(parallel(10).take(np.arange(7000) % 10)), 0).questions
+    questions = TASK.protocol(Dataset(parallel(10).take(np.arange(7000) % 10)), 0).questions
     assert (len(questions), len(questions.among)) == (1000, 6000)
 
 
 def test_ties_and_omissions_count_against_an_engine():
-    exam = TASK.exam(Dataset(parallel(20)), 0)
+    exam = TASK.protocol(Dataset(parallel(20)), 0)
     everything = np.tile(np.arange(20), (20, 1))
     target = exam.answers.target[:, None]
     for predictions, rank in (
@@ -80,7 +80,7 @@ def test_ties_and_omissions_count_against_an_engine():
         (rankings(target, np.ones((20, 1))), 1),
         (rankings(np.hstack([target, (target + 1) % 20]), np.ones((20, 2))), 2),
     ):
-        assert set(TASK.mark(exam, predictions)["rank"]) == {rank}
+        assert set(TASK.errors(exam, predictions)["rank"]) == {rank}
 
 
 def test_metrics():
@@ -89,12 +89,12 @@ def test_metrics():
 
 
 def test_the_ten_nearest_do_not_count_in_the_second_exam():
-    exam = TASK.exam(Dataset(parallel(100)), 0, "ten nearest removed")
+    exam = TASK.protocol(Dataset(parallel(100)), 0, "ten nearest removed")
     trip_at = exam.rows[np.argsort(exam.answers.target)]
     ignored = trip_at[exam.answers.ignored[exam.rows == 50][0]]
     assert sorted(ignored) == [45, 46, 47, 48, 49, 51, 52, 53, 54, 55]
     tied = rankings(np.tile(np.arange(100), (100, 1)), np.ones((100, 100)))
-    assert set(TASK.mark(exam, tied)["rank"]) == {90}
+    assert set(TASK.errors(exam, tied)["rank"]) == {90}
 
 
 @pytest.mark.parametrize(("baseline", "expected_m"), [(sspd, 100), (nearest_ends, 200)])

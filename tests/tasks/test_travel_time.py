@@ -33,9 +33,9 @@ def trip(every_m, seconds):
 @pytest.mark.parametrize(("every_m", "seconds"), [(100, 1500), (10, 300), (370, 300), (55, 190)])
 def test_timing_and_fix_count_leave_the_question_identical(town, every_m, seconds):
     usual, changed = Dataset(trip(100, 300), town), Dataset(trip(every_m, seconds), town)
-    assert TASK.exam(changed, 0).answers.tolist() == [seconds]
-    expected = everything_in(TASK.exam(usual, 0).questions)
-    np.testing.assert_equal(everything_in(TASK.exam(changed, 0).questions), expected)
+    assert TASK.protocol(changed, 0).answers.tolist() == [seconds]
+    expected = everything_in(TASK.protocol(usual, 0).questions)
+    np.testing.assert_equal(everything_in(TASK.protocol(changed, 0).questions), expected)
     np.testing.assert_equal(everything_in(TASK.ask(changed, Request()).questions), expected)
 
 

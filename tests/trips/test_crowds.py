@@ -2,7 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from waylore import InputError, ragged, read_trips
+from waylore import InputError, read_trips
+from waylore._core import ragged
 
 
 @pytest.fixture(scope="module")

@@ -10,8 +10,8 @@ import pytest
 import shapely
 
 from tests.trips.samples import START, assert_accounted, assert_same, drive
+from waylore._io.storage import whole_folder
 from waylore.errors import InputError
-from waylore.storage import whole_folder
 from waylore.trips import read_trips
 
 CLEAN = pl.concat([drive(trip_id=7), drive(start_s=600, trip_id=3)])

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from waylore.analysis.digests import trips_digest
-from waylore.analysis.journal import Tables
-from waylore.analysis.partitions import Job, Written, in_memory, resumable
+from waylore._io.manifests import MANIFEST
+from waylore._io.storage import PathLike, temporary_file
+from waylore._io.tables import check_places, is_layer, vector_frame, write_frames
 from waylore.analysis.place import known_metres, report_known_share
 from waylore.analysis.rows import tabulate
-from waylore.engines.contract import Embedder
+from waylore.batch.digests import trips_digest
+from waylore.batch.journal import Tables
+from waylore.batch.partitions import Job, Written, in_memory, resumable
+from waylore.engines.base import Embedder
 from waylore.errors import InputError
-from waylore.manifests import MANIFEST
-from waylore.storage import PathLike, temporary_file
-from waylore.tables import check_places, is_layer, vector_frame, write_frames
 from waylore.tasks import Dataset, Request, find_task
 
 if TYPE_CHECKING:

@@ -6,6 +6,7 @@ from dataclasses import fields, replace
 from numbers import Real
 from typing import Any
 
+from waylore._io.storage import as_path
 from waylore.analysis.consultant import Channel, Consultant
 from waylore.analysis.model import Member, Model
 from waylore.analysis.options import Asking, listed
@@ -14,7 +15,6 @@ from waylore.engines.trajmllm.prompt import read_part
 from waylore.engines.trajmllm.questioner import Questioner
 from waylore.errors import InputError
 from waylore.language import ChatSettings
-from waylore.storage import as_path
 from waylore.tasks import Task
 
 _GROUNDED_TASKS = ("travel-time", "anomaly")

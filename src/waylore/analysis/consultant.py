@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from waylore.engines.contract import Explanation
+from waylore._core.progress import log, progress
+from waylore._io.storage import PathLike, as_path
+from waylore.engines.base import Explanation
 from waylore.engines.trajmllm.questioner import Ask, Item, Questioner
 from waylore.errors import OutputError
 from waylore.language import Chat, ChatSettings, Reply, Request, export_requests, import_replies
-from waylore.progress import log, progress
-from waylore.storage import PathLike, as_path
 
 if TYPE_CHECKING:
     from waylore.analysis.model import Model

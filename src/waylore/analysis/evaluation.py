@@ -8,19 +8,20 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from waylore._core.arrays import Ints
+from waylore._core.progress import progress
+from waylore._core.summaries import html_table, html_text
+from waylore._core.threads import at_most
+from waylore._io.storage import PathLike
 from waylore.analysis.fitting import check_engines, fit_engines
 from waylore.analysis.marking import Score, sit_exam
 from waylore.analysis.model import Model
 from waylore.analysis.options import Refining
 from waylore.analysis.scoring import Prepared, Usable, in_words, prepare, question_names
-from waylore.arrays import Ints
-from waylore.engines import ASKING_ENGINE, Effort
+from waylore.engines import ASKING_ENGINE
+from waylore.engines.trajcogn.config import TrajCognConfig
 from waylore.errors import InputError
-from waylore.progress import progress
-from waylore.storage import PathLike
-from waylore.summaries import html_table, html_text
 from waylore.tasks import Dataset, Task
-from waylore.threads import at_most
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -82,7 +83,7 @@ class Evaluation:
     def _by_engine(self, part: Callable[[Score], dict[str, Any]]) -> dict[str, dict[str, Any]]:
         found: dict[str, dict[str, Any]] = {}
         for score in self.scores:
-            prefix = "" if score.exam == self.task.exam_names[0] else f"{score.exam}/"
+            prefix = "" if score.exam == self.task.protocol_names[0] else f"{score.exam}/"
             values = {prefix + name: value for name, value in part(score).items()}
             found.setdefault(score.engine, {}).update(values)
         return found
@@ -184,7 +185,7 @@ def evaluate_task(
     task: Task[Any, Any],
     data: Dataset,
     engines: Sequence[str],
-    effort: Effort,
+    effort: TrajCognConfig,
     seed: int,
     scope: Scope | None = None,
     asking: Refining | None = None,
@@ -208,7 +209,7 @@ def evaluate_task(
     baselines, scores = task.baselines(history), []
     with at_most(data.jobs), progress(f"Scoring {task.name}", len(exams)) as advance:
         for name in exams:
-            exam = task.exam(test, seed, name)
+            exam = task.protocol(test, seed, name)
             scores += sit_exam(task, exam, baselines, fitted, question_names(test, exam), seed)
             advance(1)
     trips = {"train": len(history.train), "validation": len(history.validation), "test": len(test)}
@@ -229,7 +230,7 @@ def write_exam(
     (history, test, _, _), [name] = _set(task, data, seed, scope, asks=True)
     consultant = panel(history, asking, None)[ASKING_ENGINE].model.consultant
     assert consultant is not None
-    exam = task.exam(test, seed, name)
+    exam = task.protocol(test, seed, name)
     return consultant.export(exam.questions, question_names(test, exam), output)
 
 
@@ -242,10 +243,12 @@ def _set(
     usable: Usable | None = None,
 ) -> tuple[Prepared, Sequence[str]]:
     """The shares, with one sample of test trips for every engine and baseline; and the exams."""
-    exams = task.exam_names[:1] if asks else task.exam_names
+    exams = task.protocol_names[:1] if asks else task.protocol_names
     if scope.exam is not None:
-        if scope.exam not in task.exam_names:
-            choices = ", ".join(map(repr, task.exam_names)) if task.exam_names[0] else "only one"
+        if scope.exam not in task.protocol_names:
+            choices = (
+                ", ".join(map(repr, task.protocol_names)) if task.protocol_names[0] else "only one"
+            )
             raise InputError(f"There is no exam {scope.exam!r}; {task.name} has {choices}.")
         exams = (scope.exam,)
     if scope.sample is not None and (not isinstance(scope.sample, Integral) or scope.sample < 1):

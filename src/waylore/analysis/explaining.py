@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import polars as pl
 
+from waylore._core.summaries import printable
+from waylore._io.storage import PathLike
 from waylore.analysis.rows import announce, tabulate
 from waylore.city.route_lines import route_points
 from waylore.drawing import Line, Mark, View, draw, end_marks
-from waylore.engines.contract import Explanation, Predictor
+from waylore.engines.base import Estimator, Explanation
 from waylore.report.assets import Assets
 from waylore.report.explanation import Card, Heat, captioned
 from waylore.report.templates import check_page_path, render, write_page
-from waylore.storage import PathLike
-from waylore.summaries import printable
 from waylore.tasks import Dataset, Request
 
 if TYPE_CHECKING:
@@ -125,7 +125,7 @@ def explain_trip(
             frame, details = model.consultant.explain(questions, names, follow_ups)
             return frame
         for _, answerer, _ in model.members:
-            if len(names) and isinstance(answerer, Predictor) and details.words is None:
+            if len(names) and isinstance(answerer, Estimator) and details.words is None:
                 details = answerer.explain(questions)
         return model.answer(questions)
 

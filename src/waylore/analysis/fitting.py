@@ -10,27 +10,21 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import polars as pl
 
-from waylore import processes
+from waylore._core import processes
+from waylore._core.progress import log
+from waylore._core.threads import at_most
+from waylore._io.storage import PathLike
 from waylore.analysis.model import Member, Model
 from waylore.analysis.place import Place
 from waylore.analysis.scoring import in_words, prepare
-from waylore.analysis.trial import Gradual, Trial, blends, merit
-from waylore.engines import (
-    ASKING_ENGINE,
-    ENGINE_TASKS,
-    Effort,
-    Predictor,
-    check_engine,
-    find_predictor,
-)
-from waylore.engines.trajcogn.keeping import checkpoints_held
+from waylore.analysis.trial import Trial, blends, merit
+from waylore.engines import ASKING_ENGINE, ENGINE_TASKS, Estimator, check_engine, find_predictor
+from waylore.engines.common.checkpoints import checkpoints_held
+from waylore.engines.trajcogn.config import TrajCognConfig
 from waylore.errors import InputError, UnavailableError
-from waylore.progress import log
-from waylore.storage import PathLike
-from waylore.tasks import Dataset, History, Task
-from waylore.threads import at_most
+from waylore.tasks import Dataset, Task, TrainingData
 
-_Kind: TypeAlias = type[Predictor[Any, Any]]
+_Kind: TypeAlias = type[Estimator[Any, Any]]
 
 _LEAST_NEURAL_S = 10.0
 
@@ -50,7 +44,9 @@ class Fitted(NamedTuple):
     validation: pl.DataFrame
 
 
-def fit_model(task: Task[Any, Any], data: Dataset, engine: str, effort: Effort, seed: int) -> Model:
+def fit_model(
+    task: Task[Any, Any], data: Dataset, engine: str, effort: TrajCognConfig, seed: int
+) -> Model:
     """Fit on all usable trips but a validation share."""
     check_engines([engine], task.name)
     history, _, _, left_out = prepare(task, data, 0.0, seed)
@@ -70,7 +66,7 @@ def check_engines(engines: Sequence[str], task: str) -> None:
 
 @checkpoints_held()
 def fit_engines(
-    history: History[Any, Any], engines: Sequence[str], effort: Effort
+    history: TrainingData[Any, Any], engines: Sequence[str], effort: TrajCognConfig
 ) -> dict[str, Fitted]:
     """Fit each engine that learns. `auto` adds those that it can use, and its choice among them."""
     task, kinds = history.task, _kinds(history.task.name, engines, effort)
@@ -83,21 +79,23 @@ def fit_engines(
         log.info("Fitting %s by %s on %s trips.", task.name, engine, f"{len(history.train):,}")
         start, named = time.perf_counter(), engine in engines
         with _unless_unavailable(engine, named):
-            if issubclass(kind, Gradual) and not named and effort.steps is None:
+            if engine != "classic" and not named:
                 trial = Trial(judged, fitted["classic"].validation)
-                member = Member(engine, kind.fit(history, effort, trial.promising))
+                member = Member(
+                    engine, kind.fit(replace(history, keep_training=trial.promising), effort)
+                )
             else:
                 member = Member(engine, kind.fit(history, effort))
             seconds, own_place = time.perf_counter() - start, task.needs_map or kind.local
             model = holder(task, (member,), place if own_place else None, record, history.train.map)
-            answers = model.answer(judged.validation_exam.questions)
+            answers = model.answer(judged.validation_set.questions)
             fitted[engine] = _scored(judged, model, seconds, answers)
     if "auto" in engines:
         fitted["auto"] = _choose(judged, list(fitted.values()))
     return fitted
 
 
-def _kinds(task: str, engines: Sequence[str], effort: Effort) -> dict[str, _Kind]:
+def _kinds(task: str, engines: Sequence[str], effort: TrajCognConfig) -> dict[str, _Kind]:
     kinds = {}
     for engine in (name for name in ENGINE_TASKS if name != ASKING_ENGINE):
         if engine in engines or ("auto" in engines and _worth_trying(engine, task, effort)):
@@ -116,9 +114,11 @@ def _unless_unavailable(engine: str, named: bool) -> Iterator[None]:
         log.warning("Going on without %s. %s", engine, error)
 
 
-def _judged(history: History[Any, Any], kinds: list[_Kind], effort: Effort) -> History[Any, Any]:
+def _judged(
+    history: TrainingData[Any, Any], kinds: list[_Kind], effort: TrajCognConfig
+) -> TrainingData[Any, Any]:
     """With the same validation trips for all engines, as many as the slowest can score."""
-    limits = (kind.most_judged(effort) for kind in kinds if issubclass(kind, Gradual))
+    limits = (kind.validation_limit(effort) for kind in kinds)
     size = len(history.validation)
     if (most := min(filter(None, limits), default=size)) >= size:
         return history
@@ -126,7 +126,7 @@ def _judged(history: History[Any, Any], kinds: list[_Kind], effort: Effort) -> H
     return replace(history, validation=history.validation.take(some))
 
 
-def _worth_trying(engine: str, task: str, effort: Effort) -> bool:
+def _worth_trying(engine: str, task: str, effort: TrajCognConfig) -> bool:
     if engine == "classic" or task not in ENGINE_TASKS[engine]:
         return engine == "classic"
     if effort.steps is None and effort.budget_s < _LEAST_NEURAL_S:
@@ -138,13 +138,13 @@ def _worth_trying(engine: str, task: str, effort: Effort) -> bool:
 
 
 def _scored(
-    history: History[Any, Any], model: Model, seconds: float, predictions: pl.DataFrame
+    history: TrainingData[Any, Any], model: Model, seconds: float, predictions: pl.DataFrame
 ) -> Fitted:
-    scores = history.task.metrics(history.task.mark(history.validation_exam, predictions))
+    scores = history.task.metrics(history.task.errors(history.validation_set, predictions))
     return Fitted(replace(model, record=model.record | {"scores": scores}), seconds, predictions)
 
 
-def _choose(history: History[Any, Any], fitted: list[Fitted]) -> Fitted:
+def _choose(history: TrainingData[Any, Any], fitted: list[Fitted]) -> Fitted:
     """The best on validation data of each engine and some blends; `classic` wins a tie."""
     task, options = history.task, list(fitted)
     for other in fitted[1:]:
@@ -156,7 +156,7 @@ def _choose(history: History[Any, Any], fitted: list[Fitted]) -> Fitted:
     return best._replace(seconds=sum(option.seconds for option in fitted))
 
 
-def record_of(history: History[Any, Any]) -> dict[str, Any]:
+def record_of(history: TrainingData[Any, Any]) -> dict[str, Any]:
     """What a manifest says about the trips that a model was made from."""
     shares, city = {"train": history.train, "validation": history.validation}, history.train.map
     return {

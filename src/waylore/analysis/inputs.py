@@ -7,12 +7,12 @@ from numbers import Integral
 import numpy as np
 import polars as pl
 
+from waylore._core.geometry import METRES_PER_DEGREE
+from waylore._io.storage import PathLike
 from waylore.city import City, Profile, check_overlap, read_city
 from waylore.errors import InputError
-from waylore.geometry import METRES_PER_DEGREE
 from waylore.matching import MatchedTrips
 from waylore.matching.datum_check import check_datum
-from waylore.storage import PathLike
 from waylore.tasks import Dataset
 from waylore.trips import Trips, read_trips
 

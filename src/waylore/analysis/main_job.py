@@ -9,6 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
+from waylore._core.arrays import Ints
+from waylore._core.threads import at_most
+from waylore._io.storage import PathLike, whole_folder
+from waylore._io.tables import write_table
 from waylore.analysis.evaluation import Evaluation, evaluate_task
 from waylore.analysis.fitting import check_engines
 from waylore.analysis.match_files import write_matches
@@ -16,13 +20,10 @@ from waylore.analysis.model import Model
 from waylore.analysis.model_files import write_model
 from waylore.analysis.outcome import Analysis
 from waylore.analysis.scoring import usable_trips
-from waylore.arrays import Ints
-from waylore.engines import ASKING_ENGINE, Effort
+from waylore.engines import ASKING_ENGINE
+from waylore.engines.trajcogn.config import TrajCognConfig
 from waylore.matching import frames
-from waylore.storage import PathLike, whole_folder
-from waylore.tables import write_table
 from waylore.tasks import TASK_NAMES, Dataset, Request, UnsuitedError, find_task
-from waylore.threads import at_most
 from waylore.trips.clock import as_datetimes
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ def run_analysis(
     data: Dataset,
     output: PathLike,
     engines: Sequence[str],
-    effort: Effort,
+    effort: TrajCognConfig,
     seed: int,
     opinion: "SecondOpinion | None" = None,
 ) -> Analysis:
@@ -82,7 +83,7 @@ def as_json(value: object) -> str:
 
 
 def _evaluate_all(
-    data: Dataset, engines: Sequence[str], effort: Effort, seed: int
+    data: Dataset, engines: Sequence[str], effort: TrajCognConfig, seed: int
 ) -> tuple[dict[str, Evaluation], dict[str, Ints], dict[str, str]]:
     """By task: the scores, the trips that its models learnt from, or else why it was skipped."""
     evaluations, usable, learnt, skipped = {}, {}, {}, {}
@@ -94,7 +95,7 @@ def _evaluate_all(
     left_s, least_s = effort.budget_s, 0 if "trajcogn" in engines else _WORTHWHILE_S
     for done, (name, sifted) in enumerate(usable.items()):
         share_s = min(max(left_s / (len(usable) - done), least_s), left_s)
-        shared = replace(effort, budget_s=max(share_s, 0))
+        shared = replace(effort, budget=max(share_s, 0))
         try:
             found = evaluate_task(find_task(name), data, engines, shared, seed, usable=sifted)
         except UnsuitedError as error:

@@ -10,7 +10,7 @@ import polars as pl
 
 from waylore.analysis.fitting import Fitted
 from waylore.analysis.scoring import intervals
-from waylore.tasks import Exam, Task
+from waylore.tasks import Protocol, Task
 
 
 class Score(NamedTuple):
@@ -30,7 +30,7 @@ class Score(NamedTuple):
 
 def sit_exam(
     task: Task[Any, Any],
-    exam: Exam[Any, Any],
+    exam: Protocol[Any, Any],
     baselines: dict[str, Callable[[Any], pl.DataFrame]],
     fitted: dict[str, Fitted],
     names: pl.Series,
@@ -53,7 +53,7 @@ def sit_exam(
         seconds["auto"] = sum(seconds[member.engine] for member in auto.members)
     scores, trips = [], len(np.unique(exam.rows))
     for name, frame in predictions.items():
-        marks, fit_s = task.mark(exam, frame), fitted[name].seconds if name in fitted else None
+        marks, fit_s = task.errors(exam, frame), fitted[name].seconds if name in fitted else None
         metrics, usage = task.metrics(marks), _usage(frame)
         if usage:
             metrics["failed_pct"] = 100 * (usage["failed"] or 0) / len(frame)

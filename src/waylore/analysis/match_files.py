@@ -8,16 +8,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from waylore import ragged, spill
-from waylore.analysis.journal import Tables
-from waylore.analysis.partitions import Frames, Job, Written, resumable, spans_of
-from waylore.arrays import Array
+from waylore._core import ragged
+from waylore._core.arrays import Array
+from waylore._core.progress import progress
+from waylore._io import spill
+from waylore._io.storage import PathLike, whole_folder
+from waylore._io.tables import parquet_writer
+from waylore.batch.journal import Tables
+from waylore.batch.partitions import Frames, Job, Written, resumable, spans_of
 from waylore.city.routes import Routes
 from waylore.matching import MatchedTrips
 from waylore.matching.result import Fixes
-from waylore.progress import progress
-from waylore.storage import PathLike, whole_folder
-from waylore.tables import parquet_writer
 from waylore.tasks import Dataset
 
 _TABLES = {

@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 import polars as pl
 
+from waylore._core.progress import log
+from waylore._io.storage import PathLike
+from waylore._io.tables import check_table_path
 from waylore.analysis.answering import Answering
 from waylore.analysis.inputs import as_dataset, as_trips, paths_among
 from waylore.analysis.options import listed
-from waylore.analysis.partitions import Written
 from waylore.analysis.place import Place
 from waylore.analysis.rows import announce, check_request, names_of, questions_for, tabulate
+from waylore.batch.partitions import Written
 from waylore.city import City
 from waylore.city.overlap import overlaps
-from waylore.engines import ASKING_ENGINE, Answerer, find_predictor
+from waylore.engines import ASKING_ENGINE, Predictor, find_predictor
 from waylore.errors import InputError
 from waylore.matching import MatchedTrips
-from waylore.progress import log
-from waylore.storage import PathLike
-from waylore.tables import check_table_path
 from waylore.tasks import Dataset, Request, Task
 from waylore.trips import Trips
 
@@ -36,7 +36,7 @@ class Member(NamedTuple):
     """One engine's part in a model."""
 
     engine: str
-    answerer: Answerer[Any]
+    answerer: Predictor[Any]
     weight: float = 1.0
 
 

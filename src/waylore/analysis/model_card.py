@@ -1,7 +1,7 @@
 """A model as a table in a notebook."""
 
+from waylore._core.summaries import as_figure, by_kind, counted, html_table
 from waylore.analysis.model import Model
-from waylore.summaries import as_figure, by_kind, counted, html_table
 
 
 def model_card(model: Model) -> str:

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any, cast
 
 from safetensors.numpy import load_file, save
 
+from waylore._core.geometry import Box
+from waylore._core.progress import log
+from waylore._io.manifests import reading_manifest, write_manifest
+from waylore._io.storage import PathLike, whole_folder
 from waylore.analysis.model import Member, Model
 from waylore.analysis.place import Place
-from waylore.engines import ASKING_ENGINE, Predictor, find_predictor
-from waylore.engines.state import KnownSegments
+from waylore.engines import ASKING_ENGINE, Estimator, find_predictor
+from waylore.engines.common.state import KnownSegments
 from waylore.errors import ModelError
-from waylore.geometry import Box
-from waylore.manifests import reading_manifest, write_manifest
-from waylore.progress import log
-from waylore.storage import PathLike, whole_folder
 from waylore.tasks import TASK_NAMES, Task, find_task
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def write_model(model: Model, folder: Path) -> None:
         (folder / engine).mkdir()
         if model.record and consultant is not None:
             settings[engine] = _write_consultant(consultant, folder)
-        elif model.record and isinstance(answerer, Predictor):
+        elif model.record and isinstance(answerer, Estimator):
             answerer.save(folder / engine)
             settings[engine] = answerer.settings()
         else:

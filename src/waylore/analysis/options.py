@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, TypedDict, cast
 
-from waylore.engines import ASKING_ENGINE, Effort
+from waylore._io.storage import PathLike
+from waylore.engines import ASKING_ENGINE
+from waylore.engines.trajcogn.config import PARTS, TrajCognConfig
 from waylore.errors import InputError
-from waylore.storage import PathLike
 
 _UNITS_S = {"h": 3600, "m": 60, "min": 60, "s": 1}
 
@@ -60,7 +61,7 @@ class Options(Training, Refining, total=False):
 
 def split_options(
     options: Mapping[str, Any], engines: Sequence[str], *, learning: bool = True
-) -> tuple[Effort, Refining]:
+) -> tuple[TrajCognConfig, Refining]:
     """The options for engines that learn, and those for trajmllm, which are refused without it."""
     known = (Options if learning else Asking).__annotations__
     if unknown := [name for name in options if name not in known]:
@@ -83,7 +84,7 @@ def as_effort(
     road_model: PathLike | None = None,
     preset: str = "fast",
     without: str | Sequence[str] | None = None,
-) -> Effort:
+) -> TrajCognConfig:
     """Check how to train. The budget is in seconds, or text such as "90s", "15m" or "1h30m"."""
     for flag, count, least in (("steps", steps, 1), ("pretraining-steps", pretraining_steps, 0)):
         if count is not None and (not isinstance(count, Integral) or count < least):
@@ -99,7 +100,15 @@ def as_effort(
         raise InputError(f"The budget must be zero seconds or more, not {budget}.")
     parts = tuple(sorted(set(listed(without))))
     name, roads = (None if path is None else str(path) for path in (backbone, road_model))
-    return Effort(float(budget), steps, name, preset, parts, pretraining_steps, roads)
+    return TrajCognConfig(
+        float(budget),
+        steps,
+        pretraining_steps,
+        preset,
+        tuple(p for p in parts if p in PARTS),
+        roads,
+        name,
+    )
 
 
 def listed(value: object) -> list[Any]:

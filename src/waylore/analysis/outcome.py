@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from waylore._core.summaries import as_figure, html_table, html_text
 from waylore.analysis.evaluation import Evaluation
-from waylore.summaries import as_figure, html_table, html_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from waylore import ragged, spill
-from waylore.arrays import Bools
+from waylore._core import ragged
+from waylore._core.arrays import Bools
+from waylore._core.geometry import Box
+from waylore._core.progress import log
+from waylore._io import spill
 from waylore.city import Profile
-from waylore.engines.state import KnownSegments
+from waylore.engines.common.state import KnownSegments
 from waylore.errors import ModelError
-from waylore.geometry import Box
-from waylore.progress import log
 from waylore.tasks import Dataset
 
 _MARGIN_M = 5_000

@@ -8,17 +8,18 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 
+from waylore._core.progress import log
 from waylore.analysis.asking import adjusted, as_model, channels, initial_consultant, one_channel
 from waylore.analysis.consultant import Consultant
 from waylore.analysis.fitting import Fitted, fit_engines, record_of
 from waylore.analysis.model import Model
 from waylore.analysis.options import Refining
 from waylore.analysis.scoring import in_words, prepare, question_names, usable_trips
-from waylore.engines import ASKING_ENGINE, Effort
+from waylore.engines import ASKING_ENGINE
+from waylore.engines.trajcogn.config import TrajCognConfig
 from waylore.engines.trajmllm.refining import Lesson, refine
 from waylore.errors import InputError
-from waylore.progress import log
-from waylore.tasks import Dataset, History, Task, UnsuitedError
+from waylore.tasks import Dataset, Task, TrainingData, UnsuitedError
 from waylore.tasks.mode.labels import labelled_legs
 
 _FEWEST_EXAMPLES = 4
@@ -59,7 +60,7 @@ def fit_prompt(task: Task[Any, Any], data: Dataset, options: Refining, seed: int
 
 
 def panel(
-    history: History[Any, Any], options: Refining, classic: Model | None
+    history: TrainingData[Any, Any], options: Refining, classic: Model | None
 ) -> dict[str, Fitted]:
     """A model to evaluate for each `llm`, with the shipped prompt unless `rounds` are given."""
     rounds, examples = _amounts(options, 0)
@@ -90,8 +91,8 @@ def _amounts(options: Refining, usual_rounds: int) -> tuple[int, int]:
     return rounds, examples
 
 
-def _classic(history: History[Any, Any]) -> Model:
-    return fit_engines(history, ["classic"], Effort())["classic"].model
+def _classic(history: TrainingData[Any, Any]) -> Model:
+    return fit_engines(history, ["classic"], TrajCognConfig())["classic"].model
 
 
 def _with_modes(consultant: Consultant, known: Dataset) -> Consultant:
@@ -115,7 +116,7 @@ def _refined(consultant: Consultant, pool: Dataset, rounds: int, examples: int, 
     halves = [pool.take(half) for half in np.array_split(rows, 2)]
     lessons = []
     for half in halves:
-        exam = task.exam(half, seed)
+        exam = task.protocol(half, seed)
         items, _ = replace(consultant, cascade=None).items(
             exam.questions, question_names(half, exam)
         )
@@ -124,5 +125,5 @@ def _refined(consultant: Consultant, pool: Dataset, rounds: int, examples: int, 
     best, account = refine(
         consultant.questioner, lessons[0], lessons[1], consultant.channel.ask, rounds
     )
-    record = record_of(History(task, halves[0], halves[1], seed)) | {"scores": best.scores[1]}
+    record = record_of(TrainingData(task, halves[0], halves[1], seed)) | {"scores": best.scores[1]}
     return as_model(replace(consultant, questioner=best.questioner, rounds=account), record)

@@ -48,7 +48,7 @@ def _section(found: Evaluation, chosen: str) -> Section:
     entrants = [
         Entrant(one.engine, one.engine in found.models, one.metrics[metric], *one.intervals[metric])
         for one in found.scores
-        if one.exam == task.exam_names[0] and np.isfinite(one.metrics[metric])
+        if one.exam == task.protocol_names[0] and np.isfinite(one.metrics[metric])
     ]
     tested, sheets = found.scores[0].trips, found.sheets()
     return Section(
@@ -61,9 +61,9 @@ def _charts(results: Results, found: Evaluation, chosen: str) -> list[Chart]:
     if task.name not in _PLOTTED_TASKS:
         return []
     test = results.data.take(results.some(found.test_rows, _PLOTTED_TRIPS))
-    exam = task.exam(test, results.seed)
+    exam = task.protocol(test, results.seed)
     marks = {
-        name: task.mark(exam, model.answer(exam.questions))
+        name: task.errors(exam, model.answer(exam.questions))
         for name, model in found.models.items()
         if name != "auto" or name == chosen
     }

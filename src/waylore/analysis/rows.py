@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Bools
+from waylore._core import ragged
+from waylore._core.arrays import Bools
+from waylore._core.progress import log
+from waylore._core.threads import at_most
 from waylore.errors import InputError
-from waylore.progress import log
 from waylore.tasks import OK, Asked, Dataset, Request, Task
-from waylore.threads import at_most
 
 if TYPE_CHECKING:
     from waylore.analysis.model import Model

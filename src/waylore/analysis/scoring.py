@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Ints
+from waylore._core.arrays import Ints
+from waylore._core.summaries import by_kind
 from waylore.errors import InputError
-from waylore.summaries import by_kind
-from waylore.tasks import OK, Dataset, Exam, History, Task, UnsuitedError, sift
-from waylore.tasks.contract import by_departure
+from waylore.tasks import OK, Dataset, Protocol, Task, TrainingData, UnsuitedError, sift
+from waylore.tasks.base import by_departure
 
 _RESAMPLES = 200
 _COMMON_SHARE = 0.85
@@ -20,7 +20,7 @@ _COMMON_SHARE = 0.85
 class Prepared(NamedTuple):
     """A task's share of some trips."""
 
-    history: History[Any, Any]
+    history: TrainingData[Any, Any]
     test: Dataset
     test_rows: Ints
     """The test trips' positions among all trips."""
@@ -61,11 +61,13 @@ def prepare(
         shared = np.setdiff1d(early, rows[np.append(split.validation, split.test)])
         return data.take(shared if 2 * len(shared) > len(split.train) else rows[split.train])
 
-    history = History(task, usable.take(split.train), usable.take(split.validation), seed, common)
+    history = TrainingData(
+        task, usable.take(split.train), usable.take(split.validation), seed, common
+    )
     return Prepared(history, usable.take(split.test), rows[split.test], left_out)
 
 
-def question_names(data: Dataset, exam: Exam[Any, Any]) -> pl.Series:
+def question_names(data: Dataset, exam: Protocol[Any, Any]) -> pl.Series:
     """The id of the trip behind each question, for logs and files."""
     return data.trips.ids.gather(exam.rows)
 
@@ -76,10 +78,10 @@ def in_words(counts: dict[str, int]) -> str:
 
 
 def score(
-    task: Task[Any, Any], exam: Exam[Any, Any], predict: Callable[[Any], pl.DataFrame]
+    task: Task[Any, Any], exam: Protocol[Any, Any], predict: Callable[[Any], pl.DataFrame]
 ) -> dict[str, float]:
     """The metrics of one way of answering."""
-    return task.metrics(task.mark(exam, predict(exam.questions)))
+    return task.metrics(task.errors(exam, predict(exam.questions)))
 
 
 def resamples(size: int, seed: int) -> Iterator[Ints]:

@@ -7,6 +7,8 @@ from typing import Any
 
 import polars as pl
 
+from waylore._core.progress import log
+from waylore._core.summaries import counted
 from waylore.analysis.asking import as_model, one_channel
 from waylore.analysis.consultant import Channel
 from waylore.analysis.evaluation import Evaluation
@@ -19,10 +21,8 @@ from waylore.analysis.scoring import question_names
 from waylore.analysis.showcase import Results
 from waylore.engines import ASKING_ENGINE, ENGINE_TASKS
 from waylore.errors import InputError
-from waylore.progress import log
 from waylore.report.cases import Listing, Remark
-from waylore.summaries import counted
-from waylore.tasks import History, Request, Task, find_task
+from waylore.tasks import Request, Task, TrainingData, find_task
 
 SAMPLE = 10
 _FOR_ONE_TASK = ("ground", "cascade", "import_replies", "rounds", "examples")
@@ -80,7 +80,7 @@ class SecondOpinion:
     def _model(self, task: Task[Any, Any], results: Results) -> Model:
         """With the shipped prompt, which takes nothing from the history but the names of modes."""
         known = results.data.take(results.learnt["mode"]) if task.name == "mode" else results.data
-        history = History(task, known, known, results.seed)
+        history = TrainingData(task, known, known, results.seed)
         consultant = panel(history, self.options, None)[ASKING_ENGINE].model.consultant
         assert consultant is not None
         return as_model(replace(consultant, channel=self.channel))
@@ -98,7 +98,7 @@ class SecondOpinion:
             name: Fitted(model, fit_s.get(name, 0), pl.DataFrame())
             for name, model in models.items()
         }
-        exam = task.exam(test, results.seed)
+        exam = task.protocol(test, results.seed)
         return replace(
             whole,
             scores=sit_exam(task, exam, {}, fitted, question_names(test, exam), results.seed),

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from waylore import ragged
+from waylore._core import ragged
+from waylore._core.arrays import Ints
+from waylore._core.summaries import counted
 from waylore.analysis.evaluation import Evaluation
 from waylore.analysis.model import Model
-from waylore.arrays import Ints
-from waylore.engines import Predictor
+from waylore.engines import Estimator
 from waylore.report.cases import Listing, Remark, Showcase, listed_rows
-from waylore.summaries import counted
 from waylore.tasks import OK, Dataset, Request, find_task
 
 _LISTED = 30
@@ -198,7 +198,7 @@ def _reader(results: Results) -> Model | None:
 
 def _words(results: Results, model: Model, rows: Ints) -> Iterator[tuple[int, pl.DataFrame]]:
     reader, request = model.members[0].answerer, Request("any", results.data.take(rows[:2]))
-    assert isinstance(reader, Predictor)
+    assert isinstance(reader, Estimator)
     for row in rows.tolist():
         questions = model.task.ask(results.data.take(np.array([row])), request).questions
         words = reader.explain(questions).words if len(questions) == 1 else None

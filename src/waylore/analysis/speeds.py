@@ -4,11 +4,11 @@ from functools import reduce
 
 import polars as pl
 
-from waylore.analysis.journal import Tables
-from waylore.analysis.partitions import Job, resumable
+from waylore._io.storage import PathLike
+from waylore._io.tables import write_table
+from waylore.batch.journal import Tables
+from waylore.batch.partitions import Job, resumable
 from waylore.matching.frames import speed_sums, speeds_frame
-from waylore.storage import PathLike
-from waylore.tables import write_table
 from waylore.tasks import Dataset
 
 

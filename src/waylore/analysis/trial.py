@@ -6,11 +6,12 @@ from typing import Any, Protocol, Self, runtime_checkable
 import numpy as np
 import polars as pl
 
+from waylore._core.arrays import Floats
+from waylore._core.progress import log
 from waylore.analysis.scoring import resamples
-from waylore.arrays import Floats
-from waylore.engines import Answerer, Effort
-from waylore.progress import log
-from waylore.tasks import History, Task
+from waylore.engines import Predictor
+from waylore.engines.trajcogn.config import TrajCognConfig
+from waylore.tasks import Task, TrainingData
 
 _BLENDS = (0.25, 0.5, 0.75)
 _STANDARD_ERRORS = 2.0
@@ -24,14 +25,14 @@ class Gradual(Protocol):
     """A predictor that learns by steps, and can be looked at between them."""
 
     @classmethod
-    def most_judged(cls, effort: Effort) -> int | None: ...
+    def most_judged(cls, effort: TrajCognConfig) -> int | None: ...
 
     @classmethod
     def fit(
         cls,
-        history: History[Any, Any],
-        effort: Effort,
-        promising: Callable[[Answerer[Any]], bool] | None = None,
+        history: TrainingData[Any, Any],
+        effort: TrajCognConfig,
+        promising: Callable[[Predictor[Any]], bool] | None = None,
     ) -> Self: ...
 
 
@@ -51,20 +52,20 @@ def merit(task: Task[Any, Any], scores: dict[str, float]) -> float:
 class Trial:
     """Whether more training is likely to bring a gain that the validation trips can show."""
 
-    def __init__(self, history: History[Any, Any], rival: pl.DataFrame) -> None:
+    def __init__(self, history: TrainingData[Any, Any], rival: pl.DataFrame) -> None:
         self.history, self.rival = history, rival
         self.scores: Floats | None = None
 
-    def promising(self, model: Answerer[Any]) -> bool:
+    def promising(self, model: Predictor[Any]) -> bool:
         """To be asked each time that the training has doubled. The first time, there is hope."""
-        task, exam = self.history.task, self.history.validation_exam
+        task, exam = self.history.task, self.history.validation_set
         own = model.predict(exam.questions)
-        options = [task.mark(exam, one) for one in (own, *blends(task, self.rival, own).values())]
+        options = [task.errors(exam, one) for one in (own, *blends(task, self.rival, own).values())]
         before, self.scores = self.scores, np.array([self._merit(marks) for marks in options])
         if before is None:
             return True
         hopes = self.scores + _RISES_TO_COME * (self.scores - before).clip(min=0)
-        best, rival = options[hopes.argmax()], task.mark(exam, self.rival)
+        best, rival = options[hopes.argmax()], task.errors(exam, self.rival)
         gains = [
             self._merit(best[rows]) - self._merit(rival[rows])
             for rows in resamples(len(rival), self.history.seed)

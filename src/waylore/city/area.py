@@ -5,10 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore import ragged, spill
-from waylore.arrays import Bools, Floats, Ints
-from waylore.geometry import METRES_PER_DEGREE, Box, distance_m
-from waylore.limits import TRIP_FIXES
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.geometry import METRES_PER_DEGREE, Box, distance_m
+from waylore._io import spill
+from waylore._io.limits import TRIP_FIXES
 from waylore.trips.model import Trips
 
 CELLS_PER_DEGREE = 64

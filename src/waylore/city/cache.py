@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Array
+from waylore._core.arrays import Array
+from waylore._core.geometry import Box
+from waylore._core.progress import log
+from waylore._io.storage import cache_folder, file_digest, recall, remember, whole_file
 from waylore.city.area import Area
 from waylore.city.model import Network
 from waylore.city.prepared import SURROUNDINGS, Prepared
 from waylore.errors import OutputError
-from waylore.geometry import Box
-from waylore.progress import log
-from waylore.storage import cache_folder, file_digest, recall, remember, whole_file
 
 VERSION = 5
 """Raise it with any change to what a map is turned into."""

@@ -15,14 +15,15 @@ import numpy as np
 import polars as pl
 import shapely
 
-from waylore import limits, ragged
-from waylore.arrays import Array, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.geometry import Box
+from waylore._core.progress import progress
+from waylore._io import limits
 from waylore.city.area import Area
 from waylore.city.pbf import NODE, RELATION, WAY, Block, Place, find_blocks
 from waylore.city.prepared import UNITS_PER_DEGREE
 from waylore.city.sieve import IdSet, Part, Sieve, find
-from waylore.geometry import Box
-from waylore.progress import progress
 
 T = TypeVar("T")
 

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Array, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.geometry import mercator
+from waylore._core.jit import lean_kernel
 from waylore.city.model import City
-from waylore.compiled import lean_kernel
-from waylore.geometry import mercator
 
 EDGE = np.dtype(
     [

@@ -10,7 +10,7 @@ import pyarrow
 import pyproj
 import shapely
 
-from waylore.arrays import Array
+from waylore._core.arrays import Array
 from waylore.errors import InputError
 from waylore.trips.frames import Table
 from waylore.trips.parquet import open_parquet

@@ -14,10 +14,10 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar, 
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
-from waylore.geometry import Box, bearing_rad
-from waylore.summaries import Facts, Summarised, as_distance, by_kind, counted
-from waylore.tables import ATTRIBUTION
+from waylore._core.arrays import Floats, Ints
+from waylore._core.geometry import Box, bearing_rad
+from waylore._core.summaries import Facts, Summarised, as_distance, by_kind, counted
+from waylore._io.tables import ATTRIBUTION
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from waylore import limits
+from waylore._io import limits
+from waylore._io.storage import temporary_file
 from waylore.city import rules
 from waylore.city.area import Area
 from waylore.city.extract import Extract, flattened, read_extract
@@ -22,7 +23,6 @@ from waylore.city.restrictions import RESTRICTION_KEYS, banned_turns
 from waylore.city.sieve import Sieve
 from waylore.city.surroundings import DETAIL_KEYS, MAIN_KEYS, find_surroundings
 from waylore.errors import InputError
-from waylore.storage import temporary_file
 
 _XML_FORMATS = {".gz": "osm.gz", ".bz2": "osm.bz2"}
 _FACING = "traffic_signals:direction"

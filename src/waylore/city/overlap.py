@@ -1,9 +1,9 @@
 """The check that trips and a map are of the same place."""
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
+from waylore._core.geometry import Box
 from waylore.city.model import City
 from waylore.errors import InputError
-from waylore.geometry import Box
 from waylore.trips.model import Trips
 
 REACH_M = 500

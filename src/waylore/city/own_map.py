@@ -6,15 +6,15 @@ import numpy as np
 import polars as pl
 import shapely
 
-from waylore import ragged
-from waylore.arrays import Ints
+from waylore._core import ragged
+from waylore._core.arrays import Ints
+from waylore._core.geometry import Box
 from waylore.city import rules
 from waylore.city.layers import Layer, read_layer
 from waylore.city.model import Profile
 from waylore.city.pieces import ID_BITS, Roads, cut, scramble
 from waylore.city.prepared import SURROUNDINGS, UNITS_PER_DEGREE, Prepared, address, point_columns
 from waylore.errors import InputError
-from waylore.geometry import Box
 
 _ID_COLUMNS = ("way_id", "osm_id", "link_id", "road_id", "id")
 _CLASS_COLUMNS = ("highway", "fclass", "road_class", "class", "road_type", "type")

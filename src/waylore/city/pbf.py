@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Array, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Ints
 from waylore.city.protobuf import DamageError, Messages
 
 NODE, WAY, RELATION = 0, 1, 2

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Array, Bools, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.geometry import distance_m
 from waylore.city.model import Network
-from waylore.geometry import distance_m
 
 ID_BITS = 53
 """Ids this short survive a column of floats, as in JavaScript, or in pandas beside a null."""

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from waylore.arrays import Ints
+from waylore._core.arrays import Ints
+from waylore._core.geometry import Box
 from waylore.city.model import ROAD_CLASSES, City
-from waylore.geometry import Box
 from waylore.plots.maps import MOST_LINES, Lines, Map
 
 if TYPE_CHECKING:

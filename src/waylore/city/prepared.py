@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Bools, Floats
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats
+from waylore._core.geometry import Box
 from waylore.city.area import Area, cells_at, cells_between
 from waylore.city.model import City, Network, Profile
 from waylore.city.pieces import number_junctions
-from waylore.geometry import Box
 
 UNITS_PER_DEGREE = 10_000_000
 """Coordinates are whole numbers of these, about a centimetre, as in OpenStreetMap."""

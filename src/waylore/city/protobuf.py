@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from waylore.arrays import Array, Ints
-from waylore.compiled import kernel, lean_kernel
+from waylore._core.arrays import Array, Ints
+from waylore._core.jit import kernel, lean_kernel
 
 _FIELD = np.dtype([("message", "i4"), ("number", "i4"), ("start", "i8"), ("end", "i8")])
 

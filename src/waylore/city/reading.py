@@ -5,15 +5,15 @@ from typing import get_args
 
 import numpy as np
 
+from waylore._core.geometry import Box
+from waylore._io.limits import STRAIGHT_M, STRAIGHT_ROADS
+from waylore._io.storage import PathLike, as_path
 from waylore.city import cache
 from waylore.city.area import ROUNDING_CELLS, Area
 from waylore.city.model import City, Profile
 from waylore.city.overlap import outside_error, overlaps
 from waylore.city.prepared import Prepared
 from waylore.errors import InputError
-from waylore.geometry import Box
-from waylore.limits import STRAIGHT_M, STRAIGHT_ROADS
-from waylore.storage import PathLike, as_path
 from waylore.trips.model import Trips
 
 OSM_SUFFIXES = (".pbf", ".osm", ".xml", ".gz", ".bz2")

@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Ints
+from waylore._core.arrays import Ints
 from waylore.city.extract import Elements
 from waylore.city.model import Access, Profile
 from waylore.city.pbf import NODE, WAY

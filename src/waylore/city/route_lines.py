@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Array, Bools, Floats, Ints
+from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.jit import lean_kernel
 from waylore.city.model import City
 from waylore.city.routes import Routes
-from waylore.compiled import lean_kernel
 
 _LINE, _MULTI_LINE, _HEADER_BYTES = 2, 5, 9
 

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
+from waylore._core.geometry import distance_m, turn_rad
 from waylore.city.model import City
 from waylore.city.route_lines import locate
 from waylore.city.routes import Routes
-from waylore.geometry import distance_m, turn_rad
 
 
 class Ends(NamedTuple):

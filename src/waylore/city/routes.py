@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Bools, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
 
 ROW = np.dtype([("segment", "i4"), ("from_m", "f4"), ("to_m", "f4"), ("part", "i4")])
 """A row of `Routes`, as compiled code writes it."""

@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 import shapely
 
-from waylore.arrays import Array, Floats, Ints
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.geometry import Box
 from waylore.city.area import CELLS_PER_DEGREE, ROUNDING_CELLS, Area, cells_at
 from waylore.city.extract import Extract
 from waylore.city.prepared import UNITS_PER_DEGREE
 from waylore.city.rules import HIGHWAYS, OPEN
-from waylore.geometry import Box
 
 _TILE = ROUNDING_CELLS / CELLS_PER_DEGREE
 """The sea is kept in the squares that a map is prepared in, so that each is the same in any run."""

@@ -10,12 +10,12 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Array, Bools, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Bools, Ints
+from waylore._core.geometry import Box
 from waylore.city.area import Area, cells_at
 from waylore.city.pbf import NODE, RELATION, WAY, Block
 from waylore.city.prepared import UNITS_PER_DEGREE
-from waylore.geometry import Box
 
 Part: TypeAlias = dict[str, Array]
 """Columns of some elements: `id`, and `tagged`, `key` and `value` for each of their tags.

@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import shapely
 
-from waylore import ragged
-from waylore.arrays import Array
+from waylore._core import ragged
+from waylore._core.arrays import Array
 from waylore.city.area import Area, cells_at
 from waylore.city.extract import Extract, flattened
 from waylore.city.pbf import WAY

@@ -11,10 +11,11 @@ from typing import Annotated
 
 import typer
 
+from waylore._core.startup import claim_process
 from waylore.cli import answers, download, models, roads, tracks, whole_job
 from waylore.cli.launching import meet_launcher
+from waylore.cli.messages import with_flags
 from waylore.errors import WayloreError
-from waylore.startup import claim_process
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -88,6 +89,7 @@ class _Once(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         is_new = record.getMessage() not in self._said
         self._said.add(record.getMessage())
+        record.msg, record.args = with_flags(record.getMessage()), ()
         return is_new
 
 
@@ -105,7 +107,7 @@ def main(arguments: list[str] | None = None) -> None:
         with _tidy_stops():
             app(arguments, prog_name="waylore")
     except (WayloreError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {with_flags(str(error))}", file=sys.stderr)
         sys.exit(2)
     finally:
         log.removeHandler(handler)

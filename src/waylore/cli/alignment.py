@@ -95,8 +95,8 @@ def map_labels(
     ] = None,
 ) -> None:
     """Map any list of labels onto another, such as two sets of POI categories."""
+    from waylore._io.tables import for_spreadsheets, write_table
     from waylore.roads import alignment
-    from waylore.tables import for_spreadsheets, write_table
 
     if output:
         check_output(output, source, to)

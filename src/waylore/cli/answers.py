@@ -62,7 +62,7 @@ def predict(
     reading: Reading,
 ) -> None:
     """Answer a task for each trip."""
-    from waylore.tables import check_table_path
+    from waylore._io.tables import check_table_path
     from waylore.trips import Trips
 
     mapping.require_for(task)
@@ -95,8 +95,8 @@ def embed(
     reading: Reading,
 ) -> None:
     """Write a vector for each trip."""
+    from waylore._io.tables import check_table_path
     from waylore.analysis.model_files import load_model
-    from waylore.tables import check_table_path
 
     check_table_path(output, [*sources, *mapping.files])
     picked = load_model(model)

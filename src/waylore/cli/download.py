@@ -23,7 +23,7 @@ def porto(
     mirror: Mirror = None,
 ) -> None:
     """Fetch 1.7 million taxi trips from UCI: 0.5 GB to download, 1.9 GB unpacked."""
-    from waylore.download import download_porto
+    from waylore.datasets import download_porto
 
     print(download_porto(output, mirror=mirror))
 
@@ -48,7 +48,7 @@ def extract(
     reading: Reading,
 ) -> None:
     """Fetch the smallest Geofabrik extract that covers the trips. No position is sent."""
-    from waylore.download import download_map
+    from waylore.datasets import download_map
     from waylore.trips.options import UNTIMED
 
     named = [*(sources or ()), *(more or ())]

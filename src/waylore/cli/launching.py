@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from waylore import processes
+from waylore._core import processes
 
 _SHARING = ("fit", "evaluate")
 _log = logging.getLogger("waylore")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Context, Option
 
-from waylore import processes
+from waylore._core import processes
 from waylore.cli.asking import (
     ASKING,
     ExportRequests,
@@ -49,8 +49,8 @@ def fit(
     """Fit a model for a task."""
     share_if_trained(context, [engine])
     from waylore import api
-    from waylore.engines.trajcogn.keeping import checkpoints_held
-    from waylore.storage import check_folder
+    from waylore._io.storage import check_folder
+    from waylore.engines.common.checkpoints import checkpoints_held
 
     mapping.require_for(task)
     check_folder(output, "a model")

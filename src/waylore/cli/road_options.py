@@ -35,8 +35,8 @@ class Roads:
         Mapping(jobs=self.jobs)  # caps the libraries' threads
 
     def city(self, path: Path, pois: Path | None = None, *, whole: bool = False) -> "City":
+        from waylore._core.geometry import Box
         from waylore.city import read_city
-        from waylore.geometry import Box
 
         try:
             box = None if whole or self.box is None else Box(*map(float, self.box.split(",")))
@@ -49,7 +49,7 @@ class Roads:
 
 def check_output(output: Path, *inputs: Path | str | None) -> None:
     """Refuse, before any work, a table of no known format or one that would replace an input."""
-    from waylore.tables import check_table_path
+    from waylore._io.tables import check_table_path
 
     check_table_path(output, [path for path in inputs if path])
 
@@ -58,7 +58,7 @@ def write_roads(table: "pl.DataFrame", path: Path, city: "City") -> None:
     """CSV has nowhere but a column to keep the credit."""
     import polars as pl
 
-    from waylore.tables import write_table
+    from waylore._io.tables import write_table
 
     if path.suffix.lower() == ".csv" and city.credit:
         table = table.with_columns(attribution=pl.lit(city.credit))
@@ -76,7 +76,7 @@ def check_report(path: Path | None) -> None:
 def write_report(table: "pl.DataFrame", path: Path | None, city: "City", seed: int) -> None:
     """If one was asked for. It is named on standard error, which leaves JSON output whole."""
     if path is not None:
-        from waylore.progress import log
+        from waylore._core.progress import log
         from waylore.report.roads.page import report_roads
 
         report_roads(table, city, path, seed=seed)

@@ -64,8 +64,8 @@ def fit(
     roads: Roads,
 ) -> None:
     """Fit a model of road classes and embeddings, for these maps or any other."""
+    from waylore._io.storage import check_folder
     from waylore.roads import api
-    from waylore.storage import check_folder
 
     check_folder(output, "a model")
     cities = [roads.city(path, pois) for path in maps]

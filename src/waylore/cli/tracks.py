@@ -36,9 +36,9 @@ def match(
     sources: Sources, output: Folder, *, mapping: Mapping, cluster: Cluster = None, reading: Reading
 ) -> None:
     """Put trips on roads: fixes, traversals and routes."""
+    from waylore._io.storage import check_folder
     from waylore.analysis.inputs import as_dataset
     from waylore.analysis.match_files import save_matches
-    from waylore.storage import check_folder
 
     mapping.require()
     check_folder(output, "matches")
@@ -56,10 +56,10 @@ def speeds(
     reading: Reading,
 ) -> None:
     """Write the observed speed on each segment in each hour."""
+    from waylore._io.tables import check_table_path
     from waylore.analysis.inputs import as_dataset
     from waylore.analysis.speeds import save_speeds
     from waylore.errors import InputError
-    from waylore.tables import check_table_path
 
     mapping.require()
     check_table_path(output, [*sources, *mapping.files])

@@ -22,7 +22,7 @@ from waylore.cli.options import (
 
 def demo(output: Folder = Path("waylore-demo"), budget: Budget = "45s", seed: Seed = 0) -> None:
     """Run the main job on simulated trips and a real map."""
-    from waylore.demo.run import run_demo
+    from waylore.workflows.demo.run import run_demo
 
     print(run_demo(output, budget, seed))
 
@@ -43,7 +43,7 @@ def analyze(
 ) -> None:
     """Match trips, try every task, and write a report."""
     from waylore import api
-    from waylore.storage import check_folder
+    from waylore._io.storage import check_folder
 
     mapping.require()
     check_folder(output, "an analysis")

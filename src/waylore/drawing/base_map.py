@@ -6,8 +6,8 @@ import numpy as np
 import polars as pl
 import shapely
 
-from waylore import ragged
-from waylore.arrays import Array, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Ints
 from waylore.city.model import ROAD_CLASSES, City
 from waylore.drawing.canvas import Canvas, Pen, packed
 from waylore.drawing.shapes import Shapes, piece_shapes

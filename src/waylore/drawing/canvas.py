@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from PIL import Image, ImageColor
 
-from waylore.arrays import Array, Bools, Floats, Ints
+from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore.city.area import Area, cells_at
 from waylore.drawing import raster
 from waylore.drawing.raster import BLOCK, DEPTHS, FREE, LABEL, LINE, PENS, SYMBOL

@@ -15,7 +15,7 @@ import numpy as np
 from PIL import ImageFont, features
 from PIL.ImageFont import FreeTypeFont
 
-from waylore.arrays import Array
+from waylore._core.arrays import Array
 
 SYSTEM_FONTS = (
     *("NotoSansCJK-Regular.ttc", "NotoSansCJK-VF.ttc", "wqy-microhei.ttc", "wqy-zenhei.ttc"),

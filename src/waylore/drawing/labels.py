@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from waylore.arrays import Array, Floats
+from waylore._core.arrays import Array, Floats
 from waylore.drawing import sprites
 from waylore.drawing.canvas import APART, CROWDED, OVER_LINES, Canvas, Care, Pen
 from waylore.drawing.fonts import legible

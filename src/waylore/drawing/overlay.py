@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
 from waylore.city.model import City
 
 Role: TypeAlias = Literal["rest", "trip", "suspect", "fixes"]

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from waylore.arrays import Ints
+from waylore._core.arrays import Ints
 from waylore.city.area import Area
 from waylore.city.model import City
 from waylore.drawing import labels, places, sprites

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
 from waylore.city.model import City
 from waylore.drawing import sprites
 from waylore.drawing.canvas import OVER_LINES, Canvas, Pen

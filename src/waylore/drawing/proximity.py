@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
+from waylore._core.geometry import mercator
+from waylore._core.jit import kernel, lean_kernel
 from waylore.city.model import City
-from waylore.compiled import kernel, lean_kernel
 from waylore.drawing.overlay import Line
 from waylore.drawing.raster import reaching
 from waylore.drawing.shapes import Shapes, piece_shapes, point_shapes
-from waylore.geometry import mercator
 
 _RUN = 24
 """Steps of a line that share one search."""

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Array, Floats, Ints
-from waylore.compiled import kernel, lean_kernel
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.jit import kernel, lean_kernel
 from waylore.drawing.shapes import Shapes
 
 PENS, DEPTHS = 8, 32

@@ -4,10 +4,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore._core.geometry import mercator
 from waylore.city.model import City
-from waylore.geometry import mercator
 
 
 class Shapes(NamedTuple):

@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 from PIL import Image, ImageDraw
 
-from waylore.arrays import Array
-from waylore.compiled import kernel
+from waylore._core.arrays import Array
+from waylore._core.jit import kernel
 from waylore.drawing import fonts
 from waylore.drawing.canvas import packed
 

@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Bools, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.geometry import mercator
 from waylore.city.model import City
 from waylore.city.route_lines import locate
 from waylore.drawing import sprites
 from waylore.drawing.canvas import Canvas, Pen
 from waylore.drawing.fonts import legible
 from waylore.drawing.labels import CENTRED, TRIES_PER_NAME, place_label, stands
-from waylore.geometry import mercator
 
 _WEIGHTS = np.array([6, 6, 4, 2.5, 1, 0.3, 0.3, 1])
 """Of a metre of each of the `ROAD_CLASSES`."""

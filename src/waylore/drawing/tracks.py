@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from waylore.arrays import Bools, Floats
+from waylore._core.arrays import Bools, Floats
 from waylore.drawing.canvas import Canvas, Pen, packed
 from waylore.drawing.overlay import Line, Role
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
+from waylore._core.geometry import EARTH_RADIUS_M, METRES_PER_DEGREE, mercator
 from waylore.errors import InputError
-from waylore.geometry import EARTH_RADIUS_M, METRES_PER_DEGREE, mercator
 
 MIN_SIZE_PX, MAX_SIZE_PX = 128, 4096
 

@@ -4,16 +4,16 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, cast
 
-from waylore.engines.contract import Answerer, Effort, Predictor
+from waylore._core.extras import missing_extra
+from waylore.engines.base import Config, Estimator, Predictor
 from waylore.errors import InputError
-from waylore.extras import missing_extra
 from waylore.tasks import TASK_NAMES
 
 __all__ = [
     "ASKING_ENGINE",
     "ENGINE_TASKS",
-    "Answerer",
-    "Effort",
+    "Config",
+    "Estimator",
     "Predictor",
     "check_engine",
     "find_predictor",
@@ -43,8 +43,8 @@ def check_engine(engine: str, task: str) -> None:
         raise missing_extra("neural", "The trajcogn engine needs")
 
 
-def find_predictor(engine: str, task: str) -> type[Predictor[Any, Any]]:
+def find_predictor(engine: str, task: str) -> type[Estimator[Any, Any]]:
     """The class with which an engine answers a task."""
     check_engine(engine, task)
     module = import_module(f"{__name__}.{engine}.{task.replace('-', '_')}")
-    return cast(type[Predictor[Any, Any]], module.MODEL)
+    return cast(type[Estimator[Any, Any]], module.MODEL)

@@ -10,7 +10,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from waylore import limits
+from waylore._core.progress import log
+from waylore._io import limits
+from waylore._io.storage import PathLike, as_path, whole_files
 from waylore.errors import InputError, OutputError
 from waylore.language.corpus import Corpus
 from waylore.language.cost import Prices, dollars, likely_tokens, prices_of
@@ -18,8 +20,6 @@ from waylore.language.messages import Completion, NoAnswerError, Reply, Request
 from waylore.language.settings import DEFAULT_LLM, OPENAI_URL, ChatSettings
 from waylore.language.validation import checked
 from waylore.language.wire import THINKING_TOKENS, complaint_of, completion_of
-from waylore.progress import log
-from waylore.storage import PathLike, as_path, whole_files
 
 MAX_REQUESTS = 50_000
 MAX_BYTES = 200_000_000

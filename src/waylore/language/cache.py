@@ -7,9 +7,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
+from waylore._core.progress import log
+from waylore._io.storage import cache_folder, recall, remember
 from waylore.language.messages import Completion, Request
-from waylore.progress import log
-from waylore.storage import cache_folder, recall, remember
 
 
 class ReplyCache:

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from waylore._io.scratch import lock
 from waylore.errors import OutputError
 from waylore.language.messages import Reply, Request
-from waylore.scratch import lock
 
 _OPENING = b'{"digest": "'
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from waylore.arrays import Floats
-from waylore.extras import missing_extra
+from waylore._core.arrays import Floats
+from waylore._core.extras import missing_extra
+from waylore._core.progress import log, progress
+from waylore._io.storage import cache_folder, sealed, unsealed
 from waylore.language.pretrained import load_pretrained, weight_options
-from waylore.progress import log, progress
-from waylore.storage import cache_folder, sealed, unsealed
 
 if TYPE_CHECKING:
     from sentence_transformers import SentenceTransformer

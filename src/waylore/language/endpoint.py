@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 import httpx2
 import openai
 
+from waylore._io.limits import MB, NESTING, REPLY, check_json_nesting
 from waylore.errors import InputError
 from waylore.language.cost import Budget, likely_tokens, prices_of
 from waylore.language.messages import Completion, NoAnswerError, Request
@@ -24,7 +25,6 @@ from waylore.language.settings import (
     key_variable,
 )
 from waylore.language.wire import THINKING_TOKENS, complaint_of, completion_of
-from waylore.limits import MB, NESTING, REPLY, check_json_nesting
 
 ATTEMPTS = 6
 FIRST_PAUSE_S = 0.5

@@ -5,9 +5,9 @@ import math
 import threading
 from collections.abc import Callable
 
+from waylore._core.progress import log
 from waylore.language.cost import fewest_tokens, picture_tokens
 from waylore.language.messages import Completion, Message, NoAnswerError, Picture, Request
-from waylore.progress import log
 
 PROBE = "Say OK."
 _SMALLEST_FULL_CONTEXT = 1024

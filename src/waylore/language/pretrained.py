@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
+from waylore._core.progress import log
 from waylore.errors import InputError, UnavailableError
-from waylore.progress import log
 
 T = TypeVar("T")
 

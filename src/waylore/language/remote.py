@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
+from waylore._core.progress import log
 from waylore.language.cache import ReplyCache
 from waylore.language.cost import dollars, likely_tokens
 from waylore.language.endpoint import Endpoint
@@ -14,7 +15,6 @@ from waylore.language.overflow import PromptGauge
 from waylore.language.settings import ChatError, ChatSettings, is_loopback
 from waylore.language.validation import Turn, answered
 from waylore.language.workers import in_order
-from waylore.progress import log
 
 _SAMPLE = 16
 """Requests held at once to estimate the rest."""

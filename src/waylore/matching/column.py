@@ -5,15 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Array
+from waylore._core.arrays import Array
+from waylore._core.jit import lean_kernel
 from waylore.city.grid import point_at
-from waylore.city.search import (
-    Aim,
-    cost_per_m,
-    find_paths,
-    trace_back,
-)
-from waylore.compiled import lean_kernel
 from waylore.matching.costs import (
     BIAS_M,
     entry_cost,
@@ -21,6 +15,12 @@ from waylore.matching.costs import (
 )
 from waylore.matching.track import Track, gap_m
 from waylore.matching.trellis import BROKEN, NO_ROOM, Column, Matcher, Trellis
+from waylore.routing.search import (
+    Aim,
+    cost_per_m,
+    find_paths,
+    trace_back,
+)
 
 
 class Sight(NamedTuple):

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from waylore._core.jit import lean_kernel
 from waylore.city import ROAD_CLASSES, Access, City
-from waylore.city.graph import Graph, build_graph, list_turns
-from waylore.city.search import cost_per_m
-from waylore.compiled import lean_kernel
+from waylore.routing.graph import Graph, build_graph, list_turns
+from waylore.routing.search import cost_per_m
 
 
 class Costs(NamedTuple):

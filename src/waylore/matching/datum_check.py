@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
 from waylore.city import City
 from waylore.city.grid import nearest_roads
 from waylore.errors import InputError

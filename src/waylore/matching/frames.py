@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
 from waylore.city import City
 from waylore.city.route_lines import locate, route_wkb
 from waylore.city.routes import Routes

@@ -4,12 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Array, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.jit import lean_kernel
+from waylore._core.progress import Advance, progress
+from waylore._core.threads import on_threads
 from waylore.city import City
 from waylore.city.grid import build_grid, flatten
 from waylore.city.routes import ROW, Routes
-from waylore.compiled import lean_kernel
 from waylore.matching.costs import COSTS, lawful_graph, matching_graph
 from waylore.matching.placing import (
     PLACE,
@@ -24,8 +26,6 @@ from waylore.matching.result import Fixes, MatchedTrips
 from waylore.matching.track import Track, choose_keys
 from waylore.matching.trellis import NO_ROOM, Matcher, Trellis, new_trellis
 from waylore.matching.viterbi import decode
-from waylore.progress import Advance, progress
-from waylore.threads import on_threads
 from waylore.trips import Trips
 
 _BATCH_FIXES = 8_000

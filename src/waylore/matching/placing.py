@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Array, Floats, Ints
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.jit import lean_kernel
 from waylore.city.grid import closest_on, point_at
-from waylore.compiled import lean_kernel
 from waylore.matching.track import MATCHED, OFF_ROAD, OUTLIER, Track, gap_m
 from waylore.matching.trellis import BROKEN, NO_ROOM, TURNED, Matcher, Trellis
 

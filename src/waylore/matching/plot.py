@@ -4,15 +4,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from waylore import spill
+from waylore._core.geometry import Box
+from waylore._core.summaries import counted
+from waylore._io import spill
 from waylore.city.plot import draw_roads, piece_lines
 from waylore.city.route_lines import route_points
-from waylore.geometry import Box
 from waylore.matching.result import MatchedTrips
 from waylore.matching.track import FIX_STATUSES
 from waylore.plots.axes import BLUE, RED
 from waylore.plots.maps import MOST_LINES, Lines, Map, framed
-from waylore.summaries import counted
 from waylore.trips.plot import FEW_TRIPS, mark_ends, title_of
 
 if TYPE_CHECKING:

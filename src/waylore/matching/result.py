@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore import ragged, spill
-from waylore.arrays import Bools, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.geometry import distance_m
+from waylore._core.summaries import Facts, Summarised, as_distance, by_kind, counted
+from waylore._io import spill
 from waylore.city import City
 from waylore.city.routes import Routes
-from waylore.geometry import distance_m
 from waylore.matching import frames
 from waylore.matching.costs import COSTS
 from waylore.matching.track import COARSEST_TICK_S, FIX_STATUSES, MATCHED, OUTLIER
 from waylore.plots.maps import sample
-from waylore.summaries import Facts, Summarised, as_distance, by_kind, counted
 from waylore.trips import Trips
 from waylore.trips.summary import count_of
 

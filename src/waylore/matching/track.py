@@ -3,8 +3,8 @@
 import math
 from typing import NamedTuple
 
-from waylore.arrays import Floats, Ints
-from waylore.compiled import lean_kernel
+from waylore._core.arrays import Floats, Ints
+from waylore._core.jit import lean_kernel
 from waylore.matching.costs import Costs
 
 MATCHED, OUTLIER, OFF_ROAD = 0, 1, 2

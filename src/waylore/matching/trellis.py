@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Array, Floats, Ints
-from waylore.city.graph import Graph
+from waylore._core.arrays import Array, Floats, Ints
 from waylore.city.grid import HIT, Grid
-from waylore.city.search import (
+from waylore.matching.costs import (
+    Costs,
+)
+from waylore.routing.graph import Graph
+from waylore.routing.search import (
     GOAL,
     START,
     Search,
     new_search,
-)
-from waylore.matching.costs import (
-    Costs,
 )
 
 FORWARD, TURNED, BROKEN = 0, 1, 2

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Array, Ints
+from waylore._core.arrays import Array, Ints
+from waylore._core.jit import lean_kernel
 from waylore.city.grid import find_near, point_at
-from waylore.compiled import lean_kernel
 from waylore.matching.column import Sight, admit, connect, list_goals
 from waylore.matching.costs import (
     SPARSE_M,

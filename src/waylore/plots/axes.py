@@ -2,9 +2,9 @@
 
 from typing import TYPE_CHECKING
 
+from waylore._core.extras import missing_extra
+from waylore._core.summaries import printable
 from waylore.errors import InputError
-from waylore.extras import missing_extra
-from waylore.summaries import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

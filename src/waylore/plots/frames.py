@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Ints
+from waylore._core import ragged
+from waylore._core.arrays import Ints
+from waylore._core.summaries import counted
 from waylore.errors import InputError
 from waylore.plots.axes import BLUE, COLOURS, GREY
 from waylore.plots.maps import MOST_LINES, Lines, Map, sample
 from waylore.plots.scores import Bar, draw_bars
-from waylore.summaries import counted
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Array, Floats, Ints
-from waylore.geometry import METRES_PER_DEGREE, Box
+from waylore._core import ragged
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.geometry import METRES_PER_DEGREE, Box
+from waylore._core.summaries import counted
+from waylore._io.tables import ATTRIBUTION
 from waylore.plots.axes import as_axes, plain
-from waylore.summaries import counted
-from waylore.tables import ATTRIBUTION
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist

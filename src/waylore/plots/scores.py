@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from math import isfinite
 from typing import TYPE_CHECKING, NamedTuple
 
+from waylore._core.summaries import as_figure
 from waylore.plots.axes import BLUE, GREY, as_axes, plain
-from waylore.summaries import as_figure
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -8,11 +8,11 @@ import numpy as np
 import polars as pl
 import shapely
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore._core.summaries import counted
 from waylore.city import ROAD_CLASSES, City
 from waylore.report.shapes import ZOOM, Packed, pack, pixels, simplified
-from waylore.summaries import counted
 
 MOST_PIECES = 120_000
 _MOST_ROAD_POINTS = 450_000

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Ints
+from waylore._core.arrays import Ints
+from waylore._core.geometry import distance_m
+from waylore._core.summaries import as_distance, as_duration, counted
 from waylore.city.route_lines import locate, route_points
-from waylore.geometry import distance_m
 from waylore.matching import MatchedTrips
 from waylore.report.shapes import Packed, evenly, pack, pixels, point, simplified
 from waylore.report.traffic import segment_numbers
 from waylore.report.wording import percent
-from waylore.summaries import as_distance, as_duration, counted
 from waylore.tasks.shortlist import LENGTH
 
 MOST_FIXES = 1_500

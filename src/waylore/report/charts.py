@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
 
 PALETTE = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#332288", "#777777")
 """Okabe and Ito's colours, which readers with any common colour blindness can tell apart."""

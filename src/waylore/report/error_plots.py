@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
+from waylore._core.summaries import counted
 from waylore.report.charts import PALETTE, Axis, Chart, Series, by_hour
-from waylore.summaries import counted
 
 _FEWEST_IN_AN_HOUR = 5
 

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
+from waylore._core.summaries import as_distance, as_duration, counted
 from waylore.matching import FIX_STATUSES, MatchedTrips
 from waylore.report.charts import Chart, by_hour
 from waylore.report.traffic import busiest_street, passes
 from waylore.report.wording import Finding, Tile, hour_span, percent, tally
-from waylore.summaries import as_distance, as_duration, counted
 from waylore.trips import Trips
 from waylore.trips.clock import as_datetimes, local_time
 

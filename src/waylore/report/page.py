@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
+from waylore._core.summaries import counted
 from waylore.matching import MatchedTrips
 from waylore.report import overview
 from waylore.report.assets import Assets
@@ -12,7 +13,6 @@ from waylore.report.cases import MOST_FIXES, Showcase, listed_rows, trips_data
 from waylore.report.scores import Section, task_title
 from waylore.report.templates import render
 from waylore.report.traffic import passes, traffic_data
-from waylore.summaries import counted
 
 _LEADING_TASKS = ("travel-time", "destination", "mode")
 """Those whose scores mean something to a reader who has not met their protocols."""

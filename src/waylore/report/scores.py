@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from waylore._core.summaries import counted
 from waylore.report.charts import Axis, Chart
 from waylore.report.wording import Finding
-from waylore.summaries import counted
 
 _FEWEST_TESTED = 30
 """Below this many test trips a bootstrap interval is too narrow to judge by."""

@@ -4,9 +4,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
-from waylore.geometry import EARTH_RADIUS_M, mercator
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore._core.geometry import EARTH_RADIUS_M, mercator
 
 ZOOM = 18
 """The zoom at which a pixel is one unit: 0.6 m at the equator, and less elsewhere."""

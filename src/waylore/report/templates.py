@@ -5,9 +5,9 @@ from functools import cache
 
 import jinja2
 
+from waylore._io.storage import PathLike, as_path, whole_file
 from waylore.errors import OutputError
 from waylore.report.assets import Assets
-from waylore.storage import PathLike, as_path, whole_file
 
 
 def render(template: str, assets: Assets, credit: str, **values: object) -> str:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Ints
+from waylore._core import ragged
+from waylore._core.arrays import Ints
 from waylore.city import City
 from waylore.matching import MatchedTrips
 from waylore.report.base_map import BaseMap

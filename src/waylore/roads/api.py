@@ -6,14 +6,14 @@ from typing import Any
 
 import polars as pl
 
+from waylore._core.progress import log
+from waylore._io.storage import PathLike
 from waylore.city import City
 from waylore.errors import InputError, UnavailableError
-from waylore.progress import log
 from waylore.roads.embeddings import Embedder
 from waylore.roads.labels import count_classes
 from waylore.roads.maps import Map, as_city
 from waylore.roads.model import RoadModel
-from waylore.storage import PathLike
 
 _SCORES = {
     "model": pl.String,

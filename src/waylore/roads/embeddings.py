@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
+from waylore._io.tables import vector_frame
 from waylore.city import City
 from waylore.errors import ModelError
 from waylore.roads.segment_tables import segment_table
-from waylore.tables import vector_frame
 
 if TYPE_CHECKING:
     from waylore.roads.semantic import Encoder, Gate

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore._core.geometry import Frame
 from waylore.city import City
-from waylore.geometry import Frame
 
 
 class RoadGraph(NamedTuple):

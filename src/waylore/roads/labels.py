@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from waylore.arrays import Bools, Ints
+from waylore._core.arrays import Bools, Ints
 from waylore.city import ROAD_CLASSES, City
 
 CLASSES = ROAD_CLASSES[:5]

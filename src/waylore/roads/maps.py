@@ -2,8 +2,8 @@
 
 from typing import TypeAlias
 
+from waylore._io.storage import PathLike
 from waylore.city import City, read_city
-from waylore.storage import PathLike
 
 Map: TypeAlias = City | PathLike
 

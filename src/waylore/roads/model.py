@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
+from waylore._io.manifests import reading_manifest, write_manifest
+from waylore._io.storage import PathLike, whole_folder
 from waylore.errors import ModelError
-from waylore.manifests import reading_manifest, write_manifest
 from waylore.roads.embeddings import Embedder
 from waylore.roads.maps import Map, as_city
-from waylore.storage import PathLike, whole_folder
 
 if TYPE_CHECKING:
     from waylore.roads.classes import Classifier

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import softmax
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
 
 _DECAY = 0.01
 

@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Ints
+from waylore._core import ragged
+from waylore._core.arrays import Ints
 from waylore.city import City
 
 

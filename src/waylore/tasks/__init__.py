@@ -5,17 +5,17 @@ from typing import Any, cast
 
 import polars as pl
 
+from waylore._io.storage import PathLike, as_path
 from waylore.errors import InputError
-from waylore.storage import PathLike, as_path
-from waylore.tasks.contract import (
+from waylore.tasks.base import (
     OK,
     Asked,
-    Exam,
     Faults,
-    History,
+    Protocol,
     Request,
     Split,
     Task,
+    TrainingData,
     UnsuitedError,
     sift,
 )
@@ -26,12 +26,12 @@ __all__ = [
     "TASK_NAMES",
     "Asked",
     "Dataset",
-    "Exam",
     "Faults",
-    "History",
+    "Protocol",
     "Request",
     "Split",
     "Task",
+    "TrainingData",
     "UnsuitedError",
     "find_task",
     "sift",

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from waylore.arrays import Ints
+from waylore._core.arrays import Ints
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.matching import MatchedTrips, match_trips

@@ -11,11 +11,11 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
-from waylore.geometry import Frame, distance_m
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore._core.geometry import Frame, distance_m
 from waylore.matching import MatchedTrips
-from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Task, sift
+from waylore.tasks.base import Asked, Faults, Protocol, Request, Task, TrainingData, sift
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.shortlist import LENGTH, NOTHING, Shortlist, accuracies
 from waylore.trips import Trips
@@ -63,7 +63,7 @@ def as_predictions(lon: Floats, lat: Floats, segment_ids: Shortlist) -> pl.DataF
     return pl.DataFrame({"lon": lon, "lat": lat, **segment_ids.columns(_COLUMNS)})
 
 
-def any_stage_exam(data: Dataset, seed: int) -> Exam[Questions, Ends]:
+def any_stage_exam(data: Dataset, seed: int) -> Protocol[Questions, Ends]:
     """Each trip cut at a random fix: what an engine learns the horizon "any" from."""
     return _exam("any stage", data, _shown(data.trips, "any", seed), "any")
 
@@ -78,9 +78,9 @@ def _cut(trips: Trips, shown: Ints) -> Trips:
     return trips.select(np.arange(len(trips)), *ragged.spans(trips.offsets[:-1], shown))
 
 
-def _exam(name: str, data: Dataset, shown: Ints, horizon: Horizon) -> Exam[Questions, Ends]:
+def _exam(name: str, data: Dataset, shown: Ints, horizon: Horizon) -> Protocol[Questions, Ends]:
     questions = Questions(data.with_trips(_cut(data.trips, shown)).matched, horizon)
-    return Exam(name, questions, Ends.of(data.matched), np.arange(len(data)))
+    return Protocol(name, questions, Ends.of(data.matched), np.arange(len(data)))
 
 
 def _stay_put(questions: Questions) -> pl.DataFrame:
@@ -89,7 +89,7 @@ def _stay_put(questions: Questions) -> pl.DataFrame:
 
 
 def _nearest_prefixes(
-    history: History[Questions, Ends], horizon: Horizon
+    history: TrainingData[Questions, Ends], horizon: Horizon
 ) -> Callable[[Trips], pl.DataFrame]:
     """A vote among the prefixes that start and stop nearest to this one."""
     from scipy.spatial import KDTree
@@ -119,7 +119,7 @@ class Destination(Task[Questions, Ends]):
     name = "destination"
     headline = "mean_error_m"
     higher_is_better = False
-    exam_names = (_MAIN_EXAM, *_SHOWN_PCT)
+    protocol_names = (_MAIN_EXAM, *_SHOWN_PCT)
     options = ("horizon",)
 
     def faults(self, data: Dataset) -> Faults:
@@ -133,12 +133,14 @@ class Destination(Task[Questions, Ends]):
         table, rows = sift(data, faults)
         return Asked(table, Questions(data.take(rows).matched, request.horizon))
 
-    def exam(self, data: Dataset, seed: int, name: str | None = None) -> Exam[Questions, Ends]:
+    def protocol(
+        self, data: Dataset, seed: int, name: str | None = None
+    ) -> Protocol[Questions, Ends]:
         if name is None or name == _MAIN_EXAM:
             return _exam(_MAIN_EXAM, data, _shown(data.trips, "near", seed), "near")
         return _exam(name, data, (data.trips.fix_counts * _SHOWN_PCT[name] + 50) // 100, "any")
 
-    def mark(self, exam: Exam[Questions, Ends], predictions: pl.DataFrame) -> pl.DataFrame:
+    def errors(self, exam: Protocol[Questions, Ends], predictions: pl.DataFrame) -> pl.DataFrame:
         lon, lat, segment_id = exam.answers
         error_m = distance_m(lon, lat, predictions["lon"].to_numpy(), predictions["lat"].to_numpy())
         # No answer is as bad as one that points the opposite way: twice as far off as staying put.
@@ -153,7 +155,7 @@ class Destination(Task[Questions, Ends]):
         return {name: float(value) for name, value in errors.items()} | accuracies(marks)
 
     def baselines(
-        self, history: History[Questions, Ends]
+        self, history: TrainingData[Questions, Ends]
     ) -> dict[str, Callable[[Questions], pl.DataFrame]]:
         voter = cache(lambda horizon: _nearest_prefixes(history, horizon))
         return {

@@ -6,11 +6,11 @@ from math import isqrt
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
-from waylore.f1 import f1_by_label
-from waylore.geometry import Frame
+from waylore._core.arrays import Floats, Ints
+from waylore._core.geometry import Frame
+from waylore._core.metrics import f1_by_label
 from waylore.matching import MatchedTrips
-from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Split, Task, sift
+from waylore.tasks.base import Asked, Faults, Protocol, Request, Split, Task, TrainingData, sift
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.shortlist import LENGTH, NOTHING, Shortlist, accuracies
 from waylore.tasks.tracks import anonymous_matches
@@ -94,14 +94,16 @@ class Driver(Task[MatchedTrips, pl.Series]):
         table, rows = sift(data, {"no fixes": data.trips.fix_counts == 0})
         return Asked(table, anonymous_matches(data.take(rows).matched))
 
-    def exam(
+    def protocol(
         self, data: Dataset, seed: int, name: str | None = None
-    ) -> Exam[MatchedTrips, pl.Series]:
-        return Exam(
+    ) -> Protocol[MatchedTrips, pl.Series]:
+        return Protocol(
             "", anonymous_matches(data.matched), data.trips.table["driver"], np.arange(len(data))
         )
 
-    def mark(self, exam: Exam[MatchedTrips, pl.Series], predictions: pl.DataFrame) -> pl.DataFrame:
+    def errors(
+        self, exam: Protocol[MatchedTrips, pl.Series], predictions: pl.DataFrame
+    ) -> pl.DataFrame:
         known = roster(
             pl.concat([exam.answers.cast(pl.String), _named(predictions).cast(pl.String)])
         )
@@ -113,7 +115,7 @@ class Driver(Task[MatchedTrips, pl.Series]):
         return accuracies(marks) | {"macro_f1": float(f1.mean())}
 
     def baselines(
-        self, history: History[MatchedTrips, pl.Series]
+        self, history: TrainingData[MatchedTrips, pl.Series]
     ) -> dict[str, Callable[[MatchedTrips], pl.DataFrame]]:
         from scipy.spatial import KDTree
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore._core.jit import lean_kernel
 from waylore.city import City
 from waylore.city.route_lines import locate
 from waylore.city.routes import Routes
-from waylore.compiled import lean_kernel
 from waylore.matching import MatchedTrips
 from waylore.trips import Reading, Trips
 

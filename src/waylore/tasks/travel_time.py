@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Bools, Floats, Ints
+from waylore._core.arrays import Bools, Floats, Ints
 from waylore.city import City
 from waylore.city.routes import Routes
-from waylore.city.routing import Router, build_router, fastest_routes
-from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Task, sift
+from waylore.routing.router import Router, build_router, fastest_routes
+from waylore.tasks.base import Asked, Faults, Protocol, Request, Task, TrainingData, sift
 from waylore.tasks.dataset import Dataset
 
 _SHORTEST_M = 300
@@ -99,7 +99,9 @@ class TravelTime(Task[Questions, Floats]):
         )
         return Asked(table, questions)
 
-    def exam(self, data: Dataset, seed: int, name: str | None = None) -> Exam[Questions, Floats]:
+    def protocol(
+        self, data: Dataset, seed: int, name: str | None = None
+    ) -> Protocol[Questions, Floats]:
         trips, closed = data.trips, np.zeros(len(data), bool)
         questions = Questions(
             data.city,
@@ -109,9 +111,9 @@ class TravelTime(Task[Questions, Floats]):
             closed,
             np.empty((0, 4)),
         )
-        return Exam("", questions, data.matched.duration_s, np.arange(len(data)))
+        return Protocol("", questions, data.matched.duration_s, np.arange(len(data)))
 
-    def mark(self, exam: Exam[Questions, Floats], predictions: pl.DataFrame) -> pl.DataFrame:
+    def errors(self, exam: Protocol[Questions, Floats], predictions: pl.DataFrame) -> pl.DataFrame:
         """With no answer, the error is the whole duration."""
         times = pl.selectors.starts_with("seconds")
         return predictions.select(times.fill_null(0), actual_s=exam.answers)
@@ -130,9 +132,9 @@ class TravelTime(Task[Questions, Floats]):
         return {name: float(value) for name, value in scores.items()}
 
     def baselines(
-        self, history: History[Questions, Floats]
+        self, history: TrainingData[Questions, Floats]
     ) -> dict[str, Callable[[Questions], pl.DataFrame]]:
-        exam = history.train_exam
+        exam = history.train_set
         pace = exam.answers.sum() / exam.questions.routes.length_m.sum()
         return {"mean speed": lambda asked: pl.DataFrame({"seconds": asked.routes.length_m * pace})}
 

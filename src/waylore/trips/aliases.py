@@ -3,7 +3,8 @@
 import numpy as np
 import polars as pl
 
-from waylore import ragged, spill
+from waylore._core import ragged
+from waylore._io import spill
 from waylore.trips.cutting import ROAD_M_S, leaps
 from waylore.trips.rows import BATCH_ROWS, Account, Fixes, distinct, flags
 

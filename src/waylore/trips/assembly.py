@@ -5,8 +5,9 @@ from datetime import tzinfo
 import numpy as np
 import polars as pl
 
-from waylore import ragged, spill
-from waylore.arrays import Bools, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._io import spill
 from waylore.errors import InputError
 from waylore.trips.aliases import one_form, without_fillers
 from waylore.trips.cutting import cut_logs, has_owner, leaps, zigzags

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
 
 
 class LocalTime(NamedTuple):

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Bools
+from waylore._core.arrays import Bools
+from waylore._core.geometry import distance_m
 from waylore.errors import InputError
-from waylore.geometry import distance_m
 from waylore.trips.cutting import ROAD_M_S, leaps
 from waylore.trips.dates import DAY_S
 from waylore.trips.rows import Fixes, distinct

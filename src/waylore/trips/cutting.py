@@ -7,9 +7,9 @@ the vehicle is elsewhere; a short one, as in a tunnel, is part of the trip.
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Bools, Floats, Ints
-from waylore.geometry import distance_m
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.geometry import distance_m
 from waylore.trips.options import Options
 from waylore.trips.ordering import steps
 from waylore.trips.rows import BATCH_ROWS, Account, Fixes, flags

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
+from waylore._core.geometry import Box
 from waylore.errors import InputError
-from waylore.geometry import Box
 
 DATUMS = ("wgs84", "gcj02", "bd09")
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import polars as pl
 
-from waylore import limits
+from waylore._io import limits
 from waylore.errors import InputError
 from waylore.trips.cells import Header, naming_faults, read_cells, split_line
 from waylore.trips.columns import Given, missing_position, position_roles

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import polars as pl
 
-from waylore import limits
+from waylore._io import limits
 from waylore.errors import InputError
 from waylore.trips.rows import BATCH_ROWS
 

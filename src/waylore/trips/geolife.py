@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
+from waylore._io.limits import check_size
 from waylore.errors import InputError
-from waylore.limits import check_size
 from waylore.trips.clock import as_datetimes
 from waylore.trips.options import Options
 from waylore.trips.positions import Placer, read_coordinates

@@ -8,7 +8,8 @@ from xml.parsers import expat
 import numpy as np
 import polars as pl
 
-from waylore import limits, ragged
+from waylore._core import ragged
+from waylore._io import limits
 from waylore.errors import InputError
 from waylore.trips.options import Options
 from waylore.trips.positions import Placer, read_coordinates

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from waylore import ragged, spill
-from waylore.arrays import Bools, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.geometry import Box, distance_m
+from waylore._core.summaries import Facts, Summarised
+from waylore._io import spill
 from waylore.errors import InputError
-from waylore.geometry import Box, distance_m
-from waylore.summaries import Facts, Summarised
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Bools, Floats, Ints
-from waylore.geometry import distance_m
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.geometry import distance_m
 from waylore.trips.rows import Account, Fixes
 
 GPS_ERA_S = 631_152_000

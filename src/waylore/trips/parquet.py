@@ -11,7 +11,7 @@ import pyarrow
 import pyarrow.compute
 import pyarrow.parquet
 
-from waylore import limits
+from waylore._io import limits
 from waylore.errors import InputError
 from waylore.trips.frames import Table, arrow_batches, stated_crs
 from waylore.trips.rows import BATCH_ROWS

@@ -2,7 +2,7 @@
 
 import polars as pl
 
-from waylore import spill
+from waylore._io import spill
 from waylore.trips.columns import plain
 from waylore.trips.rows import Account, Fixes
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Bools, Floats
+from waylore._core.arrays import Bools, Floats
 from waylore.errors import InputError
 from waylore.trips.datum import to_wgs84
 from waylore.trips.rows import Account

@@ -7,9 +7,10 @@ from dataclasses import dataclass, fields
 import numpy as np
 import polars as pl
 
-from waylore import ragged, spill
-from waylore.arrays import Array, Bools, Floats, Ints
-from waylore.progress import log
+from waylore._core import ragged
+from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.progress import log
+from waylore._io import spill
 from waylore.trips.model import Reading
 
 BATCH_ROWS = 500_000

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
 from waylore.errors import InputError
 from waylore.trips.positions import read_coordinates
 

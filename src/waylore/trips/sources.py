@@ -11,10 +11,10 @@ from pathlib import Path
 
 import polars as pl
 
+from waylore._core.progress import progress
+from waylore._io.limits import FILES
+from waylore._io.storage import PathLike, own_files
 from waylore.errors import InputError
-from waylore.limits import FILES
-from waylore.progress import progress
-from waylore.storage import PathLike, own_files
 from waylore.trips import frames, geolife
 from waylore.trips.delimited import read_delimited
 from waylore.trips.gpx import read_gpx

@@ -17,7 +17,7 @@ import polars as pl
 import pyarrow
 import pyogrio
 
-from waylore import limits
+from waylore._io import limits
 from waylore.errors import InputError
 from waylore.trips.frames import Table, arrow_batches, stated_crs
 

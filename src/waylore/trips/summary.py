@@ -6,10 +6,10 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Floats
+from waylore._core import ragged
+from waylore._core.arrays import Floats
+from waylore._core.summaries import Facts, as_distance, as_duration, by_kind, counted
 from waylore.plots.maps import sample
-from waylore.summaries import Facts, as_distance, as_duration, by_kind, counted
 from waylore.trips.model import Trips
 
 _SAMPLE_TRIPS = 5_000

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Floats
+from waylore._core import ragged
+from waylore._core.arrays import Floats
 from waylore.errors import InputError
 from waylore.trips.columns import find_roles, occupancy, plain, words
 from waylore.trips.crowds import refuse_crowd

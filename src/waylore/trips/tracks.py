@@ -6,8 +6,9 @@ A track is the rows of one trip id, or of one log that has yet to be cut into tr
 import numpy as np
 import polars as pl
 
-from waylore import ragged, spill
-from waylore.arrays import Bools, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Ints
+from waylore._io import spill
 from waylore.trips.aliases import one_spelling
 from waylore.trips.cutting import ROAD_M_S, STOP_S, leaps
 from waylore.trips.plans import route_departures

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 import shapely
 
-from waylore import limits
-from waylore.arrays import Array
+from waylore._core.arrays import Array
+from waylore._io import limits
 
 _BRACKETS = bytes.maketrans(b'()[]{}"', b"[]     ")
 _POINT, _LINE, _POLYGON, _ARC = 1, 2, 3, 8

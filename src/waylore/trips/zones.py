@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 import tzfpy
 
-from waylore import spill
-from waylore.arrays import Bools, Floats, Ints
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.geometry import distance_m
+from waylore._io import spill
 from waylore.errors import InputError
-from waylore.geometry import distance_m
 from waylore.trips.dates import DAY_S
 from waylore.trips.options import zone_named
 from waylore.trips.rows import Account, Fixes

@@ -10,9 +10,9 @@ from tests.chat_server import ChatServer, error
 from tests.drives import drive, read_town
 from tests.journeys import as_trips, labelled_trips
 from tests.real_server import SMOLVLM
+from waylore._core.geometry import distance_m
 from waylore.analysis.place import Place
-from waylore.geometry import distance_m
-from waylore.tasks import Dataset, Exam, find_task
+from waylore.tasks import Dataset, Protocol, find_task
 
 WORDS = {"max_pictures": 0}
 
@@ -104,9 +104,12 @@ def test_failures_count_against_the_score(task, matched):
 
 
 def test_a_missing_anomaly_score_is_a_miss_or_a_false_alarm():
-    task, exam = find_task("anomaly"), Exam("", None, np.array([True, True, False, False]), None)
+    task, exam = (
+        find_task("anomaly"),
+        Protocol("", None, np.array([True, True, False, False]), None),
+    )
     right, missed, alarm = (
-        task.metrics(task.mark(exam, pl.DataFrame({"score": scores})))["average_precision"]
+        task.metrics(task.errors(exam, pl.DataFrame({"score": scores})))["average_precision"]
         for scores in ([1, 1, 0, 0], [1, None, 0, 0], [1, 1, 0, None])
     )
     assert right == 1

@@ -73,7 +73,7 @@ def test_destination_ignores_a_map_that_was_cropped_around_the_last_fixes(county
     for track in endings():
         trips = as_trips([track])
         city = wl.read_city(county, around=trips)
-        questions = find_task("destination").exam(Dataset(trips, city), 0).questions
+        questions = find_task("destination").protocol(Dataset(trips, city), 0).questions
         digests.add(requests("destination", None, None, questions)[0].digest)
         sizes.add(len(city))
     assert (len(sizes), len(digests)) == (3, 1)

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests import maps
-from waylore import ragged
-from waylore.geometry import Frame
+from waylore._core import ragged
+from waylore._core.geometry import Frame
 from waylore.roads.semantic.context import context_nodes, link_context
 
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 
 from tests import maps
+from waylore._core.geometry import Box
 from waylore.city import ROAD_CLASSES
 from waylore.errors import InputError, ModelError
-from waylore.geometry import Box
 from waylore.roads.graph import road_graph
 from waylore.roads.labels import is_street
 from waylore.roads.semantic import Encoder, Settings, evaluate, inputs

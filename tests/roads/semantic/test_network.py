@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from waylore import ragged
+from waylore._core import ragged
 from waylore.roads.semantic.batches import among, deal
 from waylore.roads.semantic.network import HetSemNet, SaRNSAGE
 from waylore.roads.semantic.training import connected_pairs, seeded, unconnected_pairs

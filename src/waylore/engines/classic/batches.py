@@ -5,8 +5,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from waylore.arrays import Ints
-from waylore.threads import JOBS, cores, on_threads
+from waylore._core.arrays import Ints
+from waylore._core.threads import JOBS, cores, on_threads
 
 T = TypeVar("T")
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
 
 
 class Options(NamedTuple):

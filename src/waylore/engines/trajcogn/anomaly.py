@@ -8,16 +8,16 @@ import polars as pl
 import torch
 from torch import Tensor, nn
 
-from waylore import ragged
-from waylore.arrays import Bools, Ints
-from waylore.engines.trajcogn.config import Config
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Ints
 from waylore.engines.trajcogn.examples import CHANNELS, Examples
 from waylore.engines.trajcogn.fix_points import point_runs, some_trips, trip_examples
 from waylore.engines.trajcogn.model import Course, TaskModel
 from waylore.engines.trajcogn.network import Batch
+from waylore.engines.trajcogn.presets import Config
 from waylore.engines.trajcogn.prompts import OPENING, TRAJECTORY, Form, Part
 from waylore.engines.trajcogn.team import whole
-from waylore.tasks import Dataset, History
+from waylore.tasks import Dataset, TrainingData
 
 _MOST_POINTS = 120
 _TRAINING_POINTS = 1_000_000
@@ -51,7 +51,9 @@ class AnomalyModel(TaskModel[Dataset, Bools]):
         """Every point is a lesson here, so a few trips make a batch."""
         return replace(config, batch=16)
 
-    def course(self, history: History[Dataset, Bools], checked: Callable[[int], Ints]) -> Course:
+    def course(
+        self, history: TrainingData[Dataset, Bools], checked: Callable[[int], Ints]
+    ) -> Course:
         # By points, since here a trip may have twenty times as many as in other tasks.
         parts = (
             some_trips(history.train, _MOST_POINTS, _TRAINING_POINTS, history.seed),

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from waylore.arrays import Ints
+from waylore._core.arrays import Ints
 from waylore.engines.trajcogn import team
 from waylore.engines.trajcogn.backbone import Backbone
-from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.examples import CHANNELS, Examples, Ground
 from waylore.engines.trajcogn.hardware import device, precision
 from waylore.engines.trajcogn.network import Sizes, TrajCogn
+from waylore.engines.trajcogn.presets import Config
 from waylore.engines.trajcogn.prompts import Prompts
 from waylore.engines.trajcogn.training import Job
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
-from waylore.engines.trajcogn.config import Config
+from waylore.engines.trajcogn.presets import Config
 from waylore.language.pretrained import load_pretrained, weight_options
 
 _LONGEST_PHRASE = 96

@@ -9,12 +9,12 @@ import polars as pl
 import torch
 from torch import Tensor, nn
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
 from waylore.engines.trajcogn.examples import Examples, as_columns
 from waylore.engines.trajcogn.model import Course, TaskModel
 from waylore.engines.trajcogn.network import Batch
 from waylore.engines.trajcogn.team import whole
-from waylore.tasks import Exam
+from waylore.tasks import Protocol
 from waylore.tasks.driver import numbers, roster
 from waylore.tasks.shortlist import LENGTH, NOTHING, Shortlist
 
@@ -37,7 +37,7 @@ class Classifier(TaskModel[Q, pl.Series]):
         self.names = roster(labels)
         return as_columns(numbers(labels, self.names))
 
-    def answered(self, exam: Exam[Q, pl.Series], rows: Ints) -> Examples:
+    def answered(self, exam: Protocol[Q, pl.Series], rows: Ints) -> Examples:
         answers = as_columns(numbers(exam.answers[rows], self.names))
         return self.examples(exam.questions, rows)._replace(answers=answers)
 

@@ -8,7 +8,8 @@ import polars as pl
 import torch
 from torch import Tensor, nn
 
-from waylore.arrays import Ints
+from waylore._core.arrays import Ints
+from waylore._core.geometry import distance_m
 from waylore.engines.trajcogn.classifier import as_shortlist, likeliest
 from waylore.engines.trajcogn.embedder import WAVES, waves
 from waylore.engines.trajcogn.examples import Examples, as_columns, clock_facts
@@ -16,8 +17,7 @@ from waylore.engines.trajcogn.fix_points import trip_examples
 from waylore.engines.trajcogn.model import Course, TaskModel
 from waylore.engines.trajcogn.network import Batch
 from waylore.engines.trajcogn.team import whole, whole_and_own
-from waylore.geometry import distance_m
-from waylore.tasks import Dataset, Exam, History
+from waylore.tasks import Dataset, Protocol, TrainingData
 from waylore.tasks.destination import HORIZONS, Ends, Questions, any_stage_exam, as_predictions
 from waylore.tasks.shortlist import LENGTH, NOTHING
 from waylore.trips.clock import local_time
@@ -38,8 +38,10 @@ class DestinationModel(TaskModel[Questions, Ends]):
 
     suffix = " the destination is"
 
-    def course(self, history: History[Questions, Ends], checked: Callable[[int], Ints]) -> Course:
-        train, check = history.train_exam, history.validation_exam
+    def course(
+        self, history: TrainingData[Questions, Ends], checked: Callable[[int], Ints]
+    ) -> Course:
+        train, check = history.train_set, history.validation_set
         self._list_ends(train.answers)
         # The unknown stage is the rarer question, so a long history spends less on it.
         some = np.arange(0, len(train.rows), 1 + len(train.rows) // _MOST_STAGED)
@@ -66,7 +68,7 @@ class DestinationModel(TaskModel[Questions, Ends]):
             "end_counts": np.where(ids == NOTHING, 0, counts)[kept],
         }
 
-    def _answered(self, exam: Exam[Questions, Ends], rows: Ints) -> Examples:
+    def _answered(self, exam: Protocol[Questions, Ends], rows: Ints) -> Examples:
         ends, ids = Ends._make(column[rows] for column in exam.answers), self.arrays["ends"]
         lon, lat, segment_id = ends
         label = np.searchsorted(ids, segment_id).clip(max=len(ids) - 1)

@@ -6,16 +6,16 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Ints
-from waylore.engines.readings import BINS, Bins, Traffic, read
-from waylore.engines.state import flatten, unflatten
+from waylore._core.arrays import Ints
+from waylore.engines.common.readings import BINS, Bins, Traffic, read
+from waylore.engines.common.state import flatten, unflatten
 from waylore.engines.trajcogn.classifier import Classifier
-from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.examples import Examples, as_columns, clock_facts
 from waylore.engines.trajcogn.fix_points import trip_examples
 from waylore.engines.trajcogn.model import Course
+from waylore.engines.trajcogn.presets import Config
 from waylore.matching import MatchedTrips
-from waylore.tasks import Dataset, History
+from waylore.tasks import Dataset, TrainingData
 from waylore.tasks.driver import as_predictions
 from waylore.tasks.shortlist import Shortlist
 from waylore.trips.clock import local_time
@@ -34,9 +34,9 @@ class DriverModel(Classifier[MatchedTrips]):
         return replace(config, weight_decay=1.0, dropout=0.3)
 
     def course(
-        self, history: History[MatchedTrips, pl.Series], checked: Callable[[int], Ints]
+        self, history: TrainingData[MatchedTrips, pl.Series], checked: Callable[[int], Ints]
     ) -> Course:
-        train, check = history.train_exam, history.validation_exam
+        train, check = history.train_set, history.validation_set
         self.enrol(train.answers)
         traffic = Traffic.of(train.questions, self.ground.known)
         readings, _ = read(train.questions, self.ground.known, traffic)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from waylore.engines.trajcogn.config import Config
+from waylore.engines.trajcogn.presets import Config
 
 WAVES = 96
 """Numbers that `waves` gives for a place."""

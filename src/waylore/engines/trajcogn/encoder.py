@@ -8,9 +8,9 @@ from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.last_layer import spare_last_layer
 from waylore.engines.trajcogn.packing import LAYOUT, PACKED, Layout
+from waylore.engines.trajcogn.presets import Config
 from waylore.errors import InputError
 
 # What the families of causal models call the maps to queries, keys and values.

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Array, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.geometry import Frame
 from waylore.city import ROAD_CLASSES
-from waylore.engines.state import KnownSegments
-from waylore.geometry import Frame
+from waylore.engines.common.state import KnownSegments
 from waylore.tasks import Dataset
 from waylore.trips.clock import LocalTime
 

@@ -5,12 +5,12 @@ Every channel looks back. Speed or heading towards the next fix would give that 
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Array, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.geometry import bearing_rad, distance_m, turn_rad
 from waylore.city import ROAD_CLASSES
 from waylore.engines.trajcogn.examples import Examples, Ground, Points, as_channels, week_hours
 from waylore.engines.trajcogn.wording import ENDS_NEAR, STARTS_NEAR, poi_phrases
-from waylore.geometry import bearing_rad, distance_m, turn_rad
 from waylore.matching import MatchedTrips
 from waylore.tasks import Dataset
 from waylore.trips import Trips

@@ -8,9 +8,9 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import parse_flag_from_env
 
-from waylore import processes
+from waylore._core import processes
+from waylore._core.threads import JOBS
 from waylore.errors import InputError
-from waylore.threads import JOBS
 
 
 def device() -> torch.device:

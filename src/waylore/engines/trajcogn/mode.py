@@ -5,13 +5,13 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
 from waylore.engines.trajcogn.classifier import Classifier
 from waylore.engines.trajcogn.examples import Examples, as_columns
 from waylore.engines.trajcogn.fix_points import Steps, trip_examples
 from waylore.engines.trajcogn.model import Course
-from waylore.tasks import Dataset, History
+from waylore.tasks import Dataset, TrainingData
 from waylore.tasks.mode import Questions
 from waylore.tasks.mode.steps import spaced
 from waylore.tasks.shortlist import Shortlist
@@ -33,15 +33,15 @@ class ModeModel(Classifier[Questions]):
     suffix = " the mode of travel is"
 
     @classmethod
-    def unlabelled(cls, history: History[Questions, pl.Series]) -> Dataset:
+    def unlabelled(cls, history: TrainingData[Questions, pl.Series]) -> Dataset:
         """Not the common trips: the split is by user, and those may be the held-out users'."""
-        legs = history.train_exam.questions
+        legs = history.train_set.questions
         return Dataset(_thinned(legs.legs, _INTERVALS_S[0]), legs.map)
 
     def course(
-        self, history: History[Questions, pl.Series], checked: Callable[[int], Ints]
+        self, history: TrainingData[Questions, pl.Series], checked: Callable[[int], Ints]
     ) -> Course:
-        train, check = history.train_exam, history.validation_exam
+        train, check = history.train_set, history.validation_set
         answers, legs = self.enrol(train.answers), train.questions.legs
         # The map is optional in this task, so legs that have one are also learnt without.
         maps = dict.fromkeys([train.questions.map, None])

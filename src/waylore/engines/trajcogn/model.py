@@ -14,26 +14,27 @@ import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from waylore.arrays import Array, Floats, Ints
-from waylore.engines.contract import Answerer, Effort, Explanation, Predictor
-from waylore.engines.state import KnownSegments, load_state, save_state
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.geometry import Frame
+from waylore._core.progress import log, progress
+from waylore.engines.base import Estimator, Explanation, Predictor
+from waylore.engines.common.checkpoints import cache_path
+from waylore.engines.common.state import KnownSegments, load_state, save_state
 from waylore.engines.trajcogn import team
 from waylore.engines.trajcogn.assembly import assemble, make_job, sizes_for
 from waylore.engines.trajcogn.backbone import Backbone, load_backbone
-from waylore.engines.trajcogn.config import Config, configure
+from waylore.engines.trajcogn.config import TrajCognConfig
 from waylore.engines.trajcogn.examples import Examples, Ground
 from waylore.engines.trajcogn.hardware import capped_threads
-from waylore.engines.trajcogn.keeping import cache_path
 from waylore.engines.trajcogn.network import Batch, Sizes, TrajCogn
+from waylore.engines.trajcogn.presets import Config, configure
 from waylore.engines.trajcogn.pretraining import pretrain
 from waylore.engines.trajcogn.prompts import QUESTION, Form, Part, Prompts
 from waylore.engines.trajcogn.supervision import supervise
 from waylore.engines.trajcogn.training import Limit, Training
 from waylore.engines.trajcogn.wording import PATTERN_WORDS
 from waylore.errors import ModelError
-from waylore.geometry import Frame
-from waylore.progress import log, progress
-from waylore.tasks import Dataset, History
+from waylore.tasks import Dataset, TrainingData
 
 Q = TypeVar("Q")
 A = TypeVar("A")
@@ -56,7 +57,7 @@ class Course(NamedTuple):
     """Examples come in runs of so many, which no batch divides."""
 
 
-class TaskModel(Predictor[Q, A]):
+class TaskModel(Estimator[Q, A]):
     """A task says what its examples are, what they cost, and how outputs become answers."""
 
     local = True
@@ -74,7 +75,7 @@ class TaskModel(Predictor[Q, A]):
         self.steps = {"pretraining_steps": 0, "steps": 0}
 
     @abstractmethod
-    def course(self, history: History[Q, A], checked: Callable[[int], Ints]) -> Course:
+    def course(self, history: TrainingData[Q, A], checked: Callable[[int], Ints]) -> Course:
         """Also fills `arrays`. `checked` picks which of so many validation questions to hold."""
 
     @abstractmethod
@@ -109,24 +110,20 @@ class TaskModel(Predictor[Q, A]):
         return _PRETRAINING_SHARE
 
     @classmethod
-    def unlabelled(cls, history: History[Q, A]) -> Dataset:
+    def unlabelled(cls, history: TrainingData[Q, A]) -> Dataset:
         """The trips to pretrain on."""
         return history.train if history.common is None else history.common()
 
     @classmethod
-    def most_judged(cls, effort: Effort) -> int | None:
+    def validation_limit(cls, effort: TrajCognConfig) -> int | None:
         """The validation trips that it can score in good time, if there is a limit."""
         return configure(effort).most_judged
 
     @classmethod
-    def fit(
-        cls,
-        history: History[Q, A],
-        effort: Effort,
-        promising: Callable[[Answerer[Q]], bool] | None = None,
-    ) -> Self:
+    def fit(cls, history: TrainingData[Q, A], effort: TrajCognConfig) -> Self:
         """Now and then `promising` is shown the model so far, and says whether to go on."""
         config, seed = configure(effort), history.seed
+        promising = history.keep_training if effort.steps is None else None
         team.join()
         backbone = load_backbone(config)
         start, share = time.monotonic(), cls.pretraining_share(config)  # a download is no training
@@ -135,7 +132,7 @@ class TaskModel(Predictor[Q, A]):
         model, first = cls(cls.suited(config), backbone, ground), effort.pretraining_steps
         if first is None and effort.steps:
             first = round(effort.steps * share)
-        early = replace(effort, budget_s=share * effort.budget_s, steps=first)
+        early = replace(effort, budget=share * effort.budget_s, pretraining_steps=first)
         with capped_threads():
             seeds = model._seeds(effort.road_model, trips)
             on_trial = promising is not None and first is None
@@ -148,7 +145,7 @@ class TaskModel(Predictor[Q, A]):
         log.info("Pretrained for %d steps and trained for %d; %s repeats it.", first, steps, flags)
         return model
 
-    def _seeds(self, road_model: str | None, trips: Dataset) -> dict[str, Tensor]:
+    def _seeds(self, road_model: Any, trips: Dataset) -> dict[str, Tensor]:
         if road_model is None:
             return {}
         if not len(self.ground.known):
@@ -164,12 +161,12 @@ class TaskModel(Predictor[Q, A]):
 
     def _fine_tune(
         self,
-        history: History[Q, A],
+        history: TrainingData[Q, A],
         state: dict[str, Tensor],
         limit: Limit,
         start: float,
         wanted: bool,
-        promising: Callable[[Answerer[Q]], bool] | None,
+        promising: Callable[[Predictor[Q]], bool] | None,
     ) -> int:
         config, seed = self.config, history.seed
         random, most = np.random.default_rng(seed), _CHECKED_BATCHES * config.batch

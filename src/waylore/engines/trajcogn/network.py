@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 
 from waylore.engines.trajcogn.backbone import Backbone
-from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.embedder import WAVES, PointBatch, SemanticEmbedder, Standard, waves
 from waylore.engines.trajcogn.encoder import Encoder
 from waylore.engines.trajcogn.packing import Layout
+from waylore.engines.trajcogn.presets import Config
 from waylore.engines.trajcogn.team import whole_and_own
 from waylore.engines.trajcogn.wording import PATTERN_WORDS
 

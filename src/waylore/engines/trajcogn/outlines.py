@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
 from waylore.engines.trajcogn.examples import Ground
 from waylore.tasks import Dataset
 from waylore.tasks.tracks import along_routes, along_tracks

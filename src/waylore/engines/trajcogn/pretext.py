@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor, nn
 
-from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.examples import CHANNELS
 from waylore.engines.trajcogn.network import Batch, TrajCogn
+from waylore.engines.trajcogn.presets import Config
 from waylore.engines.trajcogn.prompts import OPENING, TRAJECTORY, Form, Part
 from waylore.engines.trajcogn.team import whole, whole_and_own
 

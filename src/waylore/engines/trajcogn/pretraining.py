@@ -8,22 +8,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from waylore import processes
-from waylore.arrays import Array
-from waylore.engines.contract import Effort
+from waylore._core import processes
+from waylore._core.arrays import Array
+from waylore._core.progress import log
+from waylore.engines.common.checkpoints import cache_path, checkpoints_held
 from waylore.engines.trajcogn import team
 from waylore.engines.trajcogn.assembly import assemble, make_job, sizes_for
 from waylore.engines.trajcogn.backbone import Backbone
-from waylore.engines.trajcogn.config import Config
+from waylore.engines.trajcogn.config import TrajCognConfig
 from waylore.engines.trajcogn.examples import Ground
 from waylore.engines.trajcogn.fix_points import some_trips, trip_examples
 from waylore.engines.trajcogn.hardware import device, precision
-from waylore.engines.trajcogn.keeping import cache_path, checkpoints_held
+from waylore.engines.trajcogn.presets import Config
 from waylore.engines.trajcogn.pretext import FORMS, TARGETS, pretext_loss
 from waylore.engines.trajcogn.prompts import Prompts
 from waylore.engines.trajcogn.supervision import keep, recall, supervise
 from waylore.engines.trajcogn.training import Limit, Training
-from waylore.progress import log
 from waylore.tasks import Dataset
 
 _EPOCHS = 20
@@ -45,7 +45,7 @@ def pretrain(
     ground: Ground,
     config: Config,
     backbone: Backbone,
-    effort: Effort,
+    effort: TrajCognConfig,
     seed: int,
     first: dict[str, Tensor],
     on_trial: bool,
@@ -55,15 +55,20 @@ def pretrain(
     `first` holds any weights to begin with.
     """
     start, data = time.monotonic(), data.take(np.flatnonzero(data.trips.fix_counts > 1))
-    if effort.steps == 0 or len(data) < 2 or not config.has("pretraining"):
+    if effort.pretraining_steps == 0 or len(data) < 2 or not config.has("pretraining"):
         return Pretrained(first, 0)
     epochs = _TRIAL_EPOCHS if on_trial else _EPOCHS
-    path = _path(data, ground, (config, backbone.digest, effort.steps, epochs, seed), first)
+    path = _path(
+        data, ground, (config, backbone.digest, effort.pretraining_steps, epochs, seed), first
+    )
     state, [budget_s] = recall(path), team.decided(effort.budget_s)
-    if state and (effort.steps or 2 * state["budget_s"].item() >= budget_s):
+    if state and (effort.pretraining_steps or 2 * state["budget_s"].item() >= budget_s):
         log.info("Starting from an earlier pretraining on the same trips.")
     else:
-        limit, partial = Limit(start + budget_s, effort.steps, epochs), path.with_suffix(".partial")
+        limit, partial = (
+            Limit(start + budget_s, effort.pretraining_steps, epochs),
+            path.with_suffix(".partial"),
+        )
         with checkpoints_held():
             state = _train(data, ground, config, backbone, seed, first, limit, start, partial)
             keep(path, state | {"budget_s": torch.tensor(budget_s)})

@@ -10,15 +10,15 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from waylore import ragged
-from waylore.arrays import Array, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Ints
 from waylore.engines.trajcogn.backbone import Backbone
-from waylore.engines.trajcogn.config import Config
 from waylore.engines.trajcogn.embedder import PointBatch
 from waylore.engines.trajcogn.examples import Examples
 from waylore.engines.trajcogn.hardware import device
 from waylore.engines.trajcogn.network import Batch, TextBatch
 from waylore.engines.trajcogn.packing import Layout
+from waylore.engines.trajcogn.presets import Config
 from waylore.engines.trajcogn.wording import HEADS, PASSES_THROUGH
 
 _BATCH_TOKENS = 2_000

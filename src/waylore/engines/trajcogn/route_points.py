@@ -5,8 +5,8 @@ A point for each fix would tell the model the travel time. These depend on the r
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Array, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Floats, Ints
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.route_shape import route_ends, signals_passed, turns_rad
 from waylore.city.routes import Routes

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from waylore.city import City
-from waylore.engines.state import KnownSegments
+from waylore.engines.common.state import KnownSegments
 from waylore.roads.model import RoadModel
 
 TABLE = "embedder.segment.weight"

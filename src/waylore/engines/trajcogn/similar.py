@@ -14,16 +14,16 @@ import polars as pl
 import torch
 from torch import Tensor, nn
 
-from waylore.arrays import Floats, Ints
-from waylore.engines.blocks import block_order
-from waylore.engines.trajcogn.config import Config
+from waylore._core.arrays import Floats, Ints
+from waylore.engines.common.blocks import block_order
 from waylore.engines.trajcogn.examples import Examples, as_columns
 from waylore.engines.trajcogn.fix_points import Steps, trip_examples
 from waylore.engines.trajcogn.model import Course, TaskModel
 from waylore.engines.trajcogn.network import Batch
 from waylore.engines.trajcogn.outlines import SKETCH, STAGES, sketches, stages
+from waylore.engines.trajcogn.presets import Config
 from waylore.engines.trajcogn.team import whole
-from waylore.tasks import Dataset, History
+from waylore.tasks import Dataset, TrainingData
 from waylore.tasks.similar.questions import Questions, Targets, half, rankings
 from waylore.tasks.tracks import track_length_m
 
@@ -51,7 +51,7 @@ class SimilarModel(TaskModel[Questions, Targets]):
         return super().pretraining_share(config) if config.has("contrast") else 1.0
 
     def course(
-        self, history: History[Questions, Targets], checked: Callable[[int], Ints]
+        self, history: TrainingData[Questions, Targets], checked: Callable[[int], Ints]
     ) -> Course:
         random = np.random.default_rng(history.seed)
         rivals = min(_RIVALS, len(history.train))

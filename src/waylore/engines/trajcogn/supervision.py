@@ -9,11 +9,11 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from waylore import storage
+from waylore._core.progress import log, progress
+from waylore._io import storage
+from waylore.engines.common.checkpoints import discard, trim
 from waylore.engines.trajcogn import team
-from waylore.engines.trajcogn.keeping import discard, trim
 from waylore.engines.trajcogn.training import Limit, Training
-from waylore.progress import log, progress
 
 CHECKPOINT_EVERY_S = 20.0
 

@@ -20,11 +20,11 @@ import torch
 from torch import Tensor, distributed, nn
 from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
-from waylore import processes
-from waylore.arrays import Ints
+from waylore._core import processes
+from waylore._core.arrays import Ints
+from waylore._core.progress import log
 from waylore.engines.trajcogn.hardware import device
 from waylore.errors import InputError, WayloreError
-from waylore.progress import log
 
 _LOOPBACK = "127.0.0.1"
 _LONGEST_WAIT = timedelta(minutes=30)

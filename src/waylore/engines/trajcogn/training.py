@@ -14,9 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from waylore.arrays import Ints
+from waylore._core.arrays import Ints
 from waylore.engines.trajcogn import team
-from waylore.engines.trajcogn.config import Config
+from waylore.engines.trajcogn.presets import Config
 from waylore.errors import UnavailableError
 
 _WARM_UP = 20

@@ -8,16 +8,16 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from waylore.arrays import Floats, Ints
-from waylore.engines.percentiles import Percentiles
-from waylore.engines.segment_times import Observed, SegmentTimes, folds
-from waylore.engines.state import KnownSegments
+from waylore._core.arrays import Floats, Ints
+from waylore.engines.common.percentiles import Percentiles
+from waylore.engines.common.segment_times import Observed, SegmentTimes, folds
+from waylore.engines.common.state import KnownSegments
 from waylore.engines.trajcogn.examples import Examples, as_columns
 from waylore.engines.trajcogn.model import Course, TaskModel
 from waylore.engines.trajcogn.network import Batch
 from waylore.engines.trajcogn.route_points import route_examples
 from waylore.engines.trajcogn.team import whole
-from waylore.tasks import Exam, History
+from waylore.tasks import Protocol, TrainingData
 from waylore.tasks.travel_time import Questions
 from waylore.trips.clock import local_time
 
@@ -33,8 +33,10 @@ class TravelTimeModel(TaskModel[Questions, Floats]):
     def times(self) -> SegmentTimes:
         return SegmentTimes.from_arrays(self.arrays)
 
-    def course(self, history: History[Questions, Floats], checked: Callable[[int], Ints]) -> Course:
-        matched, train, check = history.train.matched, history.train_exam, history.validation_exam
+    def course(
+        self, history: TrainingData[Questions, Floats], checked: Callable[[int], Ints]
+    ) -> Course:
+        matched, train, check = history.train.matched, history.train_set, history.validation_set
         city, observed = matched.city, Observed.of(matched)
         known = KnownSegments.among(city, matched.routes.segment)
         self.arrays |= SegmentTimes.learn(city, known, observed).arrays()
@@ -49,7 +51,9 @@ class TravelTimeModel(TaskModel[Questions, Floats]):
         held = self._answered(check, checked(len(check.rows)), self.times)
         return Course(Examples.join(parts), held, outputs=2)
 
-    def _answered(self, exam: Exam[Questions, Floats], rows: Ints, times: SegmentTimes) -> Examples:
+    def _answered(
+        self, exam: Protocol[Questions, Floats], rows: Ints, times: SegmentTimes
+    ) -> Examples:
         examples = self._describe(exam.questions, rows, times)
         return examples._replace(answers=as_columns(examples.answers, exam.answers[rows]))
 

@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 from scipy.spatial import KDTree
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
+from waylore._core.geometry import mercator
 from waylore.city import City
-from waylore.geometry import mercator
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _POIS = 3

@@ -8,7 +8,7 @@ from typing import Annotated, Self
 import polars as pl
 import pydantic
 
-from waylore.arrays import Bools
+from waylore._core.arrays import Bools
 from waylore.drawing import Line
 from waylore.engines.trajmllm.case import Case
 from waylore.engines.trajmllm.course import Course

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Array, Floats, Ints
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.geometry import Frame
 from waylore.city import ROAD_CLASSES, Access, City
 from waylore.city.area import Area, cells_at
 from waylore.city.route_lines import locate
 from waylore.engines.trajmllm.course import Course
-from waylore.geometry import Frame
 from waylore.tasks.destination import HIDDEN_FIXES, Horizon
 
 _COUNT = 19

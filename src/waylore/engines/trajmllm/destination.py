@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 import pydantic
 
+from waylore._core.geometry import Frame, bearing_rad, distance_m
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.area import Area
 from waylore.drawing import Mark
@@ -18,7 +19,6 @@ from waylore.engines.trajmllm.motion import opening
 from waylore.engines.trajmllm.prompt import Prompt
 from waylore.engines.trajmllm.subject import Answer, Posed, Probability, Row, Subject
 from waylore.engines.trajmllm.wording import compass, metres
-from waylore.geometry import Frame, bearing_rad, distance_m
 from waylore.tasks.destination import HIDDEN_FIXES, Ends, Questions
 from waylore.tasks.shortlist import LENGTH
 

@@ -12,17 +12,17 @@ import numpy as np
 import polars as pl
 import shapely
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
+from waylore._core.geometry import distance_m, mercator
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.grid import nearest_roads
 from waylore.city.route_shape import signals_passed, turns_rad
 from waylore.city.routes import Routes
-from waylore.city.routing import SNAP_M
 from waylore.drawing import Mark, Nearby
 from waylore.drawing.places import LANDMARKS, poi_ranks
 from waylore.engines.trajmllm.course import Course
 from waylore.engines.trajmllm.wording import counted, metres, named
-from waylore.geometry import distance_m, mercator
+from waylore.routing.router import SNAP_M
 
 _TURN_RAD = np.radians(50)
 _LISTED = 3

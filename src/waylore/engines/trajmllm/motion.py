@@ -5,10 +5,10 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
+from waylore._core.geometry import bearing_rad, distance_m
 from waylore.engines.trajmllm.course import Course
 from waylore.engines.trajmllm.wording import compass, metres
-from waylore.geometry import bearing_rad, distance_m
 
 _WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _STILL_MPS = 0.5

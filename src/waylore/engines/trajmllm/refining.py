@@ -11,13 +11,13 @@ from typing import Annotated, Any, NamedTuple, Self
 import polars as pl
 import pydantic
 
+from waylore._core.progress import log
 from waylore.engines.trajmllm.prompt import MOST_TOKENS
 from waylore.engines.trajmllm.questioner import Ask, Item, Questioner
 from waylore.engines.trajmllm.wording import tokens_at_most
 from waylore.errors import ModelError
 from waylore.language import Message, Picture, Request
-from waylore.progress import log
-from waylore.tasks import Exam
+from waylore.tasks import Protocol
 
 _MISSES_SHOWN = 3
 _REFLECTION = """\
@@ -35,7 +35,7 @@ _Text = Annotated[str, pydantic.StringConstraints(strip_whitespace=True, min_len
 class Lesson(NamedTuple):
     """Labelled questions."""
 
-    exam: Exam[Any, Any]
+    exam: Protocol[Any, Any]
     items: list[Item]
 
 
@@ -94,7 +94,7 @@ def refine(
 def _try(questioner: Questioner, lessons: tuple[Lesson, Lesson], ask: Ask) -> Trial:
     task = questioner.task
     frames = [questioner.answer(exam.questions, items, ask) for exam, items in lessons]
-    marks = (task.mark(lesson.exam, frame) for lesson, frame in zip(lessons, frames, strict=True))
+    marks = (task.errors(lesson.exam, frame) for lesson, frame in zip(lessons, frames, strict=True))
     answered = sum(frame["failure"].null_count() for frame in frames)
     return Trial(questioner, frames[0], [task.metrics(marked) for marked in marks], answered)
 

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Floats, Ints
-from waylore.compiled import kernel, lean_kernel
+from waylore._core.arrays import Floats, Ints
+from waylore._core.jit import kernel, lean_kernel
 
 _FULL_VARIANCE = 50.0
 _FULL_CHANGES = 20.0

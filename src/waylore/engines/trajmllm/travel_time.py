@@ -6,7 +6,7 @@ from typing import Annotated, Self
 import polars as pl
 import pydantic
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
 from waylore.engines.trajmllm.case import Case
 from waylore.engines.trajmllm.course import Course
 from waylore.engines.trajmllm.motion import opening

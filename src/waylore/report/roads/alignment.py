@@ -2,12 +2,12 @@
 
 import polars as pl
 
+from waylore._core.summaries import counted
 from waylore.city import City
 from waylore.report.charts import PALETTE
 from waylore.report.roads import contents
 from waylore.report.roads.contents import LISTED, SURE, Contents
 from waylore.report.wording import Finding, Tile, percent
-from waylore.summaries import counted
 
 _MOST_TABULATED = 20
 

@@ -3,12 +3,12 @@
 import numpy as np
 import polars as pl
 
+from waylore._core.summaries import as_distance, counted
 from waylore.city import City
 from waylore.report.roads import contents
 from waylore.report.roads.contents import LISTED, SURE, Contents, Style, Table, View
 from waylore.report.wording import Finding, Tile, percent
 from waylore.roads.labels import CLASSES
-from waylore.summaries import as_distance, counted
 
 _CAUTION = (
     "If the model was fitted on this map it has seen these tags, so agreement is no test of it. "

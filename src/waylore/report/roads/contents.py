@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
+from waylore._core.summaries import as_distance
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.report.charts import PALETTE, Chart
 from waylore.report.traffic import segment_numbers
 from waylore.report.wording import Finding, Tile, percent
-from waylore.summaries import as_distance
 
 LISTED = 50
 _EXAMPLES = 3

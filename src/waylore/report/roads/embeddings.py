@@ -5,13 +5,13 @@ import warnings
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
+from waylore._core.summaries import as_distance
 from waylore.city import ROAD_CLASSES, City
 from waylore.report.charts import PALETTE, Axis, Chart, Series
 from waylore.report.roads import contents
 from waylore.report.roads.contents import Contents, Table
 from waylore.report.wording import Finding, Tile, percent
-from waylore.summaries import as_distance
 
 _GROUPS = 7
 _COMPONENTS = 16

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from waylore._io.storage import PathLike
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.report.assets import Assets
@@ -16,7 +17,6 @@ from waylore.report.roads.embeddings import embedding_contents
 from waylore.report.roads.scores import score_contents
 from waylore.report.templates import check_page_path, render, write_page
 from waylore.roads.maps import Map, as_city
-from waylore.storage import PathLike
 
 _VECTOR_STEPS = 60
 """To each side of zero: enough to rank roads by, in two digits."""

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Floats, Ints
-from waylore.compiled import kernel
-from waylore.progress import progress
+from waylore._core.arrays import Floats, Ints
+from waylore._core.jit import kernel
+from waylore._core.progress import progress
 
 WIDTH = 32
 _WALKS_PER_PIECE = 10

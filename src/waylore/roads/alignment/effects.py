@@ -5,7 +5,7 @@ from scipy.optimize import minimize
 from scipy.sparse import csr_array
 from scipy.special import log_softmax, softmax
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
 
 _MAX_ITERATIONS = 200
 

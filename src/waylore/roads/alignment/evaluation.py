@@ -7,11 +7,12 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
+from waylore._core.progress import progress
+from waylore._io.storage import PathLike
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.language import ChatSettings
-from waylore.progress import progress
 from waylore.roads.alignment.paper import PaperModel
 from waylore.roads.alignment.problem import Problem, pose
 from waylore.roads.alignment.streets import StreetModel
@@ -21,7 +22,6 @@ from waylore.roads.graph import road_graph
 from waylore.roads.labels import NO_CLASS, is_street, scored_pieces, tagged_classes
 from waylore.roads.maps import Map, as_city
 from waylore.roads.splits import SPLIT_KINDS, folds, macro_f1
-from waylore.storage import PathLike
 
 SHARES = (1.0, 0.1, 0.01, 0.001, 0.0)
 MIN_PIECES = 50

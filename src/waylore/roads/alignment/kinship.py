@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from scipy.sparse import csr_array
 
-from waylore.arrays import Bools, Ints
+from waylore._core.arrays import Bools, Ints
 from waylore.city import City
 from waylore.roads.features import survey
 from waylore.roads.features.streets import text_codes

@@ -5,10 +5,11 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
+from waylore._core.progress import log
+from waylore._io.storage import PathLike
 from waylore.errors import InputError
 from waylore.language import ChatSettings
-from waylore.progress import log
 from waylore.roads.alignment.paper import PaperModel
 from waylore.roads.alignment.problem import Problem, pose
 from waylore.roads.alignment.streets import StreetModel
@@ -16,7 +17,6 @@ from waylore.roads.alignment.taxonomy import Labels, read_taxonomy
 from waylore.roads.alignment.verified import read_verified
 from waylore.roads.maps import Map, as_city
 from waylore.roads.segment_tables import segment_table
-from waylore.storage import PathLike
 
 METHODS: dict[str, Callable[[Problem], Callable[[Ints], Floats]]] = {
     "streets": StreetModel,

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
+from waylore._core.progress import log
 from waylore.errors import InputError, UnavailableError
 from waylore.language import Chat, ChatError, ChatSettings, Message, Request, quoted
-from waylore.progress import log
 from waylore.roads.alignment.taxonomy import Labels, Taxonomy, Term, read_spellings, read_taxonomy
 
 LOCAL_LLM = "google/flan-t5-base"

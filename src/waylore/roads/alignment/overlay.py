@@ -6,10 +6,10 @@ import numpy as np
 import shapely
 from scipy.spatial import KDTree
 
-from waylore import ragged
-from waylore.arrays import Array, Bools, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.geometry import Box, Frame
 from waylore.city import Access, City
-from waylore.geometry import Box, Frame
 
 REACH_M = 20.0
 """Two surveys of a street differ by a few metres, a carriageway and its road's centre by more."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
 from waylore.city import City
 from waylore.roads.alignment.deepwalk import deepwalk
 from waylore.roads.alignment.problem import Problem

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Ints
+from waylore._core.arrays import Ints
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.language import ChatSettings

@@ -8,7 +8,7 @@ from itertools import groupby, product
 
 import numpy as np
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
 from waylore.roads.alignment.definitions import HIGHWAY_MEANINGS
 from waylore.roads.alignment.mapping import Poll
 from waylore.roads.alignment.taxonomy import Taxonomy

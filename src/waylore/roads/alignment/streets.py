@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.sparse import hstack
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
 from waylore.roads.alignment.effects import fit_effects, indicators
 from waylore.roads.alignment.kinship import find_kinship
 from waylore.roads.alignment.problem import Problem

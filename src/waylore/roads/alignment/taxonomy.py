@@ -9,10 +9,10 @@ from typing import NamedTuple, TypeAlias
 
 import polars as pl
 
+from waylore._io.limits import SMALL_FILE, check_size
+from waylore._io.storage import as_path
 from waylore.errors import InputError
-from waylore.limits import SMALL_FILE, check_size
 from waylore.roads.alignment.definitions import FHWA_MEANINGS, HIGHWAY_MEANINGS
-from waylore.storage import as_path
 from waylore.trips.cells import Header, naming_faults, read_cells, split_line
 from waylore.trips.columns import plain
 

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.sparse.csgraph import dijkstra
 
-from waylore.arrays import Floats, Ints
-from waylore.boosting import apply, boost, lgb
+from waylore._core.arrays import Floats, Ints
+from waylore._core.boosting import apply, boost, lgb
 from waylore.city import City
 from waylore.roads.alignment.kinship import Kinship, find_kinship
 from waylore.roads.features import attributes

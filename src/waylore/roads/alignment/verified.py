@@ -6,17 +6,17 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Ints
+from waylore._core.arrays import Ints
+from waylore._core.geometry import Box
+from waylore._core.progress import log
+from waylore._io.storage import PathLike, as_path
 from waylore.city import City
 from waylore.city.layers import Layer, read_layer
 from waylore.city.reading import LAYER_SUFFIXES
 from waylore.errors import InputError
-from waylore.geometry import Box
-from waylore.progress import log
 from waylore.roads.alignment.definitions import COLLECTOR, FHWA_SPELLINGS
 from waylore.roads.alignment.overlay import REACH_M, overlay
 from waylore.roads.alignment.taxonomy import Taxonomy, Term, read_taxonomy, spelling_key
-from waylore.storage import PathLike, as_path
 
 _BLANKS = ("", "n/a", "na", "nan", "null", "<null>", "none", "unknown", "-", "0")
 """What stands for no label, unless the taxonomy has such a class."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save
 
-from waylore.arrays import Array, Floats, Ints
+from waylore._core.arrays import Array, Floats, Ints
 from waylore.city import City
 from waylore.city.pieces import scramble
 from waylore.errors import InputError, ModelError

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import expit, logit
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
 
 _USUAL = np.array([0.055, 0.15, 0.305])
 """Of the streets other than motorways: the share that is primary, secondary or above, and tertiary

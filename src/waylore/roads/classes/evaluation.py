@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from waylore.arrays import Ints
+from waylore._core.arrays import Ints
+from waylore._core.progress import progress
 from waylore.city import City
 from waylore.errors import InputError
-from waylore.progress import progress
 from waylore.roads.classes.classifier import Classifier, TooFewClassesError, kind_of, repeats
 from waylore.roads.graph import road_graph
 from waylore.roads.labels import scored_pieces, tagged_classes

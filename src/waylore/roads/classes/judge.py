@@ -12,8 +12,8 @@ import numpy as np
 from safetensors.numpy import load_file, save
 from scipy.special import expit
 
-from waylore.arrays import Floats, Ints
-from waylore.boosting import apply, boost, lgb, load_trees, save_trees
+from waylore._core.arrays import Floats, Ints
+from waylore._core.boosting import apply, boost, lgb, load_trees, save_trees
 from waylore.errors import ModelError
 from waylore.roads.classes.customs import with_motorway
 from waylore.roads.classes.lessons import Examples

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
 from waylore.city import City
 from waylore.roads.features import partial_survey, survey
 from waylore.roads.labels import CLASSES, NO_CLASS, is_street, scored_pieces, tagged_classes

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Bools, Floats, Ints
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.progress import log
 from waylore.city import City
-from waylore.progress import log
 from waylore.roads.classes.classifier import MAIN, Classifier, kind_of
 from waylore.roads.classes.witnesses import by_way, corroborated
 from waylore.roads.features import survey

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from waylore.arrays import Bools, Floats, Ints
+from waylore._core.arrays import Bools, Floats, Ints
 from waylore.city.pieces import scramble
 from waylore.roads.features import Survey
 from waylore.roads.features.streets import total

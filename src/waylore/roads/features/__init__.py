@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Bools
+from waylore._core.arrays import Bools
 from waylore.city import City
 from waylore.roads.features.continuity import Continuity, find_continuity
 from waylore.roads.features.form import Columns, group_columns, measure_form, own_columns

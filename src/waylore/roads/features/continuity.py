@@ -6,8 +6,8 @@ import numpy as np
 from scipy.sparse import csr_array, diags_array
 from scipy.spatial import KDTree
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
 from waylore.city.route_lines import locate
 from waylore.roads.features.streets import Streets, angles_rad, shared
 from waylore.roads.graph import pairs_at

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
-from waylore.compiled import kernel, lean_kernel
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore._core.jit import kernel, lean_kernel
 from waylore.roads.features.streets import Streets
 
 _UNIT_M = 4

@@ -5,9 +5,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Array, Bools, Floats, Ints
-from waylore.geometry import turn_rad
+from waylore._core import ragged
+from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.geometry import turn_rad
 from waylore.roads.features.continuity import Continuity
 from waylore.roads.features.streets import Streets, highest, total
 

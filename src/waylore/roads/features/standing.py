@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
 from waylore.roads.features.continuity import Continuity
 from waylore.roads.features.form import Columns, Form, extent_rank
 from waylore.roads.features.streets import Streets, highest, total

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Array, Bools, Floats, Ints
+from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.geometry import bearing_rad, turn_rad
 from waylore.city import City
-from waylore.geometry import bearing_rad, turn_rad
 from waylore.roads.graph import RoadGraph, pairs_at, places_along, road_graph
 
 _HEADING_M = 20

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
 from waylore.roads.features.continuity import Continuity
 from waylore.roads.features.flow import betweenness
 from waylore.roads.features.form import Form

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from waylore import ragged
-from waylore.arrays import Ints
+from waylore._core import ragged
+from waylore._core.arrays import Ints
 from waylore.roads.semantic.network import HetSemNet
 
 BATCH_ROADS = 2048

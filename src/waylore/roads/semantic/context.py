@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 import shapely
 
-from waylore import ragged
-from waylore.arrays import Array, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.geometry import METRES_PER_DEGREE
+from waylore._core.jit import lean_kernel
 from waylore.city import City
 from waylore.city.grid import Grid, bucket_of, build_grid, flatten, point_at, project
-from waylore.compiled import lean_kernel
-from waylore.geometry import METRES_PER_DEGREE
 
 _OUTLINE_STEP_M = 25
 """The distance to an area is taken to points at most this far apart on its outline."""

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.language.pretrained import full_name

@@ -9,8 +9,8 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.roads.graph import road_graph

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
 from waylore.city import City
 from waylore.errors import ModelError
 from waylore.language.embedding import embed_texts

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from waylore.arrays import Ints
+from waylore._core.arrays import Ints
 from waylore.roads.semantic.training import train
 from waylore.roads.splits import macro_f1
 

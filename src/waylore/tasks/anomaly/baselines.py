@@ -5,12 +5,12 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore._core.geometry import Frame, distance_m
 from waylore.city import City
 from waylore.city.grid import nearest_roads
-from waylore.city.routing import SNAP_M, Router, build_router, fastest_routes
-from waylore.geometry import Frame, distance_m
+from waylore.routing.router import SNAP_M, Router, build_router, fastest_routes
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.tracks import along_tracks, track_length_m
 from waylore.trips import Trips

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Bools, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.geometry import METRES_PER_DEGREE, bearing_rad, distance_m
 from waylore.city import City
 from waylore.city.grid import nearest_roads
 from waylore.city.routes import Routes
-from waylore.city.routing import build_router, fastest_routes
-from waylore.geometry import METRES_PER_DEGREE, bearing_rad, distance_m
 from waylore.matching.costs import COSTS
+from waylore.routing.router import build_router, fastest_routes
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.tracks import along_routes, track_length_m
 from waylore.trips import Trips

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Bools
+from waylore._core.arrays import Bools
 from waylore.tasks.anomaly.baselines import Isolation, LengthRatio, distance_to_road
 from waylore.tasks.anomaly.generators import Altered, drive, shift, switch
-from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Task, sift
+from waylore.tasks.base import Asked, Faults, Protocol, Request, Task, TrainingData, sift
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.tracks import anonymous, anonymous_matches
 from waylore.trips import Trips
@@ -38,7 +38,7 @@ class Anomaly(Task[Dataset, Bools]):
     name = "anomaly"
     headline = "average_precision"
     higher_is_better = True
-    exam_names = tuple(_GENERATORS)
+    protocol_names = tuple(_GENERATORS)
 
     def faults(self, data: Dataset) -> Faults:
         return {"fewer than five fixes": data.trips.fix_counts < 5}
@@ -47,22 +47,26 @@ class Anomaly(Task[Dataset, Bools]):
         table, rows = sift(data, {"fewer than two fixes": data.trips.fix_counts < 2})
         return Asked(table, Dataset(anonymous_matches(data.take(rows).matched), jobs=data.jobs))
 
-    def exam(self, data: Dataset, seed: int, name: str | None = None) -> Exam[Dataset, Bools]:
+    def protocol(
+        self, data: Dataset, seed: int, name: str | None = None
+    ) -> Protocol[Dataset, Bools]:
         """Trips as they are, shuffled with altered copies of them, all to be matched afresh.
 
         Altering one trip in twenty would leave a small test set with a handful to find. So all are
         altered, up to a limit, and `metrics` weighs the copies down to one in twenty.
         """
-        name = name or self.exam_names[0]
+        name = name or self.protocol_names[0]
         random = np.random.default_rng(seed)
         ordinary = random.permutation(len(data))[:_MOST_ORDINARY]
         altered = _GENERATORS[name](data.take(ordinary[:_MOST_ALTERED]), random)
         rows = np.append(ordinary, ordinary[altered.rows])
         order = random.permutation(len(rows))
         trips = Trips.join([data.trips.take(ordinary), altered.trips]).take(order)
-        return Exam(name, data.with_trips(anonymous(trips)), order >= len(ordinary), rows[order])
+        return Protocol(
+            name, data.with_trips(anonymous(trips)), order >= len(ordinary), rows[order]
+        )
 
-    def mark(self, exam: Exam[Dataset, Bools], predictions: pl.DataFrame) -> pl.DataFrame:
+    def errors(self, exam: Protocol[Dataset, Bools], predictions: pl.DataFrame) -> pl.DataFrame:
         """With no score, an altered trip is missed and an ordinary one is a false alarm."""
         wrong = pl.Series(np.where(exam.answers, -np.inf, np.inf))
         score = pl.col("score").cast(pl.Float64).fill_nan(None).fill_null(wrong)
@@ -79,7 +83,7 @@ class Anomaly(Task[Dataset, Bools]):
         return {"average_precision": float(np.mean(hits / (hits + alarms)))}
 
     def baselines(
-        self, history: History[Dataset, Bools]
+        self, history: TrainingData[Dataset, Bools]
     ) -> dict[str, Callable[[Dataset], pl.DataFrame]]:
         return {
             "distance to road": distance_to_road,

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Bools, Ints
-from waylore.progress import log
-from waylore.tasks.contract import Split, UnsuitedError
+from waylore._core.arrays import Bools, Ints
+from waylore._core.progress import log
+from waylore.tasks.base import Split, UnsuitedError
 from waylore.trips import Trips
 
 _MOST_MODES = 50

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Array, Bools, Floats, Ints
-from waylore.compiled import lean_kernel
-from waylore.geometry import distance_m
+from waylore._core import ragged
+from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.geometry import distance_m
+from waylore._core.jit import lean_kernel
 from waylore.tasks.mode.steps import find_steps
 from waylore.trips import Trips, ordering
 from waylore.trips.cutting import GAP_S, still_steps

@@ -5,10 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Array, Bools, Floats, Ints
-from waylore.compiled import lean_kernel
-from waylore.geometry import bearing_rad, distance_m
+from waylore._core import ragged
+from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.geometry import bearing_rad, distance_m
+from waylore._core.jit import lean_kernel
 from waylore.trips import Trips
 
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Ints
+from waylore._core import ragged
+from waylore._core.arrays import Ints
+from waylore._core.metrics import f1_by_label
 from waylore.city import City
-from waylore.f1 import f1_by_label
-from waylore.tasks.contract import OK, Asked, Exam, Faults, History, Request, Split, Task, sift
+from waylore.tasks.base import OK, Asked, Faults, Protocol, Request, Split, Task, TrainingData, sift
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.mode.labels import labelled_legs, split_by_user
 from waylore.tasks.mode.legs import find_legs
@@ -106,11 +106,15 @@ class Mode(Task[Questions, pl.Series]):
         )
         return Asked(table.drop("row"), _questions(usable, legs.start, legs.fixes))
 
-    def exam(self, data: Dataset, seed: int, name: str | None = None) -> Exam[Questions, pl.Series]:
+    def protocol(
+        self, data: Dataset, seed: int, name: str | None = None
+    ) -> Protocol[Questions, pl.Series]:
         legs = labelled_legs(data.trips)
-        return Exam("", _questions(data, legs.start, legs.fixes), legs.mode, legs.trip)
+        return Protocol("", _questions(data, legs.start, legs.fixes), legs.mode, legs.trip)
 
-    def mark(self, exam: Exam[Questions, pl.Series], predictions: pl.DataFrame) -> pl.DataFrame:
+    def errors(
+        self, exam: Protocol[Questions, pl.Series], predictions: pl.DataFrame
+    ) -> pl.DataFrame:
         return mark_modes(exam.answers, predictions["mode"])
 
     def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
@@ -123,9 +127,9 @@ class Mode(Task[Questions, pl.Series]):
         }
 
     def baselines(
-        self, history: History[Questions, pl.Series]
+        self, history: TrainingData[Questions, pl.Series]
     ) -> dict[str, Callable[[Questions], pl.DataFrame]]:
-        shares = history.train_exam.answers.value_counts(name="probability", normalize=True)
+        shares = history.train_set.answers.value_counts(name="probability", normalize=True)
         commonest = shares.sort("probability", "mode", descending=[True, False]).head(1)
         return {"commonest mode": lambda asked: commonest[np.zeros(len(asked), np.int64)]}
 

@@ -7,8 +7,8 @@ from typing import Annotated, Literal, Self
 
 import pydantic
 
+from waylore._io.limits import NESTING, SMALL_FILE, check_size
 from waylore.errors import InputError
-from waylore.limits import NESTING, SMALL_FILE, check_size
 
 SHIPPED = {"purpose": Path(__file__).with_name("purpose.toml")}
 _TAKEN = (

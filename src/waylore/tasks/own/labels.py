@@ -5,9 +5,9 @@ import io
 
 import polars as pl
 
+from waylore._io.limits import COLUMNS, check_size
+from waylore._io.storage import PathLike, as_path
 from waylore.errors import InputError
-from waylore.limits import COLUMNS, check_size
-from waylore.storage import PathLike, as_path
 from waylore.tasks.own.definition import Field
 from waylore.trips.ids import read_ids
 from waylore.trips.parquet import open_parquet

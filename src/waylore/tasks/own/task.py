@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
+from waylore._io.storage import PathLike
 from waylore.city import City
 from waylore.city.routes import Routes
 from waylore.errors import InputError
 from waylore.matching import MatchedTrips
-from waylore.storage import PathLike
-from waylore.tasks.contract import Asked, Exam, Faults, History, Request, Task, sift
+from waylore.tasks.base import Asked, Faults, Protocol, Request, Task, TrainingData, sift
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.own.definition import read_definition
 from waylore.tasks.own.labels import read_labels
@@ -85,10 +85,14 @@ class OwnTask(Task[Questions, pl.Series]):
         table, rows = sift(data, self._unanswerable(data))
         return Asked(table, self._questions(data.take(rows)))
 
-    def exam(self, data: Dataset, seed: int, name: str | None = None) -> Exam[Questions, pl.Series]:
-        return Exam("", self._questions(data), self._truth(data), np.arange(len(data)))
+    def protocol(
+        self, data: Dataset, seed: int, name: str | None = None
+    ) -> Protocol[Questions, pl.Series]:
+        return Protocol("", self._questions(data), self._truth(data), np.arange(len(data)))
 
-    def mark(self, exam: Exam[Questions, pl.Series], predictions: pl.DataFrame) -> pl.DataFrame:
+    def errors(
+        self, exam: Protocol[Questions, pl.Series], predictions: pl.DataFrame
+    ) -> pl.DataFrame:
         """A missing choice is wrong, and a missing number as wrong as its range allows."""
         given, actual = predictions[self.scored], exam.answers
         if self.higher_is_better:
@@ -103,7 +107,7 @@ class OwnTask(Task[Questions, pl.Series]):
         return {self.headline: float(marks[self.headline].to_numpy().mean())}
 
     def baselines(
-        self, history: History[Questions, pl.Series]
+        self, history: TrainingData[Questions, pl.Series]
     ) -> dict[str, Callable[[Questions], pl.DataFrame]]:
         known = self._truth(history.train)
         name, usual = (

@@ -6,12 +6,12 @@ from collections.abc import Callable
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
-from waylore.compiled import lean_kernel
-from waylore.geometry import Frame
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore._core.geometry import Frame
+from waylore._core.jit import lean_kernel
+from waylore._core.threads import JOBS, on_threads
 from waylore.tasks.similar.questions import Questions, rankings
-from waylore.threads import JOBS, on_threads
 from waylore.trips import Trips
 
 _MOST_FIXES = 32

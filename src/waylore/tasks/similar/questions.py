@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.tracks import anonymous
 from waylore.trips import Trips

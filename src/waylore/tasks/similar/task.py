@@ -6,9 +6,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Ints
-from waylore.geometry import Frame
-from waylore.tasks.contract import OK, Asked, Exam, Faults, History, Request, Task, sift
+from waylore._core.arrays import Ints
+from waylore._core.geometry import Frame
+from waylore.tasks.base import OK, Asked, Faults, Protocol, Request, Task, TrainingData, sift
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.similar.baselines import nearest_ends, sspd
 from waylore.tasks.similar.questions import Questions, Targets, half, undated_matches
@@ -29,7 +29,7 @@ class Similar(Task[Questions, Targets]):
     name = "similar"
     headline = "acc1_pct"
     higher_is_better = True
-    exam_names = ("alternate fixes", "ten nearest removed")
+    protocol_names = ("alternate fixes", "ten nearest removed")
     needs_map = False
     options = ("among", "top")
 
@@ -48,7 +48,9 @@ class Similar(Task[Questions, Targets]):
         queries = among.take(first + np.arange(len(rows)))
         return Asked(table, Questions(queries, among, request.top, int(first)))
 
-    def exam(self, data: Dataset, seed: int, name: str | None = None) -> Exam[Questions, Targets]:
+    def protocol(
+        self, data: Dataset, seed: int, name: str | None = None
+    ) -> Protocol[Questions, Targets]:
         """Odd fixes search for even ones. The other trips keep their even fixes too."""
         random = np.random.default_rng(seed)
         among = random.permutation(len(data))[: _QUERIES + _OTHERS]
@@ -56,12 +58,12 @@ class Similar(Task[Questions, Targets]):
         rows, place = among[target], np.full(len(data), -1)
         place[among] = np.arange(len(among))
         ignored = np.empty((len(rows), 0), int)
-        if name == self.exam_names[1]:
+        if name == self.protocol_names[1]:
             ignored = place[_nearest(data.trips, rows)]
         questions = Questions(half(data, rows, 0), half(data, among, 1), len(among))
-        return Exam(name or self.exam_names[0], questions, Targets(target, ignored), rows)
+        return Protocol(name or self.protocol_names[0], questions, Targets(target, ignored), rows)
 
-    def mark(self, exam: Exam[Questions, Targets], predictions: pl.DataFrame) -> pl.DataFrame:
+    def errors(self, exam: Protocol[Questions, Targets], predictions: pl.DataFrame) -> pl.DataFrame:
         """A target ranks behind all that it ties with, and last if it was not listed."""
         target, ignored = exam.answers
         query = np.arange(len(target))
@@ -82,7 +84,7 @@ class Similar(Task[Questions, Targets]):
         }
 
     def baselines(
-        self, history: History[Questions, Targets]
+        self, history: TrainingData[Questions, Targets]
     ) -> dict[str, Callable[[Questions], pl.DataFrame]]:
         return {"nearest ends": nearest_ends, "SSPD": sspd}
 

@@ -8,13 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Array, Floats, Ints
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.jit import lean_kernel
 from waylore.city import ROAD_CLASSES, City
-from waylore.city.graph import Graph, build_graph, list_turns
 from waylore.city.grid import point_at
 from waylore.city.routes import Routes
-from waylore.city.search import GOAL, START, Aim, Search, find_paths, new_search, trace_back
-from waylore.compiled import lean_kernel
 from waylore.engines.classic.anomaly.findings import (
     DETOUR,
     ROUND_TRIP,
@@ -25,6 +23,8 @@ from waylore.engines.classic.anomaly.findings import (
     size,
 )
 from waylore.matching import OUTLIER
+from waylore.routing.graph import Graph, build_graph, list_turns
+from waylore.routing.search import GOAL, START, Aim, Search, find_paths, new_search, trace_back
 
 # A longer way by a larger road is no detour. Costs are metres of an ordinary main street.
 _CAR_FACTORS = {"motorway": 0.75, "primary": 0.9, "secondary": 0.95, "local": 1.15}

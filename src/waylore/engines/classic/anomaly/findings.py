@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Array, Floats, Ints
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.jit import lean_kernel
 from waylore.city.grid import flatten
-from waylore.compiled import lean_kernel
 from waylore.matching import MatchedTrips
 
 DETOUR, ROUND_TRIP, DISPLACED, JUMP, WILD = KINDS = range(5)

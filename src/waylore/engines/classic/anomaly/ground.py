@@ -5,12 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Array, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.geometry import METRES_PER_DEGREE
 from waylore.city.grid import nearest_roads
-from waylore.city.routing import SNAP_M
-from waylore.geometry import METRES_PER_DEGREE
 from waylore.matching import MatchedTrips
+from waylore.routing.router import SNAP_M
 from waylore.trips import Trips
 
 _FINE_M = 25

@@ -7,8 +7,10 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Array, Bools, Floats
+from waylore._core import ragged
+from waylore._core.arrays import Array, Bools, Floats
+from waylore._core.progress import progress
+from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.anomaly.detours import find_detours
 from waylore.engines.classic.anomaly.findings import (
     DETOUR,
@@ -22,10 +24,8 @@ from waylore.engines.classic.anomaly.findings import (
 )
 from waylore.engines.classic.anomaly.ground import Ground
 from waylore.engines.classic.anomaly.motion import find_faults
-from waylore.engines.contract import Effort, Predictor
-from waylore.engines.state import load_state, save_state
-from waylore.progress import progress
-from waylore.tasks import Dataset, History
+from waylore.engines.common.state import load_state, save_state
+from waylore.tasks import Dataset, TrainingData
 
 _ORDINARY = "ordinary"
 _REASONS = {
@@ -54,14 +54,14 @@ _BATCH_FIXES = 200_000
 
 
 @dataclass(frozen=True, eq=False)
-class AnomalyModel(Predictor[Dataset, Bools]):
+class AnomalyModel(Estimator[Dataset, Bools]):
     """A score of 1 or more is odd, and comes with a reason, a stretch and its `size_m`."""
 
     ground: Ground
     limits: Floats
 
     @classmethod
-    def fit(cls, history: History[Dataset, Bools], effort: Effort) -> Self:
+    def fit(cls, history: TrainingData[Dataset, Bools], config: Config) -> Self:
         train, random = history.train, np.random.default_rng(history.seed)
         ground = Ground.of(train.trips)
         sample = train.take(np.sort(random.permutation(len(train))[:_MOST_TRIPS]))

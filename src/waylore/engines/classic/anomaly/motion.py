@@ -8,8 +8,8 @@ import math
 
 import numpy as np
 
-from waylore.arrays import Array, Floats, Ints
-from waylore.compiled import lean_kernel
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.jit import lean_kernel
 from waylore.engines.classic.anomaly.findings import (
     DISPLACED,
     JUMP,

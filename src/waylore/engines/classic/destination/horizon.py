@@ -7,9 +7,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from waylore.arrays import Array, Floats, Ints
-from waylore.boosting import apply, boost, lgb
-from waylore.engines import blocks as index
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.boosting import apply, boost, lgb
 from waylore.engines.classic.batches import in_batches
 from waylore.engines.classic.choice import Options, fit_weights
 from waylore.engines.classic.destination.kerbs import Arrivals, Kerbs
@@ -19,7 +18,8 @@ from waylore.engines.classic.destination.passing import Passing
 from waylore.engines.classic.destination.prefixes import Prefixes, pairs
 from waylore.engines.classic.destination.ranking import USUAL_WEIGHTS, weigh_kerbs
 from waylore.engines.classic.destination.voting import CANDIDATES, Nearby, Voters, count_votes
-from waylore.engines.state import KnownSegments
+from waylore.engines.common import blocks as index
+from waylore.engines.common.state import KnownSegments
 from waylore.tasks.shortlist import NOTHING, Shortlist
 
 T = TypeVar("T")

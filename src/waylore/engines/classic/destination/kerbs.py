@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Array, Floats, Ints
-from waylore.engines.blocks import block_order, run_means
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.geometry import Frame
 from waylore.engines.classic.destination.prefixes import SLOTS, headings, pairs, slots, to_plane
-from waylore.engines.state import KnownSegments
-from waylore.geometry import Frame
+from waylore.engines.common.blocks import block_order, run_means
+from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips
 from waylore.trips.clock import local_time
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from waylore.arrays import Array, Floats
-from waylore.compiled import lean_kernel
-from waylore.engines.blocks import SIZE, block_order, nearest_blocks, pack
+from waylore._core.arrays import Array, Floats
+from waylore._core.jit import lean_kernel
 from waylore.engines.classic.destination.prefixes import KEY_GROUPS
+from waylore.engines.common.blocks import SIZE, block_order, nearest_blocks, pack
 
 _USUAL = np.log([15, 15, 0.2, 0.2, 0.4, 0.07, 0.3, 0.1, 0.1])
 """Where the search starts: the weight of each group of keys, in units of its variance."""

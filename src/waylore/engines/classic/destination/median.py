@@ -4,12 +4,12 @@ import math
 
 import numpy as np
 
-from waylore.arrays import Array, Floats
-from waylore.compiled import lean_kernel
-from waylore.engines.blocks import SIZE
+from waylore._core.arrays import Array, Floats
+from waylore._core.jit import lean_kernel
 from waylore.engines.classic.destination.likeness import closeness
 from waylore.engines.classic.destination.passing import Passing
 from waylore.engines.classic.destination.voting import Nearby, Voters
+from waylore.engines.common.blocks import SIZE
 
 _BLOCKS = 16
 _PASSING_BLOCKS = 48

@@ -7,8 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from waylore.boosting import load_trees, save_trees
-from waylore.engines.blocks import Blocks
+from waylore._core.boosting import load_trees, save_trees
+from waylore._core.geometry import Frame
+from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.destination.horizon import (
     Cases,
     HorizonModel,
@@ -20,10 +21,9 @@ from waylore.engines.classic.destination.kerbs import Kerbs, survey
 from waylore.engines.classic.destination.passing import Passing, list_passing
 from waylore.engines.classic.destination.prefixes import describe, to_plane
 from waylore.engines.classic.destination.voting import Voters
-from waylore.engines.contract import Effort, Predictor
-from waylore.engines.state import KnownSegments, flatten, load_state, save_state, unflatten
-from waylore.geometry import Frame
-from waylore.tasks import History
+from waylore.engines.common.blocks import Blocks
+from waylore.engines.common.state import KnownSegments, flatten, load_state, save_state, unflatten
+from waylore.tasks import TrainingData
 from waylore.tasks.destination import (
     HORIZONS,
     Ends,
@@ -40,7 +40,7 @@ _AXES = ("east", "north")
 
 
 @dataclass(frozen=True, eq=False)
-class DestinationModel(Predictor[Questions, Ends]):
+class DestinationModel(Estimator[Questions, Ends]):
     """The classic engine's answer to `destination`."""
 
     frame: Frame
@@ -48,7 +48,7 @@ class DestinationModel(Predictor[Questions, Ends]):
     horizons: dict[Horizon, HorizonModel]
 
     @classmethod
-    def fit(cls, history: History[Questions, Ends], effort: Effort) -> Self:
+    def fit(cls, history: TrainingData[Questions, Ends], config: Config) -> Self:
         matched, seed = history.train.matched, history.seed
         frame = Frame.around(matched.trips.lon, matched.trips.lat)
         known = KnownSegments.among(matched.city, matched.routes.segment)
@@ -57,8 +57,8 @@ class DestinationModel(Predictor[Questions, Ends]):
 
         def learn(horizon: Horizon) -> HorizonModel:
             near = horizon == "near"
-            train = history.train_exam if near else any_stage_exam(history.train, seed)
-            check = history.validation_exam if near else any_stage_exam(history.validation, seed)
+            train = history.train_set if near else any_stage_exam(history.train, seed)
+            check = history.validation_set if near else any_stage_exam(history.validation, seed)
             ends = Ends._make(column[some] for column in check.answers)
             prefixes = describe(check.questions.prefixes.take(some), frame, known)
             return fit_horizon(

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
-from waylore.engines.state import KnownSegments
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips
 from waylore.tasks.destination import HIDDEN_FIXES, Horizon
 

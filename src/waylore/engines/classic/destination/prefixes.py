@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Array, Floats, Ints
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.geometry import Frame
 from waylore.city import City
-from waylore.engines.state import KnownSegments
-from waylore.geometry import Frame
+from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips
 from waylore.tasks.destination import Ends
 from waylore.trips.clock import LocalTime, local_time

@@ -4,7 +4,7 @@ from itertools import chain
 
 import numpy as np
 
-from waylore.arrays import Array, Floats
+from waylore._core.arrays import Array, Floats
 from waylore.engines.classic.choice import Options
 from waylore.engines.classic.destination.kerbs import Kerbs
 from waylore.engines.classic.destination.prefixes import Prefixes, direction

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Floats, Ints
-from waylore.compiled import lean_kernel
-from waylore.engines.blocks import SIZE
+from waylore._core.arrays import Floats, Ints
+from waylore._core.jit import lean_kernel
 from waylore.engines.classic.destination.kerbs import CLOSE_ZONES, Kerbs
 from waylore.engines.classic.destination.likeness import closeness
 from waylore.engines.classic.destination.passing import Passing
+from waylore.engines.common.blocks import SIZE
 
 WIDE, NARROW, ENDING, ONWARD = range(4)
 """The electorates: neighbours weighted leniently, the same strictly, and the two of `Passing`."""

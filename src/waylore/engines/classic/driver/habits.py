@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Floats, Ints
-from waylore.compiled import lean_kernel
+from waylore._core.arrays import Floats, Ints
+from waylore._core.jit import lean_kernel
 from waylore.engines.classic.driver.traits import PERIODS, SHIFTS, Marks
 
 _DOUBTS = 4.0 ** np.arange(8)

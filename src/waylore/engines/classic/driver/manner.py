@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
-from waylore.compiled import lean_kernel
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore._core.jit import lean_kernel
 from waylore.engines.classic.driver.habits import soften
 from waylore.engines.classic.driver.traits import PERIODS, SHIFTS, Traits
 

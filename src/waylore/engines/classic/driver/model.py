@@ -7,18 +7,18 @@ from typing import NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
+from waylore._core.geometry import Frame
+from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.batches import in_batches
 from waylore.engines.classic.choice import Options, fit_weights
 from waylore.engines.classic.driver.habits import Habit, learn_habit
 from waylore.engines.classic.driver.manner import Manner, learn_manner
 from waylore.engines.classic.driver.traits import Observer, Traits
-from waylore.engines.contract import Effort, Predictor
-from waylore.engines.readings import BINS, Bins, Traffic
-from waylore.engines.state import KnownSegments, flatten, load_state, save_state, unflatten
-from waylore.geometry import Frame
+from waylore.engines.common.readings import BINS, Bins, Traffic
+from waylore.engines.common.state import KnownSegments, flatten, load_state, save_state, unflatten
 from waylore.matching import MatchedTrips
-from waylore.tasks import History
+from waylore.tasks import TrainingData
 from waylore.tasks.driver import as_predictions, numbers, roster
 from waylore.tasks.shortlist import NOTHING, Shortlist
 
@@ -29,7 +29,7 @@ _USUAL_WEIGHT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
-class DriverModel(Predictor[MatchedTrips, pl.Series]):
+class DriverModel(Estimator[MatchedTrips, pl.Series]):
     """The classic engine's answer to `driver`."""
 
     drivers: pl.Series
@@ -42,8 +42,8 @@ class DriverModel(Predictor[MatchedTrips, pl.Series]):
     """For each habit, then the manner."""
 
     @classmethod
-    def fit(cls, history: History[MatchedTrips, pl.Series], effort: Effort) -> Self:
-        train, validation = history.train_exam, history.validation_exam
+    def fit(cls, history: TrainingData[MatchedTrips, pl.Series], config: Config) -> Self:
+        train, validation = history.train_set, history.validation_set
         drivers = roster(train.answers)
         driver, right = numbers(train.answers, drivers), numbers(validation.answers, drivers)
         base = np.log(np.bincount(driver), dtype=np.float32)

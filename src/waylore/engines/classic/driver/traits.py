@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Floats, Ints
-from waylore.engines.blocks import block_order, run_means
-from waylore.engines.readings import BINS, Bins, Readings, Traffic, read
-from waylore.engines.state import KnownSegments
-from waylore.geometry import Frame
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore._core.geometry import Frame
+from waylore.engines.common.blocks import block_order, run_means
+from waylore.engines.common.readings import BINS, Bins, Readings, Traffic, read
+from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips
 from waylore.trips.clock import local_time
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Bools, Floats
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats
 from waylore.city import City
 from waylore.engines.classic.mode.motion import Motion, motion_features, usual_step_s
 from waylore.engines.classic.mode.summaries import Columns

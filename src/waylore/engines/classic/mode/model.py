@@ -7,14 +7,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
-from waylore.boosting import apply, boost, lgb, load_trees, save_trees
+from waylore._core.arrays import Floats, Ints
+from waylore._core.boosting import apply, boost, lgb, load_trees, save_trees
+from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.mode.features import Features, as_matrix, cropped, measure, thinned
 from waylore.engines.classic.mode.priors import motion_evidence, transit_evidence
 from waylore.engines.classic.mode.transit import shown_by
-from waylore.engines.contract import Effort, Predictor
-from waylore.engines.state import load_state, save_state
-from waylore.tasks import History
+from waylore.engines.common.state import load_state, save_state
+from waylore.tasks import TrainingData
 from waylore.tasks.mode import Questions
 from waylore.tasks.mode.task import MODES
 
@@ -43,7 +43,7 @@ class Lessons(NamedTuple):
 
 
 @dataclass(eq=False)
-class ModeModel(Predictor[Questions, pl.Series]):
+class ModeModel(Estimator[Questions, pl.Series]):
     """The likeliest of `modes` for each leg."""
 
     modes: pl.Series
@@ -59,13 +59,13 @@ class ModeModel(Predictor[Questions, pl.Series]):
         return cls(pl.Series("mode", MODES), {})
 
     @classmethod
-    def fit(cls, history: History[Questions, pl.Series], effort: Effort) -> Self:
-        exam = history.train_exam
+    def fit(cls, history: TrainingData[Questions, pl.Series], config: Config) -> Self:
+        exam = history.train_set
         modes = exam.answers.unique().sort()
         lessons = _lessons(exam.questions, _positions(exam.answers, modes), history.seed)
         trees = {sees: _grow(rows, history.seed, len(modes)) for sees, rows in lessons.items()}
         model = cls(modes, trees, shown_by(exam.questions.map))
-        exam = history.validation_exam
+        exam = history.validation_set
         model.sharpness = _sharpness(model._weigh(exam.questions), _positions(exam.answers, modes))
         return model
 

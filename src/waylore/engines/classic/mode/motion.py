@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Bools, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.geometry import distance_m, turn_rad
 from waylore.engines.classic.mode.summaries import Columns, quantiles, ratio
-from waylore.geometry import distance_m, turn_rad
 from waylore.tasks.mode.steps import Steps, find_steps
 from waylore.trips import Trips
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from waylore.arrays import Floats
+from waylore._core.arrays import Floats
 from waylore.engines.classic.mode.summaries import Columns
 
 # Each in the order walk, bike, bus, car, train: the usual value, and the spread of its logarithm.

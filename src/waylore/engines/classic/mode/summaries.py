@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from waylore.arrays import Array, Floats, Ints
-from waylore.compiled import kernel
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.jit import kernel
 
 Columns: TypeAlias = dict[str, Floats]
 """Named features, each with a value for every leg."""

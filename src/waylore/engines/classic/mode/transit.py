@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore import ragged
-from waylore.arrays import Bools, Floats
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats
+from waylore._core.geometry import METRES_PER_DEGREE, mercator
 from waylore.city import City
 from waylore.engines.classic.mode.motion import Motion
 from waylore.engines.classic.mode.summaries import Columns, ratio
-from waylore.geometry import METRES_PER_DEGREE, mercator
 
 _UNDER_OR_IN_STREETS = ["tram", "subway"]
 _RAIL_POINTS_M = 15

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore.arrays import Floats, Ints
-from waylore.compiled import lean_kernel
+from waylore._core.arrays import Floats, Ints
+from waylore._core.jit import lean_kernel
 from waylore.engines.classic.similar.traces import MOST_EDGES, MOST_FIXES, Traces, edge_length
 
 DIFFERENCES = ("route", "widest", "heading", "ends", "overhang", "pace", "duration", "length")

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.spatial import KDTree
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
 from waylore.engines.classic.similar.traces import Traces, trace
 from waylore.tasks import Dataset
 

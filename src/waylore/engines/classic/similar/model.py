@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats, Ints
+from waylore._core.arrays import Floats, Ints
+from waylore._core.progress import progress
+from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.batches import in_batches
 from waylore.engines.classic.similar.differences import DIFFERENCES, compare
 from waylore.engines.classic.similar.index import index_of
 from waylore.engines.classic.similar.traces import trace
-from waylore.engines.contract import Effort, Predictor
-from waylore.engines.state import load_state, save_state
-from waylore.progress import progress
-from waylore.tasks import Exam, History
+from waylore.engines.common.state import load_state, save_state
+from waylore.tasks import Protocol, TrainingData
 from waylore.tasks.similar.questions import Questions, Targets, rankings
 
 _PRIOR = np.array([2.0, 1.0, 2.0, 4.0, 3.0, 3.0, 2.0, 1.0])
@@ -32,15 +32,15 @@ _BATCH_PAIRS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
-class SimilarModel(Predictor[Questions, Targets]):
+class SimilarModel(Estimator[Questions, Targets]):
     """Scores run from 1, for the same route at the same pace, down towards 0."""
 
     weights: Floats
 
     @classmethod
-    def fit(cls, history: History[Questions, Targets], effort: Effort) -> Self:
-        weights = _fit_weights(_contests(history.train_exam))
-        check = _contests(history.validation_exam)
+    def fit(cls, history: TrainingData[Questions, Targets], config: Config) -> Self:
+        weights = _fit_weights(_contests(history.train_set))
+        check = _contests(history.validation_set)
         return cls(min(weights, _PRIOR, key=lambda choice: _loss(check, choice)[0]))
 
     @classmethod
@@ -84,7 +84,7 @@ class SimilarModel(Predictor[Questions, Targets]):
         return {"weights": dict(zip(DIFFERENCES, self.weights.round(2).tolist(), strict=True))}
 
 
-def _contests(exam: Exam[Questions, Targets]) -> Floats:
+def _contests(exam: Protocol[Questions, Targets]) -> Floats:
     """[queries, rivals, DIFFERENCES], with each query's other half first."""
     queries, index = trace(exam.questions.queries), index_of(exam.questions.among)
     rows, target = np.arange(len(exam.questions)), exam.answers.target

@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Bools, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.jit import lean_kernel
 from waylore.city.grid import flatten
-from waylore.compiled import lean_kernel
 from waylore.matching import OUTLIER, MatchedTrips
 from waylore.tasks import Dataset
 from waylore.tasks.tracks import along_routes

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
-from waylore.arrays import Floats
-from waylore.boosting import apply, boost, lgb, load_trees, save_trees
+from waylore._core.arrays import Floats
+from waylore._core.boosting import apply, boost, lgb, load_trees, save_trees
+from waylore._core.progress import progress
+from waylore.engines.base import Config, Estimator, Predictor
 from waylore.engines.classic.travel_time.features import route_features, with_estimates
 from waylore.engines.classic.travel_time.prior import PriorTimes
 from waylore.engines.classic.travel_time.traffic import Journeys, Traffic, districts
-from waylore.engines.contract import Answerer, Effort, Predictor
-from waylore.engines.percentiles import Percentiles
-from waylore.engines.segment_times import Observed, folds
-from waylore.engines.state import KnownSegments, load_state, save_state
-from waylore.progress import progress
-from waylore.tasks import History
+from waylore.engines.common.percentiles import Percentiles
+from waylore.engines.common.segment_times import Observed, folds
+from waylore.engines.common.state import KnownSegments, load_state, save_state
+from waylore.tasks import TrainingData
 from waylore.tasks.travel_time import Questions
 from waylore.trips.clock import local_time
 
@@ -53,7 +53,7 @@ class _Inputs(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class TravelTimeModel(Predictor[Questions, Floats]):
+class TravelTimeModel(Estimator[Questions, Floats]):
     """Additive estimates, trees for the median on top of them, and trees for the spread."""
 
     traffic: Traffic
@@ -62,14 +62,14 @@ class TravelTimeModel(Predictor[Questions, Floats]):
     percentiles: Percentiles
 
     @classmethod
-    def fit(cls, history: History[Questions, Floats], effort: Effort) -> Self:
+    def fit(cls, history: TrainingData[Questions, Floats], config: Config) -> Self:
         train_s, held_s, seed = (
-            history.train_exam.answers,
-            history.validation_exam.answers,
+            history.train_set.answers,
+            history.validation_set.answers,
             history.seed,
         )
         traffic, train = _learn_traffic(history)
-        held = _inputs(history.validation_exam.questions, traffic)
+        held = _inputs(history.validation_set.questions, traffic)
         middle = boost(_MIDDLE, train.table(train_s), held.table(held_s), 600, seed)
         errors = train.error_table(middle, train_s), held.error_table(middle, held_s)
         spread = boost(_SPREAD, *errors, 100, seed)
@@ -79,7 +79,7 @@ class TravelTimeModel(Predictor[Questions, Floats]):
         return cls(traffic, middle, spread, percentiles)
 
     @classmethod
-    def unfitted(cls) -> Answerer[Questions]:
+    def unfitted(cls) -> Predictor[Questions]:
         return PriorTimes()
 
     def predict(self, questions: Questions) -> pl.DataFrame:
@@ -115,10 +115,10 @@ def _inputs(questions: Questions, traffic: Traffic) -> _Inputs:
     return _Inputs(with_estimates(features, estimates, questions.routes.length_m), estimates[:, -1])
 
 
-def _learn_traffic(history: History[Questions, Floats]) -> tuple[Traffic, _Inputs]:
+def _learn_traffic(history: TrainingData[Questions, Floats]) -> tuple[Traffic, _Inputs]:
     """Traffic from all training trips, and their own inputs from traffic that never saw them."""
-    matched, actual_s = history.train.matched, history.train_exam.answers
-    journeys, features = _journeys(history.train_exam.questions)
+    matched, actual_s = history.train.matched, history.train_set.answers
+    journeys, features = _journeys(history.train_set.questions)
     known, observed = (
         KnownSegments.among(matched.city, matched.routes.segment),
         Observed.of(matched),

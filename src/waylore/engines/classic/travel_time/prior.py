@@ -3,9 +3,9 @@
 import numpy as np
 import polars as pl
 
-from waylore import ragged
+from waylore._core import ragged
 from waylore.city.route_shape import signals_passed, turns_rad
-from waylore.engines.percentiles import Percentiles
+from waylore.engines.common.percentiles import Percentiles
 from waylore.tasks.travel_time import Questions
 from waylore.trips.clock import local_time
 

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore import ragged
-from waylore.arrays import Array, Bools, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.geometry import Frame
 from waylore.city import City
 from waylore.city.routes import Routes
-from waylore.engines.segment_times import Observed, SegmentTimes, shrunk_ratio
-from waylore.engines.state import KnownSegments
-from waylore.geometry import Frame
+from waylore.engines.common.segment_times import Observed, SegmentTimes, shrunk_ratio
+from waylore.engines.common.state import KnownSegments
 from waylore.trips.clock import LocalTime
 
 _HOURS = 72  # of a weekday, a Saturday and a Sunday

@@ -1,0 +1,86 @@
+"""The finished partitions of a run, in a hidden folder beside its output until that is written."""
+
+import shutil
+import zipfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import polars as pl
+
+from waylore._io.storage import PathLike, as_path
+from waylore.errors import OutputError
+
+Tables: TypeAlias = dict[str, pl.DataFrame]
+
+
+@dataclass(frozen=True)
+class Journal:
+    """An archive for each partition, named by a digest of all that went into it."""
+
+    folder: Path
+    keys: list[str]
+
+    def holds(self, key: str) -> bool:
+        """Whether a partition is there and sound."""
+        # The archive's checksums find damage, but zipfile reports it in a dozen different ways.
+        with suppress(Exception), zipfile.ZipFile(self._path(key)) as archive:
+            names = archive.comment.decode().split()
+            return bool(names) and archive.namelist() == names and archive.testzip() is None
+        return False
+
+    def add(self, key: str, tables: Tables) -> None:
+        """Keep a partition. It need not wait for the disk: `holds` finds one that is not whole."""
+        try:
+            with zipfile.ZipFile(self._path(key), "w") as archive:
+                archive.comment = " ".join(tables).encode()
+                for name, table in tables.items():
+                    archive.writestr(name, table.write_ipc(None).getvalue())
+        except OSError as error:
+            self._path(key).unlink(missing_ok=True)
+            raise OutputError(
+                f"Cannot write in {self.folder}: {error.strerror}. Make room; the same command "
+                "then carries on from here."
+            ) from error
+
+    def frames(self, name: str) -> Iterator[pl.DataFrame]:
+        """One table of each partition, in order."""
+        for key in self.keys:
+            with zipfile.ZipFile(self._path(key)) as archive:
+                yield pl.read_ipc(archive.read(name))
+
+    def _path(self, key: str) -> Path:
+        return self.folder / f"{key}.zip"
+
+
+def journal_folder(output: PathLike) -> Path:
+    """Where the finished partitions of this output wait."""
+    target = as_path(output, "output").resolve()
+    return target.with_name(f".{target.name}.unfinished")
+
+
+@contextmanager
+def open_journal(output: PathLike, keys: list[str]) -> Iterator[Journal]:
+    """Yield what earlier runs finished of these partitions. It goes once the block succeeds."""
+    from filelock import FileLock, Timeout
+
+    folder, wanted = journal_folder(output), set(keys)
+    with ExitStack() as stack:
+        try:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            stack.enter_context(FileLock(folder / "lock", timeout=0))
+        except Timeout:
+            raise OutputError(f"Another run is writing {output}; wait for it to end.") from None
+        except OSError as error:
+            raise OutputError(f"Cannot write {output}: {error.strerror}.") from error
+        for stale in [path for path in folder.glob("*.zip") if path.stem not in wanted]:
+            stale.unlink()
+        finished = False
+        try:
+            yield Journal(folder, keys)
+            finished = True
+        finally:
+            if finished or not any(folder.glob("*.zip")):
+                shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,69 @@
+"""A model's arrays and plain facts on disk, and the segments it knows."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+from safetensors.numpy import load_file, save
+
+from waylore._core.arrays import Array, Ints
+from waylore.city import City
+
+G = TypeVar("G", bound=NamedTuple)
+
+
+def save_state(folder: Path, arrays: dict[str, Array], facts: dict[str, Any]) -> None:
+    """Write arrays as safetensors and facts as JSON."""
+    packed = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    (folder / "arrays.safetensors").write_bytes(save(packed))
+    (folder / "facts.json").write_text(json.dumps(facts, indent=1), encoding="utf-8")
+
+
+def load_state(folder: Path) -> tuple[dict[str, Array], dict[str, Any]]:
+    """Read what `save_state` wrote."""
+    facts = json.loads((folder / "facts.json").read_text(encoding="utf-8"))
+    return load_file(folder / "arrays.safetensors"), facts
+
+
+def flatten(groups: Mapping[str, NamedTuple]) -> dict[str, Array]:
+    """Named tuples of arrays under flat names: each field as `group.field`."""
+    return {
+        f"{name}.{field}": array
+        for name, group in groups.items()
+        for field, array in group._asdict().items()
+    }
+
+
+def unflatten(arrays: Mapping[str, Array], name: str, kind: type[G]) -> G:
+    """One of the groups given to `flatten`."""
+    return kind._make(arrays[f"{name}.{field}"] for field in kind._fields)
+
+
+@dataclass(frozen=True, eq=False)
+class KnownSegments:
+    """A model's own numbering of segments, which holds on any crop of the map."""
+
+    ids: Ints
+    """Sorted."""
+
+    @classmethod
+    def among(cls, city: City, segments: Ints, fewest: int = 1) -> "KnownSegments":
+        """The segments that occur at least so many times."""
+        often = np.bincount(segments, minlength=len(city)) >= fewest
+        return cls(np.sort(city.network.segment_id[often]))
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def rows(self, city: City) -> Ints:
+        """The model's number for each of a city's segments; `len(self)` for an unknown one."""
+        return city.derived(_rows, self)
+
+
+def _rows(city: City, known: KnownSegments) -> Ints:
+    ids = city.network.segment_id
+    rows = np.searchsorted(known.ids, ids)
+    return np.where(np.append(known.ids, -1)[rows] == ids, rows, len(known))

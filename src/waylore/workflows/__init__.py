@@ -1,0 +1,1 @@
+"""Whole jobs that join models and reports: analyze, explain and the demo."""

@@ -1,0 +1,18 @@
+"""The main job on simulated trips."""
+
+from waylore._core.progress import log
+from waylore._io.storage import PathLike, check_folder
+from waylore.analysis.outcome import Analysis
+from waylore.api import analyze
+from waylore.city import read_city
+from waylore.workflows.demo.mishaps import with_mishaps
+from waylore.workflows.demo.simulator import HELSINKI, simulate
+
+
+def run_demo(output: PathLike, budget: str, seed: int) -> Analysis:
+    """Simulate a small fleet in central Helsinki and analyse it."""
+    check_folder(output, "an analysis")
+    log.info("Simulating trips on a real map of central Helsinki, with a few mishaps.")
+    city = read_city(HELSINKI)
+    trips = with_mishaps(simulate(city, seed=seed).trips, city, seed)
+    return analyze(trips, city, output=output, budget=budget, seed=seed)
