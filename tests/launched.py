@@ -17,7 +17,7 @@ from safetensors.torch import save_file
 import waylore as wl
 from tests.journeys import labelled_trips
 from waylore._core import processes
-from waylore._io import storage
+from waylore._io import cache
 from waylore.cli import main
 from waylore.engines.trajcogn import assembly, supervision
 from waylore.engines.trajcogn.prompts import Prompts
@@ -96,7 +96,7 @@ def _run(folder, backbone):
     rank, matched = processes.rank(), some_trips(wl.read_city(HELSINKI))
     own, notes = folder / str(rank), {"pid": os.getpid(), "learnt": {}, "steps": []}
     own.mkdir()
-    with patch.object(storage, "remember", wraps=storage.remember) as remember:
+    with patch.object(cache, "remember", wraps=cache.remember) as remember:
         for name, options in RUNS.items():
             model, notes["learnt"][name] = fit(matched, backbone, **options)
             save_file(model.members[0].answerer.weights, own / f"{name}.safetensors")

@@ -11,7 +11,7 @@ from tests.trips.samples import assert_same
 from waylore import OutputError, read_trips
 from waylore._core import ragged
 from waylore._io import spill
-from waylore._io.storage import cache_folder
+from waylore._io.cache import cache_folder
 from waylore.trips import aliases, assembly, frames, rows, tracks
 
 

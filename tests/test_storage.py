@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from waylore import OutputError
-from waylore._io.storage import whole_file, whole_folder
+from waylore._io.files import whole_file, whole_folder
 
 
 def fill(folder, content="a model", **files):

@@ -11,7 +11,7 @@ from typing import Unpack
 import polars as pl
 
 from waylore._core import processes
-from waylore._io.storage import PathLike, check_folder
+from waylore._io.files import PathLike, check_folder
 from waylore.analysis.evaluation import Evaluation, Scope, evaluate_task, write_exam
 from waylore.analysis.fitting import fit_model
 from waylore.analysis.inputs import as_dataset

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests import maps
-from waylore._io.storage import file_digest
+from waylore._io.files import file_digest
 from waylore.city import cache, osm, read_city, reading
 
 

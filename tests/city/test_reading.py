@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests import maps
 from waylore._core.geometry import Box
-from waylore._io.storage import file_digest
+from waylore._io.files import file_digest
 from waylore.city import check_overlap, read_city, reading
 from waylore.errors import InputError
 from waylore.routing.router import build_router, fastest_routes

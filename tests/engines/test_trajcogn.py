@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 import waylore as wl
 from tests.backbones import narrow_backbone
 from tests.journeys import labelled_trips
-from waylore._io.storage import cache_folder
+from waylore._io.cache import cache_folder
 from waylore.analysis.scoring import prepare
 from waylore.cli import main
 from waylore.engines.trajcogn import supervision

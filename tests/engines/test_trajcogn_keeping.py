@@ -12,7 +12,7 @@ from transformers import AutoModel
 
 import waylore as wl
 from tests.backbones import narrow_backbone
-from waylore._io.storage import cache_folder
+from waylore._io.cache import cache_folder
 from waylore.analysis.trial import Trial
 from waylore.cli import main
 from waylore.engines.common import checkpoints

@@ -14,7 +14,7 @@ from tests.faults.disasters import exit_code, forked, kills, room_for
 from tests.language.asking import questions
 from waylore import OutputError
 from waylore._io import scratch
-from waylore._io.storage import check_folder, whole_file, whole_folder
+from waylore._io.files import check_folder, whole_file, whole_folder
 from waylore._io.tables import write_table
 from waylore.city import read_city
 from waylore.cli import main

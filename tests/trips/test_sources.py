@@ -10,7 +10,7 @@ import pytest
 import shapely
 
 from tests.trips.samples import START, assert_accounted, assert_same, drive
-from waylore._io.storage import whole_folder
+from waylore._io.files import whole_folder
 from waylore.errors import InputError
 from waylore.trips import read_trips
 

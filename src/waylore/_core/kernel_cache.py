@@ -9,7 +9,7 @@ from typing import Any
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.runtime import rtsys
 
-from waylore._io.storage import recall, sealed
+from waylore._io.cache import recall, with_checksum
 
 
 def cache_on_disk(dispatcher: Any) -> None:
@@ -57,4 +57,4 @@ class _Files(IndexDataCacheFile):  # type: ignore[misc]
     def _open_for_write(self, path: str) -> Iterator[io.BytesIO]:
         yield (content := io.BytesIO())
         with super()._open_for_write(path) as file:
-            file.write(sealed(content.getvalue()))
+            file.write(with_checksum(content.getvalue()))

@@ -8,8 +8,8 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from waylore._io.files import PathLike, as_path, file_digest
 from waylore._io.scratch import sweep
-from waylore._io.storage import PathLike, as_path, file_digest
 from waylore.errors import ModelError, WayloreError
 
 MANIFEST = "manifest.json"

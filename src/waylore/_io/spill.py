@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Ints
-from waylore._io.storage import cache_folder
+from waylore._io.cache import cache_folder
 from waylore.errors import OutputError
 
 T = TypeVar("T")

@@ -13,7 +13,7 @@ from typing import Any
 import polars as pl
 
 from waylore._core.arrays import Floats
-from waylore._io.storage import PathLike, as_path, whole_file
+from waylore._io.files import PathLike, as_path, whole_file
 from waylore.errors import InputError, OutputError
 
 ATTRIBUTION = "© OpenStreetMap contributors"

@@ -6,7 +6,7 @@ from dataclasses import fields, replace
 from numbers import Real
 from typing import Any
 
-from waylore._io.storage import as_path
+from waylore._io.files import as_path
 from waylore.analysis.consultant import Channel, Consultant
 from waylore.analysis.model import Member, Model
 from waylore.analysis.options import Asking, listed

@@ -12,7 +12,7 @@ from waylore._core.arrays import Ints
 from waylore._core.progress import progress
 from waylore._core.summaries import html_table, html_text
 from waylore._core.threads import at_most
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.analysis.fitting import check_engines, fit_engines
 from waylore.analysis.marking import Score, sit_exam
 from waylore.analysis.model import Model

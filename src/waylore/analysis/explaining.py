@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.summaries import printable
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.analysis.rows import announce, tabulate
 from waylore.city.route_lines import route_points
 from waylore.drawing import Line, Mark, View, draw, end_marks

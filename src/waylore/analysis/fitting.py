@@ -13,7 +13,7 @@ import polars as pl
 from waylore._core import processes
 from waylore._core.progress import log
 from waylore._core.threads import at_most
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.analysis.model import Member, Model
 from waylore.analysis.place import Place
 from waylore.analysis.scoring import in_words, prepare

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.geometry import METRES_PER_DEGREE
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.city import City, Profile, check_overlap, read_city
 from waylore.errors import InputError
 from waylore.matching import MatchedTrips

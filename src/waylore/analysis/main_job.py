@@ -11,7 +11,7 @@ import polars as pl
 
 from waylore._core.arrays import Ints
 from waylore._core.threads import at_most
-from waylore._io.storage import PathLike, whole_folder
+from waylore._io.files import PathLike, whole_folder
 from waylore._io.tables import write_table
 from waylore.analysis.evaluation import Evaluation, evaluate_task
 from waylore.analysis.fitting import check_engines

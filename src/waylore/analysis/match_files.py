@@ -12,7 +12,7 @@ from waylore._core import ragged
 from waylore._core.arrays import Array
 from waylore._core.progress import progress
 from waylore._io import spill
-from waylore._io.storage import PathLike, whole_folder
+from waylore._io.files import PathLike, whole_folder
 from waylore._io.tables import parquet_writer
 from waylore.batch.journal import Tables
 from waylore.batch.partitions import Frames, Job, Written, resumable, spans_of

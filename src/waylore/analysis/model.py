@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 import polars as pl
 
 from waylore._core.progress import log
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore._io.tables import check_table_path
 from waylore.analysis.answering import Answering
 from waylore.analysis.inputs import as_dataset, as_trips, paths_among

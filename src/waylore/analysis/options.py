@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any, TypedDict, cast
 
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.engines import ASKING_ENGINE
 from waylore.engines.trajcogn.config import PARTS, TrajCognConfig
 from waylore.errors import InputError

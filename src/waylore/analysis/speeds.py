@@ -4,7 +4,7 @@ from functools import reduce
 
 import polars as pl
 
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore._io.tables import write_table
 from waylore.batch.journal import Tables
 from waylore.batch.partitions import Job, resumable

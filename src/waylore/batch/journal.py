@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 import polars as pl
 
-from waylore._io.storage import PathLike, as_path
+from waylore._io.files import PathLike, as_path
 from waylore.errors import OutputError
 
 Tables: TypeAlias = dict[str, pl.DataFrame]

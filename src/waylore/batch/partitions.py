@@ -14,7 +14,7 @@ import polars as pl
 from waylore._core import ragged
 from waylore._core.progress import log, progress
 from waylore._io import spill
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.batch.digests import city_digest, code_digest, trips_digest
 from waylore.batch.journal import Tables, journal_folder, open_journal
 from waylore.tasks import Dataset

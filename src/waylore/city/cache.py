@@ -13,7 +13,8 @@ import polars as pl
 from waylore._core.arrays import Array
 from waylore._core.geometry import Box
 from waylore._core.progress import log
-from waylore._io.storage import cache_folder, file_digest, recall, remember, whole_file
+from waylore._io.cache import cache_folder, recall, remember
+from waylore._io.files import file_digest, whole_file
 from waylore.city.area import Area
 from waylore.city.model import Network
 from waylore.city.prepared import SURROUNDINGS, Prepared

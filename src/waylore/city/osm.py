@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from waylore._io import limits
-from waylore._io.storage import temporary_file
+from waylore._io.files import temporary_file
 from waylore.city import rules
 from waylore.city.area import Area
 from waylore.city.extract import Extract, flattened, read_extract

@@ -6,8 +6,8 @@ from typing import get_args
 import numpy as np
 
 from waylore._core.geometry import Box
+from waylore._io.files import PathLike, as_path
 from waylore._io.limits import STRAIGHT_M, STRAIGHT_ROADS
-from waylore._io.storage import PathLike, as_path
 from waylore.city import cache
 from waylore.city.area import ROUNDING_CELLS, Area
 from waylore.city.model import City, Profile

@@ -49,7 +49,7 @@ def fit(
     """Fit a model for a task."""
     share_if_trained(context, [engine])
     from waylore import api
-    from waylore._io.storage import check_folder
+    from waylore._io.files import check_folder
     from waylore.engines.common.checkpoints import checkpoints_held
 
     mapping.require_for(task)

@@ -64,7 +64,7 @@ def fit(
     roads: Roads,
 ) -> None:
     """Fit a model of road classes and embeddings, for these maps or any other."""
-    from waylore._io.storage import check_folder
+    from waylore._io.files import check_folder
     from waylore.roads import api
 
     check_folder(output, "a model")

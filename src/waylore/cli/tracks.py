@@ -36,7 +36,7 @@ def match(
     sources: Sources, output: Folder, *, mapping: Mapping, cluster: Cluster = None, reading: Reading
 ) -> None:
     """Put trips on roads: fixes, traversals and routes."""
-    from waylore._io.storage import check_folder
+    from waylore._io.files import check_folder
     from waylore.analysis.inputs import as_dataset
     from waylore.analysis.match_files import save_matches
 

@@ -43,7 +43,7 @@ def analyze(
 ) -> None:
     """Match trips, try every task, and write a report."""
     from waylore import api
-    from waylore._io.storage import check_folder
+    from waylore._io.files import check_folder
 
     mapping.require()
     check_folder(output, "an analysis")

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from waylore._core.progress import log
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.datasets.site import RefusedError, Site, connect, failure, in_units, save, stated_bytes
 from waylore.datasets.target import Target
 from waylore.errors import InputError

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from waylore._io.storage import PathLike, as_path, whole_file
+from waylore._io.files import PathLike, as_path, whole_file
 from waylore.datasets.site import in_units
 from waylore.errors import OutputError
 

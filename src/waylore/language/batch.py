@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from waylore._core.progress import log
 from waylore._io import limits
-from waylore._io.storage import PathLike, as_path, whole_files
+from waylore._io.files import PathLike, as_path, whole_files
 from waylore.errors import InputError, OutputError
 from waylore.language.corpus import Corpus
 from waylore.language.cost import Prices, dollars, likely_tokens, prices_of

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from waylore._core.progress import log
-from waylore._io.storage import cache_folder, recall, remember
+from waylore._io.cache import cache_folder, recall, remember
 from waylore.language.messages import Completion, Request
 
 

@@ -4,11 +4,10 @@ import json
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from waylore._io.scratch import lock
 from waylore.errors import OutputError
 from waylore.language.messages import Reply, Request
 
@@ -55,11 +54,15 @@ class Corpus:
 
     @contextmanager
     def _opened(self) -> Iterator[BinaryIO]:
+        from filelock import FileLock
+
         try:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            with self._path.open("a+b") as file:
-                lock(file, wait=True)
-                yield file
+            with ExitStack() as held:
+                target = self._path.resolve()
+                with suppress(OSError):  # the file may be writable where its folder is not
+                    held.enter_context(FileLock(target.with_name(f".{target.name}.lock")))
+                yield held.enter_context(self._path.open("a+b"))
         except OSError as error:
             raise OutputError(f"Cannot write {self._path}: {error.strerror}.") from error
 

@@ -13,7 +13,7 @@ import numpy as np
 from waylore._core.arrays import Floats
 from waylore._core.extras import missing_extra
 from waylore._core.progress import log, progress
-from waylore._io.storage import cache_folder, sealed, unsealed
+from waylore._io.cache import cache_folder, verified, with_checksum
 from waylore.language.pretrained import load_pretrained, weight_options
 
 if TYPE_CHECKING:
@@ -70,7 +70,7 @@ class _Store:
         def look_up(table: sqlite3.Connection) -> None:
             for text in dict.fromkeys(texts):
                 for (stored,) in table.execute("SELECT vector FROM texts WHERE text = ?", [text]):
-                    content = unsealed(stored) if isinstance(stored, bytes) else None
+                    content = verified(stored) if isinstance(stored, bytes) else None
                     if content and content.startswith(label := _label(text)):
                         found[text] = content.removeprefix(label)
 
@@ -78,7 +78,7 @@ class _Store:
         return found
 
     def put(self, vectors: dict[str, bytes]) -> None:
-        rows = [(text, sealed(_label(text) + vector)) for text, vector in vectors.items()]
+        rows = [(text, with_checksum(_label(text) + vector)) for text, vector in vectors.items()]
         self._use(lambda table: table.executemany("REPLACE INTO texts VALUES (?, ?)", rows))
 
     def _use(self, work: Callable[[sqlite3.Connection], object]) -> None:

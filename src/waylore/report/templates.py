@@ -5,7 +5,7 @@ from functools import cache
 
 import jinja2
 
-from waylore._io.storage import PathLike, as_path, whole_file
+from waylore._io.files import PathLike, as_path, whole_file
 from waylore.errors import OutputError
 from waylore.report.assets import Assets
 

@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from waylore._core.progress import log
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.city import City
 from waylore.errors import InputError, UnavailableError
 from waylore.roads.embeddings import Embedder

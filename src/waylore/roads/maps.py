@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.city import City, read_city
 
 Map: TypeAlias = City | PathLike

@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import polars as pl
 
-from waylore._io.storage import PathLike, as_path
+from waylore._io.files import PathLike, as_path
 from waylore.errors import InputError
 from waylore.tasks.base import (
     OK,

@@ -12,8 +12,8 @@ from pathlib import Path
 import polars as pl
 
 from waylore._core.progress import progress
+from waylore._io.files import PathLike, own_files
 from waylore._io.limits import FILES
-from waylore._io.storage import PathLike, own_files
 from waylore.errors import InputError
 from waylore.trips import frames, geolife
 from waylore.trips.delimited import read_delimited

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from waylore._core.arrays import Array
-from waylore._io.storage import cache_folder
+from waylore._io.cache import cache_folder
 
 MAX_BYTES = 1 << 30
 """For checkpoints, and as much again for pretraining."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from waylore._core.options import option
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.engines.base import Config
 
 PARTS = ("pretraining", "pois", "convolution", "projector", "pattern-words", "summary", "contrast")

@@ -10,7 +10,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from waylore._core.progress import log, progress
-from waylore._io import storage
+from waylore._io import cache
 from waylore.engines.common.checkpoints import discard, trim
 from waylore.engines.trajcogn import team
 from waylore.engines.trajcogn.training import Limit, Training
@@ -24,7 +24,7 @@ def recall(path: Path) -> dict[str, Tensor] | None:
     def read() -> bytes | None:
         with suppress(OSError):
             os.utime(path)  # what was used longest ago is removed first
-        return storage.recall(path)
+        return cache.recall(path)
 
     team.check_same(path.name)
     content = team.handed_out(read)
@@ -35,7 +35,7 @@ def keep(path: Path, state: dict[str, Tensor]) -> None:
     """If the cache cannot be written to, it holds what it held, and the run goes on."""
     if team.is_main():
         trim(path.parent)
-        storage.remember(path, save(state))
+        cache.remember(path, save(state))
 
 
 def supervise(label: str, training: Training, limit: Limit, start: float, checkpoint: Path) -> None:

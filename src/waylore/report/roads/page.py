@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.report.assets import Assets

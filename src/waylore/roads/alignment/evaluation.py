@@ -9,7 +9,7 @@ import polars as pl
 
 from waylore._core.arrays import Floats, Ints
 from waylore._core.progress import progress
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.language import ChatSettings

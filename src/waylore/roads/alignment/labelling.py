@@ -7,7 +7,7 @@ import polars as pl
 
 from waylore._core.arrays import Floats, Ints
 from waylore._core.progress import log
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.errors import InputError
 from waylore.language import ChatSettings
 from waylore.roads.alignment.paper import PaperModel

@@ -9,8 +9,8 @@ from typing import NamedTuple, TypeAlias
 
 import polars as pl
 
+from waylore._io.files import as_path
 from waylore._io.limits import SMALL_FILE, check_size
-from waylore._io.storage import as_path
 from waylore.errors import InputError
 from waylore.roads.alignment.definitions import FHWA_MEANINGS, HIGHWAY_MEANINGS
 from waylore.trips.cells import Header, naming_faults, read_cells, split_line

@@ -9,7 +9,7 @@ import polars as pl
 from waylore._core.arrays import Ints
 from waylore._core.geometry import Box
 from waylore._core.progress import log
-from waylore._io.storage import PathLike, as_path
+from waylore._io.files import PathLike, as_path
 from waylore.city import City
 from waylore.city.layers import Layer, read_layer
 from waylore.city.reading import LAYER_SUFFIXES

@@ -5,8 +5,8 @@ import io
 
 import polars as pl
 
+from waylore._io.files import PathLike, as_path
 from waylore._io.limits import COLUMNS, check_size
-from waylore._io.storage import PathLike, as_path
 from waylore.errors import InputError
 from waylore.tasks.own.definition import Field
 from waylore.trips.ids import read_ids

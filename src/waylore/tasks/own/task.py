@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats
-from waylore._io.storage import PathLike
+from waylore._io.files import PathLike
 from waylore.city import City
 from waylore.city.routes import Routes
 from waylore.errors import InputError

@@ -1,7 +1,7 @@
 """The main job on simulated trips."""
 
 from waylore._core.progress import log
-from waylore._io.storage import PathLike, check_folder
+from waylore._io.files import PathLike, check_folder
 from waylore.analysis.outcome import Analysis
 from waylore.api import analyze
 from waylore.city import read_city

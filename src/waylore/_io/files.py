@@ -1,4 +1,4 @@
-"""Files and folders that are written whole or not at all, and the cache."""
+"""Files and folders that are written whole or not at all."""
 
 import errno
 import hashlib
@@ -12,8 +12,6 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-import platformdirs
-
 from waylore._io import scratch
 from waylore.errors import InputError, OutputError, WayloreError
 
@@ -25,7 +23,6 @@ RECEIPT = ".waylore.json"
 """Marks a folder as Waylore's, and says what it holds and which files in it Waylore wrote."""
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-_SEAL_BYTES = hashlib.sha256().digest_size
 
 
 def as_path(path: object, what: str) -> Path:
@@ -35,44 +32,10 @@ def as_path(path: object, what: str) -> Path:
     return Path(path).expanduser()
 
 
-def cache_folder() -> Path:
-    """Where maps, replies and vectors are kept: `WAYLORE_CACHE`, or the user's cache folder."""
-    return Path(os.environ.get("WAYLORE_CACHE") or platformdirs.user_cache_dir("waylore"))
-
-
 def file_digest(path: Path) -> str:
     """The SHA-256 of a file's content."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def remember(path: Path, content: bytes) -> bool:
-    """Keep bytes in the cache with their checksum; False without room or permission."""
-    try:
-        with whole_file(path) as staged:
-            staged.write_bytes(sealed(content))
-    except OutputError:
-        return False
-    return True
-
-
-def recall(path: Path) -> bytes | None:
-    """What `remember` kept; None if it is missing or damaged."""
-    try:
-        return unsealed(path.read_bytes())
-    except OSError:
-        return None
-
-
-def sealed(content: bytes) -> bytes:
-    """Bytes followed by their checksum."""
-    return content + hashlib.sha256(content).digest()
-
-
-def unsealed(stored: bytes) -> bytes | None:
-    """The bytes that were `sealed`; None if any has changed."""
-    content = stored[:-_SEAL_BYTES]
-    return content if hashlib.sha256(content).digest() == stored[-_SEAL_BYTES:] else None
 
 
 @contextmanager
