@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from waylore._core.arrays import Floats, Ints
-from waylore.engines.common.blocks import block_order
+from waylore.engines.common.spatial import block_order
 from waylore.engines.trajcogn.examples import Examples, as_columns
 from waylore.engines.trajcogn.fix_points import Steps, trip_examples
 from waylore.engines.trajcogn.model import Course, TaskModel

@@ -18,7 +18,7 @@ from waylore.engines.classic.destination.passing import Passing
 from waylore.engines.classic.destination.prefixes import Prefixes, pairs
 from waylore.engines.classic.destination.ranking import USUAL_WEIGHTS, weigh_kerbs
 from waylore.engines.classic.destination.voting import CANDIDATES, Nearby, Voters, count_votes
-from waylore.engines.common import blocks as index
+from waylore.engines.common.spatial import BlockIndex, block_order, to_blocks
 from waylore.engines.common.state import KnownSegments
 from waylore.tasks.shortlist import NOTHING, Shortlist
 
@@ -65,7 +65,7 @@ class HorizonModel:
     trees: tuple[lgb.Booster, ...]
     """For the way still to go: east, then north."""
     streets: Streets
-    blocks: index.Blocks
+    blocks: BlockIndex
     voters: Voters
     tuning: Tuning
 
@@ -99,12 +99,12 @@ class HorizonModel:
             return use(rows, aim, ids, weigh_kerbs(kerbs, count, batch, aim))
 
         # Like questions go together, and find their neighbours in the processor's cache.
-        return in_batches(run, index.block_order(keys * self.tuning.scales), _BATCH)
+        return in_batches(run, block_order(keys * self.tuning.scales), _BATCH)
 
     def search(self, keys: Floats, guess: Array, segment: Ints) -> Nearby:
         queries = np.ascontiguousarray(keys * self.tuning.scales, np.float32)
-        near = index.nearest_blocks(self.blocks, queries, _BLOCKS)
-        return Nearby(near, index.squares_within(self.blocks, queries, near), segment, pairs(guess))
+        near = self.blocks.nearest_blocks(queries, _BLOCKS)
+        return Nearby(near, self.blocks.squared_distances(queries, near), segment, pairs(guess))
 
     def aim(self, nearby: Nearby, aiming: Floats) -> Array:
         (reach, heed, trust), (_, kerbs, ending, _) = aiming.tolist(), self.streets
@@ -122,13 +122,13 @@ def fit_horizon(
     near_m = max(float(np.abs(check_guess - check.end).mean()) / 6, 10)
     scales = learn_scales((keys, arrivals.place), (check_keys, check.end), near_m)
 
-    order = index.block_order(keys * scales)
+    order = block_order(keys * scales)
     voters = Voters(
-        index.lay_out(arrivals.kerb[order, None], len(streets.known))[:, 0],
-        *(index.lay_out(pairs(places[order]), 0) for places in (arrivals.place, guess)),
+        to_blocks(arrivals.kerb[order, None], len(streets.known))[:, 0],
+        *(to_blocks(pairs(places[order]), 0) for places in (arrivals.place, guess)),
     )
     tuning = Tuning(scales, np.empty(0), USUAL_WEIGHTS)
-    model = HorizonModel(trees, streets, index.pack(keys[order] * scales), voters, tuning)
+    model = HorizonModel(trees, streets, BlockIndex.of(keys[order] * scales), voters, tuning)
     some = np.arange(0, len(check_keys), len(check_keys) // _QUESTIONS_FOR_PLACE + 1)
     nearby = model.search(check_keys[some], check_guess[some], check.prefixes.segment[some])
     tuning = tuning._replace(aiming=_choose_aiming(model, nearby, check.end[some]))

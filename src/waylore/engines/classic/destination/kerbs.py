@@ -10,7 +10,7 @@ import numpy as np
 from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.geometry import Frame
 from waylore.engines.classic.destination.prefixes import SLOTS, headings, pairs, slots, to_plane
-from waylore.engines.common.blocks import block_order, run_means
+from waylore.engines.common.spatial import block_means, block_order
 from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips
 from waylore.trips.clock import local_time
@@ -68,7 +68,7 @@ def survey(matched: MatchedTrips, known: KnownSegments, frame: Frame) -> tuple[K
     ended[-1] = facing[-1] = 0
 
     size = int(np.clip(np.sqrt(len(end)) / 6, 1, _ZONE_TRIPS))
-    centres = run_means(pairs(end)[block_order(pairs(end), size)], size)
+    centres = block_means(pairs(end)[block_order(pairs(end), size)], size)
     around = list(range(1, min(_ZONES_AROUND, len(centres)) + 1))
     zones = KDTree(centres).query(pairs(place), around)[1]
     in_zones = np.bincount(zones[:, 0], ended, len(centres))[zones]

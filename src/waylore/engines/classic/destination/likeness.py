@@ -5,7 +5,7 @@ import numpy as np
 from waylore._core.arrays import Array, Floats
 from waylore._core.jit import lean_kernel
 from waylore.engines.classic.destination.prefixes import KEY_GROUPS
-from waylore.engines.common.blocks import SIZE, block_order, nearest_blocks, pack
+from waylore.engines.common.spatial import BLOCK_SIZE, BlockIndex, block_order
 
 _USUAL = np.log([15, 15, 0.2, 0.2, 0.4, 0.07, 0.3, 0.1, 0.1])
 """Where the search starts: the weight of each group of keys, in units of its variance."""
@@ -59,8 +59,8 @@ def _compare(
     keys, queries = ((part * unit).astype(np.float32) for part in (past[0], asked[0][some]))
     scales = np.exp(_USUAL / 2)[KEY_GROUPS].astype(np.float32)
     order = block_order(keys * scales)
-    near = nearest_blocks(pack(keys[order] * scales), queries * scales, _BLOCKS)
-    members = (near[:, :, None] * SIZE + np.arange(SIZE)).reshape(len(near), -1)
+    near = BlockIndex.of(keys[order] * scales).nearest_blocks(queries * scales, _BLOCKS)
+    members = (near[:, :, None] * BLOCK_SIZE + np.arange(BLOCK_SIZE)).reshape(len(near), -1)
     neighbours = order[members % len(keys)]  # spare places are filled from the first block
     gaps = keys[neighbours]
     gaps -= queries[:, None]

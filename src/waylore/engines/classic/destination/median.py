@@ -1,7 +1,5 @@
 """The place with the least expected distance to where past trips ended."""
 
-import math
-
 import numpy as np
 
 from waylore._core.arrays import Array, Floats
@@ -9,7 +7,7 @@ from waylore._core.jit import lean_kernel
 from waylore.engines.classic.destination.likeness import closeness
 from waylore.engines.classic.destination.passing import Passing
 from waylore.engines.classic.destination.voting import Nearby, Voters
-from waylore.engines.common.blocks import SIZE
+from waylore.engines.common.spatial import BLOCK_SIZE, weighted_mean, weiszfeld
 
 _BLOCKS = 16
 _PASSING_BLOCKS = 48
@@ -27,7 +25,7 @@ def median_places(
     at a squared distance of `reach`, and nearly all of it where the history has nothing alike.
     """
     found = np.empty((len(nearby.guess), 2))
-    cloud = np.empty((_BLOCKS + _PASSING_BLOCKS + 1, 3, SIZE), np.float32)
+    cloud = np.empty((_BLOCKS + _PASSING_BLOCKS + 1, 3, BLOCK_SIZE), np.float32)
     _find_all(places, voters, passing, nearby, (reach, heed), cloud, found)
     return np.asarray(found[:, 0] + 1j * found[:, 1])
 
@@ -48,11 +46,9 @@ def _find_all(
         for slot in range(size):
             _add_neighbours(voters, nearby, question, slot, reach, cloud[slot])
         if heed > 0:
-            vote = heed * _mean(cloud[:size], lanes, 0.0, 0.0, False)[_VOTE]
+            vote = heed * weighted_mean(cloud[:size], lanes, 0.0, 0.0, _SMOOTH_M, False)[_VOTE]
             size += _add_passers(places, passing, nearby.segment[question], vote, cloud[size:])
-        east = north = 0.0
-        for step in range(_STEPS + 1):  # Weiszfeld's method, from the mean
-            east, north, _ = _mean(cloud[:size], lanes, east, north, step > 0)
+        east, north = weiszfeld(cloud[:size], lanes, _STEPS, _SMOOTH_M)
         found[question, 0], found[question, 1] = east, north
 
 
@@ -74,36 +70,11 @@ def _add_neighbours(
 def _add_passers(places: Floats, passing: Passing, segment: int, vote: float, cloud: Floats) -> int:
     """Says how many blocks were filled."""
     first = passing.offsets[segment]
-    count = min(passing.offsets[segment + 1] - first, _PASSING_BLOCKS * SIZE)
-    blocks = (count + SIZE - 1) // SIZE
-    for index in range(blocks * SIZE):
-        entry, block, lane = first + min(index, count - 1), index // SIZE, index % SIZE
+    count = min(passing.offsets[segment + 1] - first, _PASSING_BLOCKS * BLOCK_SIZE)
+    blocks = (count + BLOCK_SIZE - 1) // BLOCK_SIZE
+    for index in range(blocks * BLOCK_SIZE):
+        entry, block, lane = first + min(index, count - 1), index // BLOCK_SIZE, index % BLOCK_SIZE
         for axis in range(2):
             cloud[block, axis, lane] = places[passing.kerb[entry], axis]
         cloud[block, _VOTE, lane] = passing.votes[entry] * vote * (index < count)
     return int(blocks)
-
-
-@lean_kernel
-def _mean(
-    cloud: Floats, lanes: Floats, east: float, north: float, by_nearness: bool
-) -> tuple[float, float, float]:
-    """A weighted mean and its weight, summed lane by lane so that it compiles to vector code."""
-    lanes[:] = 0
-    nearness = np.float32(by_nearness)
-    for block in range(len(cloud)):
-        points = cloud[block]
-        for lane in range(lanes.shape[1]):
-            x, y = points[_EAST, lane], points[_NORTH, lane]
-            dx, dy = x - np.float32(east), y - np.float32(north)
-            square = nearness * (dx * dx + dy * dy) + np.float32(_SMOOTH_M**2)
-            weight = points[_VOTE, lane] / np.float32(math.sqrt(square))
-            lanes[_EAST, lane] += weight * x
-            lanes[_NORTH, lane] += weight * y
-            lanes[_VOTE, lane] += weight
-    east = north = total = 0.0
-    for lane in range(lanes.shape[1]):
-        east += lanes[_EAST, lane]
-        north += lanes[_NORTH, lane]
-        total += lanes[_VOTE, lane]
-    return east / total, north / total, total * _SMOOTH_M

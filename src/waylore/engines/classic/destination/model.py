@@ -21,7 +21,7 @@ from waylore.engines.classic.destination.kerbs import Kerbs, survey
 from waylore.engines.classic.destination.passing import Passing, list_passing
 from waylore.engines.classic.destination.prefixes import describe, to_plane
 from waylore.engines.classic.destination.voting import Voters
-from waylore.engines.common.blocks import Blocks
+from waylore.engines.common.spatial import BlockIndex
 from waylore.engines.common.state import KnownSegments, flatten, load_state, save_state, unflatten
 from waylore.tasks import TrainingData
 from waylore.tasks.destination import (
@@ -103,7 +103,7 @@ class DestinationModel(Estimator[Questions, Ends]):
             return HorizonModel(
                 tuple(load_trees(folder / f"{horizon}-{axis}.txt") for axis in _AXES),
                 Streets(known, kerbs, ending, onward),
-                unflatten(arrays, f"{horizon}.blocks", Blocks),
+                unflatten(arrays, f"{horizon}.blocks", BlockIndex),
                 unflatten(arrays, f"{horizon}.voters", Voters),
                 unflatten(arrays, f"{horizon}.tuning", Tuning),
             )

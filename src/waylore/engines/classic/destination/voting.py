@@ -9,7 +9,7 @@ from waylore._core.jit import lean_kernel
 from waylore.engines.classic.destination.kerbs import CLOSE_ZONES, Kerbs
 from waylore.engines.classic.destination.likeness import closeness
 from waylore.engines.classic.destination.passing import Passing
-from waylore.engines.common.blocks import SIZE
+from waylore.engines.common.spatial import BLOCK_SIZE
 
 WIDE, NARROW, ENDING, ONWARD = range(4)
 """The electorates: neighbours weighted leniently, the same strictly, and the two of `Passing`."""
@@ -73,7 +73,7 @@ def count_votes(
         np.zeros((kerbs.zone[-1] + 1, 4), np.float32),
         np.empty(len(kerbs.trips) + 1, np.uint32),
         np.empty(CANDIDATES, np.float32),
-        np.empty((2, SIZE), np.float32),
+        np.empty((2, BLOCK_SIZE), np.float32),
     )
     _count_all((kerbs.zone, kerbs.zones), voters, passing, nearby, tally, count)
     return count

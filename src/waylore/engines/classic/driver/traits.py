@@ -8,8 +8,8 @@ import numpy as np
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
 from waylore._core.geometry import Frame
-from waylore.engines.common.blocks import block_order, run_means
 from waylore.engines.common.readings import BINS, Bins, Readings, Traffic, read
+from waylore.engines.common.spatial import block_means, block_order
 from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips
 from waylore.trips.clock import local_time
@@ -67,7 +67,7 @@ class Observer:
         frame, traffic = Frame.around(trips.lon, trips.lat), Traffic.of(matched, known)
         start = np.column_stack(frame.to_metres(*map(trips.at_start, (trips.lon, trips.lat))))
         size = len(trips) // _HAUNTS + 1
-        haunts = run_means(start[block_order(start, size)], size)
+        haunts = block_means(start[block_order(start, size)], size)
         readings, measures = read(matched, known, traffic)
         bins = {name: Bins.of(readings[name].value, count) for name, count in BINS.items()}
         observer = cls(frame, known, traffic, haunts, bins)
