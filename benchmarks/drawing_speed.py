@@ -19,7 +19,7 @@ import numpy as np
 from leaflet_peer import browser
 
 from waylore.city import read_city
-from waylore.city.route_lines import route_points
+from waylore.city.routes import route_points
 from waylore.drawing import Line, View, draw, end_marks, nearby
 from waylore.matching import match_trips
 from waylore.trips import read_trips

@@ -1,10 +1,14 @@
-"""Time and memory to read one town from a generated country's extract.
+"""Time and memory to read a map, and the PBF decoder beside osmium.
 
-python benchmarks/map_reading.py FOLDER [--million-nodes 30] [--peer]
+python benchmarks/map_reading.py FOLDER [--million-nodes 30]
+python benchmarks/map_reading.py MAP.osm.pbf
 
-The extract is written to FOLDER once. It is a square of 1 km tiles, each with a street grid,
-buildings and cafes. Tiles take their ids in a random order, so that, as in a real extract, a
-town's nodes are spread through the file. Each figure comes from a new process.
+Given a folder, it generates a country's extract there, once, and reads one town from it. The
+country is a square of 1 km tiles, each with a street grid, buildings and cafes. Tiles take their
+ids in a random order, so that, as in a real extract, a town's nodes are spread through the file.
+
+The decoder and osmium do the same job: a line and the road tags of every highway in the town, or
+in the whole of a given map. Each figure comes from a new process, and includes loading the decoder.
 """
 
 import argparse
@@ -14,14 +18,18 @@ import resource
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import osmium
 import polars as pl
+import shapely
 
 from waylore._core.geometry import Frame
 from waylore.city import read_city
+from waylore.city.area import Area
+from waylore.city.osm.road_tags import ROAD_KEYS
 from waylore.trips import Trips
 
 ORIGIN = Frame(10.0, 48.0)
@@ -108,15 +116,31 @@ def read_town(path, shift_m):
     return f"{len(read_city(path, around=town_trips(shift_m))):,} segments"
 
 
-def read_with_osmium(path, _):
-    """Only the first step of the same job, done the usual way: find the town's highways."""
-    box = town_trips(0).take(np.arange(1, 1000)).box.grown(2000)
-    ways = osmium.FileProcessor(path).with_locations()
-    found = 0
+def highways_by_decoder(path, box):
+    from waylore.city.osm.extract import TagFilter, read_extract
+
+    area = Area.of_box(box) if box else Area.everywhere()
+    extract = read_extract(path, area, TagFilter(["highway"], ROAD_KEYS))
+    ways = extract.ways.with_tags(["highway"], ROAD_KEYS)
+    return count_highways(ways, extract.lines(ways["nodes"]), box)
+
+
+def highways_by_osmium(path, box):
+    """Uses osmium's compiled filters and geometry factory, so that Python sees only highways."""
+    ways = osmium.FileProcessor(path, osmium.osm.NODE | osmium.osm.WAY).with_locations()
+    ways = ways.with_filter(osmium.filter.EntityFilter(osmium.osm.WAY))
+    factory, tags, lines = osmium.geom.WKBFactory(), [], []
     for way in ways.with_filter(osmium.filter.KeyFilter("highway")):
-        first = way.nodes[0]
-        found += box.holds(first.lon, first.lat)
-    return f"{found:,} ways"
+        with suppress(osmium.InvalidLocationError, RuntimeError):  # clipped, or a single point
+            lines.append(factory.create_linestring(way))
+            tags.append(dict(way.tags))
+    table = pl.DataFrame(tags, dict.fromkeys(["highway", *ROAD_KEYS], pl.String))
+    return count_highways(table, shapely.from_wkb(lines), box)
+
+
+def count_highways(table, lines, box):
+    kept = shapely.intersects(lines, shapely.box(*box)) if box else shapely.is_geometry(lines)
+    return f"{kept.sum():,} highways, {table.filter(kept)['name'].count():,} named"
 
 
 def measured(job, *args):
@@ -132,25 +156,32 @@ def in_new_process(job, *args):
         return pool.submit(job, *args).result()
 
 
+def country(folder, million_nodes):
+    side = round((million_nodes * 1e6 / NODES_PER_TILE) ** 0.5)
+    path = folder / f"country-{side}km.osm.pbf"
+    if not path.exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        in_new_process(write_country, path, side)
+    return path
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("path", type=Path, help="an extract, or a folder for the generated one")
     parser.add_argument("--million-nodes", type=float, default=30)
-    parser.add_argument("--peer", action="store_true", help="also time a plain osmium loop")
     options = parser.parse_args()
-    side = round((options.million_nodes * 1e6 / NODES_PER_TILE) ** 0.5)
-    path = options.folder / f"country-{side}km.osm.pbf"
-    if not path.exists():
-        options.folder.mkdir(parents=True, exist_ok=True)
-        in_new_process(write_country, path, side)
-    print(f"{side**2 * NODES_PER_TILE:,} nodes, {path.stat().st_size / 1e6:.0f} MB")
-    runs = [("first read", read_town, 0), ("again", read_town, 0), ("300 m along", read_town, 300)]
-    if options.peer:
-        runs.append(("osmium", read_with_osmium, 0))
+    path, box, runs = options.path, None, []
+    if not path.is_file():
+        path = country(path, options.million_nodes)
+        box = town_trips(0).take(np.arange(1, 1000)).box.grown(2000)
+        shifts_m = {"first read": 0, "again": 0, "300 m along": 300}
+        runs = [(label, read_town, shift_m) for label, shift_m in shifts_m.items()]
+    runs += [("decoder", highways_by_decoder, box), ("osmium", highways_by_osmium, box)]
+    print(f"{path.name}, {path.stat().st_size / 1e6:.1f} MB")
     with tempfile.TemporaryDirectory() as cache:
         os.environ["WAYLORE_CACHE"] = cache
-        for label, job, shift_m in runs:
-            print(f"{label:12}", in_new_process(measured, job, path, shift_m))
+        for label, job, argument in runs:
+            print(f"{label:12}", in_new_process(measured, job, path, argument))
 
 
 if __name__ == "__main__":

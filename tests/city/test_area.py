@@ -25,7 +25,7 @@ def test_two_kilometres_around_a_trip_are_kept(start, end, share, angle):
     assert holds(maps.trips_through([start, end], step_s=3_000), near) == [True]
 
 
-def test_a_wild_fix_adds_only_its_own_surroundings():
+def test_an_outlier_adds_only_its_own_surroundings():
     track = [(0, 0), (200, 0), (40_000, 0), (400, 0)]
     assert holds(maps.trips_through(track), (0, 0), (20_000, 0), (40_000, 0)) == [True, False, True]
     track[2] = (400_000, 0)
@@ -42,16 +42,16 @@ def test_a_planned_route_has_room_for_a_detour():
     assert holds(planned, (30_000, 23_000), (30_000, 60_000)) == [True, False]
 
 
-def test_a_plan_with_a_point_on_another_continent_is_not_filled_in():
+def test_a_plan_with_a_point_on_another_continent_gets_no_corridor():
     planned = maps.trips_through([(0, 0), (0, -5_000_000)], step_s=None)
     assert holds(planned, (0, 0), (0, -50_000)) == [True, False]
 
 
-def test_rounding_only_adds():
+def test_tiling_only_adds_cells():
     area = Area.of_trips(maps.trips_through([(0, 0), (9_000, 9_000)], step_s=900))
-    assert area.rounded(4).covers(area)
-    assert not area.covers(area.rounded(4))
-    assert cell_count(area.rounded(4)) % 16 == 0
+    assert area.tiled(4).covers(area)
+    assert not area.covers(area.tiled(4))
+    assert cell_count(area.tiled(4)) % 16 == 0
 
 
 def test_a_box_of_the_whole_world_is_small_and_holds_its_corners():

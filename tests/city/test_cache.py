@@ -6,7 +6,8 @@ import pytest
 
 from tests import maps
 from waylore._io.files import file_digest
-from waylore.city import cache, osm, read_city, reading
+from waylore.city import cache, read_city, reading
+from waylore.city.osm import reader
 
 
 @pytest.fixture(autouse=True)
@@ -17,8 +18,8 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def preparations(monkeypatch):
-    calls, prepare = [], osm.prepare_osm
-    monkeypatch.setattr(osm, "prepare_osm", lambda *args: calls.append(args) or prepare(*args))
+    calls, prepare = [], reader.prepare_osm
+    monkeypatch.setattr(reader, "prepare_osm", lambda *args: calls.append(args) or prepare(*args))
     return calls
 
 
@@ -39,13 +40,13 @@ def test_the_key_is_content_and_profile(path, preparations):
 def test_damage_anywhere_in_an_entry_changes_nothing(path, folder):
     first = read_city(path)
     (entry,) = folder.iterdir()
-    sound = entry.read_bytes()
-    for at in np.linspace(0, len(sound) - 1, 12).astype(int):
-        entry.write_bytes(sound[:at] + bytes([sound[at] ^ 0x55]) + sound[at + 1 :])
+    intact = entry.read_bytes()
+    for at in np.linspace(0, len(intact) - 1, 12).astype(int):
+        entry.write_bytes(intact[:at] + bytes([intact[at] ^ 0x55]) + intact[at + 1 :])
         maps.assert_same_city(read_city(path), first)
-    entry.write_bytes(sound[:99])
+    entry.write_bytes(intact[:99])
     maps.assert_same_city(read_city(path), first)
-    assert entry.stat().st_size == len(sound)
+    assert entry.stat().st_size == len(intact)
 
 
 def test_an_unwritable_cache_does_not_stop_the_run(path, folder):
@@ -53,13 +54,15 @@ def test_an_unwritable_cache_does_not_stop_the_run(path, folder):
     assert len(read_city(path)) == 80
 
 
-def test_runs_can_share_it(path, folder):
+def test_concurrent_runs_share_one_entry(path, folder):
     with ThreadPoolExecutor(3) as pool:
         assert [len(city) for city in pool.map(read_city, [path] * 3)] == [80] * 3
     assert len(list(folder.iterdir())) == 1
 
 
-def test_similar_areas_share_an_entry_and_old_ones_go(tmp_path, folder, preparations, monkeypatch):
+def test_similar_areas_share_an_entry_and_old_ones_are_evicted(
+    tmp_path, folder, preparations, monkeypatch
+):
     monkeypatch.setattr(reading, "WHOLE_BELOW_BYTES", 0)
     path = maps.write_grid(tmp_path / "long.osm.pbf", 100, 2, 2_000)
     for east_m in (0, 50, 100):

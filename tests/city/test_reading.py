@@ -62,7 +62,7 @@ def described(city):
 
 
 kilometres = st.integers(-8, 8).map(lambda step: 3_000 * step)
-tangles = st.lists(
+random_ways = st.lists(
     st.tuples(
         st.lists(
             st.tuples(kilometres, st.sampled_from([0, 9_000, 18_000])), min_size=2, max_size=6
@@ -74,7 +74,7 @@ tangles = st.lists(
 
 
 @settings(max_examples=25)
-@given(tangles, kilometres)
+@given(random_ways, kilometres)
 def test_a_crop_changes_neither_ids_nor_pieces_nor_their_order(tmp_path_factory, ways, west_m):
     town, folder = maps.Map(), tmp_path_factory.mktemp("crop")
     town.road([(x, 0) for x in range(-24_000, 24_001, 1_000)])
@@ -173,7 +173,7 @@ def test_a_damaged_extract_gets_a_message(tmp_path, town, name, damage, cause):
         read_city(path)
 
 
-def test_other_mistakes(tmp_path, read, town):
+def test_bad_arguments_are_refused(tmp_path, read, town):
     paths = maps.Map()
     paths.road([(0, 0), (99, 0)], highway="footway")
     (tmp_path / "map.png").touch()

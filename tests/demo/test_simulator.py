@@ -6,7 +6,7 @@ from tests import maps
 from waylore._core import ragged
 from waylore._core.geometry import Frame, distance_m
 from waylore.city import Access, read_city
-from waylore.city.route_lines import locate
+from waylore.city.routes import locate
 from waylore.errors import InputError
 from waylore.trips.clock import local_time
 from waylore.workflows.demo.simulator import HELSINKI, simulate

@@ -11,7 +11,7 @@ import pytest
 
 import waylore as wl
 from waylore._io.tables import ATTRIBUTION
-from waylore.city import plot as city_plot
+from waylore.city import model as city_plot
 from waylore.plots import maps
 from waylore.trips import summary
 

@@ -7,7 +7,7 @@ import polars as pl
 
 import waylore as wl
 from waylore._core.geometry import METRES_PER_DEGREE
-from waylore.matching import result
+from waylore.matching import matched_trips
 from waylore.trips import summary
 
 MARKUP = "<script>\x1b"
@@ -49,7 +49,7 @@ def test_users_text_stays_text(simulation, evaluation):
 
 
 def test_matches_are_counted_in_batches(matched, monkeypatch):
-    monkeypatch.setattr(result, "_BATCH_FIXES", 5000)
+    monkeypatch.setattr(matched_trips, "_BATCH_FIXES", 5000)
     text = repr(replace(matched))
     assert f"{matched.routes.length_m.sum() / 1000:,.0f} km of route" in text
     assert f"{matched.whole.sum():,} matched" in text

@@ -8,7 +8,7 @@ from sklearn.metrics import average_precision_score
 from tests.drives import drive, read_town
 from tests.journeys import as_trips
 from tests.maps import ORIGIN
-from waylore.city.grid import nearest_roads
+from waylore.city.spatial_index import nearest_roads
 from waylore.tasks import Dataset, Request
 from waylore.tasks.anomaly import TASK, generators
 from waylore.tasks.anomaly.baselines import Isolation, LengthRatio, distance_to_road

@@ -10,7 +10,7 @@ import polars as pl
 from waylore._core.summaries import printable
 from waylore._io.files import PathLike
 from waylore.analysis.rows import announce, tabulate
-from waylore.city.route_lines import route_points
+from waylore.city.routes import route_points
 from waylore.drawing import Line, Mark, View, draw, end_marks
 from waylore.engines.base import Estimator, Explanation
 from waylore.report.assets import Assets

@@ -12,7 +12,7 @@ from waylore._io.files import PathLike
 from waylore.city import City, Profile, check_overlap, read_city
 from waylore.errors import InputError
 from waylore.matching import MatchedTrips
-from waylore.matching.datum_check import check_datum
+from waylore.matching.matcher import check_datum
 from waylore.tasks import Dataset
 from waylore.trips import Trips, read_trips
 

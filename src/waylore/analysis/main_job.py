@@ -22,7 +22,7 @@ from waylore.analysis.outcome import Analysis
 from waylore.analysis.scoring import usable_trips
 from waylore.engines import ASKING_ENGINE
 from waylore.engines.trajcogn.config import TrajCognConfig
-from waylore.matching import frames
+from waylore.matching import matched_trips
 from waylore.tasks import TASK_NAMES, Dataset, Request, UnsuitedError, find_task
 from waylore.trips.clock import as_datetimes
 
@@ -60,8 +60,8 @@ def run_analysis(
     learners = [engine for engine in engines if engine != ASKING_ENGINE] or ["classic"]
     with whole_folder(output, "an analysis") as folder:
         write_matches(Dataset(data.matched, jobs=data.jobs), folder)
-        sums = frames.speed_sums(data.matched)
-        speeds = frames.speeds_frame(sums, data.city, data.trips.simulated)
+        sums = matched_trips.speed_sums(data.matched)
+        speeds = matched_trips.speeds_frame(sums, data.city, data.trips.simulated)
         write_table(speeds, folder / "speeds.parquet", data.city.credit)
         evaluations, learnt, skipped = _evaluate_all(data, learners, effort, seed)
         for name, evaluation in evaluations.items():
@@ -109,7 +109,7 @@ def _evaluate_all(
 def _trip_table(data: Dataset, evaluations: dict[str, Evaluation]) -> pl.DataFrame:
     trips = data.trips
     table = trips.table.with_columns(
-        *frames.summary_frame(data.matched).drop("trip_id"),
+        *matched_trips.summary_frame(data.matched).drop("trip_id"),
         departure=as_datetimes(trips.departure),
         duration_s=pl.Series(trips.duration_s, nan_to_null=True),
         fixes=trips.fix_counts,

@@ -18,7 +18,7 @@ from waylore.batch.journal import Tables
 from waylore.batch.partitions import Frames, Job, Written, resumable, spans_of
 from waylore.city.routes import Routes
 from waylore.matching import MatchedTrips
-from waylore.matching.result import Fixes
+from waylore.matching.matched_trips import MatchedFixes
 from waylore.tasks import Dataset
 
 _TABLES = {
@@ -67,7 +67,7 @@ def _matches(frames: Frames, data: Dataset) -> Iterator[MatchedTrips]:
         )
         trips = data.trips.take(np.arange(*span))
         routes = Routes(ragged.offsets_from(counts), *rows)
-        yield MatchedTrips(trips, data.city, Fixes(*fixes), routes, enter, exit_)
+        yield MatchedTrips(trips, data.city, MatchedFixes(*fixes), routes, enter, exit_)
 
 
 def _write(parts: Iterable[MatchedTrips], folder: Path, data: Dataset) -> list[pl.DataFrame]:

@@ -18,7 +18,7 @@ from waylore.analysis.place import Place
 from waylore.analysis.rows import announce, check_request, names_of, questions_for, tabulate
 from waylore.batch.partitions import Written
 from waylore.city import City
-from waylore.city.overlap import overlaps
+from waylore.city.reading import overlaps
 from waylore.engines import ASKING_ENGINE, Predictor, find_predictor
 from waylore.errors import InputError
 from waylore.matching import MatchedTrips

@@ -8,7 +8,7 @@ import numpy as np
 from waylore.analysis.evaluation import Evaluation
 from waylore.analysis.model import Model
 from waylore.city import City
-from waylore.city.plot import draw_roads, piece_lines
+from waylore.city.model import draw_roads, piece_lines
 from waylore.errors import InputError
 from waylore.plots.axes import BLUE
 from waylore.plots.maps import MOST_LINES, Lines, Map, framed, sample

@@ -8,7 +8,7 @@ from waylore._io.files import PathLike
 from waylore._io.tables import write_table
 from waylore.batch.journal import Tables
 from waylore.batch.partitions import Job, resumable
-from waylore.matching.frames import speed_sums, speeds_frame
+from waylore.matching.matched_trips import speed_sums, speeds_frame
 from waylore.tasks import Dataset
 
 

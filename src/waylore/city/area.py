@@ -1,4 +1,4 @@
-"""The part of the world that a run needs, as cells of one global grid."""
+"""The area of a map that a set of trips needs, as cells of one global grid."""
 
 from typing import NamedTuple
 
@@ -12,26 +12,29 @@ from waylore._io import spill
 from waylore._io.limits import TRIP_FIXES
 from waylore.trips.model import Trips
 
+UNITS_PER_DEGREE = 10_000_000
+"""Stored coordinates are integers in this unit, about a centimetre, as in OpenStreetMap."""
+
 CELLS_PER_DEGREE = 64
-CELL_M = METRES_PER_DEGREE / CELLS_PER_DEGREE
+_CELL_M = METRES_PER_DEGREE / CELLS_PER_DEGREE
 _COLUMN_BITS = 15
 _COLUMNS, _ROWS = 360 * CELLS_PER_DEGREE, 180 * CELLS_PER_DEGREE
 
 ROUNDING_CELLS = 4
-"""A large map is prepared in squares of about 7 km, which next week's trips will also fit."""
+"""A large map is prepared in tiles of about 7 km, so that similar trips share a cache entry."""
 
-MARGIN_M = 2_000
-MAX_MARGIN_M = 64_000
-DETOUR_SHARE = 0.4
-"""How far a road route may stray from the straight line, as a share of that line's length."""
-MAX_SPEED_MPS = 70
-MAX_TRACK_GAP_M = 50_000
-"""A longer step in a recorded track is a wild fix or a break, not a drive to be filled in."""
-MAX_PLAN_GAP_M = 2_000_000
+_MARGIN_M = 2_000
+_MAX_MARGIN_M = 64_000
+_DETOUR_SHARE = 0.4
+"""How far a route may deviate from the straight line, as a share of that line's length."""
+_MAX_SPEED_MPS = 70
+_MAX_TRACK_GAP_M = 50_000
+"""A longer step in a recorded track is an outlier or a break, and gets no corridor."""
+_MAX_PLAN_GAP_M = 2_000_000
 """The same in a planned route, where a missing point is often written as 0, 0."""
 _MAX_CORRIDOR_STEPS = 256
-"""Only a line over a pole or the 180th meridian has more, and it would circle the world."""
-_CORRIDORS_AT_ONCE = 50_000
+"""Only a line over a pole or the 180th meridian has more steps; it gets no corridor."""
+_CORRIDOR_BATCH = 50_000
 
 
 def cells_at(lon: Floats, lat: Floats) -> Ints:
@@ -41,8 +44,8 @@ def cells_at(lon: Floats, lat: Floats) -> Ints:
 
 
 def cells_between(first: Ints, last: Ints, apart: int = 1) -> tuple[Ints, Ints]:
-    """Offsets and cells along the straight line between each pair of cells, `apart` at most."""
-    (row, column), (last_row, last_column) = _split(first), _split(last)
+    """Offsets and cells on the line between each pair of cells, at most `apart` cells apart."""
+    (row, column), (last_row, last_column) = _row_column(first), _row_column(last)
     north, east = last_row - row, last_column - column
     steps = np.maximum(np.abs(north), np.abs(east)) // apart + 1
     offsets, step = ragged.spans(np.zeros_like(steps), steps + 1)
@@ -53,17 +56,17 @@ def cells_between(first: Ints, last: Ints, apart: int = 1) -> tuple[Ints, Ints]:
     return offsets, (rows << _COLUMN_BITS) + columns
 
 
-def _split(cells: Ints) -> tuple[Ints, Ints]:
+def _row_column(cells: Ints) -> tuple[Ints, Ints]:
     return cells >> _COLUMN_BITS, cells & ((1 << _COLUMN_BITS) - 1)
 
 
 def _centres(cells: Ints) -> tuple[Floats, Floats]:
-    row, column = _split(cells)
+    row, column = _row_column(cells)
     return (column + 0.5) / CELLS_PER_DEGREE - 180, (row + 0.5) / CELLS_PER_DEGREE - 90
 
 
 class Area(NamedTuple):
-    """Runs of cells along rows: from `edges[0]` up to `edges[1]`, from `edges[2]`, and so on."""
+    """A set of cells as half-open runs: `edges[0]:edges[1]`, `edges[2]:edges[3]`, and so on."""
 
     edges: Ints
 
@@ -74,12 +77,12 @@ class Area(NamedTuple):
     @classmethod
     def of_box(cls, box: Box) -> "Area":
         lon, lat = np.clip([box.west, box.east], -180, 180), np.clip(box[1::2], -90, 90)
-        row, column = _split(cells_at(lon, lat))
+        row, column = _row_column(cells_at(lon, lat))
         return cls._of_rectangles(column[:1], row[:1], column[1:], row[1:])
 
     @classmethod
     def of_trips(cls, trips: Trips) -> "Area":
-        """Wherever the trips may have been: near their fixes, and along the longer steps."""
+        """A buffer around the fixes, and a corridor along each long step between two fixes."""
         longest = int(trips.fix_counts.argmax())
         TRIP_FIXES.check(trips.fix_counts[longest], f"Trip {trips.ids[longest]}")
         parts = []
@@ -87,13 +90,16 @@ class Area(NamedTuple):
             fixes = slice(trips.offsets[first], trips.offsets[last])
             cells = cells_at(trips.lon[fixes], trips.lat[fixes])
             moves = np.flatnonzero(cells[1:] != cells[:-1])
-            parts.append(cls._around(np.append(cells[:1], cells[moves + 1]), MARGIN_M))
-            (row, column), (next_row, next_column) = _split(cells[moves]), _split(cells[moves + 1])
-            leaps = moves[(np.abs(next_row - row) > 1) | (np.abs(next_column - column) > 1)]
-            leaps = leaps[_travelled(trips, fixes.start + leaps)]
-            pairs = _distinct((cells[leaps].astype(np.int64) << 32) + cells[leaps + 1])
-            for start in range(0, len(pairs), _CORRIDORS_AT_ONCE):
-                some = pairs[start : start + _CORRIDORS_AT_ONCE]
+            parts.append(cls._buffer(np.append(cells[:1], cells[moves + 1]), _MARGIN_M))
+            (row, column), (next_row, next_column) = (
+                _row_column(cells[moves]),
+                _row_column(cells[moves + 1]),
+            )
+            jumps = moves[(np.abs(next_row - row) > 1) | (np.abs(next_column - column) > 1)]
+            jumps = jumps[_is_drivable(trips, fixes.start + jumps)]
+            pairs = _distinct((cells[jumps].astype(np.int64) << 32) + cells[jumps + 1])
+            for start in range(0, len(pairs), _CORRIDOR_BATCH):
+                some = pairs[start : start + _CORRIDOR_BATCH]
                 parts = [cls.union(parts + cls._corridors(some >> 32, some & 0xFFFF_FFFF))]
         return cls.union(parts)
 
@@ -104,37 +110,37 @@ class Area(NamedTuple):
 
     @classmethod
     def _corridors(cls, first: Ints, last: Ints) -> list["Area"]:
-        wanted_m = DETOUR_SHARE * distance_m(*_centres(first), *_centres(last))
-        doublings = np.ceil(np.log2(np.clip(wanted_m, MARGIN_M, MAX_MARGIN_M) / MARGIN_M))
-        columns = np.abs(_split(last)[1] - _split(first)[1])
+        wanted_m = _DETOUR_SHARE * distance_m(*_centres(first), *_centres(last))
+        doublings = np.ceil(np.log2(np.clip(wanted_m, _MARGIN_M, _MAX_MARGIN_M) / _MARGIN_M))
+        columns = np.abs(_row_column(last)[1] - _row_column(first)[1])
         corridors = []
         for doubling in np.unique(doublings).astype(int).tolist():
             chosen = (doublings == doubling) & (columns >> doubling <= _MAX_CORRIDOR_STEPS)
             cells = cells_between(first[chosen], last[chosen], 1 << doubling)[1]
-            corridors.append(cls._around(cells, MARGIN_M << doubling))
+            corridors.append(cls._buffer(cells, _MARGIN_M << doubling))
         return corridors
 
     @classmethod
-    def _around(cls, cells: Ints, margin_m: float) -> "Area":
+    def _buffer(cls, cells: Ints, margin_m: float) -> "Area":
         cells = _distinct(cells).astype(np.int64)
-        row, column = _split(cells)
-        width_m = CELL_M * np.cos(np.radians(np.clip(_centres(cells)[1], -85, 85)))
-        high, wide = int(np.ceil(margin_m / CELL_M)), np.ceil(margin_m / width_m).astype(np.int64)
+        row, column = _row_column(cells)
+        width_m = _CELL_M * np.cos(np.radians(np.clip(_centres(cells)[1], -85, 85)))
+        high, wide = int(np.ceil(margin_m / _CELL_M)), np.ceil(margin_m / width_m).astype(np.int64)
         area, grown = cls._of_rectangles(column - wide, row, column + wide, row), 0
-        # Growing by what is already covered keeps to merged runs, where rectangles would pile up.
+        # Dilating north and south by doubling keeps the runs merged; rectangles would multiply.
         while grown < high:
             step = min(grown + 1, high - grown)
-            area, grown = cls.union([area._moved(-step), area, area._moved(step)]), grown + step
+            area, grown = cls.union([area._shifted(-step), area, area._shifted(step)]), grown + step
         return area
 
-    def _moved(self, rows: int) -> "Area":
-        """To the north, less what leaves the grid."""
+    def _shifted(self, rows: int) -> "Area":
+        """Shift north by this many rows, dropping the runs that leave the grid."""
         edges = self.edges + (rows << _COLUMN_BITS)
         return Area(edges[(edges >= 0) & (edges >> _COLUMN_BITS <= _ROWS)])
 
     @classmethod
     def _of_rectangles(cls, west: Ints, south: Ints, east: Ints, north: Ints) -> "Area":
-        """From their outermost columns and rows."""
+        """The union of rectangles, given by their outermost columns and rows."""
         south, north = np.maximum(south, 0), np.minimum(north, _ROWS)
         offsets, rows = ragged.spans(south, north - south + 1)
         rectangle, row_start = ragged.owners(offsets), rows << _COLUMN_BITS
@@ -148,9 +154,9 @@ class Area(NamedTuple):
         starts, ends = np.append(starts[:1], starts[gaps + 1]), np.append(ends[gaps], ends[-1:])
         return cls(np.column_stack([starts, ends]).ravel())
 
-    def rounded(self, cells: int) -> "Area":
-        """The squares of `cells` by `cells` that this area touches."""
-        (row, west), east = _split(self.edges[::2]), _split(self.edges[1::2] - 1)[1]
+    def tiled(self, cells: int) -> "Area":
+        """The area extended to whole tiles of `cells` by `cells`."""
+        (row, west), east = _row_column(self.edges[::2]), _row_column(self.edges[1::2] - 1)[1]
         south, west, east = row - row % cells, west - west % cells, east - east % cells
         return self._of_rectangles(west, south, east + cells - 1, south + cells - 1)
 
@@ -165,13 +171,15 @@ def _distinct(values: Ints) -> Ints:
     return pl.Series(values).unique().to_numpy()
 
 
-def _travelled(trips: Trips, fixes: Ints) -> Bools:
-    """Whether the step from each of these fixes to the next is one that a route must fill."""
+def _is_drivable(trips: Trips, fixes: Ints) -> Bools:
+    """Whether the step from each of these fixes to the next may have been driven."""
     trip = np.searchsorted(trips.offsets, fixes, side="right") - 1
     gap_m = distance_m(
         trips.lon[fixes], trips.lat[fixes], trips.lon[fixes + 1], trips.lat[fixes + 1]
     )
     gap_s = trips.time[fixes + 1] - trips.time[fixes]
     planned = np.isnan(gap_s) & (np.isfinite(trips.departure[trip]) | (trips.fix_counts[trip] == 2))
-    longest_m = np.where(planned, MAX_PLAN_GAP_M, np.fmin(MAX_TRACK_GAP_M, MAX_SPEED_MPS * gap_s))
+    longest_m = np.where(
+        planned, _MAX_PLAN_GAP_M, np.fmin(_MAX_TRACK_GAP_M, _MAX_SPEED_MPS * gap_s)
+    )
     return np.asarray((fixes + 1 < trips.offsets[trip + 1]) & (gap_m <= longest_m))

@@ -1,8 +1,8 @@
-"""A road network and its surroundings, as flat columns.
+"""`City`: a road network and its surroundings, as flat columns.
 
-A piece is a stretch of one way between junctions. Piece p gives two segments: 2p runs the way's own
+A piece is a stretch of one way between junctions. Piece p gives two segments: 2p runs in the way's
 direction and 2p + 1 against it, so `segment ^ 1` is the reverse and `segment >> 1` the piece. Both
-exist even on a one-way street, where `access` tells them apart: tracks do break the map's rules.
+exist even on a one-way street, where `access` tells them apart, because vehicles do break rules.
 """
 
 from collections.abc import Callable
@@ -18,6 +18,7 @@ from waylore._core.arrays import Floats, Ints
 from waylore._core.geometry import Box, bearing_rad
 from waylore._core.summaries import Facts, Summarised, as_distance, by_kind, counted
 from waylore._io.tables import ATTRIBUTION
+from waylore.plots.maps import MOST_LINES, Lines, Map
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,11 +37,23 @@ ROAD_CLASSES = (
     "path",
     "unknown",
 )
-"""What `Network.road_class` counts in. Trunk roads are `motorway`; links go with their class."""
+"""The values of `Network.road_class`. Trunk roads are `motorway`; links take their road's class."""
+
+_ROAD_STYLES = {
+    "motorway": (1.5, 0.5),
+    "primary": (1.2, 0.56),
+    "secondary": (0.9, 0.62),
+    "tertiary": (0.7, 0.68),
+    "local": (0.5, 0.76),
+    "service": (0.35, 0.84),
+    "path": (0.35, 0.84),
+    "unknown": (0.5, 0.76),
+}
+"""Each class's line width in points, and its grey level. Colour is left for the data on top."""
 
 
 class Access(IntEnum):
-    """Whether the city's profile may use a segment. Routing keeps to OPEN; matching does not."""
+    """Whether the city's profile may use a segment. Routing uses only OPEN; matching uses all."""
 
     OPEN = 0
     RESTRICTED = 1
@@ -49,11 +62,11 @@ class Access(IntEnum):
 
 
 class Network(NamedTuple):
-    """The roads, in a form that compiled code can take."""
+    """The road graph, as arrays that numba kernels can take."""
 
-    # Per piece, into the vertex columns.
+    # Per piece: offsets into the vertex columns.
     vertex_offsets: Ints  # int64
-    # Per vertex, in the way's direction. No two neighbours coincide.
+    # Per vertex, in the way's direction. Consecutive vertices differ.
     lon: Floats  # float64
     lat: Floats  # float64
     along_m: Floats  # float64, from the start of the piece
@@ -62,7 +75,7 @@ class Network(NamedTuple):
     source: Ints  # int32 junction number
     target: Ints  # int32 junction number
     length_m: Floats  # float64
-    speed_mps: Floats  # float32, free flow: the limit, or else usual for the class and profile
+    speed_mps: Floats  # float32, free flow: the limit, or the default for the class and profile
     road_class: Ints  # uint8, into ROAD_CLASSES
     access: Ints  # uint8 Access
     signals: Ints  # uint8, traffic signals along the segment or at its end
@@ -72,14 +85,14 @@ class Network(NamedTuple):
 
 @dataclass(frozen=True, repr=False, eq=False)
 class City(Summarised):
-    """The part of a map that one profile travels on, and what stands around it."""
+    """The roads of a map that one profile can use, with its POIs, signals, stops, rail and land."""
 
     profile: Profile
     network: Network
     pieces: pl.DataFrame
     """A row per piece: `way_id`, `highway`, `name`, `maxspeed_kmh`, `lanes`, `oneway` and more."""
     pois: pl.DataFrame
-    """`lon`, `lat`, `name`, `name_en`, `category`, `address`. An area stands at a point in it."""
+    """`lon`, `lat`, `name`, `name_en`, `category`, `address`. An area is a point inside it."""
     signals: pl.DataFrame
     """`lon`, `lat`."""
     stops: pl.DataFrame
@@ -91,7 +104,7 @@ class City(Summarised):
     fingerprint: str
     """The SHA-256 of the source file, whatever part of it was read."""
     from_osm: bool = True
-    """Whether results owe OpenStreetMap its credit: not if they come from a layer of one's own."""
+    """Whether results must credit OpenStreetMap. False for a layer of the user's own."""
     _derived: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -99,7 +112,7 @@ class City(Summarised):
         return len(self.network.length_m)
 
     def derived(self, build: Callable[..., T], *arguments: Any) -> T:
-        """`build(self, *arguments)`, worked out once: for the indexes kept on a city."""
+        """Memoise `build(self, *arguments)` on this city, as for a spatial index or a graph."""
         key = (build, *arguments)
         if key not in self._derived:
             self._derived[key] = build(self, *arguments)
@@ -107,7 +120,7 @@ class City(Summarised):
 
     @property
     def credit(self) -> str:
-        """What a picture or a table of these roads must say; nothing for one's own layer."""
+        """The attribution for a picture or table of these roads; empty for a user's layer."""
         return ATTRIBUTION if self.from_osm else ""
 
     @cached_property
@@ -116,7 +129,7 @@ class City(Summarised):
 
     @cached_property
     def way_ids(self) -> Ints:
-        """The way of each segment."""
+        """The way id of each segment."""
         return np.repeat(self.pieces["way_id"].to_numpy(), 2)
 
     @cached_property
@@ -137,10 +150,10 @@ class City(Summarised):
         )
 
     def plot(self, ax: "Axes | None" = None, **style: Any) -> "Axes":
-        """Draw the roads in grey, as a ground for other plots, and return the axes."""
-        from waylore.city.plot import plot_city
-
-        return plot_city(self, ax, style)
+        """Draw the roads in grey, as a base map for other plots, and return the axes."""
+        chart = Map(ax)
+        draw_roads(chart, self, None, style)
+        return chart.finish(f"roads for {self.profile}", self.box, backdrop=True)
 
     def _summary(self) -> tuple[str, Facts]:
         length_m, classes = self.network.length_m[::2], self.network.road_class[::2]
@@ -152,3 +165,32 @@ class City(Summarised):
             ("classes", ", ".join(f"{name} {as_distance(m)}" for name, m in by_class if m)),
             ("places", by_kind((name, len(rows)) for name, rows in places.items()) or "none"),
         ]
+
+
+def draw_roads(chart: Map, city: City, box: Box | None, style: dict[str, Any]) -> None:
+    """Draw the roads near a box as the bottom layer. If there are too many, omit minor ones."""
+    width, lightness = np.array([_ROAD_STYLES[name] for name in ROAD_CLASSES]).T
+    pieces = np.arange(len(city.pieces)) if box is None else _pieces_near(city, box)
+    classes = city.network.road_class[2 * pieces]
+    if len(pieces) > MOST_LINES:
+        chart.note(f"the {MOST_LINES:,} most important of {len(pieces):,} pieces of road")
+    # Ties are broken at random, because the map's order would favour some districts.
+    shuffled = np.random.default_rng(0).permutation(len(pieces))
+    order = shuffled[np.argsort(lightness[classes[shuffled]], kind="stable")][:MOST_LINES][::-1]
+    classes = classes[order]
+    defaults = {"linewidth": width[classes], "color": lightness[classes, None].repeat(3, axis=1)}
+    chart.lines(piece_lines(city, pieces[order]), style, zorder=0.5, **defaults)
+    chart.credit(city.credit)
+
+
+def piece_lines(city: City, pieces: Ints) -> Lines:
+    """The geometry of these pieces."""
+    return Lines(city.network.lon, city.network.lat, city.network.vertex_offsets).take(pieces)
+
+
+def _pieces_near(city: City, box: Box) -> Ints:
+    network, near = city.network, np.ones(len(city.pieces), bool)
+    for axis, low, high in ((network.lon, box.west, box.east), (network.lat, box.south, box.north)):
+        near &= np.maximum.reduceat(axis, network.vertex_offsets[:-1]) >= low
+        near &= np.minimum.reduceat(axis, network.vertex_offsets[:-1]) <= high
+    return np.flatnonzero(near)

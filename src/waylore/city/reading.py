@@ -1,27 +1,31 @@
-"""A map file to a `City`."""
+"""`read_city`, and the check that trips and a map cover the same place."""
 
 from pathlib import Path
 from typing import get_args
 
 import numpy as np
 
+from waylore._core.arrays import Floats
 from waylore._core.geometry import Box
 from waylore._io.files import PathLike, as_path
 from waylore._io.limits import STRAIGHT_M, STRAIGHT_ROADS
 from waylore.city import cache
 from waylore.city.area import ROUNDING_CELLS, Area
 from waylore.city.model import City, Profile
-from waylore.city.overlap import outside_error, overlaps
-from waylore.city.prepared import Prepared
+from waylore.city.preparation import PreparedMap
 from waylore.errors import InputError
 from waylore.trips.model import Trips
 
-OSM_SUFFIXES = (".pbf", ".osm", ".xml", ".gz", ".bz2")
+_OSM_SUFFIXES = (".pbf", ".osm", ".xml", ".gz", ".bz2")
 LAYER_SUFFIXES = (".gpkg", ".geojson", ".json", ".shp", ".zip", ".parquet", ".geoparquet")
-_SHAPEFILE_PARTS = (".dbf", ".prj", ".cpg", ".DBF", ".PRJ", ".CPG")
+_SHAPEFILE_SIDECARS = (".dbf", ".prj", ".cpg", ".DBF", ".PRJ", ".CPG")
 
 WHOLE_BELOW_BYTES = 8 << 20
-"""An extract this small is prepared whole, once, for every area that is ever asked of it."""
+"""A smaller extract is prepared whole, so that one cache entry serves every area."""
+
+_BOX_MARGIN_M = 500
+"""A fix this close to the map's bounding box counts as inside it."""
+_BATCH_FIXES = 100_000
 
 
 def read_city(
@@ -33,8 +37,8 @@ def read_city(
 ) -> City:
     """Read the roads that a profile can use from an OpenStreetMap extract or a layer of lines.
 
-    `around` keeps only what some trips may have passed, or what reaches into a box (west, south,
-    east, north). `pois` is a layer of points or areas to add to the map's own.
+    `around` crops the map to the surroundings of some trips, or to a box (west, south, east,
+    north). `pois` is a layer of points or areas to add to the map's own.
     """
     if profile not in get_args(Profile):
         raise InputError(f"The profile is {profile!r}; it must be car, bike or foot.")
@@ -43,18 +47,20 @@ def read_city(
             around = Box(*map(float, around))
         except (TypeError, ValueError) as error:
             raise InputError("`around` takes Trips, or (west, south, east, north).") from error
-    source = _checked(path, "map", OSM_SUFFIXES + LAYER_SUFFIXES)
-    layers = [source] if pois is None else [source, _checked(pois, "POI layer", LAYER_SUFFIXES)]
+    source = _checked_path(path, "map", _OSM_SUFFIXES + LAYER_SUFFIXES)
+    layers = (
+        [source] if pois is None else [source, _checked_path(pois, "POI layer", LAYER_SUFFIXES)]
+    )
     area = _area(around)
     try:
-        digests = [cache.digest(part) for layer in layers for part in _parts(layer)]
+        digests = [cache.digest(part) for layer in layers for part in _with_sidecars(layer)]
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
 
     whole = around is None or _is_layer(source) or source.stat().st_size < WHOLE_BELOW_BYTES
     key = cache.key_of(*digests, profile)
     if (prepared := cache.load(key, area)) is None:
-        wider = Area.everywhere() if whole else area.rounded(ROUNDING_CELLS)
+        wider = Area.everywhere() if whole else area.tiled(ROUNDING_CELLS)
         prepared = _prepare(source, layers[1:], wider, profile)
         cache.store(key, wider, prepared)
     if prepared.box is None or (whole and not len(prepared.network.lon)):
@@ -67,11 +73,41 @@ def read_city(
     if around is not None and not (
         len(city) and (isinstance(around, Box) or overlaps(around, city))
     ):
-        raise outside_error(around, prepared.box)
+        raise _outside_error(around, prepared.box)
     return city
 
 
-def _checked(path: PathLike, what: str, suffixes: tuple[str, ...]) -> Path:
+def check_overlap(trips: Trips, city: City) -> None:
+    """Raise an `InputError` if all the fixes lie outside the city's box."""
+    if len(trips.lon) and not overlaps(trips, city):
+        raise _outside_error(trips, city.box)
+
+
+def overlaps(trips: Trips, city: City) -> bool:
+    """Whether any fix lies in the city's box."""
+    return _any_in(city.box, trips.lon, trips.lat)
+
+
+def _outside_error(around: Trips | Box, map_box: Box) -> InputError:
+    """The error for trips, or a box, with no road nearby."""
+    if isinstance(around, Box):
+        return InputError(f"The map ({map_box}) has no roads in the box ({around}).")
+    advice = "Use a map of the place where the trips were made."
+    if not _any_in(map_box, around.lon, around.lat) and _any_in(map_box, around.lat, around.lon):
+        advice = "They would fit with longitude and latitude swapped: check those two columns."
+    return InputError(
+        "The trips lie outside the map, or far from all its roads.\n"
+        f"  trips: {around.box}\n  map:   {map_box}\n{advice}"
+    )
+
+
+def _any_in(box: Box, lon: Floats, lat: Floats) -> bool:
+    near = box.grown(_BOX_MARGIN_M)
+    batches = (slice(start, start + _BATCH_FIXES) for start in range(0, len(lon), _BATCH_FIXES))
+    return any(near.holds(lon[batch], lat[batch]).any() for batch in batches)
+
+
+def _checked_path(path: PathLike, what: str, suffixes: tuple[str, ...]) -> Path:
     file = as_path(path, what)
     if file.is_dir():
         raise InputError(f"The {what} {path} is a folder; name a file.")
@@ -86,12 +122,12 @@ def _is_layer(path: Path) -> bool:
     return path.suffix.lower() in LAYER_SUFFIXES
 
 
-def _parts(path: Path) -> list[Path]:
-    """A file, and those beside it that hold some of its content."""
-    beside = [path.with_name(f"{path.name}-wal")]  # a GeoPackage's edits, while it is still open
+def _with_sidecars(path: Path) -> list[Path]:
+    """A file and its sidecar files."""
+    sidecars = [path.with_name(f"{path.name}-wal")]  # a GeoPackage's edits, while it is still open
     if path.suffix.lower() == ".shp":
-        beside = [path.with_suffix(suffix) for suffix in _SHAPEFILE_PARTS]
-    return [path, *(part for part in beside if part.is_file())]
+        sidecars = [path.with_suffix(suffix) for suffix in _SHAPEFILE_SIDECARS]
+    return [path, *(part for part in sidecars if part.is_file())]
 
 
 def _area(around: Trips | Box | None) -> Area:
@@ -107,21 +143,21 @@ def _area(around: Trips | Box | None) -> Area:
     return Area.of_box(around)
 
 
-def _prepare(source: Path, poi_layers: list[Path], area: Area, profile: Profile) -> Prepared:
-    # These bring in numba, shapely and GDAL, none of which a cached map needs.
+def _prepare(source: Path, poi_layers: list[Path], area: Area, profile: Profile) -> PreparedMap:
+    # Imported late: a cached map needs none of numba, shapely and GDAL.
     if _is_layer(source):
-        from waylore.city.own_map import prepare_lines
+        from waylore.city.layers import prepare_lines
 
         prepared = prepare_lines(source, profile)
     else:
-        from waylore.city.osm import prepare_osm
+        from waylore.city.osm.reader import prepare_osm
 
         prepared = prepare_osm(source, area, profile)
-    # Indexes grow with a road's length, of which two vertices can give any amount.
+    # A spatial index grows with road length, and two vertices can be any distance apart.
     steps_m = np.diff(prepared.network.along_m)
     STRAIGHT_ROADS.check(steps_m[steps_m > STRAIGHT_M].sum() / 1000, source)
     for layer in poi_layers:
-        from waylore.city.own_map import with_pois
+        from waylore.city.layers import with_pois
 
         prepared = with_pois(prepared, layer)
     return prepared

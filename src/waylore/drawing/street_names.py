@@ -10,7 +10,7 @@ from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.geometry import mercator
 from waylore.city.model import City
-from waylore.city.route_lines import locate
+from waylore.city.routes import locate
 from waylore.drawing import sprites
 from waylore.drawing.canvas import Canvas, Pen
 from waylore.drawing.fonts import legible

@@ -1,14 +1,7 @@
-"""Trips and a city to `MatchedTrips`."""
+"""Map matching with a hidden Markov model: trips and a city to `MatchedTrips`."""
 
+from waylore.matching.matched_trips import MatchedTrips
 from waylore.matching.matcher import match_trips
-from waylore.matching.result import MatchedTrips
-from waylore.matching.track import FIX_STATUSES, MATCHED, OFF_ROAD, OUTLIER
+from waylore.matching.preprocessing import FIX_STATUSES, MATCHED, OFF_ROAD, OUTLIER
 
-__all__ = [
-    "FIX_STATUSES",
-    "MATCHED",
-    "OFF_ROAD",
-    "OUTLIER",
-    "MatchedTrips",
-    "match_trips",
-]
+__all__ = ["FIX_STATUSES", "MATCHED", "OFF_ROAD", "OUTLIER", "MatchedTrips", "match_trips"]

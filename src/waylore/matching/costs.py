@@ -1,7 +1,7 @@
-"""What the matcher believes about drivers and receivers.
+"""The emission and transition costs of the hidden Markov model.
 
-Every cost is in metres: how much farther a route may be to avoid the thing. Divided by
-`metres_per_nat`, a cost is a negative log probability of the hidden Markov model.
+Every cost is in metres: the extra route length that is as unlikely as the event. Divided by
+`metres_per_nat`, a cost is a negative log probability.
 """
 
 import math
@@ -11,37 +11,36 @@ import numpy as np
 
 from waylore._core.jit import lean_kernel
 from waylore.city import ROAD_CLASSES, Access, City
-from waylore.routing.graph import Graph, build_graph, list_turns
-from waylore.routing.search import cost_per_m
+from waylore.routing.graph import RoadGraph, build_graph, cost_per_m, list_turns
 
 
-class Costs(NamedTuple):
-    """The settings of one profile; the defaults are a car's."""
+class CostParameters(NamedTuple):
+    """The parameters for one profile. The defaults are for a car."""
 
     radius_m: float = 75.0
     """Roads farther from a fix are not candidates for it."""
     spacing_m: float = 25.0
-    """Closer fixes share their errors and say nothing new, so the search skips them."""
+    """The least distance between key fixes. Closer fixes have correlated errors and add little."""
     beam_m: float = 190.0
-    """States that cost this much more than the best are dropped."""
-    wander_mps: float = 10.0
+    """States that cost this much more than the best are pruned."""
+    break_mps: float = 10.0
     """How fast the cost of a break grows with the time between fixes."""
     u_turn_m: float = 90.0
     right_angle_m: float = 22.0
     banned_turn_m: float = 150.0
     wrong_way_factor: float = 4.0
     wrong_way_m: float = 130.0
-    """For entering a one-way street at its far end. Past the beam, no evidence could show it."""
+    """For entering a one-way street against its direction. Above `beam_m` it is always pruned."""
     spike_mps: float = 20.0
-    """Nobody goes out and straight back at this average speed."""
+    """A fix that is reached and left above this speed, out and straight back, is an outlier."""
     top_speed_mps: float = 55.0
 
 
 COSTS = {
-    "car": Costs(),
-    "bike": Costs(
+    "car": CostParameters(),
+    "bike": CostParameters(
         spacing_m=20.0,
-        wander_mps=4.0,
+        break_mps=4.0,
         u_turn_m=60.0,
         right_angle_m=15.0,
         banned_turn_m=30.0,
@@ -50,8 +49,8 @@ COSTS = {
         spike_mps=10.0,
         top_speed_mps=22.0,
     ),
-    "foot": Costs(
-        wander_mps=1.5,
+    "foot": CostParameters(
+        break_mps=1.5,
         u_turn_m=60.0,
         right_angle_m=15.0,
         spike_mps=5.0,
@@ -59,22 +58,22 @@ COSTS = {
     ),
 }
 
-STRAY_NATS = 6.0
-"""For a fix that no road explains."""
-UNEXPLAINED_FACTOR = 2.5
-"""For each metre to such a fix. Routes wind, so giving up must cost more than winding does."""
+OUTLIER_NATS = 6.0
+"""The emission cost of a fix that is an outlier or off the network."""
+UNMATCHED_FACTOR = 2.5
+"""The transition cost per metre to such a fix. It must exceed the circuity of real routes."""
 BIAS_M = 25.0
-"""How far a drifting receiver or a shifted map may keep a track from its road."""
+"""The largest lasting offset from the road that GPS drift or a shifted map can explain."""
 _BREAK_M = 300.0
 _RESTRICTED_FACTOR = 1.5
-_USUAL_SIGMA_M = 6.0
-_LEAST_SIGMA_M = 4.0
+_PRIOR_SIGMA_M = 6.0
+_MIN_SIGMA_M = 4.0
 SPARSE_M = 200.0
-"""Fixes this far apart, on average, cannot show that a one-way street was driven backwards."""
+"""A track with a greater mean gap is sparse: its fixes cannot show wrong-way driving."""
 WAYPOINT_SIGMA_M = 30.0
-"""Points far apart and without times were placed by hand, and only roughly."""
+"""The noise of a sparse track without times, whose points were probably placed by hand."""
 
-# Between two fixes, drivers keep to the larger roads.
+# Cost per metre by road class: between two fixes, drivers prefer major roads.
 _CAR_FACTORS = {
     "motorway": 0.85,
     "primary": 0.95,
@@ -87,8 +86,8 @@ _CAR_FACTORS = {
 }
 
 
-def matching_graph(city: City, costs: Costs) -> Graph:
-    """Price the network. Nothing is forbidden: fleets use depots, and maps outlive tracks."""
+def matching_graph(city: City, costs: CostParameters) -> RoadGraph:
+    """The graph of transition costs. Nothing is forbidden: drivers break rules, and maps change."""
     network, turns = city.network, city.derived(list_turns)
     wrong_way = network.access == Access.WRONG_WAY
     factor = np.array([1, _RESTRICTED_FACTOR, costs.wrong_way_factor])[network.access]
@@ -102,14 +101,14 @@ def matching_graph(city: City, costs: Costs) -> Graph:
     return build_graph(city, network.length_m * factor, turn_m)
 
 
-def lawful_graph(city: City, costs: Costs) -> Graph:
-    """The same, for sparse tracks, in which only a long way round would justify the wrong way."""
+def sparse_graph(city: City, costs: CostParameters) -> RoadGraph:
+    """The graph for sparse tracks, in which driving the wrong way costs more."""
     return matching_graph(city, costs._replace(wrong_way_m=4 * costs.wrong_way_m))
 
 
 @lean_kernel
-def entry_cost(graph: Graph, costs: Costs, segment: int) -> float:
-    """For being on a segment without having driven onto it: at a start, or after turning round."""
+def entry_cost(graph: RoadGraph, costs: CostParameters, segment: int) -> float:
+    """The cost of starting on a segment, at the beginning of a part or after a U-turn."""
     factor = cost_per_m(graph, segment)
     if factor > 1.2 * cost_per_m(graph, segment ^ 1):  # only a one-way street costs more in reverse
         return costs.wrong_way_m
@@ -118,37 +117,37 @@ def entry_cost(graph: Graph, costs: Costs, segment: int) -> float:
 
 @lean_kernel
 def metres_per_nat(gap_m: float) -> float:
-    """The farther apart two fixes are, the less surprising a route that strays from the line."""
+    """The scale of the transition distribution, which grows with the gap between two fixes."""
     return min(16 + 0.1 * gap_m, 42.0)
 
 
 @lean_kernel
-def receiver_sigma_m(total_m: float, fixes: int) -> float:
-    """A receiver's error, from the total distance of so many fixes to their nearest roads."""
-    return max((total_m + 4 * _USUAL_SIGMA_M) / (fixes + 4), _LEAST_SIGMA_M)
+def gps_sigma_m(total_m: float, fixes: int) -> float:
+    """Estimate GPS noise from the summed distance of some fixes to their nearest roads."""
+    return max((total_m + 4 * _PRIOR_SIGMA_M) / (fixes + 4), _MIN_SIGMA_M)
 
 
 @lean_kernel
-def residual_nats(sigmas: float) -> float:
-    """Student's t with five degrees of freedom: among buildings, large errors are not rare."""
+def emission_nats(sigmas: float) -> float:
+    """The emission cost: Student's t with five degrees of freedom, for urban GPS's heavy tails."""
     return 3.0 * math.log(1 + 0.2 * sigmas * sigmas)
 
 
 @lean_kernel
-def persistence(gap_m: float) -> float:
-    """The share of a residual that is forgiven if the last fix had it too.
+def error_correlation(gap_m: float) -> float:
+    """The share of an emission cost that is discounted if the previous fix had it too.
 
-    Receivers drift slowly and maps are shifted, so a long run of like residuals is little evidence.
+    GPS error is autocorrelated and maps may be shifted, so repeated errors are weak evidence.
     """
     return 1 / (1 + gap_m / 200)
 
 
 @lean_kernel
-def break_cost(costs: Costs, gap_m: float, gap_s: float) -> float:
-    """For giving up on a connection. It also bounds the search, so it grows with elapsed time."""
-    winding_m = UNEXPLAINED_FACTOR * gap_m
+def break_cost(costs: CostParameters, gap_m: float, gap_s: float) -> float:
+    """The cost of a break between two fixes. It bounds the search, so it grows with time."""
+    unmatched_m = UNMATCHED_FACTOR * gap_m
     if math.isnan(gap_s):
-        return _BREAK_M + winding_m + min(gap_m * gap_m / 20, 5000.0)
-    # A way round that needs a far higher speed than the fixes show means a hole in the map.
-    drivable_m = max(0.45 * costs.top_speed_mps * gap_s - gap_m, winding_m + 150)
-    return _BREAK_M + min(winding_m + costs.wander_mps * min(gap_s, 300.0), drivable_m)
+        return _BREAK_M + unmatched_m + min(gap_m * gap_m / 20, 5000.0)
+    # A detour that needs a far higher speed than the fixes show means a road missing from the map.
+    drivable_m = max(0.45 * costs.top_speed_mps * gap_s - gap_m, unmatched_m + 150)
+    return _BREAK_M + min(unmatched_m + costs.break_mps * min(gap_s, 300.0), drivable_m)

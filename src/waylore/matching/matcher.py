@@ -1,4 +1,4 @@
-"""Matching a batch of trips on threads."""
+"""`match_trips`, which matches batches of trips on threads, and the check of their datum."""
 
 from typing import NamedTuple
 
@@ -7,106 +7,110 @@ import numpy as np
 from waylore._core import ragged
 from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.jit import lean_kernel
-from waylore._core.progress import Advance, progress
+from waylore._core.progress import progress
 from waylore._core.threads import on_threads
 from waylore.city import City
-from waylore.city.grid import build_grid, flatten
 from waylore.city.routes import ROW, Routes
-from waylore.matching.costs import COSTS, lawful_graph, matching_graph
-from waylore.matching.placing import (
-    PLACE,
-    Sheet,
+from waylore.city.spatial_index import build_grid, mercator_points, nearest_roads
+from waylore.errors import InputError
+from waylore.matching.costs import COSTS, matching_graph, sparse_graph
+from waylore.matching.interpolation import (
+    FIX_POSITION,
+    RouteBuffers,
+    build_route,
     drop_empty_rows,
-    lay_route,
-    list_chain,
     place_fixes,
     time_rows,
 )
-from waylore.matching.result import Fixes, MatchedTrips
-from waylore.matching.track import Track, choose_keys
-from waylore.matching.trellis import NO_ROOM, Matcher, Trellis, new_trellis
-from waylore.matching.viterbi import decode
+from waylore.matching.matched_trips import MatchedFixes, MatchedTrips
+from waylore.matching.preprocessing import GpsTrack, choose_key_fixes
+from waylore.matching.viterbi import BUFFER_FULL, Matcher, Trellis, backtrack, decode, new_trellis
 from waylore.trips import Trips
+from waylore.trips.datum import CHINA, to_wgs84
 
 _BATCH_FIXES = 8_000
 
+_DATUM_SAMPLE_FIXES = 2000
+_ON_ROAD_M = 15.0
+_MIN_DATUM_PLACES = 20
 
-class _Batch(NamedTuple):
-    """Several trips end to end, and the room for their results."""
+
+class _MatchBatch(NamedTuple):
+    """Several trips, concatenated, and the buffers for their results."""
 
     offsets: Ints
-    track: Track
-    sheet: Sheet
+    track: GpsTrack
+    output: RouteBuffers
     counts: Ints
     keys: Ints
 
 
 def match_trips(trips: Trips, city: City, *, jobs: int | None = None) -> MatchedTrips:
-    """Put trips on a city's roads. The result for a trip depends on no other, nor on `jobs`."""
-    with progress("Matching", len(trips.lon)) as advance:
-        return _match(trips, city, jobs, advance)
-
-
-def _prepare(city: City) -> Matcher:
-    costs = COSTS[city.profile]
-    grid = city.derived(build_grid, costs.radius_m)
-    graphs = matching_graph(city, costs), lawful_graph(city, costs)
-    return Matcher(*graphs, grid, np.array(city.network.speed_mps), costs)
-
-
-def _match(trips: Trips, city: City, jobs: int | None, advance: Advance) -> MatchedTrips:
-    matcher = city.derived(_prepare)
-    places, status = np.empty(len(trips.lon), PLACE), np.empty(len(trips.lon), np.uint8)
+    """Match trips to a city's roads. A trip's result depends on no other trip, nor on `jobs`."""
+    places, status = np.empty(len(trips.lon), FIX_POSITION), np.empty(len(trips.lon), np.uint8)
 
     def run(span: tuple[int, int]) -> tuple[Routes, Floats]:
         offsets = trips.offsets[span[0] : span[1] + 1]
         fixes = slice(offsets[0], offsets[-1])
-        time = np.array(trips.time[fixes])  # a read-only column would be compiled for apart
-        track = Track(flatten(trips.lon[fixes], trips.lat[fixes]), time, status[fixes])
+        time = np.array(trips.time[fixes])  # numba would compile again for a read-only array
+        track = GpsTrack(mercator_points(trips.lon[fixes], trips.lat[fixes]), time, status[fixes])
         result = _match_batch(matcher, offsets - offsets[0], track, places[fixes])
         advance(len(time))
         return result
 
-    results = on_threads(run, ragged.batches(trips.offsets, _BATCH_FIXES) or [(0, 0)], jobs)
+    with progress("Matching", len(trips.lon)) as advance:
+        matcher = city.derived(_build_matcher)
+        results = on_threads(run, ragged.batches(trips.offsets, _BATCH_FIXES) or [(0, 0)], jobs)
     times = np.concatenate([times for _, times in results])
-    fixes = Fixes(status, *(np.ascontiguousarray(places[name]) for name in Fixes._fields[1:]))
+    columns = (np.ascontiguousarray(places[name]) for name in MatchedFixes._fields[1:])
+    fixes = MatchedFixes(status, *columns)
     routes = Routes.join([routes for routes, _ in results])
     return MatchedTrips(trips, city, fixes, routes, times[:, 0], times[:, 1])
 
 
+def _build_matcher(city: City) -> Matcher:
+    costs = COSTS[city.profile]
+    grid = city.derived(build_grid, costs.radius_m)
+    graphs = matching_graph(city, costs), sparse_graph(city, costs)
+    return Matcher(*graphs, grid, np.array(city.network.speed_mps), costs)
+
+
 def _match_batch(
-    matcher: Matcher, offsets: Ints, track: Track, places: Array
+    matcher: Matcher, offsets: Ints, track: GpsTrack, places: Array
 ) -> tuple[Routes, Floats]:
-    """The kernels allocate nothing: when a trip does not fit, go on from it with more room."""
+    """Allocate for the kernels. If a trip does not fit, resume at it with larger buffers."""
     longest = int(np.diff(offsets).max(initial=0))
     counts, keys = np.zeros(len(offsets) - 1, np.int64), np.empty(longest, np.int64)
     rows: list[Array] = []
-    times, done, room = [], 0, 8
+    times, done, capacity = [], 0, 8
     while not rows or done < len(counts):
-        size = room * (len(places) + 64)
-        batch = _Batch(
-            offsets, track, Sheet(np.empty(size, ROW), np.empty((size, 2)), places), counts, keys
-        )
-        trellis = new_trellis(matcher.graph, longest, room)
+        size = capacity * (len(places) + 64)
+        output = RouteBuffers(np.empty(size, ROW), np.empty((size, 2)), places)
+        batch = _MatchBatch(offsets, track, output, counts, keys)
+        trellis = new_trellis(matcher.graph, longest, capacity)
         done, used = _match_from(matcher, trellis, batch, done)
-        rows.append(batch.sheet.rows[:used])
-        times.append(batch.sheet.times[:used])
-        room *= 4
+        rows.append(output.rows[:used])
+        times.append(output.times[:used])
+        capacity *= 4
     return Routes.of_rows(counts, np.concatenate(rows)), np.concatenate(times)
 
 
 @lean_kernel
-def _match_from(matcher: Matcher, trellis: Trellis, batch: _Batch, first: int) -> tuple[int, int]:
-    """Match trips until one does not fit; returns that trip and the number of rows written."""
-    used, whole, sheet = 0, batch.track, batch.sheet
+def _match_from(
+    matcher: Matcher, trellis: Trellis, batch: _MatchBatch, first: int
+) -> tuple[int, int]:
+    """Match trips until one does not fit. Returns its index and the number of rows written."""
+    used, whole, output = 0, batch.track, batch.output
     for trip in range(first, len(batch.counts)):
         start, end = batch.offsets[trip], batch.offsets[trip + 1]
         if start == end:
             continue
-        track = Track(whole.points[start:end], whole.time[start:end], whole.status[start:end])
-        page = Sheet(sheet.rows[used:], sheet.times[used:], sheet.places[start:end])
-        count = _match_trip(matcher, trellis, track, page, batch.keys)
-        if count == NO_ROOM:
+        track = GpsTrack(whole.points[start:end], whole.time[start:end], whole.status[start:end])
+        trip_output = RouteBuffers(
+            output.rows[used:], output.times[used:], output.places[start:end]
+        )
+        count = _match_trip(matcher, trellis, track, trip_output, batch.keys)
+        if count == BUFFER_FULL:
             return trip, used
         batch.counts[trip] = count
         used += count
@@ -114,19 +118,55 @@ def _match_from(matcher: Matcher, trellis: Trellis, batch: _Batch, first: int) -
 
 
 @lean_kernel
-def _match_trip(matcher: Matcher, trellis: Trellis, track: Track, sheet: Sheet, keys: Ints) -> int:
-    last = decode(matcher, trellis, track, keys[: choose_keys(track, matcher.costs, keys)])
-    if last == NO_ROOM:
-        return NO_ROOM
-    for place in sheet.places:
+def _match_trip(
+    matcher: Matcher, trellis: Trellis, track: GpsTrack, output: RouteBuffers, keys: Ints
+) -> int:
+    """Match one trip. Returns the number of rows in its route, or BUFFER_FULL."""
+    last = decode(matcher, trellis, track, keys[: choose_key_fixes(track, matcher.costs, keys)])
+    if last == BUFFER_FULL:
+        return BUFFER_FULL
+    for place in output.places:
         place.row = -1
-    count = lay_route(matcher, trellis, keys[list_chain(trellis, last, keys) :], sheet)
-    if count == NO_ROOM:
-        return NO_ROOM
-    place_fixes(matcher, track, sheet)
-    count = drop_empty_rows(sheet, count)
-    time_rows(matcher.speed_mps, track, sheet, count)
-    for place in sheet.places:
+    count = build_route(matcher, trellis, keys[backtrack(trellis, last, keys) :], output)
+    if count == BUFFER_FULL:
+        return BUFFER_FULL
+    place_fixes(matcher, track, output)
+    count = drop_empty_rows(output, count)
+    time_rows(matcher.speed_mps, track, output, count)
+    for place in output.places:
         if place.row < 0:
             place.offset_m = place.distance_m = place.along_m = np.nan
     return count
+
+
+def check_datum(trips: Trips, city: City) -> None:
+    """Raise an `InputError` if a Chinese datum puts far more fixes on roads than WGS84 does.
+
+    The offset is a few hundred metres, so matching would otherwise give plausible but wrong routes.
+    """
+    sample = slice(None, None, max(len(trips.lon) // _DATUM_SAMPLE_FIXES, 1))
+    lon, lat = trips.lon[sample], trips.lat[sample]
+    if not CHINA.holds(lon, lat).any():
+        return
+    # Keep one fix per 50 m cell, so that a parked vehicle does not dominate the sample.
+    _, distinct = np.unique(np.round(np.column_stack([lon, lat]) * 2000), axis=0, return_index=True)
+    if len(distinct) < _MIN_DATUM_PLACES:
+        return
+    lon, lat = lon[distinct], lat[distinct]
+    as_given = _share_on_road(city, lon, lat)
+    shares = {name: _share_on_road(city, *to_wgs84(lon, lat, name)) for name in ("gcj02", "bd09")}
+    best = max(shares, key=shares.__getitem__)
+    if (
+        shares[best] > 0.6
+        and 1 - shares[best] < 0.5 * (1 - as_given)
+        and shares[best] > as_given + 0.2
+    ):
+        raise InputError(
+            f"{as_given:.0%} of the fixes lie on a road as given, but {shares[best]:.0%} do if "
+            f'they are read as {best}. Read the trips with `datum="{best}"`.'
+        )
+
+
+def _share_on_road(city: City, lon: Floats, lat: Floats) -> float:
+    nearest = nearest_roads(city, lon, lat, COSTS[city.profile].radius_m)
+    return float(np.mean(nearest.distance_m < _ON_ROAD_M))

@@ -10,7 +10,7 @@ import polars as pl
 from waylore._core.arrays import Ints
 from waylore._core.geometry import distance_m
 from waylore._core.summaries import as_distance, as_duration, counted
-from waylore.city.route_lines import locate, route_points
+from waylore.city.routes import locate, route_points
 from waylore.matching import MatchedTrips
 from waylore.report.shapes import Packed, evenly, pack, pixels, point, simplified
 from waylore.report.traffic import segment_numbers

@@ -65,7 +65,7 @@ def _build(city: City) -> RoadGraph:
 
 def places_along(city: City, offset_m: Floats) -> tuple[Floats, Floats]:
     """The longitude and latitude at a distance from the start of every piece."""
-    from waylore.city.route_lines import locate
+    from waylore.city.routes import locate
 
     return locate(city, np.arange(0, len(city), 2), offset_m)
 

@@ -1,1 +1,1 @@
-"""Shortest paths on a road network."""
+"""Least-cost paths on a road network."""

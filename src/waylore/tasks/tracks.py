@@ -9,8 +9,7 @@ from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
 from waylore._core.jit import lean_kernel
 from waylore.city import City
-from waylore.city.route_lines import locate
-from waylore.city.routes import Routes
+from waylore.city.routes import Routes, locate
 from waylore.matching import MatchedTrips
 from waylore.trips import Reading, Trips
 

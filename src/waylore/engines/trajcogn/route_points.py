@@ -8,8 +8,7 @@ import numpy as np
 from waylore._core import ragged
 from waylore._core.arrays import Array, Floats, Ints
 from waylore.city import ROAD_CLASSES, City
-from waylore.city.route_shape import route_ends, signals_passed, turns_rad
-from waylore.city.routes import Routes
+from waylore.city.routes import Routes, route_ends, signals_passed, turns_rad
 from waylore.engines.trajcogn.examples import (
     Examples,
     Ground,

@@ -8,7 +8,7 @@ from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.geometry import Frame
 from waylore.city import ROAD_CLASSES, Access, City
 from waylore.city.area import Area, cells_at
-from waylore.city.route_lines import locate
+from waylore.city.routes import locate
 from waylore.engines.trajmllm.course import Course
 from waylore.tasks.destination import HIDDEN_FIXES, Horizon
 

@@ -10,9 +10,8 @@ import numpy as np
 from waylore._core.arrays import Floats, Ints
 from waylore._core.geometry import distance_m
 from waylore.city import City
-from waylore.city.grid import nearest_roads
-from waylore.city.route_lines import locate, route_points
-from waylore.city.routes import Routes
+from waylore.city.routes import Routes, locate, route_points
+from waylore.city.spatial_index import nearest_roads
 from waylore.drawing import Line
 from waylore.engines.trajmllm.segmentation import best_cuts
 from waylore.matching import MatchedTrips

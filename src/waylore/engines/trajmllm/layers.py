@@ -15,9 +15,8 @@ import shapely
 from waylore._core.arrays import Floats, Ints
 from waylore._core.geometry import distance_m, mercator
 from waylore.city import ROAD_CLASSES, City
-from waylore.city.grid import nearest_roads
-from waylore.city.route_shape import signals_passed, turns_rad
-from waylore.city.routes import Routes
+from waylore.city.routes import Routes, signals_passed, turns_rad
+from waylore.city.spatial_index import nearest_roads
 from waylore.drawing import Mark, Nearby
 from waylore.drawing.places import LANDMARKS, poi_ranks
 from waylore.engines.trajmllm.course import Course

@@ -11,7 +11,7 @@ from waylore._core.geometry import Box
 from waylore._core.progress import log
 from waylore._io.files import PathLike, as_path
 from waylore.city import City
-from waylore.city.layers import Layer, read_layer
+from waylore.city.layers import VectorLayer, read_layer
 from waylore.city.reading import LAYER_SUFFIXES
 from waylore.errors import InputError
 from waylore.roads.alignment.definitions import COLLECTOR, FHWA_SPELLINGS
@@ -64,7 +64,9 @@ def read_verified(
     return Verified(taxonomy, labels)
 
 
-def _column(layer: Layer, column: str | None, taxonomy: Taxonomy, lines: PathLike) -> pl.Series:
+def _column(
+    layer: VectorLayer, column: str | None, taxonomy: Taxonomy, lines: PathLike
+) -> pl.Series:
     names = [name for name in layer.table.columns if name != "geometry"]
     if column is None:
         fitting = [name for name in names if _holds_labels(layer.text(name), taxonomy)]
@@ -117,7 +119,7 @@ def _with_collector(
     return merged, spellings | {spelling_key(both.label): both.label}
 
 
-def _apart(city: City, layer: Layer, lines: PathLike) -> InputError:
+def _apart(city: City, layer: VectorLayer, lines: PathLike) -> InputError:
     import shapely
 
     return InputError(

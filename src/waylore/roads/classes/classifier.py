@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save
 
 from waylore._core.arrays import Array, Floats, Ints
 from waylore.city import City
-from waylore.city.pieces import scramble
+from waylore.city.preparation import splitmix64
 from waylore.errors import InputError, ModelError
 from waylore.roads.classes.customs import as_usual
 from waylore.roads.classes.judge import Judge
@@ -145,7 +145,7 @@ def _keys(city: City) -> Array:
         for vertex in city.end_vertices
         for axis in (network.lon, network.lat)
     )
-    return scramble(network.segment_id[::2], *ends, names.replace_strict(hashes).to_numpy())
+    return splitmix64(network.segment_id[::2], *ends, names.replace_strict(hashes).to_numpy())
 
 
 def _memory(cities: Sequence[City], pieces: Sequence[Ints]) -> tuple[Array, Ints]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from waylore._core.arrays import Bools, Floats, Ints
-from waylore.city.pieces import scramble
+from waylore.city.preparation import splitmix64
 from waylore.roads.features import Survey
 from waylore.roads.features.streets import total
 from waylore.roads.labels import CLASSES, NO_CLASS, chains
@@ -38,7 +38,7 @@ def corroborated(view: Survey, verdicts: Floats, known: Ints) -> Floats:
     has_class, result = known != NO_CLASS, verdicts
     if has_class.any():
         result = _heard(view, verdicts, known)
-        turn = scramble(view.streets.city.way_ids[::2]) % np.uint64(_ROUNDS)
+        turn = splitmix64(view.streets.city.way_ids[::2]) % np.uint64(_ROUNDS)
         for number in np.unique(turn[has_class]):
             judged = has_class & (turn == number)
             result[judged] = _heard(view, verdicts, np.where(judged, NO_CLASS, known))[judged]

@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
-from waylore.city.route_lines import locate
+from waylore.city.routes import locate
 from waylore.roads.features.streets import Streets, angles_rad, shared
 from waylore.roads.graph import pairs_at
 from waylore.roads.labels import chains

@@ -13,7 +13,14 @@ from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.geometry import METRES_PER_DEGREE
 from waylore._core.jit import lean_kernel
 from waylore.city import City
-from waylore.city.grid import Grid, bucket_of, build_grid, flatten, point_at, project
+from waylore.city.spatial_index import (
+    RoadGrid,
+    bucket_of,
+    build_grid,
+    mercator_points,
+    point_at,
+    project_on_edge,
+)
 
 _OUTLINE_STEP_M = 25
 """The distance to an area is taken to points at most this far apart on its outline."""
@@ -96,7 +103,7 @@ def _shapes(city: City, nodes: pl.DataFrame) -> _Shapes:
     every = np.arange(len(nodes) + 1)
     return _Shapes(
         np.searchsorted(np.concatenate([every[:pois], area + pois]), every),
-        flatten(lon, lat),
+        mercator_points(lon, lat),
         np.searchsorted(holder + pois, every),
         np.ascontiguousarray(inside),
         _luck(nodes),
@@ -120,7 +127,7 @@ def _touch(reach: _Reach, count: int, piece: int, distance_m: float) -> int:
 
 
 @lean_kernel
-def _spread(grid: Grid, shapes: _Shapes, node: int, reach: _Reach) -> int:
+def _spread(grid: RoadGrid, shapes: _Shapes, node: int, reach: _Reach) -> int:
     """Fill `reach` for one node, and say how many pieces it reaches."""
     count = 0
     for index in range(shapes.point_offsets[node], shapes.point_offsets[node + 1]):
@@ -128,7 +135,9 @@ def _spread(grid: Grid, shapes: _Shapes, node: int, reach: _Reach) -> int:
         # `find_near` would sort the pieces, of which a town centre has a thousand in range.
         bucket = bucket_of(grid, math.floor(point.x / grid.cell), math.floor(point.y / grid.cell))
         for edge in grid.members[grid.buckets[bucket] : grid.buckets[bucket + 1]]:
-            distance_m = math.sqrt(project(grid.edges, edge, point, 0.0, 1.0)[0]) * point.scale
+            distance_m = (
+                math.sqrt(project_on_edge(grid.edges, edge, point, 0.0, 1.0)[0]) * point.scale
+            )
             if distance_m < grid.radius_m:
                 count = _touch(reach, count, grid.edges[edge].piece, distance_m)
     for piece in shapes.inside[shapes.inside_offsets[node] : shapes.inside_offsets[node + 1]]:
@@ -137,7 +146,7 @@ def _spread(grid: Grid, shapes: _Shapes, node: int, reach: _Reach) -> int:
 
 
 @lean_kernel
-def _count(grid: Grid, shapes: _Shapes, reach: _Reach, found: Ints) -> None:
+def _count(grid: RoadGrid, shapes: _Shapes, reach: _Reach, found: Ints) -> None:
     for node in range(len(shapes.luck)):
         for piece in reach.pieces[: _spread(grid, shapes, node, reach)]:
             found[piece] += 1
@@ -146,7 +155,7 @@ def _count(grid: Grid, shapes: _Shapes, reach: _Reach, found: Ints) -> None:
 
 @lean_kernel
 def _draw(
-    grid: Grid, shapes: _Shapes, reach: _Reach, decay_m: float, held: Ints, links: Links
+    grid: RoadGrid, shapes: _Shapes, reach: _Reach, decay_m: float, held: Ints, links: Links
 ) -> None:
     for node in range(len(shapes.luck)):
         for piece in reach.pieces[: _spread(grid, shapes, node, reach)]:

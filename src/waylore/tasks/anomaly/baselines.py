@@ -9,7 +9,7 @@ from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
 from waylore._core.geometry import Frame, distance_m
 from waylore.city import City
-from waylore.city.grid import nearest_roads
+from waylore.city.spatial_index import nearest_roads
 from waylore.routing.router import SNAP_M, Router, build_router, fastest_routes
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.tracks import along_tracks, track_length_m

@@ -13,8 +13,8 @@ from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.geometry import METRES_PER_DEGREE, bearing_rad, distance_m
 from waylore.city import City
-from waylore.city.grid import nearest_roads
 from waylore.city.routes import Routes
+from waylore.city.spatial_index import nearest_roads
 from waylore.matching.costs import COSTS
 from waylore.routing.router import build_router, fastest_routes
 from waylore.tasks.dataset import Dataset

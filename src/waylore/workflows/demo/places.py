@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from waylore._core.arrays import Bools, Floats
 from waylore._core.geometry import Frame
 from waylore.city import ROAD_CLASSES, City
-from waylore.city.route_lines import locate
+from waylore.city.routes import locate
 from waylore.errors import InputError
 from waylore.routing.router import build_router
 

@@ -13,8 +13,7 @@ from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
 from waylore._core.geometry import Frame, turn_rad
 from waylore.city import ROAD_CLASSES, City
-from waylore.city.route_lines import locate
-from waylore.city.routes import Routes
+from waylore.city.routes import Routes, locate
 from waylore.errors import InputError
 from waylore.routing.router import build_router, fastest_routes
 from waylore.trips import Reading, Trips

@@ -11,8 +11,8 @@ import numpy as np
 from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.jit import lean_kernel
 from waylore.city import ROAD_CLASSES, City
-from waylore.city.grid import point_at
 from waylore.city.routes import Routes
+from waylore.city.spatial_index import point_at
 from waylore.engines.classic.anomaly.findings import (
     DETOUR,
     ROUND_TRIP,
@@ -23,8 +23,18 @@ from waylore.engines.classic.anomaly.findings import (
     size,
 )
 from waylore.matching import OUTLIER
-from waylore.routing.graph import Graph, build_graph, list_turns
-from waylore.routing.search import GOAL, START, Aim, Search, find_paths, new_search, trace_back
+from waylore.routing.graph import (
+    GOAL,
+    START,
+    RoadGraph,
+    SearchMemory,
+    SearchTarget,
+    build_graph,
+    find_paths,
+    list_turns,
+    new_search,
+    trace_back,
+)
 
 # A longer way by a larger road is no detour. Costs are metres of an ordinary main street.
 _CAR_FACTORS = {"motorway": 0.75, "primary": 0.9, "secondary": 0.95, "local": 1.15}
@@ -46,7 +56,7 @@ _MARK = np.dtype([("fix", "i8"), ("cost", "f8")])
 
 
 class _Roads(NamedTuple):
-    graph: Graph
+    graph: RoadGraph
     factor: Floats
     """The cost of a metre of each segment, whether or not it is open."""
 
@@ -58,7 +68,7 @@ class _Rows(NamedTuple):
 
 
 class _Room(NamedTuple):
-    search: Search
+    search: SearchMemory
     starts: Array
     goals: Array
     path: Ints
@@ -146,7 +156,7 @@ def _judge(
     if goal.segment == start.segment:
         goal.cost = best_m * roads.factor[goal.segment]
     else:
-        aim = Aim(point_at(track.points, last), _EXPECTED_FACTOR, 0.0, np.inf, 0.0)
+        aim = SearchTarget(point_at(track.points, last), _EXPECTED_FACTOR, 0.0, np.inf, 0.0)
         find_paths(roads.graph, room.search, room.starts, room.goals, aim)
         if goal.step < 0:
             return

@@ -6,7 +6,7 @@ import numpy as np
 
 from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.jit import lean_kernel
-from waylore.city.grid import flatten
+from waylore.city.spatial_index import mercator_points
 from waylore.matching import MatchedTrips
 
 DETOUR, ROUND_TRIP, DISPLACED, JUMP, WILD = KINDS = range(5)
@@ -32,7 +32,7 @@ def tracks_of(matched: MatchedTrips) -> Track:
     trips, fixes, rows = matched.trips, matched.fixes, matched.fix_rows
     part = np.append(matched.routes.part, -1)[rows]
     time = np.array(trips.time)  # a read-only column would be compiled for apart
-    points = flatten(trips.lon, trips.lat)
+    points = mercator_points(trips.lon, trips.lat)
     return Track(points, time, fixes.status, rows, part, fixes.offset_m, fixes.along_m)
 
 

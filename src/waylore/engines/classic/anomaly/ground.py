@@ -8,7 +8,7 @@ import numpy as np
 from waylore._core import ragged
 from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.geometry import METRES_PER_DEGREE
-from waylore.city.grid import nearest_roads
+from waylore.city.spatial_index import nearest_roads
 from waylore.matching import MatchedTrips
 from waylore.routing.router import SNAP_M
 from waylore.trips import Trips

@@ -7,7 +7,7 @@ import numpy as np
 from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.jit import lean_kernel
-from waylore.city.grid import flatten
+from waylore.city.spatial_index import mercator_points
 from waylore.matching import OUTLIER, MatchedTrips
 from waylore.tasks import Dataset
 from waylore.tasks.tracks import along_routes
@@ -68,7 +68,7 @@ def _trace_batch(data: Dataset) -> Traces:
         lon[routed], lat[routed] = along_routes(
             data.city, matched.routes, trip[routed], at_m[routed]
         )
-    points = flatten(lon, lat)
+    points = mercator_points(lon, lat)
     origin = points[offsets[:-1]]
     vertices = np.column_stack([points[:, :2] - origin[trip, :2], time]).astype(np.float32)
     outline = np.tile(origin[:, :2], len(_OUTLINE))

@@ -6,9 +6,7 @@ from waylore._core import ragged
 from waylore._core.arrays import Floats
 from waylore._core.geometry import bearing_rad
 from waylore.city import ROAD_CLASSES, Access, City
-from waylore.city.route_lines import locate
-from waylore.city.route_shape import route_ends, signals_passed, turns_rad
-from waylore.city.routes import Routes
+from waylore.city.routes import Routes, locate, route_ends, signals_passed, turns_rad
 from waylore.trips.clock import LocalTime
 
 _TURN_RAD = np.radians(45)

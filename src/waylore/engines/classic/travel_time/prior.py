@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core import ragged
-from waylore.city.route_shape import signals_passed, turns_rad
+from waylore.city.routes import signals_passed, turns_rad
 from waylore.engines.common.percentiles import Percentiles
 from waylore.tasks.travel_time import Questions
 from waylore.trips.clock import local_time

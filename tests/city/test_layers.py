@@ -21,7 +21,7 @@ def saved(frame, path, **options):
     return path
 
 
-def test_only_openstreetmaps_data_asks_for_its_credit(tmp_path):
+def test_only_openstreetmap_data_is_credited_to_it(tmp_path):
     own = saved(layer(MAIN, name=["Ours"]), tmp_path / "own.gpkg")
     export = saved(layer(MAIN, osm_id=["7"]), tmp_path / "export.gpkg")
     pois = saved(layer(shapely.Point(0, 0), amenity=["cafe"]), tmp_path / "pois.gpkg")
@@ -119,7 +119,7 @@ def test_pois_from_a_layer_of_the_same_file_or_beside_an_extract(tmp_path):
     assert [len(read_city(extract, pois=more).pois) for more in (None, path)] == [1, 3]
 
 
-def test_mistakes(tmp_path):
+def test_bad_layers_are_refused(tmp_path):
     projected = saved(layer(MAIN).to_crs(25832), tmp_path / "projected.shp")
     projected.with_suffix(".prj").unlink()
     for name in ("roads", "rivers"):

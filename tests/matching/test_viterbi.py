@@ -46,7 +46,7 @@ def test_one_set_of_defaults_serves_every_interval(town, step_s):
     assert matched.quality[0] > 0.9
 
 
-def test_time_is_shared_out_along_the_route(town):
+def test_times_are_interpolated_along_the_route(town):
     matched = drive(town, [(100, 0), (700, 0)], 60)
     assert matched.routes.metres == pytest.approx([100, 200, 200, 100], abs=0.1)
     assert matched.exit - matched.enter == pytest.approx([10, 20, 20, 10], abs=0.01)
@@ -64,7 +64,7 @@ def test_a_spike_is_skipped(town, leap_m):
 
 
 @pytest.mark.parametrize("bad", [0, -1])
-def test_a_wild_first_or_last_fix_loses_nothing_else(town, bad):
+def test_an_outlier_at_either_end_leaves_the_other_fixes_matched(town, bad):
     points = along([(50, 200), (850, 200)], 100)
     points[bad] = (1400, 1400)
     matched = drive(town, points, 10)
@@ -172,7 +172,7 @@ def test_a_chinese_datum_is_noticed(tmp_path, monkeypatch, datum):
     trips = trips_through(along([(0, 230), (1150, 230), (1150, 1380)], 50), step_s=5)
     assert wl.match(trips, city).whole[0]
     lon, lat = from_wgs84(trips.lon, trips.lat, datum)
-    with pytest.raises(wl.InputError, match=f"--datum {datum}"):
+    with pytest.raises(wl.InputError, match=f'`datum="{datum}"`'):
         wl.match(replace(trips, lon=lon, lat=lat), city)
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from tests import maps
 from waylore.city import ROAD_CLASSES, Access
-from waylore.city.rules import parse_maxspeed_kmh
+from waylore.city.osm.road_tags import parse_maxspeed_kmh
 
 OPEN, RESTRICTED, WRONG = Access
 BOTH, FORWARD, BACKWARD, LIMITED = (OPEN, OPEN), (OPEN, WRONG), (WRONG, OPEN), (RESTRICTED,) * 2

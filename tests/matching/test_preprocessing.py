@@ -1,4 +1,4 @@
-"""Receivers that lose their place, wander while at rest, or have a coarse clock."""
+"""Outliers, noise during a stop, and coarse timestamps."""
 
 from dataclasses import replace
 
@@ -7,8 +7,8 @@ import pytest
 
 import waylore as wl
 from tests.maps import Map, grid, trips_through
-from tests.matching.test_properties import check_invariants
-from tests.matching.test_situations import along, drive, read, streets
+from tests.matching.test_matcher import check_invariants
+from tests.matching.test_viterbi import along, drive, read, streets
 from waylore.matching import OUTLIER
 
 
@@ -27,25 +27,25 @@ def outliers(matched):
 
 @pytest.mark.parametrize("where", [0, 0.5, 1])
 @pytest.mark.parametrize(
-    ("step_s", "fixes", "leap_m"), [(1, 5, 200), (1, 40, 1000), (15, 3, 1000), (15, 2, 50_000)]
+    ("step_s", "fixes", "jump_m"), [(1, 5, 200), (1, 40, 1000), (15, 3, 1000), (15, 2, 50_000)]
 )
-def test_a_run_of_wild_fixes_is_skipped(town, where, step_s, fixes, leap_m):
+def test_a_run_of_outliers_is_skipped(town, where, step_s, fixes, jump_m):
     points = street(step_s)
     run = int(where * (len(points) - fixes)) + np.arange(fixes)
-    points[run, 1] += leap_m
+    points[run, 1] += jump_m
     matched = drive(town, points, step_s)
     assert outliers(matched) == run.tolist()
     assert streets(matched) == ["Street 2"]
     assert matched.whole[0]
 
 
-def test_a_cold_start_does_not_make_the_track_after_it_wild(town):
+def test_the_fixes_after_a_cold_start_are_not_outliers(town):
     points = street(15)
     points[[0, 15, 16]] = (500, 2000)
     assert outliers(drive(town, points, 15)) == [0, 15, 16]
 
 
-def test_a_good_first_fix_outlives_a_run_just_after_it(town):
+def test_a_good_first_fix_is_kept_before_a_run_of_outliers(town):
     points = street(15)
     points[1:3, 1] += 1500
     assert outliers(drive(town, points, 15)) == [1, 2]
@@ -74,11 +74,11 @@ def test_a_fast_drive_there_and_back_is_not_a_fault(tmp_path):
     assert matched.routes.length_m[0] == pytest.approx(13_800, abs=5)
 
 
-@pytest.mark.parametrize(("sigma_m", "memory"), [(20, 0), (30, 0), (20, 0.98), (30, 0.98)])
-def test_a_long_stop_under_a_poor_sky_gains_no_distance(town, sigma_m, memory):
-    noise = np.random.default_rng(0).normal(0, sigma_m * np.sqrt(1 - memory**2), (1800, 2))
+@pytest.mark.parametrize(("sigma_m", "correlation"), [(20, 0), (30, 0), (20, 0.98), (30, 0.98)])
+def test_a_long_noisy_stop_adds_no_distance(town, sigma_m, correlation):
+    noise = np.random.default_rng(0).normal(0, sigma_m * np.sqrt(1 - correlation**2), (1800, 2))
     for fix in range(1, len(noise)):
-        noise[fix] += memory * noise[fix - 1]
+        noise[fix] += correlation * noise[fix - 1]
     points = street(1)
     matched = drive(town, np.insert(points, 200, points[200] + noise, axis=0), 1)
     assert streets(matched) == ["Street 2"]
@@ -91,7 +91,7 @@ def test_driving_to_and_fro_in_a_yard_is_not_a_stop(town):
     assert matched.routes.length_m[0] > 1700
 
 
-def test_fixes_that_share_a_time_share_the_tick(town):
+def test_fixes_with_equal_timestamps_get_interpolated_times(town):
     trips = trips_through(street(10), step_s=10)
     matched = wl.match(replace(trips, time=trips.time // 30 * 30), town)
     check_invariants(matched)

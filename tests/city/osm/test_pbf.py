@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from tests import maps
 from waylore.city import read_city
-from waylore.city.pbf import NODE, RELATION, WAY, Block, find_blocks
+from waylore.city.osm.pbf import NODE, RELATION, WAY, PrimitiveBlock, find_blocks
 from waylore.errors import InputError
 from waylore.workflows.demo.simulator import HELSINKI
 
@@ -33,7 +33,7 @@ def by_waylore(path):
         return [items[offsets[row] : offsets[row + 1]] for row in range(len(offsets) - 1)]
 
     found = []
-    for block in (Block(path, place) for place in find_blocks(path)):
+    for block in (PrimitiveBlock(path, span) for span in find_blocks(path)):
         (offsets, refs), members = block.way_nodes, block.members()
         triples = zip(members.type, members.ref, block.strings(members.role), strict=True)
         contents = {
@@ -93,7 +93,7 @@ def uncompressed(tmp_path_factory):
 
 
 @given(st.randoms(use_true_random=False))
-def test_damage_that_no_checksum_guards_gives_a_sound_city_or_a_message(uncompressed, random):
+def test_damage_to_an_uncompressed_file_gives_a_valid_city_or_an_input_error(uncompressed, random):
     data = bytearray(uncompressed.read_bytes())
     for _ in range(2):
         data[random.randrange(len(data))] = random.randrange(256)
@@ -101,3 +101,11 @@ def test_damage_that_no_checksum_guards_gives_a_sound_city_or_a_message(uncompre
     path.write_bytes(data)
     with contextlib.suppress(InputError):
         assert (read_city(path).network.length_m > 0).all()
+
+
+@pytest.mark.parametrize("text", [b"Street 1", b"DenseNodes"], ids=["tag", "header"])
+def test_text_that_is_not_utf8_is_refused(uncompressed, tmp_path, text):
+    path = tmp_path / "latin1.osm.pbf"
+    path.write_bytes(uncompressed.read_bytes().replace(text, b"\xe9" + text[1:]))
+    with pytest.raises(InputError, match=r"latin1\.osm\.pbf.*is not UTF-8"):
+        read_city(path)

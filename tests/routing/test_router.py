@@ -1,31 +1,15 @@
 import numpy as np
 import pytest
-import shapely
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 from tests.maps import degrees, grid
-from waylore._core.geometry import Frame
 from waylore.city import Access, read_city
-from waylore.city.grid import nearest_roads
-from waylore.city.route_lines import locate
+from waylore.city.routes import locate
 from waylore.routing.router import build_router, fastest_routes
 
 
-@pytest.mark.parametrize("radius_m", [20, 65, 300])
-def test_the_grid_finds_what_a_full_scan_finds(helsinki, radius_m):
-    network, box, random = helsinki.network, helsinki.box.grown(400), np.random.default_rng(0)
-    lon, lat = random.uniform(box.west, box.east, 500), random.uniform(box.south, box.north, 500)
-    frame = Frame.around(network.lon, network.lat)
-    vertices = np.column_stack(frame.to_metres(network.lon, network.lat))
-    roads = shapely.MultiLineString(np.split(vertices, network.vertex_offsets[1:-1]))
-    true_m = shapely.distance(shapely.points(*frame.to_metres(lon, lat)), roads)
-    found_m = nearest_roads(helsinki, lon, lat, radius_m).distance_m
-    assert found_m[true_m < radius_m - 1] == pytest.approx(true_m[true_m < radius_m - 1], abs=0.2)
-    assert np.isinf(found_m[true_m > radius_m + 1]).all()
-
-
-def test_routes_cost_what_dijkstra_says(tmp_path):
+def test_route_costs_equal_those_of_dijkstra(tmp_path):
     city, random = (
         read_city(grid(9, 9, 700, one_way=True).write(tmp_path / "m.pbf")),
         np.random.default_rng(0),

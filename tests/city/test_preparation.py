@@ -28,7 +28,7 @@ def test_ids_stay_the_same_from_one_release_to_the_next(read):
     assert read(town).network.segment_id.tolist() == [903724509215048, 903724509215049]
 
 
-def test_a_footway_cuts_a_street_only_for_those_who_can_take_it(read):
+def test_a_footway_splits_a_street_only_for_profiles_that_use_it(read):
     town = maps.Map()
     town.road([(0, 0), (100, 0), (300, 0)])
     town.road([(100, 0), (100, 50)], highway="footway")
@@ -69,7 +69,7 @@ def test_a_clipped_way_is_not_joined_across_its_gap(read):
     ("at_m", "facing", "counts"),
     [(100, None, [1, 0]), (0, None, [0, 1]), (50, None, [1, 1]), (50, "backward", [0, 1])],
 )
-def test_a_signal_counts_for_those_who_meet_it(read, at_m, facing, counts):
+def test_a_signal_counts_in_the_directions_that_it_faces(read, at_m, facing, counts):
     town = maps.Map()
     town.road([(0, 0), (50, 0), (100, 0)])
     tags = {"traffic_signals:direction": facing} if facing else {}

@@ -1,4 +1,4 @@
-"""What a way's OpenStreetMap tags mean for a car, a bicycle or a walker."""
+"""What a way's OpenStreetMap tags mean for a car, a bicycle or a pedestrian."""
 
 import re
 from typing import NamedTuple
@@ -10,8 +10,8 @@ from waylore.city.model import ROAD_CLASSES, Access, Profile
 OPEN, RESTRICTED = Access.OPEN, Access.RESTRICTED
 
 
-class Highway(NamedTuple):
-    """A value of the `highway` tag. A profile's access is None where it cannot physically go."""
+class _HighwayDefaults(NamedTuple):
+    """The defaults for a `highway` value. Access is None where a profile cannot physically go."""
 
     road_class: str
     car_kmh: float
@@ -21,32 +21,32 @@ class Highway(NamedTuple):
 
 
 HIGHWAYS = {
-    "motorway": Highway("motorway", 100, OPEN, RESTRICTED, RESTRICTED),
-    "motorway_link": Highway("motorway", 55, OPEN, RESTRICTED, RESTRICTED),
-    "trunk": Highway("motorway", 75, OPEN, OPEN, OPEN),
-    "trunk_link": Highway("motorway", 45, OPEN, OPEN, OPEN),
-    "primary": Highway("primary", 55, OPEN, OPEN, OPEN),
-    "primary_link": Highway("primary", 40, OPEN, OPEN, OPEN),
-    "secondary": Highway("secondary", 50, OPEN, OPEN, OPEN),
-    "secondary_link": Highway("secondary", 35, OPEN, OPEN, OPEN),
-    "tertiary": Highway("tertiary", 40, OPEN, OPEN, OPEN),
-    "tertiary_link": Highway("tertiary", 30, OPEN, OPEN, OPEN),
-    "unclassified": Highway("local", 35, OPEN, OPEN, OPEN),
-    "residential": Highway("local", 30, OPEN, OPEN, OPEN),
-    "living_street": Highway("local", 15, OPEN, OPEN, OPEN),
-    "road": Highway("unknown", 30, OPEN, OPEN, OPEN),
-    "service": Highway("service", 15, OPEN, OPEN, OPEN),
-    "busway": Highway("service", 30, RESTRICTED, RESTRICTED, RESTRICTED),
-    "track": Highway("service", 15, RESTRICTED, OPEN, OPEN),
-    "pedestrian": Highway("path", 10, RESTRICTED, RESTRICTED, OPEN),
-    "cycleway": Highway("path", 10, None, OPEN, OPEN),
-    "path": Highway("path", 10, None, OPEN, OPEN),
-    "footway": Highway("path", 10, None, RESTRICTED, OPEN),
-    "bridleway": Highway("path", 10, None, RESTRICTED, OPEN),
-    "steps": Highway("path", 3, None, RESTRICTED, OPEN),
-    "corridor": Highway("path", 5, None, None, OPEN),
-    "platform": Highway("path", 5, None, None, OPEN),
-    "elevator": Highway("path", 3, None, None, OPEN),
+    "motorway": _HighwayDefaults("motorway", 100, OPEN, RESTRICTED, RESTRICTED),
+    "motorway_link": _HighwayDefaults("motorway", 55, OPEN, RESTRICTED, RESTRICTED),
+    "trunk": _HighwayDefaults("motorway", 75, OPEN, OPEN, OPEN),
+    "trunk_link": _HighwayDefaults("motorway", 45, OPEN, OPEN, OPEN),
+    "primary": _HighwayDefaults("primary", 55, OPEN, OPEN, OPEN),
+    "primary_link": _HighwayDefaults("primary", 40, OPEN, OPEN, OPEN),
+    "secondary": _HighwayDefaults("secondary", 50, OPEN, OPEN, OPEN),
+    "secondary_link": _HighwayDefaults("secondary", 35, OPEN, OPEN, OPEN),
+    "tertiary": _HighwayDefaults("tertiary", 40, OPEN, OPEN, OPEN),
+    "tertiary_link": _HighwayDefaults("tertiary", 30, OPEN, OPEN, OPEN),
+    "unclassified": _HighwayDefaults("local", 35, OPEN, OPEN, OPEN),
+    "residential": _HighwayDefaults("local", 30, OPEN, OPEN, OPEN),
+    "living_street": _HighwayDefaults("local", 15, OPEN, OPEN, OPEN),
+    "road": _HighwayDefaults("unknown", 30, OPEN, OPEN, OPEN),
+    "service": _HighwayDefaults("service", 15, OPEN, OPEN, OPEN),
+    "busway": _HighwayDefaults("service", 30, RESTRICTED, RESTRICTED, RESTRICTED),
+    "track": _HighwayDefaults("service", 15, RESTRICTED, OPEN, OPEN),
+    "pedestrian": _HighwayDefaults("path", 10, RESTRICTED, RESTRICTED, OPEN),
+    "cycleway": _HighwayDefaults("path", 10, None, OPEN, OPEN),
+    "path": _HighwayDefaults("path", 10, None, OPEN, OPEN),
+    "footway": _HighwayDefaults("path", 10, None, RESTRICTED, OPEN),
+    "bridleway": _HighwayDefaults("path", 10, None, RESTRICTED, OPEN),
+    "steps": _HighwayDefaults("path", 3, None, RESTRICTED, OPEN),
+    "corridor": _HighwayDefaults("path", 5, None, None, OPEN),
+    "platform": _HighwayDefaults("path", 5, None, None, OPEN),
+    "elevator": _HighwayDefaults("path", 3, None, None, OPEN),
 }
 
 MODES: dict[Profile, tuple[str, ...]] = {
@@ -67,7 +67,7 @@ ROAD_KEYS = (
     *(f"oneway:{mode}" for mode in _ALL_MODES if mode != "foot"),
     *_CYCLE_LANES,
 )
-"""The tags, beside `highway`, that `roads` reads."""
+"""The tags, besides `highway`, that `road_table` reads."""
 
 _ALLOWED = ["yes", "designated", "permissive", "official", "destination", "unknown"]
 _ONE_WAY = {"yes": 1, "1": 1, "true": 1, "-1": -1, "reverse": -1}
@@ -85,22 +85,22 @@ _ZONES_KMH = {
     "nsl_single": 97,
     "nsl_dual": 113,
 }
-"""Limits that a zone code such as `PT:urban` stands for in most countries."""
+"""The limit that a zone code such as `PT:urban` implies in most countries."""
 
 
 def parse_maxspeed_kmh(text: str) -> float | None:
-    """A speed limit; None for `none`, `signals` and whatever else names no figure."""
+    """A speed limit; None for `none`, `signals` and other values that give no number."""
     text = text.split(";")[0].strip().lower()
     if found := re.fullmatch(r"(?:[a-z-]+:(?:zone:?)?)?(\d+(?:[.,]\d+)?) ?([a-z/]*)", text):
         return float(found[1].replace(",", ".")) * _KMH_PER_UNIT.get(found[2], 0) or None
     return _ZONES_KMH.get(text.rpartition(":")[2])
 
 
-def roads(ways: pl.DataFrame, profile: Profile) -> pl.DataFrame:
+def road_table(ways: pl.DataFrame, profile: Profile) -> pl.DataFrame:
     """The ways that a profile could use, with their tags turned into attributes and rules.
 
     `ways` has a text column for `highway` and each of `ROAD_KEYS`; its other columns are kept.
-    The columns that start with an underscore are for the `Network`.
+    The result's columns that start with an underscore become arrays of the `Network`.
     """
     ways = ways.with_columns(_access=_access(profile))
     ways = ways.filter(pl.col("_access").is_not_null(), pl.col("area").ne_missing("yes"))
@@ -133,8 +133,8 @@ def _access(profile: Profile) -> pl.Expr:
     """OPEN, RESTRICTED, or null for a way that the profile cannot use at all."""
     by_class = {name: getattr(way, profile) for name, way in HIGHWAYS.items()}
     by_class = {name: int(access) for name, access in by_class.items() if access is not None}
-    usual = pl.col("highway").replace_strict(by_class, default=None, return_dtype=pl.UInt8)
-    # `access=yes` on a footway lets in no car, and `vehicle=yes` may mean bicycles alone.
+    default = pl.col("highway").replace_strict(by_class, default=None, return_dtype=pl.UInt8)
+    # `access=yes` does not open a footway to cars, and `vehicle=yes` may mean only bicycles.
     own = pl.coalesce(mode for mode in MODES[profile] if mode != "vehicle")
     tagged = pl.coalesce(*MODES[profile], "access")
     for_motors_only = (pl.col("motorroad") == "yes") & (profile != "car")
@@ -143,9 +143,9 @@ def _access(profile: Profile) -> pl.Expr:
         .then(None)
         .when(_is_allowed(own))
         .then(OPEN.value)
-        .when(usual.is_not_null() & (~_is_allowed(tagged) | for_motors_only))
+        .when(default.is_not_null() & (~_is_allowed(tagged) | for_motors_only))
         .then(RESTRICTED.value)
-        .otherwise(usual)
+        .otherwise(default)
     )
 
 
@@ -186,11 +186,11 @@ def _limit_kmh(ways: pl.DataFrame, *keys: str) -> pl.Expr:
 
 def _speed_kmh(ways: pl.DataFrame, key: str, profile: Profile) -> pl.Expr:
     speeds = {name: float(way.car_kmh) for name, way in HIGHWAYS.items()}
-    usual = pl.col("highway").replace_strict(speeds, default=None, return_dtype=pl.Float32)
+    default = pl.col("highway").replace_strict(speeds, default=None, return_dtype=pl.Float32)
     if profile != "car":
         walked = pl.col("highway").is_in(["steps", "elevator"])
-        usual = pl.when(walked).then(usual).otherwise(_TOP_KMH[profile])
+        default = pl.when(walked).then(default).otherwise(_TOP_KMH[profile])
     unlimited = pl.when(pl.coalesce(key, "maxspeed") == "none").then(_TOP_KMH[profile])
-    return pl.coalesce(_limit_kmh(ways, key, "maxspeed"), unlimited, usual).clip(
+    return pl.coalesce(_limit_kmh(ways, key, "maxspeed"), unlimited, default).clip(
         1, _TOP_KMH[profile]
     )

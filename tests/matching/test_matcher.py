@@ -14,7 +14,7 @@ from waylore.matching import MATCHED, matcher
 from waylore.workflows.demo.simulator import HELSINKI
 
 hop = st.tuples(st.floats(-1, 1), st.floats(-1, 1), st.sampled_from([0, 10, 60, 300, 3000]))
-wander = st.lists(hop, min_size=1, max_size=40).map(
+random_walk = st.lists(hop, min_size=1, max_size=40).map(
     lambda hops: 300 + np.cumsum([(x * size, y * size) for x, y, size in hops], axis=0)
 )
 
@@ -55,7 +55,7 @@ def check_invariants(matched):
     assert np.bincount(part, matched.exit - matched.enter) == pytest.approx(spans["time"], abs=1e-3)
 
 
-@given(st.lists(wander, min_size=1, max_size=4), st.sampled_from([1, 15, 120, None]))
+@given(st.lists(random_walk, min_size=1, max_size=4), st.sampled_from([1, 15, 120, None]))
 def test_routes_are_connected_or_broken_and_times_add_up(town, tracks, step_s):
     trips = trips_through(*tracks, step_s=step_s)
     matched = matcher.match_trips(trips, town)
@@ -92,7 +92,7 @@ def test_row_order_and_crop_change_nothing(simulation, helsinki):
     assert shuffled.traversal_table().equals(wl.match(rows, helsinki).traversal_table())
 
 
-def test_a_route_far_longer_than_its_fixes_gets_more_room(tmp_path):
+def test_a_route_far_longer_than_its_fixes_gets_larger_buffers(tmp_path):
     city = wl.read_city(grid(900, 2, 10).write(tmp_path / "ladder.osm.pbf"))
     matched = wl.match(trips_through([(5, -3), (8985, -3)], step_s=600), city)
     assert len(matched.routes.segment) == 899

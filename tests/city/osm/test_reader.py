@@ -47,7 +47,7 @@ def test_kinds_of_restriction(read, to_way, rule, banned):
         ({"restriction": "no_left_turn", "type": "restriction:hgv"}, []),
     ],
 )
-def test_whom_a_restriction_binds(read, tags, bound):
+def test_which_profiles_a_restriction_applies_to(read, tags, bound):
     town = crossroads()
     town.restriction(SOUTH, (0, 0), WEST, tags)
     assert [p for p in ("car", "bike", "foot") if banned_ways(read(town, profile=p))] == bound

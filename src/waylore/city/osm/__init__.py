@@ -1,0 +1,1 @@
+"""OpenStreetMap files: decoding, filtering by area and tag, and what the tags mean."""
