@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from waylore.datasets import download_map, download_porto
     from waylore.matching import MatchedTrips
     from waylore.plots import plot
-    from waylore.report.roads.page import report_roads
+    from waylore.workflows.road_report import report_roads
     from waylore.trips import Trips, read_trips
 
 # OpenMP's threads spin while they wait, so that beside any other busy program torch and LightGBM
@@ -78,7 +78,7 @@ _HOMES = {
     "plot": "plots",
     "read_city": "city",
     "read_trips": "trips",
-    "report_roads": "report.roads.page",
+    "report_roads": "workflows.road_report",
     "write_table": "_io.tables",
 }
 

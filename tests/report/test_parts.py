@@ -17,7 +17,7 @@ from waylore.analysis import showcase
 from waylore.engines.classic.anomaly.model import AnomalyModel
 from waylore.report import base_map, traffic
 from waylore.report.overview import Hours
-from waylore.report.roads.contents import as_percent
+from waylore.report.roads.layout import as_percent
 from waylore.report.scores import Entrant, Section
 from waylore.report.shapes import pack, pixels, simplified
 from waylore.report.wording import percent

@@ -1,28 +1,27 @@
-"""`roads fit`, `roads embed`, `roads classify` and `roads evaluate`, and their group."""
+"""The `roads` commands."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
-from waylore.cli import alignment
-from waylore.cli.options import Folder, Json, Seed, with_groups
-from waylore.cli.road_options import (
-    MAP_HELP,
-    MapFile,
-    Report,
-    Roads,
-    Table,
-    check_output,
-    check_report,
-    write_report,
-    write_roads,
-)
+from waylore.cli.chat import Chatting
+from waylore.cli.options import Folder, Json, Mapping, Seed, with_groups
 from waylore.errors import InputError, OutputError
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from waylore.city import City
+
+_MAP_HELP = "An OSM extract, or a layer of road lines."
+MapFile = Annotated[Path, Argument(metavar="MAP", help=_MAP_HELP)]
+Table = Annotated[Path, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")]
+Report = Annotated[
+    Path | None, Option(metavar="PAGE.html", help="Also write a page with a map of the results.")
+]
 
 app = Typer(no_args_is_help=True, help="Road embeddings, road classes, and other class systems.")
 
@@ -30,21 +29,85 @@ ModelFolder = Annotated[
     Path | None, Option(help="A folder that `roads fit` wrote. [default: fit one on this map]")
 ]
 Pois = Annotated[Path | None, Option(help="A layer of points of interest to add to MAP.")]
-Embeddings = Annotated[bool, Option(help="The encoder and its gate too, beside the classifier.")]
+Embeddings = Annotated[bool, Option(help="Include the encoder and its gate.")]
+
+_TAXONOMY_HELP = "fhwa, osm, or a CSV file with label and description."
 
 
 @dataclass(frozen=True)
-class Encoding:
-    """The encoder's settings; None leaves the library's."""
+class RoadMapOptions:
+    """How the `roads` commands read a map."""
+
+    box: Annotated[
+        str | None, Option(metavar="W,S,E,N", help="Read only this part of MAP, in degrees.")
+    ] = None
+    jobs: Annotated[int | None, Option(min=1, help="Threads. [default: one for each core]")] = None
+
+    def __post_init__(self) -> None:
+        Mapping(jobs=self.jobs)  # caps the libraries' threads
+
+    def city(self, path: Path, pois: Path | None = None, *, whole: bool = False) -> "City":
+        """Read a map, cropped to --box unless `whole`."""
+        from waylore._core.geometry import Box
+        from waylore.city import read_city
+
+        try:
+            box = None if whole or self.box is None else Box(*map(float, self.box.split(",")))
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"--box takes west,south,east,north, such as -8.7,41.1,-8.5,41.2; not {self.box!r}."
+            ) from error
+        return read_city(path, around=box, pois=pois)
+
+
+def _check_output(output: Path, *inputs: Path | str | None) -> None:
+    """Before any work, refuse an output of unknown format or one that would replace an input."""
+    from waylore._io.tables import check_table_path
+
+    check_table_path(output, [path for path in inputs if path])
+
+
+def _write_roads(table: "pl.DataFrame", path: Path, city: "City") -> None:
+    """Write a table with the map's attribution, which in a CSV file has to be a column."""
+    import polars as pl
+
+    from waylore._io.tables import write_table
+
+    if path.suffix.lower() == ".csv" and city.credit:
+        table = table.with_columns(attribution=pl.lit(city.credit))
+    write_table(table, path, city.credit)
+
+
+def _check_report(path: Path | None) -> None:
+    """Before any work, refuse a report path that is not an HTML file's."""
+    if path is not None:
+        from waylore.report.templates import check_page_path
+
+        check_page_path(path)
+
+
+def _write_report(table: "pl.DataFrame", path: Path | None, city: "City", seed: int) -> None:
+    """Write the report, if asked for. Its path is logged, so that JSON output stays valid."""
+    if path is not None:
+        from waylore._core.progress import log
+        from waylore.workflows.road_report import report_roads
+
+        report_roads(table, city, path, seed=seed)
+        log.info("Report: %s", path)
+
+
+@dataclass(frozen=True)
+class RoadEncoderOptions:
+    """The encoder's settings. None keeps the library's default."""
 
     text_model: Annotated[
-        str | None, Option(help="Reads the POIs: a sentence-transformers hub name or folder.")
+        str | None, Option(help="The sentence-transformers name or folder that encodes POIs.")
     ] = None
     samples: Annotated[
-        int | None, Option(metavar="K", help="The most POIs and land uses for one road.")
+        int | None, Option(metavar="K", help="The most POIs and land uses linked to one road.")
     ] = None
-    radius_m: Annotated[float | None, Option(help="How far from a road they may lie.")] = None
-    width: Annotated[int | None, Option(help="The length of an embedding.")] = None
+    radius_m: Annotated[float | None, Option(help="Their search radius, in metres.")] = None
+    width: Annotated[int | None, Option(help="The dimensions of an embedding.")] = None
     steps: Annotated[int | None, Option(help="Training steps.")] = None
 
     def given(self) -> dict[str, Any]:
@@ -54,14 +117,14 @@ class Encoding:
 @app.command()
 @with_groups
 def fit(
-    maps: Annotated[list[Path], Argument(metavar="MAP...", help=MAP_HELP)],
+    maps: Annotated[list[Path], Argument(metavar="MAP...", help=_MAP_HELP)],
     output: Folder,
     *,
     embeddings: Embeddings = True,
     pois: Pois = None,
-    encoding: Encoding,
+    encoding: RoadEncoderOptions,
     seed: Seed = 0,
-    roads: Roads,
+    roads: RoadMapOptions,
 ) -> None:
     """Fit a model of road classes and embeddings, for these maps or any other."""
     from waylore._io.files import check_folder
@@ -85,37 +148,37 @@ def embed(
         bool, Option("--gated", help="Use only the context that the gate admits.")
     ] = False,
     weights: Annotated[
-        Path | None, Option(help="A table to write too: which POIs mattered for each road.")
+        Path | None, Option(help="Also write this table of each POI's weight for each road.")
     ] = None,
     report: Report = None,
     pois: Pois = None,
-    encoding: Encoding,
+    encoding: RoadEncoderOptions,
     seed: Seed = 0,
-    roads: Roads,
+    roads: RoadMapOptions,
 ) -> None:
     """Write a vector for each segment."""
     from waylore.roads import api
 
-    check_report(report)
+    _check_report(report)
     for path in filter(None, (output, weights)):
-        check_output(path, source, model, pois)
+        _check_output(path, source, model, pois)
     if weights and weights.expanduser().resolve() == output.expanduser().resolve():
         raise OutputError("--weights and --output name the same file; give each its own.")
     if model and encoding.given():
         raise InputError("A fitted model's settings are fixed: give them to `roads fit`.")
-    chosen = api.load(model) if model else None
+    fitted = api.load(model) if model else None
     city = roads.city(source, pois)
-    chosen = chosen or api.fit_embeddings(
+    fitted = fitted or api.fit_embeddings(
         city, gate=gated or bool(weights), seed=seed, **encoding.given()
     )
     if weights:
-        table = chosen.weights(city)
-        write_roads(table, weights, city)
+        table = fitted.weights(city)
+        _write_roads(table, weights, city)
         print(f"{len(table):,} links from a road to its context: {weights}")
-    table = chosen.embed(city, gated=gated, geometry=output.suffix.lower() != ".csv")
-    write_roads(table, output, city)
+    table = fitted.embed(city, gated=gated, geometry=output.suffix.lower() != ".csv")
+    _write_roads(table, output, city)
     print(f"{len(table):,} segments: {output}")
-    write_report(table, report, city, seed)
+    _write_report(table, report, city, seed)
 
 
 @app.command()
@@ -127,16 +190,16 @@ def classify(
     model: ModelFolder = None,
     report: Report = None,
     seed: Seed = 0,
-    roads: Roads,
+    roads: RoadMapOptions,
 ) -> None:
     """Give each street a class, and mark the tags that look wrong."""
     from waylore.roads import api
 
-    check_output(output, source, model)
-    check_report(report)
-    chosen, city = api.load(model) if model else None, roads.city(source)
-    table = api.classify(city, chosen, seed=seed)
-    write_roads(table, output, city)
+    _check_output(output, source, model)
+    _check_report(report)
+    fitted, city = api.load(model) if model else None, roads.city(source)
+    table = api.classify(city, fitted, seed=seed)
+    _write_roads(table, output, city)
     untagged, suspect = (
         table["way_id"].filter(marked).n_unique()
         for marked in (table["tagged_class"].is_null(), table["suspect"])
@@ -145,7 +208,7 @@ def classify(
         f"{len(table):,} segments of {table['way_id'].n_unique():,} ways "
         f"({untagged:,} untagged, {suspect:,} suspect): {output}"
     )
-    write_report(table, report, city, seed)
+    _write_report(table, report, city, seed)
 
 
 @app.command()
@@ -157,22 +220,20 @@ def evaluate(
         list[Path] | None, Option(metavar="MAP", help="Another city to score on; repeatable.")
     ] = None,
     sweep: Annotated[
-        str | None, Option(metavar="K,K,...", help="Train and score an encoder for each K too.")
+        str | None, Option(metavar="K,K,...", help="Also score an encoder for each --samples K.")
     ] = None,
     embeddings: Embeddings = True,
     as_json: Json = False,
     report: Report = None,
     pois: Pois = None,
-    encoding: Encoding,
+    encoding: RoadEncoderOptions,
     seed: Seed = 0,
-    roads: Roads,
+    roads: RoadMapOptions,
 ) -> None:
     """Score road class on held-out roads, at random and by 1 km blocks, and in other cities."""
-    import json
-
     from waylore.roads import api
 
-    check_report(report)
+    _check_report(report)
     try:
         sizes = [int(size) for size in sweep.split(",")] if sweep else []
     except ValueError as error:
@@ -181,15 +242,11 @@ def evaluate(
     others = {str(path): roads.city(path, whole=True) for path in test or ()}
     options = {"embeddings": embeddings, "sweep": sizes, "seed": seed, **encoding.given()}
     scores = api.evaluate(city, others, **options)
-    print(json.dumps(scores.to_dicts(), indent=1) if as_json else _as_text(scores))
-    write_report(scores, report, city, seed)
+    print(json.dumps(scores.to_dicts(), indent=1) if as_json else _format_scores(scores))
+    _write_report(scores, report, city, seed)
 
 
-for command in (alignment.align, alignment.evaluate_alignment, alignment.map_labels):
-    app.command()(command)
-
-
-def _as_text(scores: "pl.DataFrame") -> str:
+def _format_scores(scores: "pl.DataFrame") -> str:
     lines = [f"{'Model':<14}{'K':>5}  {'Split':<9}{'Pieces':>8}{'Macro-F1':>10}{'Accuracy':>10}"]
     for model, samples, split, city, pieces, macro_f1, accuracy in scores.iter_rows():
         start = f"{model:<14}{'' if samples is None else samples:>5}  {split:<9}"
@@ -197,3 +254,89 @@ def _as_text(scores: "pl.DataFrame") -> str:
             f"{start}{pieces:>8,}{macro_f1:>10.3f}{accuracy:>10.1%}  {city or ''}".rstrip()
         )
     return "\n".join(lines)
+
+
+@dataclass(frozen=True)
+class AlignmentOptions:
+    """The source and target taxonomies, and the verified labels."""
+
+    to: Annotated[str, Option(metavar="fhwa|FILE", help=f"The target classes: {_TAXONOMY_HELP}")]
+    labels: Annotated[
+        Path | None, Option(metavar="LINES", help="A line layer with verified classes.")
+    ] = None
+    label_column: Annotated[str | None, Option(help="The class column of --labels.")] = None
+    source: Annotated[
+        str,
+        Option("--from", metavar="FILE", help="Describes the classes of a map that is not OSM's."),
+    ] = "osm"
+    seed: Seed = 0
+
+
+@app.command()
+@with_groups
+def align(
+    map_file: MapFile,
+    output: Table,
+    options: AlignmentOptions,
+    roads: RoadMapOptions,
+    chatting: Chatting,
+    method: Annotated[
+        Literal["streets", "paper"], Option(help="paper is an MLP on DeepWalk vectors.")
+    ] = "streets",
+    report: Report = None,
+) -> None:
+    """Label every road in an agency's classes, with few verified labels or none."""
+    from waylore.roads import alignment
+
+    _check_output(output, map_file, options.to, options.source, options.labels)
+    _check_report(report)
+    chat, city = chatting.settings(), roads.city(map_file)
+    table = alignment.align(city, **vars(options), method=method, chat=chat)
+    _write_roads(table, output, city)
+    counts = table["label"].value_counts(sort=True).rows()
+    print(f"{len(table):,} segments ({', '.join(f'{n:,} {c}' for c, n in counts)}): {output}")
+    _write_report(table, report, city, options.seed)
+
+
+@app.command()
+@with_groups
+def evaluate_alignment(
+    map_file: MapFile,
+    options: AlignmentOptions,
+    roads: RoadMapOptions,
+    chatting: Chatting,
+    draws: Annotated[int, Option(min=1, help="Random draws of labels for each fold.")] = 1,
+    as_json: Json = False,
+) -> None:
+    """Score alignment and its baselines on --labels, using 100, 10, 1 and 0.1% of them."""
+    from waylore.roads import alignment
+
+    chat = chatting.settings()
+    scores = alignment.evaluate_alignment(
+        roads.city(map_file), **vars(options), draws=draws, chat=chat
+    )
+    print(json.dumps(scores.to_dicts(), indent=1) if as_json else alignment.score_table(scores))
+
+
+@app.command()
+@with_groups
+def map_labels(
+    source: Annotated[str, Argument(metavar="FROM", help=f"The labels to map: {_TAXONOMY_HELP}")],
+    to: Annotated[str, Option(metavar="FILE", help=f"The labels to choose from: {_TAXONOMY_HELP}")],
+    chatting: Chatting,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help=".csv or .parquet. [default: print CSV]")
+    ] = None,
+) -> None:
+    """Map any list of labels onto another, such as two sets of POI categories."""
+    from waylore._io.tables import for_spreadsheets, write_table
+    from waylore.roads import alignment
+
+    if output:
+        _check_output(output, source, to)
+    table = alignment.map_labels(source, to, chat=chatting.settings())
+    if output:
+        write_table(table, output)
+        print(f"{len(table):,} labels: {output}")
+    else:
+        print(for_spreadsheets(table).write_csv().rstrip())

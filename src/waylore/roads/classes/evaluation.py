@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from waylore._core.arrays import Ints
 from waylore._core.progress import progress
@@ -11,7 +12,7 @@ from waylore.city import City
 from waylore.errors import InputError
 from waylore.roads.classes.classifier import Classifier, TooFewClassesError, kind_of, repeats
 from waylore.roads.graph import road_graph
-from waylore.roads.labels import scored_pieces, tagged_classes
+from waylore.roads.labels import CLASSES, scored_pieces, tagged_classes
 from waylore.roads.splits import SPLIT_KINDS, folds, macro_f1
 
 
@@ -63,6 +64,21 @@ def cross_validate(city: City, fold: Ints, seed: int) -> dict[str, Ints]:
             full[held] = classifier.recalled(city, verdicts)[pieces[held]].argmax(axis=1)
             advance(1)
     return {"classify": full, "classify-form": by_form}
+
+
+def held_out_classes(city: City, seed: int) -> pl.DataFrame:
+    """Each scored piece's `tag`, and the `answer` predicted while its block was held out."""
+    pieces, names = scored_pieces(city), pl.Series(CLASSES)
+    predicted = cross_validate(city, folds(road_graph(city), pieces, "blocks", seed), seed)
+    return pl.DataFrame(
+        {
+            "piece": pieces,
+            "way_id": city.way_ids[2 * pieces],
+            "length_m": city.network.length_m[2 * pieces],
+            "tag": names.gather(tagged_classes(city)[pieces]),
+            "answer": names.gather(predicted["classify"]),
+        }
+    )
 
 
 def _scores(city: City, predicted: Ints) -> dict[str, float]:
