@@ -26,13 +26,13 @@ import osmium
 import polars as pl
 import shapely
 
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.city import read_city
 from waylore.city.area import Area
 from waylore.city.osm.road_tags import ROAD_KEYS
 from waylore.trips import Trips
 
-ORIGIN = Frame(10.0, 48.0)
+ORIGIN = LocalProjection(10.0, 48.0)
 STREETS, BUILDINGS, CAFES = 10, 200, 20
 NODES_PER_TILE = STREETS**2 + 4 * BUILDINGS + CAFES
 TOWN_M = 10_000

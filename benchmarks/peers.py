@@ -4,7 +4,7 @@ import tempfile
 
 import numpy as np
 
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.city import Access
 
 
@@ -29,7 +29,7 @@ class FastMM:
     def __init__(self, city, table_m):
         import fastmm
 
-        self.fastmm, self.frame = fastmm, Frame.around(city.network.lon, city.network.lat)
+        self.fastmm, self.frame = fastmm, LocalProjection.around(city.network.lon, city.network.lat)
         self.network = fastmm.Network()
         for segment, line in _open_segments(city, self.frame):
             source, target = int(city.network.source[segment]), int(city.network.target[segment])
@@ -59,7 +59,11 @@ class Leuven:
     def __init__(self, city):
         from leuvenmapmatching.map.inmem import InMemMap
 
-        self.frame, nodes, graph = Frame.around(city.network.lon, city.network.lat), {}, {}
+        self.frame, nodes, graph = (
+            LocalProjection.around(city.network.lon, city.network.lat),
+            {},
+            {},
+        )
         for _, line in _open_segments(city, self.frame):
             numbers = [nodes.setdefault((y, x), len(nodes)) for x, y in line]
             for number, (x, y), after in zip(numbers, line, [*numbers[1:], None], strict=True):

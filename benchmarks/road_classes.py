@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from waylore._core.metrics import f1_by_label
+from waylore._core.arrays import f1_by_label
 from waylore.city import City, read_city
 from waylore.roads.classes import Classifier
 from waylore.roads.classes.classifier import WHOLE

@@ -6,10 +6,10 @@ import polars as pl
 from polars.testing import assert_frame_equal
 
 from waylore._core import ragged
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.trips import Trips
 
-ORIGIN = Frame(10.0, 50.0)
+ORIGIN = LocalProjection(10.0, 50.0)
 
 
 def degrees(east_m, north_m):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import shapely
 
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.city.spatial_index import nearest_roads
 
 
@@ -10,7 +10,7 @@ from waylore.city.spatial_index import nearest_roads
 def test_the_grid_finds_what_a_full_scan_finds(helsinki, radius_m):
     network, box, random = helsinki.network, helsinki.box.grown(400), np.random.default_rng(0)
     lon, lat = random.uniform(box.west, box.east, 500), random.uniform(box.south, box.north, 500)
-    frame = Frame.around(network.lon, network.lat)
+    frame = LocalProjection.around(network.lon, network.lat)
     vertices = np.column_stack(frame.to_metres(network.lon, network.lat))
     roads = shapely.MultiLineString(np.split(vertices, network.vertex_offsets[1:-1]))
     true_m = shapely.distance(shapely.points(*frame.to_metres(lon, lat)), roads)

@@ -4,7 +4,7 @@ import pytest
 
 from tests import maps
 from waylore._core import ragged
-from waylore._core.geometry import Frame, distance_m
+from waylore._core.geometry import LocalProjection, distance_m
 from waylore.city import Access, read_city
 from waylore.city.routes import locate
 from waylore.errors import InputError
@@ -69,7 +69,7 @@ def test_the_seed_decides_everything(city):
 def test_noise_has_the_stated_size_and_drifts(city):
     exact, noisy = (simulate(city, 150, interval_s=2, noise_m=noise_m) for noise_m in (0, 10))
     assert np.array_equal(exact.routes.segment, noisy.routes.segment)
-    frame = Frame.around(exact.trips.lon, exact.trips.lat)
+    frame = LocalProjection.around(exact.trips.lon, exact.trips.lat)
     error_m = np.subtract(*(frame.to_metres(s.trips.lon, s.trips.lat) for s in (noisy, exact)))
     assert error_m.std(axis=1) == pytest.approx([10, 10], rel=0.1)
     assert np.corrcoef(error_m[0, 1:], error_m[0, :-1])[0, 1] > 0.8

@@ -10,8 +10,9 @@ import time
 import traceback
 import warnings
 from contextlib import contextmanager
+from unittest.mock import patch
 
-from waylore._io.scratch import sweep
+from waylore._io.files import sweep
 
 
 def forked(work):
@@ -38,19 +39,19 @@ def kills(folder, prepare, work):
     After each, a later run must clear up all that is hidden in `folder`.
     """
 
-    def doomed(step):
+    def killed_at(step):
         steps = itertools.count()
 
-        def strike(event, _):
+        def kill_at_step(event, _):
             if event.startswith(("open", "os.", "fcntl.")) and next(steps) == step:
                 signal.raise_signal(signal.SIGKILL)
 
-        sys.addaudithook(strike)
+        sys.addaudithook(kill_at_step)
         work()
 
     for step in range(300):
         prepare()
-        code = exit_code(forked(lambda step=step: doomed(step)))
+        code = exit_code(forked(lambda step=step: killed_at(step)))
         assert code in (0, -signal.SIGKILL)
         yield
         for left in folder.glob(".*"):
@@ -68,7 +69,8 @@ def room_for(size):
     before = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
     try:
-        yield
+        with patch.object(sys, "dont_write_bytecode", True):  # Python would keep a cut-off .pyc
+            yield
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, before)
 
@@ -79,7 +81,7 @@ def flipped(content, at, bits=1):
 
 def damaged(content, count, seed=0):
     """Copies of which a quarter are cut short, and the rest have a flipped bit."""
-    dice = random.Random(seed)
+    generator = random.Random(seed)
     for number in range(count):
-        at = dice.randrange(len(content))
-        yield flipped(content, at, 1 << dice.randrange(8)) if number % 4 else content[:at]
+        at = generator.randrange(len(content))
+        yield flipped(content, at, 1 << generator.randrange(8)) if number % 4 else content[:at]

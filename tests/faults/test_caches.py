@@ -15,7 +15,7 @@ from tests.faults.disasters import damaged, flipped, room_for
 from tests.language.asking import GOOD, ask_one, chat_with, question
 from tests.roads.ranked_town import ranked_town
 from waylore import roads
-from waylore._io.manifests import reading_manifest, write_manifest
+from waylore._io.files import reading_manifest, write_manifest
 from waylore.language import embedding
 
 TEXTS = [f"place {number}" for number in range(40)]
@@ -92,7 +92,6 @@ def test_a_map_needs_no_room_in_the_cache(tmp_path, cache):
 def fresh_kernel(tmp_path, monkeypatch):
     """Gives the kernel as a new run would find it."""
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python's own would be cut short
     source = tmp_path / "adding.py"
     source.write_text("from waylore._core.jit import kernel\n@kernel\ndef add(x): return x + 2\n")
 
@@ -105,21 +104,34 @@ def fresh_kernel(tmp_path, monkeypatch):
     return load
 
 
-def test_damaged_machine_code_is_compiled_again(tmp_path, fresh_kernel):
-    def from_cache():
-        with numba.core.event.install_recorder("numba:compile") as compiled:
-            assert fresh_kernel()(1) == 3
-        return not compiled.buffer
+def is_loaded_from_cache(fresh_kernel):
+    with numba.core.event.install_recorder("numba:compile") as compiled:
+        assert fresh_kernel()(1) == 3
+    return not compiled.buffer
 
+
+def test_a_kernel_needs_no_room_in_the_cache(fresh_kernel):
     with room_for(100):
-        assert not from_cache()
-    assert (from_cache(), from_cache()) == (False, True)
-    files = list(tmp_path.rglob("adding*.nb?"))
-    assert len(files) == 2
-    for path in files:
-        for content in damaged(path.read_bytes(), 2):
-            path.write_bytes(content)
-            assert (from_cache(), from_cache()) == (False, True)
+        assert not is_loaded_from_cache(fresh_kernel)
+    assert [is_loaded_from_cache(fresh_kernel) for _ in range(2)] == [False, True]
+
+
+def test_a_kernel_needs_no_cache_folder(tmp_path, monkeypatch, fresh_kernel):
+    (tmp_path / "__pycache__").write_text("a file where the folder should be")
+    for variable in ("HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(variable, str(tmp_path / "__pycache__"))
+    assert [is_loaded_from_cache(fresh_kernel) for _ in range(2)] == [False, False]
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize(
+    "damage", [lambda _: b"", lambda old: old[:-40], lambda old: bytes(len(old))]
+)
+def test_an_unreadable_kernel_is_compiled_again(tmp_path, fresh_kernel, suffix, damage):
+    assert not is_loaded_from_cache(fresh_kernel)
+    [path] = tmp_path.rglob(f"adding*.{suffix}")
+    path.write_bytes(damage(path.read_bytes()))
+    assert [is_loaded_from_cache(fresh_kernel) for _ in range(3)] == [False, False, True]
 
 
 @pytest.fixture(scope="module", params=["trips", "roads"])

@@ -70,7 +70,7 @@ def server():
 
 def test_the_docs_state_every_limit():
     page = (Path(__file__).parents[2] / "docs" / "limits.md").read_text()
-    stated = [limit for limit in vars(limits).values() if isinstance(limit, limits.Limit)]
+    stated = [limit for limit in vars(limits).values() if isinstance(limit, limits.InputLimit)]
     assert stated
     assert [limit for limit in stated if f"{limit.most:,} {limit.of}" not in page] == []
 

@@ -13,7 +13,7 @@ from tests import maps
 from tests.faults.disasters import exit_code, forked, kills, room_for
 from tests.language.asking import questions
 from waylore import OutputError
-from waylore._io import scratch
+from waylore._io import files
 from waylore._io.files import check_folder, whole_file, whole_folder
 from waylore._io.tables import write_table
 from waylore.city import read_city
@@ -53,7 +53,7 @@ def test_a_kill_at_any_step_leaves_the_old_file_or_the_new(tmp_path):
 def test_a_kill_at_any_step_leaves_the_old_folder_or_the_new(tmp_path, monkeypatch, can_exchange):
     out, seen, gaps = tmp_path / "out", set(), 0
     if not can_exchange:
-        monkeypatch.setattr(scratch, "_exchange", lambda *_: False)
+        monkeypatch.setattr(files, "_exchange", lambda *_: False)
     fill(out, "old")
     (out / "notes").write_text("mine")
     for _ in kills(tmp_path, lambda: fill(out, "old"), lambda: fill(out, "new")):
@@ -77,7 +77,7 @@ def test_a_killed_export_never_shows_its_first_file_beside_those_of_another(tmp_
     assert (len(old), len(new)) == (3, 2)
     for _ in kills(tmp_path, lambda: export(slice(3)), lambda: export(slice(3, 5))):
         assert not first.exists() or shown(tmp_path) in (old, new)
-        scratch.sweep(tmp_path)
+        files.sweep(tmp_path)
         assert shown(tmp_path) in (old, new)
 
 

@@ -13,7 +13,7 @@ from tests.asking import at, first, sensible
 from tests.chat_server import ChatServer
 from tests.report.reader import MARKUP, page_data
 from tests.roads.alignment.towns import write_lines
-from waylore._core.summaries import as_distance
+from waylore._core.display import as_distance
 from waylore.language.settings import ChatError
 from waylore.workflows.demo.mishaps import with_mishaps
 

@@ -1,1 +1,1 @@
-"""Arrays, geometry, compiling, threads and progress. Nothing here knows of trips or maps."""
+"""Arrays, geometry, compilation, threads, boosting and display. No trips or maps."""

@@ -1,61 +1,213 @@
-"""LightGBM, repeatable and quiet, stopped by validation data."""
+"""Gradient-boosted trees: trained by LightGBM, and applied from LightGBM's text format.
 
+LightGBM imports scikit-learn and pandas, which takes a second. So only training imports it, and
+prediction walks the trees in a kernel that gives the same numbers.
+"""
+
+import math
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from waylore._core.arrays import Floats
-from waylore._core.progress import progress
-from waylore._core.startup import hiding
-from waylore._core.threads import JOBS
-
-with hiding("sklearn", "pandas"):  # over a second, for interfaces that Waylore does not use
-    import lightgbm as lgb
-
-__all__ = ["apply", "boost", "lgb", "load_trees", "save_trees"]
+from waylore._core import ragged
+from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.display import progress
+from waylore._core.jit import lean_kernel
+from waylore._core.threads import JOBS, thread_map
 
 _PATIENCE = 30
 _FEW_ROWS = 5_000
 """Below this a second thread gains little, and on a busy machine waiting for it costs minutes."""
+_BLOCK_ROWS = 1_024
+"""Rows that pass through one tree before the next, so that both stay in the processor's cache."""
+
+_IDENTITY, _EXP, _SIGMOID, _SOFTMAX = range(4)
+_INVERSE_LINKS = {
+    **dict.fromkeys(("regression", "regression_l1", "huber", "quantile"), _IDENTITY),
+    "gamma": _EXP,
+    "binary sigmoid:1": _SIGMOID,
+    "multiclass": _SOFTMAX,
+}
+_CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
+"""The bits of a split's `decision_type`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Training rows. The fields are the arguments of `lightgbm.Dataset`."""
+
+    data: Array
+    label: Array
+    weight: Array | None = None
+    init_score: Array | None = None
+    feature_name: list[str] | Literal["auto"] = "auto"
+    categorical_feature: list[int] | Literal["auto"] = "auto"
+
+    def set_feature_name(self, names: list[str]) -> "Dataset":
+        return replace(self, feature_name=names)
+
+
+class _Trees(NamedTuple):
+    """The splits and leaves of all trees. A node below zero is the leaf `~node`."""
+
+    root: Ints
+    feature: Ints
+    threshold: Floats
+    """For a categorical split, the number of its bitset."""
+    is_categorical: Bools
+    nan_goes_left: Bools
+    children: Ints
+    """[splits, 2]: left and right."""
+    leaf_value: Floats
+    bitsets: Ints
+    """The categories that go left, 32 to a word."""
+    bitset_offsets: Ints
+
+
+class Booster:
+    """A trained model, given as the text of `lightgbm.Booster.model_to_string`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self._fields: dict[str, list[str]] = {}
+        for name, value in re.findall(r"^(\w+)=(.*)$", text, re.MULTILINE):
+            self._fields.setdefault(name, []).append(value)
+        self._inverse_link = _INVERSE_LINKS[self._fields["objective"][0].split(" num_class")[0]]
+        self._trees = _parse_trees(self._fields)
+
+    def num_trees(self) -> int:
+        return len(self._trees.root)
+
+    def feature_name(self) -> list[str]:
+        return self._fields["feature_names"][0].split(" ")
+
+    def predict(self, features: Array) -> Floats:
+        """[rows], or [rows, classes] for a multiclass model."""
+        if features.shape[1:] != (len(self.feature_name()),):
+            raise ValueError(f"Expected {len(self.feature_name())} features, not {features.shape}.")
+        precision = np.float64 if features.dtype == np.float64 else np.float32  # as in LightGBM
+        output = np.zeros((len(features), int(self._fields["num_class"][0])))
+
+        def predict_block(start: int) -> None:
+            rows = slice(start, start + _BLOCK_ROWS)
+            block = np.array(features[rows], precision, order="C").astype(np.float64, copy=False)
+            _predict(self._trees, self._inverse_link, block, output[rows])
+
+        thread_map(predict_block, range(0, len(features), _BLOCK_ROWS), JOBS.get())
+        return output if output.shape[1] > 1 else output[:, 0]
 
 
 def boost(
-    settings: dict[str, Any],
-    train: lgb.Dataset,
-    validation: lgb.Dataset | None,
-    rounds: int,
-    seed: int,
-) -> lgb.Booster:
-    """Grow up to `rounds` trees; with validation data, keep only those that help there."""
+    settings: dict[str, Any], train: Dataset, validation: Dataset | None, rounds: int, seed: int
+) -> Booster:
+    """Train for up to `rounds` rounds, repeatably, with early stopping on any validation data."""
+    import lightgbm as lgb
+
     fixed = {"seed": seed, "deterministic": True, "force_col_wise": True, "verbose": -1}
-    threads = 1 if np.asarray(train.get_label()).size < _FEW_ROWS else JOBS.get() or 0
+    threads = 1 if len(train.label) < _FEW_ROWS else JOBS.get() or 0
     with progress("Growing trees", rounds) as advance:
 
         def step(_: object) -> None:
             advance(1)
 
         stopping = [] if validation is None else [lgb.early_stopping(_PATIENCE, verbose=False)]
-        return lgb.train(
+        trained = lgb.train(
             fixed | settings | {"num_threads": threads},
-            train,
+            lgb.Dataset(**vars(train)),
             rounds,
-            valid_sets=[] if validation is None else [validation],
+            valid_sets=[] if validation is None else [lgb.Dataset(**vars(validation))],
             callbacks=[step, *stopping],
         )
+    return Booster(trained.model_to_string())
 
 
-def apply(trees: lgb.Booster, features: Floats) -> Floats:
-    """The trees' output. A few rows take one thread, since waking more costs more than it saves."""
-    threads = 1 if len(features) < 256 else JOBS.get() or 0
-    return np.asarray(trees.predict(features, num_threads=threads))
+def apply(trees: Booster, features: Floats) -> Floats:
+    """The model's predictions."""
+    return trees.predict(features)
 
 
-def save_trees(trees: lgb.Booster, path: Path) -> None:
-    """Write trees in LightGBM's text format."""
-    path.write_text(trees.model_to_string(), encoding="utf-8")
+def save_trees(trees: Booster, path: Path) -> None:
+    """Write a model in LightGBM's text format."""
+    path.write_text(trees.text, encoding="utf-8")
 
 
-def load_trees(path: Path) -> lgb.Booster:
+def load_trees(path: Path) -> Booster:
     """Read what `save_trees` wrote."""
-    return lgb.Booster(model_str=path.read_text(encoding="utf-8"))
+    return Booster(path.read_text(encoding="utf-8"))
+
+
+def _parse_trees(fields: dict[str, list[str]]) -> _Trees:
+    """Join the trees' lines, and number their splits, leaves and bitsets across all trees."""
+
+    def numbers(name: str, dtype: DTypeLike = np.int64) -> Array:
+        return np.array(" ".join(fields.get(name, ())).split(), dtype)
+
+    kind, leaves = numbers("decision_type"), numbers("num_leaves")
+    if (kind & _ZERO_IS_MISSING).any() or numbers("is_linear").any():
+        raise ValueError("Linear trees and `zero_as_missing` are not supported.")
+    first_split, first_leaf = ragged.offsets_from(leaves - 1), ragged.offsets_from(leaves)
+    tree, is_categorical = ragged.owners(first_split), kind & _CATEGORICAL > 0
+    threshold = numbers("threshold", np.float64)
+    threshold[is_categorical] += ragged.offsets_from(numbers("num_cat"))[tree[is_categorical]]
+    children = np.column_stack([numbers("left_child"), numbers("right_child")])
+    children += np.where(children < 0, -first_leaf[tree, None], first_split[tree, None])
+    words = np.diff(numbers("cat_boundaries"))  # below zero where a new tree begins
+    return _Trees(
+        root=np.where(leaves > 1, first_split[:-1], ~first_leaf[:-1]),
+        feature=numbers("split_feature", np.uint32),
+        threshold=threshold,
+        is_categorical=is_categorical,
+        # A split that met no NaN in training takes it for zero.
+        nan_goes_left=np.where(kind & _NAN_IS_MISSING, kind & _DEFAULT_LEFT > 0, threshold >= 0),
+        children=children,
+        leaf_value=numbers("leaf_value", np.float64),
+        bitsets=numbers("cat_threshold"),
+        bitset_offsets=ragged.offsets_from(words[words > 0]),
+    )
+
+
+@lean_kernel
+def _predict(trees: _Trees, inverse_link: int, features: Floats, output: Floats) -> None:
+    for tree in range(len(trees.root)):
+        column = tree % output.shape[1]
+        for row in range(len(features)):
+            node = trees.root[tree]
+            while node >= 0:
+                goes_left = _goes_left(trees, node, features[row, trees.feature[node]])
+                node = trees.children[node, 0 if goes_left else 1]
+            output[row, column] += trees.leaf_value[~node]
+    for row in range(len(output)):
+        _apply_inverse_link(inverse_link, output[row])
+
+
+@lean_kernel
+def _goes_left(trees: _Trees, split: int, value: float) -> Any:
+    if not trees.is_categorical[split]:
+        return trees.nan_goes_left[split] if math.isnan(value) else value <= trees.threshold[split]
+    bitset = int(trees.threshold[split])
+    start, end = trees.bitset_offsets[bitset], trees.bitset_offsets[bitset + 1]
+    if not -1 < value < 32 * (end - start):
+        return False
+    return trees.bitsets[start + int(value) // 32] >> int(value) % 32 & 1 == 1
+
+
+@lean_kernel
+def _apply_inverse_link(inverse_link: int, scores: Floats) -> None:
+    """In place. `math.exp` rounds as LightGBM does, which NumPy's vectorised `exp` does not."""
+    if inverse_link == _EXP:
+        scores[0] = math.exp(scores[0])
+    elif inverse_link == _SIGMOID:
+        scores[0] = 1 / (1 + math.exp(-scores[0]))
+    elif inverse_link == _SOFTMAX:
+        highest, total = -math.inf, 0.0
+        for score in scores:
+            highest = max(highest, score)
+        for label in range(len(scores)):
+            scores[label] = math.exp(scores[label] - highest)
+            total += scores[label]
+        for label in range(len(scores)):
+            scores[label] /= total

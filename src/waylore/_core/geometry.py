@@ -1,4 +1,4 @@
-"""Distances, bearings, boxes and flat coordinates on a spherical Earth."""
+"""Distances, bearings, bounding boxes and projections on a spherical Earth."""
 
 from typing import NamedTuple
 
@@ -37,14 +37,14 @@ def mercator(lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
     return lon * METRES_PER_DEGREE, y * EARTH_RADIUS_M
 
 
-class Frame(NamedTuple):
-    """Metres east and north of an origin, for features and distances within one region."""
+class LocalProjection(NamedTuple):
+    """An equirectangular projection: metres east and north of an origin, within one region."""
 
     lon: float
     lat: float
 
     @classmethod
-    def around(cls, lon: Floats, lat: Floats) -> "Frame":
+    def around(cls, lon: Floats, lat: Floats) -> "LocalProjection":
         return cls(float(np.median(lon)), float(np.median(lat)))
 
     def to_metres(self, lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
@@ -57,7 +57,7 @@ class Frame(NamedTuple):
 
 
 class Box(NamedTuple):
-    """A range of longitude and latitude."""
+    """A bounding box in longitude and latitude."""
 
     west: float
     south: float

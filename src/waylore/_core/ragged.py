@@ -1,4 +1,4 @@
-"""Rows of uneven length, kept as one flat array and offsets: row i is offsets[i]:offsets[i + 1]."""
+"""Ragged arrays, kept as flat values and offsets: row i is `offsets[i]:offsets[i + 1]`."""
 
 from itertools import pairwise
 

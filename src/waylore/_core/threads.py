@@ -1,5 +1,7 @@
-"""Threads, and the user's `--jobs` for engines, which are handed questions and nothing else."""
+"""Thread pools, the limit on their size, and the command's garbage collector settings."""
 
+import atexit
+import gc
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -7,15 +9,16 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-Piece = TypeVar("Piece")
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 JOBS: ContextVar[int | None] = ContextVar("jobs", default=None)
+"""The caller's `jobs`, for code that is not passed it, such as an engine's `predict`."""
 
 
 @contextmanager
-def at_most(jobs: int | None) -> Iterator[None]:
-    """Cap the threads of the work inside the block; None leaves one for each core."""
+def limit_jobs(jobs: int | None) -> Iterator[None]:
+    """Limit the number of threads inside the block. None allows one for each core."""
     token = JOBS.set(jobs)
     try:
         yield
@@ -24,16 +27,24 @@ def at_most(jobs: int | None) -> Iterator[None]:
 
 
 def cores() -> int:
-    """How many this process may use: a batch scheduler often grants few of a machine's."""
+    """How many cores this process may use. A batch scheduler often grants only a few."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def on_threads(
-    run: Callable[[Piece], Result], pieces: Sequence[Piece], jobs: int | None
+def thread_map(
+    function: Callable[[Item], Result], items: Sequence[Item], jobs: int | None
 ) -> list[Result]:
-    """What `run` returns for each piece, in order. None for `jobs` is a thread for each core."""
-    threads = min(jobs or cores(), len(pieces))
+    """`map` on up to `jobs` threads, by default one for each core. Nested work gets one thread."""
+    threads = min(jobs or cores(), len(items))
     if threads < 2:
-        return [run(piece) for piece in pieces]
+        return [function(item) for item in items]
     with ThreadPoolExecutor(threads, initializer=JOBS.set, initargs=(1,)) as pool:
-        return list(pool.map(run, pieces))
+        return list(pool.map(function, items))
+
+
+def tune_garbage_collector() -> None:
+    """Collect less often. Only the command calls this, since it affects the whole process."""
+    # Imports create a million lasting objects. Scanning them, as they are made and again at exit,
+    # takes a fifth of a short command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)

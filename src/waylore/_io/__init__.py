@@ -1,1 +1,1 @@
-"""Atomic writes, the cache, result tables, manifests, limits on input and spilling to disk."""
+"""Atomic writes, the cache, result tables, limits on input and spilling to disk."""

@@ -1,4 +1,4 @@
-"""How large and how deep input may be. docs/limits.md states each limit."""
+"""Limits on the size and nesting of input. docs/limits.md states each limit."""
 
 import bz2
 import gzip
@@ -10,12 +10,12 @@ from typing import Any, BinaryIO, NamedTuple, TextIO
 from waylore.errors import InputError
 
 
-class Limit(NamedTuple):
-    """The most that there may be of something, and what to do about more."""
+class InputLimit(NamedTuple):
+    """A maximum, its unit, and the advice to give when it is exceeded."""
 
     most: int
     of: str
-    advice: str = "Check that it is the right file, and whole."
+    advice: str = "Check that it is the right file, and complete."
 
     def __str__(self) -> str:
         return f"the limit of {self.most:,} {self.of}"
@@ -30,20 +30,20 @@ class Limit(NamedTuple):
 
 MB = 1_000_000
 
-FILES = Limit(1_000_000, "files", "Join them into fewer, or name a part of them.")
-LINE = Limit(64 * MB, "characters in a line, cell or XML tag")
-COLUMNS = Limit(5_000, "columns", "Save only those that are needed.")
-NESTING = Limit(100, "levels of nesting")
-WHOLE_FILE = Limit(2_000, "MB for a file that is read whole", "Use Parquet, or several files.")
-SMALL_FILE = Limit(1, "MB for a task or a taxonomy")
-TRIP_FIXES = Limit(10_000_000, "fixes in one trip", "Cut it into shorter ones.")
-STRAIGHT_ROADS = Limit(
+FILES = InputLimit(1_000_000, "files", "Join them into fewer, or name a part of them.")
+LINE = InputLimit(64 * MB, "characters in a line, cell or XML tag")
+COLUMNS = InputLimit(5_000, "columns", "Save only those that are needed.")
+NESTING = InputLimit(100, "levels of nesting")
+WHOLE_FILE = InputLimit(2_000, "MB for a file that is read whole", "Use Parquet, or several files.")
+SMALL_FILE = InputLimit(1, "MB for a task or a taxonomy")
+TRIP_FIXES = InputLimit(10_000_000, "fixes in one trip", "Cut it into shorter ones.")
+STRAIGHT_ROADS = InputLimit(
     1_000_000, "km of straight lines over 10 km long", "Check that its lines are roads."
 )
 STRAIGHT_M = 10_000
-REPLY = Limit(16, "MB in a server's reply")
-EXPANSION = Limit(
-    500, "times its own size when unpacked", "If it is sound, save it as plain CSV or XML."
+REPLY = InputLimit(16, "MB in a server's reply")
+EXPANSION = InputLimit(
+    500, "times its own size when unpacked", "If it is genuine, save it as plain CSV or XML."
 )
 FREE_EXPANSION_BYTES = 128 * MB
 """Any file may unpack to this much, however small it is."""
@@ -54,14 +54,14 @@ _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
-def check_size(path: Path, limit: Limit = WHOLE_FILE) -> Path:
+def check_size(path: Path, limit: InputLimit = WHOLE_FILE) -> Path:
     """The path of a file that is small enough to be read whole."""
     limit.check(path.stat().st_size / MB, path)
     return path
 
 
 def check_expansion(unpacked_bytes: float, packed_bytes: int, source: object) -> None:
-    """Refuse a compressed bomb."""
+    """Refuse a decompression bomb."""
     if unpacked_bytes > FREE_EXPANSION_BYTES:
         EXPANSION.check(unpacked_bytes / max(packed_bytes, 1), source)
 
@@ -81,22 +81,24 @@ def check_json_nesting(content: bytes, source: object) -> None:
 
 
 def lines(text: TextIO, source: object) -> Iterator[str]:
-    """The lines of a text, none of which is read beyond the limit."""
+    """The lines of a text, refusing a line past the limit before all of it is read."""
     while line := text.readline(LINE.most + 1):
         LINE.check(len(line), source)
         yield line
 
 
 def unpacked(file: BinaryIO, suffix: str, source: object) -> BinaryIO:
-    """The content of an open file, which is compressed if its suffix says so."""
+    """The content of an open file, decompressed if its suffix is .gz or .bz2."""
     unpack = _UNPACKERS.get(suffix.lower())
-    return io.BufferedReader(_Metered(unpack(file), file, source)) if unpack else file
+    return io.BufferedReader(_CheckedStream(unpack(file), file, source)) if unpack else file
 
 
-class _Metered(io.RawIOBase):
+class _CheckedStream(io.RawIOBase):
+    """A decompressing stream that checks its expansion as it is read."""
+
     def __init__(self, content: BinaryIO, file: BinaryIO, source: object) -> None:
         self._content, self._file, self._source = content, file, source
-        self._given = 0
+        self._bytes_read = 0
 
     def readable(self) -> bool:
         return True
@@ -104,6 +106,6 @@ class _Metered(io.RawIOBase):
     def readinto(self, buffer: Any) -> int:
         data = self._content.read(len(buffer))
         buffer[: len(data)] = data
-        self._given += len(data)
-        check_expansion(self._given, self._file.tell(), self._source)
+        self._bytes_read += len(data)
+        check_expansion(self._bytes_read, self._file.tell(), self._source)
         return len(data)

@@ -1,4 +1,4 @@
-"""Columns that move to disk when they grow large, and are then mapped into memory.
+"""Columns that spill to disk when they grow large, and are then memory-mapped.
 
 Their files have no names, so no other run can open them and none is left after a kill.
 """
@@ -28,7 +28,7 @@ _maps: WeakSet[mmap.mmap] = WeakSet()
 
 
 class Column:
-    """An array that is written in pieces. A full disk is an error here, and no crash later."""
+    """An array that is written in pieces. A full disk raises here, not as a later SIGBUS."""
 
     def __init__(self, dtype: DTypeLike) -> None:
         self._dtype = np.dtype(dtype)
@@ -37,7 +37,7 @@ class Column:
 
     @classmethod
     def of(cls, pieces: Iterable[Array], dtype: DTypeLike) -> Array:
-        """The pieces end to end."""
+        """The pieces, concatenated."""
         column = cls(dtype)
         for piece in pieces:
             column.append(piece)
@@ -76,7 +76,7 @@ class Column:
 
 
 def paced(steps: Iterable[T]) -> Iterator[T]:
-    """The steps, with the pages that each has touched given back to the system after it."""
+    """Iterate, and release the resident pages of all memory maps after each step."""
     for step in steps:
         yield step
         for mapped in list(_maps) if hasattr(mmap, "MADV_DONTNEED") else ():
@@ -84,26 +84,26 @@ def paced(steps: Iterable[T]) -> Iterator[T]:
 
 
 def stretches(length: int) -> Iterator[slice]:
-    """Paced slices of a column, each small enough to work on in memory."""
+    """Slices of a column that each fit in memory. Their pages are released as in `paced`."""
     return paced(slice(start, start + STRETCH) for start in range(0, length, STRETCH))
 
 
 def joined(columns: list[Array]) -> Array:
-    """Columns of one type, end to end."""
+    """Concatenate columns of one type."""
     pieces = (column[rows] for column in columns for rows in stretches(len(column)))
     return Column.of(pieces, columns[0].dtype)
 
 
-def picked(column: Array, rising: Ints) -> Array:
-    """A column's values at rising positions."""
+def picked(column: Array, ascending: Ints) -> Array:
+    """A column's values at ascending indexes."""
     if len(column) <= MOST_HELD:
-        return column[rising]
-    ends = (np.searchsorted(rising, (rows.start, rows.stop)) for rows in stretches(len(column)))
-    return np.concatenate([column[rising[first:last]] for first, last in ends])
+        return column[ascending]
+    ends = (np.searchsorted(ascending, (rows.start, rows.stop)) for rows in stretches(len(column)))
+    return np.concatenate([column[ascending[first:last]] for first, last in ends])
 
 
 def tally(keys: Ints, count: int) -> Ints:
-    """How often each of the numbers below `count` occurs."""
+    """`np.bincount` for a column that may be on disk."""
     counts = np.zeros(count, np.int64)
     for rows in stretches(len(keys)):
         np.add.at(counts, keys[rows], 1)
@@ -111,10 +111,10 @@ def tally(keys: Ints, count: int) -> Ints:
 
 
 def sort_by(keys: Ints, offsets: Ints, columns: list[Array]) -> list[Array]:
-    """The columns in the order of the keys, which may be sorted in place. Ties keep their order.
+    """Sort the columns by the keys, stably and perhaps in place.
 
-    Key k is to fill `offsets[k]:offsets[k + 1]`. Rows are dealt into buckets of whole keys, and
-    each bucket is then sorted in memory, so the disk is read and written in long runs.
+    Key k is to fill `offsets[k]:offsets[k + 1]`. This is an external distribution sort: rows go
+    to buckets of whole keys, which are sorted in memory, so disk access is sequential.
     """
     overlapping = (keys[rows.start : rows.stop + 1] for rows in stretches(len(keys)))
     if not any((some[1:] < some[:-1]).any() for some in overlapping):
@@ -122,7 +122,7 @@ def sort_by(keys: Ints, offsets: Ints, columns: list[Array]) -> list[Array]:
     buckets = ragged.batches(offsets, MOST_HELD)
     if len(buckets) > 1:
         firsts = np.array([first for first, _ in buckets])
-        *columns, keys = _dealt(keys, firsts, offsets[firsts], [*columns, keys])
+        *columns, keys = _distribute(keys, firsts, offsets[firsts], [*columns, keys])
     for first, last in paced(buckets):
         rows = slice(offsets[first], offsets[last])
         order = _stable_order(keys[rows])
@@ -131,19 +131,19 @@ def sort_by(keys: Ints, offsets: Ints, columns: list[Array]) -> list[Array]:
     return columns
 
 
-def _dealt(keys: Ints, firsts: Ints, ends: Ints, columns: list[Array]) -> list[Array]:
-    """The columns by bucket, given each bucket's first key and where its rows so far end."""
-    dealt = [Column(column.dtype) for column in columns]
+def _distribute(keys: Ints, firsts: Ints, ends: Ints, columns: list[Array]) -> list[Array]:
+    """The columns grouped by bucket, given each bucket's first key and first row."""
+    grouped = [Column(column.dtype) for column in columns]
     for rows in stretches(len(keys)):
         bucket = np.searchsorted(firsts, keys[rows], side="right") - 1
         order, counts = _stable_order(bucket), np.bincount(bucket, minlength=len(firsts))
-        hands = ragged.offsets_from(counts)
-        for source, target in zip(columns, dealt, strict=True):
+        offsets = ragged.offsets_from(counts)
+        for source, target in zip(columns, grouped, strict=True):
             values = source[rows][order]
             for one in np.flatnonzero(counts):
-                target.put(int(ends[one]), values[hands[one] : hands[one + 1]])
+                target.put(int(ends[one]), values[offsets[one] : offsets[one + 1]])
         ends = ends + counts
-    return [column.array() for column in dealt]
+    return [column.array() for column in grouped]
 
 
 def _stable_order(keys: Ints) -> Ints:

@@ -29,7 +29,7 @@ def vector_frame(vectors: Floats) -> pl.DataFrame:
 def check_table_path(path: PathLike, inputs: Sequence[PathLike] = ()) -> str:
     """The format that a file's name asks for; an error if there is none, or if it is an input."""
     target = as_path(path, "output").resolve()
-    if any(_is_read(target, source) for source in inputs):
+    if any(_is_input(target, source) for source in inputs):
         raise OutputError(f"{path} is also an input; name another file to write.")
     for source in inputs:
         if target.is_relative_to(Path(source).expanduser().resolve()):
@@ -43,7 +43,7 @@ def check_table_path(path: PathLike, inputs: Sequence[PathLike] = ()) -> str:
 
 
 def is_layer(path: PathLike) -> bool:
-    """Whether a file's name asks for a format in which each row is a place."""
+    """Whether a file's suffix names a GIS format, in which each row needs a geometry."""
     return Path(path).suffix.lower() in _LAYERS
 
 
@@ -56,7 +56,7 @@ def check_places(table: pl.DataFrame, path: PathLike) -> tuple[str, str]:
     return lon, lat
 
 
-def _is_read(target: Path, source: PathLike) -> bool:
+def _is_input(target: Path, source: PathLike) -> bool:
     """Whether a file exists and is this source, is in this folder, or fits this pattern."""
     name = str(Path(source).expanduser())
     named = [name, *glob.glob(name, recursive=True)]  # noqa: PTH207 (the pattern may be absolute)
@@ -72,7 +72,7 @@ def write_table(table: pl.DataFrame, path: PathLike, credit: str | None = None) 
 
 
 def write_frames(frames: Iterable[pl.DataFrame], path: PathLike, credit: str | None = None) -> None:
-    """The same for a table that comes in parts, of which one at a time is held in memory."""
+    """As `write_table`, for a table in parts. One part at a time is held in memory."""
     suffix, rest = check_table_path(path), iter(frames)
     first = next(rest)
     has_roads = "geometry" in first.columns and {"segment_id", "matched_share"} & set(first.columns)
@@ -107,7 +107,7 @@ def parquet_writer(
         table = frame.to_arrow()
         if writer is None:
             times = [name for name, kind in frame.schema.items() if kind == pl.Datetime]
-            repeating = [name for name, kind in frame.schema.items() if _repeats(kind)]
+            repeating = [name for name, kind in frame.schema.items() if _suits_dictionary(kind)]
             writer = pq.ParquetWriter(
                 path,
                 table.schema.with_metadata(_metadata(frame, credit)),
@@ -122,7 +122,7 @@ def parquet_writer(
         yield write
 
 
-def _repeats(kind: pl.DataType) -> bool:
+def _suits_dictionary(kind: pl.DataType) -> bool:
     return kind.is_integer() or kind == pl.String
 
 
@@ -165,7 +165,7 @@ def _write_layer(
         "Point" if "geometry" not in first.columns else (_geometry_types(first) or ["Unknown"])[0]
     )
     head = _with_geometry(first, path).to_arrow()
-    stopped: list[BaseException] = []
+    errors: list[BaseException] = []
 
     def batches() -> Iterator[Any]:
         try:
@@ -173,7 +173,7 @@ def _write_layer(
             for frame in rest:
                 yield from _with_geometry(frame, path).to_arrow().to_batches()
         except BaseException as error:  # GDAL would pass on neither a message nor Ctrl-C
-            stopped.append(error)
+            errors.append(error)
 
     pyogrio.write_arrow(
         pa.RecordBatchReader.from_batches(head.schema, batches()),
@@ -183,9 +183,9 @@ def _write_layer(
         crs="EPSG:4326",
         layer_options={"DESCRIPTION": credit} if credit else None,
     )
-    if stopped:
-        raise stopped[0]
-    # GDAL says nothing when there was room for the rows but not for their index.
+    if errors:
+        raise errors[0]
+    # GDAL reports no error when there was room for the rows but not for their index.
     if path.suffix.lower() == ".gpkg" and not _is_indexed(path):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import polars as pl
 
-from waylore._io.files import PathLike, temporary_file
-from waylore._io.manifests import MANIFEST
+from waylore._io.files import MANIFEST, PathLike, temporary_file
 from waylore._io.tables import check_places, is_layer, vector_frame, write_frames
 from waylore.analysis.place import known_metres, report_known_share
 from waylore.analysis.rows import tabulate

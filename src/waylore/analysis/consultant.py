@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from waylore._core.progress import log, progress
+from waylore._core.display import log, progress
 from waylore._io.files import PathLike, as_path
 from waylore.engines.base import Explanation
 from waylore.engines.trajmllm.questioner import Ask, Item, Questioner

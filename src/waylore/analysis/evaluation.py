@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from waylore._core.arrays import Ints
-from waylore._core.progress import progress
-from waylore._core.summaries import html_table, html_text
-from waylore._core.threads import at_most
+from waylore._core.display import html_table, html_text, progress
+from waylore._core.threads import limit_jobs
 from waylore._io.files import PathLike
 from waylore.analysis.fitting import check_engines, fit_engines
 from waylore.analysis.marking import Score, sit_exam
@@ -200,14 +199,14 @@ def evaluate_task(
         check_options(task, asking)
     shares, exams = _set(task, data, seed, scope or Scope(), asks, usable)
     history, test, test_rows, left_out = shares
-    with at_most(data.jobs):
+    with limit_jobs(data.jobs):
         fitted = fit_engines(history, engines, effort)
         if asks:
             fitted |= panel(
                 history, asking, fitted["classic"].model if "classic" in fitted else None
             )
     baselines, scores = task.baselines(history), []
-    with at_most(data.jobs), progress(f"Scoring {task.name}", len(exams)) as advance:
+    with limit_jobs(data.jobs), progress(f"Scoring {task.name}", len(exams)) as advance:
         for name in exams:
             exam = task.protocol(test, seed, name)
             scores += sit_exam(task, exam, baselines, fitted, question_names(test, exam), seed)

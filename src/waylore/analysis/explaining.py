@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import polars as pl
 
-from waylore._core.summaries import printable
+from waylore._core.display import printable
 from waylore._io.files import PathLike
 from waylore.analysis.rows import announce, tabulate
 from waylore.city.routes import route_points

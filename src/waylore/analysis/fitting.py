@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from waylore._core import processes
-from waylore._core.progress import log
-from waylore._core.threads import at_most
+from waylore._core.display import log
+from waylore._core.threads import limit_jobs
 from waylore._io.files import PathLike
 from waylore.analysis.model import Member, Model
 from waylore.analysis.place import Place
@@ -52,7 +52,7 @@ def fit_model(
     history, _, _, left_out = prepare(task, data, 0.0, seed)
     if left_out:
         log.warning("Left out of the fit: %s.", in_words(left_out))
-    with at_most(data.jobs):
+    with limit_jobs(data.jobs):
         return fit_engines(history, [engine], effort)[engine].model
 
 

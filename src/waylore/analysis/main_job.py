@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Ints
-from waylore._core.threads import at_most
+from waylore._core.threads import limit_jobs
 from waylore._io.files import PathLike, whole_folder
 from waylore._io.tables import write_table
 from waylore.analysis.evaluation import Evaluation, evaluate_task
@@ -68,7 +68,7 @@ def run_analysis(
             write_model(evaluation.best, folder / "models" / name)
         results = Results(data, _trip_table(data, evaluations), evaluations, learnt, seed)
         write_table(results.table, folder / "trips.parquet")
-        with at_most(data.jobs):
+        with limit_jobs(data.jobs):
             samples = {} if opinion is None else opinion.evaluations(results)
             page = report_page(results, sums, skipped, samples, opinion)
         (folder / "report.html").write_text(page, encoding="utf-8")

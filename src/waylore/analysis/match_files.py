@@ -10,7 +10,7 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Array
-from waylore._core.progress import progress
+from waylore._core.display import progress
 from waylore._io import spill
 from waylore._io.files import PathLike, whole_folder
 from waylore._io.tables import parquet_writer

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, cast
 
 import polars as pl
 
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore._io.files import PathLike
 from waylore._io.tables import check_table_path
 from waylore.analysis.answering import Answering

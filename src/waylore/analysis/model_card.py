@@ -1,6 +1,6 @@
 """A model as a table in a notebook."""
 
-from waylore._core.summaries import as_figure, by_kind, counted, html_table
+from waylore._core.display import as_figure, by_kind, counted, html_table
 from waylore.analysis.model import Model
 
 

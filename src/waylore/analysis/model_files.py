@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, cast
 
 from safetensors.numpy import load_file, save
 
+from waylore._core.display import log
 from waylore._core.geometry import Box
-from waylore._core.progress import log
-from waylore._io.files import PathLike, whole_folder
-from waylore._io.manifests import reading_manifest, write_manifest
+from waylore._io.files import PathLike, reading_manifest, whole_folder, write_manifest
 from waylore.analysis.model import Member, Model
 from waylore.analysis.place import Place
 from waylore.engines import ASKING_ENGINE, Estimator, find_predictor

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from waylore._core.summaries import as_figure, html_table, html_text
+from waylore._core.display import as_figure, html_table, html_text
 from waylore.analysis.evaluation import Evaluation
 
 if TYPE_CHECKING:

@@ -8,8 +8,8 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Bools
+from waylore._core.display import log
 from waylore._core.geometry import Box
-from waylore._core.progress import log
 from waylore._io import spill
 from waylore.city import Profile
 from waylore.engines.common.state import KnownSegments

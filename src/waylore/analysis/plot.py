@@ -10,9 +10,7 @@ from waylore.analysis.model import Model
 from waylore.city import City
 from waylore.city.model import draw_roads, piece_lines
 from waylore.errors import InputError
-from waylore.plots.axes import BLUE
-from waylore.plots.maps import MOST_LINES, Lines, Map, framed, sample
-from waylore.plots.scores import Bar, draw_bars
+from waylore.plots.axes import BLUE, MOST_LINES, Bar, Lines, MapPlot, draw_bars, padded, sample
 from waylore.tasks import Task
 
 if TYPE_CHECKING:
@@ -83,14 +81,14 @@ def plot_model(model: Model, ax: "Axes | None", city: City | None, style: dict[s
         return draw_bars(ax, title, {"on validation trips": bars})
     if city is not None and not isinstance(city, City):
         raise InputError("`city` takes a City: read the map with `read_city` first.")
-    chart, city = Map(ax), model.city if city is None else city
+    chart, city = MapPlot(ax), model.city if city is None else city
     west, south, east, north = place.box
     lon, lat = np.array([[west, east, east, west, west], [south, south, north, north, south]])
     edge = chart.lines(Lines(lon, lat, np.array([0, 5])), {}, color="black", linestyle="dashed")
     chart.legend({"area of its trips": edge})
     if city is not None:
         if chart.first:
-            draw_roads(chart, city, framed(place.box), {})
+            draw_roads(chart, city, padded(place.box), {})
         pieces = np.unique(np.flatnonzero(place.known.rows(city) < len(place.known)) >> 1)
         if len(pieces) > MOST_LINES:
             chart.note(f"a random {MOST_LINES:,} of {len(pieces):,} known pieces of road")

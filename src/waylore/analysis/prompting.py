@@ -8,7 +8,7 @@ from typing import Any, cast
 import numpy as np
 import polars as pl
 
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore.analysis.asking import adjusted, as_model, channels, initial_consultant, one_channel
 from waylore.analysis.consultant import Consultant
 from waylore.analysis.fitting import Fitted, fit_engines, record_of

@@ -8,8 +8,8 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Bools
-from waylore._core.progress import log
-from waylore._core.threads import at_most
+from waylore._core.display import log
+from waylore._core.threads import limit_jobs
 from waylore.errors import InputError
 from waylore.tasks import OK, Asked, Dataset, Request, Task
 
@@ -49,7 +49,7 @@ def tabulate(
 ) -> pl.DataFrame:
     """A row for every trip, with what `answer` makes of those that can be asked about."""
     asked, strangers = questions_for(model, data, request)
-    with at_most(data.jobs):
+    with limit_jobs(data.jobs):
         table = with_answers(asked.table, answer(asked.questions, names_of(asked)), strangers)
     table = table if present is None else present(table, request, data)
     return table.with_columns(simulated=True) if data.trips.simulated else table

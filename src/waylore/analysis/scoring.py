@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Ints
-from waylore._core.summaries import by_kind
+from waylore._core.display import by_kind
 from waylore.errors import InputError
 from waylore.tasks import OK, Dataset, Protocol, Task, TrainingData, UnsuitedError, sift
 from waylore.tasks.base import by_departure

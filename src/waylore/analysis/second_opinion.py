@@ -7,8 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from waylore._core.progress import log
-from waylore._core.summaries import counted
+from waylore._core.display import counted, log
 from waylore.analysis.asking import as_model, one_channel
 from waylore.analysis.consultant import Channel
 from waylore.analysis.evaluation import Evaluation

@@ -9,7 +9,7 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Ints
-from waylore._core.summaries import counted
+from waylore._core.display import counted
 from waylore.analysis.evaluation import Evaluation
 from waylore.analysis.model import Model
 from waylore.engines import Estimator

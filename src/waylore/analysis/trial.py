@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore.analysis.scoring import resamples
 from waylore.engines import Predictor
 from waylore.engines.trajcogn.config import TrajCognConfig

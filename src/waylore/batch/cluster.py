@@ -15,14 +15,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from waylore._core.extras import missing_extra
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore._io import spill
 from waylore.batch.digests import code_digest
 from waylore.batch.journal import Tables
 from waylore.batch.partitions import Job, Span
 from waylore.city import City
-from waylore.errors import InputError, UnavailableError
+from waylore.errors import InputError, UnavailableError, missing_extra
 from waylore.tasks import Dataset
 
 try:

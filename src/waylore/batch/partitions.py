@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core import ragged
-from waylore._core.progress import log, progress
+from waylore._core.display import log, progress
 from waylore._io import spill
 from waylore._io.files import PathLike
 from waylore.batch.digests import city_digest, code_digest, trips_digest

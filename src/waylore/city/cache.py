@@ -11,8 +11,8 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Array
+from waylore._core.display import log
 from waylore._core.geometry import Box
-from waylore._core.progress import log
 from waylore._io.cache import cache_folder, evict, newest_first, recall, remember
 from waylore._io.files import file_digest, whole_file
 from waylore.city.area import Area

@@ -15,10 +15,10 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats, Ints
+from waylore._core.display import Facts, Summarised, as_distance, by_kind, counted
 from waylore._core.geometry import Box, bearing_rad
-from waylore._core.summaries import Facts, Summarised, as_distance, by_kind, counted
 from waylore._io.tables import ATTRIBUTION
-from waylore.plots.maps import MOST_LINES, Lines, Map
+from waylore.plots.axes import MOST_LINES, Lines, MapPlot
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -151,7 +151,7 @@ class City(Summarised):
 
     def plot(self, ax: "Axes | None" = None, **style: Any) -> "Axes":
         """Draw the roads in grey, as a base map for other plots, and return the axes."""
-        chart = Map(ax)
+        chart = MapPlot(ax)
         draw_roads(chart, self, None, style)
         return chart.finish(f"roads for {self.profile}", self.box, backdrop=True)
 
@@ -167,7 +167,7 @@ class City(Summarised):
         ]
 
 
-def draw_roads(chart: Map, city: City, box: Box | None, style: dict[str, Any]) -> None:
+def draw_roads(chart: MapPlot, city: City, box: Box | None, style: dict[str, Any]) -> None:
     """Draw the roads near a box as the bottom layer. If there are too many, omit minor ones."""
     width, lightness = np.array([_ROAD_STYLES[name] for name in ROAD_CLASSES]).T
     pieces = np.arange(len(city.pieces)) if box is None else _pieces_near(city, box)

@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from waylore._core.startup import claim_process
+from waylore._core.threads import tune_garbage_collector
 from waylore.cli import answers, download, models, roads, tracks, whole_job
 from waylore.cli.launching import meet_launcher
 from waylore.cli.messages import with_flags
@@ -96,7 +96,7 @@ class _Once(logging.Filter):
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, with notes on standard error. A user's mistake is one message and exit 2."""
     if arguments is None:
-        claim_process()
+        tune_garbage_collector()
     log, handler = logging.getLogger("waylore"), logging.StreamHandler()
     handler.addFilter(_Once())
     log.addHandler(handler)

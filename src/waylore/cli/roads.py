@@ -89,7 +89,7 @@ def _check_report(path: Path | None) -> None:
 def _write_report(table: "pl.DataFrame", path: Path | None, city: "City", seed: int) -> None:
     """Write the report, if asked for. Its path is logged, so that JSON output stays valid."""
     if path is not None:
-        from waylore._core.progress import log
+        from waylore._core.display import log
         from waylore.workflows.road_report import report_roads
 
         report_roads(table, city, path, seed=seed)

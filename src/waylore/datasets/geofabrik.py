@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 import httpx2
 
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore._io.files import PathLike
 from waylore.datasets.site import RefusedError, Site, connect, failure, in_units, save, stated_bytes
 from waylore.datasets.target import Target

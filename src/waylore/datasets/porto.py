@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
-from waylore._core.progress import log, progress
+from waylore._core.display import log, progress
 from waylore._io.files import PathLike
 from waylore.datasets.site import connect, failure, in_units, save, stated_bytes
 from waylore.datasets.target import Target

@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 import shapely
 
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore._io.spill import stretches
 from waylore.datasets.site import in_units
 from waylore.errors import InputError

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import httpx2
 
-from waylore._core.progress import progress
+from waylore._core.display import progress
 from waylore.errors import InputError, UnavailableError
 from waylore.language.settings import is_loopback
 

@@ -4,9 +4,8 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, cast
 
-from waylore._core.extras import missing_extra
 from waylore.engines.base import Config, Estimator, Predictor
-from waylore.errors import InputError
+from waylore.errors import InputError, missing_extra
 from waylore.tasks import TASK_NAMES
 
 __all__ = [

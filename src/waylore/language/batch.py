@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore._io import limits
 from waylore._io.files import PathLike, as_path, whole_files
 from waylore.errors import InputError, OutputError

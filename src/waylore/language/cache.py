@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from pathlib import Path
 
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore._io.cache import cache_folder, recall, remember
 from waylore.language.messages import Completion, Request
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sized
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from waylore._core.progress import log, progress
+from waylore._core.display import log, progress
 from waylore.language.corpus import Corpus
 from waylore.language.messages import Reply, Request
 from waylore.language.settings import ChatSettings

@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from waylore._core.arrays import Floats
-from waylore._core.extras import missing_extra
-from waylore._core.progress import log, progress
+from waylore._core.display import log, progress
 from waylore._io.cache import cache_folder, verified, with_checksum
+from waylore.errors import missing_extra
 from waylore.language.pretrained import load_pretrained, weight_options
 
 if TYPE_CHECKING:

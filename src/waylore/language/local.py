@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from waylore._core.extras import missing_extra
+from waylore.errors import missing_extra
 from waylore.language.cache import ReplyCache
 from waylore.language.messages import Completion, NoAnswerError, Reply, Request
 from waylore.language.validation import Turn, answered

@@ -5,7 +5,7 @@ import math
 import threading
 from collections.abc import Callable
 
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore.language.cost import fewest_tokens, picture_tokens
 from waylore.language.messages import Completion, Message, NoAnswerError, Picture, Request
 

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore.errors import InputError, UnavailableError
 
 T = TypeVar("T")

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore.language.cache import ReplyCache
 from waylore.language.cost import dollars, likely_tokens
 from waylore.language.endpoint import Endpoint

@@ -9,16 +9,15 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.display import Facts, Summarised, as_distance, by_kind, counted
 from waylore._core.geometry import Box, distance_m
-from waylore._core.summaries import Facts, Summarised, as_distance, by_kind, counted
 from waylore._io import spill
 from waylore.city import City
 from waylore.city.model import draw_roads, piece_lines
 from waylore.city.routes import ROW, Routes, locate, route_points, route_wkb
 from waylore.matching.costs import COSTS
 from waylore.matching.preprocessing import COARSEST_TICK_S, FIX_STATUSES, MATCHED, OUTLIER
-from waylore.plots.axes import BLUE, RED
-from waylore.plots.maps import MOST_LINES, Lines, Map, framed, sample
+from waylore.plots.axes import BLUE, MOST_LINES, RED, Lines, MapPlot, padded, sample
 from waylore.trips import Trips
 from waylore.trips.clock import as_datetimes, local_time
 from waylore.trips.plot import FEW_TRIPS, mark_ends, title_of
@@ -199,10 +198,10 @@ class MatchedTrips(Summarised):
         `trip` is an id, or a list of them. `style` is matplotlib's, such as `color` or `cmap`.
         """
         shown = self if trip is None else self.take(self.trips.find(trip))
-        chart, few = Map(ax), len(shown) <= FEW_TRIPS
+        chart, few = MapPlot(ax), len(shown) <= FEW_TRIPS
         box = _draw_routes(chart, shown, style) if few else _draw_traffic(chart, shown, style)
         if chart.first and few and box is not None:
-            draw_roads(chart, self.city, framed(box), {})
+            draw_roads(chart, self.city, padded(box), {})
         if lost := int((shown.routes.counts == 0).sum()):
             chart.note(f"{counted(lost, 'trip')} without a route")
         chart.credit(self.city.credit)
@@ -297,7 +296,7 @@ def _nullable(values: Floats) -> pl.Series:
     return pl.Series(np.ascontiguousarray(values), nan_to_null=True)
 
 
-def _draw_routes(chart: Map, matched: MatchedTrips, style: dict[str, Any]) -> Box | None:
+def _draw_routes(chart: MapPlot, matched: MatchedTrips, style: dict[str, Any]) -> Box | None:
     trips, (points, offsets) = matched.trips, route_points(matched.city, matched.routes)
     route = Lines(points[:, 0], points[:, 1], offsets)
     chart.legend({"route": chart.lines(route, style, color=BLUE, linewidth=2.5, zorder=3)})
@@ -309,7 +308,7 @@ def _draw_routes(chart: Map, matched: MatchedTrips, style: dict[str, Any]) -> Bo
     return chart.view(np.append(trips.lon, route.lon), np.append(trips.lat, route.lat))
 
 
-def _draw_traffic(chart: Map, matched: MatchedTrips, style: dict[str, Any]) -> Box | None:
+def _draw_traffic(chart: MapPlot, matched: MatchedTrips, style: dict[str, Any]) -> Box | None:
     """Draw the traversals per piece. No trips are sampled: the work grows with the roads."""
     from matplotlib.colors import LogNorm
 

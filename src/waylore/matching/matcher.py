@@ -6,9 +6,9 @@ import numpy as np
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.display import progress
 from waylore._core.jit import lean_kernel
-from waylore._core.progress import progress
-from waylore._core.threads import on_threads
+from waylore._core.threads import thread_map
 from waylore.city import City
 from waylore.city.routes import ROW, Routes
 from waylore.city.spatial_index import build_grid, mercator_points, nearest_roads
@@ -60,7 +60,7 @@ def match_trips(trips: Trips, city: City, *, jobs: int | None = None) -> Matched
 
     with progress("Matching", len(trips.lon)) as advance:
         matcher = city.derived(_build_matcher)
-        results = on_threads(run, ragged.batches(trips.offsets, _BATCH_FIXES) or [(0, 0)], jobs)
+        results = thread_map(run, ragged.batches(trips.offsets, _BATCH_FIXES) or [(0, 0)], jobs)
     times = np.concatenate([times for _, times in results])
     columns = (np.ascontiguousarray(places[name]) for name in MatchedFixes._fields[1:])
     fixes = MatchedFixes(status, *columns)

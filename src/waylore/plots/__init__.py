@@ -1,5 +1,5 @@
 """Arrays and tables on matplotlib's axes, for notebooks. matplotlib is imported on first use."""
 
-from waylore.plots.frames import plot
+from waylore.plots.tables import plot
 
 __all__ = ["plot"]

@@ -10,7 +10,7 @@ import shapely
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
-from waylore._core.summaries import counted
+from waylore._core.display import counted
 from waylore.city import ROAD_CLASSES, City
 from waylore.report.shapes import ZOOM, Packed, pack, pixels, simplified
 

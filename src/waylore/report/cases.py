@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Ints
+from waylore._core.display import as_distance, as_duration, counted
 from waylore._core.geometry import distance_m
-from waylore._core.summaries import as_distance, as_duration, counted
 from waylore.city.routes import locate, route_points
 from waylore.matching import MatchedTrips
 from waylore.report.shapes import Packed, evenly, pack, pixels, point, simplified

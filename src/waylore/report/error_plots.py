@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats
-from waylore._core.summaries import counted
+from waylore._core.display import counted
 from waylore.report.charts import PALETTE, Axis, Chart, Series, by_hour
 
 _FEWEST_IN_AN_HOUR = 5

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats
-from waylore._core.summaries import as_distance, as_duration, counted
+from waylore._core.display import as_distance, as_duration, counted
 from waylore.matching import FIX_STATUSES, MatchedTrips
 from waylore.report.charts import Chart, by_hour
 from waylore.report.traffic import busiest_street, passes

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import polars as pl
 
-from waylore._core.summaries import counted
+from waylore._core.display import counted
 from waylore.matching import MatchedTrips
 from waylore.report import overview
 from waylore.report.assets import Assets

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from waylore._core.summaries import counted
+from waylore._core.display import counted
 from waylore.report.charts import Axis, Chart
 from waylore.report.wording import Finding
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore._io.files import PathLike
 from waylore.city import City
 from waylore.errors import InputError, UnavailableError

@@ -6,7 +6,7 @@ import numpy as np
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.city import City
 
 
@@ -23,7 +23,7 @@ class RoadGraph(NamedTuple):
     lon: Floats
     """Half way along each piece, as are `lat`, `east_m` and `north_m`."""
     lat: Floats
-    frame: Frame
+    frame: LocalProjection
     east_m: Floats
     north_m: Floats
 
@@ -50,7 +50,7 @@ def _build(city: City) -> RoadGraph:
     pairs = np.sort((source >> 1) * size + (target >> 1))
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]
     lon, lat = places_along(city, network.length_m[::2] / 2)
-    frame = Frame.around(lon, lat)
+    frame = LocalProjection.around(lon, lat)
     return RoadGraph(
         network.source.reshape(-1, 2),
         ragged.offsets_from(np.bincount(pairs // size, minlength=size)),

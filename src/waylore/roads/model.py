@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from waylore._io.files import PathLike, whole_folder
-from waylore._io.manifests import reading_manifest, write_manifest
+from waylore._io.files import PathLike, reading_manifest, whole_folder, write_manifest
 from waylore.errors import ModelError
 from waylore.roads.embeddings import Embedder
 from waylore.roads.maps import Map, as_city

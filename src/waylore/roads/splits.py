@@ -8,8 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from waylore._core.arrays import Ints
-from waylore._core.metrics import f1_by_label
+from waylore._core.arrays import Ints, f1_by_label
 from waylore.roads.graph import RoadGraph
 
 SplitKind: TypeAlias = Literal["random", "blocks"]

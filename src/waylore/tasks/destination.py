@@ -13,7 +13,7 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
-from waylore._core.geometry import Frame, distance_m
+from waylore._core.geometry import LocalProjection, distance_m
 from waylore.matching import MatchedTrips
 from waylore.tasks.base import Asked, Faults, Protocol, Request, Task, TrainingData, sift
 from waylore.tasks.dataset import Dataset
@@ -95,7 +95,7 @@ def _nearest_prefixes(
     from scipy.spatial import KDTree
 
     ends, whole = Ends.of(history.train.matched), history.train.trips
-    frame = Frame.around(ends.lon, ends.lat)
+    frame = LocalProjection.around(ends.lon, ends.lat)
 
     def places(trips: Trips) -> Floats:
         start = frame.to_metres(trips.at_start(trips.lon), trips.at_start(trips.lat))

@@ -6,9 +6,8 @@ from math import isqrt
 import numpy as np
 import polars as pl
 
-from waylore._core.arrays import Floats, Ints
-from waylore._core.geometry import Frame
-from waylore._core.metrics import f1_by_label
+from waylore._core.arrays import Floats, Ints, f1_by_label
+from waylore._core.geometry import LocalProjection
 from waylore.matching import MatchedTrips
 from waylore.tasks.base import Asked, Faults, Protocol, Request, Split, Task, TrainingData, sift
 from waylore.tasks.dataset import Dataset
@@ -53,7 +52,7 @@ def _shortlist(predictions: pl.DataFrame, known: pl.Series) -> Shortlist:
     return Shortlist.of_columns(predictions.with_columns(**numbered), _COLUMNS)
 
 
-def _place_and_hour(trips: Trips, frame: Frame) -> Floats:
+def _place_and_hour(trips: Trips, frame: LocalProjection) -> Floats:
     start = frame.to_metres(trips.at_start(trips.lon), trips.at_start(trips.lat))
     angle = local_time(trips.departure, trips.timezone).hour * (np.pi / 12)
     dial = np.nan_to_num([np.cos(angle), np.sin(angle)]) * (_METRES_PER_HOUR * 12 / np.pi)
@@ -123,7 +122,7 @@ class Driver(Task[MatchedTrips, pl.Series]):
         known = roster(trips.table["driver"])
         driver = numbers(trips.table["driver"], known)
         busiest = Shortlist.of_votes(driver[None], 1 / len(driver))
-        frame = Frame.around(trips.lon, trips.lat)
+        frame = LocalProjection.around(trips.lon, trips.lat)
         tree = KDTree(_place_and_hour(trips, frame))
         count = min(_NEIGHBOURS, isqrt(len(trips)))
 

@@ -10,8 +10,8 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.display import Facts, Summarised
 from waylore._core.geometry import Box, distance_m
-from waylore._core.summaries import Facts, Summarised
 from waylore._io import spill
 from waylore.errors import InputError
 

@@ -4,8 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from waylore.plots.axes import BLUE, GREEN, RED
-from waylore.plots.maps import Lines, Map
+from waylore.plots.axes import BLUE, GREEN, RED, Lines, MapPlot
 from waylore.trips.model import Trips
 from waylore.trips.summary import count_of, sampled
 
@@ -20,7 +19,7 @@ _MOST_DOTS = 20_000
 def plot_trips(trips: Trips, ax: "Axes | None", trip: object, style: dict[str, Any]) -> "Axes":
     """See `Trips.plot`."""
     trips = trips if trip is None else trips.take(trips.find(trip))
-    chart, shown = Map(ax), sampled(trips)
+    chart, shown = MapPlot(ax), sampled(trips)
     if len(shown) < len(trips):
         chart.note(f"a random {len(shown):,} of {len(trips):,} trips")
     few, lines = len(shown) <= FEW_TRIPS, Lines(shown.lon, shown.lat, shown.offsets)
@@ -36,7 +35,7 @@ def plot_trips(trips: Trips, ax: "Axes | None", trip: object, style: dict[str, A
     return chart.finish(title_of(trips), chart.view(shown.lon, shown.lat))
 
 
-def mark_ends(chart: Map, trips: Trips) -> None:
+def mark_ends(chart: MapPlot, trips: Trips) -> None:
     """Show which way each trip went."""
     ends = (("start", trips.at_start, "o", GREEN), ("end", trips.at_end, "s", RED))
     for name, at, marker, colour in ends:

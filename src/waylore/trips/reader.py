@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore.trips.assembly import assemble
 from waylore.trips.frames import open_frame
 from waylore.trips.model import Trips

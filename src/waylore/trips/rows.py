@@ -9,7 +9,7 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore._io import spill
 from waylore.trips.model import Reading
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import polars as pl
 
-from waylore._core.progress import progress
+from waylore._core.display import progress
 from waylore._io.files import PathLike, own_files
 from waylore._io.limits import FILES
 from waylore.errors import InputError

@@ -8,8 +8,8 @@ import numpy as np
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats
-from waylore._core.summaries import Facts, as_distance, as_duration, by_kind, counted
-from waylore.plots.maps import sample
+from waylore._core.display import Facts, as_distance, as_duration, by_kind, counted
+from waylore.plots.axes import sample
 from waylore.trips.model import Trips
 
 _SAMPLE_TRIPS = 5_000

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from tests import maps
 from waylore._core import ragged
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.roads.semantic.context import context_nodes, link_context
 
 
@@ -22,7 +22,7 @@ def linked(city, radius_m, decay_m=50, samples=10**6):
 
 def test_links_are_the_pois_within_the_radius_of_a_roads_line(helsinki):
     city = replace(helsinki, land=helsinki.land.clear(), pois=helsinki.pois.head(200))
-    network, frame = city.network, Frame.around(city.network.lon, city.network.lat)
+    network, frame = city.network, LocalProjection.around(city.network.lon, city.network.lat)
     lines = shapely.linestrings(
         *frame.to_metres(network.lon, network.lat), indices=ragged.owners(network.vertex_offsets)
     )

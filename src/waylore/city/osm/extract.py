@@ -17,8 +17,8 @@ import shapely
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.display import progress
 from waylore._core.geometry import Box
-from waylore._core.progress import progress
 from waylore._io import limits
 from waylore.city.area import UNITS_PER_DEGREE, Area, cells_at
 from waylore.city.osm.pbf import NODE, RELATION, WAY, BlockSpan, PrimitiveBlock, find_blocks

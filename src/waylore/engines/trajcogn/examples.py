@@ -9,7 +9,7 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Floats, Ints
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.city import ROAD_CLASSES
 from waylore.engines.common.state import KnownSegments
 from waylore.tasks import Dataset
@@ -33,7 +33,7 @@ _LEAST_MET = 2
 class Ground:
     """How a model names places and segments."""
 
-    frame: Frame | None
+    frame: LocalProjection | None
     """None if the model is to work anywhere, and so is told no place."""
     known: KnownSegments
     mapped: bool
@@ -41,7 +41,7 @@ class Ground:
 
     @classmethod
     def of(cls, data: Dataset, local: bool, seeded: bool = False) -> "Ground":
-        frame = Frame.around(data.trips.lon, data.trips.lat) if local else None
+        frame = LocalProjection.around(data.trips.lon, data.trips.lat) if local else None
         if data.map is None or not local:
             return cls(frame, KnownSegments(np.empty(0, np.int64)), data.map is not None)
         segment = data.matched.routes.segment

@@ -15,8 +15,8 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from waylore._core.arrays import Array, Floats, Ints
-from waylore._core.geometry import Frame
-from waylore._core.progress import log, progress
+from waylore._core.display import log, progress
+from waylore._core.geometry import LocalProjection
 from waylore.engines.base import Estimator, Explanation, Predictor
 from waylore.engines.common.checkpoints import cache_path
 from waylore.engines.common.state import KnownSegments, load_state, save_state
@@ -292,7 +292,7 @@ class TaskModel(Estimator[Q, A]):
         backbone = load_backbone(config)
         if backbone.digest != facts["backbone_digest"]:
             raise ModelError(f"{config.backbone} has other weights than {folder} was fitted on.")
-        frame = facts["frame"] and Frame(*facts["frame"])
+        frame = facts["frame"] and LocalProjection(*facts["frame"])
         known = KnownSegments(arrays.pop("table_segments"))
         model = cls(config, backbone, Ground(frame, known, facts["mapped"]))
         model.arrays, model.steps = arrays, facts["steps"]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from waylore._core import processes
 from waylore._core.arrays import Array
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore.engines.common.checkpoints import cache_path, checkpoints_held
 from waylore.engines.trajcogn import team
 from waylore.engines.trajcogn.assembly import assemble, make_job, sizes_for

@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from waylore._core.progress import log, progress
+from waylore._core.display import log, progress
 from waylore._io import cache
 from waylore.engines.common.checkpoints import discard, trim
 from waylore.engines.trajcogn import team

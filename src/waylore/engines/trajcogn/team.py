@@ -22,7 +22,7 @@ from torch.distributed import TCPStore  # type: ignore[attr-defined]
 
 from waylore._core import processes
 from waylore._core.arrays import Ints
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore.engines.trajcogn.hardware import device
 from waylore.errors import InputError, WayloreError
 

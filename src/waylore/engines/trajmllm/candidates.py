@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from waylore._core.arrays import Array, Floats, Ints
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.city import ROAD_CLASSES, Access, City
 from waylore.city.area import Area, cells_at
 from waylore.city.routes import locate
@@ -51,7 +51,7 @@ class Candidates(NamedTuple):
 
 def find_candidates(city: City, course: Course, horizon: Horizon, area: Area) -> Candidates:
     """Likely roads within `area`, spread out; off the map, a fan of places ahead."""
-    frame, reach_m = Frame(course.lon[-1], course.lat[-1]), _reach_m(course, horizon)
+    frame, reach_m = LocalProjection(course.lon[-1], course.lat[-1]), _reach_m(course, horizon)
     middles, here = city.derived(_middles), course.segments[-1]
     places = _complex(frame, middles.lon, middles.lat) / reach_m
     near = np.flatnonzero(np.abs(places) < _RADIUS)
@@ -106,7 +106,7 @@ def _spread(places: Array, chance: Floats) -> Ints:
     return rows[picked]
 
 
-def _complex(frame: Frame, lon: Floats, lat: Floats) -> Array:
+def _complex(frame: LocalProjection, lon: Floats, lat: Floats) -> Array:
     east, north = frame.to_metres(lon, lat)
     return np.asarray(east + 1j * north)
 

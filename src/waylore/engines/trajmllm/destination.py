@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pydantic
 
-from waylore._core.geometry import Frame, bearing_rad, distance_m
+from waylore._core.geometry import LocalProjection, bearing_rad, distance_m
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.area import Area
 from waylore.drawing import Mark
@@ -126,7 +126,7 @@ def _read(found: Candidates, answer: Any) -> Row:
     rows = np.array([pick.candidate - 1 for pick in picks])
     weights = np.array([pick.probability for pick in picks])
     weights /= max(weights.sum(), 1)
-    frame = Frame(found.lon[0], found.lat[0])
+    frame = LocalProjection(found.lon[0], found.lat[0])
     places = np.column_stack(frame.to_metres(found.lon[rows], found.lat[rows]))
     middle = np.average(places, 0, weights)
     for _ in range(_MEDIAN_ROUNDS):  # Weiszfeld's way to the least expected distance

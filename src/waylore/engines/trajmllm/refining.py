@@ -11,7 +11,7 @@ from typing import Annotated, Any, NamedTuple, Self
 import polars as pl
 import pydantic
 
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore.engines.trajmllm.prompt import MOST_TOKENS
 from waylore.engines.trajmllm.questioner import Ask, Item, Questioner
 from waylore.engines.trajmllm.wording import tokens_at_most

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats, Ints
-from waylore._core.summaries import as_distance
+from waylore._core.display import as_distance
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.report.assets import Assets

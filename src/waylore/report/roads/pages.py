@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats, Ints
-from waylore._core.summaries import as_distance, counted
+from waylore._core.display import as_distance, counted
 from waylore.city import ROAD_CLASSES, City
 from waylore.report.charts import PALETTE, Axis, Chart, Series
 from waylore.report.roads.layout import (

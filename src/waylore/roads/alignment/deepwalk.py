@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from waylore._core.arrays import Floats, Ints
+from waylore._core.display import progress
 from waylore._core.jit import kernel
-from waylore._core.progress import progress
 
 WIDTH = 32
 _WALKS_PER_PIECE = 10

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats, Ints
-from waylore._core.progress import progress
+from waylore._core.display import progress
 from waylore._io.files import PathLike
 from waylore.city import City
 from waylore.errors import InputError

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats, Ints
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore._io.files import PathLike
 from waylore.errors import InputError
 from waylore.language import ChatSettings

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats, Ints
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore.errors import InputError, UnavailableError
 from waylore.language import Chat, ChatError, ChatSettings, Message, Request, quoted
 from waylore.roads.alignment.taxonomy import Labels, Taxonomy, Term, read_spellings, read_taxonomy

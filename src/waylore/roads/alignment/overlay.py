@@ -8,7 +8,7 @@ from scipy.spatial import KDTree
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
-from waylore._core.geometry import Box, Frame
+from waylore._core.geometry import Box, LocalProjection
 from waylore.city import Access, City
 
 REACH_M = 20.0
@@ -44,7 +44,11 @@ def overlay(city: City, lines: Array, classes: Ints) -> Ints:
 
     A line whose own class is -1 still takes part, so that its street gets no neighbour's class.
     """
-    network, frame, box = city.network, Frame.around(city.network.lon, city.network.lat), city.box
+    network, frame, box = (
+        city.network,
+        LocalProjection.around(city.network.lon, city.network.lat),
+        city.box,
+    )
     ours = _stations(network.lon, network.lat, ragged.owners(network.vertex_offsets), frame, box)
     parts, feature = shapely.get_parts(lines, return_index=True)
     points, part = shapely.get_coordinates(parts, return_index=True)
@@ -66,7 +70,7 @@ def overlay(city: City, lines: Array, classes: Ints) -> Ints:
     return found
 
 
-def _stations(lon: Floats, lat: Floats, line: Ints, frame: Frame, box: Box) -> _Stations:
+def _stations(lon: Floats, lat: Floats, line: Ints, frame: LocalProjection, box: Box) -> _Stations:
     """Stations on those straight stretches of the lines that come near a box."""
     near = (np.maximum(lon[:-1], lon[1:]) >= box.west) & (np.minimum(lon[:-1], lon[1:]) <= box.east)
     near &= np.maximum(lat[:-1], lat[1:]) >= box.south

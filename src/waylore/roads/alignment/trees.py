@@ -3,8 +3,9 @@
 import numpy as np
 from scipy.sparse.csgraph import dijkstra
 
+from waylore._core import boosting
 from waylore._core.arrays import Floats, Ints
-from waylore._core.boosting import apply, boost, lgb
+from waylore._core.boosting import apply, boost
 from waylore.city import City
 from waylore.roads.alignment.kinship import Kinship, find_kinship
 from waylore.roads.features import attributes
@@ -42,7 +43,7 @@ def tree_probabilities(city: City, labels: Ints, classes: int, wanted: Ints, see
             hidden = random.permutation(known[fold == number])[: _TRAINING_ROWS // 10 // classes]
             inputs.append(_Evidence(city, shown, classes).rows(hidden))
             answers.append((labels[hidden, None] == np.arange(classes)).ravel())
-    lessons = lgb.Dataset(np.vstack(inputs), np.hstack(answers), categorical_feature=[0, 1])
+    lessons = boosting.Dataset(np.vstack(inputs), np.hstack(answers), categorical_feature=[0, 1])
     trees = boost(_SETTINGS, lessons, None, _ROUNDS, seed)
     evidence = _Evidence(city, labels, classes)
     batches = np.array_split(wanted, 1 + len(wanted) * classes // _BATCH_ROWS)

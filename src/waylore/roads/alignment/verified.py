@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Ints
+from waylore._core.display import log
 from waylore._core.geometry import Box
-from waylore._core.progress import log
 from waylore._io.files import PathLike, as_path
 from waylore.city import City
 from waylore.city.layers import VectorLayer, read_layer

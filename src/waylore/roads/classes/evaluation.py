@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Ints
-from waylore._core.progress import progress
+from waylore._core.display import progress
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.roads.classes.classifier import Classifier, TooFewClassesError, kind_of, repeats

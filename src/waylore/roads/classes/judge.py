@@ -12,8 +12,9 @@ import numpy as np
 from safetensors.numpy import load_file, save
 from scipy.special import expit
 
+from waylore._core import boosting
 from waylore._core.arrays import Floats, Ints
-from waylore._core.boosting import apply, boost, lgb, load_trees, save_trees
+from waylore._core.boosting import apply, boost, load_trees, save_trees
 from waylore.errors import ModelError
 from waylore.roads.classes.customs import with_motorway
 from waylore.roads.classes.lessons import Examples
@@ -48,8 +49,8 @@ _ROWS_AT_ONCE = 1 << 16
 class Judge:
     """Trees that tell motorways and grade the other roads on one scale, and a perceptron."""
 
-    motorway: lgb.Booster
-    grade: lgb.Booster
+    motorway: boosting.Booster
+    grade: boosting.Booster
     cuts: Floats
     """Added to a grade: the log odds of primary, of secondary or above, of tertiary or above."""
     perceptron: Perceptron
@@ -69,8 +70,8 @@ class Judge:
             "monotone_constraints": [int(bool(_RAISING.search(name))) for name in names],
         }
 
-        def trees(rows: Ints, label: Ints, start: Floats | None = None) -> lgb.Booster:
-            data = lgb.Dataset(
+        def trees(rows: Ints, label: Ints, start: Floats | None = None) -> boosting.Booster:
+            data = boosting.Dataset(
                 examples.attributes[rows], label, weight=weight[rows], init_score=start
             )
             return boost(settings, data.set_feature_name(names), None, _ROUNDS, seed)

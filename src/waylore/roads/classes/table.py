@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Bools, Floats, Ints
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore.city import City
 from waylore.roads.classes.classifier import MAIN, Classifier, kind_of
 from waylore.roads.classes.witnesses import by_way, corroborated

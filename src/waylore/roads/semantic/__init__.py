@@ -10,7 +10,7 @@ Each of `Encoder` and `Gate` has `save(folder)` and `load`, and a folder to itse
 straight into it: the caller makes the model whole or not at all.
 """
 
-from waylore._core.extras import missing_extra
+from waylore.errors import missing_extra
 
 try:
     import torch  # noqa: F401

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from waylore._core.progress import progress
+from waylore._core.display import progress
 from waylore.roads.semantic.network import HetSemNet
 
 B = TypeVar("B")

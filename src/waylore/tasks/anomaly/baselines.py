@@ -7,7 +7,7 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
-from waylore._core.geometry import Frame, distance_m
+from waylore._core.geometry import LocalProjection, distance_m
 from waylore.city import City
 from waylore.city.spatial_index import nearest_roads
 from waylore.routing.router import SNAP_M, Router, build_router, fastest_routes
@@ -65,7 +65,7 @@ class Isolation:
 
     def __init__(self, known: Trips) -> None:
         self.known = known.take(np.arange(len(known))[-_MOST_KNOWN:])
-        self.frame = Frame.around(self.known.lon, self.known.lat)
+        self.frame = LocalProjection.around(self.known.lon, self.known.lat)
 
     def __call__(self, data: Dataset) -> pl.DataFrame:
         from scipy.spatial import KDTree

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Bools, Ints
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore.tasks.base import Split, UnsuitedError
 from waylore.trips import Trips
 

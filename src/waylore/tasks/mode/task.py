@@ -7,8 +7,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core import ragged
-from waylore._core.arrays import Ints
-from waylore._core.metrics import f1_by_label
+from waylore._core.arrays import Ints, f1_by_label
 from waylore.city import City
 from waylore.tasks.base import OK, Asked, Faults, Protocol, Request, Split, Task, TrainingData, sift
 from waylore.tasks.dataset import Dataset

@@ -8,9 +8,9 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore._core.jit import lean_kernel
-from waylore._core.threads import JOBS, on_threads
+from waylore._core.threads import JOBS, thread_map
 from waylore.tasks.similar.questions import Questions, rankings
 from waylore.trips import Trips
 
@@ -37,7 +37,7 @@ def _rank(
     questions: Questions, most: int, measure: Callable[[_Lines, _Lines, Floats], None]
 ) -> pl.DataFrame:
     queries, among = questions.queries.trips, questions.among.trips
-    frame = Frame.around(among.lon, among.lat)
+    frame = LocalProjection.around(among.lon, among.lat)
     apart_m = np.empty((len(queries), len(among)), np.float32)
     measure(_thinned(queries, frame, most), _thinned(among, frame, most), apart_m)
     if questions.own:
@@ -46,7 +46,7 @@ def _rank(
     return rankings(order, -np.take_along_axis(apart_m, order, axis=1))
 
 
-def _thinned(trips: Trips, frame: Frame, most: int) -> _Lines:
+def _thinned(trips: Trips, frame: LocalProjection, most: int) -> _Lines:
     counts = np.minimum(trips.fix_counts, most)
     offsets, step = ragged.spans(np.zeros_like(counts), counts)
     trip = ragged.owners(offsets)
@@ -66,7 +66,7 @@ def _sspd(queries: _Lines, among: _Lines, apart_m: Floats) -> None:
         _sspd_into(some, among, np.empty(_MOST_FIXES), apart_m[rows])
 
     starts = range(0, len(apart_m), _BATCH)
-    on_threads(run, [slice(start, start + _BATCH) for start in starts], JOBS.get())
+    thread_map(run, [slice(start, start + _BATCH) for start in starts], JOBS.get())
 
 
 @lean_kernel

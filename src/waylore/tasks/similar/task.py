@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Ints
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.tasks.base import OK, Asked, Faults, Protocol, Request, Task, TrainingData, sift
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.similar.baselines import nearest_ends, sspd
@@ -115,7 +115,9 @@ def _nearest(trips: Trips, rows: Ints) -> Ints:
 
     trip = np.repeat(np.arange(len(trips)), _OUTLINE_POINTS)
     lon, lat = along_tracks(trips, trip, np.tile(np.linspace(0, 1, _OUTLINE_POINTS), len(trips)))
-    outlines = np.column_stack(Frame.around(lon, lat).to_metres(lon, lat)).reshape(len(trips), -1)
+    outlines = np.column_stack(LocalProjection.around(lon, lat).to_metres(lon, lat)).reshape(
+        len(trips), -1
+    )
     count = min(_NEAREST, len(trips) // 10)  # or a small exam would have no rivals left
     found = KDTree(outlines).query(outlines[rows], range(1, count + 2))[1]
     # Among copies of one trip, the trip itself need not come first.

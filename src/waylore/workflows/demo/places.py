@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from waylore._core.arrays import Bools, Floats
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.routes import locate
 from waylore.errors import InputError
@@ -41,7 +41,7 @@ def scatter_places(city: City, random: np.random.Generator) -> Places:
         raise InputError("Trips cannot be simulated on this map: no road leads out and back.")
     segment = random.choice(len(city), _COUNT, p=weight / weight.sum())
     lon, lat = locate(city, segment, network.length_m[segment] * random.uniform(0.1, 0.9, _COUNT))
-    frame = Frame.around(lon, lat)
+    frame = LocalProjection.around(lon, lat)
     xy_m = np.column_stack(frame.to_metres(lon, lat))
     pois = frame.to_metres(city.pois["lon"].to_numpy(), city.pois["lat"].to_numpy())
     appeal = 1 + KDTree(np.column_stack(pois)).query_ball_point(xy_m, _WALK_M, return_length=True)

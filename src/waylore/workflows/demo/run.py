@@ -1,6 +1,6 @@
 """The main job on simulated trips."""
 
-from waylore._core.progress import log
+from waylore._core.display import log
 from waylore._io.files import PathLike, check_folder
 from waylore.analysis.outcome import Analysis
 from waylore.api import analyze

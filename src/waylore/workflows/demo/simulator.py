@@ -11,7 +11,7 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
-from waylore._core.geometry import Frame, turn_rad
+from waylore._core.geometry import LocalProjection, turn_rad
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.routes import Routes, locate
 from waylore.errors import InputError
@@ -82,7 +82,7 @@ def simulate(
     trip = ragged.owners(offsets)
     elapsed_s = np.minimum(step * interval_s, duration_s[trip])
     lon, lat = _positions(city, routes, timing, trip, elapsed_s)
-    frame = Frame.around(lon, lat)
+    frame = LocalProjection.around(lon, lat)
     east_m, north_m = frame.to_metres(lon, lat)
     east_m = east_m + noise_m * _drifting_noise(len(lon), interval_s, random)
     north_m = north_m + noise_m * _drifting_noise(len(lon), interval_s, random)

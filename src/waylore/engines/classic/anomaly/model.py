@@ -9,7 +9,7 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats
-from waylore._core.progress import progress
+from waylore._core.display import progress
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.anomaly.detours import find_detours
 from waylore.engines.classic.anomaly.findings import (

@@ -7,8 +7,9 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from waylore._core import boosting
 from waylore._core.arrays import Array, Floats, Ints
-from waylore._core.boosting import apply, boost, lgb
+from waylore._core.boosting import apply, boost
 from waylore.engines.classic.batches import in_batches
 from waylore.engines.classic.choice import Options, fit_weights
 from waylore.engines.classic.destination.kerbs import Arrivals, Kerbs
@@ -62,7 +63,7 @@ class Tuning(NamedTuple):
 class HorizonModel:
     """The trees that guess, and the trips that vote."""
 
-    trees: tuple[lgb.Booster, ...]
+    trees: tuple[boosting.Booster, ...]
     """For the way still to go: east, then north."""
     streets: Streets
     blocks: BlockIndex
@@ -136,7 +137,7 @@ def fit_horizon(
     return replace(model, tuning=tuning._replace(weights=weights))
 
 
-def _grow(train: Prefixes, end: Array, check: Cases, seed: int) -> tuple[lgb.Booster, ...]:
+def _grow(train: Prefixes, end: Array, check: Cases, seed: int) -> tuple[boosting.Booster, ...]:
     to_go, check_to_go = end - train.here, check.end - check.prefixes.here
     settings = {
         "objective": "huber",
@@ -150,8 +151,8 @@ def _grow(train: Prefixes, end: Array, check: Cases, seed: int) -> tuple[lgb.Boo
     return tuple(
         boost(
             settings,
-            lgb.Dataset(train.features, half(to_go)),
-            lgb.Dataset(check.prefixes.features, half(check_to_go)),
+            boosting.Dataset(train.features, half(to_go)),
+            boosting.Dataset(check.prefixes.features, half(check_to_go)),
             _ROUNDS,
             seed,
         )
@@ -159,7 +160,7 @@ def _grow(train: Prefixes, end: Array, check: Cases, seed: int) -> tuple[lgb.Boo
     )
 
 
-def _guess(trees: tuple[lgb.Booster, ...], prefixes: Prefixes) -> Array:
+def _guess(trees: tuple[boosting.Booster, ...], prefixes: Prefixes) -> Array:
     east, north = (apply(axis, prefixes.features) for axis in trees)
     return np.asarray(prefixes.here + east + 1j * north)
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from waylore._core.arrays import Array, Floats, Ints
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.engines.classic.destination.prefixes import SLOTS, headings, pairs, slots, to_plane
 from waylore.engines.common.spatial import block_means, block_order
 from waylore.engines.common.state import KnownSegments
@@ -46,7 +46,9 @@ class Arrivals(NamedTuple):
     kerb: Ints
 
 
-def survey(matched: MatchedTrips, known: KnownSegments, frame: Frame) -> tuple[Kerbs, Arrivals]:
+def survey(
+    matched: MatchedTrips, known: KnownSegments, frame: LocalProjection
+) -> tuple[Kerbs, Arrivals]:
     """Sum up where and when trips ended."""
     from scipy.spatial import KDTree
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.boosting import load_trees, save_trees
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.destination.horizon import (
     Cases,
@@ -43,14 +43,14 @@ _AXES = ("east", "north")
 class DestinationModel(Estimator[Questions, Ends]):
     """The classic engine's answer to `destination`."""
 
-    frame: Frame
+    frame: LocalProjection
     known: KnownSegments
     horizons: dict[Horizon, HorizonModel]
 
     @classmethod
     def fit(cls, history: TrainingData[Questions, Ends], config: Config) -> Self:
         matched, seed = history.train.matched, history.seed
-        frame = Frame.around(matched.trips.lon, matched.trips.lat)
+        frame = LocalProjection.around(matched.trips.lon, matched.trips.lat)
         known = KnownSegments.among(matched.city, matched.routes.segment)
         kerbs, arrivals = survey(matched, known, frame)
         some = np.arange(0, len(history.validation), len(history.validation) // _MOST_CHECKS + 1)
@@ -108,4 +108,8 @@ class DestinationModel(Estimator[Questions, Ends]):
                 unflatten(arrays, f"{horizon}.tuning", Tuning),
             )
 
-        return cls(Frame(*facts["origin"]), known, {horizon: read(horizon) for horizon in HORIZONS})
+        return cls(
+            LocalProjection(*facts["origin"]),
+            known,
+            {horizon: read(horizon) for horizon in HORIZONS},
+        )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from waylore._core.arrays import Array, Floats, Ints
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.city import City
 from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips
@@ -42,7 +42,7 @@ class Prefixes(NamedTuple):
         return np.column_stack([*_halves(self.here, guess), self.traits])
 
 
-def to_plane(frame: Frame, lon: Floats, lat: Floats) -> Array:
+def to_plane(frame: LocalProjection, lon: Floats, lat: Floats) -> Array:
     """Positions as complex metres."""
     east, north = frame.to_metres(lon, lat)
     return np.asarray(east + 1j * north)
@@ -64,7 +64,7 @@ def slots(clock: LocalTime) -> Ints:
     return np.nan_to_num(clock.hour + 24 * weekend, nan=SLOTS).astype(np.int64)
 
 
-def describe(matched: MatchedTrips, frame: Frame, known: KnownSegments) -> Prefixes:
+def describe(matched: MatchedTrips, frame: LocalProjection, known: KnownSegments) -> Prefixes:
     """Measure prefixes that each have a fix or more."""
     trips, city = matched.trips, matched.city
     first, last = trips.offsets[:-1], trips.offsets[1:] - 1

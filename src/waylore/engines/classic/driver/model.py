@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats, Ints
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.batches import in_batches
 from waylore.engines.classic.choice import Options, fit_weights
@@ -100,7 +100,7 @@ class DriverModel(Estimator[MatchedTrips, pl.Series]):
     def load(cls, folder: Path) -> Self:
         arrays, facts = load_state(folder)
         observer = Observer(
-            Frame(*facts["origin"]),
+            LocalProjection(*facts["origin"]),
             KnownSegments(arrays["known"]),
             unflatten(arrays, "traffic", Traffic),
             arrays["haunts"],

@@ -7,7 +7,7 @@ import numpy as np
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.engines.common.readings import BINS, Bins, Readings, Traffic, read
 from waylore.engines.common.spatial import block_means, block_order
 from waylore.engines.common.state import KnownSegments
@@ -53,7 +53,7 @@ class Traits(NamedTuple):
 class Observer:
     """What is usual in the fleet, against which a trip is described."""
 
-    frame: Frame
+    frame: LocalProjection
     known: KnownSegments
     traffic: Traffic
     haunts: Floats
@@ -64,7 +64,7 @@ class Observer:
     def of(cls, matched: MatchedTrips) -> tuple["Observer", Traits]:
         """From some trips, which are described too."""
         trips, known = matched.trips, KnownSegments.among(matched.city, matched.routes.segment)
-        frame, traffic = Frame.around(trips.lon, trips.lat), Traffic.of(matched, known)
+        frame, traffic = LocalProjection.around(trips.lon, trips.lat), Traffic.of(matched, known)
         start = np.column_stack(frame.to_metres(*map(trips.at_start, (trips.lon, trips.lat))))
         size = len(trips) // _HAUNTS + 1
         haunts = block_means(start[block_order(start, size)], size)
@@ -125,7 +125,7 @@ def _time_marks(matched: MatchedTrips, hour: Floats, shift_hour: Floats) -> dict
     }
 
 
-def _place_marks(matched: MatchedTrips, frame: Frame) -> dict[str, Marks]:
+def _place_marks(matched: MatchedTrips, frame: LocalProjection) -> dict[str, Marks]:
     trips, routes = matched.trips, matched.routes
     ids = matched.city.network.segment_id
     fix_segments = matched.fix_segments

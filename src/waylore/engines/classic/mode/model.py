@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
+from waylore._core import boosting
 from waylore._core.arrays import Floats, Ints
-from waylore._core.boosting import apply, boost, lgb, load_trees, save_trees
+from waylore._core.boosting import apply, boost, load_trees, save_trees
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.mode.features import Features, as_matrix, cropped, measure, thinned
 from waylore.engines.classic.mode.priors import motion_evidence, transit_evidence
@@ -47,7 +48,7 @@ class ModeModel(Estimator[Questions, pl.Series]):
     """The likeliest of `modes` for each leg."""
 
     modes: pl.Series
-    trees: dict[str, lgb.Booster]
+    trees: dict[str, boosting.Booster]
     """By what they see: `motion`, and `map` if the history lay on one. Empty if unfitted."""
     map_showed: list[str] = field(default_factory=list)
     """On a map without bus stops, say, trees that learnt with them would never find a bus."""
@@ -141,10 +142,10 @@ def _lessons(questions: Questions, mode: Ints, seed: int) -> dict[str, Lessons]:
     return lessons
 
 
-def _grow(lessons: Lessons, seed: int, mode_count: int) -> lgb.Booster:
+def _grow(lessons: Lessons, seed: int, mode_count: int) -> boosting.Booster:
     leaf_rows = int(np.clip(len(lessons.mode) // 100, 3, 30))
     settings = _SETTINGS | {"num_class": mode_count, "min_data_in_leaf": leaf_rows}
-    rows = lgb.Dataset(lessons.features, lessons.mode, weight=lessons.weight)
+    rows = boosting.Dataset(lessons.features, lessons.mode, weight=lessons.weight)
     return boost(settings, rows, None, _ROUNDS, seed)
 
 

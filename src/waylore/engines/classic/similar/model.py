@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats, Ints
-from waylore._core.progress import progress
+from waylore._core.display import progress
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.batches import in_batches
 from waylore.engines.classic.similar.differences import DIFFERENCES, compare

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import polars as pl
 
+from waylore._core import boosting
 from waylore._core.arrays import Floats
-from waylore._core.boosting import apply, boost, lgb, load_trees, save_trees
-from waylore._core.progress import progress
+from waylore._core.boosting import apply, boost, load_trees, save_trees
+from waylore._core.display import progress
 from waylore.engines.base import Config, Estimator, Predictor
 from waylore.engines.classic.travel_time.features import route_features, with_estimates
 from waylore.engines.classic.travel_time.prior import PriorTimes
@@ -38,16 +39,16 @@ class _Inputs(NamedTuple):
     features: Floats
     estimate_s: Floats
 
-    def table(self, actual_s: Floats) -> lgb.Dataset:
+    def table(self, actual_s: Floats) -> boosting.Dataset:
         """Errors in log time, weighted by time, are nearly errors in seconds."""
         weight = self.estimate_s / self.estimate_s.mean()
-        return lgb.Dataset(self.features, np.log(actual_s / self.estimate_s), weight=weight)
+        return boosting.Dataset(self.features, np.log(actual_s / self.estimate_s), weight=weight)
 
-    def seconds(self, middle: lgb.Booster) -> Floats:
+    def seconds(self, middle: boosting.Booster) -> Floats:
         return np.asarray(self.estimate_s * np.exp(apply(middle, self.features)))
 
-    def error_table(self, middle: lgb.Booster, actual_s: Floats) -> lgb.Dataset:
-        return lgb.Dataset(
+    def error_table(self, middle: boosting.Booster, actual_s: Floats) -> boosting.Dataset:
+        return boosting.Dataset(
             self.features, np.clip(np.abs(np.log(actual_s / self.seconds(middle))), 0.01, 1)
         )
 
@@ -57,8 +58,8 @@ class TravelTimeModel(Estimator[Questions, Floats]):
     """Additive estimates, trees for the median on top of them, and trees for the spread."""
 
     traffic: Traffic
-    middle: lgb.Booster
-    spread: lgb.Booster
+    middle: boosting.Booster
+    spread: boosting.Booster
     percentiles: Percentiles
 
     @classmethod

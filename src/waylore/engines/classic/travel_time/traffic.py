@@ -7,7 +7,7 @@ import numpy as np
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
-from waylore._core.geometry import Frame
+from waylore._core.geometry import LocalProjection
 from waylore.city import City
 from waylore.city.routes import Routes
 from waylore.engines.common.segment_times import Observed, SegmentTimes, shrunk_ratio
@@ -46,7 +46,7 @@ def districts(city: City, known: KnownSegments) -> Ints:
     """A number from 1 for the square in which each known segment lies, and 0 for an unknown one."""
     rows, start = known.rows(city), city.end_vertices[0]
     lon, lat = (axis[start[rows < len(known)]] for axis in (city.network.lon, city.network.lat))
-    squares = np.column_stack(Frame.around(lon, lat).to_metres(lon, lat)) // _DISTRICT_M
+    squares = np.column_stack(LocalProjection.around(lon, lat).to_metres(lon, lat)) // _DISTRICT_M
     numbers = np.zeros(len(known) + 1, np.int32)
     numbers[rows[rows < len(known)]] = np.unique(squares, axis=0, return_inverse=True)[1] + 1
     return numbers

@@ -12,7 +12,7 @@ import pytest
 import waylore as wl
 from waylore._io.tables import ATTRIBUTION
 from waylore.city import model as city_plot
-from waylore.plots import maps
+from waylore.plots import axes
 from waylore.trips import summary
 
 ODD = r"_$\nonsense$ <b>"
@@ -87,7 +87,7 @@ def test_whatever_is_left_out_is_stated(simulation, helsinki, monkeypatch):
     assert [len(layer.get_paths()) for layer in ax.collections[:2]] == [70, 50]
     assert "a random 50 of 1,200 trips" in words(ax)
     assert "the 70 most important" in words(ax)
-    monkeypatch.setattr(maps, "_MOST_POINTS", 1000)
+    monkeypatch.setattr(axes, "_MAX_POINTS", 1000)
     log = replace(
         trips.take(np.array([0])), offsets=np.array([0, len(lon)]), lon=lon, lat=trips.lat
     )

@@ -7,21 +7,29 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Ints
-from waylore._core.summaries import counted
+from waylore._core.display import counted
 from waylore.errors import InputError
-from waylore.plots.axes import BLUE, COLOURS, GREY
-from waylore.plots.maps import MOST_LINES, Lines, Map, sample
-from waylore.plots.scores import Bar, draw_bars
+from waylore.plots.axes import (
+    BLUE,
+    COLOURS,
+    GREY,
+    MOST_LINES,
+    Bar,
+    Lines,
+    MapPlot,
+    draw_bars,
+    sample,
+)
 
 if TYPE_CHECKING:
     from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.collections import Collection
 
-_ANSWERS = ("road_class", "label", "speed_kmh", "score", "quality")
-"""What a table is coloured by, unless the caller says."""
-_PLACES = (("geometry",), ("lon", "lat"), ("first_lon", "first_lat"))
-_MOST_ROUTES = 5_000
+_DEFAULT_COLUMNS = ("road_class", "label", "speed_kmh", "score", "quality")
+"""A table is coloured by the first of these that it has, by default."""
+_POSITION_COLUMNS = (("geometry",), ("lon", "lat"), ("first_lon", "first_lat"))
+_MAX_ROUTES = 5_000
 
 
 def plot(
@@ -45,16 +53,16 @@ def plot(
     if {"split", "macro_f1"} <= set(table.columns):
         return _scores(table, column or "macro_f1", ax)
     if column is None and "color" not in style:
-        column = next((name for name in _ANSWERS if name in table.columns), None)
-    places = next((names for names in _PLACES if set(names) <= set(table.columns)), None)
+        column = next((name for name in _DEFAULT_COLUMNS if name in table.columns), None)
+    places = next((names for names in _POSITION_COLUMNS if set(names) <= set(table.columns)), None)
     if places is None:
         raise InputError(
             "This table has no places to draw. Join it to `matched.route_table()` on trip_id."
         )
-    chart, placed = Map(ax), table.drop_nulls(places)
+    chart, placed = MapPlot(ax), table.drop_nulls(places)
     if missing := len(table) - len(placed):
         chart.note(f"{counted(missing, 'row')} without a place")
-    most = _MOST_ROUTES if "geometry" in places and "trip_id" in table.columns else MOST_LINES
+    most = _MAX_ROUTES if "geometry" in places and "trip_id" in table.columns else MOST_LINES
     if len(placed) > most:
         chart.note(f"a random {most:,} of {len(placed):,} rows")
         placed = placed[sample(len(placed), most)]
@@ -76,7 +84,7 @@ def plot(
 
 
 def _lines(geometry: pl.Series) -> tuple[Lines, Ints]:
-    """Each part of each row's WKB, and its row."""
+    """The lines in a column of WKB, and the row that each comes from."""
     import shapely
 
     if geometry.dtype != pl.Binary:
@@ -86,8 +94,8 @@ def _lines(geometry: pl.Series) -> tuple[Lines, Ints]:
     return Lines(lon, lat, ragged.offsets_from(shapely.get_num_coordinates(parts))), rows
 
 
-def _colour(chart: Map, drawn: "Collection", values: pl.Series) -> None:
-    """Numbers on a scale that a few extremes do not stretch; other values by the commonest."""
+def _colour(chart: MapPlot, drawn: "Collection", values: pl.Series) -> None:
+    """Colour numbers from their 1st to 99th percentile, and other values by category."""
     from matplotlib import colormaps
     from matplotlib.colors import to_rgba_array
     from matplotlib.lines import Line2D
@@ -116,7 +124,7 @@ def _colour(chart: Map, drawn: "Collection", values: pl.Series) -> None:
 
 
 def _scores(table: pl.DataFrame, metric: str, ax: "Axes | None") -> "Axes":
-    """From `roads.evaluate`, or `roads.evaluate_alignment` with its shares of the labels."""
+    """Bars for a table from `roads.evaluate` or `roads.evaluate_alignment`."""
     if not table[metric].dtype.is_numeric():
         raise InputError(f"{metric} is not a score; choose macro_f1 or accuracy.")
     groups: dict[str, list[Bar]] = {}

@@ -24,7 +24,7 @@ def test_text_that_a_spreadsheet_would_run_stays_text(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["t.parquet", "t.csv", "t.geojson", "t.gpkg"])
-def test_an_interruption_between_parts_is_heard_and_leaves_nothing(tmp_path, name):
+def test_an_interruption_between_parts_is_raised_and_leaves_nothing(tmp_path, name):
     def parts():
         yield LINES
         raise KeyboardInterrupt
@@ -73,7 +73,7 @@ def test_an_input_is_never_written_over(tmp_path, source):
     assert check_table_path(tmp_path / "new.csv", [tmp_path / source]) == ".csv"
 
 
-def test_answers_are_not_put_among_the_trips(tmp_path):
+def test_output_is_not_written_into_an_input_folder(tmp_path):
     with pytest.raises(WayloreError, match="would be read as trips"):
         check_table_path(tmp_path / "destinations.csv", [tmp_path])
 

@@ -22,7 +22,7 @@ def fail_half_way(writing, name=""):
         raise KeyboardInterrupt
 
 
-def test_a_failed_write_leaves_the_old_output_and_no_litter(tmp_path):
+def test_a_failed_write_leaves_the_old_output_and_no_scratch_files(tmp_path):
     fill(tmp_path / "out", a="old")
     (tmp_path / "table.csv").write_text("old")
     with pytest.raises(KeyboardInterrupt):
@@ -68,7 +68,7 @@ def test_results_of_another_kind_are_not_lost(tmp_path):
     assert contents(tmp_path / "out") == {"fixes": "new", "report": "new"}
 
 
-def test_a_damaged_receipt_proves_nothing(tmp_path):
+def test_a_folder_with_a_damaged_receipt_is_not_replaced(tmp_path):
     fill(tmp_path / "out", a="old")
     (tmp_path / "out" / ".waylore.json").write_text("{")
     with pytest.raises(OutputError, match="did not write"):
