@@ -11,7 +11,7 @@ import numpy as np
 
 from waylore._core.jit import lean_kernel
 from waylore.city import ROAD_CLASSES, Access, City
-from waylore.routing.graph import RoadGraph, build_graph, cost_per_m, list_turns
+from waylore.routing.graph import TurnGraph, build_graph, cost_per_m, list_turns
 
 
 class CostParameters(NamedTuple):
@@ -86,7 +86,7 @@ _CAR_FACTORS = {
 }
 
 
-def matching_graph(city: City, costs: CostParameters) -> RoadGraph:
+def matching_graph(city: City, costs: CostParameters) -> TurnGraph:
     """The graph of transition costs. Nothing is forbidden: drivers break rules, and maps change."""
     network, turns = city.network, city.derived(list_turns)
     wrong_way = network.access == Access.WRONG_WAY
@@ -101,13 +101,13 @@ def matching_graph(city: City, costs: CostParameters) -> RoadGraph:
     return build_graph(city, network.length_m * factor, turn_m)
 
 
-def sparse_graph(city: City, costs: CostParameters) -> RoadGraph:
+def sparse_graph(city: City, costs: CostParameters) -> TurnGraph:
     """The graph for sparse tracks, in which driving the wrong way costs more."""
     return matching_graph(city, costs._replace(wrong_way_m=4 * costs.wrong_way_m))
 
 
 @lean_kernel
-def entry_cost(graph: RoadGraph, costs: CostParameters, segment: int) -> float:
+def entry_cost(graph: TurnGraph, costs: CostParameters, segment: int) -> float:
     """The cost of starting on a segment, at the beginning of a part or after a U-turn."""
     factor = cost_per_m(graph, segment)
     if factor > 1.2 * cost_per_m(graph, segment ^ 1):  # only a one-way street costs more in reverse

@@ -35,9 +35,9 @@ from waylore.matching.preprocessing import GpsTrack, gap_m, is_unreachable
 from waylore.routing.graph import (
     GOAL,
     START,
-    RoadGraph,
     SearchMemory,
     SearchTarget,
+    TurnGraph,
     cost_per_m,
     find_paths,
     new_search,
@@ -72,8 +72,8 @@ _REJOINED = -1
 class Matcher(NamedTuple):
     """The model for one city, shared by all trips and threads."""
 
-    graph: RoadGraph
-    sparse_graph: RoadGraph
+    graph: TurnGraph
+    sparse_graph: TurnGraph
     grid: RoadGrid
     speed_mps: Floats
     costs: CostParameters
@@ -124,7 +124,7 @@ class _PathEnd(NamedTuple):
     cost: float
 
 
-def new_trellis(graph: RoadGraph, fixes: int, capacity: int) -> Trellis:
+def new_trellis(graph: TurnGraph, fixes: int, capacity: int) -> Trellis:
     """Allocate a trellis for a trip of this many fixes, with about `capacity` states for each."""
     size = capacity * (fixes + 1000)
     column = _TrellisColumn(

@@ -63,7 +63,7 @@ class Turns(NamedTuple):
         return np.asarray(self.target == self.source ^ 1)
 
 
-class RoadGraph(NamedTuple):
+class TurnGraph(NamedTuple):
     """A network with costs, in the caller's unit, as adjacency lists."""
 
     first_link: Ints  # per segment, and one more
@@ -92,7 +92,7 @@ def list_turns(city: City) -> Turns:
     )
 
 
-def build_graph(city: City, segment_cost: Floats, turn_cost: Floats) -> RoadGraph:
+def build_graph(city: City, segment_cost: Floats, turn_cost: Floats) -> TurnGraph:
     """Build a graph from costs per segment and per turn. An infinite cost removes a link."""
     turns = city.derived(list_turns)
     end = city.end_vertices[1]
@@ -104,7 +104,7 @@ def build_graph(city: City, segment_cost: Floats, turn_cost: Floats) -> RoadGrap
     links["cost"] += turn_cost[usable]
     first_link = ragged.offsets_from(np.bincount(turns.source[usable], minlength=len(city)))
     length_m = city.network.length_m.astype(np.float32)
-    return RoadGraph(first_link.astype(np.int32), links, segments, length_m)
+    return TurnGraph(first_link.astype(np.int32), links, segments, length_m)
 
 
 class SearchMemory(NamedTuple):
@@ -129,7 +129,7 @@ class SearchTarget(NamedTuple):
     """The search stops at this much more than the cost of the best goal."""
 
 
-def new_search(graph: RoadGraph) -> SearchMemory:
+def new_search(graph: TurnGraph) -> SearchMemory:
     """Allocate the working memory for searches on this graph."""
     labels = np.empty(len(graph.segments), _LABEL)
     labels["cost"], labels["goal"] = np.inf, -1
@@ -138,7 +138,7 @@ def new_search(graph: RoadGraph) -> SearchMemory:
 
 
 @lean_kernel
-def cost_per_m(graph: RoadGraph, segment: int) -> float:
+def cost_per_m(graph: TurnGraph, segment: int) -> float:
     """A segment's cost divided by its length."""
     return float(graph.segments[segment].cost / graph.length_m[segment])
 
@@ -163,7 +163,7 @@ def _push(
 
 @lean_kernel
 def find_paths(
-    graph: RoadGraph, search: SearchMemory, starts: Array, goals: Array, target: SearchTarget
+    graph: TurnGraph, search: SearchMemory, starts: Array, goals: Array, target: SearchTarget
 ) -> None:
     """Lower each goal's cost to that of the cheapest path from any start.
 
@@ -200,7 +200,7 @@ def find_paths(
 
 @lean_kernel
 def _expand(
-    graph: RoadGraph,
+    graph: TurnGraph,
     search: SearchMemory,
     goals: Array,
     target: SearchTarget,

@@ -21,9 +21,9 @@ from waylore.city.spatial_index import (
 from waylore.routing.graph import (
     GOAL,
     START,
-    RoadGraph,
     SearchMemory,
     SearchTarget,
+    TurnGraph,
     build_graph,
     cost_per_m,
     find_paths,
@@ -42,7 +42,7 @@ _U_TURN_S = 40.0
 class Router(NamedTuple):
     """A graph with costs in seconds, and the index that snaps points to it."""
 
-    graph: RoadGraph
+    graph: TurnGraph
     grid: RoadGrid
     min_s_per_m: float
 
@@ -106,7 +106,7 @@ def _snap(router: Router, point: MercatorPoint, hits: Array, ends: Array) -> int
 
 @lean_kernel
 def _route_one(
-    graph: RoadGraph,
+    graph: TurnGraph,
     search: SearchMemory,
     starts: Array,
     goals: Array,

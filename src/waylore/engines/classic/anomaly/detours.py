@@ -26,9 +26,9 @@ from waylore.matching import OUTLIER
 from waylore.routing.graph import (
     GOAL,
     START,
-    RoadGraph,
     SearchMemory,
     SearchTarget,
+    TurnGraph,
     build_graph,
     find_paths,
     list_turns,
@@ -56,7 +56,7 @@ _MARK = np.dtype([("fix", "i8"), ("cost", "f8")])
 
 
 class _Roads(NamedTuple):
-    graph: RoadGraph
+    graph: TurnGraph
     factor: Floats
     """The cost of a metre of each segment, whether or not it is open."""
 
