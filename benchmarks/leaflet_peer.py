@@ -20,7 +20,7 @@ from waylore._core import ragged
 from waylore._core.geometry import EARTH_RADIUS_M, METRES_PER_DEGREE
 from waylore._io.tables import ATTRIBUTION
 from waylore.city import ROAD_CLASSES
-from waylore.drawing.base_map import GROUND, LAND, ROADS
+from waylore.drawing.picture import GROUND, LAND, ROADS
 
 LABELS = 13
 PAGE = """<!doctype html><meta charset="utf-8">

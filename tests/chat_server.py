@@ -14,7 +14,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from waylore.language.overflow import PROBE
+from waylore.language.endpoint import PROBE
 
 
 @dataclass

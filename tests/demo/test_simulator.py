@@ -40,7 +40,7 @@ def test_fixes_come_at_the_interval_and_on_arrival(simulation):
     assert (gap_s < 15).sum() <= len(trips)
 
 
-def test_routes_are_connected_and_lawful(city, simulation):
+def test_routes_are_connected_and_obey_access_and_turn_restrictions(city, simulation):
     routes, network = simulation.routes, city.network
     assert routes.length_m.min() > 300
     assert (network.access[routes.segment] == Access.OPEN).all()
@@ -66,7 +66,7 @@ def test_the_seed_decides_everything(city):
     assert not np.array_equal(first.departure, other.departure)
 
 
-def test_noise_has_the_stated_size_and_drifts(city):
+def test_noise_has_the_stated_size_and_is_autocorrelated(city):
     exact, noisy = (simulate(city, 150, interval_s=2, noise_m=noise_m) for noise_m in (0, 10))
     assert np.array_equal(exact.routes.segment, noisy.routes.segment)
     frame = LocalProjection.around(exact.trips.lon, exact.trips.lat)
@@ -84,7 +84,7 @@ def test_rush_hours_are_busier_and_slower(simulation):
     assert speed_mps[peak].mean() < 0.85 * speed_mps[evening].mean()
 
 
-def test_drivers_have_habits_and_one_trip_at_a_time(simulation):
+def test_drivers_have_favourite_places_and_one_trip_at_a_time(simulation):
     trips, routes = simulation.trips, simulation.routes
     table = trips.table.with_columns(
         start=trips.departure,
@@ -101,7 +101,7 @@ def test_drivers_have_habits_and_one_trip_at_a_time(simulation):
     assert drivers["favourite"].n_unique() > 4
 
 
-def test_a_plain_grid_and_a_single_trip_will_do(tmp_path):
+def test_a_plain_grid_and_a_single_trip_are_enough(tmp_path):
     city = read_city(maps.write_grid(tmp_path / "grid.osm.pbf", one_way=True))
     assert simulate(city, 1).routes.length_m[0] > 100
 

@@ -9,10 +9,10 @@ from tests import maps
 from waylore._core.geometry import Box
 from waylore._io.tables import ATTRIBUTION
 from waylore.city import read_city
-from waylore.drawing import Line, Mark, View, draw, end_marks, nearby, segment_marks, sprites
-from waylore.drawing.base_map import GROUND, ROADS, WATER
+from waylore.drawing import Line, Mark, View, draw, end_marks, labels, nearby, segment_marks
 from waylore.drawing.canvas import Canvas
-from waylore.drawing.picture import scale_bar_m
+from waylore.drawing.labels import scale_bar_m
+from waylore.drawing.picture import GROUND, ROADS, WATER
 from waylore.errors import InputError
 
 BLUE, PALE, RED = "#1447d6", "#86a5f0", "#e3101e"
@@ -41,10 +41,10 @@ def has(image, colour, east_m, north_m):
 
 @pytest.fixture
 def written(monkeypatch):
-    """The text and the box of every label that is pasted."""
-    texts, found, paste = {}, [], Canvas.paste
+    """The text and the box of every label that is drawn."""
+    texts, found, blit = {}, [], Canvas.blit
 
-    def noting(make):
+    def recording(make):
         def made(text, *style):
             sprite = make(text, *style)
             texts[id(sprite)] = text
@@ -52,16 +52,16 @@ def written(monkeypatch):
 
         return made
 
-    def pasted(canvas, sprite, x, y, **options):
+    def recording_blit(canvas, sprite, x, y, **options):
         if id(sprite) in texts:
-            high, wide = sprite.shape
-            left, top = round(x - wide / 2), round(y - high / 2)
-            found.append((texts[id(sprite)], np.s_[top : top + high, left : left + wide]))
-        paste(canvas, sprite, x, y, **options)
+            height, width = sprite.shape
+            left, top = round(x - width / 2), round(y - height / 2)
+            found.append((texts[id(sprite)], np.s_[top : top + height, left : left + width]))
+        blit(canvas, sprite, x, y, **options)
 
-    for name in ("words", "tag"):
-        monkeypatch.setattr(sprites, name, noting(getattr(sprites, name)))
-    monkeypatch.setattr(Canvas, "paste", pasted)
+    for name in ("_text_sprite", "_tag_sprite"):
+        monkeypatch.setattr(labels, name, recording(getattr(labels, name)))
+    monkeypatch.setattr(Canvas, "blit", recording_blit)
     return found
 
 
@@ -114,7 +114,7 @@ def test_a_layer_shows_only_its_own_rows(town, layer):
     assert not where(image, colours[layer])[:500].any()
 
 
-def test_labels_keep_off_each_other_and_the_trip(town, written):
+def test_labels_avoid_each_other_and_the_trip(town, written):
     numbers = [str(number) for number in range(12)]
     marks = [*end_marks(TRIP), *segment_marks(town, np.arange(24, 36), numbers)]
     covered = where(pixels(None, [TRIP]), BLUE).astype(int)
@@ -137,7 +137,7 @@ def test_marks_in_one_place_each_get_a_tag(written):
     assert covered.max() == 1
 
 
-def test_a_name_with_no_font_gives_way_to_the_english_one(tmp_path, written):
+def test_a_name_with_no_font_falls_back_to_the_english_one(tmp_path, written):
     town = maps.Map()
     town.road([(0, 100), (800, 100)], {"name": "长安街", "name:en": "Chang'an Avenue"})
     town.road([(0, 300), (800, 300)], name="王府井")
@@ -183,7 +183,7 @@ def test_the_map_beyond_the_view_changes_nothing(tmp_path):
 @pytest.mark.parametrize(
     "points",
     [[(0, 0)], [(0, 0), (0, 0)], [(0, 0), (300, 0), (0, 0)], [(0, 0), (-700_000, -5_500_000)]],
-    ids=["one fix", "parked", "there and back", "a wild fix"],
+    ids=["one fix", "parked", "there and back", "an outlier"],
 )
 def test_odd_trips_and_sizes(town, points, size_px):
     trip = line(*points)

@@ -18,7 +18,7 @@ from tests.faults.disasters import damaged
 from tests.language.asking import GOOD, questions
 from tests.trips.samples import drive
 from waylore import WayloreError, read_city, read_trips
-from waylore.language.batch import export_requests, import_replies
+from waylore.language.jsonl import export_requests, import_replies
 from waylore.roads.alignment.taxonomy import read_taxonomy
 from waylore.tasks import find_task
 from waylore.tasks.own.definition import SHIPPED, Field

@@ -22,7 +22,7 @@ from tests.trips.samples import assert_same, drive
 from waylore import InputError, read_city, read_trips
 from waylore._io import limits
 from waylore.city import area
-from waylore.language.batch import import_replies
+from waylore.language.jsonl import import_replies
 from waylore.tasks import find_task
 from waylore.trips import delimited, gpx, sources, well_known
 from waylore.trips.parquet import open_parquet

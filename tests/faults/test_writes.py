@@ -18,8 +18,8 @@ from waylore._io.files import check_folder, whole_file, whole_folder
 from waylore._io.tables import write_table
 from waylore.city import read_city
 from waylore.cli import main
-from waylore.language import Reply, batch
-from waylore.language.corpus import Corpus
+from waylore.language import Reply, jsonl
+from waylore.language.jsonl import Corpus
 
 TABLE = pl.DataFrame(np.random.default_rng(0).random((2000, 2)).round(5), ["lon", "lat"])
 
@@ -66,11 +66,11 @@ def test_a_kill_at_any_step_leaves_the_old_folder_or_the_new(tmp_path, monkeypat
 
 
 def test_a_killed_export_never_shows_its_first_file_beside_those_of_another(tmp_path, monkeypatch):
-    monkeypatch.setattr(batch, "MAX_REQUESTS", 1)
+    monkeypatch.setattr(jsonl, "MAX_REQUESTS", 1)
     first, requests = tmp_path / "f.jsonl", questions(5)
 
     def export(part):
-        batch.export_requests(requests[part], first)
+        jsonl.export_requests(requests[part], first)
         return shown(tmp_path)
 
     old, new = export(slice(3)), export(slice(3, 5))

@@ -53,10 +53,10 @@ def test_fields_that_a_400_names_are_changed_once_for_the_run():
     assert server.calls[-1].body["max_completion_tokens"] > 4000
 
 
-@pytest.mark.parametrize("starved", [None, '{"reas', "<think>" + "Hmm. " * 400])
-def test_a_model_that_reasons_its_tokens_away_is_given_more(starved):
+@pytest.mark.parametrize("exhausted", [None, '{"reas', "<think>" + "Hmm. " * 400])
+def test_a_model_whose_reasoning_uses_up_the_cap_gets_a_higher_one(exhausted):
     def thinker(call):
-        return GOOD if call.body["max_tokens"] > 2000 else completion(starved, finish="length")
+        return GOOD if call.body["max_tokens"] > 2000 else completion(exhausted, finish="length")
 
     with ChatServer(thinker) as server:
         first, second = chat_with(server, concurrency=1).ask(questions(2))
@@ -71,24 +71,24 @@ def test_a_model_that_reasons_its_tokens_away_is_given_more(starved):
         (error(429, "You exceeded your quota.", code="insufficient_quota"), "no credit"),
         (error(401, "Incorrect API key provided."), "WAYLORE_API_KEY"),
         (Response([{"error": {"message": "API key not valid."}}], 400), "WAYLORE_API_KEY"),
-        (error(404, "model 'scripted' not found"), "--llm"),
+        (error(404, "model 'scripted' not found"), "`llm=`"),
         (error(500, "image input is not supported - you may need the mmproj"), "cannot see"),
         (error(400, "image_url is only supported by certain models."), "cannot see"),
     ],
 )
-def test_a_final_fault_stops_the_run_at_once(response, advice):
+def test_a_fatal_error_stops_the_run_at_once(response, advice):
     with ChatServer(lambda call: response) as server, pytest.raises(ChatError, match=advice):
         list(chat_with(server, concurrency=2).ask(questions(50)))
     assert len(server.calls) <= 2
 
 
-def test_passing_faults_are_tried_again():
+def test_transient_errors_are_retried():
     faults = [error(429), error(503), hang(), Response(b"<html>")]
     with ChatServer([*faults, GOOD, GOOD]) as server:  # a busy machine may miss the first
         assert ask_one(chat_with(server, timeout_s=1), question()).value == Answer(**GOOD)
 
 
-def test_a_fault_that_lasts_is_counted_and_not_cached():
+def test_a_persistent_error_is_counted_and_not_cached():
     with ChatServer([error(500)] * ATTEMPTS + [GOOD]) as server:
         chat = chat_with(server)
         failed = ask_one(chat, question())
@@ -104,7 +104,7 @@ def test_a_rejected_request_fails_alone():
     assert second.failure is None
 
 
-def test_a_server_that_has_gone_stops_the_run():
+def test_an_unreachable_server_stops_the_run():
     with ChatServer([]) as server:
         pass
     with pytest.raises(ChatError, match="cannot be reached"):
@@ -121,10 +121,10 @@ def test_a_bad_reply_is_repaired_once_with_its_error_and_both_are_cached():
     wrong = GOOD | {"minutes": -1}
     with ChatServer([wrong, GOOD, completion(None), "No idea."]) as server:
         for cached in (False, True):
-            mended, lost = chat_with(server, concurrency=1).ask(questions(2))
-            assert (mended.value, mended.repaired) == (Answer(**GOOD), True)
+            repaired, lost = chat_with(server, concurrency=1).ask(questions(2))
+            assert (repaired.value, repaired.repaired) == (Answer(**GOOD), True)
             assert (lost.value, lost.failure) == (None, "invalid reply: it holds no JSON object")
-            assert mended.cached == lost.cached == cached
+            assert repaired.cached == lost.cached == cached
     assert len(server.calls) == 4
     assert "minutes: Input should be greater than 0" in server.calls[1].text
 
@@ -165,7 +165,7 @@ def test_dropped_pictures_are_noticed_and_cheap_ones_are_not_mistaken(picture_to
 
 
 @pytest.mark.parametrize(("counted", "cut"), [(2048, True), (3000, False), (0, False)])
-def test_cut_text_is_noticed(counted, cut):
+def test_a_truncated_prompt_is_detected(counted, cut):
     with ChatServer([completion("Yes.", prompt_tokens=counted)]) as server:
         reply = ask_one(chat_with(server), Request("", [Message("user", "word " * 3000)]))
     assert (reply.value is None) == cut

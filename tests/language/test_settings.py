@@ -13,16 +13,16 @@ from waylore.language.settings import OPENAI_URL, is_loopback, key_variable
 def test_no_server_is_guessed_from_a_name_or_the_environment(llm, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "made-up")
     monkeypatch.setenv("OPENAI_BASE_URL", OPENAI_URL)
-    with pytest.raises(InputError, match="--base-url"):
+    with pytest.raises(InputError, match="`base_url="):
         Chat(ChatSettings(llm))
 
 
-def test_which_model_is_meant(tmp_path):
+def test_the_model_name_and_its_defaults(tmp_path):
     assert ChatSettings("owner/name").model_name("a/b") == "owner/name"
     assert ChatSettings().model_name("a/b") == "a/b"
     assert ChatSettings(str(tmp_path)).model_name() == str(tmp_path.resolve())
     assert ChatSettings(base_url=OPENAI_URL).model_name("a/b") == DEFAULT_LLM
-    with pytest.raises(InputError, match="--llm"):
+    with pytest.raises(InputError, match="`llm=`"):
         ChatSettings(base_url="http://localhost:1/v1").model_name("a/b")
 
 
@@ -57,7 +57,7 @@ def test_what_counts_as_this_machine():
 @pytest.mark.parametrize(
     "given", [{"max_cost_usd": float("nan")}, {"input_price": 1.0}, {"timeout_s": 0}]
 )
-def test_senseless_limits_are_refused(given):
+def test_invalid_limits_are_refused(given):
     with pytest.raises(InputError):
         ChatSettings(**given)
 

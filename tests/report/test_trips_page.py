@@ -15,7 +15,7 @@ from tests.report.reader import MARKUP, page_data
 from tests.roads.alignment.towns import write_lines
 from waylore._core.display import as_distance
 from waylore.language.settings import ChatError
-from waylore.workflows.demo.mishaps import with_mishaps
+from waylore.workflows.demo.simulator import inject_anomalies
 
 ROUTE, ODD, SIMILAR, SLOWEST, WATER = "#0072b2", "#e69f00", "#009e73", "#a50026", "#cfdfe8"
 FASTEST = "#2a2a7c"
@@ -24,7 +24,7 @@ PATH = [(0, 0), (100, 0), (200, 0), (200, 100), (200, 200), (300, 200)]
 
 @pytest.fixture(scope="module")
 def analysis(simulation, helsinki, tmp_path_factory):
-    trips = with_mishaps(first(simulation.trips, 400), helsinki, 0)
+    trips = inject_anomalies(first(simulation.trips, 400), helsinki, 0)
     table = trips.table.with_columns(pl.lit(MARKUP).add(pl.all()).name.keep())
     city = replace(helsinki, pieces=helsinki.pieces.with_columns(name=MARKUP + pl.col("name")))
     trips = replace(trips, table=table, reading=replace(trips.reading, dropped={"no time": 12}))
@@ -253,7 +253,7 @@ def test_trajmllm_is_asked_about_a_sample_under_one_limit(
     def script(call):
         return sensible(call) | {"reasoning": MARKUP}
 
-    trips = with_mishaps(first(simulation.trips, 40), helsinki, 0)
+    trips = inject_anomalies(first(simulation.trips, 40), helsinki, 0)
     options = {"engine": "trajmllm", "sample": 2, "max_pictures": 1, "output": tmp_path / "out"}
     with ChatServer(script) as server:
         analysis = wl.analyze(trips, helsinki, **options, **at(server))

@@ -5,10 +5,9 @@ near = nearby(city, trip, theta_m=50)
 jpeg = draw(city, View.around(lon, lat), [trip], end_marks(trip), pois=near.pois)
 """
 
-from waylore.drawing.overlay import Line, Mark, end_marks, segment_marks
+from waylore.drawing.geometry import Line, Mark, View, end_marks, segment_marks
 from waylore.drawing.picture import LEGEND, draw
 from waylore.drawing.proximity import Nearby, nearby
-from waylore.drawing.view import View
 
 __all__ = [
     "LEGEND",

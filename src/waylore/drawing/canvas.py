@@ -1,8 +1,8 @@
-"""A picture in the making, which knows where there is still room for a label."""
+"""A drawing surface over the rasteriser, which tracks the pixels that labels must avoid."""
 
 import io
 from functools import cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image, ImageColor
@@ -10,31 +10,24 @@ from PIL import Image, ImageColor
 from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore.city.area import Area, cells_at
 from waylore.drawing import raster
+from waylore.drawing.geometry import MapShapes, View, query_boxes
 from waylore.drawing.raster import BLOCK, DEPTHS, FREE, LABEL, LINE, PENS, SYMBOL
-from waylore.drawing.shapes import Shapes
-from waylore.drawing.view import View
-
-Care: TypeAlias = tuple[int, int]
-"""What a label keeps off, and what the line that leads to it does."""
-APART: Care = (SYMBOL | LABEL | LINE, LABEL)
-OVER_LINES: Care = (SYMBOL | LABEL, LABEL)
-CROWDED: Care = (SYMBOL | LABEL, FREE)
 
 _SPILL_PX = 16
-"""Half of the widest road, and a little more."""
+"""A little over half the width of the widest road."""
 _REACH_PX = 32
-"""No stroke reaches further than this from its line."""
+"""No stroke extends further than this from its centre line."""
 _ENCODINGS = {"jpeg": {"quality": 80}, "png": {"compress_level": 1}}
 
 
 @cache
-def packed(colour: str) -> int:
-    """A colour as a pixel."""
+def pack_colour(colour: str) -> int:
+    """A colour as a 32-bit pixel."""
     return int.from_bytes(ImageColor.getrgb(colour), "little")
 
 
 class Pen(NamedTuple):
-    """A line's colour, and that of its edges."""
+    """A line's colour, and the colour and width of its casing (outline)."""
 
     colour: str
     casing: str = "white"
@@ -43,7 +36,7 @@ class Pen(NamedTuple):
 
 @cache
 def _palette(*pens: Pen) -> Array:
-    """The colour and opacity for each note that `raster.trace` makes."""
+    """The RGBA colour of each coverage code that `raster.rasterise_lines` writes."""
     palette = np.zeros((DEPTHS, PENS, 4))
     for number, pen in enumerate(pens):
         depth_px = np.linspace(0, pen.casing_px + 1, DEPTHS)
@@ -54,10 +47,10 @@ def _palette(*pens: Pen) -> Array:
     return palette.round().astype(np.uint8).view(np.uint32).ravel()
 
 
-class Room(NamedTuple):
-    """A place for a sprite."""
+class Placement(NamedTuple):
+    """The rows of the chosen offset and anchor, and the sprite's centre."""
 
-    stand: int
+    offset: int
     anchor: int
     x: float
     y: float
@@ -70,44 +63,50 @@ class Canvas:
         self.view = view
         blocks = -(-view.size_px // BLOCK)
         square = (blocks * BLOCK, blocks * BLOCK)
-        self._surface = raster.Surface(
-            np.full(square, packed(colour), np.uint32),
+        self._buffers = raster.RasterBuffers(
+            np.full(square, pack_colour(colour), np.uint32),
             np.zeros(square, np.uint8),
             np.zeros((blocks, blocks, BLOCK**2), np.uint8),
             np.zeros((blocks, blocks), bool),
             np.empty(blocks * BLOCK, np.uint32),
         )
-        self._claims = self._surface.claims
-        self._claims[view.size_px :] = self._claims[:, view.size_px :] = SYMBOL  # cut off later
-        self._claim = FREE
-        self._covered: Bools | None = None
+        self._occupancy = self._buffers.occupancy
+        self._occupancy[view.size_px :] = self._occupancy[:, view.size_px :] = SYMBOL  # padding
+        self._occupant = FREE
+        self._masked: Bools | None = None
 
-    def edges(self, shapes: Shapes, rows: Ints | None = None) -> tuple[Floats, Ints]:
-        """The edges of these rows, or of all that may show, and the row of each."""
+    def edges(self, shapes: MapShapes, rows: Ints | None = None) -> tuple[Floats, Ints]:
+        """The pixel edges of these rows (by default, of all in view), and the row of each."""
         west, north, pixel, size_px = self.view
         if rows is None:
             near, far = _REACH_PX * pixel, (size_px + _REACH_PX) * pixel
-            rows = raster.reaching(shapes.boxes, west - near, north - far, west + far, north + near)
-        return raster.project(shapes, rows, west, north, pixel)
+            rows = query_boxes(shapes.boxes, west - near, north - far, west + far, north + near)
+        return raster.project_edges(shapes, rows, west, north, pixel)
 
     def stroke(self, edges: Floats, width_px: float, pen: Pen) -> None:
-        """Edges are rows of x0, y0, x1, y1; one with no length is a dot. Casing is in the width."""
+        """Draw edges (x0, y0, x1, y1); one of no length is a dot. The width includes the casing."""
         if len(edges):
             self.stroke_together([(edges, width_px, pen)])
 
     def stroke_together(self, strokes: list[tuple[Floats, float, Pen]]) -> None:
-        """Up to `PENS` strokes that run into each other, with no casing across the joins."""
+        """Draw up to `PENS` strokes in one pass, so that no casing crosses their junctions."""
         for number, (edges, width_px, pen) in enumerate(strokes):
-            raster.trace(self._surface, edges, float(width_px), pen.casing_px + 1.0, number)
-        raster.develop(self._surface, _palette(*(pen for *_, pen in strokes)), self._claim)
+            raster.rasterise_lines(
+                self._buffers, edges, float(width_px), pen.casing_px + 1.0, number
+            )
+        raster.composite(self._buffers, _palette(*(pen for *_, pen in strokes)), self._occupant)
+
+    def dots(self, points: Floats, width_px: float, colour: str) -> None:
+        """Draw dots with a white rim."""
+        self.stroke(np.hstack([points, points]), width_px + 2.5, Pen(colour, "white", 1.25))
 
     def fill(self, edges: Floats, areas: Ints, colours: Ints) -> None:
-        """Closed outlines, the area that each edge bounds, and every area's `packed` colour."""
-        crossings = raster.crossings(edges, areas, self.view.size_px)
-        raster.fill(self._surface, np.sort(crossings), colours)
+        """Fill closed outlines, given the area that each edge bounds and the packed colours."""
+        crossings = raster.scanline_crossings(edges, areas, self.view.size_px)
+        raster.fill_scanlines(self._buffers, np.sort(crossings), colours)
 
-    def cover_beyond(self, area: Area, colour: str) -> None:
-        """Paint over all that lies outside an area, or that a stroke from outside could reach."""
+    def mask_outside(self, area: Area, colour: str) -> None:
+        """Paint over every pixel that is outside an area, or that a road outside it could touch."""
         size_px = self.view.size_px
         steps = np.arange(-_SPILL_PX, size_px + _SPILL_PX) + 0.5
         lon, lat = self.view.degrees(steps, steps)
@@ -119,40 +118,40 @@ class Canvas:
         if outside.any():
             outside = outside[row][:, column]
             outside = outside[:size_px] | outside[-size_px:]
-            self._covered = outside[:, :size_px] | outside[:, -size_px:]
-            self._surface.pixels[:size_px, :size_px][self._covered] = packed(colour)
+            self._masked = outside[:, :size_px] | outside[:, -size_px:]
+            self._buffers.pixels[:size_px, :size_px][self._masked] = pack_colour(colour)
 
-    def covered(self, x: Floats, y: Floats) -> Bools:
-        """Whether `cover_beyond` painted over these places, which are in view."""
-        if self._covered is None:
+    def is_masked(self, x: Floats, y: Floats) -> Bools:
+        """Whether `mask_outside` painted over these points, which must be in view."""
+        if self._masked is None:
             return np.zeros(len(x), bool)
-        return np.asarray(self._covered[y.astype(int), x.astype(int)])
+        return np.asarray(self._masked[y.astype(int), x.astype(int)])
 
-    def keep_clear(self) -> None:
-        """Labels will keep off the strokes that are drawn from now on."""
-        self._claim = LINE
+    def protect_strokes(self) -> None:
+        """Make labels avoid the strokes that are drawn from now on."""
+        self._occupant = LINE
 
-    def holds(self, x: Floats, y: Floats) -> Bools:
+    def in_view(self, x: Floats, y: Floats) -> Bools:
         return (np.minimum(x, y) >= 0) & (np.maximum(x, y) < self.view.size_px)
 
-    def taken(self, x: Floats, y: Floats) -> Bools:
-        """Whether labels must keep off these places, which are in view."""
-        return np.asarray(self._claims[y.astype(int), x.astype(int)] != FREE)
+    def is_occupied(self, x: Floats, y: Floats) -> Bools:
+        """Whether labels must avoid these points, which must be in view."""
+        return np.asarray(self._occupancy[y.astype(int), x.astype(int)] != FREE)
 
-    def paste(self, sprite: Array, x: float, y: float, *, is_label: bool = False) -> None:
-        """Centre a sprite on a place."""
-        raster.paste(self._surface, sprite, x, y, LABEL if is_label else SYMBOL)
+    def blit(self, sprite: Array, x: float, y: float, *, is_label: bool = False) -> None:
+        """Draw a sprite centred on a point."""
+        raster.blit(self._buffers, sprite, x, y, LABEL if is_label else SYMBOL)
 
-    def room(
-        self, shape: tuple[int, ...], anchors: Floats, stands: Floats, care: Care = APART
-    ) -> Room | None:
-        """Where a sprite of this shape would be whole and hide nothing: see `raster.find_room`."""
-        high, wide = shape
-        room = Room(*raster.find_room(self._claims, anchors, stands, high, wide, care))
-        return room if room.stand >= 0 else None
+    def find_placement(
+        self, shape: tuple[int, ...], anchors: Floats, offsets: Floats, avoid: tuple[int, int]
+    ) -> Placement | None:
+        """Where a sprite of this shape fits without a collision: see `raster.find_placement`."""
+        height, width = shape
+        found = raster.find_placement(self._occupancy, anchors, offsets, height, width, avoid)
+        return Placement(*found) if found[0] >= 0 else None
 
-    def encoded(self, format: str) -> bytes:
-        pixels, size = self._surface.pixels, (self.view.size_px, self.view.size_px)
+    def encode(self, format: str) -> bytes:
+        pixels, size = self._buffers.pixels, (self.view.size_px, self.view.size_px)
         image = Image.frombuffer("RGBX", size, pixels, "raw", "RGBX", pixels.strides[0], 1)
         if format == "png":
             image = image.convert("RGB")

@@ -1,7 +1,7 @@
-"""A font for each name, so that no label has a missing glyph.
+"""Font fallback and text rendering, so that no label has a missing glyph.
 
 Roboto comes with Waylore, so Latin, Greek and Cyrillic look the same on every machine. Other
-scripts take one of the system's fonts.
+scripts use one of the system's fonts.
 """
 
 import unicodedata
@@ -26,74 +26,76 @@ SYSTEM_FONTS = (
 """File names, which Pillow looks for in the system's font folders."""
 MAX_CHARACTERS = 30
 
-_OWN = str(files("font_roboto") / "files" / "Roboto-Medium.ttf")
+_BUNDLED = str(files("font_roboto") / "files" / "Roboto-Medium.ttf")
 _UNASSIGNED = "\U0010ffff"
 _SHAPED_SCRIPTS = ("\u0590", "\u109f")
-"""Hebrew to Myanmar: set letter by letter from the left, they would be nonsense."""
+"""Hebrew to Myanmar, which are unreadable without text shaping (libraqm)."""
 
 
 class _Glyph(NamedTuple):
-    ink: Array
+    mask: Array
     left: int
     top: int
     advance: int
 
 
 @lru_cache(maxsize=1 << 14)
-def legible(*names: str | None) -> str:
-    """The first name that some font can set, on one short line; empty if there is none."""
+def first_renderable(*names: str | None) -> str:
+    """The first name that some font can render, as one short line; empty if there is none."""
     for name in filter(None, names):
         words = unicodedata.normalize("NFC", name).split()
         text = " ".join(filter(None, ("".join(filter(str.isprintable, word)) for word in words)))
         if len(text) > MAX_CHARACTERS:
             text = text[: MAX_CHARACTERS - 1].rstrip() + "…"
-        if text and _file_for(text):
+        if text and _font_file_for(text):
             return text
     return ""
 
 
-def ink(text: str, size_px: int) -> Array:
-    """How much of each pixel some `legible` text covers, out of 255."""
-    file = _file_for(text)
-    if file != _OWN:
-        return _set(_font(file or _OWN, size_px), text)[0]
-    # Setting a whole name takes a tenth as long as the picture; copying its letters does not.
+def text_mask(text: str, size_px: int) -> Array:
+    """The 8-bit alpha mask of a text that `first_renderable` gave."""
+    file = _font_file_for(text)
+    if file != _BUNDLED:
+        return _render(_font(file or _BUNDLED, size_px), text)[0]
+    # Rendering one name with FreeType takes a tenth of a picture's time, so glyphs are cached.
     glyphs = [_glyph(letter, size_px) for letter in text]
     lefts = [*accumulate((glyph.advance for glyph in glyphs), initial=0)]
-    inked = [
-        (glyph, x + glyph.left) for glyph, x in zip(glyphs, lefts, strict=False) if glyph.ink.size
+    visible = [
+        (glyph, x + glyph.left) for glyph, x in zip(glyphs, lefts, strict=False) if glyph.mask.size
     ]
-    top, left = min(glyph.top for glyph in glyphs), min((x for _, x in inked), default=0)
-    bottom = max(glyph.top + len(glyph.ink) for glyph in glyphs)
-    right = max((x + glyph.ink.shape[1] for glyph, x in inked), default=0)
+    top, left = min(glyph.top for glyph in glyphs), min((x for _, x in visible), default=0)
+    bottom = max(glyph.top + len(glyph.mask) for glyph in glyphs)
+    right = max((x + glyph.mask.shape[1] for glyph, x in visible), default=0)
     line = np.zeros((bottom - top, right - left), np.uint8)
-    for glyph, x in inked:
-        (high, wide), y = glyph.ink.shape, glyph.top - top
-        line[y : y + high, x - left : x - left + wide] |= glyph.ink
+    for glyph, x in visible:
+        (height, width), y = glyph.mask.shape, glyph.top - top
+        line[y : y + height, x - left : x - left + width] |= glyph.mask
     return line
 
 
 @cache
 def _glyph(letter: str, size_px: int) -> _Glyph:
-    font = _font(_OWN, size_px)
-    return _Glyph(*_set(font, letter), round(font.getlength(letter)))
+    font = _font(_BUNDLED, size_px)
+    return _Glyph(*_render(font, letter), round(font.getlength(letter)))
 
 
-def _set(font: FreeTypeFont, text: str) -> tuple[Array, int, int]:
+def _render(font: FreeTypeFont, text: str) -> tuple[Array, int, int]:
     mask, (left, top) = font.getmask2(text, "L")
     return np.frombuffer(bytes(mask), np.uint8).reshape(mask.size[::-1]), left, top
 
 
 @lru_cache(maxsize=64)
-def _file_for(text: str) -> str | None:
+def _font_file_for(text: str) -> str | None:
     first, last = _SHAPED_SCRIPTS
     if any(first <= letter <= last for letter in text) and not features.check("raqm"):
         return None
-    return next((file for file in _files() if all(_has(file, letter) for letter in text)), None)
+    return next(
+        (file for file in _font_files() if all(_has_glyph(file, letter) for letter in text)), None
+    )
 
 
-def _files() -> Iterator[str]:
-    yield _OWN
+def _font_files() -> Iterator[str]:
+    yield _BUNDLED
     yield from filter(None, map(_installed, SYSTEM_FONTS))
 
 
@@ -107,12 +109,12 @@ def _installed(name: str) -> str | None:
 
 @cache
 def _font(file: str, size_px: int) -> FreeTypeFont:
-    layout = ImageFont.Layout.BASIC if file == _OWN else None
+    layout = ImageFont.Layout.BASIC if file == _BUNDLED else None
     return ImageFont.truetype(file, size_px, layout_engine=layout)
 
 
 @cache
-def _has(file: str, letter: str) -> bool:
-    # A font draws the same thing for every character that it lacks.
+def _has_glyph(file: str, letter: str) -> bool:
+    # A font draws the same placeholder for every character that it lacks.
     font = _font(file, 24)
     return letter == " " or bytes(font.getmask(letter)) != bytes(font.getmask(_UNASSIGNED))

@@ -1,7 +1,7 @@
 """Text embeddings and chat models. The libraries behind them are imported when first used."""
 
-from waylore.language.batch import export_requests, import_replies
 from waylore.language.chat import Chat
+from waylore.language.jsonl import export_requests, import_replies
 from waylore.language.messages import Message, Picture, Reply, Request, quoted
 from waylore.language.settings import DEFAULT_LLM, ChatError, ChatSettings
 

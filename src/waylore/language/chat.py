@@ -1,34 +1,52 @@
-"""The one way to ask a chat model, whether it is in this process or behind a server."""
+"""Asking a chat model, in this process or on a server, through the reply cache."""
 
+import hashlib
+import itertools
+import json
+import math
+import queue
+import threading
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sized
-from functools import cached_property
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict
+from functools import cached_property, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
 from waylore._core.display import log, progress
-from waylore.language.corpus import Corpus
-from waylore.language.messages import Reply, Request
-from waylore.language.settings import ChatSettings
+from waylore._io.cache import cache_folder, recall, remember
+from waylore.errors import missing_extra
+from waylore.language.cost import estimate_tokens, format_usd
+from waylore.language.jsonl import Corpus
+from waylore.language.messages import Completion, NoAnswerError, Reply, Request
+from waylore.language.parsing import ChatTurn, ask_with_repair
+from waylore.language.settings import ChatError, ChatSettings, is_loopback
 
 if TYPE_CHECKING:
-    from waylore.language.local import LocalModel
-    from waylore.language.remote import RemoteModel
+    from waylore.language.decoding import LocalLLM
+
+_Recorder: TypeAlias = Callable[[Request, Reply], None]
+_LOCAL_BATCH = 8
+
+_ESTIMATE_SAMPLE = 16
+"""The number of requests from which the cost of a run is estimated."""
 
 
 class Chat:
-    """A model, its cache and its budget. Use one for a whole command: --max-cost is for each."""
+    """A chat model with its cache and budget. Each instance may spend `max_cost_usd`."""
 
     def __init__(self, settings: ChatSettings, local_default: str | None = None) -> None:
-        """`local_default` runs in process if the settings name neither a model nor a server."""
+        """`local_default` runs in this process if the settings name neither a model nor a server."""
         self.settings = settings
         self.name = settings.model_name(local_default)
         self._corpus = Corpus(settings.corpus, self.name) if settings.corpus else None
 
     def ask(self, requests: Iterable[Request], total: int | None = None) -> Iterator[Reply]:
-        """A reply for each request, in order. Requests are drawn only as there is room for them.
+        """A reply for each request, in order. The requests are consumed lazily.
 
         A stream without a length needs its `total`, for the estimate and the progress bar.
-        A failed request gives a reply with a `failure`; what would fail them all is a ChatError.
+        A failed request gives a reply with a `failure`; a fatal error raises ChatError.
         """
         if total is None:
             if not isinstance(requests, Sized):
@@ -36,7 +54,7 @@ class Chat:
             total = len(requests)
         failures = Counter[str]()
         with progress(f"Asking {self.name}", total) as advance:
-            for reply in self._model.replies(requests, total, self._keep):
+            for reply in self._model.replies(iter(requests), total, self._record):
                 if reply.failure:
                     kind = reply.failure.partition(":")[0]
                     if kind not in failures:
@@ -48,16 +66,251 @@ class Chat:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in failures.most_common())
             log.warning("%s of %s requests failed: %s.", failures.total(), total, kinds)
 
-    def _keep(self, request: Request, reply: Reply) -> None:
+    def _record(self, request: Request, reply: Reply) -> None:
         if self._corpus:
             self._corpus.add(request, reply)
 
     @cached_property
-    def _model(self) -> "LocalModel | RemoteModel":
-        if self.settings.base_url is not None:
-            from waylore.language.remote import RemoteModel
+    def _model(self) -> "_LocalModel | _RemoteModel":
+        if self.settings.base_url is None:
+            return _LocalModel(self.name, self.settings.max_tokens)
+        return _RemoteModel(self.settings, self.name, self.settings.base_url)
 
-            return RemoteModel(self.settings, self.name, self.settings.base_url)
-        from waylore.language.local import LocalModel
 
-        return LocalModel(self.name, self.settings.max_tokens)
+class _ReplyCache:
+    """One model's completions, a file each, so that a kill or a damaged file loses one at most.
+
+    Only a hash of the request is stored. Changing a key makes users pay for their replies again.
+    """
+
+    def __init__(self, *model: object, max_tokens: int | None = None) -> None:
+        from pydantic import TypeAdapter
+
+        self._adapter = TypeAdapter(Completion)
+        self._model, self._max_tokens = json.dumps(model), max_tokens
+        self._folder = cache_folder() / "replies"
+        self._warned = False
+        with suppress(OSError):
+            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)  # replies describe trips
+
+    def get(self, request: Request) -> Completion | None:
+        for cut_short in (False, True):
+            with suppress(ValueError):
+                if content := recall(self._path(request, cut_short)):
+                    return self._adapter.validate_json(content)
+        return None
+
+    def put(self, request: Request, completion: Completion) -> None:
+        content = json.dumps(asdict(completion)).encode()
+        if not remember(self._path(request, completion.cut_short), content) and not self._warned:
+            self._warned = True
+            log.warning(
+                "Replies cannot be cached in %s, which is full or read-only, so another run would "
+                "ask for them again. Set WAYLORE_CACHE to another folder.",
+                self._folder,
+            )
+
+    def discard(self, request: Request) -> None:
+        for cut_short in (False, True):
+            with suppress(OSError):
+                self._path(request, cut_short).unlink()
+
+    @contextmanager
+    def lock(self, request: Request) -> Iterator[None]:
+        """Make other threads and runs with the same request wait for this reply, not pay again."""
+        from filelock import FileLock
+
+        with ExitStack() as held:
+            with suppress(OSError):
+                held.enter_context(FileLock(self._folder / "locks" / self._path(request).stem[:4]))
+            yield
+
+    def _path(self, request: Request, cut_short: bool = False) -> Path:
+        """The token cap is in the key only of a reply that was cut short by it."""
+        # The schema constrains a local model's decoding, so it is part of the key.
+        schema = request.schema.model_json_schema() if request.schema else None
+        cap = [self._max_tokens] if cut_short else []
+        key = hashlib.sha256(
+            json.dumps([self._model, request.digest, schema, cap]).encode()
+        ).hexdigest()
+        return self._folder / key[:2] / f"{key}.reply"
+
+
+class _RemoteModel:
+    """A model behind an OpenAI-compatible endpoint."""
+
+    def __init__(self, settings: ChatSettings, name: str, url: str) -> None:
+        from waylore.language.endpoint import ChatEndpoint, TruncationDetector  # loads openai
+
+        self._endpoint = ChatEndpoint(settings, name, url)
+        self._cache = _ReplyCache(url, name, max_tokens=settings.max_tokens)
+        self._truncation = TruncationDetector(lambda probe, stop: self._completion(probe, stop)[0])
+        self._settings, self._warned, self._lock = settings, is_loopback(url), threading.Lock()
+
+    def replies(
+        self, requests: Iterator[Request], total: int, record: _Recorder
+    ) -> Iterator[Reply]:
+        stop = threading.Event()
+
+        def work(request: Request) -> Reply:
+            reply = ask_with_repair(request, partial(self._turn, stop=stop))
+            if not (reply.failure and stop.is_set()):
+                record(request, reply)
+            return reply
+
+        stream = self._with_estimate(requests, total)
+        return _map_in_order(work, stream, self._settings.concurrency, stop)
+
+    def _turn(self, request: Request, stop: threading.Event) -> ChatTurn:
+        completion, cached = self._completion(request, stop)
+        if cut := self._truncation.check(request, completion.prompt_tokens, stop):
+            self._cache.discard(request)  # the server can be given a longer context
+            raise NoAnswerError(cut)
+        return ChatTurn(completion, self._endpoint.usd(request, completion), cached)
+
+    def _completion(self, request: Request, stop: threading.Event) -> tuple[Completion, bool]:
+        """The completion, and whether it came from the cache."""
+        if completion := self._cache.get(request):
+            return completion, True
+        with self._cache.lock(request):
+            if completion := self._cache.get(request):
+                return completion, True
+            self._warn_of_upload()
+            completion = self._endpoint.complete(request, stop)
+            self._cache.put(request, completion)
+            return completion, False
+
+    def _with_estimate(self, requests: Iterator[Request], total: int) -> Iterator[Request]:
+        """Yield the requests, logging a cost estimate before the first that is not cached."""
+        for done, request in enumerate(requests):
+            if self._cache.get(request) is None:
+                sample = [request, *itertools.islice(requests, _ESTIMATE_SAMPLE - 1)]
+                self._log_estimate(sample, max(total - done, len(sample)))
+                while sample:
+                    yield sample.pop(0)
+                yield from requests
+                return
+            yield request
+
+    def _log_estimate(self, sample: list[Request], left: int) -> None:
+        endpoint, budget = self._endpoint, self._endpoint.budget
+        endpoint.require_key()
+        new = {r.digest: r for r in sample if self._cache.get(r) is None}.values()
+        scale, cap = left / len(sample), self._settings.max_tokens or math.inf
+        tokens = scale * sum(map(estimate_tokens, new))
+        reply_tokens = scale * sum(min(cap, r.max_tokens / 2) for r in new)
+        usd = endpoint.prices.usd(tokens, reply_tokens) if endpoint.prices else None
+        estimate = (
+            f"About {round(scale * len(new)):,} request(s) to {endpoint.model}: "
+            f"{tokens:,.0f} tokens in, {reply_tokens:,.0f} out, "
+            + ("price unknown." if usd is None else f"{format_usd(usd)}.")
+        )
+        if usd and budget.limit_usd is not None and budget.spent_usd + usd > budget.limit_usd:
+            raise ChatError(
+                f"{estimate} That exceeds `max_cost=` ({format_usd(budget.limit_usd)}), so they "
+                "were not sent. Raise the limit, or make fewer requests."
+            )
+        # For another machine it is a warning, which a Python caller sees by default.
+        (log.info if self._warned else log.warning)("%s", estimate)
+
+    def _warn_of_upload(self) -> None:
+        """Warn once before anything goes to another machine, even the repair of a cached reply."""
+        with self._lock:
+            if not self._warned:
+                url = self._endpoint.url
+                log.warning(
+                    "Your data is leaving this machine: the requests' text and any pictures, with "
+                    "the places and times that they show, go%s to %s.",
+                    *(", unencrypted," if url.startswith("http:") else "", url),
+                )
+            self._warned = True
+
+
+class _LocalModel:
+    """A Hugging Face model in this process. Its weights load only when the cache lacks a reply."""
+
+    def __init__(self, name: str, max_tokens: int | None) -> None:
+        self._name, self._max_tokens = name, max_tokens
+        # A folder's weights can be fine-tuned further under the same name.
+        files = sorted(Path(name).glob("*.safetensors")) if Path(name).is_absolute() else []
+        stamps = [(file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+        # Constrained decoding ends strings by the tokens left, so the cap is in every key.
+        self._cache = _ReplyCache("in process", name, stamps, max_tokens)
+
+    def replies(
+        self, requests: Iterator[Request], total: int, record: _Recorder
+    ) -> Iterator[Reply]:
+        while batch := list(itertools.islice(requests, _LOCAL_BATCH)):
+            # Multiple-choice requests are scored as one batch.
+            new = {r.digest: r for r in batch if r.options and self._cache.get(r) is None}
+            choices = dict(zip(new, self._llm.choose([*new.values()]), strict=True)) if new else {}
+            for request in batch:
+                reply = ask_with_repair(request, partial(self._turn, choices=choices))
+                record(request, reply)
+                yield reply
+
+    def _turn(self, request: Request, choices: dict[str, Completion | NoAnswerError]) -> ChatTurn:
+        if completion := self._cache.get(request):
+            return ChatTurn(completion, 0.0, cached=True)
+        max_tokens = self._max_tokens or request.max_tokens
+        outcome = choices.get(request.digest) or self._llm.generate(request, max_tokens)
+        if isinstance(outcome, NoAnswerError):
+            raise outcome
+        self._cache.put(request, outcome)
+        return ChatTurn(outcome, 0.0, cached=False)
+
+    @cached_property
+    def _llm(self) -> "LocalLLM":
+        try:
+            from waylore.language.decoding import LocalLLM
+
+            return LocalLLM(self._name)
+        except ImportError as error:
+            cause = str(error).strip().partition("\n")[0]
+            need = f"Running {self._name} in process failed ({cause}). It needs"
+            raise missing_extra("neural", need, " (or name a server with `base_url=`)") from error
+
+
+def _map_in_order(
+    work: Callable[[Request], Reply], requests: Iterator[Request], width: int, stop: threading.Event
+) -> Iterator[Reply]:
+    """A lazy, ordered map on up to `width` threads. A slow request does not hold up later ones.
+
+    The first error sets `stop`, and is raised once the requests in flight have ended, since they
+    are paid for. The threads are daemons because Ctrl-C would have to wait for an executor's.
+    """
+    ended: queue.SimpleQueue[None] = queue.SimpleQueue()
+    replies: dict[int, Reply] = {}
+    errors: list[Exception] = []
+
+    @contextmanager
+    def stopping_on_error() -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            errors.append(error)
+            stop.set()
+
+    def run(number: int, request: Request) -> None:
+        with stopping_on_error():
+            replies[number] = work(request)
+        ended.put(None)
+
+    waiting, running, given = enumerate(requests), 0, 0
+    try:
+        while True:
+            with stopping_on_error():
+                while running < width and not errors and (job := next(waiting, None)):
+                    threading.Thread(target=run, args=job, daemon=True).start()
+                    running += 1
+            if not running:
+                break
+            ended.get()
+            running -= 1
+            while given in replies and not errors:
+                yield replies.pop(given)
+                given += 1
+    finally:
+        stop.set()
+    if errors:
+        raise errors[0]

@@ -1,10 +1,10 @@
-"""Texts to vectors by a frozen model. Each distinct text is encoded once and kept on disk."""
+"""Text embeddings from a frozen model. Each distinct text is encoded once and cached on disk."""
 
 import hashlib
 import sqlite3
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,44 +22,39 @@ if TYPE_CHECKING:
 TEXT_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 """Multilingual, since a map names its places in the language of the country."""
 
-_TEXTS_A_COMMIT = 512
-"""What an interrupted run loses at most."""
-_NO_DAMAGE = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
+_TEXTS_PER_COMMIT = 512
+"""The most that an interrupted run has to encode again."""
+_NOT_CORRUPTION = ("SQLITE_BUSY", "SQLITE_LOCKED", "SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN")
 
 
 def embed_texts(texts: Sequence[str], model: str = TEXT_MODEL) -> Floats:
-    """A float32 row of length 1 for each text, so that a dot product is a cosine.
+    """A float32 unit vector for each text, so that a dot product is the cosine similarity.
 
     `model` is a sentence-transformers model: its name on the Hugging Face hub, or a folder. It is
     loaded only if some text is not in the cache.
     """
     if not texts:
         return embed_texts([""], model)[:0]
-    store = _Store(cache_folder() / "texts" / f"{_version(model)}.sqlite")
+    store = _VectorCache(cache_folder() / "texts" / f"{_fingerprint(model)}.sqlite")
     known = store.get(texts)
-    # Texts of like length share a batch, which then needs little padding.
+    # Texts of similar length share a batch, which then needs little padding.
     missing = sorted(set(texts) - known.keys(), key=lambda text: (len(text), text))
-    for batch in _encoded(missing, model):
-        known |= batch
-        store.put(batch)
+    if missing:
+        encode = partial(_load(model, _fingerprint(model)).encode, normalize_embeddings=True)
+        with progress("Encoding texts", len(missing)) as advance:
+            for start in range(0, len(missing), _TEXTS_PER_COMMIT):
+                batch = missing[start : start + _TEXTS_PER_COMMIT]
+                vectors = np.asarray(encode(batch, show_progress_bar=False), np.float32)
+                encoded = dict(zip(batch, map(bytes, vectors), strict=True))
+                known |= encoded
+                store.put(encoded)
+                advance(len(batch))
     flat = np.frombuffer(bytearray().join(known[text] for text in texts), np.float32)
     return flat.reshape(len(texts), -1)
 
 
-def _encoded(texts: list[str], model: str) -> Iterator[dict[str, bytes]]:
-    if not texts:
-        return
-    encoder = _load(model, _version(model))
-    with progress("Encoding texts", len(texts)) as advance:
-        for start in range(0, len(texts), _TEXTS_A_COMMIT):
-            batch = texts[start : start + _TEXTS_A_COMMIT]
-            vectors = encoder.encode(batch, normalize_embeddings=True, show_progress_bar=False)
-            yield dict(zip(batch, map(bytes, np.asarray(vectors, np.float32)), strict=True))
-            advance(len(batch))
-
-
-class _Store:
-    """A model's table of vectors. Each is sealed with its text, since SQLite has no checksums."""
+class _VectorCache:
+    """A model's vectors in SQLite. Each holds a checksum and its text's hash, to detect damage."""
 
     def __init__(self, path: Path) -> None:
         self._path, self._usable = path, True
@@ -71,18 +66,20 @@ class _Store:
             for text in dict.fromkeys(texts):
                 for (stored,) in table.execute("SELECT vector FROM texts WHERE text = ?", [text]):
                     content = verified(stored) if isinstance(stored, bytes) else None
-                    if content and content.startswith(label := _label(text)):
-                        found[text] = content.removeprefix(label)
+                    if content and content.startswith(prefix := _text_hash(text)):
+                        found[text] = content.removeprefix(prefix)
 
-        self._use(look_up)
+        self._transaction(look_up)
         return found
 
     def put(self, vectors: dict[str, bytes]) -> None:
-        rows = [(text, with_checksum(_label(text) + vector)) for text, vector in vectors.items()]
-        self._use(lambda table: table.executemany("REPLACE INTO texts VALUES (?, ?)", rows))
+        rows = [
+            (text, with_checksum(_text_hash(text) + vector)) for text, vector in vectors.items()
+        ]
+        self._transaction(lambda table: table.executemany("REPLACE INTO texts VALUES (?, ?)", rows))
 
-    def _use(self, work: Callable[[sqlite3.Connection], object]) -> None:
-        """A damaged table is begun again, and one that cannot be used is done without."""
+    def _transaction(self, work: Callable[[sqlite3.Connection], object]) -> None:
+        """Run `work`. A corrupt database is replaced, and an unusable one is skipped from now."""
         for last in (False, True) if self._usable else ():
             try:
                 self._path.parent.mkdir(parents=True, exist_ok=True)
@@ -93,19 +90,21 @@ class _Store:
                     work(table)
                 return
             except (OSError, sqlite3.Error, UnicodeDecodeError, MemoryError) as error:
-                if last or getattr(error, "sqlite_errorname", "").startswith(_NO_DAMAGE):
-                    log.warning("Cannot use %s (%s), so texts are encoded anew.", self._path, error)
+                if last or getattr(error, "sqlite_errorname", "").startswith(_NOT_CORRUPTION):
+                    log.warning(
+                        "Cannot use %s (%s), so texts are encoded again.", self._path, error
+                    )
                     self._usable = False
                     return
                 with suppress(OSError):
                     self._path.unlink()
 
 
-def _label(text: str) -> bytes:
+def _text_hash(text: str) -> bytes:
     return hashlib.sha256(text.encode()).digest()[:8]
 
 
-def _version(model: str) -> str:
+def _fingerprint(model: str) -> str:
     """A digest of a model's name and, if it is a folder, of when its files last changed."""
     folder = Path(model).expanduser()
     files = sorted(folder.resolve().rglob("*")) if folder.is_dir() else []
@@ -114,7 +113,7 @@ def _version(model: str) -> str:
 
 
 @lru_cache(maxsize=1)
-def _load(model: str, version: str) -> "SentenceTransformer":
+def _load(model: str, fingerprint: str) -> "SentenceTransformer":
     try:
         from sentence_transformers import SentenceTransformer
     except ImportError as error:

@@ -1,34 +1,39 @@
-"""One OpenAI-compatible server: its dialect, its faults, and the key that it may be shown."""
+"""The client of an OpenAI-compatible server: retries, quirks, keys and context overflow."""
 
+import io
 import json
+import math
 import os
 import random
 import re
 import threading
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import httpx2
 import openai
+from PIL import Image
 
+from waylore._core.display import log
 from waylore._io.limits import MB, NESTING, REPLY, check_json_nesting
 from waylore.errors import InputError
-from waylore.language.cost import Budget, likely_tokens, prices_of
-from waylore.language.messages import Completion, NoAnswerError, Request
-from waylore.language.settings import (
-    ChatError,
-    ChatSettings,
-    is_loopback,
-    is_openai,
-    key_variable,
+from waylore.language.cost import (
+    CostBudget,
+    estimate_tokens,
+    find_prices,
+    min_tokens,
+    picture_tokens,
 )
-from waylore.language.wire import THINKING_TOKENS, complaint_of, completion_of
+from waylore.language.messages import Completion, Message, NoAnswerError, Picture, Request
+from waylore.language.parsing import REASONING_TOKENS, error_message, parse_completion
+from waylore.language.settings import ChatError, ChatSettings, is_loopback, is_openai, key_variable
 
 ATTEMPTS = 6
-FIRST_PAUSE_S = 0.5
-_LONGEST_PAUSE_S = 120.0
+FIRST_BACKOFF_S = 0.5
+_MAX_RETRY_AFTER_S = 120.0
 
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length"}
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance|billing_hard_limit", re.I)
@@ -42,26 +47,29 @@ _NO_VISION = re.compile(
 _NO_SYSTEM_ROLE = re.compile(r"system.{0,20}role|role.{0,60}system|developer instruction", re.I)
 _TOO_LONG = re.compile(r"context|at most \d+ image|too many (images|tokens)|too (long|large)", re.I)
 
+PROBE = "Say OK."
+_MIN_CONTEXT_TOKENS = 1024
 
-class _Dialect(NamedTuple):
-    """What the server's own answers have shown that it wants."""
+
+class _Quirks(NamedTuple):
+    """The request fields that this server accepts, as learned from its responses."""
 
     cap_field: str = "max_tokens"  # Ollama would ignore the newer name, and so have no cap
     temperature: bool = True
     system_role: bool = True
-    thinks: bool = False
+    reasons: bool = False
 
 
-class _PassingError(NoAnswerError):
-    """A fault worth another attempt, perhaps after a pause that the server asked for."""
+class _TransientError(NoAnswerError):
+    """A failure worth retrying, after the server's Retry-After if it gave one."""
 
-    def __init__(self, reason: str, pause_s: float | None = None) -> None:
+    def __init__(self, reason: str, retry_after_s: float | None = None) -> None:
         super().__init__(reason)
-        self.pause_s = pause_s
+        self.retry_after_s = retry_after_s
 
 
 class _BoundedClient(openai.DefaultHttpxClient):
-    """Reads no more of a response, or of an error, than the limits allow."""
+    """Limits the size and the JSON nesting of every response, errors included."""
 
     def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         content, options["stream"] = bytearray(), True
@@ -80,61 +88,61 @@ class _BoundedClient(openai.DefaultHttpxClient):
         )
 
 
-class Endpoint:
-    """Safe to call from many threads."""
+class ChatEndpoint:
+    """A model on a server. Thread-safe."""
 
     def __init__(self, settings: ChatSettings, model: str, url: str) -> None:
         self.model, self.url, self._settings = model, url, settings
-        self.prices = prices_of(settings, model, url)
+        self.prices = find_prices(settings, model, url)
         if settings.max_cost_usd is not None and self.prices is None:
             raise ChatError(
-                f"--max-cost needs the price of {model} at {url}, which is not known: give "
-                "--input-price and --output-price, in dollars for a million tokens."
+                f"`max_cost=` needs the price of {model} at {url}, which is not known. Pass "
+                "`input_price=` and `output_price=`, in dollars per million tokens."
             )
-        self.budget = Budget(settings.max_cost_usd, self.prices)
-        self._dialect, self._heard_at = _Dialect(), 0.0
+        self.budget = CostBudget(settings.max_cost_usd, self.prices)
+        self._quirks, self._last_response = _Quirks(), 0.0
         self._key = os.environ.get(key_variable(url), "").strip()
         if not re.fullmatch(r"[!-~]*", self._key):
-            raise ChatError(f"{key_variable(url)} holds a space or an odd character; set it again.")
-        # The SDK would retry a spent quota and a missing projector, so retries are made here.
+            raise ChatError(f"{key_variable(url)} must be printable ASCII, with no spaces.")
+        # The SDK would also retry fatal errors (no credit, no vision), so `complete` retries.
         self._client = openai.OpenAI(
             api_key="unset",
             base_url=url,
             max_retries=0,
             timeout=httpx2.Timeout(settings.timeout_s, connect=min(settings.timeout_s, 10)),
             http_client=_BoundedClient(
-                follow_redirects=False,  # trips go to the server that was named, or nowhere
-                trust_env=not is_loopback(url),  # nor through a proxy, if it is on this machine
-                event_hooks={"request": [self._sign]},
+                follow_redirects=False,  # trips go only to the server that was named
+                trust_env=not is_loopback(url),  # no proxy for a server on this machine
+                event_hooks={"request": [self._set_headers]},
             ),
         )
 
     def require_key(self) -> None:
         if is_openai(self.url) and not self._key:
-            raise ChatError("Set OPENAI_API_KEY, or use --export-requests, which needs no key.")
+            raise ChatError("Set OPENAI_API_KEY, or export the requests as a batch, with no key.")
 
     def complete(self, request: Request, stop: threading.Event) -> Completion:
-        """The model's next turn; NoAnswerError fails this request, and ChatError the run."""
-        began, faults, wasted = time.monotonic(), 0, Completion("")
+        """Send a request, with retries. NoAnswerError fails this request, and ChatError the run."""
+        started, failures, wasted = time.monotonic(), 0, Completion("")
         while not stop.is_set():
-            dialect = self._dialect
+            quirks = self._quirks
             try:
-                completion = self._attempt(request, dialect, stop)
-            except _PassingError as fault:
-                faults += 1
-                if faults < ATTEMPTS:
-                    backoff_s = FIRST_PAUSE_S * 2 ** (faults - 1) * random.uniform(0.75, 1)
-                    stop.wait(backoff_s if fault.pause_s is None else fault.pause_s)
+                completion = self._attempt(request, quirks, stop)
+            except _TransientError as error:
+                failures += 1
+                if failures < ATTEMPTS:
+                    backoff_s = FIRST_BACKOFF_S * 2 ** (failures - 1) * random.uniform(0.75, 1)
+                    stop.wait(backoff_s if error.retry_after_s is None else error.retry_after_s)
                     continue
-                if self._heard_at < began and str(fault).startswith("no connection"):
-                    raise ChatError(f"{self.url} cannot be reached ({fault}).") from None
+                if self._last_response < started and str(error).startswith("no connection"):
+                    raise ChatError(f"{self.url} cannot be reached ({error}).") from None
                 raise
             if completion is None:
                 continue
-            # Cut off with less than a byte to show for each token: the rest went on reasoning.
-            starved = completion.cut_short and len(completion.answer.encode()) < request.max_tokens
-            if starved and not dialect.thinks and not self._settings.max_tokens:
-                self._dialect, wasted = self._dialect._replace(thinks=True), completion
+            # Under a byte of answer per allowed token means that reasoning used up the cap.
+            spent = completion.cut_short and len(completion.answer.encode()) < request.max_tokens
+            if spent and not quirks.reasons and not self._settings.max_tokens:
+                self._quirks, wasted = self._quirks._replace(reasons=True), completion
                 continue
             return replace(
                 completion,
@@ -145,30 +153,31 @@ class Endpoint:
         raise NoAnswerError("stopped")
 
     def usd(self, request: Request, completion: Completion) -> float | None:
-        return self.prices.charge(request, completion) if self.prices else None
+        return self.prices.cost_of(request, completion) if self.prices else None
 
     def _attempt(
-        self, request: Request, dialect: _Dialect, stop: threading.Event
+        self, request: Request, quirks: _Quirks, stop: threading.Event
     ) -> Completion | None:
-        """None if the server wants another dialect."""
-        cap = self._settings.max_tokens or request.max_tokens + THINKING_TOKENS * dialect.thinks
-        messages = (request if dialect.system_role else request.without_system_turn()).as_json()
-        body = {"model": self.model, "messages": messages, dialect.cap_field: cap}
-        if dialect.temperature:
+        """Send a request once. None means that the run stopped, or that the quirks changed."""
+        cap = self._settings.max_tokens or request.max_tokens + REASONING_TOKENS * quirks.reasons
+        messages = (request if quirks.system_role else request.without_system_turn()).as_json()
+        body = {"model": self.model, "messages": messages, quirks.cap_field: cap}
+        if quirks.temperature:
             body["temperature"] = 0
-        estimate = likely_tokens(request)
-        held = self.budget.hold(estimate, cap)
-        spent, excess = 0.0, None
+        estimate = estimate_tokens(request)
+        reserved = self.budget.reserve(estimate, cap)
+        spent, overrun = 0.0, None
         try:
             if stop.is_set():
                 return None
-            spent = held  # a request whose answer is lost may be billed all the same
+            spent = reserved  # a request whose answer is lost may be billed all the same
             completion = self._post(body)
-            spent, excess = self.usd(request, completion) or 0, completion.prompt_tokens / estimate
+            spent = self.usd(request, completion) or 0
+            overrun = completion.prompt_tokens / estimate
             return completion
         except openai.APIStatusError as error:
-            spent, self._heard_at = 0.0, time.monotonic()
-            self._adapt_or_raise(error, dialect)
+            spent, self._last_response = 0.0, time.monotonic()
+            self._adapt_or_raise(error, quirks)
             return None
         except openai.APIConnectionError as error:
             if isinstance(error.__cause__, NoAnswerError):
@@ -176,54 +185,60 @@ class Endpoint:
             if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
                 spent = 0.0
             elif isinstance(error, openai.APITimeoutError):
-                raise _PassingError(f"timed out: after {self._settings.timeout_s:g} s") from None
-            raise _PassingError(f"no connection: {self._safe(str(error.__cause__))}") from None
+                raise _TransientError(f"timed out: after {self._settings.timeout_s:g} s") from None
+            raise _TransientError(
+                f"no connection: {self._redacted(str(error.__cause__))}"
+            ) from None
         finally:
-            self.budget.settle(held, spent, excess)
+            self.budget.settle(reserved, spent, overrun)
 
     def _post(self, body: dict[str, Any]) -> Completion:
-        began = time.monotonic()
+        started = time.monotonic()
         response = self._client.post("/chat/completions", body=body, cast_to=httpx2.Response)
-        self._heard_at = time.monotonic()
+        self._last_response = time.monotonic()
         try:
-            completion = completion_of(json.loads(response.content), self._heard_at - began)
+            completion = parse_completion(
+                json.loads(response.content), self._last_response - started
+            )
         except (ValueError, NoAnswerError):
-            raise _PassingError("server error: its response is not a chat completion") from None
-        refusal = completion.refusal and self._safe(completion.refusal)
+            raise _TransientError("server error: its response is not a chat completion") from None
+        refusal = completion.refusal and self._redacted(completion.refusal)
         return replace(completion, text=self._without_key(completion.text), refusal=refusal)
 
-    def _adapt_or_raise(self, error: openai.APIStatusError, dialect: _Dialect) -> None:
-        status, said = error.status_code, self._safe(complaint_of(error.body))
-        if advice := self._final_advice(status, said):
-            raise ChatError(f"{self.url} answered {status} ({said}). {advice}") from None
+    def _adapt_or_raise(self, error: openai.APIStatusError, quirks: _Quirks) -> None:
+        status, message = error.status_code, self._redacted(error_message(error.body))
+        if advice := self._fatal_advice(status, message):
+            raise ChatError(f"{self.url} answered {status} ({message}). {advice}") from None
         if status in (408, 409, 429) or status >= 500:
             kind = "rate limited" if status == 429 else "server error"
-            raise _PassingError(f"{kind}: {status} {said}", _pause_s(error.response)) from None
-        if dialect.temperature and "temperature" in said:
-            self._dialect = self._dialect._replace(temperature=False)
-        elif dialect.system_role and _NO_SYSTEM_ROLE.search(said):
-            self._dialect = self._dialect._replace(system_role=False)
-        elif _TOO_LONG.search(said) or status == 413:
-            raise NoAnswerError(f"too long: {said}") from None
-        elif dialect.cap_field == "max_tokens" and "max_tokens" in said:
-            self._dialect = self._dialect._replace(cap_field="max_completion_tokens", thinks=True)
+            raise _TransientError(
+                f"{kind}: {status} {message}", _retry_after_s(error.response)
+            ) from None
+        if quirks.temperature and "temperature" in message:
+            self._quirks = self._quirks._replace(temperature=False)
+        elif quirks.system_role and _NO_SYSTEM_ROLE.search(message):
+            self._quirks = self._quirks._replace(system_role=False)
+        elif _TOO_LONG.search(message) or status == 413:
+            raise NoAnswerError(f"too long: {message}") from None
+        elif quirks.cap_field == "max_tokens" and "max_tokens" in message:
+            self._quirks = self._quirks._replace(cap_field="max_completion_tokens", reasons=True)
         else:
-            raise NoAnswerError(f"rejected: {status} {said}") from None
+            raise NoAnswerError(f"rejected: {status} {message}") from None
 
-    def _final_advice(self, status: int, said: str) -> str | None:
-        if status == 402 or _NO_CREDIT.search(said):
-            return "The account has no credit left. The replies so far are kept."
-        if status in (401, 403) or _BAD_KEY.search(said):
+    def _fatal_advice(self, status: int, message: str) -> str | None:
+        if status == 402 or _NO_CREDIT.search(message):
+            return "The account has no credit left. The replies so far are cached."
+        if status in (401, 403) or _BAD_KEY.search(message):
             state = "Check it" if self._key else "It is not set"
             return f"The key for this server is read from {key_variable(self.url)}. {state}."
-        if _NO_VISION.search(said):
-            return f"{self.model} cannot see pictures there: name a vision model with --llm."
-        if status in (404, 405) or 300 <= status < 400 or _NO_MODEL.search(said):
-            return f"Check --llm ({self.model}) and --base-url, which usually ends in /v1."
+        if _NO_VISION.search(message):
+            return f"{self.model} cannot see pictures there: name a vision model with `llm=`."
+        if status in (404, 405) or 300 <= status < 400 or _NO_MODEL.search(message):
+            return f"Check `llm=` ({self.model}) and `base_url=`, which usually ends in /v1."
         return None
 
-    def _sign(self, request: httpx2.Request) -> None:
-        """The SDK adds an OpenAI account's details from the environment, whatever the server."""
+    def _set_headers(self, request: httpx2.Request) -> None:
+        """Add the key, and strip the OpenAI account headers that the SDK sends to any server."""
         if not is_openai(self.url):
             for name in set(request.headers) - _PLAIN_HEADERS - {"user-agent"}:
                 del request.headers[name]
@@ -234,13 +249,65 @@ class Endpoint:
         # A short key is a placeholder, such as "none", and would match ordinary words.
         return text.replace(self._key, "[key]") if len(self._key) >= 8 else text
 
-    def _safe(self, complaint: str) -> str:
-        """Servers quote a wrong key, whole or with its middle starred out."""
-        return re.sub(r"\S*\*{3,}\S*", "[key]", self._without_key(complaint)[:400])
+    def _redacted(self, message: str) -> str:
+        """A server's error message without the key, which it may quote whole or starred out."""
+        return re.sub(r"\S*\*{3,}\S*", "[key]", self._without_key(message)[:400])
 
 
-def _pause_s(response: httpx2.Response) -> float | None:
+def _retry_after_s(response: httpx2.Response) -> float | None:
     for header, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
         if re.fullmatch(r"\d+(\.\d+)?", asked := response.headers.get(header, "")):
-            return min(float(asked) * unit_s, _LONGEST_PAUSE_S)
+            return min(float(asked) * unit_s, _MAX_RETRY_AFTER_S)
     return None
+
+
+class TruncationDetector:
+    """Detects silent context overflow, where a server such as Ollama drops part of the prompt.
+
+    It compares the reported prompt tokens with a lower bound. A picture takes from 64 tokens to
+    thousands, so when a count looks low, two small probes measure this model's tokens per picture.
+    """
+
+    def __init__(self, ask: Callable[[Request, threading.Event], Completion]) -> None:
+        self._ask, self._lock = ask, threading.Lock()
+        self._picture_tokens: dict[tuple[int, int], int] = {}
+
+    def check(self, request: Request, reported: int, stop: threading.Event) -> str | None:
+        """The failure to report, if the server cannot have read the whole request."""
+        minimum, pictures = min_tokens(request.text), request.pictures
+        if reported >= minimum and _may_be_truncated(reported, minimum, pictures):
+            smallest = min((picture.size_px for picture in pictures), key=math.prod)
+            minimum += int(0.95 * len(pictures) * self._measure(smallest, stop))
+        if not 0 < reported < minimum:
+            return None
+        advice = " or lower `max_pictures=`" if pictures else ""
+        return (
+            f"prompt cut: the server read {reported:,} tokens of at least {minimum:,}; raise its "
+            f"context (Ollama: OLLAMA_CONTEXT_LENGTH){advice}"
+        )
+
+    def _measure(self, size_px: tuple[int, int], stop: threading.Event) -> int:
+        with self._lock:
+            if size_px not in self._picture_tokens:
+                try:
+                    bare, shown = (self._ask(p, stop).prompt_tokens for p in _probes(size_px))
+                except NoAnswerError as error:
+                    if stop.is_set():
+                        raise
+                    log.warning("Whether the server drops pictures cannot be checked (%s).", error)
+                    bare = shown = 0
+                self._picture_tokens[size_px] = shown - bare
+            return self._picture_tokens[size_px]
+
+
+def _may_be_truncated(reported: int, text_tokens: int, pictures: list[Picture]) -> bool:
+    if not pictures or reported < _MIN_CONTEXT_TOKENS:
+        return False
+    near_power_of_two = reported >= 0.97 * 2 ** math.ceil(math.log2(reported))
+    return near_power_of_two or reported < text_tokens + sum(map(picture_tokens, pictures))
+
+
+def _probes(size_px: tuple[int, int]) -> list[Request]:
+    Image.new("RGB", size_px, "white").save(blank := io.BytesIO(), "PNG")
+    contents: list[list[str | Picture]] = [[PROBE], [Picture(blank.getvalue()), PROBE]]
+    return [Request("probe", [Message("user", content)], max_tokens=16) for content in contents]

@@ -1,4 +1,4 @@
-"""What is asked of a chat model, and what comes back."""
+"""Requests to a chat model, and its replies."""
 
 import base64
 import hashlib
@@ -13,19 +13,16 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
-# Chat templates mark turns and pictures with <|im_end|>, <image>, [INST] and the like.
-_LOOKALIKES = str.maketrans("<>[]", "\u2039\u203a()")
+# Chat templates use special tokens such as <|im_end|>, <image> and [INST].
+_TEMPLATE_ESCAPES = str.maketrans("<>[]", "\u2039\u203a()")
 
 
 def quoted(text: str, limit: int = 80) -> str:
-    """Untrusted text, such as a place's name, as one short JSON string that cannot end early."""
-    seen = (" " if c.isspace() else c for c in text if c.isspace() or _visible(c))
-    line = " ".join("".join(seen).translate(_LOOKALIKES).split())
+    """Untrusted text, such as a place's name, as one short JSON string that it cannot escape."""
+    hidden = ("Cc", "Cf", "Cs")  # control, format and surrogate characters
+    seen = (c for c in text if c.isspace() or unicodedata.category(c) not in hidden)
+    line = " ".join("".join(seen).translate(_TEMPLATE_ESCAPES).split())
     return json.dumps(line if len(line) <= limit else line[: limit - 1] + "…", ensure_ascii=False)
-
-
-def _visible(character: str) -> bool:
-    return unicodedata.category(character) not in ("Cc", "Cf", "Cs")
 
 
 @dataclass(frozen=True)
@@ -58,7 +55,7 @@ class Message:
         return [self.content] if isinstance(self.content, str) else self.content
 
     def as_json(self) -> dict[str, Any]:
-        """In the form of the chat completions API. Text-only servers want a plain string."""
+        """In the format of the chat completions API. Text-only servers require a plain string."""
         texts = [part for part in self.parts if isinstance(part, str)]
         if len(texts) == len(self.parts):
             return {"role": self.role, "content": "\n".join(texts)}
@@ -73,16 +70,16 @@ class Message:
 
 @dataclass(frozen=True)
 class Request:
-    """A conversation that awaits its next turn: JSON of a schema, one of some options, or text."""
+    """A conversation to continue, with JSON of a schema, one of some options, or free text."""
 
     id: str
-    """The caller's name for it. The model does not see it, and it is no part of the cache key."""
+    """The caller's name for it. The model does not see it, and it is not in the cache key."""
     messages: Sequence[Message]
     schema: "type[BaseModel] | None" = None
-    """Checks the reply. The messages must describe the form themselves."""
+    """Validates the reply. The messages must describe the format themselves."""
     options: Sequence[str] = ()
     max_tokens: int = 600
-    """Of the visible reply. A model that reasons unseen is given room for that as well."""
+    """The cap on the visible reply. A reasoning model gets more for its reasoning tokens."""
 
     @property
     def text(self) -> str:
@@ -94,7 +91,7 @@ class Request:
 
     @cached_property
     def digest(self) -> str:
-        """Of everything that a model is shown."""
+        """A hash of everything that the model is shown. Cache keys and Batch ids depend on it."""
         turns = [
             [m.role]
             + [p if isinstance(p, str) else [hashlib.sha256(p.data).hexdigest()] for p in m.parts]
@@ -104,19 +101,19 @@ class Request:
         return hashlib.sha256(content.encode()).hexdigest()
 
     def followed_by(self, reply: str, question: str) -> Self:
-        """The same conversation, two turns on. Use `dataclasses.replace` to change the schema."""
+        """The conversation with a reply and a further question added, under the same schema."""
         turns = [Message("assistant", reply), Message("user", question)]
         return replace(self, messages=[*self.messages, *turns])
 
     def without_system_turn(self) -> Self:
-        """For a model that has no system role: that text opens the user's first turn instead."""
+        """For a model with no system role: the system text starts the first user turn instead."""
         if len(self.messages) < 2 or self.messages[0].role != "system":
             return self
         system, first, *rest = self.messages
         return replace(self, messages=[Message(first.role, [*system.parts, *first.parts]), *rest])
 
     def as_json(self) -> list[dict[str, Any]]:
-        """The messages for an endpoint, which has to be told the options in words."""
+        """The messages for a server, with the options listed in the last one."""
         messages = list(self.messages)
         if self.options:
             listed = json.dumps(list(self.options), ensure_ascii=False)
@@ -127,7 +124,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Completion:
-    """One turn of a model, unchecked: what the cache keeps."""
+    """A model's raw output, before validation. The reply cache stores these fields by name."""
 
     text: str
     prompt_tokens: int = 0
@@ -137,32 +134,32 @@ class Completion:
     refusal: str | None = None
     probabilities: Sequence[float] = ()
     stored_tokens: int = 0
-    """Prompt tokens that the provider wrote to its own cache, for which it may charge more."""
+    """Prompt tokens written to the provider's prompt cache, which may cost more."""
     lost_prompt_tokens: int = 0
-    """Paid for an earlier attempt that left no room for the answer."""
+    """Prompt tokens of an earlier attempt whose reply was used up by reasoning."""
 
     @property
     def answer(self) -> str:
-        """Open reasoning models think aloud first, and what they try there is not their answer."""
+        """The text without the <think> block that open reasoning models write first."""
         return self.text.rpartition("</think>")[2].partition("<think>")[0].strip()
 
 
 class NoAnswerError(Exception):
-    """One request got no answer, for a reason that may pass; so it is counted and never cached."""
+    """One request failed, perhaps transiently. The failure is counted and never cached."""
 
 
 @dataclass(frozen=True)
 class Reply:
-    """The outcome of a request. Tokens, time and cost include a repair, and survive the cache."""
+    """The outcome of a request. Tokens, time and cost include any repair, also when cached."""
 
     id: str
     value: Any = None
     """An instance of the schema, the chosen option, or the text; None after a failure."""
     failure: str | None = None
-    """A few fixed words for the kind, then perhaps a colon and the details."""
+    """The kind of failure in a few fixed words, then optionally a colon and the details."""
     text: str = ""
     probabilities: Sequence[float] = ()
-    """Of each option, from a model in process."""
+    """The probability of each option, if the model runs in this process."""
     prompt_tokens: int = 0
     completion_tokens: int = 0
     latency_s: float = 0.0

@@ -18,12 +18,12 @@ def full_name(model: str) -> str:
 
 
 def load_pretrained(model: str, default: str, load: Callable[[str, dict[str, Any]], T]) -> T:
-    """`load(name, options)`, where the options go to `from_pretrained` or its like."""
+    """Call `load(name, options for from_pretrained)`: offline first, then with downloads."""
     name = full_name(model)
 
     def attempt(cached: bool) -> T:
         try:
-            with _quietly(bars=not cached):
+            with _quiet_transformers(bars=not cached):
                 return load(name, {"local_files_only": cached, "trust_remote_code": False})
         except InputError:
             raise
@@ -39,15 +39,15 @@ def load_pretrained(model: str, default: str, load: Callable[[str, dict[str, Any
     try:
         return attempt(cached=False)
     except OSError as error:
-        # Only the default may be done without: a name that the user gave must be put right.
+        # Callers may skip an unavailable default, but the user's own name is an input error.
         kind = UnavailableError if name == default else InputError
         raise kind(f"{name} could not be downloaded: {_cause(error)}") from error
 
 
-def weight_options(source: dict[str, Any]) -> dict[str, Any]:
-    """What to add to those options for a model's weights, as against its tokenizer."""
-    # The search for an adapter asks the hub even when the model is to come from this machine.
-    adapter = {"local_files_only": source["local_files_only"]}
+def weight_options(options: dict[str, Any]) -> dict[str, Any]:
+    """The further `from_pretrained` options for a model's weights, as opposed to its tokenizer."""
+    # The PEFT adapter lookup would contact the hub even with `local_files_only`.
+    adapter = {"local_files_only": options["local_files_only"]}
     return {"use_safetensors": True, "adapter_kwargs": adapter}
 
 
@@ -56,8 +56,8 @@ def _cause(error: Exception) -> str:
 
 
 @contextmanager
-def _quietly(bars: bool) -> Iterator[None]:
-    """Or transformers would list every weight that it does not use."""
+def _quiet_transformers(bars: bool) -> Iterator[None]:
+    """Stop transformers from listing every unused weight."""
     from transformers import logging
 
     verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()

@@ -1,4 +1,4 @@
-"""Which chat model is meant, where it runs, and which key it may be shown."""
+"""The settings of a chat model: its name, its server, its limits and its API key."""
 
 import ipaddress
 import math
@@ -12,11 +12,11 @@ from waylore.language.pretrained import full_name
 
 OPENAI_URL = "https://api.openai.com/v1"
 DEFAULT_LLM = "gpt-6.1-terra"
-"""At OpenAI, and in exported requests."""
+"""The default model at OpenAI and in exported requests."""
 
 
 class ChatError(WayloreError):
-    """Something that asking again cannot cure, such as a bad key or a spent budget."""
+    """An error that a retry cannot fix, such as a bad API key or a spent budget."""
 
 
 @dataclass(frozen=True)
@@ -27,12 +27,12 @@ class ChatSettings:
     base_url: str | None = None
     max_cost_usd: float | None = None
     input_price: float | None = None
-    """US dollars for a million tokens, like `output_price`."""
+    """US dollars per million tokens, like `output_price`."""
     output_price: float | None = None
     concurrency: int = 8
     timeout_s: float = 300.0
     max_tokens: int | None = None
-    """A cap on each reply, unseen reasoning included, in place of the request's own."""
+    """A cap on each reply, reasoning tokens included, in place of the request's own."""
     corpus: Path | None = None
     """A JSONL file to which requests and their replies are added."""
 
@@ -40,43 +40,45 @@ class ChatSettings:
         if self.base_url is not None:
             object.__setattr__(self, "base_url", _checked_url(self.base_url))
         if (self.input_price is None) != (self.output_price is None):
-            raise InputError("Give both --input-price and --output-price, or neither.")
+            raise InputError("Give both `input_price=` and `output_price=`, or neither.")
         for amount in (self.max_cost_usd, self.input_price, self.output_price):
             if amount is not None and not 0 <= amount < math.inf:
-                raise InputError(f"--max-cost and prices are dollars, from 0 up; got {amount}.")
+                raise InputError(
+                    f"`max_cost=` and prices must be at least 0 dollars, not {amount}."
+                )
         for count in (self.concurrency, self.timeout_s, self.max_tokens):
             if count is not None and not 0 < count < math.inf:
-                raise InputError("--concurrency, --timeout-s and --max-tokens must be above 0.")
+                raise InputError("`concurrency=`, `timeout_s=` and `max_tokens=` must be above 0.")
 
     def model_name(self, local_default: str | None = None) -> str:
         """The name to ask for or to load. A server is never guessed from a name."""
         if self.base_url is not None:
             if not self.llm and not is_openai(self.base_url):
-                raise InputError(f"Name the model to ask for at {self.base_url} with --llm.")
+                raise InputError(f"Name the model to ask for at {self.base_url} with `llm=`.")
             return self.llm or DEFAULT_LLM
         name = full_name(given) if (given := self.llm or local_default) else ""
         if "/" in name or Path(name).is_absolute():
             return name
         problem = f"Say where {name} runs" if name else "Choose a language model"
         raise InputError(
-            f"{problem}: --base-url {OPENAI_URL} sends the requests to OpenAI, "
-            "--llm NAME --base-url http://localhost:11434/v1 to a server such as Ollama, and "
-            "--llm OWNER/NAME (or a folder) alone runs a Hugging Face model on this machine."
+            f'{problem}: `base_url="{OPENAI_URL}"` sends the requests to OpenAI, `llm=NAME` with '
+            '`base_url="http://localhost:11434/v1"` to a server such as Ollama, and '
+            "`llm=OWNER/NAME` (or a folder) alone runs a Hugging Face model on this machine."
         )
 
 
 def _checked_url(url: str) -> str:
-    """No message repeats the URL, which may hold a secret."""
+    """The URL in normal form. No message repeats it, because it may hold a secret."""
     try:
         parts = urlsplit(url.strip())
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     except ValueError:
         usable = False
     if not usable:
-        raise InputError(f"--base-url must be an http:// or https:// address like {OPENAI_URL}.")
+        raise InputError(f"`base_url=` must be an http:// or https:// address like {OPENAI_URL}.")
     if "@" in parts.netloc or parts.query or parts.fragment:
         raise InputError(
-            "--base-url must hold no password or ?query, which would end up in logs: "
+            "`base_url=` must hold no password or ?query, which would end up in logs: "
             "put the key in the environment variable WAYLORE_API_KEY."
         )
     path = parts.path.rstrip("/").removesuffix("/chat/completions")
@@ -100,7 +102,7 @@ def is_loopback(url: str) -> bool:
 
 
 def key_variable(url: str) -> str:
-    """The one variable whose key this server is shown, so that OpenAI's goes to no stranger."""
+    """The environment variable with this server's key. OpenAI's key goes to no other server."""
     paired = os.environ.get("OPENAI_BASE_URL", "").rstrip("/") == url
     if is_openai(url) or (paired and not os.environ.get("WAYLORE_API_KEY")):
         return "OPENAI_API_KEY"

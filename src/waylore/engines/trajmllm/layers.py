@@ -18,7 +18,7 @@ from waylore.city import ROAD_CLASSES, City
 from waylore.city.routes import Routes, signals_passed, turns_rad
 from waylore.city.spatial_index import nearest_roads
 from waylore.drawing import Mark, Nearby
-from waylore.drawing.places import LANDMARKS, poi_ranks
+from waylore.drawing.labels import LANDMARKS, poi_ranks
 from waylore.engines.trajmllm.course import Course
 from waylore.engines.trajmllm.wording import counted, metres, named
 from waylore.routing.router import SNAP_M

@@ -5,8 +5,7 @@ from waylore._io.files import PathLike, check_folder
 from waylore.analysis.outcome import Analysis
 from waylore.api import analyze
 from waylore.city import read_city
-from waylore.workflows.demo.mishaps import with_mishaps
-from waylore.workflows.demo.simulator import HELSINKI, simulate
+from waylore.workflows.demo.simulator import HELSINKI, inject_anomalies, simulate
 
 
 def run_demo(output: PathLike, budget: str, seed: int) -> Analysis:
@@ -14,5 +13,5 @@ def run_demo(output: PathLike, budget: str, seed: int) -> Analysis:
     check_folder(output, "an analysis")
     log.info("Simulating trips on a real map of central Helsinki, with a few mishaps.")
     city = read_city(HELSINKI)
-    trips = with_mishaps(simulate(city, seed=seed).trips, city, seed)
+    trips = inject_anomalies(simulate(city, seed=seed).trips, city, seed)
     return analyze(trips, city, output=output, budget=budget, seed=seed)

@@ -1,4 +1,4 @@
-"""Simulated trips on a real map, with the routes that they really took."""
+"""Simulated trips on a real map, with their true routes."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -16,18 +16,28 @@ from waylore.city import ROAD_CLASSES, City
 from waylore.city.routes import Routes, locate
 from waylore.errors import InputError
 from waylore.routing.router import build_router, fastest_routes
+from waylore.tasks import Dataset
+from waylore.tasks.anomaly.generators import drive, shift
 from waylore.trips import Reading, Trips
 from waylore.trips.zones import place_zone
-from waylore.workflows.demo.habits import DAYS, Drivers, Plans, invent_drivers, plan_trips, rush
-from waylore.workflows.demo.places import Places, scatter_places
+from waylore.workflows.demo.demand import (
+    DAYS,
+    Demand,
+    Endpoints,
+    Fleet,
+    congestion,
+    sample_demand,
+    sample_endpoints,
+    sample_fleet,
+)
 
 HELSINKI = Path(__file__).parent / "data" / "helsinki.osm.pbf"
 """Central Helsinki, © OpenStreetMap contributors; see the NOTICE beside it."""
 
 _FIRST_MONDAY = (2025, 5, 5)
 _TRIPS_PER_DRIVER = 150
-_CRUISING_SHARE = 0.85
-"""Of the speed limit, on an empty road."""
+_FREE_FLOW_SHARE = 0.85
+"""The speed on an empty road, as a share of the speed limit."""
 _RUSH_DELAY = {"motorway": 1.0, "primary": 0.9, "secondary": 0.7, "tertiary": 0.5}
 """The time that the rush hour adds, as a share; other classes get `_SIDE_STREET_DELAY`."""
 _SIDE_STREET_DELAY = 0.25
@@ -36,13 +46,15 @@ _RED_SHARE = 0.3
 _RED_S = 35.0
 _REST_S = 120
 """The least time between two trips of one driver."""
-_DRIFT_S = 30.0
-"""How long a receiver's error takes to change."""
+_NOISE_CORRELATION_S = 30.0
+"""The correlation time of the GPS error."""
+_ANOMALY_CANDIDATES = 15
+_ANOMALY_MIN_FIXES = 15
 
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
-    """Trips in order of departure, and the truth about each."""
+    """Trips in order of departure, and the true route of each."""
 
     trips: Trips
     routes: Routes
@@ -53,7 +65,7 @@ class _Timing(NamedTuple):
 
     driving_s: Floats
     waiting_s: Floats
-    """At its end."""
+    """At a signal at the segment's end."""
 
 
 def simulate(
@@ -65,15 +77,15 @@ def simulate(
     standard deviation of their error along each axis. Neither changes the routes or their timing.
     """
     if trips < 1 or not interval_s > 0 or not noise_m >= 0:
-        raise InputError("Simulating needs a trip or more, a positive interval and noise from 0 m.")
+        raise InputError("`trips=` and `interval_s=` must be positive, and `noise_m=` at least 0.")
     random = np.random.default_rng(seed)
-    places = scatter_places(city, random)
-    drivers = invent_drivers(max(trips // _TRIPS_PER_DRIVER, 4), places, random)
-    plans = plan_trips(trips, drivers, places, random)
-    # Some streets are always slower than their limit says, and only trips can show which.
-    slowness = np.exp(random.normal(0, 0.2, len(city))) / _CRUISING_SHARE / city.network.speed_mps
-    routes = _choose_routes(city, slowness, plans, drivers, places)
-    timing = _time_routes(city, slowness, routes, plans, drivers, random)
+    places = sample_endpoints(city, random)
+    drivers = sample_fleet(max(trips // _TRIPS_PER_DRIVER, 4), places, random)
+    demand = sample_demand(trips, drivers, places, random)
+    # Seconds per metre. Some streets are slower than their limit says, and only trips show which.
+    pace = np.exp(random.normal(0, 0.2, len(city))) / _FREE_FLOW_SHARE / city.network.speed_mps
+    routes = _choose_routes(city, pace, demand, drivers, places)
+    timing = _time_routes(city, pace, routes, demand, drivers, random)
     duration_s = np.ceil(ragged.sums(timing.driving_s + timing.waiting_s, routes.offsets))
 
     offsets, step = ragged.spans(
@@ -84,16 +96,16 @@ def simulate(
     lon, lat = _positions(city, routes, timing, trip, elapsed_s)
     frame = LocalProjection.around(lon, lat)
     east_m, north_m = frame.to_metres(lon, lat)
-    east_m = east_m + noise_m * _drifting_noise(len(lon), interval_s, random)
-    north_m = north_m + noise_m * _drifting_noise(len(lon), interval_s, random)
+    east_m = east_m + noise_m * _correlated_noise(len(lon), interval_s, random)
+    north_m = north_m + noise_m * _correlated_noise(len(lon), interval_s, random)
 
     timezone = place_zone(places.lon, places.lat)
-    departure = _departures(plans, duration_s, timezone)
+    departure = _departures(demand, duration_s, timezone)
     order = np.argsort(departure, kind="stable")
     table = pl.DataFrame(
         {
             "trip_id": [f"sim-trip-{number + 1:05}" for number in np.argsort(order)],
-            "driver": [f"sim-{number + 1:02}" for number in plans.driver],
+            "driver": [f"sim-{number + 1:02}" for number in demand.driver],
         }
     )
     fixes = (*frame.to_degrees(east_m, north_m), departure[trip] + elapsed_s)
@@ -101,45 +113,57 @@ def simulate(
     return Simulation(by_driver.take(order), routes.take(order))
 
 
+def inject_anomalies(trips: Trips, city: City, seed: int) -> Trips:
+    """The same trips, with a detour injected into about a dozen and a GPS fault into as many."""
+    random = np.random.default_rng(seed)
+    chosen = random.permutation(np.flatnonzero(trips.fix_counts >= _ANOMALY_MIN_FIXES))
+    detoured, faulty = np.split(chosen[: 2 * _ANOMALY_CANDIDATES], [_ANOMALY_CANDIDATES])
+    detours = drive(Dataset(trips.take(detoured), city), random)
+    faults = shift(Dataset(trips.take(faulty), city), random, share=0.15, sideways_m=250)
+    order, altered = np.arange(len(trips)), np.append(detoured[detours.rows], faulty[faults.rows])
+    order[altered] = len(trips) + np.arange(len(altered))
+    return Trips.join([trips, detours.trips, faults.trips]).take(order)
+
+
 def _choose_routes(
-    city: City, slowness: Floats, plans: Plans, drivers: Drivers, places: Places
+    city: City, pace: Floats, demand: Demand, drivers: Fleet, places: Endpoints
 ) -> Routes:
     network, parts = city.network, []
-    seconds = network.length_m * slowness + network.signals * (_RED_SHARE * _RED_S / 2)
-    for driver in np.unique(plans.driver):
-        router = build_router(city, seconds * drivers.dislike[driver, network.road_class])
-        ends = (place[plans.driver == driver] for place in (plans.origin, plans.destination))
+    seconds = network.length_m * pace + network.signals * (_RED_SHARE * _RED_S / 2)
+    for driver in np.unique(demand.driver):
+        router = build_router(city, seconds * drivers.class_penalty[driver, network.road_class])
+        ends = (place[demand.driver == driver] for place in (demand.origin, demand.destination))
         parts.append(fastest_routes(router, *((places.lon[end], places.lat[end]) for end in ends)))
     return Routes.join(parts)
 
 
 def _time_routes(
     city: City,
-    slowness: Floats,
+    pace: Floats,
     routes: Routes,
-    plans: Plans,
-    drivers: Drivers,
+    demand: Demand,
+    drivers: Fleet,
     random: np.random.Generator,
 ) -> _Timing:
     trip, segment = ragged.owners(routes.offsets), routes.segment
-    busy = rush(plans.day, plans.hour)[trip]
+    busy = congestion(demand.day, demand.hour)[trip]
     delay = np.array([_RUSH_DELAY.get(name, _SIDE_STREET_DELAY) for name in ROAD_CLASSES])
-    luck = np.exp(random.normal(0, 0.06, len(routes))[trip] + random.normal(0, 0.15, len(trip)))
-    driving_s = routes.metres * slowness[segment] * luck / drivers.pace[plans.driver[trip]]
+    jitter = np.exp(random.normal(0, 0.06, len(routes))[trip] + random.normal(0, 0.15, len(trip)))
+    driving_s = routes.metres * pace[segment] * jitter / drivers.speed_factor[demand.driver[trip]]
     driving_s *= 1 + busy * delay[city.network.road_class[segment]]
 
-    goes_on = np.append(trip[1:] == trip[:-1], False)
+    continues = np.append(trip[1:] == trip[:-1], False)
     start, end = city.bearings_rad
     right_angles = np.abs(turn_rad(end[segment], start[np.roll(segment, -1)])) / (np.pi / 2)
     red = (city.network.signals[segment] > 0) & (random.random(len(trip)) < _RED_SHARE)
     waiting_s = red * random.uniform(0, _RED_S, len(trip)) * (1 + 0.5 * busy)
-    return _Timing(driving_s + goes_on * right_angles * _RIGHT_ANGLE_S, goes_on * waiting_s)
+    return _Timing(driving_s + continues * right_angles * _RIGHT_ANGLE_S, continues * waiting_s)
 
 
 def _positions(
     city: City, routes: Routes, timing: _Timing, trip: Ints, elapsed_s: Floats
 ) -> tuple[Floats, Floats]:
-    """Where trips really were, so long after their departure."""
+    """The true positions of trips at given times after their departure."""
     enter_s = np.append(0, np.cumsum(timing.driving_s + timing.waiting_s))
     first_row, end_row = routes.offsets[trip], routes.offsets[trip + 1]
     clock_s = enter_s[first_row] + elapsed_s
@@ -148,20 +172,20 @@ def _positions(
     return locate(city, routes.segment[row], routes.from_m[row] + done * routes.metres[row])
 
 
-def _drifting_noise(count: int, interval_s: float, random: np.random.Generator) -> Floats:
-    """Errors of unit variance, mostly shared with the fixes just before."""
-    memory = np.exp(-np.arange(0, 5 * _DRIFT_S, interval_s) / _DRIFT_S)
-    drift = np.convolve(random.normal(size=count + len(memory) - 1), memory, "valid")
-    return np.asarray(0.96 * drift / np.linalg.norm(memory) + 0.28 * random.normal(size=count))
+def _correlated_noise(count: int, interval_s: float, random: np.random.Generator) -> Floats:
+    """Autocorrelated errors of unit variance, with a little white noise."""
+    decay = np.exp(-np.arange(0, 5 * _NOISE_CORRELATION_S, interval_s) / _NOISE_CORRELATION_S)
+    drift = np.convolve(random.normal(size=count + len(decay) - 1), decay, "valid")
+    return np.asarray(0.96 * drift / np.linalg.norm(decay) + 0.28 * random.normal(size=count))
 
 
-def _departures(plans: Plans, duration_s: Floats, timezone: str) -> Floats:
-    """Seconds since 1970: as planned, or else once the driver's trip before is over."""
+def _departures(demand: Demand, duration_s: Floats, timezone: str) -> Floats:
+    """Departures in Unix seconds: as planned, or delayed until the driver's last trip is over."""
     monday = datetime(*_FIRST_MONDAY, tzinfo=ZoneInfo(timezone))
     midnight = np.array([(monday + timedelta(days=day)).timestamp() for day in range(DAYS)])
-    departure = np.round(midnight[plans.day] + plans.hour * 3600)
-    for driver in np.unique(plans.driver):
-        own = plans.driver == driver
+    departure = np.round(midnight[demand.day] + demand.hour * 3600)
+    for driver in np.unique(demand.driver):
+        own = demand.driver == driver
         busy_before_s = np.append(0, np.cumsum(duration_s[own] + _REST_S)[:-1])
         departure[own] = np.maximum.accumulate(departure[own] - busy_before_s) + busy_before_s
     return np.asarray(departure)

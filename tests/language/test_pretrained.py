@@ -18,7 +18,7 @@ def load_each_kind():
     load_pretrained(CHAT_MODEL, CHAT_MODEL, decoding._load)
 
 
-def test_models_on_this_machine_are_loaded_without_a_word_to_the_hub():
+def test_models_on_this_machine_are_loaded_without_contacting_the_hub():
     load_each_kind()
     heard = []
 
@@ -32,7 +32,7 @@ def test_models_on_this_machine_are_loaded_without_a_word_to_the_hub():
         names = [name for name in os.environ if not name.endswith(("TELEMETRY", "OFFLINE"))]
         settings = {name: os.environ[name] for name in names}
         settings["HF_ENDPOINT"] = f"http://127.0.0.1:{hub.server_port}"
-        code = "from tests.language.test_offline import load_each_kind; load_each_kind()"
+        code = "from tests.language.test_pretrained import load_each_kind; load_each_kind()"
         subprocess.run([sys.executable, "-c", f"import waylore; {code}"], env=settings, check=True)
         hub.shutdown()
     assert heard == []

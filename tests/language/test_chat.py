@@ -16,8 +16,8 @@ import pytest
 
 from tests.chat_server import ChatServer, completion, error, hang
 from tests.language.asking import GOOD, Answer, ask_one, chat_with, picture, question, questions
-from waylore.errors import OutputError
-from waylore.language import ChatError
+from waylore.language import ChatError, Message, Picture, Request
+from waylore.language.chat import _ReplyCache
 
 SLOW = completion(json.dumps(GOOD), delay_s=0.05)
 PRICED = {"input_price": 1000.0, "output_price": 1.0}
@@ -27,7 +27,7 @@ import json, signal, sys
 from tests.language.asking import ask_one, questions
 from waylore.language import Chat, ChatSettings, endpoint
 signal.signal(signal.SIGINT, signal.default_int_handler)
-endpoint.FIRST_PAUSE_S = 0.001
+endpoint.FIRST_BACKOFF_S = 0.001
 chat = Chat(ChatSettings("scripted", sys.argv[1], timeout_s=float(sys.argv[3])))
 replies = chat.ask(questions(int(sys.argv[2])))
 print(json.dumps([[r.id, r.value and r.value.minutes, r.failure] for r in replies]))
@@ -98,7 +98,7 @@ def test_ctrl_c_waits_for_no_server_and_keeps_what_arrived():
         assert all(reply.cached for reply in chat_with(server).ask(questions(10)))
 
 
-def test_requests_are_drawn_only_as_there_is_room():
+def test_requests_are_consumed_lazily():
     ahead = []
 
     def stream():
@@ -143,8 +143,8 @@ def test_a_damaged_entry_is_asked_for_again(tmp_path, damage):
 
 def test_raising_max_tokens_pays_again_only_for_what_was_cut_short():
     def wordy(call):
-        starved = number_of(call) == 0 and call.body["max_tokens"] < 100
-        return completion('{"reas', finish="length") if starved else GOOD
+        exhausted = number_of(call) == 0 and call.body["max_tokens"] < 100
+        return completion('{"reas', finish="length") if exhausted else GOOD
 
     with ChatServer(wordy) as server:
         for cap, failed in ((50, 1), (50, 1), (500, 0)):
@@ -154,7 +154,7 @@ def test_raising_max_tokens_pays_again_only_for_what_was_cut_short():
 
 
 def test_max_cost_needs_a_price():
-    with ChatServer([]) as server, pytest.raises(ChatError, match="--input-price"):
+    with ChatServer([]) as server, pytest.raises(ChatError, match="`input_price=`"):
         ask_one(chat_with(server, max_cost_usd=1), question())
 
 
@@ -165,8 +165,8 @@ def test_a_run_estimated_over_max_cost_sends_nothing():
 
 
 def test_max_cost_holds_when_prompts_cost_far_more_than_estimated_and_a_rerun_goes_on():
-    dear = completion(json.dumps(GOOD), prompt_tokens=300, delay_s=0.01)  # $0.30
-    with ChatServer(lambda call: dear) as server:
+    expensive = completion(json.dumps(GOOD), prompt_tokens=300, delay_s=0.01)  # $0.30
+    with ChatServer(lambda call: expensive) as server:
         with pytest.raises(ChatError, match=r"Stopped at \$0.90"):
             list(chat_with(server, max_cost_usd=1, **PRICED).ask(questions(5)))
         assert len(server.calls) == 3
@@ -181,22 +181,22 @@ def test_a_request_that_timed_out_counts_against_max_cost():
     assert len(server.calls) <= 2
 
 
-def test_the_notice_comes_before_anything_leaves_and_only_then(monkeypatch, caplog):
+def test_the_upload_warning_comes_before_anything_leaves_and_only_then(monkeypatch, caplog):
     caplog.set_level(logging.INFO, "waylore")
     said = []
     with ChatServer(lambda call: said.append(caplog.text) or GOOD) as server:
         ask_one(chat_with(server), question(1))
         assert "About 1 request" in said[0]
         assert "leaving" not in caplog.text
-        monkeypatch.setattr("waylore.language.remote.is_loopback", lambda url: False)
+        monkeypatch.setattr("waylore.language.chat.is_loopback", lambda url: False)
         ask_one(chat_with(server), question(1))
         assert "leaving" not in caplog.text
         ask_one(chat_with(server), question(2))
     assert "leaving this machine" in said[1]
 
 
-def test_the_notice_comes_when_only_a_repair_is_left_to_send(monkeypatch, caplog):
-    monkeypatch.setattr("waylore.language.remote.is_loopback", lambda url: False)
+def test_the_upload_warning_comes_when_only_a_repair_is_left_to_send(monkeypatch, caplog):
+    monkeypatch.setattr("waylore.language.chat.is_loopback", lambda url: False)
     with ChatServer(["No idea.", error(400), GOOD]) as server:
         assert ask_one(chat_with(server), question()).failure
         caplog.clear()
@@ -204,19 +204,22 @@ def test_the_notice_comes_when_only_a_repair_is_left_to_send(monkeypatch, caplog
     assert "leaving this machine" in caplog.text
 
 
-def test_a_corpus_holds_each_exchange_once_even_after_a_kill(tmp_path):
-    path = tmp_path / "corpus.jsonl"
-    with ChatServer(lambda call: GOOD) as server:
-        list(chat_with(server, corpus=path).ask(questions(2)))
-        path.write_bytes(path.read_bytes()[:-20])
-        list(chat_with(server, corpus=path).ask(questions(3)))
-    rows = sorted(map(json.loads, path.read_text().splitlines()), key=lambda row: row["id"])
-    assert [row["id"] for row in rows] == ["0", "1", "2"]
-    assert [turn["content"] for turn in rows[0]["messages"]] == ["Trip 0.", json.dumps(GOOD)]
+def test_cache_keys_are_those_of_version_0_1_0():
+    request = Request("any", [Message("user", ["Trip 0.", Picture(b"pixels")])], Answer)
+    cache = _ReplyCache("https://api.openai.com/v1", "model", max_tokens=50)
+    keys = [cache._path(request, cut_short).stem[:16] for cut_short in (False, True)]
+    assert keys == ["49107eaa3ad0b473", "8e6e958743417ab8"]
 
 
-def test_another_file_is_not_taken_for_a_corpus(tmp_path):
-    (path := tmp_path / "trips.csv").write_text("lon,lat")
-    with ChatServer([]) as server, pytest.raises(OutputError):
-        chat_with(server, corpus=path)
-    assert path.read_text() == "lon,lat"
+def test_a_repair_prompt_keeps_the_wording_that_is_in_cache_keys():
+    with ChatServer(lambda call: completion(None, finish="length")) as server:
+        reply = ask_one(chat_with(server, max_tokens=50), question())
+    assert reply.failure.endswith("raise `max_tokens=`")
+    assert "(empty reply: it used up its tokens; raise --max-tokens)" in server.calls[1].text
+
+
+def test_a_reply_cut_inside_an_emoji_is_cached():
+    request = Request("", [Message("user", "Well?")])
+    with ChatServer(["Yes \ud83d"]) as server:
+        replies = [ask_one(chat_with(server), request) for _ in range(2)]
+    assert [(reply.value, reply.cached) for reply in replies] == [("Yes ?", False), ("Yes ?", True)]

@@ -24,13 +24,13 @@ def looking(colour, **more):
     return Request(colour, [Message("user", content)], **more)
 
 
-def plainly(chat, prompt):
+def reference_probabilities(chat, prompt):
     """The options' probabilities from one whole pass each, with no cache, batch or padding."""
-    decoder, totals = chat._model._decoder, []
+    llm, totals = chat._model._llm, []
     request = Request("", [Message("user", prompt)], options=CITIES)
-    ids, model = decoder._inputs(request, 0)["input_ids"], decoder._model
-    ends = [*decoder._ends, decoder._tokenizer.convert_tokens_to_ids(".")]
-    for option in decoder._option_tokens(request):
+    ids, model = llm._inputs(request, 0)["input_ids"], llm._model
+    ends = [*llm._eos_ids, llm._tokenizer.convert_tokens_to_ids(".")]
+    for option in llm._option_tokens(request):
         with torch.inference_mode():
             if model.config.is_encoder_decoder:
                 logits = model(ids, decoder_input_ids=torch.tensor([[0, *option]])).logits
@@ -47,13 +47,15 @@ def test_a_text_model_chooses_by_likelihood(name):
     paris, too_long, rome = choose(chat, [CAPITALS[0], "word " * 9000, CAPITALS[1]], CITIES)
     assert (paris.value, rome.value) == ("Paris", "Rome")
     assert too_long.failure.startswith("too long")
-    assert paris.probabilities == pytest.approx(plainly(chat, CAPITALS[0]), rel=0.01)
+    assert paris.probabilities == pytest.approx(
+        reference_probabilities(chat, CAPITALS[0]), rel=0.01
+    )
     with pytest.raises(ChatError, match="cannot see pictures"):
         ask_one(chat, looking("red"))
 
     again = Chat(ChatSettings(name))
     assert choose(again, CAPITALS[1:], CITIES) == [replace(rome, id="0", cached=True)]
-    assert "_decoder" not in vars(again._model)
+    assert "_llm" not in vars(again._model)
 
 
 def test_t5_writes_text_and_says_what_it_cannot_do():
@@ -74,17 +76,20 @@ def test_a_vision_model_in_process_gives_its_own_answer_as_valid_json():
 
 
 def test_a_number_is_ended_before_it_uses_up_the_reply():
+    from llguidance.hf import from_tokenizer
     from transformers import AutoTokenizer
 
-    from waylore.language.steering import JsonSteering, vocabulary_of
+    from waylore.language.decoding import JsonLogitsProcessor
 
     tokenizer = AutoTokenizer.from_pretrained(SMOLVLM)
     ends, form = [tokenizer.eos_token_id], create_model("Odds", p=float).model_json_schema()
-    steering = JsonSteering(vocabulary_of(tokenizer, len(tokenizer), ends), form, ends, 30)
+    processor = JsonLogitsProcessor(
+        from_tokenizer(tokenizer, len(tokenizer), eos_token=ends), form, ends, 30
+    )
     scores, tokens = torch.zeros(1, len(tokenizer)), [0]
     scores[0, tokenizer.convert_tokens_to_ids(["}", "0", "."])] = torch.tensor([1.0, 2, 3])
     while tokens[-1] not in ends and len(tokens) < 30:
-        tokens.append(int(steering(torch.tensor([tokens]), scores).argmax()))
+        tokens.append(int(processor(torch.tensor([tokens]), scores).argmax()))
     assert tokenizer.decode(tokens[1:-1]) == '{"p": 0.000000}'
 
 
@@ -92,7 +97,7 @@ def test_a_vision_model_behind_a_real_server():
     pytest.importorskip("fastapi")
     with serving() as settings:
         reply = ask_one(Chat(settings), looking("blue", max_tokens=10))
-        with pytest.raises(ChatError, match="--llm"):
+        with pytest.raises(ChatError, match="`llm=`"):
             ask_one(Chat(replace(settings, llm="another")), question())
     assert "blue" in reply.value.lower()
     assert 64 < reply.prompt_tokens < 200

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from tests.chat_server import batch_output, error
-from tests.language.asking import GOOD, picture, question, questions
+from tests.chat_server import ChatServer, batch_output, error
+from tests.language.asking import GOOD, chat_with, picture, question, questions
 from waylore.errors import InputError, OutputError
-from waylore.language import DEFAULT_LLM, ChatSettings, batch, export_requests, import_replies
+from waylore.language import DEFAULT_LLM, ChatSettings, export_requests, import_replies, jsonl
 
 
 def names(folder):
@@ -30,7 +30,7 @@ def test_an_export_is_in_the_batch_format_and_repeats_exactly(tmp_path):
 
 @pytest.mark.parametrize(("limit", "value"), [("MAX_REQUESTS", 2), ("MAX_BYTES", 500)])
 def test_an_export_is_split_and_leaves_no_stale_part(tmp_path, monkeypatch, limit, value):
-    monkeypatch.setattr(batch, limit, value)
+    monkeypatch.setattr(jsonl, limit, value)
     parts = export_requests(questions(5), tmp_path / "r.jsonl")
     assert [part.name for part in parts] == ["r.jsonl", "r.2.jsonl", "r.3.jsonl"]
     assert [len(part.read_text().splitlines()) for part in parts] == [2, 2, 1]
@@ -39,7 +39,7 @@ def test_an_export_is_split_and_leaves_no_stale_part(tmp_path, monkeypatch, limi
 
 
 def test_a_failed_export_changes_nothing_and_other_files_are_safe(tmp_path, monkeypatch):
-    monkeypatch.setattr(batch, "MAX_REQUESTS", 2)
+    monkeypatch.setattr(jsonl, "MAX_REQUESTS", 2)
     (tmp_path / "r.3.jsonl").write_text("mine")
     before = [part.read_bytes() for part in export_requests(questions(3), tmp_path / "r.jsonl")]
     with pytest.raises(OutputError, match=r"r\.3\.jsonl"):
@@ -49,7 +49,7 @@ def test_a_failed_export_changes_nothing_and_other_files_are_safe(tmp_path, monk
     assert after == [*before, b"mine"]
 
 
-def test_replies_come_in_any_order_with_gaps_repeats_and_strangers(tmp_path, caplog):
+def test_replies_come_in_any_order_with_missing_duplicate_and_unknown_ids(tmp_path, caplog):
     [sent] = export_requests(questions(6), tmp_path / "r.jsonl")
     good, failed, prose = (
         batch_output(sent, script) for script in (by_number, lambda c: error(400), lambda c: "Hm.")
@@ -86,3 +86,29 @@ def test_the_wrong_file_is_named_as_such(tmp_path):
     output.write_text(output.read_text()[:-30])
     with pytest.raises(InputError, match="Line 2"):
         import_replies(questions(2), [output])
+
+
+def test_replies_that_are_not_utf_8_are_refused(tmp_path):
+    [sent] = export_requests(questions(2), tmp_path / "r.jsonl")
+    lines = "".join(batch_output(sent, by_number)).replace("short", "süß")
+    (output := tmp_path / "output.jsonl").write_text(lines, "latin-1")
+    with pytest.raises(InputError, match="not UTF-8"):
+        import_replies(questions(2), [output])
+
+
+def test_a_corpus_holds_each_exchange_once_even_after_a_kill(tmp_path):
+    path = tmp_path / "corpus.jsonl"
+    with ChatServer(lambda call: GOOD) as server:
+        list(chat_with(server, corpus=path).ask(questions(2)))
+        path.write_bytes(path.read_bytes()[:-20])
+        list(chat_with(server, corpus=path).ask(questions(3)))
+    rows = sorted(map(json.loads, path.read_text().splitlines()), key=lambda row: row["id"])
+    assert [row["id"] for row in rows] == ["0", "1", "2"]
+    assert [turn["content"] for turn in rows[0]["messages"]] == ["Trip 0.", json.dumps(GOOD)]
+
+
+def test_another_file_is_not_taken_for_a_corpus(tmp_path):
+    (path := tmp_path / "trips.csv").write_text("lon,lat")
+    with ChatServer([]) as server, pytest.raises(OutputError):
+        chat_with(server, corpus=path)
+    assert path.read_text() == "lon,lat"

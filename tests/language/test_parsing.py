@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.language.asking import GOOD, Answer, question
 from waylore.language import Message, Request, quoted
 from waylore.language.messages import Completion
-from waylore.language.validation import checked
+from waylore.language.parsing import parse_reply
 
 TEXT = json.dumps(GOOD)
 OTHER = json.dumps(GOOD | {"minutes": 9})
@@ -24,7 +24,7 @@ OTHER = json.dumps(GOOD | {"minutes": 9})
     ],
 )
 def test_json_is_found_among_prose(text):
-    assert checked(question(), Completion(text)).value == Answer(**GOOD)
+    assert parse_reply(question(), Completion(text)).value == Answer(**GOOD)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_json_is_found_among_prose(text):
     ],
 )
 def test_anything_else_is_a_failure_and_never_a_guess(text):
-    reply = checked(question(), Completion(text))
+    reply = parse_reply(question(), Completion(text))
     assert reply.value is None
     assert reply.failure
 
@@ -51,7 +51,7 @@ def test_anything_else_is_a_failure_and_never_a_guess(text):
 @given(st.text().filter(lambda text: "think>" not in text), st.text("ab {}[]`\n"))
 def test_any_reasoning_survives_any_surroundings(reasoning, prose):
     text = prose + json.dumps(GOOD | {"reasoning": reasoning}) + prose
-    assert checked(question(), Completion(text)).value.reasoning == reasoning
+    assert parse_reply(question(), Completion(text)).value.reasoning == reasoning
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_any_reasoning_survives_any_surroundings(reasoning, prose):
 )
 def test_an_option_must_be_the_whole_reply(text, chosen):
     request = Request("", [Message("user", "Which?")], options=["Collector", "Minor Collector"])
-    assert checked(request, Completion(text)).value == chosen
+    assert parse_reply(request, Completion(text)).value == chosen
 
 
 @given(st.text())
