@@ -1,6 +1,7 @@
 """Pictures a second at 768 px, beside a warm headless Chromium that draws them with Leaflet.
 
-    python benchmarks/drawing_speed.py TRIPS MAP [--trips 200] [--peer] [--rasterisers] [--samples FOLDER]
+    python benchmarks/drawing_speed.py TRIPS MAP [--trips 200] [--peer] [--rasterisers]
+        [--samples FOLDER]
 
 Each trip gives three scenes: the whole city, the whole trip, and its middle quarter. They take
 turns at the road, POI and signal layers. Every timed picture is new, so labels are rendered as they

@@ -37,7 +37,7 @@ class Chat:
     """A chat model with its cache and budget. Each instance may spend `max_cost_usd`."""
 
     def __init__(self, settings: ChatSettings, local_default: str | None = None) -> None:
-        """`local_default` runs in this process if the settings name neither a model nor a server."""
+        """`local_default` runs locally if the settings name neither a model nor a server."""
         self.settings = settings
         self.name = settings.model_name(local_default)
         self._corpus = Corpus(settings.corpus, self.name) if settings.corpus else None
