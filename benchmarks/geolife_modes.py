@@ -22,7 +22,7 @@ from waylore.tasks.mode.labels import labelled_legs
 from waylore.tasks.mode.legs import find_legs
 from waylore.tasks.mode.task import mark_modes
 from waylore.trips import Trips, read_trips
-from waylore.trips.cutting import GAP_S
+from waylore.trips.cleaning.cutting import GAP_S
 
 NEAR_S = 120
 

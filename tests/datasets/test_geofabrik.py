@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import waylore as wl
 from tests.mirror import Reply, serving
 from waylore.cli import main
-from waylore.datasets import regions
+from waylore.datasets import geofabrik
 from waylore.workflows.demo.simulator import HELSINKI
 
 MAP = HELSINKI.read_bytes()
@@ -97,7 +97,11 @@ def test_the_command(site, capsys):
         ({BERLIN: 100}, "berlin", "all 100 fixes"),
         ({BERLIN: 99, POTSDAM: 1}, "brandenburg", "all 100 fixes"),
         ({BERLIN: 50, POTSDAM: 50}, "brandenburg", "all 100 fixes"),
-        ({BERLIN: 99, (11.6, 48.1): 1}, "berlin", "--region germany has all 100 fixes, in 5.0 GB"),
+        (
+            {BERLIN: 99, (11.6, 48.1): 1},
+            "berlin",
+            "`region='germany'` has all 100 fixes, in 5.0 GB",
+        ),
         ({PORTO: 97, VIGO: 3}, "portugal", "97.0% of the fixes (3 lie outside)"),
         ({PORTO: 9998, SHENZHEN: 1, SEA: 1}, "portugal", "99.9% of the fixes (2 lie outside)"),
         ({(179.9, -16.8): 5, (-179.9, -16.8): 5, (180, -16.8): 1}, "fiji", "all 11 fixes"),
@@ -113,8 +117,14 @@ def test_the_choice(site, caplog, places, name, said):
 @pytest.mark.parametrize(
     ("places", "message"),
     [
-        ({PORTO: 80, VIGO: 20}, r"(?s)over 6\.0 GB.*europe has all.*32\.0 GB.*portugal has 80\.0%"),
-        ({PORTO: 60, SHENZHEN: 40}, r"(?s)No one extract.*portugal has 60\.0%.*asia has 40\.0%"),
+        (
+            {PORTO: 80, VIGO: 20},
+            r"(?s)over 6\.0 GB.*'europe'` has all.*32\.0 GB.*'portugal'` has 80\.0%",
+        ),
+        (
+            {PORTO: 60, SHENZHEN: 40},
+            r"(?s)No one extract.*'portugal'` has 60\.0%.*'asia'` has 40\.0%",
+        ),
         ({SEA: 3}, "No extract covers"),
     ],
 )
@@ -189,17 +199,17 @@ def test_a_plain_mirror_whose_index_chooses_no_path_or_server(server, caplog, tm
 def test_an_outline_that_crosses_itself():
     bow = {"type": "Polygon", "coordinates": [[[0, 0], [2, 2], [2, 0], [0, 2], [0, 0]]]}
     trips = trips_at({(0.2, 1.0): 1, (1.8, 1.0): 2, (1.0, 0.2): 4})
-    assert regions.covers([regions.Region("bow", "", bow)], trips)[0].fixes == 3
+    assert geofabrik.coverages([geofabrik.Region("bow", "", bow)], trips)[0].fixes == 3
 
 
 @given(st.lists(st.tuples(st.integers(-180, 179), st.integers(-89, 88)), min_size=1, unique=True))
 def test_fixes_are_counted_as_one_by_one(corners):
     places = {(lon + 0.45, lat + 0.45): 1 + lon % 3 for lon, lat in corners}
     trips = trips_at(places)
-    known = regions.read_index(index(*(feature(name, one[0]) for name, one in WORLD.items())))
+    known = geofabrik.read_index(index(*(feature(name, one[0]) for name, one in WORLD.items())))
     counts = {
         name: sum(wl.Box(*box).holds(trips.lon, trips.lat).sum() for box in boxes)
         for name, (boxes, _) in WORLD.items()
     }
-    found = {cover.region.id: cover.fixes for cover in regions.covers(known, trips)}
+    found = {cover.region.id: cover.fixes for cover in geofabrik.coverages(known, trips)}
     assert found == {name: count for name, count in counts.items() if count}

@@ -24,8 +24,9 @@ from waylore._io import limits
 from waylore.city import area
 from waylore.language.jsonl import import_replies
 from waylore.tasks import find_task
-from waylore.trips import delimited, gpx, sources, well_known
-from waylore.trips.parquet import open_parquet
+from waylore.trips import sources
+from waylore.trips.readers import coordinates, delimited, gpx
+from waylore.trips.readers.parquet import open_parquet
 
 LINE = {"type": "LineString", "coordinates": [[10, 50], [10.001, 50]]}
 FEATURE = {"type": "Feature", "properties": {}, "geometry": LINE}
@@ -187,7 +188,7 @@ def test_a_map_of_deep_shapes_is_refused(tmp_path):
 def test_the_depth_of_a_shape_is_found_past_its_other_parts(options):
     parts = "POINT Z (1 1 1), POLYGON Z ((0 0 0, 1 0 0, 1 1 0, 0 0 0)), LINESTRING Z (0 0 0, 1 1 1)"
     shape = shapely.from_wkt(f"GEOMETRYCOLLECTION Z ({parts}, " * 5 + "POINT Z (1 1 1)" + ")" * 5)
-    assert well_known._depth(shapely.to_wkb(shapely.set_srid(shape, 4326), **options)) == 6
+    assert coordinates._depth(shapely.to_wkb(shapely.set_srid(shape, 4326), **options)) == 6
 
 
 def test_brackets_in_text_are_not_nesting():

@@ -12,13 +12,15 @@ from waylore import OutputError, read_trips
 from waylore._core import ragged
 from waylore._io import spill
 from waylore._io.cache import cache_folder
-from waylore.trips import aliases, assembly, frames, rows, tracks
+from waylore.trips import rows
+from waylore.trips.cleaning import assembly, cutting, tracks
+from waylore.trips.readers import frames
 
 
 def shrink(patch, held=16):
     patch.setattr(spill, "MOST_HELD", held)
     patch.setattr(spill, "STRETCH", 7)
-    for module in (rows, frames, assembly, tracks, aliases):
+    for module in (rows, frames, assembly, tracks, cutting):
         patch.setattr(module, "BATCH_ROWS", 40)
 
 

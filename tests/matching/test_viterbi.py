@@ -9,7 +9,7 @@ import waylore as wl
 from tests.maps import ORIGIN, Map, grid, trips_through
 from waylore.city import Access
 from waylore.matching import MATCHED, OFF_ROAD, OUTLIER
-from waylore.trips.datum import from_wgs84
+from waylore.trips.readers.coordinates import from_wgs84
 
 
 def read(town, folder, profile="car"):

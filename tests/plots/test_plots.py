@@ -13,7 +13,7 @@ import waylore as wl
 from waylore._io.tables import ATTRIBUTION
 from waylore.city import model as city_plot
 from waylore.plots import axes
-from waylore.trips import summary
+from waylore.trips import model
 
 ODD = r"_$\nonsense$ <b>"
 
@@ -81,7 +81,7 @@ def test_whatever_is_left_out_is_stated(simulation, helsinki, monkeypatch):
     ax = replace(trips, lon=lon).plot()
     assert "1 far point out of view" in words(ax)
     assert ax.get_xlim()[1] < 25.1
-    monkeypatch.setattr(summary, "_SAMPLE_TRIPS", 50)
+    monkeypatch.setattr(model, "_SAMPLE_TRIPS", 50)
     monkeypatch.setattr(city_plot, "MOST_LINES", 70)
     ax = trips.plot(helsinki.plot())
     assert [len(layer.get_paths()) for layer in ax.collections[:2]] == [70, 50]

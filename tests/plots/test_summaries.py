@@ -8,7 +8,7 @@ import polars as pl
 import waylore as wl
 from waylore._core.geometry import METRES_PER_DEGREE
 from waylore.matching import matched_trips
-from waylore.trips import summary
+from waylore.trips import model
 
 MARKUP = "<script>\x1b"
 
@@ -64,7 +64,7 @@ def test_a_city(helsinki):
 
 
 def test_no_column_of_fixes_is_copied(monkeypatch):
-    monkeypatch.setattr(summary, "_SAMPLE_FIXES", 2000)
+    monkeypatch.setattr(model, "_SAMPLE_FIXES", 2000)
     column = np.linspace(10, 11, 2_000_000)
     column.flags.writeable = False
     offsets = np.arange(0, len(column) + 1, 1000)

@@ -62,7 +62,7 @@ def test_lines_are_trips_and_layers_can_be_chosen(tmp_path):
     assert (trips.ids.to_list(), trips.fix_counts.tolist()) == (["to work", "none"], [2, 0])
     assert (trips.departure[0], trips.reading.rows_read) == (START, 2)
     points().to_file(tmp_path / "a.gpkg", layer="fixes")
-    with pytest.raises(InputError, match=r"--layer.*a, fixes"):
+    with pytest.raises(InputError, match=r"`layer=`.*a, fixes"):
         read_trips(tmp_path / "a.gpkg")
     assert len(read_trips(tmp_path / "a.gpkg", layer="fixes").lon) == 10
 
@@ -148,7 +148,7 @@ def test_many_files_are_gathered_in_order(save, tmp_path, monkeypatch):
     for n in range(7):
         save(drive(start_s=600 * n, trip_id=n).write_csv(), f"{n}.csv")
     loose = read_trips(tmp_path)
-    monkeypatch.setattr("waylore.trips.rows._LOOSE_FRAMES", 3)
+    monkeypatch.setattr("waylore.trips.rows._PENDING_FRAMES", 3)
     assert len(loose) == 7
     assert_same(read_trips(tmp_path), loose)
 

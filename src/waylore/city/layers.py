@@ -30,10 +30,10 @@ from waylore.city.preparation import (
     splitmix64,
 )
 from waylore.errors import InputError
-from waylore.trips.frames import Table
-from waylore.trips.parquet import open_parquet
-from waylore.trips.spatial import list_layers, open_source
-from waylore.trips.well_known import from_wkb
+from waylore.trips.readers.coordinates import from_wkb
+from waylore.trips.readers.frames import TableBatches
+from waylore.trips.readers.parquet import open_parquet
+from waylore.trips.readers.spatial import list_layers, open_source
 
 _READ_ERRORS = (
     OSError,
@@ -153,7 +153,7 @@ def _normalised(name: str) -> str:
     return re.sub(r"[\W_]", "", name.lower())
 
 
-def _open(path: Path, what: str, kinds: tuple[str, ...]) -> Table:
+def _open(path: Path, what: str, kinds: tuple[str, ...]) -> TableBatches:
     if path.suffix.lower().endswith("parquet"):
         return open_parquet(path, reached=lambda _: None)
     layers = list_layers(path, str(path))

@@ -12,7 +12,7 @@ from waylore.cli.options import Cluster, Folder, Json, Mapping, Reading, Sources
 @with_groups
 def inspect(sources: Sources, *, as_json: Json = False, reading: Reading) -> None:
     """Say what was read, inferred and dropped."""
-    from waylore.trips.summary import summarise
+    from waylore.trips.model import summarise
 
     trips = reading.trips(sources)
     found = summarise(trips)

@@ -1,31 +1,74 @@
-"""An OpenStreetMap extract from Geofabrik. The region is chosen here, from the whole index."""
+"""OpenStreetMap extracts from Geofabrik. The region is chosen locally, from the whole index.
 
+Regions overlap (the Alps, DACH), and their `parent` skips levels (California's is North America),
+so only their outlines count. One that crosses the antimeridian has a part for each side.
+"""
+
+import json
 import re
+from collections.abc import Callable
+from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
-from urllib.parse import urlsplit
+from typing import Any, NamedTuple
+from urllib.parse import quote, urlsplit
 
 import httpx2
+import numpy as np
+import polars as pl
 
 from waylore._core.display import log
 from waylore._io.files import PathLike
-from waylore.datasets.site import RefusedError, Site, connect, failure, in_units, save, stated_bytes
-from waylore.datasets.target import Target
+from waylore._io.spill import stretches
+from waylore.datasets.download import (
+    OutputFile,
+    RefusedError,
+    Site,
+    as_size,
+    connect,
+    failure,
+    save,
+    stated_bytes,
+)
 from waylore.errors import InputError
-
-if TYPE_CHECKING:
-    from waylore.datasets.regions import Region
+from waylore.trips import Trips, read_trips
+from waylore.trips.options import UNTIMED
 
 HOME = "https://download.geofabrik.de"
-INDEX = "index-v1.json"
-CREDIT = (
+_INDEX = "index-v1.json"
+_CREDIT = (
     "© OpenStreetMap contributors; extract by Geofabrik GmbH. Licence: ODbL 1.0, "
     "https://www.openstreetmap.org/copyright."
 )
-MOST_INDEX_BYTES = 50_000_000
-MOST_EXTRACT_BYTES = 200_000_000_000
+_MOST_INDEX_BYTES = 50_000_000
+_MOST_EXTRACT_BYTES = 200_000_000_000
 _SUFFIX = ".osm.pbf"
+_ENOUGH_SHARE = 0.95
+"""The share of fixes to cover. The rest may be outliers, or rare trips across a border."""
+_CHEAP_BYTES = 1_000_000_000
+"""A larger extract that covers more fixes is preferred if it is within this size."""
+_MOST_AUTO_BYTES = 6_000_000_000
+"""The limit without `region`: above Germany or France, below the United States or Europe."""
+_CELLS_PER_DEGREE = 2_000
+"""About 50 m. The outlines are drawn farther than that outside the borders."""
+_OFFERED = 6
+
+
+class Region(NamedTuple):
+    """One extract."""
+
+    id: str
+    path: str
+    """The path of its file. The index's host is ignored, so it cannot redirect the download."""
+    outline: Any
+    """GeoJSON, or None."""
+
+
+class Coverage(NamedTuple):
+    """How many of the trips' fixes lie in a region."""
+
+    region: Region
+    fixes: int
 
 
 def download_map(
@@ -43,51 +86,44 @@ def download_map(
         region: Geofabrik's id of the extract to fetch instead, such as "us/california".
         mirror: The address of a server that has the same paths as Geofabrik's.
     """
-    from waylore.datasets import regions
-    from waylore.trips import Trips, read_trips
-    from waylore.trips.options import UNTIMED
-
     if trips is None and region is None:
-        raise InputError("Say which map: for some trips (--for), or of a region (--region).")
+        raise InputError("Say which map to fetch: give the trips to cover, or pass `region=`.")
     with connect(HOME, mirror) as site:
-        given = trips
-        if not isinstance(given, Trips | None):
-            given = read_trips(given, columns=UNTIMED)
+        given = trips if isinstance(trips, Trips | None) else read_trips(trips, columns=UNTIMED)
         if given is not None and not len(given.lon):
             raise InputError("These trips have no fixes to find a map for.")
-        try:
-            known = regions.read_index(site.read(f"{site.home}/{INDEX}", MOST_INDEX_BYTES))
-        except ValueError as error:
-            raise failure(f"{site.home}/{INDEX}", "it is not Geofabrik's index") from error
+        index = f"{site.home}/{_INDEX}"
+        if not (known := read_index(site.read(index, _MOST_INDEX_BYTES))):
+            raise failure(index, "it is not Geofabrik's index")
         if region is not None:
-            known = [regions.find_region(known, region)]
+            known = [_find_region(known, region)]
         chosen, covered = known[0], ""
         if given is not None:
-            found, size = regions.covers(known, given), cache(site.size)
+            found, size = coverages(known, given), cache(site.size)
             if region is None:
-                found = [regions.choose(found, given, lambda one: size(_address(site, one)))]
+                found = [_choose(found, given, lambda one: size(_address(site, one)))]
             chosen, fixes = found[0] if found else (chosen, 0)
-            covered = f" It covers {regions.coverage(fixes, len(given.lon))}."
-        most_bytes = regions.UNASKED_BYTES if region is None else MOST_EXTRACT_BYTES
-        target = Target.of(output, chosen.id.replace("/", "-") + _SUFFIX)
+            covered = f" It covers {_coverage_text(fixes, len(given.lon))}."
+        most_bytes = _MOST_AUTO_BYTES if region is None else _MOST_EXTRACT_BYTES
+        target = OutputFile.of(output, chosen.id.replace("/", "-") + _SUFFIX)
         _fetch(site, chosen, target, most_bytes, covered)
     return target.path
 
 
-def _address(site: Site, region: "Region") -> str:
-    """A mirror's index may give Geofabrik's paths, or its own."""
+def _address(site: Site, region: Region) -> str:
+    """The URL of a region's file. A mirror's index may give Geofabrik's paths, or its own."""
     own = urlsplit(site.home).path
     return f"{site.home}/{region.path.removeprefix(f'{own}/').lstrip('/')}"
 
 
-def _fetch(site: Site, region: "Region", target: Target, most_bytes: int, covered: str) -> None:
+def _fetch(site: Site, region: Region, target: OutputFile, most_bytes: int, covered: str) -> None:
     with site.opened(url := _address(site, region)) as reply:
         size = stated_bytes(reply)
-        weight = "its size is not stated" if size is None else in_units(size)
-        log.warning("Fetching %s: %s.%s\n%s", region.id, weight, covered, CREDIT)
+        size_text = "its size is not stated" if size is None else as_size(size)
+        log.warning("Fetching %s: %s.%s\n%s", region.id, size_text, covered, _CREDIT)
         expected = _checksum(site, reply.url, httpx2.URL(url))
         if expected is None:
-            # A PBF file has no mark at its end, so half of one can look like a map.
+            # A PBF file has no end marker, so a truncated one can look like a whole map.
             if size is None and "chunked" not in reply.headers.get("Transfer-Encoding", ""):
                 raise failure(url, "with no length and no checksum, it cannot be shown to be whole")
             log.warning("The server has no checksum for it, so only its length is checked.")
@@ -98,7 +134,7 @@ def _fetch(site: Site, region: "Region", target: Target, most_bytes: int, covere
 
 
 def _checksum(site: Site, reached: httpx2.URL, asked: httpx2.URL) -> str | None:
-    """The MD5 that lies beside the file itself, or else beside the name that led to it.
+    """The MD5 published for the URL that was reached, or else for the one that was asked for.
 
     A name with -latest redirects to the file of the day or to another server, and by the next
     request it may stand for another day.
@@ -112,3 +148,109 @@ def _checksum(site: Site, reached: httpx2.URL, asked: httpx2.URL) -> str | None:
             raise failure(url, "it is not a checksum")
         return found[1].decode()
     return None
+
+
+def read_index(text: bytes) -> list[Region]:
+    """The regions of index-v1.json that have a PBF file; none if it is not such an index."""
+    try:
+        found = ((one["properties"], one.get("geometry")) for one in json.loads(text)["features"])
+        return [
+            Region(
+                re.sub(r"[^A-Za-z0-9/_-]", "_", facts["id"]),
+                quote("/" + urlsplit(facts["urls"]["pbf"]).path.lstrip("/"), safe="/%"),
+                outline,
+            )
+            for facts, outline in found
+            if isinstance(facts.get("urls", {}).get("pbf"), str)
+        ]
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        return []
+
+
+def _find_region(regions: list[Region], name: str) -> Region:
+    """The region with this id, in any case and with spaces for hyphens."""
+    known, typed = {region.id: region for region in regions}, "-".join(name.lower().split())
+    if typed not in known:
+        close = [one for one in known if one.endswith(f"/{typed}")]
+        close = close or get_close_matches(typed, known)
+        hint = f"Did you mean {' or '.join(close)}?" if close else "Ids are like us/california."
+        raise InputError(f"There is no region {name!r}. {hint}")
+    return known[typed]
+
+
+def coverages(regions: list[Region], trips: Trips) -> list[Coverage]:
+    """The regions that hold any fixes, in order of area."""
+    import shapely
+
+    cells, found = _cells(trips), []
+    lon, lat = (cells[axis].to_numpy() / _CELLS_PER_DEGREE for axis in ("lon", "lat"))
+    lon, counts = lon.clip(-179.9995, 179.9995), cells["fixes"].to_numpy()
+    for region in regions:
+        outline = shapely.from_geojson(json.dumps(region.outline), on_invalid="ignore")
+        if outline is None or outline.is_empty:
+            continue
+        west, _, east, _ = outline.bounds
+        near = slice(np.searchsorted(lon, west), np.searchsorted(lon, east, side="right"))
+        if near.stop > near.start:
+            outline = shapely.make_valid(outline, method="structure")  # a few cross themselves
+            shapely.prepare(outline)
+            if fixes := counts[near][shapely.intersects_xy(outline, lon[near], lat[near])].sum():
+                found.append((outline.area, Coverage(region, int(fixes))))
+    return [cover for _, cover in sorted(found, key=lambda pair: pair[0])]
+
+
+def _choose(found: list[Coverage], trips: Trips, size: Callable[[Region], int | None]) -> Coverage:
+    """The smallest region that holds nearly every fix, or a cheap larger one that holds more."""
+    total = len(trips.lon)
+    if not found:
+        raise InputError(
+            f"No extract covers these trips ({trips.box}). Check that longitude and latitude are "
+            "not swapped."
+        )
+    enough = [cover for cover in found if cover.fixes >= _ENOUGH_SHARE * total]
+    if not enough:
+        raise _choice_error("No one extract covers these trips.", found, total, size)
+    if all(size(cover.region) for cover in enough):  # Russia is wider than Europe, but fewer GB
+        enough.sort(key=lambda cover: size(cover.region) or 0)
+    chosen = enough[0]
+    for cover in enough[1:]:
+        if cover.fixes > chosen.fixes:
+            if (size(cover.region) or np.inf) > _CHEAP_BYTES:
+                log.warning("A larger extract would cover more: %s", _offer(cover, total, size))
+                break
+            chosen = cover
+    if (size(chosen.region) or 0) > _MOST_AUTO_BYTES:
+        why = f"An extract that covers these trips is over {as_size(_MOST_AUTO_BYTES)}."
+        raise _choice_error(why, [one for one in found if one.fixes <= chosen.fixes], total, size)
+    return chosen
+
+
+def _coverage_text(fixes: int, total: int) -> str:
+    """The share of fixes covered, in words. It is rounded down, so 100% means all."""
+    if fixes == total:
+        return f"all {total:,} fixes"
+    return f"{1000 * fixes // total / 10}% of the fixes ({total - fixes:,} lie outside)"
+
+
+def _choice_error(
+    why: str, found: list[Coverage], total: int, size: Callable[[Region], int | None]
+) -> InputError:
+    smallest = {cover.fixes: cover for cover in reversed(found)}
+    best = sorted(smallest.values(), key=lambda cover: -cover.fixes)[:_OFFERED]
+    return InputError("\n  ".join([f"{why} Choose:", *(_offer(one, total, size) for one in best)]))
+
+
+def _offer(cover: Coverage, total: int, size: Callable[[Region], int | None]) -> str:
+    size_text = f", in {as_size(known)}" if (known := size(cover.region)) else ""
+    return f"`region={cover.region.id!r}` has {_coverage_text(cover.fixes, total)}{size_text}."
+
+
+def _cells(trips: Trips) -> pl.DataFrame:
+    """Counts of fixes by grid cell, sorted by longitude. There are far fewer cells than fixes."""
+    parts = [
+        pl.DataFrame({"lon": trips.lon[batch], "lat": trips.lat[batch]})
+        .group_by((pl.all() * _CELLS_PER_DEGREE).round().cast(pl.Int32))
+        .agg(fixes=pl.len().cast(pl.Int64))
+        for batch in stretches(len(trips.lon))
+    ]
+    return pl.concat(parts).group_by("lon", "lat").sum().sort("lon")

@@ -10,12 +10,11 @@ from pathlib import Path, PurePosixPath
 
 from waylore._core.display import log, progress
 from waylore._io.files import PathLike
-from waylore.datasets.site import connect, failure, in_units, save, stated_bytes
-from waylore.datasets.target import Target
+from waylore.datasets.download import OutputFile, as_size, connect, failure, save, stated_bytes
 
 HOME = "https://archive.ics.uci.edu"
 ARCHIVE = "static/public/339/taxi+service+trajectory+prediction+challenge+ecml+pkdd+2015.zip"
-CREDIT = (
+_CREDIT = (
     "Moreira-Matias, Ferreira, Mendes-Moreira and others (2015): Taxi Service Trajectory - "
     "Prediction Challenge, ECML PKDD 2015. UCI Machine Learning Repository, "
     "https://doi.org/10.24432/C55W25. Licence: CC BY 4.0."
@@ -24,7 +23,7 @@ ARCHIVE_BYTES = 534_065_916
 MOST_ARCHIVE_BYTES = 1_000_000_000
 MOST_TABLE_BYTES = 4_000_000_000
 _ROOM_PER_BYTE = 4.7
-"""The inner archive and its table, side by side."""
+"""Disk space per byte downloaded: the inner archive and its CSV file exist together."""
 
 
 def download_porto(output: PathLike | None = None, *, mirror: str | None = None) -> Path:
@@ -34,10 +33,10 @@ def download_porto(output: PathLike | None = None, *, mirror: str | None = None)
         output: A .csv file, or a folder for porto.csv; by default the current one.
         mirror: The address of a server that has the same paths as UCI's.
     """
-    target = Target.of(output, "porto.csv")
+    target = OutputFile.of(output, "porto.csv")
     with connect(HOME, mirror) as site, site.opened(url := f"{site.home}/{ARCHIVE}") as reply:
         size = stated_bytes(reply) or ARCHIVE_BYTES
-        log.warning("Fetching the Porto taxi trips: %s.\n%s", in_units(size), CREDIT)
+        log.warning("Fetching the Porto taxi trips: %s.\n%s", as_size(size), _CREDIT)
         with target.staged(int(_ROOM_PER_BYTE * size)) as staged:
             outer, inner = staged.with_name("outer.zip"), staged.with_name("inner.zip")
             save(reply, outer, b"PK\x03\x04", MOST_ARCHIVE_BYTES, size)
@@ -47,14 +46,14 @@ def download_porto(output: PathLike | None = None, *, mirror: str | None = None)
 
 
 def _unpack(archive: Path, name: str, path: Path, most_bytes: int, url: str) -> None:
-    """Put one member in the archive's place. zipfile reads no more than the size that it states."""
+    """Extract one member and delete the archive. zipfile reads no more than the stated size."""
     try:
         with zipfile.ZipFile(archive) as opened:
             members = (one for one in opened.infolist() if PurePosixPath(one.filename).name == name)
             if (member := next(members, None)) is None:
                 raise failure(url, f"the archive holds no {name}")
             if member.file_size > most_bytes:
-                raise failure(url, f"{name} would unpack to more than {in_units(most_bytes)}")
+                raise failure(url, f"{name} would unpack to more than {as_size(most_bytes)}")
             # zipfile expands a block of any other method whole, whatever size was stated.
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
                 raise failure(url, f"{name} is packed in an unusual way")

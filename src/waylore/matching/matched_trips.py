@@ -20,8 +20,7 @@ from waylore.matching.preprocessing import COARSEST_TICK_S, FIX_STATUSES, MATCHE
 from waylore.plots.axes import BLUE, MOST_LINES, RED, Lines, MapPlot, padded, sample
 from waylore.trips import Trips
 from waylore.trips.clock import as_datetimes, local_time
-from waylore.trips.plot import FEW_TRIPS, mark_ends, title_of
-from waylore.trips.summary import count_of
+from waylore.trips.model import FEW_TRIPS, count_of, mark_ends, title_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

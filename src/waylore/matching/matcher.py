@@ -26,7 +26,7 @@ from waylore.matching.matched_trips import MatchedFixes, MatchedTrips
 from waylore.matching.preprocessing import GpsTrack, choose_key_fixes
 from waylore.matching.viterbi import BUFFER_FULL, Matcher, Trellis, backtrack, decode, new_trellis
 from waylore.trips import Trips
-from waylore.trips.datum import CHINA, to_wgs84
+from waylore.trips.readers.coordinates import CHINA, to_wgs84
 
 _BATCH_FIXES = 8_000
 

@@ -1,15 +1,26 @@
-"""Instants as table columns, and as the hour and weekday of a place."""
+"""Time zones, and instants as table columns or as local hours and weekdays."""
 
+import re
+import statistics
+from datetime import timedelta, timezone, tzinfo
+from functools import cache
 from typing import NamedTuple
+from zoneinfo import ZoneInfo, available_timezones
 
 import numpy as np
 import polars as pl
+import tzfpy
 
-from waylore._core.arrays import Floats
+from waylore._core.arrays import Floats, Ints
+from waylore._io import spill
+from waylore.errors import InputError
+
+DAY_S = 86_400
+_STRIPS_PER_DEGREE = 200
 
 
 class LocalTime(NamedTuple):
-    """A place's clock. Both are NaN where the instant is unknown."""
+    """Local hours and weekdays. Both are NaN where the instant is unknown."""
 
     hour: Floats
     """From 0 to 24, with its fraction."""
@@ -28,3 +39,38 @@ def local_time(seconds: Floats, timezone: str) -> LocalTime:
     wall = as_datetimes(seconds).dt.convert_time_zone(timezone).dt.replace_time_zone(None)
     hours = wall.cast(pl.Int64).cast(pl.Float64).to_numpy() / 3_600_000
     return LocalTime(hours % 24, (hours // 24 + 3) % 7)  # 1 January 1970 was a Thursday
+
+
+def zone_named(name: str) -> tzinfo:
+    """A zone from its name in any case, or from an offset such as +08:00 or UTC-3."""
+    if offset := re.fullmatch(r"(?i)(?:UTC|GMT)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?", name):
+        ahead = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
+        return timezone(-ahead if offset[1] == "-" else ahead)
+    if known := _zone_names().get(name.lower()):
+        return ZoneInfo(known)
+    raise InputError(f"`timezone=` takes a zone like Europe/Lisbon, UTC or +08:00, not {name!r}.")
+
+
+@cache
+def _zone_names() -> dict[str, str]:
+    return {name.lower(): name for name in available_timezones()}
+
+
+def local_zone(lon: Floats, lat: Floats) -> str:
+    """The commonest zone at five quantiles of longitude, so that row order does not matter."""
+    counts = np.zeros(360 * _STRIPS_PER_DEGREE + 1, np.int64)
+    for rows in spill.stretches(len(lon)):
+        counts += np.bincount(_strips(lon[rows][~np.isnan(lon[rows])]), minlength=len(counts))
+    ranks = counts.sum() * np.array([5, 3, 7, 1, 9]) // 10
+    probes = np.searchsorted(counts.cumsum(), ranks, side="right")
+    westmost = np.full(len(probes), np.inf + 0j)  # complex numbers sort by lon, and then by lat
+    for rows in spill.stretches(len(lon)):
+        strips = _strips(np.fmin(lon[rows], 360))
+        inside = (np.flatnonzero(strips == probe) for probe in probes.tolist())
+        found = [(lon[rows][at] + 1j * lat[rows][at]).min(initial=np.inf) for at in inside]
+        westmost = np.minimum(westmost, found)
+    return statistics.mode(tzfpy.get_tz(at.real, at.imag) or "UTC" for at in westmost.tolist())
+
+
+def _strips(lon: Floats) -> Ints:
+    return ((lon + 180) * _STRIPS_PER_DEGREE).astype(np.int32)

@@ -1,33 +1,43 @@
-"""Trips as flat columns with offsets."""
+"""`Trips`: flat columns with offsets, with their summary and their plot."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
-from waylore._core.display import Facts, Summarised
+from waylore._core.display import Facts, Summarised, as_distance, as_duration, by_kind, counted
 from waylore._core.geometry import Box, distance_m
 from waylore._io import spill
 from waylore.errors import InputError
+from waylore.plots.axes import BLUE, GREEN, RED, Lines, MapPlot, sample
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_SAMPLE_TRIPS = 5_000
+_SAMPLE_FIXES = 500_000
+_NAMED_MODES = 6
+FEW_TRIPS = 20
+"""Up to this many trips are drawn with their fixes and end markers."""
+_MOST_DOTS = 20_000
+
 
 @dataclass(frozen=True)
 class Reading:
-    """What became of a source's rows: `rows_read` is the kept rows plus all of `dropped`."""
+    """What the reader did with a source. `rows_read` is the kept rows plus all of `dropped`."""
 
     rows_read: int = 0
     dropped: dict[str, int] = field(default_factory=dict)
     """Rows, by reason."""
     inferred: dict[str, str] = field(default_factory=dict)
-    """What the reader worked out for itself, by subject."""
+    """What the reader inferred, by subject."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -47,7 +57,7 @@ class Trips(Summarised):
     departure: Floats
     """The same for each trip: its first fix's time or its planned departure; NaN if unknown."""
     timezone: str = "UTC"
-    """The place's zone, in which hours and weekdays are counted."""
+    """The local time zone, in which hours and weekdays are counted."""
     reading: Reading = field(default_factory=Reading)
     simulated: bool = False
     fix_mode: pl.Series | None = None
@@ -55,7 +65,7 @@ class Trips(Summarised):
 
     @classmethod
     def join(cls, parts: Sequence["Trips"]) -> "Trips":
-        """Trips of one place, end to end."""
+        """Concatenate trips that share a time zone. `reading` and `fix_mode` are not kept."""
         if len(parts) == 1:
             return parts[0]
         return cls(
@@ -115,7 +125,7 @@ class Trips(Summarised):
         return steps
 
     def find(self, trip: object) -> Ints:
-        """The position of the trip with this id as a user would type it, or of each of several."""
+        """The positions of the trips with this id, or these ids, given as text or as numbers."""
         several = isinstance(trip, list | tuple | set | range | np.ndarray | pl.Series)
         given: Any = trip if several else [trip]
         typed = pl.Series([str(one).strip() for one in given], dtype=pl.String)
@@ -129,12 +139,19 @@ class Trips(Summarised):
             raise InputError(f"There is no trip {missing[0]!r}. The ids are like {some}.")
         return rows.to_numpy().astype(np.int64)
 
-    def take(self, rows: Ints) -> "Trips":
-        """The trips at these positions, in this order."""
+    def take(self, rows: Sequence[int] | Ints | pl.Series) -> "Trips":
+        """The trips at these positions, in this order. Negative ones count from the end."""
+        rows = np.asarray(rows)
+        if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "iu"):
+            raise InputError("`take` needs a sequence of integers. For ids, use `find` first.")
+        rows = rows.astype(np.int64, copy=False)
+        if len(rows) and not -len(self) <= rows.min() <= rows.max() < len(self):
+            raise IndexError(f"A position is out of range for {count_of(self)}.")
+        rows = np.where(rows < 0, rows + len(self), rows)
         return self.select(rows, *ragged.take(self.offsets, rows))
 
     def select(self, rows: Ints, offsets: Ints, fixes: Ints) -> "Trips":
-        """The trips at `rows`, reduced to the given fixes (see `ragged.spans`)."""
+        """The trips at `rows`, the i-th keeping only `fixes[offsets[i]:offsets[i + 1]]`."""
         part = replace(
             self,
             table=self.table[rows],
@@ -149,15 +166,120 @@ class Trips(Summarised):
         return replace(part, departure=np.where(np.isnan(start), self.departure[rows], start))
 
     def plot(self, ax: "Axes | None" = None, *, trip: object = None, **style: Any) -> "Axes":
-        """Draw the tracks, or a stated sample of very many, and return the axes.
+        """Draw the tracks, or a random sample if there are very many, and return the axes.
 
         `trip` is an id, or a list of them. `style` is matplotlib's, such as `color` or `alpha`.
         """
-        from waylore.trips.plot import plot_trips
-
-        return plot_trips(self, ax, trip, style)
+        trips = self if trip is None else self.take(self.find(trip))
+        chart, shown = MapPlot(ax), _sample_trips(trips)
+        if len(shown) < len(trips):
+            chart.note(f"a random {len(shown):,} of {len(trips):,} trips")
+        few, lines = len(shown) <= FEW_TRIPS, Lines(shown.lon, shown.lat, shown.offsets)
+        # Faint enough for the busier streets to stand out.
+        alpha = float(np.clip(6 / np.sqrt(len(shown) + 1), 0.08, 1))
+        chart.lines(lines, style, color=BLUE, linewidth=1.2 if few else 0.6, alpha=alpha, zorder=3)
+        all_dots = few and len(shown.lon) < _MOST_DOTS
+        dots = np.repeat(shown.fix_counts == 1, shown.fix_counts) | all_dots
+        chart.points(shown.lon[dots], shown.lat[dots], {}, color=style.get("color", BLUE), s=9)
+        if few:
+            mark_ends(chart, shown)
+        return chart.finish(title_of(trips), chart.view(shown.lon, shown.lat))
 
     def _summary(self) -> tuple[str, Facts]:
-        from waylore.trips.summary import describe
+        facts = [("period", _period_in_words(self))]
+        if len(self.lon):
+            facts += [("area", str(self.box)), *_typical(self)]
+        table = self.table
+        if "driver" in table.columns:
+            facts.append(("drivers", f"{table['driver'].drop_nulls().n_unique():,}"))
+        if "mode" in table.columns and len(modes := table["mode"].drop_nulls().value_counts()):
+            modes = modes.sort("count", "mode", descending=[True, False])
+            more = f", and {len(modes) - _NAMED_MODES:,} more" if len(modes) > _NAMED_MODES else ""
+            facts.append(("modes", by_kind(modes.head(_NAMED_MODES).rows()) + more))
+        if dropped := by_kind(self.reading.dropped.items()):
+            facts.append(("dropped", f"{dropped}; of {counted(self.reading.rows_read, 'row')}"))
+        return f"{count_of(self)}, {counted(len(self.lon), 'fix')}", facts
 
-        return describe(self)
+
+def summarise(trips: Trips) -> dict[str, Any]:
+    """What was read, kept, dropped and inferred, ready for JSON."""
+    period = _period(trips)
+    return {
+        "rows_read": trips.reading.rows_read,
+        "rows_kept": len(trips.lon),
+        "dropped": trips.reading.dropped,
+        "trips": len(trips),
+        "start": period and period[0].isoformat(),
+        "end": period and period[1].isoformat(),
+        "bbox": list(trips.box) if len(trips.lon) else None,
+        "timezone": trips.timezone,
+        "inferred": trips.reading.inferred,
+    }
+
+
+def count_of(trips: Trips) -> str:
+    """Such as "200 simulated trips"."""
+    return counted(len(trips), "simulated trip" if trips.simulated else "trip")
+
+
+def _sample_trips(trips: Trips) -> Trips:
+    """All the trips, or a random sample that is small enough to measure or draw quickly."""
+    most = min(_SAMPLE_TRIPS, max(len(trips) * _SAMPLE_FIXES // max(len(trips.lon), 1), 1))
+    return trips if len(trips) <= most else trips.take(sample(len(trips), most))
+
+
+def _period(trips: Trips) -> tuple[datetime, datetime] | None:
+    instants = np.append(trips.departure, trips.at_end(trips.time))
+    instants = instants[np.isfinite(instants)]
+    if not len(instants):
+        return None
+    start, end = (
+        datetime.fromtimestamp(0, UTC) + timedelta(seconds=round(float(instant), 3))
+        for instant in (instants.min(), instants.max())
+    )
+    return start, end
+
+
+def _period_in_words(trips: Trips) -> str:
+    if (period := _period(trips)) is None:
+        return "no times"
+    start, end = (f"{one.astimezone(ZoneInfo(trips.timezone)):%Y-%m-%d %H:%M}" for one in period)
+    return f"{start} to {end} ({trips.timezone})"
+
+
+def _typical(trips: Trips) -> Facts:
+    some = _sample_trips(trips)
+    moving, step_s = some.fix_counts > 1, np.diff(some.time)
+    owner = ragged.owners(some.offsets)
+    measures = (
+        (ragged.sums(some.step_m(), some.offsets)[moving], as_distance, "{}"),
+        (some.duration_s[moving], as_duration, "{}"),
+        (step_s[owner[1:] == owner[:-1]], as_duration, "a fix every {}"),
+    )
+    found = [
+        form.format(unit(median))
+        for values, unit, form in measures
+        if (median := _median(values)) is not None
+    ]
+    basis = "" if some is trips else f" (of a random {counted(len(some), 'trip')})"
+    return [("median", ", ".join(found) + basis)] if found else []
+
+
+def _median(values: Floats) -> float | None:
+    known = values[np.isfinite(values)]
+    return float(np.median(known)) if len(known) else None
+
+
+def mark_ends(chart: MapPlot, trips: Trips) -> None:
+    """Mark the start and end of each trip."""
+    ends = (("start", trips.at_start, "o", GREEN), ("end", trips.at_end, "s", RED))
+    for name, at, marker, colour in ends:
+        look = {"marker": marker, "color": colour, "edgecolor": "white", "linewidths": 1}
+        chart.legend({name: chart.points(at(trips.lon), at(trips.lat), {}, s=60, zorder=5, **look)})
+
+
+def title_of(shown: Trips) -> str:
+    """The id of one trip, or the count of several."""
+    if len(shown) == 1:
+        return f"{'simulated ' if shown.simulated else ''}trip {shown.ids[0]}"
+    return count_of(shown)

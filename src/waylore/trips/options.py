@@ -1,26 +1,24 @@
-"""What the user may say about a source."""
+"""The options of `read_trips`."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import timedelta, timezone, tzinfo
-from zoneinfo import ZoneInfo, available_timezones
 
 from waylore.errors import InputError
-from waylore.trips.datum import DATUMS
+from waylore.trips.clock import zone_named
 
-ROLES = (
+_ROLES = (
     *("trip_id", "time", "date", "departure", "lon", "lat", "geometry"),
     *("driver", "vehicle", "mode", "occupied"),
 )
 UNTIMED = dict.fromkeys(("time", "date", "departure", "occupied"), "")
-"""Columns for a reading that needs only positions, and so asks nothing about dates or vehicles."""
+"""The `columns` that read positions only, so that times and occupancy raise no errors."""
 DATE_ORDERS = ("dmy", "mdy", "ymd")
+_DATUMS = ("wgs84", "gcj02", "bd09")
 
 
 @dataclass(frozen=True)
-class Options:
-    """The keywords of `read_trips`, checked."""
+class ReadOptions:
+    """The validated keywords of `read_trips`."""
 
     columns: Mapping[str, str | None]
     timezone: str | None
@@ -35,30 +33,15 @@ class Options:
 
     def __post_init__(self) -> None:
         for role in self.columns:
-            _check_choice("The ROLE in --column ROLE=NAME", role, ROLES)
-        _check_choice("--datum", self.datum, DATUMS)
+            _check_choice("A role in `columns=`", role, _ROLES)
+        _check_choice("`datum=`", self.datum, _DATUMS)
         if self.date_order is not None:
-            _check_choice("--date-order", self.date_order, DATE_ORDERS)
+            _check_choice("`date_order=`", self.date_order, DATE_ORDERS)
         if self.timezone is not None:
             zone_named(self.timezone)
-        limits = {"--gap-s": self.gap_s, "--stop-s": self.stop_s, "--stop-m": self.stop_m}
-        for flag, limit in limits.items():
-            if limit is not None and not limit > 0:
-                raise InputError(f"{flag} must be above zero, not {limit}.")
-
-
-def zone_named(name: str) -> tzinfo:
-    """A zone from its name in any case, or from an offset such as +08:00 or UTC-3."""
-    if offset := re.fullmatch(r"(?i)(?:UTC|GMT)?([+-])(0?\d|1[0-4])(?::?([0-5]\d))?", name):
-        ahead = timedelta(hours=int(offset[2]), minutes=int(offset[3] or 0))
-        return timezone(-ahead if offset[1] == "-" else ahead)
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        for known in available_timezones():
-            if known.lower() == name.lower():
-                return ZoneInfo(known)
-    raise InputError(f"--timezone takes a zone such as Europe/Lisbon, UTC or +08:00, not {name!r}.")
+        for name in ("gap_s", "stop_s", "stop_m"):
+            if (limit := getattr(self, name)) is not None and not limit > 0:
+                raise InputError(f"`{name}=` must be above zero, not {limit}.")
 
 
 def _check_choice(what: str, value: str, choices: tuple[str, ...]) -> None:

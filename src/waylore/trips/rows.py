@@ -1,4 +1,4 @@
-"""Where every format's reader leaves its rows, and the account of what became of them."""
+"""The rows that readers append and cleaning works on, and the log of what was dropped."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -10,14 +10,16 @@ import polars as pl
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.display import log
+from waylore._core.geometry import distance_m
 from waylore._io import spill
 from waylore.trips.model import Reading
 
 BATCH_ROWS = 500_000
-_LOOSE_FRAMES = 200
-"""A frame takes about 20 kB however few rows it has, and a folder gives one for each file."""
-
-LABELS: dict[str, pl.DataType | type[pl.DataType]] = {
+_ROAD_M_S, TOP_M_S = 40, 100
+"""The greatest plausible speeds of a road vehicle, and of any vehicle on land."""
+_PENDING_FRAMES = 200
+"""Frames are concatenated at this count: each takes about 20 kB, and each file gives one."""
+_ATTRIBUTES: dict[str, pl.DataType | type[pl.DataType]] = {
     "file": pl.Categorical(),
     "trip_id": pl.Null,  # ids, drivers and modes take the type they come in
     "driver": pl.Null,
@@ -25,20 +27,20 @@ LABELS: dict[str, pl.DataType | type[pl.DataType]] = {
     "mode": pl.Null,
     "log": pl.Categorical(),  # set, if only to "", on fixes that come without trip ids
     "part": pl.Int32,  # tells apart the tracks or lines of one file, whatever their names
-    "recorded": pl.Boolean,  # someone started and stopped this log, and its order is the true one
-    "plain_id": pl.Boolean,  # the id's column did not say whether it names trips or vehicles
+    "recorded": pl.Boolean,  # a log that someone started and stopped; its order is reliable
+    "generic_id": pl.Boolean,  # the id's column did not say whether it names trips or vehicles
     "vacant": pl.Boolean,  # null without an occupancy column
     "planned": pl.Boolean,  # the time is the trip's departure
-    "leaves": pl.UInt64,  # tells apart planned routes that share an id or have none
-    "naive": pl.Boolean,  # the time is a wall clock's
-    "zone": pl.Categorical(),  # the name that the file gives a wall clock's zone, in capitals
+    "route_key": pl.UInt64,  # tells apart planned routes that share an id or have none
+    "naive": pl.Boolean,  # the time is local, without a UTC offset
+    "zone": pl.Categorical(),  # the zone that the file names for a naive time, in capitals
     "date": pl.Categorical(),  # as written; the time then counts from its midnight
 }
-"""What is known of a fix besides its position and time. Few fixes differ in these."""
+"""What is known of a fix besides its position and time. Long runs of fixes share these."""
 
 
-class Account:
-    """A `Reading` in the making."""
+class ReadLog:
+    """Collects the counts and notes that become `Trips.reading`."""
 
     def __init__(self) -> None:
         self.rows_read = 0
@@ -50,7 +52,7 @@ class Account:
         self._dropped[reason] += int(rows)
 
     def reject(self, reason: str, rows: int) -> None:
-        """Count as read, and drop, rows that never become fixes."""
+        """Count rows that never become fixes as both read and dropped."""
         self.rows_read += int(rows)
         self.drop(reason, rows)
 
@@ -58,7 +60,7 @@ class Account:
         self._notes.setdefault(subject, {})[text] = None
 
     def warn(self, subject: str, text: str) -> None:
-        """Note something that the user should hear of without asking."""
+        """Add a note, and log it as a warning the first time."""
         if text not in self._notes.get(subject, {}):
             log.warning("%s: %s", subject.capitalize(), text)
         self.note(subject, text)
@@ -79,107 +81,117 @@ class Account:
 
 
 @dataclass
-class Fixes:
-    """Flat columns. `label` is a row of the labels table; a row with a NaN `lon` is no fix."""
+class FixColumns:
+    """Flat columns. `code` is a row of the attribute table; a NaN `lon` marks a dropped row."""
 
     lon: Floats
     lat: Floats
     time: Floats
-    label: Ints
+    code: Ints
 
     def __len__(self) -> int:
         return len(self.lon)
 
-    def __getitem__(self, which: slice | Ints | Bools) -> "Fixes":
-        return Fixes(self.lon[which], self.lat[which], self.time[which], self.label[which])
+    def __getitem__(self, which: slice | Ints | Bools) -> "FixColumns":
+        return FixColumns(self.lon[which], self.lat[which], self.time[which], self.code[which])
 
-    def put(self, start: int, other: "Fixes") -> None:
+    def put(self, start: int, other: "FixColumns") -> None:
         for column in fields(self):
             getattr(self, column.name)[start : start + len(other)] = getattr(other, column.name)
 
-    def parts(self) -> Iterator["Fixes"]:
-        """Views that are small enough to work on in memory, as the whole may not be."""
+    def step_m(self, lag: int = 1) -> Floats:
+        """The distance from each fix to the one `lag` places after it."""
+        return distance_m(self.lon[:-lag], self.lat[:-lag], self.lon[lag:], self.lat[lag:])
+
+    def jumps(self, top_speed_m_s: float = _ROAD_M_S) -> Bools:
+        """Whether each step to the next fix is too fast for one vehicle, allowing for GPS error."""
+        return np.asarray(self.step_m() > 100 + top_speed_m_s * np.diff(self.time))
+
+    def parts(self) -> Iterator["FixColumns"]:
+        """Views that fit in memory. The whole columns may be on disk."""
         return (self[rows] for rows in spill.stretches(len(self)))
 
-    def where(self, wanted: Callable[["Fixes"], Bools], most: int | None = None) -> "Fixes":
-        """A copy of the rows that are wanted, or of the first so many."""
+    def where(
+        self, wanted: Callable[["FixColumns"], Bools], most: int | None = None
+    ) -> "FixColumns":
+        """A copy of the rows that pass a test, up to `most` of them."""
         found = [self[:0]]
         for part in self.parts():
             found.append(part[wanted(part)])
             if most is not None and sum(map(len, found)) >= most:
                 break
         joined = (np.concatenate([getattr(p, c.name) for p in found]) for c in fields(self))
-        return Fixes(*joined)[:most]
+        return FixColumns(*joined)[:most]
 
-    def placed(self, labels: Bools, most: int | None = None) -> "Fixes":
-        """The same for the rows that have a position and one of these labels."""
-        return self.where(lambda part: labels[part.label] & ~np.isnan(part.lon), most)
+    def located(self, chosen: Bools, most: int | None = None) -> "FixColumns":
+        """A copy of the rows that have a position and whose code is chosen, up to `most`."""
+        return self.where(lambda part: chosen[part.code] & ~np.isnan(part.lon), most)
 
-    def look_up(self, by_label: Ints) -> Ints:
-        """A number for each row, from one for each label."""
-        return spill.Column.of((by_label[part.label] for part in self.parts()), np.int32)
+    def look_up(self, by_code: Ints) -> Ints:
+        """A number for each row, from a number for each code."""
+        return spill.Column.of((by_code[part.code] for part in self.parts()), np.int32)
 
     def group(self, keys: Ints, count: int) -> Ints:
-        """Bring together the rows of each of `count` keys, still in order; returns offsets."""
+        """Sort the rows stably by a key below `count`, and return each key's offsets."""
         offsets = ragged.offsets_from(spill.tally(keys, count))
-        columns = [self.lon, self.lat, self.time, self.label]
-        self.lon, self.lat, self.time, self.label = spill.sort_by(keys, offsets, columns)
+        columns = [self.lon, self.lat, self.time, self.code]
+        self.lon, self.lat, self.time, self.code = spill.sort_by(keys, offsets, columns)
         return offsets
 
 
-class Rows:
-    """Gathers batches of rows at 28 bytes each, with every distinct set of labels stored once."""
+class RowBuffer:
+    """Collects rows at 28 bytes each, with their attributes dictionary-encoded."""
 
     def __init__(self) -> None:
-        self.account = Account()
+        self.report = ReadLog()
         self._columns = [spill.Column(kind) for kind in (float, float, float, np.int32)]
-        self._labels = [pl.DataFrame(schema=LABELS)]
-        self._loose: list[pl.DataFrame] = []
-        self._label_count = 0
-        self._merged_labels = 0
+        self._attrs = [pl.DataFrame(schema=_ATTRIBUTES)]
+        self._pending: list[pl.DataFrame] = []
+        self._attr_count = 0
+        self._merged_attrs = 0
         self._merged_rows = 0
 
     def add(
-        self, lon: Floats, lat: Floats, time: Floats, labels: pl.DataFrame, **shared: object
+        self, lon: Floats, lat: Floats, time: Floats, attrs: pl.DataFrame, **shared: object
     ) -> None:
-        """Add rows, each with its row of `labels` and with the labels that all of them share."""
-        codes, found = distinct(labels)
+        """Append rows, each with its row of `attrs`. `shared` attributes apply to all of them."""
+        codes, found = distinct(attrs)
         # Text is copied, or each long id would keep its whole block of the file in memory.
         found = found.with_columns(
             *(cells + "" for cells in found if cells.dtype == pl.String),
             **{name: pl.lit(value) for name, value in shared.items()},
         )
-        fixed = {name: LABELS[name] for name in found.columns if LABELS[name] != pl.Null}
-        self._loose.append(found.cast(pl.Schema(fixed)))
-        if len(self._loose) == _LOOSE_FRAMES:
-            self._labels.append(pl.concat(self._loose, how="diagonal_relaxed", rechunk=True))
-            self._loose = []
-        values: tuple[Array, ...] = (lon, lat, time, codes + np.int32(self._label_count))
+        fixed = {name: _ATTRIBUTES[name] for name in found.columns if _ATTRIBUTES[name] != pl.Null}
+        self._pending.append(found.cast(pl.Schema(fixed)))
+        if len(self._pending) == _PENDING_FRAMES:
+            self._attrs.append(pl.concat(self._pending, how="diagonal_relaxed", rechunk=True))
+            self._pending = []
+        values: tuple[Array, ...] = (lon, lat, time, codes + np.int32(self._attr_count))
         for column, batch in zip(self._columns, values, strict=True):
             column.append(batch)
-        self._label_count += len(found)
-        # In unordered files each batch meets most trips again.
-        if self._label_count > 2 * self._merged_labels + 4 * BATCH_ROWS:
-            self._merge_labels()
+        self._attr_count += len(found)
+        # In unordered files, each batch repeats the attributes of most trips.
+        if self._attr_count > 2 * self._merged_attrs + 4 * BATCH_ROWS:
+            self._merge_attrs()
 
-    def finish(self) -> tuple[Fixes, pl.DataFrame]:
-        """Hand over the rows, and the labels in order of first appearance."""
-        self._merge_labels()
+    def finish(self) -> tuple[FixColumns, pl.DataFrame]:
+        """Return the rows, and the attribute table in order of first appearance."""
+        self._merge_attrs()
         columns, self._columns = self._columns, []
-        return Fixes(*(column.array() for column in columns)), self._labels.pop()
+        return FixColumns(*(column.array() for column in columns)), self._attrs.pop()
 
-    def _merge_labels(self) -> None:
-        merged, labels = distinct(pl.concat(self._labels + self._loose, how="diagonal_relaxed"))
-        self._loose = []
+    def _merge_attrs(self) -> None:
+        merged, attrs = distinct(pl.concat(self._attrs + self._pending, how="diagonal_relaxed"))
+        self._pending = []
         codes = self._columns[-1].array()[self._merged_rows :]
         for rows in spill.stretches(len(codes)):
             codes[rows] = merged[codes[rows]]
-        self._labels, self._merged_rows = [labels], self._merged_rows + len(codes)
-        self._label_count = self._merged_labels = len(labels)
+        self._attrs, self._merged_rows = [attrs], self._merged_rows + len(codes)
+        self._attr_count = self._merged_attrs = len(attrs)
 
 
 def distinct(frame: pl.DataFrame) -> tuple[Ints, pl.DataFrame]:
-    """A frame's distinct rows in order of first appearance, and the place of each row in them."""
+    """A code for each row, and the distinct rows in order of first appearance."""
     filled = [c for c in frame if c.null_count() < len(frame)] if len(frame) > 1 else []
     keys = [column for column in filled if column.ne_missing(column[:1]).any()]
     if not keys:
@@ -198,7 +210,7 @@ def distinct(frame: pl.DataFrame) -> tuple[Ints, pl.DataFrame]:
 
 
 def subset(frame: pl.DataFrame, rising: Ints) -> pl.DataFrame:
-    """The rows at rising positions, without a copy if that is all of them."""
+    """The rows at ascending positions, without a copy if that is all of them."""
     return frame if len(rising) == len(frame) else frame[rising]
 
 

@@ -13,8 +13,8 @@ from waylore._io.files import as_path
 from waylore._io.limits import SMALL_FILE, check_size
 from waylore.errors import InputError
 from waylore.roads.alignment.definitions import FHWA_MEANINGS, HIGHWAY_MEANINGS
-from waylore.trips.cells import Header, naming_faults, read_cells, split_line
-from waylore.trips.columns import plain
+from waylore.trips.readers.columns import normalise
+from waylore.trips.readers.delimited import CsvHeader, csv_errors, read_cells, split_line
 
 Labels: TypeAlias = str | PathLike[str] | Mapping[str, str | None] | Sequence[str]
 """`fhwa` or `osm`, a CSV file, descriptions by label, or labels alone."""
@@ -89,7 +89,7 @@ def _rows(path: Path) -> list[tuple[str, str]]:
     if not path.is_file():
         raise InputError(f"{path} is neither a CSV file nor one of {', '.join(BUILT_IN)}.")
     check_size(path, SMALL_FILE)
-    with naming_faults(str(path)):
+    with csv_errors(str(path)):
         lines = path.read_text(encoding="utf-8-sig").split("\n")
         header = _find_header(lines, path)
         body = [line for line in lines[header.lines :] if line.strip()]
@@ -98,13 +98,13 @@ def _rows(path: Path) -> list[tuple[str, str]]:
     return [_term_cells(row, header, path) for row in rows if not _is_remark(row, header)]
 
 
-def _find_header(lines: list[str], path: Path) -> Header:
+def _find_header(lines: list[str], path: Path) -> CsvHeader:
     """The first line that names the labels and descriptions, or else the labels alone."""
     headers = [
-        Header(number + 1, separator, names)
+        CsvHeader(number + 1, separator, names)
         for number, line in enumerate(lines[:100])
         for separator in sorted(_SEPARATORS, key=line.count, reverse=True)
-        if _column(names := [plain(n) for n in split_line(line, separator)], _LABEL_COLUMNS)
+        if _column(names := [normalise(n) for n in split_line(line, separator)], _LABEL_COLUMNS)
         is not None
     ]
     described = [h for h in headers if _column(h.names, _MEANING_COLUMNS) is not None]
@@ -126,13 +126,13 @@ def _column(names: list[str], choices: tuple[str, ...]) -> int | None:
     return next((names.index(name) for name in found), None)
 
 
-def _is_remark(row: tuple[str, ...], header: Header) -> bool:
+def _is_remark(row: tuple[str, ...], header: CsvHeader) -> bool:
     """Whether a row is a comment, a rule or the header again."""
-    repeated = [plain(cell) for cell in row[: len(header.names)]] == header.names
+    repeated = [normalise(cell) for cell in row[: len(header.names)]] == header.names
     return repeated or bool(re.match(r"#\s|```|[-:+= ]{3,}$", "".join(row).strip()))
 
 
-def _term_cells(row: tuple[str, ...], header: Header, path: Path) -> tuple[str, str]:
+def _term_cells(row: tuple[str, ...], header: CsvHeader, path: Path) -> tuple[str, str]:
     label, meaning = (_column(header.names, names) for names in (_LABEL_COLUMNS, _MEANING_COLUMNS))
     assert label is not None
     last = max(column for column, name in enumerate(header.names) if name)

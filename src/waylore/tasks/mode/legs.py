@@ -10,9 +10,10 @@ from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.geometry import distance_m
 from waylore._core.jit import lean_kernel
 from waylore.tasks.mode.steps import find_steps
-from waylore.trips import Trips, ordering
-from waylore.trips.cutting import GAP_S, still_steps
-from waylore.trips.rows import Fixes
+from waylore.trips import Trips
+from waylore.trips.cleaning import timestamps
+from waylore.trips.cleaning.cutting import GAP_S, still_steps
+from waylore.trips.rows import FixColumns
 
 _STAY_S, _STAY_M = 300.0, 50.0
 _SMALLEST_M = 100
@@ -56,13 +57,13 @@ def find_legs(trips: Trips) -> Legs:
 
 def _outings(trips: Trips) -> tuple[Ints, Ints, Ints]:
     """The trip, first fix and number of fixes of each stretch between stays and gaps."""
-    fixes = Fixes(trips.lon, trips.lat, trips.time, np.zeros(len(trips.lon), np.int32))
-    step_s = ordering.steps(trips.time, trips.offsets)
+    fixes = FixColumns(trips.lon, trips.lat, trips.time, np.zeros(len(trips.lon), np.int32))
+    step_s = timestamps.steps(trips.time, trips.offsets)
     still = still_steps(fixes, trips.offsets, step_s, np.full(len(trips), _STAY_S), _STAY_M)
     first = np.flatnonzero(still | (step_s > GAP_S) | np.isnan(step_s))
     offsets = np.append(first, len(fixes))
-    west, east = ordering.extremes(trips.lon, offsets)
-    south, north = ordering.extremes(trips.lat, offsets)
+    west, east = timestamps.extremes(trips.lon, offsets)
+    south, north = timestamps.extremes(trips.lat, offsets)
     moves = distance_m(west, south, east, north) >= _SMALLEST_M
     trip = np.searchsorted(trips.offsets, first, side="right") - 1
     return trip[moves], first[moves], np.diff(offsets)[moves]

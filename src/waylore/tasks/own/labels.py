@@ -9,8 +9,8 @@ from waylore._io.files import PathLike, as_path
 from waylore._io.limits import COLUMNS, check_size
 from waylore.errors import InputError
 from waylore.tasks.own.definition import Field
-from waylore.trips.ids import read_ids
-from waylore.trips.parquet import open_parquet
+from waylore.trips.readers.columns import read_ids
+from waylore.trips.readers.parquet import open_parquet
 
 
 def read_labels(source: PathLike | pl.DataFrame, name: str, field: Field) -> pl.DataFrame:

@@ -19,7 +19,7 @@ from waylore.routing.router import build_router, fastest_routes
 from waylore.tasks import Dataset
 from waylore.tasks.anomaly.generators import drive, shift
 from waylore.trips import Reading, Trips
-from waylore.trips.zones import place_zone
+from waylore.trips.clock import local_zone
 from waylore.workflows.demo.demand import (
     DAYS,
     Demand,
@@ -99,7 +99,7 @@ def simulate(
     east_m = east_m + noise_m * _correlated_noise(len(lon), interval_s, random)
     north_m = north_m + noise_m * _correlated_noise(len(lon), interval_s, random)
 
-    timezone = place_zone(places.lon, places.lat)
+    timezone = local_zone(places.lon, places.lat)
     departure = _departures(demand, duration_s, timezone)
     order = np.argsort(departure, kind="stable")
     table = pl.DataFrame(

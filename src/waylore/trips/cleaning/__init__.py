@@ -1,0 +1,1 @@
+"""Turns the rows that were read into trips: groups, sorts, cuts and names them."""

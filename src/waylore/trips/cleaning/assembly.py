@@ -1,0 +1,304 @@
+"""Builds `Trips` from the rows that were read, a batch of whole tracks at a time."""
+
+from datetime import tzinfo
+
+import numpy as np
+import polars as pl
+
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._io import spill
+from waylore.errors import InputError
+from waylore.trips.cleaning.cutting import cut_logs, has_owner, zigzags
+from waylore.trips.cleaning.timestamps import (
+    GPS_ERA_S,
+    extremes,
+    keep,
+    localise,
+    naive_zone,
+    resolve_missing_times,
+    sort_by_time,
+    steps,
+)
+from waylore.trips.cleaning.tracks import group_tracks, unify_numbers, without_placeholders
+from waylore.trips.clock import DAY_S, local_zone
+from waylore.trips.model import Trips
+from waylore.trips.options import ReadOptions
+from waylore.trips.readers.times import read_dates
+from waylore.trips.rows import BATCH_ROWS, TOP_M_S, FixColumns, ReadLog, RowBuffer, distinct, flags
+
+_FARTHEST_S = 7e9
+"""Times further from 1970, such as the years 1 and 9999, are placeholders for unknown."""
+_FILE_STEM = pl.col("file").cast(pl.String).str.replace(r"(?i)\.\w+(\.gz)?$", "")
+
+
+def assemble(rows: RowBuffer, options: ReadOptions, source: str) -> Trips:
+    """Group, order, cut and name the rows of a whole source."""
+    fixes, attrs = rows.finish()
+    report = rows.report
+    if all(np.isnan(part.lon).all() for part in fixes.parts()):
+        raise _no_trips(source, report)
+    _add_dates(fixes, attrs["date"], options.date_order, report)
+    attrs = attrs.with_columns(unify_numbers(attrs[n]) for n in ("trip_id", "driver", "vehicle"))
+    if not options.columns.get("trip_id"):
+        attrs = attrs.with_columns(without_placeholders(fixes, attrs, report))
+    local = local_zone(fixes.lon, fixes.lat)
+    zone = naive_zone(attrs, local, options.timezone, report)
+    trips = _find_trips(fixes, attrs, zone, options, report)
+    if not trips["fixes"].sum():
+        raise _no_trips(source, report)
+    table = _name_trips(trips, attrs["file"].n_unique() > 1, report)
+    fixes = fixes[: int(trips["fixes"].sum())]
+    offsets = fixes.group(_owners(trips["start"].to_numpy(), trips["fixes"].to_numpy()), len(trips))
+    mode, fix_mode = _modes(attrs["mode"], fixes.code, offsets, report)
+    return Trips(
+        table if mode is None else table.with_columns(mode=mode),
+        offsets,
+        fixes.lon,
+        fixes.lat,
+        fixes.time,
+        trips["departure"].to_numpy(writable=True),
+        local,
+        report.reading(),
+        fix_mode=fix_mode,
+    )
+
+
+def _find_trips(
+    fixes: FixColumns, attrs: pl.DataFrame, zone: tzinfo, options: ReadOptions, report: ReadLog
+) -> pl.DataFrame:
+    """Move kept fixes to the front. Returns each trip's names, `start`, `fixes`, `departure`."""
+    tracks, offsets = group_tracks(fixes, attrs, report)
+    naive, planned = flags(attrs["naive"]), flags(attrs["planned"])
+    vacant = attrs["vacant"].cast(pl.Float32).to_numpy()
+    if not (vacant == 0).any():  # a meter that never says occupied is not connected
+        vacant = np.full_like(vacant, np.nan)
+    found, written = [], 0
+    for first, last in spill.paced(ragged.batches(offsets, BATCH_ROWS)):
+        part, bounds = fixes[offsets[first] : offsets[last]], offsets[first : last + 1]
+        bounds = bounds - bounds[0]
+        part.time[np.abs(part.time) > _FARTHEST_S] = np.nan
+        if naive.any():
+            localise(part, bounds, naive[part.code], zone, report)
+        stated = _stated_departures(part, bounds, planned[part.code])
+        part, bounds = _clean(part, bounds, tracks[first:last], report)
+        _check_pauses(part, bounds, tracks[first:last], options, report)
+        _check_jumps(part, bounds, tracks[first:last], report)
+        part, trips = _cut(part, bounds, tracks[first:last], vacant, options, report)
+        departure = pl.col("departure").fill_nan(pl.lit(pl.Series(stated).gather(trips["track"])))
+        moved = pl.col("track") + first, pl.col("start") + written
+        found.append(trips.with_columns(*moved, departure))
+        fixes.put(written, part)
+        written += len(part)
+    return _by_departure(pl.concat(found), tracks)
+
+
+def _stated_departures(fixes: FixColumns, offsets: Ints, planned: Bools) -> Floats:
+    """The departure of each planned or constant-time track. Clears the planned fixes' times."""
+    first, last = extremes(fixes.time, offsets)
+    is_plan = ragged.sums(planned, offsets) > 0
+    fixes.time[planned] = np.nan
+    return np.where(is_plan | ((first == last) & (first > GPS_ERA_S)), first, np.nan)
+
+
+def _clean(
+    fixes: FixColumns, offsets: Ints, tracks: pl.DataFrame, report: ReadLog
+) -> tuple[FixColumns, Ints]:
+    is_log, recorded = tracks["log"].is_not_null().to_numpy(), flags(tracks["recorded"])
+    placed = ~np.isnan(fixes.lon)
+    stray = np.repeat(~is_log & tracks["trip_id"].is_null().to_numpy(), np.diff(offsets))
+    report.drop("no trip id", (placed & stray).sum())
+    fixes, offsets = resolve_missing_times(*keep(fixes, offsets, placed & ~stray), report)
+    return sort_by_time(fixes, offsets, recorded, report)
+
+
+def _cut(
+    fixes: FixColumns,
+    offsets: Ints,
+    tracks: pl.DataFrame,
+    vacant: Floats,
+    options: ReadOptions,
+    report: ReadLog,
+) -> tuple[FixColumns, pl.DataFrame]:
+    counts = np.diff(offsets)
+    track: Ints = np.flatnonzero(counts)
+    starts = offsets[track]
+    if options.cut and tracks["log"].count() and len(fixes):
+        opens, kept = cut_logs(fixes, offsets, tracks, vacant[fixes.code], options, report)
+        track, starts = ragged.owners(offsets)[opens & kept], np.flatnonzero(opens[kept])
+        fixes = fixes[kept]
+    named = tracks["trip_id"].is_not_null().to_numpy() | flags(tracks["log"] != "")
+    empty = np.flatnonzero((counts == 0) & named)
+    return fixes, pl.DataFrame(
+        {
+            "track": np.append(track, empty),
+            "start": np.append(starts, np.zeros_like(empty)),
+            "fixes": np.append(np.diff(starts, append=len(fixes)), np.zeros_like(empty)),
+            "departure": np.append(fixes.time[starts], np.full(len(empty), np.nan)),
+        }
+    )
+
+
+def _check_pauses(
+    fixes: FixColumns, offsets: Ints, tracks: pl.DataFrame, options: ReadOptions, report: ReadLog
+) -> None:
+    """Detect trip ids that are reused day after day."""
+    has_id = tracks["log"].is_null().to_numpy() & ~flags(tracks["recorded"])
+    paused = has_id & (ragged.sums(steps(fixes.time, offsets) > DAY_S / 2, offsets) > 0)
+    if not paused.any() or options.columns.get("trip_id") or not options.cut:
+        return
+    advice = (
+        'pause for over 12 hours. If their ids are reused, `columns={"trip_id": ""}` cuts trips '
+        'at gaps and stops instead; `columns={"trip_id": NAME}` keeps each id as one trip'
+    )
+    if paused.sum() > max(has_id.sum() / 2, 2):
+        raise InputError(f"Most trips {advice}.")
+    report.warn("ids", f"some trips {advice}")
+
+
+def _check_jumps(fixes: FixColumns, offsets: Ints, tracks: pl.DataFrame, report: ReadLog) -> None:
+    """Detect tracks that mix several vehicles because an id column was not recognised."""
+    is_log, step_s = tracks["log"].is_not_null().to_numpy(), steps(fixes.time, offsets)
+    unowned = ~flags(tracks["recorded"]) & ~has_owner(tracks)
+    if not unowned.any() or not len(fixes):
+        return
+    jumping = np.append(False, fixes.jumps(TOP_M_S)) & ~np.isnan(step_s)
+    mixed = unowned & (ragged.sums(jumping, offsets) > np.maximum(np.diff(offsets) * 0.3, 5))
+    if (unowned & is_log).any():  # in a sparse log, even jumps across a town are slow enough
+        turns = ragged.sums(zigzags(fixes, step_s), offsets)
+        mixed |= unowned & is_log & (turns > np.maximum(np.diff(offsets) * 0.1, 10))
+    advice = (
+        "jump back and forth, as if from several vehicles. Name the column that tells them apart "
+        'with `columns={"driver": NAME}` or `columns={"trip_id": NAME}`, or check the times'
+    )
+    if (mixed & is_log).any():
+        raise InputError(f"The fixes of {tracks['file'][int((mixed & is_log).argmax())]} {advice}.")
+    if mixed.any():
+        report.warn("ids", f"the fixes of some trips {advice}")
+
+
+def _no_trips(source: str, report: ReadLog) -> InputError:
+    reading = report.reading()
+    causes = [f"{reason}: {rows:,} rows" for reason, rows in reading.dropped.items()]
+    causes += [reading.inferred[s] for s in ("no positions", "not fixes") if s in reading.inferred]
+    return InputError(f"No trips in {source}: {'; '.join(causes) or 'it has no fixes'}.")
+
+
+def _add_dates(fixes: FixColumns, dates: pl.Series, order: str | None, report: ReadLog) -> None:
+    if dates.count():
+        dates = dates.cast(pl.String)
+        known = read_dates(dates.drop_nulls().unique(), order, report)
+        midnight = dates.replace_strict(known, default=np.nan, return_dtype=pl.Float64)
+        midnight_s = midnight.set(dates.is_null(), 0).to_numpy()
+        for part in fixes.parts():
+            part.time += midnight_s[part.code]
+
+
+def _by_departure(trips: pl.DataFrame, tracks: pl.DataFrame) -> pl.DataFrame:
+    """Trips with their tracks' names. Those without a departure come last, in file order."""
+    names = ["trip_id", "driver", "vehicle", "log", "file"]
+    departure = trips["departure"].to_numpy()
+    order = np.lexsort((trips["start"], trips["track"], departure))
+    same = np.diff(departure[order], prepend=np.nan) == 0
+    tied = same | np.roll(same, -1)
+    if tied.any():
+        ties = trips[order[tied]].with_columns(row=order[tied])
+        ties = ties.hstack(tracks.select(names)[ties["track"]]).cast({pl.Categorical: pl.String})
+        # Shorter first, so that ids sort alike as text and as numbers.
+        length = pl.col(pl.String).str.len_bytes().name.suffix(" length")
+        ties = ties.with_columns(length)
+        keys = [key for name in names for key in (f"{name} length", name) if key in ties.columns]
+        order[tied] = ties.sort("departure", *keys, "fixes", maintain_order=True)["row"].to_numpy()
+    trips = trips[order]
+    return trips.drop("track").hstack(tracks.select(names)[trips["track"]])
+
+
+def _owners(starts: Ints, counts: Ints) -> Ints:
+    """The trip of each fix, given where each trip starts and how many fixes it has."""
+    trips = np.argsort(starts)
+    batches = ragged.batches(ragged.offsets_from(counts[trips]), BATCH_ROWS)
+    some = (trips[first:last] for first, last in batches)
+    return spill.Column.of((np.repeat(rows, counts[rows]) for rows in some), np.int32)
+
+
+def _modes(
+    modes: pl.Series, code: Ints, offsets: Ints, report: ReadLog
+) -> tuple[pl.Series | None, pl.Series | None]:
+    """Each trip's mode if it has just one, and each fix's if any trip's fixes differ."""
+    if not modes.count():
+        return None, None
+    numbers, found = distinct(modes.to_frame())
+    names = found.to_series()
+    by_code: Floats = np.where(modes.is_null().to_numpy(), np.nan, numbers).astype(np.float32)
+    low, high, unlabelled = np.empty((3, len(offsets) - 1))
+    for first, last in spill.paced(ragged.batches(offsets, BATCH_ROWS)):
+        known = by_code[code[offsets[first] : offsets[last]]]
+        bounds = offsets[first : last + 1] - offsets[first]
+        low[first:last], high[first:last] = extremes(known, bounds)
+        unlabelled[first:last] = ragged.sums(np.isnan(known), bounds)
+    sole = pl.Series(np.where(low == high, low, np.nan)).cast(pl.Int64, strict=False)
+    report.tally("modes", "trips in several, labelled fix by fix", (low < high).sum())
+    if not ((low < high) | ((low == high) & (unlabelled > 0))).any():
+        return names.gather(sole), None
+    compact = names.cast(pl.Categorical) if names.dtype == pl.String else names
+    each = (compact.gather(numbers[code[rows]]) for rows in spill.stretches(len(code)))
+    return names.gather(sole), pl.concat(each, rechunk=True)
+
+
+def _name_trips(trips: pl.DataFrame, several_files: bool, report: ReadLog) -> pl.DataFrame:
+    """The columns `trip_id` and `driver`, for trips in order of departure."""
+    given = trips["trip_id"]
+    lone_fixes = trips["fixes"].max() == 1
+    if lone_fixes and "no trip id" in report.reading().dropped:
+        raise InputError("Each trip id is on one row only. Fill it in on every row of its trip.")
+    if lone_fixes and len(trips) > 2:
+        report.warn(
+            "ids",
+            "every trip has one fix. If a column of row numbers was taken for the trip or driver, "
+            'leave it out with `columns={"trip_id": ""}` or `columns={"driver": ""}`',
+        )
+    if given.has_nulls():
+        trips = trips.with_columns(_default_ids(several_files))
+    renamed = 0
+    if trips["trip_id"].n_unique() < len(trips):
+        trips = _make_unique(trips)
+        renamed = int((trips["trip_id"] != given.cast(pl.String)).sum())
+    table = trips.select("trip_id")
+    if owners := [name for name in ("driver", "vehicle") if trips[name].count()]:
+        table = table.with_columns(trips.select(driver=pl.coalesce(owners)))
+    if not renamed:
+        return table
+    report.warn(
+        "ids",
+        f"{renamed:,} trips share their id with another vehicle's, file's or row's; "
+        "their trip_id now says which, and given_id is the original",
+    )
+    return table.with_columns(given_id=given)
+
+
+def _default_ids(several_files: bool) -> pl.Expr:
+    """Default ids: the name of the log, owner or file, numbered where that is not unique."""
+    name = pl.col("log").cast(pl.String).replace("", None)
+    owner = pl.coalesce(pl.col("vehicle").cast(pl.String), pl.col("driver").cast(pl.String))
+    stem = pl.coalesce(name, owner, _FILE_STEM if several_files else None)
+    namesakes = (stem, pl.when(name.is_not_null()).then("file"), pl.col("trip_id").is_null())
+    number = pl.int_range(1, pl.len() + 1).over(namesakes)
+    enough = (pl.len().over(namesakes) == 1) & stem.is_not_null() & owner.is_null()
+    made = pl.concat_str(stem, pl.when(~enough).then(number), separator="-", ignore_nulls=True)
+    return pl.col("trip_id").cast(pl.String).fill_null(made)
+
+
+def _make_unique(trips: pl.DataFrame) -> pl.DataFrame:
+    """Outputs are keyed by trip id, so prefix duplicates with their vehicle, driver or file."""
+    name = pl.col("trip_id")
+    trips = trips.with_columns(name.cast(pl.String), file=_FILE_STEM)
+    for scope in ("vehicle", "driver", "file"):
+        if trips[scope].n_unique() > 1:
+            prefixed = pl.concat_str(scope, name, separator="/", ignore_nulls=True)
+            differs = pl.col(scope).n_unique().over(name) > 1
+            trips = trips.with_columns(trip_id=pl.when(differs).then(prefixed).otherwise(name))
+    while trips["trip_id"].n_unique() < len(trips):
+        number = pl.int_range(1, pl.len() + 1).over(name)
+        numbered = pl.format("{}#{}", name, number)
+        trips = trips.with_columns(trip_id=pl.when(number > 1).then(numbered).otherwise(name))
+    return trips

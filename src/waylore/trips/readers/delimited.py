@@ -1,0 +1,192 @@
+"""CSV and other delimited text, as batches of text cells."""
+
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+import polars as pl
+
+from waylore._io import limits
+from waylore.errors import InputError
+from waylore.trips.readers.columns import NamedColumns, missing_position, position_roles
+from waylore.trips.rows import ReadLog
+
+_SEPARATORS = ",;\t| "
+_HEADER_LINES = 100
+_BLOCK_CHARACTERS = 16_000_000
+_BLOCK_CELLS = 16_000_000
+_SURPLUS = "\0surplus"
+_UNIT = (
+    r"(?i)^[\s(\[]*((decimal.)?deg(rees?)?(.?(east|north|[en]))?|°[en]?|dd|m|met(er|re)s)[\s.)\]]*$"
+)
+
+
+class CsvHeader(NamedTuple):
+    """Where a table starts, its separator and its column names."""
+
+    lines: int
+    """How many lines to skip, including the header itself."""
+    separator: str
+    names: list[str]
+
+
+@contextmanager
+def csv_errors(file: str) -> Iterator[None]:
+    """Raise errors in decoding and parsing a CSV file as `InputError`."""
+    try:
+        yield
+    except UnicodeDecodeError as error:
+        raise InputError(f"{file} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+    except csv.Error as error:
+        raise InputError(f'{file} has a stray or unclosed quote mark ("): {error}.') from error
+
+
+def split_line(line: str, separator: str) -> list[str]:
+    """The cells of one line, without their padding."""
+    cells = next(csv.reader([line[:50_000]], delimiter=separator, skipinitialspace=True), [])
+    return [cell.strip() for cell in cells]
+
+
+def read_cells(block: str, separator: str, names: list[str]) -> pl.DataFrame:
+    """A column of text for each name. Short rows are padded, and long ones cut."""
+    schema = dict.fromkeys(names, pl.String)
+    # Polars is much faster, but reads RFC 4180 only: no padding round quotes or with runs of
+    # spaces, and no bare quote marks as in 41°08'26"N.
+    cell = f'(?:"(?:[^"]|"")*"|[^"\n{separator}]*)'
+    strict = f"^(?:{cell}[\n{separator}])*{cell}$"
+    if separator != " " and ('"' not in block or pl.Series([block]).str.contains(strict)[0]):
+        return pl.read_csv(
+            ("\n" + block).encode(),
+            has_header=False,
+            separator=separator,
+            schema=schema,
+            truncate_ragged_lines=True,
+            missing_columns="insert",
+        )
+    csv.field_size_limit(max(csv.field_size_limit(), len(block)))
+    lines = io.StringIO(re.sub(r'" +(?=[\n,;|\t])', '"', block))
+    rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    padded = [(row + [""] * len(schema))[: len(schema)] for row in rows]
+    return pl.DataFrame(padded, schema, orient="row")
+
+
+def read_delimited(
+    path: Path, file: str, given: NamedColumns, report: ReadLog, reached: Callable[[float], object]
+) -> Iterator[pl.DataFrame]:
+    """Yield the rows below the header. `reached` is called with the share of the file read."""
+    size = max(path.stat().st_size, 1)
+    with path.open("rb") as raw:
+        text = io.TextIOWrapper(limits.unpacked(raw, path.suffix, file), encoding="utf-8-sig")
+        lines = limits.lines(text, file)
+        with csv_errors(file):
+            head = _head(lines)
+            if not "".join(head).strip():
+                return
+            header = _find_header(head, given, file)
+            limits.COLUMNS.check(len(header.names), file)
+            block = "".join(head[header.lines :])
+            while block := block + text.read(_BLOCK_CHARACTERS) + next(lines, ""):
+                for piece in _pieces(_close_quotes(block, lines, file), len(header.names), file):
+                    cells = read_cells(piece, header.separator, [*header.names, _SURPLUS])
+                    yield _data_rows(cells, header, file, report)
+                reached(raw.tell() / size)
+                block = ""
+
+
+def _head(lines: Iterator[str]) -> list[str]:
+    """The first lines, in which to look for the header."""
+    head: list[str] = []
+    for line in islice(lines, _HEADER_LINES):
+        head.append(line)
+        if sum(map(len, head)) > _BLOCK_CHARACTERS:
+            break
+    return head
+
+
+def _close_quotes(block: str, lines: Iterator[str], file: str) -> str:
+    """Extend a block to the end of a quoted cell that it leaves open."""
+    rest: list[str] = []
+    for line in islice(lines, 1000 if '"' in block and block.count('"') % 2 else 0):
+        rest.append(line)
+        limits.LINE.check(sum(map(len, rest)), file)
+        if line.count('"') % 2:
+            break
+    return block + "".join(rest)
+
+
+def _pieces(block: str, columns: int, file: str) -> Iterator[str]:
+    """Split a block if padding its short rows to a wide header would make too many cells."""
+    cells = block.count("\n") * columns
+    if cells <= _BLOCK_CELLS:
+        yield block
+        return
+    limits.check_expansion(cells * limits.NUMBER_BYTES, len(block), file)
+    lines = io.StringIO(block)
+    while piece := "".join(islice(lines, _BLOCK_CELLS // columns)):
+        yield _close_quotes(piece, lines, file)
+
+
+def _find_header(head: list[str], given: NamedColumns, file: str) -> CsvHeader:
+    """The first line that names the coordinates, or else no line if columns are given by number."""
+    last = next(line for line in reversed(head) if line.strip())
+    widest = max(_SEPARATORS, key=lambda s: min(len(split_line(last, s)), 2 if s == " " else 1e9))
+    if any(name and name.isdigit() for name in given.values()):
+        return CsvHeader(0, widest, [str(n + 1) for n in range(len(split_line(last, widest)))])
+    # Spaces come last, so that a title such as "Fleet lat lon export" is not taken for the header.
+    for separators in (_SEPARATORS[:-1], " "):
+        for number, line in enumerate(head):
+            for separator in sorted(separators, key=line.count, reverse=True):
+                names = split_line(line, separator)
+                roles = position_roles(names, given)
+                # "Geometry: points" above the header is a remark, not two columns.
+                if "lon" in roles or (roles and (sum(map(bool, names)) > 2 or number == 0)):
+                    return CsvHeader(number + 1, separator, _unique(names))
+    width = len(split_line(last, widest))
+    lines = (split_line(line, widest) for line in head)
+    names = next((cells for cells in lines if sum(map(bool, cells)) >= width), [last[:30]])
+    raise missing_position(file, names)
+
+
+def _unique(names: list[str]) -> list[str]:
+    """Replace names that are empty, duplicated, or would be patterns to polars."""
+    found: list[str] = []
+    for number, name in enumerate(names, 1):
+        usable = name and name not in found and not re.fullmatch(r"\*|\^.*\$", name)
+        found.append(name if usable else f"column {number}")
+    return found
+
+
+def _data_rows(cells: pl.DataFrame, header: CsvHeader, file: str, report: ReadLog) -> pl.DataFrame:
+    """Drop empty rows, repeated headers, totals, remarks and rows with too many cells."""
+    cells = cells.select(pl.when(pl.all() != "").then(pl.all()))
+    first, second = (pl.col(name) for name in cells.columns[:2])
+    alone = pl.all_horizontal(pl.exclude(cells.columns[0]).is_null())
+    cells = cells.filter(~(alone & (first.is_null() | (first.str.strip_chars() == ""))))
+    repeated = second.str.strip_chars() == cells.columns[1]
+    total = first.str.contains(r"(?i)^\s*((grand |sub)?totals?|sum):?\s*$")
+    shape = first.str.contains(r"[(\[]\s*-?\d+\.\d")
+    remark = alone & first.str.contains(r"^#|^```|\S\s+\S") & ~shape
+    dashes = second.str.contains(r"^[-\s]+$").fill_null(True)
+    rule = first.str.contains(r"^\s*-[-+]{2,}\s*$") & dashes
+    rows = cells.filter(~(repeated | total | remark | rule).fill_null(False))
+    if len(rows) and _states_units(pl.Series(rows.row(0), dtype=pl.String)):
+        rows = rows[1:]
+    report.tally("not fixes", "repeated headers, totals and remarks", len(cells) - len(rows))
+    fitting = rows.filter(pl.col(_SURPLUS).str.strip_chars().fill_null("") == "")
+    if len(fitting) < len(rows) / 2:
+        raise InputError(
+            f"Most rows of {file} have more cells than its header's {len(header.names)}. Name "
+            f"every column, and put quotes round cells that hold {header.separator!r}."
+        )
+    report.reject("more cells than the header", len(rows) - len(fitting))
+    return fitting.drop(_SURPLUS)
+
+
+def _states_units(row: pl.Series) -> bool:
+    """Whether a row under the header gives the coordinates' units, and holds no number."""
+    return row.str.contains(_UNIT).sum() >= 2 and not row.str.contains(r"^\W*\d").any()

@@ -1,0 +1,111 @@
+"""Parquet and GeoParquet, in batches of bounded size however large the row groups are."""
+
+import json
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+import polars as pl
+import pyarrow
+import pyarrow.compute
+import pyarrow.parquet
+
+from waylore._io import limits
+from waylore.trips.readers.frames import TableBatches, arrow_batches, read_errors, stated_crs
+from waylore.trips.rows import BATCH_ROWS
+
+_READ_BYTES = 128 * limits.MB
+"""The most that one read may decompress to, if every cell is as long as the longest."""
+_UNKNOWN_CELL_BYTES = limits.MB
+
+
+def open_parquet(path: Path, reached: Callable[[float], object]) -> TableBatches:
+    """The file's rows, with the columns that folders such as driver=7 stand for."""
+    with read_errors(path, pyarrow.ArrowException, AttributeError, TypeError):
+        parquet = _opened(path)
+        limits.COLUMNS.check(parquet.metadata.num_columns, path)
+        shape, crs = _geometry_column(parquet.metadata.metadata or {}, path)
+        names = parquet.schema_arrow.names
+    partitions = dict(part.split("=", 1) for part in path.parent.parts if "=" in part)
+    added = {
+        name: pl.lit(unquote(value)) for name, value in partitions.items() if name not in names
+    }
+
+    def batches() -> Iterator[pl.DataFrame]:
+        done = 0
+        with read_errors(path, pyarrow.ArrowException):
+            for batch in arrow_batches(_reads(path, parquet), shape, path):
+                yield batch.with_columns(**added)
+                done += len(batch)
+                reached(done / max(parquet.metadata.num_rows, done))
+
+    return TableBatches(batches(), stated_crs(crs))
+
+
+def _opened(path: Path, **options: Any) -> Any:
+    return pyarrow.parquet.ParquetFile(
+        path, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True, **options
+    )
+
+
+def _geometry_column(metadata: dict[bytes, bytes], path: Path) -> tuple[str | None, str | None]:
+    """The name and CRS of the primary geometry column, from GeoParquet's metadata."""
+    limits.check_json_nesting(text := metadata.get(b"geo", b"{}"), path)
+    geo = json.loads(text)
+    shape = geo.get("primary_column")
+    crs = geo.get("columns", {}).get(shape, {}).get("crs")
+    return shape, json.dumps(crs) if isinstance(crs, dict) else crs
+
+
+def _reads(path: Path, parquet: Any) -> Iterator[Any]:
+    """Arrow batches. The footer reveals most decompression bombs before anything is read."""
+    metadata, size = parquet.metadata, path.stat().st_size
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    plain_bytes = [sum(map(_plain_bytes, _chunks(group))) for group in groups]
+    limits.check_expansion(sum(plain_bytes), size, path)
+    texts = [column.path for column in parquet.schema if column.physical_type == "BYTE_ARRAY"]
+    packed = _opened(path, metadata=metadata, read_dictionary=texts)
+    for number, (group, most_bytes) in enumerate(zip(groups, plain_bytes, strict=True)):
+        for chunk, column in zip(_chunks(group), parquet.schema, strict=True):
+            repeated_bytes = chunk.num_values * (column.length or _longest(packed, number, chunk))
+            most_bytes += max(repeated_bytes, 0)
+            if column.max_repetition_level:  # one row may hold all the values
+                limits.check_expansion(repeated_bytes, size, path)
+        rows = min(BATCH_ROWS, _READ_BYTES * group.num_rows // max(most_bytes, 1))
+        yield from parquet.iter_batches(max(rows, 1), [number])
+
+
+def _chunks(group: Any) -> list[Any]:
+    return [group.column(number) for number in range(group.num_columns)]
+
+
+def _plain_bytes(chunk: Any) -> int:
+    return int(max(chunk.total_uncompressed_size, chunk.num_values * limits.NUMBER_BYTES))
+
+
+def _longest(packed: Any, group: int, chunk: Any) -> int:
+    """The bytes of the longest string that is stored once and may fill any number of cells."""
+    if chunk.physical_type != "BYTE_ARRAY":
+        return 0
+    unknown = int(min(chunk.total_uncompressed_size, _UNKNOWN_CELL_BYTES))
+    if "DELTA_BYTE_ARRAY" in chunk.encodings:
+        return unknown
+    if not any(encoding.endswith("DICTIONARY") for encoding in chunk.encodings):
+        return 0
+    if chunk.total_uncompressed_size * chunk.num_values < limits.MB:
+        return unknown
+    # The first row loads the whole dictionary.
+    for first in packed.iter_batches(1, [group], [chunk.path_in_schema]):
+        return max(map(_longest_entry, first.columns), default=0) or unknown
+    return 0
+
+
+def _longest_entry(cells: Any) -> int:
+    if isinstance(cells, pyarrow.ExtensionArray):
+        return _longest_entry(cells.storage)
+    if isinstance(cells, pyarrow.DictionaryArray):
+        return pyarrow.compute.max(pyarrow.compute.binary_length(cells.dictionary)).as_py() or 1
+    if isinstance(cells, pyarrow.StructArray):
+        return max(map(_longest_entry, cells.flatten()), default=0)
+    return _longest_entry(cells.values) if hasattr(cells, "values") else 0
