@@ -1,13 +1,27 @@
-"""A file that is cut short, or has a flipped bit, gives a result or a message."""
+"""A file that is cut short, or has a flipped bit, is refused or read correctly.
 
+Without a checksum, damage can turn a file into another valid one, as when a digit changes.
+So each file also goes to a strict reference reader, built on a general-purpose library. Data
+that differs from the original's is correct only if the reference finds that same data in the file.
+Less data is correct only if the result says that some was dropped.
+"""
+
+import csv
 import gzip
 import json
 import os
 import shutil
+import tomllib
 import zipfile
 from contextlib import suppress
+from datetime import UTC, datetime
+from xml.etree import ElementTree
 
+import geopandas
+import numpy as np
+import osmium
 import polars as pl
+import pyarrow.parquet as pq
 import pyogrio
 import pytest
 import shapely
@@ -64,35 +78,222 @@ def sound(tmp_path_factory):
     return folder
 
 
+# Waylore's readers. Each gives a set of records, and whether it reported that any were dropped.
+
+
+def position(lon, lat):
+    return round(float(lon), 5), round(float(lat), 5)
+
+
+def trips(path):
+    found = read_trips(path, timezone="UTC")
+    modes = found.table["mode"].drop_nulls() if "mode" in found.table.columns else []
+    times = [None if np.isnan(time) else round(time, 3) for time in found.time.tolist()]
+    fixes = {(*position(*at), time) for *at, time in zip(found.lon, found.lat, times, strict=True)}
+    return fixes | set(modes), any(found.reading.dropped.values())
+
+
+def roads(path):
+    network = read_city(path).network
+    return {(*position(*at), None) for at in zip(network.lon, network.lat, strict=True)}, False
+
+
+def town(path):
+    city = read_city(path)
+    tables = (city.pieces, city.pois, city.signals)
+    return {
+        *(column.tobytes() for column in city.network),
+        *(repr(t.rows()) for t in tables),
+    }, False
+
+
+def task(path):
+    return {repr(vars(find_task(path)))}, False
+
+
+def terms(path):
+    return {tuple(term) for term in read_taxonomy(path)}, False
+
+
 def labels(path):
-    return read_labels(path, "label", Field(type="choice", choices=("yes", "no")))
+    return set(
+        read_labels(path, "label", Field(type="choice", choices=("yes", "no"))).rows()
+    ), False
 
 
 def replies(path):
-    return import_replies(questions(2), [path])
+    found = import_replies(questions(2), [path])
+    answered = {reply.text for reply in found if reply.failure is None}
+    return answered, any(reply.failure for reply in found)
+
+
+# The reference readers. Each gives the same records, or raises if the file is not valid.
+
+
+def fix(lon, lat, time):
+    moment = time if isinstance(time, datetime) else datetime.fromisoformat(time)
+    return *position(lon, lat), round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp(), 3)
+
+
+def strict_rows(path):
+    if path.suffix == ".parquet":
+        return pq.read_table(path).to_pylist()
+    with path.open(encoding="utf-8", newline="") as file:
+        header, *rows = filter(None, csv.reader(file, strict=True))
+    # Spreadsheets leave out a row's empty last cells, so a short row is valid.
+    return [dict(zip(header, row + [""] * (len(header) - len(row)), strict=True)) for row in rows]
+
+
+def table_fixes(path):
+    return {fix(row["lon"], row["lat"], row["time"]) for row in strict_rows(path)}
+
+
+def gpx_fixes(path):
+    points = ElementTree.parse(path).iter("trkpt")
+    return {fix(point.get("lon"), point.get("lat"), point.findtext("time")) for point in points}
+
+
+def geolife_fixes(path):
+    rows = [line.split(",") for line in path.read_text().splitlines()[6:]]
+    fixes = {fix(lon, lat, f"{day} {clock}") for lat, lon, _, _, _, day, clock in rows}
+    times = [time for *_, time in fixes]
+    for line in path.with_name("labels.txt").read_text().splitlines()[1:]:
+        start, end, mode = line.replace("/", "-").split("\t")
+        if fix(0, 0, start)[2] <= max(times) and min(times) <= fix(0, 0, end)[2]:
+            fixes.add(mode)
+    return fixes
+
+
+def vertices(path):
+    if path.suffix == ".csv":
+        shapes = shapely.from_wkt([row["geometry"] for row in strict_rows(path)])
+    elif path.suffix == ".parquet":
+        geo = json.loads(pq.read_metadata(path).metadata[b"geo"])
+        wkb = [row["geometry"] for row in strict_rows(path)]
+        shapes = geopandas.GeoSeries.from_wkb(wkb, crs=geo["columns"]["geometry"]["crs"]).to_crs(
+            4326
+        )
+    else:
+        shapes = geopandas.read_file(path).geometry.to_crs(4326)
+    return {(*position(*at), None) for at in shapely.get_coordinates(shapes)}
+
+
+def rewritten_town(path):
+    """The town in a new file, which osmium writes from what it reads."""
+    with osmium.SimpleWriter(copy := path.with_name("copy.osm.pbf"), overwrite=True) as writer:
+        for element in osmium.FileProcessor(path):
+            writer.add(element)
+    return town(copy)[0]
+
+
+def valid_task(path):
+    """Any value is taken on trust, but a misspelt key must not pass."""
+
+    def keys(table):
+        inner = (keys(value) for name, value in table.items() if isinstance(value, dict))
+        return {name for name, value in table.items() if not isinstance(value, dict)}.union(*inner)
+
+    assert keys(tomllib.loads(path.read_text())) <= keys(
+        tomllib.loads(SHIPPED["purpose"].read_text())
+    )
+    return task(path)[0]
+
+
+def table_terms(path):
+    return {tuple(" ".join(cell.split()) for cell in row.values()) for row in strict_rows(path)}
+
+
+def table_labels(path):
+    return {(row["trip_id"], row["label"].lower()) for row in strict_rows(path) if row["label"]}
+
+
+def reply_texts(path):
+    bodies = (json.loads(line)["response"]["body"] for line in path.read_text().splitlines())
+    return {body["choices"][0]["message"]["content"] for body in bodies}
+
+
+def checksummed(path):
+    raise ValueError(f"{path} has a checksum, so no damage leaves a valid file with other data.")
 
 
 LAYERS = "lines.geojson lines.gpkg lines.shp lines.shx lines.dbf lines.prj lines.parquet"
-FILES = {
-    read_trips: f"a.csv a.csv.gz wkt.csv a.parquet a.gpx a.gpx.gz a.plt labels.txt {LAYERS}",
-    read_city: f"town.osm town.osm.gz town.osm.bz2 town.osm.pbf raw.osm.pbf lines.zip {LAYERS}",
-    find_task: "task.toml",
-    read_taxonomy: "terms.csv",
-    labels: "a.csv a.parquet",
-    replies: "replies.jsonl",
-}
+CASES = [
+    (trips, table_fixes, "a.csv a.parquet"),
+    (trips, gpx_fixes, "a.gpx"),
+    (trips, geolife_fixes, "labels.txt"),
+    (trips, vertices, f"wkt.csv {LAYERS}"),
+    (trips, checksummed, "a.csv.gz a.gpx.gz"),
+    (roads, vertices, LAYERS),
+    (roads, checksummed, "lines.zip"),
+    (town, rewritten_town, "town.osm town.osm.pbf raw.osm.pbf"),
+    (town, checksummed, "town.osm.gz town.osm.bz2"),
+    (task, valid_task, "task.toml"),
+    (terms, table_terms, "terms.csv"),
+    (labels, table_labels, "a.csv a.parquet"),
+    (replies, reply_texts, "replies.jsonl"),
+]
 READ_WITH = dict.fromkeys(("lines.shx", "lines.dbf", "lines.prj"), "lines.shp")
 READ_WITH["labels.txt"] = "a.plt"
 
 
+def misread(read, reference, file, copies):
+    """Where the copies of a file that are neither refused nor read correctly differ from it."""
+    path, intact, wrong = file.with_name(READ_WITH.get(file.name, file.name)), file.read_bytes(), []
+    original, _ = read(path)
+    assert original
+    assert reference is checksummed or reference(path) == original
+    for content in copies(intact):
+        file.write_bytes(content)
+        try:
+            found, reports_loss = read(path)
+        except WayloreError:
+            continue
+        valid = original
+        if found != original:
+            with suppress(Exception):  # each library has its own errors for an invalid file
+                valid = reference(path)
+        if found != valid and not (reports_loss and found <= original | valid):
+            at = len(os.path.commonprefix([intact, content]))  # noqa: RUF071 (not paths)
+            wrong.append((content[max(at - 25, 0) : at + 15], found - original))
+    return wrong
+
+
+def known_fault(reason):
+    return pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
+
+
+@pytest.fixture
+def folder(sound, tmp_path, cache):
+    return shutil.copytree(sound, tmp_path / "files")
+
+
 @pytest.mark.parametrize(
-    ("read", "name"), [(read, name) for read, names in FILES.items() for name in names.split()]
+    ("read", "reference", "name"),
+    [
+        *((read, reference, name) for read, reference, names in CASES for name in names.split()),
+        pytest.param(
+            trips, geolife_fixes, "a.plt", marks=known_fault("Beside labels, untimed fixes stay.")
+        ),
+    ],
 )
-def test_damage_gives_a_result_or_a_message(sound, tmp_path, cache, read, name):
-    folder = shutil.copytree(sound, tmp_path / "files")
-    named = folder / READ_WITH.get(name, name)
-    read(named)
-    for content in damaged((folder / name).read_bytes(), COPIES):
-        (folder / name).write_bytes(content)
-        with suppress(WayloreError):
-            read(named)
+def test_a_damaged_file_is_refused_or_read_correctly(folder, read, reference, name):
+    assert not misread(read, reference, folder / name, lambda intact: damaged(intact, COPIES))
+
+
+@known_fault("The latitude is read as degrees and minutes, which GPX does not allow.")
+def test_a_space_in_a_gpx_coordinate(folder):
+    file = folder / "a.gpx"
+    assert not misread(trips, gpx_fixes, file, lambda old: [old.replace(b"41.104", b"41.1 4")])
+
+
+@known_fault("The byte is replaced with U+FFFD.")
+def test_a_reply_that_is_not_utf8(folder):
+    file = folder / "replies.jsonl"
+    assert not misread(replies, reply_texts, file, lambda old: [old.replace(b"short", b"s\xe8ort")])
+
+
+@known_fault("On a track due north, the southernmost fix alone decides the time zone.")
+def test_one_wrong_latitude_does_not_change_the_time_zone(folder):
+    path = folder / "a.csv"
+    path.write_text(path.read_text().replace("41.105", "01.105"))
+    assert read_trips(path).timezone == "Europe/Lisbon"
