@@ -12,7 +12,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 import polars as pl
 from PIL import Image, ImageDraw
-from scipy.ndimage import maximum_filter
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
@@ -299,7 +298,11 @@ def _draw_scale_and_credit(canvas: Canvas, credit: str) -> None:
 def _text_sprite(text: str, size_px: int, colour: str) -> Array:
     """Text with a white halo, which keeps it readable over roads."""
     mask = np.pad(text_mask(text, size_px), _HALO_PX)
-    halo = maximum_filter(mask, 2 * _HALO_PX + 1).astype(np.uint32)
+    halo = mask.astype(np.uint32)
+    # Dilate a pixel at a time along each axis. Importing scipy.ndimage would take 0.2 s.
+    for rows in (halo, halo.T) * _HALO_PX:
+        rows[1:] = np.maximum(rows[1:], rows[:-1])
+        rows[:-1] = np.maximum(rows[:-1], rows[1:])
     return np.asarray(_colour_ramp(colour)[mask] | np.minimum(2 * halo, 255) << 24)
 
 
