@@ -11,7 +11,7 @@ import time
 
 from waylore.language import ChatSettings
 from waylore.roads.alignment import map_labels
-from waylore.roads.alignment.definitions import HIGHWAY_MEANINGS
+from waylore.roads.alignment.taxonomy import HIGHWAY_MEANINGS
 
 # Each target label has its description, and the source labels that belong under it.
 LISTS = {

@@ -15,14 +15,13 @@ from scipy.sparse import csr_array
 from waylore.city import read_city
 from waylore.language import ChatSettings
 from waylore.roads.alignment import score_table
-from waylore.roads.alignment.evaluation import compare, comparisons, scored
-from waylore.roads.alignment.kinship import find_kinship
-from waylore.roads.alignment.problem import Problem, pose
-from waylore.roads.alignment.streets import StreetModel
+from waylore.roads.alignment.api import compare, comparisons, pieces_to_score
+from waylore.roads.alignment.streets import StreetModel, find_groups
 from waylore.roads.alignment.taxonomy import Term, read_taxonomy
 from waylore.roads.alignment.verified import read_verified
+from waylore.roads.alignment.voting import AlignmentProblem, build_problem
 from waylore.roads.graph import road_graph
-from waylore.roads.splits import macro_f1
+from waylore.roads.labels import macro_f1
 
 UNFAMILIAR = ["Vemma", "Tolk", "Quarn", "Bisk", "Oruna", "Drell"]
 
@@ -58,7 +57,7 @@ WORDINGS = {
 }
 
 
-def plain_boosting(problem: Problem):
+def plain_boosting(problem: AlignmentProblem):
     """LightGBM on the class and tags of a piece and their means over its neighbours."""
     graph = road_graph(problem.city)
     tags = problem.city.pieces.select(
@@ -84,9 +83,9 @@ def plain_boosting(problem: Problem):
     return guess
 
 
-def whole_streets(problem: Problem, truth: np.ndarray, pieces: np.ndarray) -> str:
+def whole_streets(problem: AlignmentProblem, truth: np.ndarray, pieces: np.ndarray) -> str:
     """Five folds of named streets, so that no label can be carried along the scored one."""
-    street, model = problem.city.derived(find_kinship).groups.street, StreetModel(problem)
+    street, model = find_groups(problem.city).groups.street, StreetModel(problem)
     fold = np.random.default_rng(0).integers(5, size=street.max() + 1)[street[pieces]]
     guess = np.empty(len(pieces), int)
     for number in range(5):
@@ -112,9 +111,9 @@ def main() -> None:
     fhwa, truth = read_verified(city, read_taxonomy("fhwa"), lines, "functional_class")
     if options.wording:
         fhwa = tuple(map(Term, (term.label for term in fhwa), WORDINGS[options.wording]))
-    pieces, problem = scored(city, truth), pose(city, osm, fhwa, chat, seed=0)
+    pieces, problem = pieces_to_score(city, truth), build_problem(city, osm, fhwa, chat, seed=0)
     renamed = tuple(Term(name, term.meaning) for name, term in zip(UNFAMILIAR, fhwa, strict=True))
-    strange = pose(city, osm, renamed, chat, seed=0)
+    strange = build_problem(city, osm, renamed, chat, seed=0)
     model = StreetModel(strange)
     for posed, methods, shares in (
         (problem, comparisons(problem), (1, 0.1, 0.01, 0.001, 0)),

@@ -13,17 +13,21 @@ import numpy as np
 
 from waylore._core.arrays import f1_by_label
 from waylore.city import City, read_city
-from waylore.roads.classes import Classifier
-from waylore.roads.classes.classifier import WHOLE
-from waylore.roads.classes.evaluation import cross_validate, transferred
-from waylore.roads.classes.table import review
-from waylore.roads.features import survey
+from waylore.roads.classes.classifier import ALL_STREETS, RoadClassifier, review_tags
+from waylore.roads.classes.evaluation import cross_validate, predict_classes
+from waylore.roads.features import road_features
 from waylore.roads.graph import road_graph
-from waylore.roads.labels import CLASSES, NO_CLASS, scored_pieces, tagged_classes
-from waylore.roads.splits import SPLIT_KINDS, folds
+from waylore.roads.labels import (
+    CLASSES,
+    NO_CLASS,
+    SPLIT_KINDS,
+    folds,
+    scored_pieces,
+    tagged_classes,
+)
 
 CITIES = ("malta", "honolulu", "copenhagen", "helsinki")
-PLANTED_SHARE = 0.02
+NOISY_SHARE = 0.02
 
 
 def read(folder: Path) -> City:
@@ -51,18 +55,21 @@ def within(data: Path, seed: int) -> None:
 def apart(data: Path, seed: int) -> None:
     """Folds of whole ways, which share a tag, and of whole named streets."""
     porto, random = read(data / "porto"), np.random.default_rng(seed)
-    view = survey(porto)
-    for unit, group in (("ways", view.streets.tags.way), ("streets", view.continuity.street)):
+    features = road_features(porto)
+    for unit, group in (
+        ("ways", features.streets.tags.way),
+        ("streets", features.continuity.street),
+    ):
         fold = random.integers(5, size=group.max() + 1)[group[scored_pieces(porto)]]
         for model, predicted in cross_validate(porto, fold, seed).items():
             report(f"Porto, whole {unit}, {model}", porto, predicted)
 
 
-def score(classifier: Classifier, name: str, city: City) -> float:
-    return report(name, city, transferred(classifier, city))
+def score(classifier: RoadClassifier, name: str, city: City) -> float:
+    return report(name, city, predict_classes(classifier, city))
 
 
-def score_four(classifier: Classifier, data: Path) -> None:
+def score_four(classifier: RoadClassifier, data: Path) -> None:
     paths = {name: data / "cities" / f"{name}.osm.pbf" for name in CITIES}
     scores = [score(classifier, name, read_city(path)) for name, path in paths.items()]
     print(f"Mean of the four: {np.mean(scores):.3f}")
@@ -70,7 +77,7 @@ def score_four(classifier: Classifier, data: Path) -> None:
 
 def transfer(data: Path, seed: int) -> None:
     """Trained on Porto."""
-    classifier = Classifier.fit([read(data / "porto")], seed)
+    classifier = RoadClassifier.fit([read(data / "porto")], seed)
     score_four(classifier, data)
     score(classifier, "lisbon", read_city(data / "lisbon" / "main-roads.gpkg"))
     for name in ("baltimore", "san-francisco"):
@@ -80,38 +87,43 @@ def transfer(data: Path, seed: int) -> None:
 def pooled(data: Path, seed: int) -> None:
     """Trained on three cities."""
     cities = [read(data / name) for name in ("porto", "baltimore", "san-francisco")]
-    score_four(Classifier.fit(cities, seed, kinds=[WHOLE]), data)
+    score_four(RoadClassifier.fit(cities, seed, kinds=[ALL_STREETS]), data)
 
 
-def planted(city: City, group: np.ndarray, seed: int) -> City:
+def with_label_noise(city: City, group: np.ndarray, seed: int) -> City:
     """The city with some groups of pieces each moved to another class, drawn at random."""
     random, classes, count = np.random.default_rng(seed), tagged_classes(city), group.max() + 1
-    moved = (random.random(count) < PLANTED_SHARE)[group] & (classes != NO_CLASS)
+    moved = (random.random(count) < NOISY_SHARE)[group] & (classes != NO_CLASS)
     wrong = (classes + random.integers(1, len(CLASSES), count)[group]) % len(CLASSES)
     road_class = np.where(np.repeat(moved, 2), np.repeat(wrong, 2), city.network.road_class)
     return replace(city, network=city.network._replace(road_class=road_class))
 
 
 def suspects(data: Path, seed: int) -> None:
-    """Counted by way. A mark on a tag that was not planted is false, though some are right."""
+    """Counted by way. A flag on an unchanged tag counts as false, though some are real errors."""
     porto, malta = read(data / "porto"), read_city(data / "cities" / "malta.osm.pbf")
-    from_porto = Classifier.fit([porto], seed, kinds=[WHOLE])
+    from_porto = RoadClassifier.fit([porto], seed, kinds=[ALL_STREETS])
     for label, city, unit, classifier in (
-        ("Porto, fitted on the planted map", porto, "ways", None),
-        ("Porto, fitted on the planted map", porto, "streets", None),
-        ("Malta, fitted on the planted map", malta, "ways", None),
+        ("Porto, fitted on the noisy map", porto, "ways", None),
+        ("Porto, fitted on the noisy map", porto, "streets", None),
+        ("Malta, fitted on the noisy map", malta, "ways", None),
         ("Malta, fitted on Porto", malta, "ways", from_porto),
     ):
-        view, true = survey(city), tagged_classes(city)
-        way = view.streets.tags.way
-        spoilt = planted(city, way if unit == "ways" else view.continuity.street, seed + 1)
-        tagged = tagged_classes(spoilt)
-        classifier = classifier or Classifier.fit([spoilt], seed, kinds=[WHOLE])
+        features, true = road_features(city), tagged_classes(city)
+        way = features.streets.tags.way
+        corrupted = with_label_noise(
+            city, way if unit == "ways" else features.continuity.street, seed + 1
+        )
+        tagged = tagged_classes(corrupted)
+        classifier = classifier or RoadClassifier.fit([corrupted], seed, kinds=[ALL_STREETS])
         first = np.unique(way, return_index=True)[1]
         first = first[true[first] != NO_CLASS]
-        marked, off = review(classifier, spoilt, tagged).suspect[first], abs(tagged - true)[first]
+        marked, off = (
+            review_tags(classifier, corrupted, tagged).suspect[first],
+            abs(tagged - true)[first],
+        )
         print(
-            f"{label}, whole {unit}: {(off > 0).sum()} of {len(first):,} ways planted; found "
+            f"{label}, whole {unit}: {(off > 0).sum()} of {len(first):,} ways changed; found "
             f"{marked[off > 0].mean():.0%} ({marked[off == 1].mean():.0%} of those one class off, "
             f"{marked[off > 1].mean():.0%} of the rest); precision {(off[marked] > 0).mean():.0%}; "
             f"{marked[off == 0].mean():.2%} of other ways marked"

@@ -17,16 +17,12 @@ import pyogrio.raw
 import torch
 
 from waylore.city import read_city
-from waylore.roads.labels import CLASSES, scored_pieces, tagged_classes
+from waylore.roads.labels import CLASSES, SPLIT_KINDS, PieceSplit, scored_pieces, tagged_classes
 from waylore.roads.semantic import Encoder, Settings
-from waylore.roads.semantic.attributes import ALONG
-from waylore.roads.semantic.batches import batches
-from waylore.roads.semantic.encoder import pretrain
+from waylore.roads.semantic.encoder import batches, pretrain, seeded
 from waylore.roads.semantic.evaluation import class_gate, class_probe, class_scores, class_split
-from waylore.roads.semantic.inputs import blocks, build_net, fit_scales
+from waylore.roads.semantic.inputs import ALONG, build_net, fit_scales
 from waylore.roads.semantic.network import SaRNSAGE
-from waylore.roads.semantic.training import seeded
-from waylore.roads.splits import SPLIT_KINDS, Split
 
 SAMPLES = (0, 1, 4, 32, 4096)
 CITIES = ("malta", "honolulu", "copenhagen", "helsinki")
@@ -69,7 +65,7 @@ def baselines(data, porto, seeds):
             networks = {name: Homogeneous(name, *shape) for name in HOMOGENEOUS}
             networks |= {"SaHAN": SaHAN(*shape), "SaRNSAGE": SaRNSAGE(*shape)}
             for name, network in networks.items():
-                pretrain(network, batches([net], [blocks(porto)], 0), shape[0], settings)
+                pretrain(network, batches([net], [porto], 0), shape[0], settings)
                 with torch.no_grad():
                     embeddings = network(net).numpy()
                 show(name, within(embeddings, porto, seeds))
@@ -131,7 +127,9 @@ def lisbon(data, porto, seeds):
         home, away, scores = model.embed(source), model.embed(city), []
         is_main = tagged_classes(source) < CLASSES.index("local")
         for seed in seeds:
-            parts = Split(*(rows[is_main[rows]] for rows in class_split(source, "blocks", seed)))
+            parts = PieceSplit(
+                *(rows[is_main[rows]] for rows in class_split(source, "blocks", seed))
+            )
             probe = class_probe(home, source, parts, seed)
             scores.append([f1(probe, away, city, scored_pieces(city))])
         show(label, scores)

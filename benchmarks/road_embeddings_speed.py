@@ -39,9 +39,7 @@ def epoch(data, porto):
     from road_embeddings_peers import PlainSaRNSAGE
 
     from waylore.roads.semantic import Encoder, Settings
-    from waylore.roads.semantic.batches import BATCH_ROADS, batches
-    from waylore.roads.semantic.encoder import pretrain
-    from waylore.roads.semantic.inputs import blocks
+    from waylore.roads.semantic.encoder import BATCH_ROADS, batches, pretrain
 
     encoder = Encoder.fit([porto], Settings(steps=1))
     net, settings = (
@@ -52,9 +50,9 @@ def epoch(data, porto):
     torch.testing.assert_close(ours(net), plain(net), atol=1e-3, rtol=0)
     seconds = np.empty((ROUNDS, 2))
     for turn, side in np.ndindex(seconds.shape):
-        network, dealt = (ours, plain)[side], batches([net], [blocks(porto)], 0)
+        network, loader = (ours, plain)[side], batches([net], [porto], 0)
         start = time.perf_counter()
-        pretrain(network.requires_grad_(), dealt, net.attributes.shape[1], settings)
+        pretrain(network.requires_grad_(), loader, net.attributes.shape[1], settings)
         seconds[turn, side] = (time.perf_counter() - start) / EPOCHS
     fast, slow = np.median(seconds, axis=0)
     return f"an epoch: {fast:.2f} s, torch-geometric {slow:.2f} s, {slow / fast:.1f} times as long"

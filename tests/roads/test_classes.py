@@ -10,8 +10,8 @@ from tests.roads.ranked_town import ranked_town, ways_named
 from waylore import InputError, ModelError, roads
 from waylore._io.files import write_manifest
 from waylore.city import read_city
-from waylore.roads.classes import Classifier
-from waylore.roads.classes.customs import as_usual
+from waylore.roads.classes.classifier import RoadClassifier
+from waylore.roads.classes.postprocessing import correct_prior_shift
 from waylore.roads.labels import scored_pieces
 
 
@@ -57,7 +57,7 @@ def test_wrong_and_missing_tags_on_the_map_that_it_was_fitted_on(read):
     assert driveway not in table["way_id"]
 
 
-def test_a_class_that_the_model_never_met_is_not_disputed(class_model, read):
+def test_a_class_missing_from_training_is_not_suspect(class_model, read):
     town = ranked_town()
     assert not suspects(class_model.classify(read(retagged(town, [30], "secondary"))))
 
@@ -69,8 +69,8 @@ def test_held_out_classes_do_not_reach_the_classifier(ranked_map, read):
     for city in (read_city(ranked_map), read(retagged(town, held, "trunk"))):
         pieces = scored_pieces(city)
         pieces = pieces[~np.isin(city.way_ids[2 * pieces], held)]
-        classifier = Classifier.fit([city], 0, [pieces], ["all-streets"])
-        answers.append(classifier.recalled(city, classifier.verdicts(city)))
+        classifier = RoadClassifier.fit([city], 0, [pieces], ["all-streets"])
+        answers.append(classifier.with_training_labels(city, classifier.base_probabilities(city)))
     np.testing.assert_array_equal(*answers)
 
 
@@ -85,7 +85,7 @@ def test_a_map_of_main_roads_alone(class_model, ranked_map, read):
         roads.fit(city, embeddings=False).classify(ranked_map)
 
 
-def test_untagged_streets_are_not_all_promoted_for_want_of_a_local_one(class_model, read):
+def test_a_model_without_local_streets_refuses_untagged_ones(class_model, read):
     town = ranked_town(17)
     lanes = [way for way, (_, tags) in town.ways.items() if tags["highway"] == "residential"]
     city = read(retagged(town, lanes, "road"))
@@ -95,7 +95,7 @@ def test_untagged_streets_are_not_all_promoted_for_want_of_a_local_one(class_mod
     assert (untagged["road_class"] == "local").mean() > 0.9
 
 
-def test_a_gap_is_filled_from_its_street_whatever_the_models_city(class_model, read):
+def test_an_untagged_way_is_suggested_the_class_of_its_street(class_model, read):
     town = ranked_town(21, offset=3)
     street = ways_named(town, "E9 Street")
     table = class_model.classify(
@@ -105,20 +105,20 @@ def test_a_gap_is_filled_from_its_street_whatever_the_models_city(class_model, r
     assert set(gap.rows()) == {("tertiary", "primary")}
 
 
-def test_the_training_map_is_no_test_of_transfer(ranked_map):
+def test_the_training_map_is_refused_as_a_test_map(ranked_map):
     with pytest.raises(InputError, match="has roads of the training map"):
         roads.evaluate(ranked_map, ranked_map, embeddings=False)
 
 
-def test_a_generous_citys_classes_are_lowered_for_another():
+def test_prior_shift_lowers_the_classes_of_a_city_with_many_main_roads():
     even = np.full((1, 5), 0.2)
-    moved = as_usual(even, np.array([0.05, 0.2, 0.2, 0.2, 0.35]))[0]
+    moved = correct_prior_shift(even, np.array([0.05, 0.2, 0.2, 0.2, 0.35]))[0]
     assert moved.sum() == pytest.approx(1)
     assert moved[0] == pytest.approx(0.2)
     assert moved[1] < 0.1 < 0.4 < moved[4]
 
 
-def test_a_saved_model_answers_alike(class_model, ranked_map, tmp_path):
+def test_a_saved_model_gives_the_same_answers(class_model, ranked_map, tmp_path):
     class_model.save(tmp_path / "model")
     assert_frame_equal(
         roads.classify(ranked_map, tmp_path / "model"), class_model.classify(ranked_map)

@@ -5,9 +5,18 @@ from sklearn.metrics import f1_score
 
 from tests import maps
 from waylore.roads.graph import road_graph
-from waylore.roads.labels import CLASSES, NO_CLASS, is_street, scored_pieces, tagged_classes
-from waylore.roads.segment_tables import segment_table
-from waylore.roads.splits import BLOCK_M, folds, macro_f1, split
+from waylore.roads.io import segment_table
+from waylore.roads.labels import (
+    BLOCK_M,
+    CLASSES,
+    NO_CLASS,
+    folds,
+    is_street,
+    macro_f1,
+    scored_pieces,
+    split,
+    tagged_classes,
+)
 
 
 def test_neighbours_are_the_pieces_that_share_a_junction(helsinki):
@@ -56,8 +65,8 @@ def test_splits_share_no_piece_and_blocks_stay_whole(read, kind):
     np.testing.assert_array_equal(np.sort(np.concatenate(parts)), pieces)
     assert [len(part) / graph.size for part in parts] == pytest.approx([0.7, 0.2, 0.1], abs=0.03)
     block = graph.east_m // BLOCK_M + 1j * (graph.north_m // BLOCK_M)
-    dealt = set(zip(block, folds(graph, pieces, kind), strict=True))
-    assert (len(dealt) == len(set(block))) == (kind == "blocks")
+    assigned = set(zip(block, folds(graph, pieces, kind), strict=True))
+    assert (len(assigned) == len(set(block))) == (kind == "blocks")
 
 
 def test_macro_f1_is_scikit_learns():

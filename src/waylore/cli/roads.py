@@ -128,11 +128,11 @@ def fit(
 ) -> None:
     """Fit a model of road classes and embeddings, for these maps or any other."""
     from waylore._io.files import check_folder
-    from waylore.roads import api
+    from waylore.roads import model as road_model
 
     check_folder(output, "a model")
     cities = [roads.city(path, pois) for path in maps]
-    model = api.fit(cities, embeddings=embeddings, seed=seed, **encoding.given())
+    model = road_model.fit(cities, embeddings=embeddings, seed=seed, **encoding.given())
     model.save(output)
     print(f"{model}: {output}")
 
@@ -157,7 +157,7 @@ def embed(
     roads: RoadMapOptions,
 ) -> None:
     """Write a vector for each segment."""
-    from waylore.roads import api
+    from waylore.roads import model as road_model
 
     _check_report(report)
     for path in filter(None, (output, weights)):
@@ -166,9 +166,9 @@ def embed(
         raise OutputError("--weights and --output name the same file; give each its own.")
     if model and encoding.given():
         raise InputError("A fitted model's settings are fixed: give them to `roads fit`.")
-    fitted = api.load(model) if model else None
+    fitted = road_model.load(model) if model else None
     city = roads.city(source, pois)
-    fitted = fitted or api.fit_embeddings(
+    fitted = fitted or road_model.fit_embeddings(
         city, gate=gated or bool(weights), seed=seed, **encoding.given()
     )
     if weights:
@@ -193,12 +193,12 @@ def classify(
     roads: RoadMapOptions,
 ) -> None:
     """Give each street a class, and mark the tags that look wrong."""
-    from waylore.roads import api
+    from waylore.roads import model as road_model
 
     _check_output(output, source, model)
     _check_report(report)
-    fitted, city = api.load(model) if model else None, roads.city(source)
-    table = api.classify(city, fitted, seed=seed)
+    fitted, city = road_model.load(model) if model else None, roads.city(source)
+    table = road_model.classify(city, fitted, seed=seed)
     _write_roads(table, output, city)
     untagged, suspect = (
         table["way_id"].filter(marked).n_unique()
@@ -231,7 +231,7 @@ def evaluate(
     roads: RoadMapOptions,
 ) -> None:
     """Score road class on held-out roads, at random and by 1 km blocks, and in other cities."""
-    from waylore.roads import api
+    from waylore.roads import model as road_model
 
     _check_report(report)
     try:
@@ -241,7 +241,7 @@ def evaluate(
     city = roads.city(source, pois)
     others = {str(path): roads.city(path, whole=True) for path in test or ()}
     options = {"embeddings": embeddings, "sweep": sizes, "seed": seed, **encoding.given()}
-    scores = api.evaluate(city, others, **options)
+    scores = road_model.evaluate(city, others, **options)
     print(json.dumps(scores.to_dicts(), indent=1) if as_json else _format_scores(scores))
     _write_report(scores, report, city, seed)
 

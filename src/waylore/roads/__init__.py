@@ -1,4 +1,4 @@
-"""Roads that know their surroundings: embeddings, classes, and other taxonomies.
+"""Road embeddings, road classification, and alignment to other taxonomies.
 
 model = roads.fit("porto.osm.pbf")
 model.classify("malta.osm.pbf")
@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from waylore.roads.alignment import align, evaluate_alignment, map_labels
-    from waylore.roads.api import classify, embed, evaluate, fit, load
-    from waylore.roads.model import RoadModel
+    from waylore.roads.model import RoadModel, classify, embed, evaluate, fit, load
 
 __all__ = [
     "RoadModel",
@@ -32,7 +31,7 @@ def __getattr__(name: str) -> Any:
     """Import on first use: classes need no torch, and embeddings no language model."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'model')}"), name)
 
 
 def __dir__() -> list[str]:

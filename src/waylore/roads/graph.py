@@ -1,27 +1,39 @@
 """The road network as a graph whose nodes are pieces: node p is row p of `city.pieces`."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import wraps
+from typing import NamedTuple, TypeVar, cast
 
 import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
 from waylore._core.geometry import LocalProjection
 from waylore.city import City
+from waylore.city.routes import locate
+
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def cached_on_city(build: F) -> F:
+    """Compute `build(city, *arguments)` once for each city and set of positional arguments."""
+    return cast(F, wraps(build)(lambda city, *arguments: city.derived(build, *arguments)))
 
 
 class RoadGraph(NamedTuple):
-    """Undirected pieces, and for each the others with which it shares a junction."""
+    """An undirected graph in which two pieces are neighbours if they share a junction."""
 
     ends: Ints
     """[pieces, 2]: the junctions at the start and the end of each piece."""
     offsets: Ints
-    """Per piece, and one more, into `neighbours`."""
+    """[pieces + 1]: where each piece's row of `neighbours` starts."""
     neighbours: Ints
     """Symmetric, ascending within a piece, with no repeats and never the piece itself."""
     length_m: Floats
     lon: Floats
-    """Half way along each piece, as are `lat`, `east_m` and `north_m`."""
+    """Of each piece's midpoint, as are `lat`, `east_m` and `north_m`."""
     lat: Floats
     frame: LocalProjection
     east_m: Floats
@@ -37,19 +49,21 @@ class RoadGraph(NamedTuple):
         """[2, edges]: each pair of neighbours, in both orders."""
         return np.stack([ragged.owners(self.offsets), self.neighbours])
 
+    def blocks(self, size_m: float) -> Ints:
+        """The number of the grid square, `size_m` wide, in which each piece lies."""
+        squares = self.east_m // size_m + 1j * (self.north_m // size_m)
+        return np.unique(squares, return_inverse=True)[1]
 
+
+@cached_on_city
 def road_graph(city: City) -> RoadGraph:
-    """The graph of all a city's pieces, worked out once for each city."""
-    return city.derived(_build)
-
-
-def _build(city: City) -> RoadGraph:
+    """The graph of all a city's pieces."""
     network = city.network
     size = len(city) // 2
-    source, target = pairs_at(network.source, np.arange(len(city)))
+    source, target = consecutive_segments(network.source, np.arange(len(city)))
     pairs = np.sort((source >> 1) * size + (target >> 1))
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-    lon, lat = places_along(city, network.length_m[::2] / 2)
+    lon, lat = points_along(city, network.length_m[::2] / 2)
     frame = LocalProjection.around(lon, lat)
     return RoadGraph(
         network.source.reshape(-1, 2),
@@ -63,17 +77,15 @@ def _build(city: City) -> RoadGraph:
     )
 
 
-def places_along(city: City, offset_m: Floats) -> tuple[Floats, Floats]:
+def points_along(city: City, offset_m: Floats) -> tuple[Floats, Floats]:
     """The longitude and latitude at a distance from the start of every piece."""
-    from waylore.city.routes import locate
-
     return locate(city, np.arange(0, len(city), 2), offset_m)
 
 
-def pairs_at(junction: Ints, segments: Ints) -> tuple[Ints, Ints]:
-    """Each of `segments` with each, of another piece, that leaves where it arrives.
+def consecutive_segments(junction: Ints, segments: Ints) -> tuple[Ints, Ints]:
+    """Every pair of `segments`, of different pieces, in which the second starts at the first's end.
 
-    `junction` says where every segment of the city starts.
+    `junction` is the start junction of every segment of the city.
     """
     leaving = segments[np.argsort(junction[segments], kind="stable")]
     counts = np.bincount(junction[segments], minlength=junction.max() + 1)
@@ -81,3 +93,9 @@ def pairs_at(junction: Ints, segments: Ints) -> tuple[Ints, Ints]:
     source, target = segments[ragged.owners(offsets)], leaving[positions]
     onward = source >> 1 != target >> 1
     return source[onward], target[onward]
+
+
+def components(size: int, first: Ints, second: Ints) -> Ints:
+    """The connected component of each of `size` nodes, given the edges `first` to `second`."""
+    edges = coo_array((np.ones(len(first), bool), (first, second)), shape=(size, size))
+    return np.asarray(connected_components(edges, directed=False)[1])

@@ -1,26 +1,34 @@
-"""The five road classes, and the pieces on which they are learned and scored."""
+"""The five road classes, the pieces on which they are scored, and the splits and metrics."""
 
 from collections.abc import Iterable
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from waylore._core.arrays import Bools, Ints
+from waylore._core.arrays import Bools, Ints, f1_by_label
 from waylore.city import ROAD_CLASSES, City
+from waylore.errors import InputError
+from waylore.roads.graph import RoadGraph, cached_on_city, components
 
 CLASSES = ROAD_CLASSES[:5]
 """motorway (with trunk), primary, secondary, tertiary and local. Links go with their class."""
 
 NO_CLASS = -1
 
+SplitKind: TypeAlias = Literal["random", "blocks"]
+
+SPLIT_KINDS: tuple[SplitKind, ...] = ("random", "blocks")
+BLOCK_M = 1000
+
 
 def tagged_classes(city: City) -> Ints:
-    """Each piece's place in CLASSES; NO_CLASS for `highway=road`, service roads and paths."""
+    """Each piece's index in CLASSES; NO_CLASS for `highway=road`, service roads and paths."""
     classes = city.network.road_class[::2].astype(np.int64)
     return np.where(classes < len(CLASSES), classes, NO_CLASS)
 
 
 def count_classes(cities: Iterable[City]) -> int:
-    """How many of the classes some piece of these cities has."""
+    """The number of classes that occur in these cities."""
     return len({found for city in cities for found in np.unique(tagged_classes(city))} - {NO_CLASS})
 
 
@@ -30,18 +38,24 @@ def is_street(city: City) -> Bools:
     return np.asarray((classes < len(CLASSES)) | (classes == ROAD_CLASSES.index("unknown")))
 
 
+@cached_on_city
 def stretches(city: City) -> Ints:
-    """A number for each piece, shared by the pieces of a way that no other street comes between.
+    """Each piece's stretch: the part of its way between two junctions with other streets.
 
     A driveway or a footpath cuts a street into pieces, but not into stretches.
     """
-    return city.derived(_stretches)
+    source = city.network.source
+    segments = np.flatnonzero(np.repeat(is_street(city), 2))
+    segments = segments[np.bincount(source[segments])[source[segments]] == 2]
+    first, second = segments[np.argsort(source[segments], kind="stable")].reshape(-1, 2).T
+    same_way = city.way_ids[first] == city.way_ids[second]
+    return components(len(city) // 2, first[same_way] >> 1, second[same_way] >> 1)
 
 
 def scored_pieces(city: City) -> Ints:
     """The longest piece of each stretch that has a class, in ascending order.
 
-    With one piece standing for a stretch, a score does not depend on how many driveways are mapped.
+    Scoring one piece per stretch makes a score independent of how many driveways are mapped.
     """
     stretch = stretches(city)
     order = np.lexsort((-city.network.length_m[::2], stretch))
@@ -49,19 +63,48 @@ def scored_pieces(city: City) -> Ints:
     return np.asarray(longest[tagged_classes(city)[longest] != NO_CLASS])
 
 
-def chains(size: int, first: Ints, second: Ints) -> Ints:
-    """A number for each of `size` pieces, shared by all that these pairs join."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    pairs = coo_array((np.ones(len(first), bool), (first, second)), shape=(size, size))
-    return np.asarray(connected_components(pairs, directed=False)[1])
+def check_scorable(name: str, city: City) -> None:
+    """Refuse a map that has no `scored_pieces`."""
+    if not len(scored_pieces(city)):
+        raise InputError(f"{name} has no roads with a class, so there is nothing to score.")
 
 
-def _stretches(city: City) -> Ints:
-    source = city.network.source
-    segments = np.flatnonzero(np.repeat(is_street(city), 2))
-    segments = segments[np.bincount(source[segments])[source[segments]] == 2]
-    first, second = segments[np.argsort(source[segments], kind="stable")].reshape(-1, 2).T
-    same_way = city.way_ids[first] == city.way_ids[second]
-    return chains(len(city) // 2, first[same_way] >> 1, second[same_way] >> 1)
+class PieceSplit(NamedTuple):
+    """The piece numbers of the training, validation and test sets."""
+
+    train: Ints
+    validation: Ints
+    test: Ints
+
+
+def folds(graph: RoadGraph, pieces: Ints, kind: SplitKind, seed: int = 0, count: int = 5) -> Ints:
+    """The fold of each of `pieces`, from 0 to `count` - 1. Folds are about equal in size.
+
+    A random split lets a model copy a label from the next piece of the same street; a split by
+    blocks mostly does not. Both directions of a road are one piece, so they share a fold.
+    """
+    group = np.arange(len(pieces))
+    if kind == "blocks":
+        group = np.unique(graph.blocks(BLOCK_M)[pieces], return_inverse=True)[1]
+    sizes = np.bincount(group)
+    order = np.random.default_rng(seed).permutation(len(sizes))
+    middle = np.empty(len(sizes))
+    middle[order] = np.cumsum(sizes[order]) - sizes[order] / 2
+    return np.asarray((middle * count // max(len(pieces), 1)).astype(np.int64)[group])
+
+
+def split(graph: RoadGraph, pieces: Ints, kind: SplitKind, seed: int = 0) -> PieceSplit:
+    """Divide `pieces` 7:2:1 for training, validation and test."""
+    tenth = folds(graph, pieces, kind, seed, count=10)
+    return PieceSplit(pieces[tenth < 7], pieces[(tenth == 7) | (tenth == 8)], pieces[tenth == 9])
+
+
+def macro_f1(actual: Ints, predicted: Ints) -> float:
+    """The mean F1 of the labels that are true or predicted somewhere."""
+    return float(f1_by_label(actual, predicted)[0].mean())
+
+
+def label_scores(actual: Ints, predicted: Ints) -> dict[str, float]:
+    """The `pieces`, `macro_f1` and `accuracy` columns of a table of scores."""
+    accuracy = float(np.mean(actual == predicted))
+    return {"pieces": len(actual), "macro_f1": macro_f1(actual, predicted), "accuracy": accuracy}

@@ -19,7 +19,7 @@ from waylore.report.roads.pages import (
     score_page,
 )
 from waylore.report.templates import check_page_path, write_page
-from waylore.roads.maps import Map, as_city
+from waylore.roads.io import Map, as_city
 
 _CLUSTERS = 7
 _COMPONENTS = 16

@@ -6,8 +6,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from waylore.errors import InputError
-from waylore.roads.alignment.definitions import FHWA_MEANINGS, HIGHWAY_MEANINGS
-from waylore.roads.alignment.taxonomy import Term, read_taxonomy, spelling_key
+from waylore.roads.alignment.taxonomy import (
+    FHWA_MEANINGS,
+    HIGHWAY_MEANINGS,
+    Term,
+    read_taxonomy,
+    spelling_key,
+)
 
 WANTED = (Term("Main road", "Wide, fast"), Term("01", "Ruelle étroite"))
 

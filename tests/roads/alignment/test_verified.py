@@ -8,9 +8,8 @@ from tests import maps
 from tests.roads.alignment.towns import write_lines
 from waylore.city import read_city
 from waylore.errors import InputError
-from waylore.roads.alignment.overlay import overlay
 from waylore.roads.alignment.taxonomy import read_taxonomy
-from waylore.roads.alignment.verified import read_verified
+from waylore.roads.alignment.verified import conflate, read_verified
 
 FHWA = read_taxonomy("fhwa")
 MAIN, LANE = [(-50, 0), (450, 0)], [(0, 200), (400, 200)]
@@ -59,7 +58,7 @@ def test_a_piece_takes_the_label_of_most_of_its_length(city, tmp_path):
 def test_offset_sense_and_vertices_do_not_matter(city, offset_m, backwards, vertices):
     east = np.linspace(0, 400, vertices)[:: -1 if backwards else 1]
     line = shapely.linestrings(*maps.degrees(east, np.full(vertices, 200 + offset_m)))
-    found = overlay(city, np.array([line]), np.array([3]))
+    found = conflate(city, np.array([line]), np.array([3]))
     assert city.pieces["name"].filter(found == 3).to_list() == ["lane"]
 
 
@@ -97,7 +96,7 @@ def test_a_class_may_be_named_like_a_blank(city, tmp_path):
     [
         (LANE, "MINART", "kind", "holds 'MINART', not among the classes"),
         (LANE, "Local", "class", "no column 'class'; it has .*'kind'"),
-        (LANE, "MINART", None, "Say with --label-column"),
+        (LANE, "MINART", None, "Say with `label_column=`"),
         (LANE, None, "kind", "holds no labels"),
         ([(9000, 0), (9400, 0)], "Local", "kind", "No labelled line .* cover lon 10.12"),
         ([(100, 100), (300, 100)], "Local", "kind", "No labelled line"),

@@ -11,7 +11,7 @@ from waylore.city import ROAD_CLASSES
 from waylore.errors import InputError, ModelError
 from waylore.roads.graph import road_graph
 from waylore.roads.labels import is_street
-from waylore.roads.semantic import Encoder, Settings, evaluate, inputs
+from waylore.roads.semantic import Encoder, Settings, evaluate_encoder, inputs
 
 QUICK = Settings(steps=10, width=16)
 
@@ -116,7 +116,7 @@ def test_settings_out_of_range_are_named(wrong):
 
 def test_evaluation_gives_a_row_for_each_model_split_city_and_k(words, read, town):
     city = read(maps.grid(22, 22, 200, main_every=4, pois=True))
-    rows = pl.DataFrame(evaluate(city, {"town": town}, QUICK, samples=[1, 32]))
+    rows = pl.DataFrame(evaluate_encoder(city, {"town": town}, QUICK, samples=[1, 32]))
     assert rows.select("model", "samples", "split", "city").rows() == [
         ("sarnsage", 32, "random", None),
         ("gated", 32, "random", None),
@@ -133,4 +133,4 @@ def test_evaluation_gives_a_row_for_each_model_split_city_and_k(words, read, tow
 
 def test_a_map_too_small_to_split_is_refused(words, read):
     with pytest.raises(InputError, match="larger extract"):
-        evaluate(read(maps.grid(2, 2)), settings=QUICK)
+        evaluate_encoder(read(maps.grid(2, 2)), settings=QUICK)

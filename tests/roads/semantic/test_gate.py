@@ -14,7 +14,7 @@ QUICK = Settings(steps=5, width=16)
 
 @pytest.fixture
 def lanes(read):
-    """Like lanes far apart, and which of KINDS stands beside each, by the toss of a coin."""
+    """Identical lanes far apart, and which of KINDS is beside each, drawn at random."""
     town, beside = maps.Map(), np.random.default_rng(0).random((300, len(KINDS))) < 0.5
     for lane, row in enumerate(beside):
         east, north = 900 * (lane % 20), 900 * (lane // 20)
@@ -26,7 +26,7 @@ def lanes(read):
 
 
 @pytest.mark.parametrize(("kind", "dtype"), [("school", pl.String), ("fuel", pl.Float64)])
-def test_each_task_admits_the_pois_that_bear_on_it(words, lanes, kind, dtype):
+def test_each_task_admits_its_relevant_pois(words, lanes, kind, dtype):
     city, beside = lanes
     encoder = Encoder.fit([city], Settings(steps=150, width=32))
     before = encoder.embed(city)

@@ -4,9 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from waylore._core import ragged
-from waylore.roads.semantic.batches import among, deal
+from waylore.roads.semantic.encoder import (
+    connected_pairs,
+    epoch_batches,
+    seeded,
+    subgraph,
+    unconnected_pairs,
+)
 from waylore.roads.semantic.network import HetSemNet, SaRNSAGE
-from waylore.roads.semantic.training import connected_pairs, seeded, unconnected_pairs
 
 SEEDS = st.integers(0, 10**6)
 
@@ -56,7 +61,7 @@ def test_outputs_and_gradients_are_those_of_the_plain_formula(seed):
 
 
 @given(SEEDS)
-def test_a_shut_gate_is_the_same_as_no_context(seed):
+def test_a_closed_gate_is_the_same_as_no_context(seed):
     net, _ = random_net(seed)
     bare = net._replace(
         link_offsets=net.link_offsets * 0,
@@ -81,14 +86,14 @@ def test_positive_pairs_are_connected_and_negative_ones_are_not(seed):
 def test_a_batch_keeps_its_roads_context_and_the_connections_among_them(seed):
     net, adjacent = random_net(seed)
     roads = np.arange(0, len(adjacent), 2)
-    part = among(net, roads)
+    part = subgraph(net, roads)
     pairs = torch.stack([torch.repeat_interleave(part.road_offsets.diff()), part.neighbours], 1)
     assert torch.equal(pairs, adjacent[roads][:, roads].nonzero())
     assert torch.equal(part.texts[part.link_text], net.texts[net.link_text[net.link_road % 2 == 0]])
 
 
-def test_an_epoch_deals_every_road_once():
+def test_an_epoch_has_every_road_once():
     random = np.random.default_rng(0)
-    parts = deal(random.integers(0, 70, 5000), random)
+    parts = epoch_batches(random.integers(0, 70, 5000), random)
     assert len(parts) == 3
     assert sorted(np.concatenate(parts)) == list(range(5000))

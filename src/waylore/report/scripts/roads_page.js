@@ -1,12 +1,12 @@
 // The pages of the `roads` commands.
 
-const LIKENESS_STYLES = ["#c6dbef", "#6baed6", "#2171b5", "#33063f"].map((colour, grade) => ({
+const SIMILARITY_STYLES = ["#c6dbef", "#6baed6", "#2171b5", "#33063f"].map((colour, grade) => ({
   colour,
   width: 1.4 + 0.9 * grade,
 }));
-const LIKENESS_BREAKS = [0.5, 0.75, 0.9],
-  LISTED_ALIKE = 10;
-const LIKENESS_ZOOM = 14; // wide enough to see where the like roads lie
+const SIMILARITY_BREAKS = [0.5, 0.75, 0.9],
+  LISTED_SIMILAR = 10;
+const SIMILARITY_ZOOM = 14; // wide enough to see where the similar roads lie
 
 class RoadViews {
   constructor(explorer, data) {
@@ -32,12 +32,12 @@ class RoadViews {
       const known = this.facts
         .map(([name, column]) => [name, decoded(column, pieces[0])])
         .filter(([, text]) => text !== undefined);
-      const alike =
+      const similar =
         this.vectors &&
         known.length > 0 &&
-        this.alike(pieces[0], (piece) => open([piece], opener ?? this.atlas.map.getContainer()));
-      const maxZoom = alike ? LIKENESS_ZOOM : undefined;
-      this.explorer.openRoad(pieces, [facts(known), alike], { opener, closed: paint, maxZoom });
+        this.similar(pieces[0], (piece) => open([piece], opener ?? this.atlas.map.getContainer()));
+      const maxZoom = similar ? SIMILARITY_ZOOM : undefined;
+      this.explorer.openRoad(pieces, [facts(known), similar], { opener, closed: paint, maxZoom });
     };
     const enter = () => {
       paint();
@@ -61,7 +61,7 @@ class RoadViews {
   }
 
   /** Colour every road by the cosine between its vector and this one's, and list the nearest. */
-  alike(own, choose) {
+  similar(own, choose) {
     const { vectors, atlas } = this,
       width = vectors.length / atlas.roads.length;
     const dot = (a, b) => {
@@ -69,20 +69,20 @@ class RoadViews {
       for (let at = 0; at < width; at++) sum += vectors[a * width + at] * vectors[b * width + at];
       return sum;
     };
-    const likeness = range(atlas.roads.length).map(
+    const similarity = range(atlas.roads.length).map(
       (piece) => dot(own, piece) / Math.sqrt(dot(own, own) * dot(piece, piece)),
     );
-    const strokes = graded(likeness, LIKENESS_BREAKS, LIKENESS_STYLES, String);
+    const strokes = graded(similarity, SIMILARITY_BREAKS, SIMILARITY_STYLES, String);
     atlas.paint(strokes);
     this.explorer.legend("Similarity", strokes);
     const items = new Map([[atlas.roadName(own), null]]);
-    for (const piece of range(likeness.length)
-      .filter((one) => likeness[one] > 0)
-      .sort((a, b) => likeness[b] - likeness[a])) {
+    for (const piece of range(similarity.length)
+      .filter((one) => similarity[one] > 0)
+      .sort((a, b) => similarity[b] - similarity[a])) {
       const name = atlas.roadName(piece),
-        line = `${decoded(atlas.base.class, piece)} · similarity ${likeness[piece].toFixed(2)}`;
+        line = `${decoded(atlas.base.class, piece)} · similarity ${similarity[piece].toFixed(2)}`;
       if (!items.has(name)) items.set(name, { name, line, choose: () => choose(piece) });
-      if (items.size > LISTED_ALIKE) break;
+      if (items.size > LISTED_SIMILAR) break;
     }
     return [heading("The most similar other streets"), choices(present([...items.values()]))];
   }

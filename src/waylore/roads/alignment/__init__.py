@@ -1,7 +1,6 @@
-"""Roads, or any labels, put into another taxonomy."""
+"""Aligning road classes, or any list of labels, with another taxonomy."""
 
-from waylore.roads.alignment.evaluation import evaluate_alignment, score_table
-from waylore.roads.alignment.labelling import align
-from waylore.roads.alignment.mapping import map_labels
+from waylore.roads.alignment.api import align, evaluate_alignment, score_table
+from waylore.roads.alignment.voting import map_labels
 
 __all__ = ["align", "evaluate_alignment", "map_labels", "score_table"]

@@ -1,13 +1,16 @@
-"""The paper's method: two layers on a semantic view and DeepWalk, pretrained on pseudo-labels."""
+"""The paper's method: an MLP on labels and DeepWalk vectors, pretrained on pseudo-labels."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from waylore._core.arrays import Floats, Ints
+from waylore._core.display import progress
+from waylore._core.jit import kernel
 from waylore.city import City
-from waylore.roads.alignment.deepwalk import deepwalk
-from waylore.roads.alignment.problem import Problem
-from waylore.roads.graph import road_graph
-from waylore.roads.perceptron import Perceptron
+from waylore.roads.alignment.voting import AlignmentProblem
+from waylore.roads.graph import cached_on_city, road_graph
+from waylore.roads.mlp import MLPWeights, initial_weights, train_mlp
 
 _UNITS = 128
 _BATCH = 128
@@ -17,16 +20,23 @@ _PRETRAINING_EPOCHS = 5
 _EPOCHS = 30
 _MAX_STEPS = 20_000
 
+WIDTH = 32
+_WALKS_PER_PIECE = 10
+_WALK_LENGTH = 20
+_WINDOW = 5
+_NEGATIVES = 3
+_FIRST_RATE = 0.05
+
 
 class PaperModel:
-    """Pretrained once, then fine-tuned afresh on each set of labels.
+    """An MLP that is pretrained once. Each call fine-tunes a copy on a set of labels.
 
-    Leaving out a view, or the language model's `pseudo_labels`, gives the paper's comparisons.
+    Leaving out a view, or the language model's `pseudo_labels`, gives the paper's ablations.
     """
 
     def __init__(
         self,
-        problem: Problem,
+        problem: AlignmentProblem,
         *,
         semantic: bool = True,
         structural: bool = True,
@@ -37,40 +47,99 @@ class PaperModel:
         views = [_semantic_view(problem, pseudo)] if semantic else []
         self._semantic_width = sum(view.shape[1] for view in views)
         if structural:
-            views.append(problem.city.derived(_structural_view, problem.seed))
+            views.append(_structural_view(problem.city, problem.seed))
         self._inputs = np.hstack(views).astype(np.float32)
-        start = Perceptron.untrained(
-            self._inputs.shape[1], _UNITS, len(problem.targets), problem.seed
-        )
-        self._pretrained = self._trained(start, pseudo, _PRETRAINING_EPOCHS, _MASKED_SHARE)
+        start = initial_weights(self._inputs.shape[1], _UNITS, len(problem.targets), problem.seed)
+        self._pretrained = self._train(start, pseudo, _PRETRAINING_EPOCHS, _MASKED_SHARE)
 
     def __call__(self, labels: Ints) -> Floats:
         """Each piece's probability of each class, after learning the labels that are not -1."""
-        return self._trained(self._pretrained, labels, _EPOCHS, 0).probabilities(self._inputs)
+        return self._train(self._pretrained, labels, _EPOCHS, 0).probabilities(self._inputs)
 
-    def _trained(
-        self, model: Perceptron, labels: Ints, epochs: int, masked_share: float
-    ) -> Perceptron:
+    def _train(
+        self, model: MLPWeights, labels: Ints, epochs: int, masked_share: float
+    ) -> MLPWeights:
         random, known = np.random.default_rng(self._seed), np.flatnonzero(labels >= 0)
 
-        def batch() -> tuple[Floats, Ints]:
-            rows = random.choice(known, min(_BATCH, len(known)), replace=False)
+        def sample(count: int) -> tuple[Floats, Ints]:
+            rows = random.choice(known, count)
             inputs = self._inputs[rows]
-            # Semantic masking: or the model would copy the pseudo-label and ignore the network.
+            # Without semantic masking the model would copy the pseudo-label and ignore the network.
             inputs[random.random(len(rows)) < masked_share, : self._semantic_width] = 0
             return inputs, labels[rows]
 
         steps = min(epochs * -(-len(known) // _BATCH), _MAX_STEPS)
-        return model.trained(batch, steps, _RATE)
+        return train_mlp(model, sample, steps, _BATCH, _RATE)
 
 
-def _semantic_view(problem: Problem, pseudo_labels: Ints) -> Floats:
-    """The pseudo-label and the source label, one-hot. A piece with no class is as if masked."""
+def _semantic_view(problem: AlignmentProblem, pseudo_labels: Ints) -> Floats:
+    """The pseudo-label and the source label, one-hot. A piece with no class is all zeros."""
     pseudo = pseudo_labels[:, None] == np.arange(len(problem.targets))
     tag = problem.tag[:, None] == np.unique(problem.tag[problem.source >= 0])
     return np.hstack([pseudo, tag]).astype(np.float32)
 
 
+@cached_on_city
 def _structural_view(city: City, seed: int) -> Floats:
     graph = road_graph(city)
     return deepwalk(graph.offsets, graph.neighbours, seed)
+
+
+class _SkipGram(NamedTuple):
+    offsets: Ints
+    neighbours: Ints
+    vectors: Floats  # float32 [pieces, WIDTH]
+    contexts: Floats  # float32 [pieces, WIDTH]
+
+
+def deepwalk(offsets: Ints, neighbours: Ints, seed: int) -> Floats:
+    """A unit vector for each piece, close for pieces that random walks visit together.
+
+    This is skip-gram with negative sampling. Walks are generated as needed and never stored.
+    """
+    random, count = np.random.default_rng(seed), len(offsets) - 1
+    vectors = (random.random((count, WIDTH), np.float32) - 0.5) / WIDTH
+    tables = _SkipGram(offsets, neighbours, vectors, np.zeros_like(vectors))
+    with progress("Walking the roads", _WALKS_PER_PIECE) as advance:
+        for done in range(_WALKS_PER_PIECE):
+            rate = _FIRST_RATE * (1 - done / _WALKS_PER_PIECE)
+            _walk_from(random.permutation(count), tables, rate, random)
+            advance(1)
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+
+
+@kernel
+def _walk_from(starts: Ints, tables: _SkipGram, rate: float, random: np.random.Generator) -> None:
+    offsets, neighbours, vectors, contexts = tables
+    walk = np.empty(_WALK_LENGTH, np.int64)
+    change = np.empty(WIDTH, np.float32)
+    for start in starts:
+        if offsets[start] == offsets[start + 1]:
+            continue
+        walk[0] = start
+        for step in range(1, _WALK_LENGTH):
+            first, last = offsets[walk[step - 1]], offsets[walk[step - 1] + 1]
+            walk[step] = neighbours[first + int(random.random() * (last - first))]
+        for step in range(_WALK_LENGTH):
+            vector, reach = vectors[walk[step]], 1 + int(random.random() * _WINDOW)
+            change[:] = 0
+            for other in range(max(step - reach, 0), min(step + reach + 1, _WALK_LENGTH)):
+                if other != step:
+                    _sgd_step(vector, contexts[walk[other]], 1.0, rate, change)
+            # The window's pairs share their negative samples, which are weighted up to match.
+            for _ in range(_NEGATIVES):
+                negative = neighbours[int(random.random() * len(neighbours))]
+                _sgd_step(vector, contexts[negative], 0.0, rate * reach, change)
+            vector += change
+
+
+@kernel
+def _sgd_step(vector: Floats, context: Floats, label: float, rate: float, change: Floats) -> None:
+    """One step of logistic regression of `label` on the product of two vectors."""
+    product = np.float32(0)
+    for axis in range(WIDTH):
+        product += vector[axis] * context[axis]
+    step = np.float32(rate * (label - 1 / (1 + np.exp(-product))))
+    for axis in range(WIDTH):
+        change[axis] += step * context[axis]
+        context[axis] += step * vector[axis]

@@ -1,65 +1,262 @@
-"""The default method: the language model's reading, corrected by labels street by street."""
+"""The default method: the votes as a prior, corrected by verified labels street by street."""
+
+from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import hstack
+import polars as pl
+from scipy.optimize import minimize
+from scipy.sparse import csr_array, hstack
+from scipy.sparse.csgraph import dijkstra
+from scipy.special import log_softmax, softmax
 
-from waylore._core.arrays import Floats, Ints
-from waylore.roads.alignment.effects import fit_effects, indicators
-from waylore.roads.alignment.kinship import find_kinship
-from waylore.roads.alignment.problem import Problem
-from waylore.roads.alignment.ranking import checked_shares
+from waylore._core import boosting
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.boosting import apply, boost
+from waylore.city import City
+from waylore.roads.alignment.voting import AlignmentProblem, corrected_shares
+from waylore.roads.features import road_features
+from waylore.roads.features.streets import text_codes
+from waylore.roads.graph import cached_on_city, components, road_graph
+from waylore.roads.labels import SPLIT_KINDS, folds
 
-_DOUBT = 0.9
-"""Shared among the classes and added to a belief that sums to 1: a few labels can overturn it."""
-_SOURCE_SPREAD = 1.5
-_SPREADS = {"link": 4.0, "way": 0.5}
-"""How far a group may move the logits, if not 1. Agencies differ most on how to class ramps."""
+_PRIOR_SMOOTHING = 0.9
+"""Additive smoothing of the prior, spread over the classes, so that a few labels can override
+it."""
+_SOURCE_SCALE = 1.5
+_EFFECT_SCALES = {"link": 4.0, "way": 0.5}
+"""Prior standard deviations of the effects, where not 1. Agencies differ most on ramps."""
 _TREES_FROM = 100
 _TREES_EQUAL_AT = 400
-"""With this many labels the trees count for as much as the regression."""
+"""The number of labels at which the trees weigh as much as the regression."""
+
+_MAX_ITERATIONS = 200
+
+_FAR_M = 3000
+_NEAR_M = 30
+_TRAINING_ROWS = 400_000
+_BATCH_ROWS = 200_000
+_ROUNDS = 100
+_TREE_SETTINGS = {
+    "objective": "binary",
+    "learning_rate": 0.1,
+    "num_leaves": 15,
+    "feature_fraction": 0.4,
+    "max_bin": 63,
+    "lambda_l2": 5,
+}
 
 
 class StreetModel:
-    """Prepared once, then fitted afresh to each set of labels."""
+    """The regression and the trees, blended. Each call fits them anew to a set of labels."""
 
-    def __init__(self, problem: Problem) -> None:
-        self._problem, groups = problem, problem.city.derived(find_kinship).groups
-        effects = [indicators(g) * _SPREADS.get(name, 1) for name, g in groups._asdict().items()]
-        self._design = hstack([indicators(problem.source) * _SOURCE_SPREAD, *effects], "csr")
-        self._belief = _belief(problem, groups.street)
+    def __init__(self, problem: AlignmentProblem) -> None:
+        self._problem, groups = problem, find_groups(problem.city).groups
+        effects = [
+            indicators(g) * _EFFECT_SCALES.get(name, 1) for name, g in groups._asdict().items()
+        ]
+        self._design = hstack([indicators(problem.source) * _SOURCE_SCALE, *effects], "csr")
+        self._prior = _prior(problem, groups.street)
 
     def __call__(self, labels: Ints) -> Floats:
         """Each piece's probability of each class, after learning the labels that are not -1."""
         problem, count, wanted = self._problem, (labels >= 0).sum(), np.flatnonzero(labels < 0)
         classes = len(problem.targets)
-        learned = fit_effects(np.log(self._belief + _DOUBT / classes), self._design, labels)
+        learned = fit_effects(
+            np.log(self._prior + _PRIOR_SMOOTHING / classes), self._design, labels
+        )
         if count >= _TREES_FROM and len(wanted):
-            from waylore.roads.alignment.trees import tree_probabilities
-
-            grown = tree_probabilities(problem.city, labels, classes, wanted, problem.seed)
-            learned[wanted] += (grown - learned[wanted]) * count / (count + _TREES_EQUAL_AT)
-        return np.asarray(learned + (self._belief - learned) * _left_out(problem, labels)[:, None])
-
-
-def _belief(problem: Problem, street: Ints) -> Floats:
-    """The votes on each piece's class; without one, those on its street, or else on the city."""
-    shares = checked_shares(problem.sources, problem.poll)
-    belief = np.vstack([shares, np.zeros(shares.shape[1])])[problem.source]
-    blank = np.flatnonzero(~belief.any(axis=1))
-    around = (indicators(street).T @ belief)[street[blank]] + 0.1 * belief.mean(axis=0) + 1e-9
-    belief[blank] = around / around.sum(axis=1, keepdims=True)
-    return np.asarray(belief)
+            by_trees = tree_probabilities(problem.city, labels, classes, wanted, problem.seed)
+            learned[wanted] += (by_trees - learned[wanted]) * count / (count + _TREES_EQUAL_AT)
+        return np.asarray(
+            learned + (self._prior - learned) * _omission_probability(problem, labels)[:, None]
+        )
 
 
-def _left_out(problem: Problem, labels: Ints) -> Floats:
-    """For each piece, the chance that it has no label because the layer omits its class.
+def _prior(problem: AlignmentProblem, street: Ints) -> Floats:
+    """The vote shares of each piece's class; without a class, the mean of its street or city."""
+    shares = corrected_shares(problem.sources, problem.votes)
+    prior = np.vstack([shares, np.zeros(shares.shape[1])])[problem.source]
+    blank = np.flatnonzero(~prior.any(axis=1))
+    around = (indicators(street).T @ prior)[street[blank]] + 0.1 * prior.mean(axis=0) + 1e-9
+    prior[blank] = around / around.sum(axis=1, keepdims=True)
+    return np.asarray(prior)
 
-    Many layers list only the classified roads. The few residential streets in one are collectors,
-    which says nothing of the rest. The sign is a pseudo-label that no line has, on a class of the
-    map that is labelled less often than the others.
+
+def _omission_probability(problem: AlignmentProblem, labels: Ints) -> Floats:
+    """For each piece, the probability that it is unlabelled because the layer omits its class.
+
+    Many layers list only the classified roads. The few residential streets in such a layer are
+    collectors, which says nothing of the rest. This is detected as a pseudo-label that no line has,
+    on a class of the map that is labelled less often than the others.
     """
     known, group = labels >= 0, problem.source + 1
     omitted = (problem.pseudo_labels >= 0) & ~np.isin(problem.pseudo_labels, labels[known])
     usual = known[~omitted].sum() / max((~omitted).sum(), 1)
     coverage = (np.bincount(group, known) + 1) / (np.bincount(group) * usual + 1)
     return np.asarray(omitted * np.maximum(1 - coverage, 0)[group])
+
+
+class PieceGroups(NamedTuple):
+    """Groups whose pieces tend to share a class. Each is a number from 0 per piece, or -1."""
+
+    tag: Ints
+    """The map's class, with link roads numbered separately."""
+    link: Ints
+    network: Ints
+    """The letters of the route number: I, US, A, EN."""
+    street: Ints
+    street_tag: Ints
+    """The parts of a street that have one class on the map."""
+    stroke: Ints
+    run: Ints
+    """Pieces that follow one another with no change of name or class."""
+    way: Ints
+
+
+class GroupStructure(NamedTuple):
+    """The groups, and sparse matrices of metres between the midpoints of adjacent pieces."""
+
+    groups: PieceGroups
+    paths: tuple[csr_array, ...]
+    """Along a street; along a street within one class of the map; along any roads of one class."""
+
+
+@cached_on_city
+def find_groups(city: City) -> GroupStructure:
+    """A city's groups and path matrices."""
+    graph, features, pieces = road_graph(city), road_features(city), city.pieces
+    continuity, way, ref = (
+        features.continuity,
+        features.streets.tags.way,
+        features.streets.tags.ref - 1,
+    )
+    tag, network = (
+        pieces.select(text_codes(text) - 1).to_series().to_numpy()
+        for text in (pl.col("highway"), pl.col("ref").str.extract(r"^(\pL+)"))
+    )
+    first, second = graph.edges
+    link = pieces["link"].to_numpy()
+
+    def same(group: Ints) -> Bools:
+        return np.asarray((group[first] == group[second]) & (group[first] >= 0))
+
+    on_street = same(continuity.street) | same(way) | (same(ref) & same(tag))
+    on_street |= link[first] & link[second]
+    on_run = on_street & same(tag)
+    apart_m = (graph.length_m[first] + graph.length_m[second]) / 2
+    groups = PieceGroups(
+        tag,
+        np.where(link, 0, -1),
+        network,
+        continuity.street,
+        np.unique(continuity.street * (tag.max() + 2) + tag + 1, return_inverse=True)[1],
+        continuity.stroke,
+        components(graph.size, first[on_run], second[on_run]),
+        way,
+    )
+    paths = (
+        csr_array((apart_m[kept], (first[kept], second[kept])), shape=(graph.size,) * 2)
+        for kept in (on_street, on_run, same(tag))
+    )
+    return GroupStructure(groups, tuple(paths))
+
+
+def indicators(group: Ints) -> csr_array:
+    """A sparse one-hot encoding of each piece's group; -1 gives a row of zeros."""
+    rows = np.flatnonzero(group >= 0)
+    return csr_array((np.ones(len(rows)), (rows, group[rows])), (len(group), group.max() + 1))
+
+
+def fit_effects(prior_logits: Floats, design: csr_array, labels: Ints) -> Floats:
+    """Probabilities from a logistic regression with `prior_logits` as offsets.
+
+    The weights are the MAP estimate under a standard normal prior, so the scale of a column of
+    `design` sets how far it can move the logits. scikit-learn's regression takes no offsets.
+    """
+    known, classes = np.flatnonzero(labels >= 0), prior_logits.shape[1]
+    if not len(known):
+        return np.asarray(softmax(prior_logits, axis=1))
+    used = np.unique(design[known].indices)
+    inputs, offset = design[known][:, used], prior_logits[known]
+    one_hot = np.eye(classes)[labels[known]]
+    # Preconditioning for L-BFGS: the columns' counts of labelled rows differ a thousandfold.
+    scale = 1 / np.sqrt(1 + 0.1 * inputs.power(2).sum(axis=0))[:, None]
+
+    def loss(flat: Floats) -> tuple[float, Floats]:
+        weights = flat.reshape(-1, classes) * scale
+        logs = log_softmax(inputs @ weights + offset, axis=1)
+        gradient = inputs.T @ (np.exp(logs) - one_hot) + weights
+        return (weights**2).sum() / 2 - (logs * one_hot).sum(), (gradient * scale).ravel()
+
+    options = {"maxiter": _MAX_ITERATIONS, "ftol": 1e-5}
+    best = minimize(
+        loss, np.zeros(len(used) * classes), jac=True, method="L-BFGS-B", options=options
+    )
+    weights = best.x.reshape(-1, classes) * scale
+    return np.asarray(softmax(design[:, used] @ weights + prior_logits, axis=1))
+
+
+def tree_probabilities(city: City, labels: Ints, classes: int, wanted: Ints, seed: int) -> Floats:
+    """[wanted, classes], from boosted trees on the road features and the nearby labels.
+
+    One binary model scores every class, so rare classes learn from common ones. A training piece
+    must not see its own label, so labels are hidden a fold at a time: at random, and by blocks to
+    imitate pieces with no label nearby.
+    """
+    known, random = np.flatnonzero(labels >= 0), np.random.default_rng(seed)
+    inputs, targets = [], []
+    for kind in SPLIT_KINDS:
+        fold = folds(road_graph(city), known, kind, int(random.integers(2**31)))
+        for number in np.unique(fold):
+            shown = labels.copy()
+            shown[known[fold == number]] = -1
+            hidden = random.permutation(known[fold == number])[: _TRAINING_ROWS // 10 // classes]
+            inputs.append(_GroupFeatures(city, shown, classes).rows(hidden))
+            targets.append((labels[hidden, None] == np.arange(classes)).ravel())
+    dataset = boosting.Dataset(np.vstack(inputs), np.hstack(targets), categorical_feature=[0, 1])
+    trees = boost(_TREE_SETTINGS, dataset, None, _ROUNDS, seed)
+    group_features = _GroupFeatures(city, labels, classes)
+    batches = np.array_split(wanted, 1 + len(wanted) * classes // _BATCH_ROWS)
+    scores = np.hstack([apply(trees, group_features.rows(b)) for b in batches]).reshape(-1, classes)
+    return np.asarray(scores / scores.sum(axis=1, keepdims=True))
+
+
+class _GroupFeatures:
+    """Per class: the distance to its nearest label along each path, and its share in each group."""
+
+    def __init__(self, city: City, labels: Ints, classes: int) -> None:
+        self._city, self._classes = city, classes
+        self._structure = find_groups(city)
+        members = [np.flatnonzero(labels == label) for label in range(classes)]
+        self._distances_m = [
+            np.column_stack(
+                [dijkstra(paths, indices=m, min_only=True, limit=_FAR_M) for m in members]
+            ).astype(np.float32)
+            for paths in self._structure.paths
+        ]
+        self._counts = []
+        for group in self._structure.groups:
+            seen, size = (labels >= 0) & (group >= 0), (group.max() + 2) * classes
+            counts = np.bincount(group[seen] * classes + labels[seen], minlength=size)
+            self._counts.append(counts.reshape(-1, classes).astype(np.float32))  # -1 has a row of 0
+
+    def rows(self, pieces: Ints) -> Floats:
+        """A row for each of these pieces and each class."""
+        groups, columns = self._structure.groups, []
+        for distances_m in self._distances_m:
+            own_m = np.minimum(distances_m[pieces], _FAR_M) + _NEAR_M
+            first_m, second_m = np.hsplit(np.sort(own_m)[:, :2], 2)
+            columns += [own_m, np.where(own_m == first_m, second_m, first_m) / own_m]
+        with np.errstate(invalid="ignore"):
+            for group, counts in zip(groups, self._counts, strict=True):
+                columns.append(counts[group[pieces]] / counts[group[pieces]].sum(1, keepdims=True))
+        coded = [groups.tag[pieces], groups.network[pieces] + 1, groups.link[pieces]]
+        own = np.column_stack([*coded, road_features(self._city).table[pieces].to_numpy()])
+        return np.hstack(
+            [
+                np.repeat(own, self._classes, axis=0),
+                np.tile(np.eye(self._classes), (len(pieces), 1)),
+                np.column_stack([column.ravel() for column in columns]),
+            ],
+            dtype=np.float32,
+        )

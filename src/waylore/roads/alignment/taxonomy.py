@@ -1,4 +1,4 @@
-"""A list of labels and what each means: built in, from a CSV file, or given in Python."""
+"""Taxonomies, or labels with descriptions: built in, read from a CSV file, or given in Python."""
 
 import re
 import unicodedata
@@ -12,24 +12,94 @@ import polars as pl
 from waylore._io.files import as_path
 from waylore._io.limits import SMALL_FILE, check_size
 from waylore.errors import InputError
-from waylore.roads.alignment.definitions import FHWA_MEANINGS, HIGHWAY_MEANINGS
 from waylore.trips.readers.columns import normalise
 from waylore.trips.readers.delimited import CsvHeader, csv_errors, read_cells, split_line
+
+# Neither list names a class of the other, but they share phrases, which helps a small model.
+HIGHWAY_MEANINGS = {
+    "motorway": "The highest class of road in a country: a divided highway for fast, long-distance "
+    "motor traffic, entered only by ramps.",
+    "trunk": "A fast road, the most important in a country after its motorways, which need not be "
+    "divided or free of crossings.",
+    "primary": "A major road that links large towns, or carries heavy traffic across a city.",
+    "secondary": "A road of middling importance that links towns, or the districts of a city, and "
+    "is not part of a major route.",
+    "tertiary": "A road with light to moderate traffic that links villages or neighbourhoods, and "
+    "leads from small streets to bigger roads.",
+    "unclassified": "The least important kind of public road, with little traffic, not lined with "
+    "houses.",
+    "residential": "A street that gives access to the houses along it and is not meant for through "
+    "traffic.",
+    "living_street": "A street among houses where cars go at walking pace and people on foot have "
+    "priority.",
+    "service": "An alley, driveway or other small access road to a building or car park.",
+    "busway": "A roadway reserved for buses.",
+    "track": "A rough road that gives access to fields or forest.",
+    "pedestrian": "A street for people on foot, where vehicles enter only to deliver.",
+    "cycleway": "A path for bicycles.",
+    "path": "A trail for people on foot or bicycle, closed to cars.",
+    "footway": "A path or pavement for people on foot.",
+    "bridleway": "A path for horse riders.",
+    "steps": "A flight of steps on a footpath.",
+    "corridor": "A hallway inside a building.",
+    "platform": "A place where passengers wait for a bus or tram.",
+    "elevator": "A lift between the levels of a footpath.",
+}
+"""Paraphrases of OpenStreetMap's values. `road` is left out: it means that the class is unknown."""
+
+FHWA_MEANINGS = {
+    "Interstate": "The highest class of road: a divided highway of the national network, built for "
+    "long-distance travel, with access only by ramps.",
+    "Other Freeway or Expressway": "A fast divided road outside the top national network, with "
+    "ramps or very few crossings, that does not serve the land beside it.",
+    "Principal Arterial": "A major road that carries heavy traffic between the main centres of a "
+    "city or region, with ordinary crossings and driveways.",
+    "Minor Arterial": "A road for trips of moderate length that serves smaller areas and connects "
+    "them to the major roads.",
+    "Major Collector": "A longer, busier road that gathers traffic from small streets and feeds it "
+    "to bigger roads.",
+    "Minor Collector": "A short, slower road with little traffic that gathers trips from small "
+    "streets and feeds them to bigger roads.",
+    "Local": "The lowest class of road: it gives direct access to the land beside it and is not "
+    "meant for through traffic.",
+}
+
+COLLECTOR = (
+    "Collector",
+    "A road that gathers traffic from small streets and feeds it to bigger roads.",
+)
+"""Replaces Major and Minor Collector for a layer that does not distinguish them."""
+
+FHWA_SPELLINGS = {
+    "Interstate": ("1", "Principal Arterial - Interstate"),
+    "Other Freeway or Expressway": (
+        "2",
+        "Other Freeways and Expressways",
+        "Other Freeways & Expressways",
+        "Principal Arterial - Other Freeways and Expressways",
+    ),
+    "Principal Arterial": ("3", "Other Principal Arterial", "Principal Arterial - Other"),
+    "Minor Arterial": ("4",),
+    "Major Collector": ("5",),
+    "Minor Collector": ("6",),
+    "Local": ("7",),
+}
+"""The FHWA's own codes and longer names for its classes, which agencies' layers often hold."""
 
 Labels: TypeAlias = str | PathLike[str] | Mapping[str, str | None] | Sequence[str]
 """`fhwa` or `osm`, a CSV file, descriptions by label, or labels alone."""
 
-BUILT_IN = {"fhwa": FHWA_MEANINGS, "osm": HIGHWAY_MEANINGS}
+_BUILT_IN = {"fhwa": FHWA_MEANINGS, "osm": HIGHWAY_MEANINGS}
 
-_LOOSE_COMMAS = 40
-"""Room for the cells that a description makes when it is typed without quotes."""
+_SPARE_COLUMNS = 40
+"""Spare columns for descriptions that contain the separator but are not quoted."""
 _SEPARATORS = ",;\t|"
 _LABEL_COLUMNS = ("label", "class", "category", "name", "code")
 _MEANING_COLUMNS = ("description", "definition", "meaning")
 
 
 class Term(NamedTuple):
-    """A label as its owner spells it, and its description, which may be empty."""
+    """A label as the user spells it, and its description, which may be empty."""
 
     label: str
     meaning: str
@@ -39,7 +109,7 @@ Taxonomy: TypeAlias = tuple[Term, ...]
 
 
 def spelling_key(label: str) -> str:
-    """What spellings of a label share: `Minor_Arterial` and `minor arterial`, `01` and `1.0`."""
+    """Normalise a label, so that `Minor_Arterial` equals `minor arterial` and `01` equals `1.0`."""
     text = unicodedata.normalize("NFKC", label).casefold().strip()
     if number := re.fullmatch(r"0*(\d+)(\.0+)?", text):
         return number[1]
@@ -55,9 +125,9 @@ def read_taxonomy(labels: Labels) -> Taxonomy:
 
 
 def read_spellings(labels: Labels) -> Taxonomy:
-    """The terms in the order given, once for each way in which they are spelt."""
-    if isinstance(labels, str) and labels.strip().lower() in BUILT_IN:
-        labels = BUILT_IN[labels.strip().lower()]
+    """The terms in the order given, with a separate term for each spelling of a label."""
+    if isinstance(labels, str) and labels.strip().lower() in _BUILT_IN:
+        labels = _BUILT_IN[labels.strip().lower()]
     if isinstance(labels, str | PathLike):
         return _terms(_rows(as_path(labels, "list of labels")), str(labels))
     if isinstance(labels, Mapping):
@@ -71,7 +141,7 @@ def _terms(rows: Iterable[tuple[object, object]], source: str) -> Taxonomy:
     terms: dict[str, Term] = {}
     meanings: dict[str, str] = {}
     for row in rows:
-        # A cell that differs from itself is pandas' blank.
+        # `c == c` is false for NaN, which pandas uses for a missing value.
         term = Term(*(" ".join(str(c).split()) if c is not None and c == c else "" for c in row))
         if term.meaning and not term.label:
             raise InputError(f"{source} has a description with no label: {term.meaning[:60]!r}.")
@@ -87,15 +157,15 @@ def _terms(rows: Iterable[tuple[object, object]], source: str) -> Taxonomy:
 
 def _rows(path: Path) -> list[tuple[str, str]]:
     if not path.is_file():
-        raise InputError(f"{path} is neither a CSV file nor one of {', '.join(BUILT_IN)}.")
+        raise InputError(f"{path} is neither a CSV file nor one of {', '.join(_BUILT_IN)}.")
     check_size(path, SMALL_FILE)
     with csv_errors(str(path)):
         lines = path.read_text(encoding="utf-8-sig").split("\n")
         header = _find_header(lines, path)
         body = [line for line in lines[header.lines :] if line.strip()]
-        numbers = list(map(str, range(len(header.names) + _LOOSE_COMMAS)))
+        numbers = list(map(str, range(len(header.names) + _SPARE_COLUMNS)))
         rows = read_cells("\n".join(body) + "\n", header.separator, numbers).fill_null("").rows()
-    return [_term_cells(row, header, path) for row in rows if not _is_remark(row, header)]
+    return [_term_cells(row, header, path) for row in rows if not _is_skipped(row, header)]
 
 
 def _find_header(lines: list[str], path: Path) -> CsvHeader:
@@ -126,8 +196,8 @@ def _column(names: list[str], choices: tuple[str, ...]) -> int | None:
     return next((names.index(name) for name in found), None)
 
 
-def _is_remark(row: tuple[str, ...], header: CsvHeader) -> bool:
-    """Whether a row is a comment, a rule or the header again."""
+def _is_skipped(row: tuple[str, ...], header: CsvHeader) -> bool:
+    """Whether a row is a comment, a Markdown rule or a repeated header."""
     repeated = [normalise(cell) for cell in row[: len(header.names)]] == header.names
     return repeated or bool(re.match(r"#\s|```|[-:+= ]{3,}$", "".join(row).strip()))
 

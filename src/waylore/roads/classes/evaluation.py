@@ -1,4 +1,4 @@
-"""The classifier's scores: in five folds within a city, and on cities that it has not seen."""
+"""The classifier's scores, by cross-validation within a city and by transfer to others."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -10,39 +10,46 @@ from waylore._core.arrays import Ints
 from waylore._core.display import progress
 from waylore.city import City
 from waylore.errors import InputError
-from waylore.roads.classes.classifier import Classifier, TooFewClassesError, kind_of, repeats
+from waylore.roads.classes.classifier import RoadClassifier, TooFewClassesError, map_kind, overlaps
 from waylore.roads.graph import road_graph
-from waylore.roads.labels import CLASSES, scored_pieces, tagged_classes
-from waylore.roads.splits import SPLIT_KINDS, folds, macro_f1
+from waylore.roads.labels import (
+    CLASSES,
+    SPLIT_KINDS,
+    check_scorable,
+    folds,
+    label_scores,
+    scored_pieces,
+    tagged_classes,
+)
 
 
-def evaluate(city: City, others: Mapping[str, City], seed: int) -> Iterator[dict[str, Any]]:
+def evaluate_classifier(
+    city: City, others: Mapping[str, City], seed: int
+) -> Iterator[dict[str, Any]]:
     """Rows of `model`, `split`, `city` (None within the city), `pieces`, `macro_f1` and `accuracy`.
 
-    `classify-form` is `classify` without its memory of the training roads.
+    `classify-form` is `classify` without label propagation from the training roads.
     """
     for name, scored in {"The map": city, **others}.items():
-        if not len(scored_pieces(scored)):
-            raise InputError(f"{name} has no roads with a class, so there is nothing to score.")
+        check_scorable(name, scored)
     for name, other in others.items():
-        if repeats(city, other):
+        if overlaps(city, other):
             raise InputError(f"{name} has roads of the training map; test on another place.")
     for kind in SPLIT_KINDS:
         fold = folds(road_graph(city), scored_pieces(city), kind, seed)
         for model, predicted in cross_validate(city, fold, seed).items():
             yield {"model": model, "split": kind, "city": None, **_scores(city, predicted)}
     if others:
-        classifier = Classifier.fit(
-            [city], seed, kinds=sorted({*map(kind_of, (city, *others.values()))})
-        )
+        kinds = sorted({map_kind(each) for each in (city, *others.values())})
+        classifier = RoadClassifier.fit([city], seed, kinds=kinds)
         for name, other in others.items():
-            scores = _scores(other, transferred(classifier, other))
+            scores = _scores(other, predict_classes(classifier, other))
             yield {"model": "classify", "split": "transfer", "city": name, **scores}
 
 
-def transferred(classifier: Classifier, city: City) -> Ints:
+def predict_classes(classifier: RoadClassifier, city: City) -> Ints:
     """The class of each of the `scored_pieces`, by a classifier fitted elsewhere."""
-    found = classifier.recalled(city, classifier.verdicts(city))
+    found = classifier.with_training_labels(city, classifier.base_probabilities(city))
     return np.asarray(found[scored_pieces(city)].argmax(axis=1))
 
 
@@ -53,15 +60,15 @@ def cross_validate(city: City, fold: Ints, seed: int) -> dict[str, Ints]:
     with progress("Scoring folds", len(np.unique(fold))) as advance:
         for held in (fold == number for number in np.unique(fold)):
             try:
-                classifier = Classifier.fit([city], seed, [pieces[~held]], [kind_of(city)])
+                classifier = RoadClassifier.fit([city], seed, [pieces[~held]], [map_kind(city)])
             except TooFewClassesError as error:
                 raise InputError(
                     "The map has too few classes of road, or too small an area, to hold out a "
                     "fifth of its 1 km blocks. Give a larger extract."
                 ) from error
-            verdicts = classifier.verdicts(city)
-            by_form[held] = verdicts[pieces[held]].argmax(axis=1)
-            full[held] = classifier.recalled(city, verdicts)[pieces[held]].argmax(axis=1)
+            base = classifier.base_probabilities(city)
+            by_form[held] = base[pieces[held]].argmax(axis=1)
+            full[held] = classifier.with_training_labels(city, base)[pieces[held]].argmax(axis=1)
             advance(1)
     return {"classify": full, "classify-form": by_form}
 
@@ -82,9 +89,4 @@ def held_out_classes(city: City, seed: int) -> pl.DataFrame:
 
 
 def _scores(city: City, predicted: Ints) -> dict[str, float]:
-    actual = tagged_classes(city)[scored_pieces(city)]
-    return {
-        "pieces": len(actual),
-        "macro_f1": macro_f1(actual, predicted),
-        "accuracy": float(np.mean(actual == predicted)),
-    }
+    return label_scores(tagged_classes(city)[scored_pieces(city)], predicted)

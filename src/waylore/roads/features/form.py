@@ -1,4 +1,4 @@
-"""How a piece is built and tagged, and how the street that it belongs to is."""
+"""Features of a piece's tags and shape, and their means over its stroke and street."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
@@ -8,19 +8,21 @@ import numpy as np
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.geometry import turn_rad
-from waylore.roads.features.continuity import Continuity
-from waylore.roads.features.streets import Streets, highest, total
+from waylore.roads.features.streets import Continuity, StreetNetwork, group_max, group_sum
 
 Columns: TypeAlias = Iterator[tuple[str, Array]]
 
-_USUAL_KMH = 40
-_PEELS = 30
+_DEFAULT_LIMIT_KMH = 40
+_PRUNING_ROUNDS = 30
 _RANKED = ("signals", "stated_lanes", "stated_limit", "ref", "dual", "lanes", "limit")
-"""How much of these a map has depends on who mapped it, so they are also given as ranks."""
+"""How often these are tagged depends on the mappers, so they are also given as ranks."""
 
 
-class Form(NamedTuple):
-    """Per piece, amounts that can be averaged by length. Counts are for each 100 m."""
+class RoadForm(NamedTuple):
+    """Per piece, amounts that can be averaged by length. Counts are per 100 m.
+
+    Field names become feature names, which saved models store.
+    """
 
     oneway: Bools
     dual: Bools
@@ -42,8 +44,8 @@ class Form(NamedTuple):
     stated_limit: Bools
 
 
-def measure_form(streets: Streets, continuity: Continuity) -> Form:
-    """Measure every piece."""
+def measure_form(streets: StreetNetwork, continuity: Continuity) -> RoadForm:
+    """Measure the tags and shape of every piece."""
     graph, tags, moves = streets.graph, streets.tags, streets.moves
     oneway, hundreds = tags.direction != 0, graph.length_m / 100
 
@@ -52,13 +54,13 @@ def measure_form(streets: Streets, continuity: Continuity) -> Form:
         return np.asarray((counts > 0).reshape(-1, 2).mean(axis=1) / hundreds)
 
     signals = streets.city.network.signals.reshape(-1, 2).sum(axis=1)
-    return Form(
+    return RoadForm(
         oneway=oneway,
         dual=continuity.twin >= 0,
         off_ground=tags.off_ground,
         named=tags.name > 0,
         ref=tags.ref > 0,
-        limit=np.nan_to_num(tags.maxspeed_kmh, nan=_USUAL_KMH).clip(10, 130),
+        limit=np.nan_to_num(tags.maxspeed_kmh, nan=_DEFAULT_LIMIT_KMH).clip(10, 130),
         lanes=np.nan_to_num(tags.lanes / np.where(oneway, 1, 2), nan=1).clip(0.5, 4),
         dead_end=_dead_ends(streets),
         bend=_bend_rad(streets) / hundreds,
@@ -71,8 +73,8 @@ def measure_form(streets: Streets, continuity: Continuity) -> Form:
     )
 
 
-def own_columns(streets: Streets, continuity: Continuity, form: Form) -> Columns:
-    """The piece itself, as far as the next junction each way."""
+def own_columns(streets: StreetNetwork, continuity: Continuity, form: RoadForm) -> Columns:
+    """Features of the piece itself, up to the next junction in each direction."""
     length_m, degree = streets.graph.length_m, streets.degree[streets.graph.ends]
     for name in ("oneway", "dual", "off_ground", "named", "ref", "limit", "lanes", "dead_end"):
         yield name, getattr(form, name)
@@ -82,14 +84,14 @@ def own_columns(streets: Streets, continuity: Continuity, form: Form) -> Columns
     yield "bend", np.log1p(streets.mean(form.bend, continuity.link))
     yield "least_degree", degree.min(axis=1)
     yield "most_degree", degree.max(axis=1)
-    yield "link_length", np.log(total(length_m, continuity.link))
-    yield "way_length", np.log(total(length_m, streets.tags.way))
-    yield "ref_length_rank", streets.rank(total(length_m, streets.tags.ref) * form.ref)
+    yield "link_length", np.log(group_sum(length_m, continuity.link))
+    yield "way_length", np.log(group_sum(length_m, streets.tags.way))
+    yield "ref_length_rank", streets.rank(group_sum(length_m, streets.tags.ref) * form.ref)
 
 
-def group_columns(streets: Streets, form: Form, group: Ints) -> Columns:
-    """The whole of the stroke or street that the piece belongs to."""
-    length_m = total(streets.graph.length_m, group)
+def group_columns(streets: StreetNetwork, form: RoadForm, group: Ints) -> Columns:
+    """Features of the whole stroke or street to which each piece belongs."""
+    length_m = group_sum(streets.graph.length_m, group)
     yield "length", np.log(length_m)
     yield "length_rank", streets.rank(length_m)
     yield "extent_rank", extent_rank(streets, group)
@@ -102,22 +104,24 @@ def group_columns(streets: Streets, form: Form, group: Ints) -> Columns:
             yield name, mean if values.dtype == bool else np.log1p(mean)
 
 
-def extent_rank(streets: Streets, group: Ints) -> Floats:
-    """The rank of how far apart the ends of each piece's group lie."""
+def extent_rank(streets: StreetNetwork, group: Ints) -> Floats:
+    """The rank of the diagonal of each group's bounding box."""
     axes = streets.graph.east_m, streets.graph.north_m
-    return streets.rank(np.hypot(*(highest(axis, group) + highest(-axis, group) for axis in axes)))
+    return streets.rank(
+        np.hypot(*(group_max(axis, group) + group_max(-axis, group) for axis in axes))
+    )
 
 
-def _dead_ends(streets: Streets) -> Bools:
-    """The pieces on no loop and between none, found by cutting back from the tips."""
+def _dead_ends(streets: StreetNetwork) -> Bools:
+    """The pieces outside the network's 2-core, found by repeatedly removing its leaves."""
     ends, left = streets.graph.ends, streets.kept.copy()
-    for _ in range(_PEELS):
+    for _ in range(_PRUNING_ROUNDS):
         degree = np.bincount(ends[left].ravel(), minlength=len(streets.degree))
         left &= (degree[ends[:, 0]] > 1) & (degree[ends[:, 1]] > 1)
     return ~left
 
 
-def _bend_rad(streets: Streets) -> Floats:
+def _bend_rad(streets: StreetNetwork) -> Floats:
     network = streets.city.network
     east_m, north_m = streets.graph.frame.to_metres(network.lon, network.lat)
     piece, bearing = ragged.owners(network.vertex_offsets), np.arctan2(*np.diff([east_m, north_m]))

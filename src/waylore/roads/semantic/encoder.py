@@ -1,33 +1,60 @@
-"""A SaRNSAGE trained without labels, which embeds the roads of any city."""
+"""The road encoder: its self-supervised training, its batches and its files."""
 
-from collections.abc import Iterator, Sequence
+import json
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor, nn
+from torch.nn import functional
 
-from waylore._core.arrays import Floats
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore._core.display import progress
 from waylore.city import City
-from waylore.errors import InputError
+from waylore.errors import InputError, ModelError
 from waylore.language.pretrained import full_name
-from waylore.roads.semantic import files
-from waylore.roads.semantic.batches import Batch, batches
-from waylore.roads.semantic.inputs import Scales, blocks, build_net, fit_scales
+from waylore.roads.graph import road_graph
+from waylore.roads.semantic.inputs import InputScales, Settings, build_net, fit_scales
 from waylore.roads.semantic.network import HetSemNet, SaRNSAGE
-from waylore.roads.semantic.settings import Settings
-from waylore.roads.semantic.training import PairLoss, seeded, train
 
 _RATE = 1e-2
+_SCALE_KEYS = ("mean", "scale", "text_mean", "witness")
+"""The keys under which the arrays of `InputScales` are saved."""
+
+B = TypeVar("B")
+
+_NEGATIVES = 32
+_PAIR_WIDTH = 64
+_RECONSTRUCTION_WEIGHT = 3.0
+
+BATCH_ROADS = 2048
+_BLOCK_M = 500
+
+_WEIGHTS_FILE = "weights.safetensors"
+_METADATA_FILE = "facts.json"
+
+
+class RoadBatch(NamedTuple):
+    """Some roads of one of the cities, and their subgraph."""
+
+    city: int
+    roads: Ints
+    net: HetSemNet
 
 
 @dataclass(frozen=True, eq=False)
 class Encoder:
-    """Holds nothing that is tied to a road or a place."""
+    """A SaRNSAGE trained without labels. No weight belongs to a road, so it embeds any city."""
 
     settings: Settings
-    scales: Scales
+    scales: InputScales
     network: SaRNSAGE
 
     @classmethod
@@ -40,17 +67,16 @@ class Encoder:
         settings = settings or Settings()
         settings = replace(settings, text_model=full_name(settings.text_model))
         scales = fit_scales(cities, settings)
-        if not len(scales.witness):  # weights that never met any context must not be given some
+        if not len(scales.check_vector):  # no context was seen, so its weights will stay untrained
             settings = replace(settings, samples=0)
         nets = [build_net(city, settings, scales) for city in cities]
         with seeded(seed):
             network = _network(settings, scales)
-            dealt = batches(nets, [blocks(city) for city in cities], seed)
-            pretrain(network, dealt, len(scales.columns), settings)
+            pretrain(network, batches(nets, cities, seed), len(scales.columns), settings)
         return cls(settings, scales, network.requires_grad_(False))
 
     def net(self, city: City) -> HetSemNet:
-        """A city as this encoder sees it."""
+        """A city's input graph, standardised as in training."""
         return build_net(city, self.settings, self.scales)
 
     def embed(self, city: City) -> Floats:
@@ -59,33 +85,167 @@ class Encoder:
 
     def save(self, folder: Path) -> None:
         columns, *arrays = self.scales
-        scales = dict(zip(Scales._fields[1:], map(torch.tensor, arrays), strict=True))
-        facts = {"settings": asdict(self.settings), "attributes": columns}
-        files.write(folder, self.network.state_dict() | scales, facts)
+        scales = dict(zip(_SCALE_KEYS, map(torch.tensor, arrays), strict=True))
+        metadata = {"settings": asdict(self.settings), "attributes": columns}
+        write_network(folder, self.network.state_dict() | scales, metadata)
 
     @classmethod
     def load(cls, folder: Path) -> "Encoder":
-        with files.reading(folder) as (weights, facts), seeded(0):
-            settings = Settings(**facts["settings"])
-            arrays = (weights.pop(name).numpy() for name in Scales._fields[1:])
-            scales = Scales(facts["attributes"], *arrays)
+        with reading_network(folder) as (weights, metadata), seeded(0):
+            settings = Settings(**metadata["settings"])
+            arrays = (weights.pop(name).numpy() for name in _SCALE_KEYS)
+            scales = InputScales(metadata["attributes"], *arrays)
             network = _network(settings, scales)
             network.load_state_dict(weights)
         return cls(settings, scales, network.requires_grad_(False))
 
 
-def pretrain(network: nn.Module, dealt: Iterator[Batch], inputs: int, settings: Settings) -> None:
+def pretrain(
+    network: nn.Module, loader: Iterator[RoadBatch], inputs: int, settings: Settings
+) -> None:
     """Train, without labels, any network that takes a HetSemNet to embeddings."""
-    pairs = PairLoss(inputs, settings.width)
+    criterion = _PretrainingLoss(inputs, settings.width)
 
-    def loss(batch: Batch) -> Tensor:
-        value: Tensor = pairs(network(batch.net), batch.net)
+    def loss(batch: RoadBatch) -> Tensor:
+        value: Tensor = criterion(network(batch.net), batch.net)
         return value
 
-    both = nn.ModuleList([network, pairs])
-    for _ in train(both, loss, dealt, settings.steps, _RATE, "Training road embeddings"):
-        pass
+    both = nn.ModuleList([network, criterion])
+    train(both, loss, loader, settings.steps, _RATE, "Training road embeddings")
 
 
-def _network(settings: Settings, scales: Scales) -> SaRNSAGE:
+def _network(settings: Settings, scales: InputScales) -> SaRNSAGE:
     return SaRNSAGE(len(scales.columns), len(scales.text_mean), settings.width, settings.layers)
+
+
+@contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Seed torch inside the block, and restore the caller's random state afterwards."""
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        yield
+
+
+def train(
+    module: nn.Module,
+    loss: Callable[[B], Tensor],
+    batches: Iterator[B],
+    steps: int,
+    rate: float,
+    label: str,
+    after_step: Callable[[int], None] = lambda step: None,
+) -> None:
+    """Take AdamW steps with linear warm-up and decay. `after_step` gets the count so far."""
+    optimiser = torch.optim.AdamW(module.parameters(), rate, weight_decay=0.1, fused=True)
+    warm = max(steps // 10, 1)
+    schedule = torch.optim.lr_scheduler.LambdaLR(
+        optimiser, lambda step: min((step + 1) / warm, 1 - step / steps)
+    )
+    with progress(label, steps) as advance:
+        for step in range(1, steps + 1):
+            optimiser.zero_grad()
+            loss(next(batches)).backward()  # type: ignore[no-untyped-call]
+            optimiser.step()
+            schedule.step()
+            advance(1)
+            after_step(step)
+
+
+class _PretrainingLoss(nn.Module):
+    """Link prediction between roads, plus reconstruction of each road's attributes."""
+
+    def __init__(self, attributes: int, width: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(width, _PAIR_WIDTH)
+        self.bias = nn.Parameter(torch.zeros(1))
+        self.reconstruct = nn.Linear(width, attributes)
+
+    def forward(self, embeddings: Tensor, net: HetSemNet) -> Tensor:
+        points = self.project(embeddings) / _PAIR_WIDTH**0.25  # [R, P]
+        roads, partners = connected_pairs(net)
+        near = (points.index_select(0, roads) * points.index_select(0, partners)).sum(1)
+        others, unconnected = unconnected_pairs(net)
+        far = points @ points[others].T  # [R, negatives]
+        positive = functional.softplus(-near - self.bias).sum() / max(len(near), 1)
+        negative = (functional.softplus(far + self.bias) * unconnected).mean()
+        reconstruction = functional.mse_loss(self.reconstruct(embeddings), net.attributes)
+        loss: Tensor = positive + negative + _RECONSTRUCTION_WEIGHT * reconstruction
+        return loss
+
+
+def connected_pairs(net: HetSemNet) -> tuple[Tensor, Tensor]:
+    """Positive pairs: each road that has neighbours, and one of them at random."""
+    degree = net.road_offsets.diff()
+    roads = degree.nonzero()[:, 0]
+    choice = torch.randint(2**31, [len(roads)]) % degree[roads]
+    return roads, net.neighbours[net.road_offsets[roads] + choice]
+
+
+def unconnected_pairs(net: HetSemNet) -> tuple[Tensor, Tensor]:
+    """Negative samples: N random roads, and a mask [R, N] of the pairs that are not connected."""
+    others = torch.randperm(len(net.attributes))[:_NEGATIVES]
+    apart = torch.ones(len(net.attributes), len(others))
+    apart[others, torch.arange(len(others))] = 0
+    offsets, items = ragged.take(net.road_offsets.numpy(), others.numpy())
+    apart[net.neighbours[items], ragged.owners(offsets)] = 0
+    return others, apart
+
+
+def batches(nets: Sequence[HetSemNet], cities: Sequence[City], seed: int) -> Iterator[RoadBatch]:
+    """Endless epochs of batches of random whole blocks, which hold both near and distant roads.
+
+    A batch has a fixed size, so a step costs the same in any city.
+    """
+    random = np.random.default_rng(seed)
+    blocks = [road_graph(city).blocks(_BLOCK_M) for city in cities]
+    while True:
+        epoch = [
+            (city, roads)
+            for city, block in enumerate(blocks)
+            for roads in epoch_batches(block, random)
+        ]
+        for number in random.permutation(len(epoch)):
+            city, roads = epoch[number]
+            yield RoadBatch(city, roads, subgraph(nets[city], roads))
+
+
+def epoch_batches(block: Ints, random: np.random.Generator) -> list[Ints]:
+    """The roads of each batch of one epoch."""
+    order = np.argsort(random.permutation(block.max() + 1)[block], kind="stable")
+    return [np.sort(roads) for roads in np.array_split(order, -(-len(order) // BATCH_ROADS))]
+
+
+def subgraph(net: HetSemNet, roads: Ints) -> HetSemNet:
+    """The subgraph of these roads (ascending), with all their context."""
+    offsets, items = ragged.take(net.road_offsets.numpy(), roads)
+    neighbours = net.neighbours.numpy()[items]
+    index = np.searchsorted(roads, neighbours).clip(max=len(roads) - 1)
+    kept = roads[index] == neighbours
+    link_offsets, links = ragged.take(net.link_offsets.numpy(), roads)
+    texts, link_text = np.unique(net.link_text.numpy()[links], return_inverse=True)
+    return HetSemNet(
+        net.attributes[roads],
+        torch.from_numpy(ragged.offsets_from(kept)[offsets]),
+        torch.from_numpy(index[kept]),
+        net.texts[texts],
+        torch.from_numpy(link_offsets),
+        torch.from_numpy(link_text),
+        net.link_decay[links],
+    )
+
+
+def write_network(folder: Path, weights: dict[str, Tensor], metadata: dict[str, Any]) -> None:
+    """Write weights as safetensors and metadata as JSON, creating the folder if needed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _WEIGHTS_FILE).write_bytes(save(weights))
+    (folder / _METADATA_FILE).write_text(json.dumps(metadata, indent=1), encoding="utf-8")
+
+
+@contextmanager
+def reading_network(folder: Path) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
+    """Yield what `write_network` wrote. An error inside the block is reported as damage."""
+    try:
+        metadata = json.loads((folder / _METADATA_FILE).read_text(encoding="utf-8"))
+        yield load((folder / _WEIGHTS_FILE).read_bytes()), metadata
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise ModelError(f"{folder} is missing or damaged. Restore it, or fit again.") from error

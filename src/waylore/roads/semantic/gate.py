@@ -1,4 +1,4 @@
-"""A gate that decides, for one task and road by road, which context a frozen encoder may use."""
+"""The context gate, which selects for one task the context that each road's embedding may use."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.func import functional_call
+from torch.nn import functional
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
@@ -15,23 +17,122 @@ from waylore.city import City
 from waylore.errors import InputError
 from waylore.roads.graph import road_graph
 from waylore.roads.labels import NO_CLASS, tagged_classes
-from waylore.roads.semantic import files
-from waylore.roads.semantic.batches import Batch, batches
-from waylore.roads.semantic.encoder import Encoder
-from waylore.roads.semantic.gating import GateNetwork, TaskLoss
-from waylore.roads.semantic.inputs import blocks, context
-from waylore.roads.semantic.network import HetSemNet, link_shares
-from waylore.roads.semantic.probe import label_weights
-from waylore.roads.semantic.training import seeded, train
+from waylore.roads.semantic.encoder import (
+    Encoder,
+    RoadBatch,
+    batches,
+    reading_network,
+    seeded,
+    train,
+    write_network,
+)
+from waylore.roads.semantic.inputs import context
+from waylore.roads.semantic.network import HetSemNet, SaRNSAGE, link_shares
+
+_KEY_WIDTH = 4
+"""A wider gate overfits: it recognises single streets by their shops."""
+_CLOSED_BELOW = 0.1
+_CLOSED_COSINE, _OPEN_COSINE = 0.5, 0.8
+"""The gate opens as a text's cosine to the nearest training text rises over this range."""
+_TEXT_BATCH = 8192
+_HIDDEN = 64
+_SPARSITY_PENALTY = 0.4
 
 _RATE = 5e-3
-_MOST_CLASSES = 1000
-_MOST_KNOWN = 2048
+_MAX_CLASSES = 1000
+_MAX_KNOWN_TEXTS = 2048
+
+
+class GateNetwork(nn.Module):
+    """How far to admit each link, from the road's attributes, the text and the distance."""
+
+    known: Tensor
+
+    def __init__(self, attributes: int, known: Tensor) -> None:
+        """`known` [texts, D] holds the vectors of the texts seen in training."""
+        super().__init__()
+        self.register_buffer("known", functional.normalize(known))
+        self.query = nn.Linear(attributes, _KEY_WIDTH)
+        self.key = nn.Linear(known.shape[1], _KEY_WIDTH + 1)
+        self.nearness = nn.Parameter(torch.zeros(1))
+        for weight in self.key.parameters():
+            nn.init.zeros_(weight)
+
+    def raw_gate(self, net: HetSemNet) -> Tensor:
+        """[L], from 0 to 1. The divisors make the gate learn more slowly than the heads."""
+        key = self.key(net.texts / 10).index_select(0, net.link_text)  # [L, 1 + key width]
+        query = self.query(net.attributes / 6).index_select(0, net.link_road)  # [L, key width]
+        affinity = (query * key[:, 1:]).sum(1)
+        return torch.sigmoid(key[:, 0] + affinity + self.nearness * net.link_decay)
+
+    def forward(self, net: HetSemNet) -> Tensor:
+        """[L], from 0 to 1. Texts unlike all of those seen in training get 0."""
+        if not len(self.known):
+            return torch.zeros(len(net.link_text))
+        parts = torch.split(functional.normalize(net.texts), _TEXT_BATCH)
+        cosine = torch.cat([(part @ self.known.T).amax(1) for part in parts])  # [T]
+        openness = ((cosine - _CLOSED_COSINE) / (_OPEN_COSINE - _CLOSED_COSINE)).clamp(0, 1)
+        return _thresholded(self.raw_gate(net)) * openness[net.link_text]
+
+
+class _GateLoss(nn.Module):
+    """The task's loss, with a temporary head for each half of the map, and a sparsity penalty.
+
+    Each head learns from its own half, and the gate from each head's loss on the other half. So
+    only context that generalises to other streets outweighs the penalty.
+    """
+
+    def __init__(self, gate: GateNetwork, width: int, class_weights: Tensor | None) -> None:
+        super().__init__()
+        self.gate, self.class_weights = gate, class_weights
+        outputs = 1 if class_weights is None else len(class_weights)
+        self.heads = nn.ModuleList(
+            nn.Sequential(
+                nn.LayerNorm(width),
+                nn.Linear(width, _HIDDEN),
+                nn.ReLU(),
+                nn.Linear(_HIDDEN, outputs),
+            )
+            for _ in range(2)
+        )
+
+    def forward(self, encoder: SaRNSAGE, net: HetSemNet, targets: Tensor, half: Tensor) -> Tensor:
+        """`targets` [R] are class numbers or standardised quantities, NaN where unknown."""
+        raw_gate, labelled = self.gate.raw_gate(net), targets.isfinite()
+        embeddings = encoder(net, _thresholded(raw_gate))
+        # The penalty is per text. Per link, it would close common texts and leave rare ones open.
+        links = torch.bincount(net.link_text)[net.link_text]
+        loss = _SPARSITY_PENALTY * (raw_gate / links).sum() / max(len(net.texts), 1)
+        for side in sorted(set(half[labelled].tolist())):
+            rows = labelled & (half == side)
+            own, other = self.heads[side], self.heads[1 - side]
+            fixed = {name: weight.detach() for name, weight in other.named_parameters()}
+            side_embeddings = embeddings[rows]
+            outputs = torch.cat(
+                [own(side_embeddings.detach()), functional_call(other, fixed, side_embeddings)]
+            )
+            loss += (
+                2
+                * self._error(outputs, targets[rows].repeat(2))
+                * len(side_embeddings)
+                / labelled.sum()
+            )
+        return loss
+
+    def _error(self, outputs: Tensor, targets: Tensor) -> Tensor:
+        if self.class_weights is None:
+            return functional.smooth_l1_loss(outputs[:, 0], targets)
+        return functional.cross_entropy(outputs, targets.long(), self.class_weights)
+
+
+def _thresholded(raw_gate: Tensor) -> Tensor:
+    """Exactly 0 below a threshold, since a downstream model could amplify a small leak."""
+    return ((raw_gate - _CLOSED_BELOW) / (1 - _CLOSED_BELOW)).clamp(min=0)
 
 
 @dataclass(frozen=True, eq=False)
 class Gate:
-    """Like its encoder, it holds nothing that is tied to a road or a place."""
+    """A gate and its frozen encoder. No weight belongs to a road, so it applies to any city."""
 
     encoder: Encoder
     network: GateNetwork
@@ -55,20 +156,19 @@ class Gate:
         halves = [_halves(city, target) for city, target in zip(cities, targets, strict=True)]
         with seeded(seed):
             network = GateNetwork(len(encoder.scales.columns), _known_texts(nets, targets))
-            task = TaskLoss(network, encoder.settings.width, class_weights)
+            task = _GateLoss(network, encoder.settings.width, class_weights)
 
-            def loss(batch: Batch) -> Tensor:
+            def loss(batch: RoadBatch) -> Tensor:
                 target, half = (column[batch.city][batch.roads] for column in (targets, halves))
                 value: Tensor = task(encoder.network, batch.net, target, half)
                 return value
 
-            dealt = (
+            loader = (
                 batch
-                for batch in batches(nets, [blocks(city) for city in cities], seed)
+                for batch in batches(nets, cities, seed)
                 if targets[batch.city][batch.roads].isfinite().any()
             )
-            for _ in train(task, loss, dealt, encoder.settings.steps, _RATE, "Training the gate"):
-                pass
+            train(task, loss, loader, encoder.settings.steps, _RATE, "Training the gate")
         return cls(encoder, network.requires_grad_(False))
 
     def embed(self, city: City) -> Floats:
@@ -77,7 +177,7 @@ class Gate:
         return np.asarray(self.encoder.network(net, self.network(net)).numpy())
 
     def weights(self, city: City) -> pl.DataFrame:
-        """A row for each road and each of its context nodes, the weightiest of a road first.
+        """A row for each road and each of its context nodes, by road and descending weight.
 
         `piece` and `way_id` give the road; `source` (poi or land), `name`, `category`, `lon`, `lat`
         and `distance_m` the node. `gate` is how far it is admitted, from 0 to 1, and `weight` its
@@ -95,11 +195,11 @@ class Gate:
 
     def save(self, folder: Path) -> None:
         """Write the gate without its encoder."""
-        files.write(folder, self.network.state_dict(), {})
+        write_network(folder, self.network.state_dict(), {})
 
     @classmethod
     def load(cls, folder: Path, encoder: Encoder) -> "Gate":
-        with files.reading(folder) as (weights, _), seeded(0):
+        with reading_network(folder) as (weights, _), seeded(0):
             network = GateNetwork(len(encoder.scales.columns), weights["known"])
             network.load_state_dict(weights)
         return cls(encoder, network.requires_grad_(False))
@@ -108,6 +208,11 @@ class Gate:
 def class_labels(classes: Ints) -> pl.Series:
     """Class numbers as a gate's labels."""
     return pl.Series(classes).replace(NO_CLASS, None)
+
+
+def label_weights(labels: Ints) -> Tensor:
+    """Inverse square-root frequency: macro-F1 counts rare classes, but also their false alarms."""
+    return torch.from_numpy(np.bincount(labels).clip(min=1) ** -0.5).float()
 
 
 def _halves(city: City, target: Tensor) -> Tensor:
@@ -126,14 +231,14 @@ def _known_texts(nets: Sequence[HetSemNet], targets: Sequence[Tensor]) -> Tensor
             for net, target in zip(nets, targets, strict=True)
         ]
     )
-    commonest = counts.argsort(descending=True, stable=True)[:_MOST_KNOWN]
+    commonest = counts.argsort(descending=True, stable=True)[:_MAX_KNOWN_TEXTS]
     return torch.cat([net.texts for net in nets])[commonest[counts[commonest] > 0]]
 
 
 def _targets(
     cities: Sequence[City], labels: Sequence[pl.Series]
 ) -> tuple[Sequence[Tensor], Tensor | None]:
-    """Each city's targets for `TaskLoss`, and the weights of the classes if they are classes."""
+    """Each city's targets for `_GateLoss`, and the weights of the classes if they are classes."""
     pieces = [len(city.pieces) for city in cities]
     if not cities or [len(column) for column in labels] != pieces:
         raise InputError(
@@ -148,9 +253,9 @@ def _targets(
         raise InputError("A gate needs roads with at least two different labels to learn from.")
     if quantity:
         numbers, class_weights = (every - every.mean()) / every.std(), None
-    elif kinds > _MOST_CLASSES:
+    elif kinds > _MAX_CLASSES:
         raise InputError(
-            f"The labels name {kinds:,} classes, and a gate takes up to {_MOST_CLASSES:,}. "
+            f"The labels name {kinds:,} classes, and a gate takes up to {_MAX_CLASSES:,}. "
             "If they are a quantity, give them as floats."
         )
     else:

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 
 class HetSemNet(NamedTuple):
-    """Roads and context nodes. Context nodes with one text have one vector, so links name texts."""
+    """Roads and context nodes. Nodes with the same text share a vector, so links point to texts."""
 
     attributes: Tensor  # [R, A]
     road_offsets: Tensor  # [R + 1] into neighbours
@@ -27,7 +27,7 @@ class HetSemNet(NamedTuple):
 
 
 def row_sums(table: Tensor, items: Tensor, offsets: Tensor, weight: Tensor | None = None) -> Tensor:
-    """The weighted sum of `table[items]` over each ragged row, with no tensor per item between."""
+    """The weighted sum of `table[items]` over each ragged row, without gathering the items."""
     return functional.embedding_bag(
         items, table, offsets, mode="sum", per_sample_weights=weight, include_last_offset=True
     )
@@ -46,7 +46,7 @@ class _NeighbourSum(torch.autograd.Function):
         return row_sums(gradient.contiguous(), *ctx.adjacency), None, None
 
 
-def neighbour_mean(state: Tensor, net: HetSemNet) -> Tensor:
+def _neighbour_mean(state: Tensor, net: HetSemNet) -> Tensor:
     """The mean of `state` [R, any] over each road's neighbours; zero where it has none."""
     total: Tensor = _NeighbourSum.apply(state, net.neighbours, net.road_offsets)  # type: ignore[no-untyped-call]
     return total / net.road_offsets.diff().clamp(min=1)[:, None]
@@ -55,15 +55,15 @@ def neighbour_mean(state: Tensor, net: HetSemNet) -> Tensor:
 def link_shares(net: HetSemNet, admitted: Tensor | None = None) -> Tensor:
     """Each link's share [L] of its road's context mean, given how far each is `admitted` (0 to 1).
 
-    An empty context of weight 1 is in every mean. Without it a lone POI would count in full however
-    far off it stood, and a gate could not shut a road's context out.
+    Every mean includes an empty context of weight 1. Without it a lone POI would count in full at
+    any distance, and a gate could not exclude all of a road's context.
     """
     weight = net.link_decay if admitted is None else net.link_decay * admitted
     road = net.link_road
     return weight / torch.ones(len(net.attributes)).index_add(0, road, weight).index_select(0, road)
 
 
-class Layer(nn.Module):
+class _SageLayer(nn.Module):
     """One update from [the road, its neighbours' mean, the context mean, the raw context mean].
 
     A linear map of a concatenation is a sum of maps of its parts, and commutes with a mean. So the
@@ -82,17 +82,17 @@ class Layer(nn.Module):
     def forward(self, state: Tensor, net: HetSemNet, shares: Tensor) -> Tensor:
         by_text = self.from_context(self.message(net.texts).relu()) + self.from_raw(net.texts)
         context = row_sums(by_text, net.link_text, net.link_offsets, shares)  # [R, W]
-        roads = self.from_roads(neighbour_mean(state, net))  # [R, W]
+        roads = self.from_roads(_neighbour_mean(state, net))  # [R, W]
         return torch.relu(self.norm(self.from_self(state) + roads + context))
 
 
 class SaRNSAGE(nn.Module):
-    """Layers whose outputs add up, so that a road's own attributes are not averaged away."""
+    """Layers with residual connections, so that a road's own attributes are not averaged away."""
 
     def __init__(self, attributes: int, text_width: int, width: int, layers: int) -> None:
         super().__init__()
         self.layers = nn.ModuleList(
-            Layer(width if depth else attributes, text_width, width) for depth in range(layers)
+            _SageLayer(width if depth else attributes, text_width, width) for depth in range(layers)
         )
 
     def forward(self, net: HetSemNet, admitted: Tensor | None = None) -> Tensor:

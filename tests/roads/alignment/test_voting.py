@@ -1,13 +1,17 @@
 import re
 from collections import Counter
 
+import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.chat_server import ChatServer
 from waylore.errors import InputError
 from waylore.language import ChatError, ChatSettings
 from waylore.roads.alignment import map_labels
-from waylore.roads.alignment.mapping import MAX_TARGETS, PROMPTS
+from waylore.roads.alignment.taxonomy import HIGHWAY_MEANINGS, read_taxonomy
+from waylore.roads.alignment.voting import MAX_TARGETS, PROMPTS, LabelVotes, corrected_shares
 
 
 def key_of(call, text):
@@ -30,7 +34,7 @@ def test_the_majority_wins_wherever_its_option_stands(others):
     assert len({call.text for call in calls}) == PROMPTS
 
 
-def test_a_model_that_favours_a_place_favours_no_label():
+def test_position_bias_favours_no_label():
     _, calls = mapped(lambda call: "A", ["pub"], ["Bars", "Food", "Shops"])
     places = Counter((text, key_of(call, text)) for call in calls for text in ("Bars", "Food"))
     assert list(places.values()) == [PROMPTS // 3] * 6
@@ -76,3 +80,39 @@ def test_a_script_that_the_local_model_lacks_is_left_to_the_encoder(caplog):
     table = map_labels(["dentist", "restaurant"], ["银行", "餐饮", "医疗"])
     assert table["label"].to_list() == ["医疗", "餐饮"]
     assert "cannot read this script" in caplog.text
+
+
+def corrected(meanings=HIGHWAY_MEANINGS, **votes):
+    counts = np.array(list(votes.values()))
+    result = LabelVotes(counts, counts / np.maximum(counts.sum(axis=1, keepdims=True), 1))
+    return corrected_shares(read_taxonomy({name: meanings.get(name) for name in votes}), result)
+
+
+def test_a_vote_that_breaks_the_order_goes_to_the_neighbouring_ranks():
+    votes = {
+        "primary": [9, 0, 0],
+        "secondary": [1, 0, 8],
+        "tertiary": [0, 9, 0],
+        "residential": [0, 0, 9],
+        "service": [7, 0, 2],
+    }
+    assert corrected(**votes).argmax(axis=1).tolist() == [0, 0, 1, 2, 2]
+    assert corrected({}, **votes).argmax(axis=1).tolist() == [0, 2, 1, 2, 0]  # not OSM's classes
+
+
+def test_a_favourite_is_discounted_where_the_vote_is_close():
+    found = corrected(
+        motorway=[9, 0, 0], primary=[9, 0, 0], secondary=[5, 4, 0], tertiary=[0, 0, 9]
+    )
+    assert found.argmax(axis=1).tolist() == [0, 0, 1, 2]
+
+
+def test_a_unanimous_monotone_vote_is_unchanged():
+    votes = {"primary": [0, 9, 0], "residential": [0, 9, 0], "service": [9, 0, 0]}
+    assert corrected(**votes) == pytest.approx(np.array(list(votes.values())) / 9)
+
+
+@given(st.lists(st.lists(st.integers(0, 3), min_size=3, max_size=3), min_size=1, max_size=13))
+def test_shares_add_up_unless_there_was_no_vote(votes):
+    found = corrected(**dict(zip(HIGHWAY_MEANINGS, votes, strict=False)))
+    assert found.sum(axis=1) == pytest.approx([float(any(row)) for row in votes])

@@ -1,11 +1,21 @@
-"""Answers about pieces, as a table with a row for each segment."""
+"""What the public calls take and return: a city or a map file, and a table of segments."""
+
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Ints
-from waylore.city import City
+from waylore._io.files import PathLike
+from waylore.city import City, read_city
+
+Map: TypeAlias = City | PathLike
+
+
+def as_city(given: Map) -> City:
+    """The city itself, or a whole map file read with the car profile."""
+    return given if isinstance(given, City) else read_city(given)
 
 
 def segment_table(

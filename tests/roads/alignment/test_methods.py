@@ -5,17 +5,16 @@ from scipy.spatial.distance import pdist
 
 from tests.roads.alignment import towns
 from waylore.roads.alignment import paper
-from waylore.roads.alignment.deepwalk import WIDTH, deepwalk
-from waylore.roads.alignment.effects import fit_effects, indicators
-from waylore.roads.alignment.problem import pose
+from waylore.roads.alignment.paper import WIDTH, deepwalk
+from waylore.roads.alignment.streets import fit_effects, indicators, tree_probabilities
 from waylore.roads.alignment.taxonomy import read_taxonomy
-from waylore.roads.alignment.trees import tree_probabilities
+from waylore.roads.alignment.voting import build_problem
 from waylore.roads.graph import road_graph
 
 
 @pytest.fixture(scope="module")
 def problem(town, chat):
-    return pose(town, read_taxonomy("osm"), read_taxonomy(towns.CLASSES), chat, seed=0)
+    return build_problem(town, read_taxonomy("osm"), read_taxonomy(towns.CLASSES), chat, seed=0)
 
 
 def test_deepwalk_puts_neighbours_together_and_repeats(town):
@@ -46,7 +45,7 @@ def test_pretraining_teaches_the_pseudo_labels(problem):
     assert (paper.PaperModel(problem)(nothing).argmax(axis=1) == problem.pseudo_labels).all()
 
 
-def test_masking_lets_the_network_alone_speak(problem, monkeypatch):
+def test_semantic_masking_teaches_the_structural_view(problem, monkeypatch):
     def loss_without_semantics():
         model = paper.PaperModel(problem)
         model._inputs[:, : model._semantic_width] = 0

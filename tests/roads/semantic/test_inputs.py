@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from tests import maps
 from waylore._core import ragged
 from waylore._core.geometry import LocalProjection
-from waylore.roads.semantic.context import context_nodes, link_context
+from waylore.roads.semantic.inputs import context_nodes, link_context
 
 
 def linked(city, radius_m, decay_m=50, samples=10**6):

@@ -9,9 +9,10 @@ from tests.roads.alignment import towns
 from waylore.city import read_city
 from waylore.cli import main
 from waylore.errors import InputError
-from waylore.roads.alignment import align, evaluation
-from waylore.roads.alignment.problem import pose
+from waylore.roads.alignment import align
+from waylore.roads.alignment.api import compare, pieces_to_score, score_table
 from waylore.roads.alignment.taxonomy import read_taxonomy
+from waylore.roads.alignment.voting import build_problem
 
 
 def truth(town):
@@ -72,10 +73,10 @@ def test_too_many_classes_are_refused_before_any_prompt(town):
 
 
 def test_no_method_is_shown_a_label_that_it_is_scored_on(town, chat):
-    problem = pose(town, read_taxonomy("osm"), read_taxonomy(towns.CLASSES), chat, seed=0)
+    problem = build_problem(town, read_taxonomy("osm"), read_taxonomy(towns.CLASSES), chat, seed=0)
     labels = np.arange(len(town.pieces)) % 3
-    pieces = evaluation.scored(town, labels)
-    scores = evaluation.compare(problem, {"copy": lambda shown: shown}, labels, pieces)
+    pieces = pieces_to_score(town, labels)
+    scores = compare(problem, {"copy": lambda shown: shown}, labels, pieces)
     assert (scores["accuracy"] == 0).all()
     assert scores["labels"][:5].round().to_list() == [115, 12, 1, 1, 0]
 
@@ -118,7 +119,7 @@ def test_the_evaluation_command(command, capsys):
     assert accuracy["streets"] == 1
     assert accuracy["prompt only"] == accuracy["lookup table"] == pytest.approx(7 / 9)
     assert len(scores) == 8 * 2 * 5
-    assert "100.0% 1.000" in evaluation.score_table(scores)
+    assert "100.0% 1.000" in score_table(scores)
     assert command("evaluate-alignment MAP --to classes.csv") == 2
 
 
