@@ -60,7 +60,7 @@ def plain_kinematics(legs: Trips) -> np.ndarray:
 
 
 def five_folds(trips: Trips) -> pl.DataFrame:
-    """Each usable leg's user, fold and mode, and what each method made of it."""
+    """Each usable leg's user, fold and mode, and each method's prediction."""
     data = Dataset(trips)
     statuses, rows = sift(data, TASK.faults(data))
     print("Trips:", dict(statuses["status"].value_counts(sort=True).iter_rows()))
@@ -71,13 +71,13 @@ def five_folds(trips: Trips) -> pl.DataFrame:
     for fold, (rest, test) in enumerate(folds):
         known, asked = data.take(rest), TASK.protocol(data.take(test), 0).questions
         split = TASK.split(known, 0, 0)
-        history = TrainingData(TASK, known.take(split.train), known.take(split.validation), 0)
+        training = TrainingData(TASK, known.take(split.train), known.take(split.validation), 0)
         started = time.process_time()
-        model = MODEL.fit(history, Config())
+        model = MODEL.fit(training, Config())
         print(f"Fold {fold + 1}: fitted in {time.process_time() - started:.0f} s of CPU")
         plain = lgb.LGBMClassifier(verbose=-1).fit(kinematics[rest], modes[rest])
         answers = {
-            "commonest mode": TASK.baselines(history)["commonest mode"](asked)["mode"],
+            "commonest mode": TASK.baselines(training)["commonest mode"](asked)["mode"],
             "plain kinematics": pl.Series(plain.predict(kinematics[test]).tolist()),
             "classic, unfitted": MODEL.unfitted().predict(asked)["mode"],
             "classic": model.predict(asked)["mode"],
@@ -89,8 +89,8 @@ def five_folds(trips: Trips) -> pl.DataFrame:
 def print_scores(found: pl.DataFrame) -> None:
     print(f"{len(found):,} legs from {found['driver'].n_unique()} users")
     for method in found.columns[found.columns.index("fold") + 1 :]:
-        marks = mark_modes(found["mode"], found[method])
-        scores = ", ".join(f"{name} {value:.3f}" for name, value in TASK.metrics(marks).items())
+        errors = mark_modes(found["mode"], found[method])
+        scores = ", ".join(f"{name} {value:.3f}" for name, value in TASK.metrics(errors).items())
         by_fold = found.group_by("fold", maintain_order=True).agg(
             (pl.col("mode") == pl.col(method)).mean() * 100
         )
@@ -98,7 +98,7 @@ def print_scores(found: pl.DataFrame) -> None:
 
 
 def print_cutting(trips: Trips) -> None:
-    """Compare legs with labels, on the files that are labelled for nine tenths of their way."""
+    """Compare legs with labels, on the files that are labelled for nine tenths of their distance."""
     step_m = trips.step_m()
     labelled_m = ragged.sums(step_m * trips.fix_mode.is_not_null().to_numpy(), trips.offsets)
     chosen = (labelled_m > 0.9 * ragged.sums(step_m, trips.offsets)) & trips.timed
@@ -111,7 +111,7 @@ def print_cutting(trips: Trips) -> None:
     offsets, inside = ragged.spans(legs.start + 1, legs.fixes - 1)
     leg[inside] = ragged.owners(offsets)
     file = ragged.owners(trips.offsets)
-    # The way across a long silence was never seen, so it is not counted.
+    # The path across a long gap was not observed, so it is not counted.
     seen_m = trips.step_m() * (np.diff(trips.time, prepend=np.nan) <= GAP_S)
     fixes = pl.DataFrame({"file": file, "leg": leg, "mode": trips.fix_mode, "metres": seen_m})
     fixes = fixes.drop_nulls("mode")

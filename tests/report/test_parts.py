@@ -14,7 +14,7 @@ from tests.asking import first
 from tests.report.reader import page_data
 from waylore._core import ragged
 from waylore.analysis import showcase
-from waylore.engines.classic.anomaly.model import AnomalyModel
+from waylore.engines.classic.anomaly import ClassicAnomaly
 from waylore.report import base_map, traffic
 from waylore.report.overview import Hours
 from waylore.report.roads.layout import as_percent
@@ -160,8 +160,8 @@ def test_trips_off_the_map_do_not_fill_the_worst_matches():
 def test_an_engine_that_gives_no_size_still_has_its_oddities_listed(
     simulation, helsinki, tmp_path, monkeypatch
 ):
-    predict = AnomalyModel.predict
-    monkeypatch.setattr(AnomalyModel, "predict", lambda *given: predict(*given).drop("size_m"))
+    predict = ClassicAnomaly.predict
+    monkeypatch.setattr(ClassicAnomaly, "predict", lambda *given: predict(*given).drop("size_m"))
     trips = first(simulation.trips, 1)
     lat = trips.lat.copy()
     lat[5] += 0.02

@@ -1,4 +1,4 @@
-"""A model's arrays and plain facts on disk, and the segments it knows."""
+"""A model's arrays and JSON facts on disk, and its numbering of segments."""
 
 import json
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save
 from waylore._core.arrays import Array, Ints
 from waylore.city import City
 
-G = TypeVar("G", bound=NamedTuple)
+_Group = TypeVar("_Group", bound=NamedTuple)
 
 
 def save_state(folder: Path, arrays: dict[str, Array], facts: dict[str, Any]) -> None:
@@ -28,32 +28,39 @@ def load_state(folder: Path) -> tuple[dict[str, Array], dict[str, Any]]:
     return load_file(folder / "arrays.safetensors"), facts
 
 
-def flatten(groups: Mapping[str, NamedTuple]) -> dict[str, Array]:
-    """Named tuples of arrays under flat names: each field as `group.field`."""
+def flatten(
+    groups: Mapping[str, NamedTuple], stored_as: Mapping[str, str] = {}
+) -> dict[str, Array]:
+    """Named tuples of arrays as one dict, keyed `group.field`.
+
+    `stored_as` gives the key of any field that saved models know by another name.
+    """
     return {
-        f"{name}.{field}": array
+        f"{name}.{stored_as.get(field, field)}": array
         for name, group in groups.items()
         for field, array in group._asdict().items()
     }
 
 
-def unflatten(arrays: Mapping[str, Array], name: str, kind: type[G]) -> G:
+def unflatten(
+    arrays: Mapping[str, Array], name: str, kind: type[_Group], stored_as: Mapping[str, str] = {}
+) -> _Group:
     """One of the groups given to `flatten`."""
-    return kind._make(arrays[f"{name}.{field}"] for field in kind._fields)
+    return kind._make(arrays[f"{name}.{stored_as.get(field, field)}"] for field in kind._fields)
 
 
 @dataclass(frozen=True, eq=False)
 class KnownSegments:
-    """A model's own numbering of segments, which holds on any crop of the map."""
+    """The segments seen in training, numbered in a way that holds on any crop of the map."""
 
     ids: Ints
     """Sorted."""
 
     @classmethod
-    def among(cls, city: City, segments: Ints, fewest: int = 1) -> "KnownSegments":
-        """The segments that occur at least so many times."""
-        often = np.bincount(segments, minlength=len(city)) >= fewest
-        return cls(np.sort(city.network.segment_id[often]))
+    def among(cls, city: City, segments: Ints, min_count: int = 1) -> "KnownSegments":
+        """The segments that occur at least `min_count` times."""
+        frequent = np.bincount(segments, minlength=len(city)) >= min_count
+        return cls(np.sort(city.network.segment_id[frequent]))
 
     def __len__(self) -> int:
         return len(self.ids)

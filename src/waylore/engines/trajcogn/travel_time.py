@@ -9,9 +9,13 @@ import torch
 from torch import Tensor
 
 from waylore._core.arrays import Floats, Ints
-from waylore.engines.common.percentiles import Percentiles
-from waylore.engines.common.segment_times import Observed, SegmentTimes, folds
 from waylore.engines.common.state import KnownSegments
+from waylore.engines.common.trip_statistics import (
+    ObservedTimes,
+    Percentiles,
+    SegmentTimes,
+    cross_fitting_folds,
+)
 from waylore.engines.trajcogn.examples import Examples, as_columns
 from waylore.engines.trajcogn.model import Course, TaskModel
 from waylore.engines.trajcogn.network import Batch
@@ -37,7 +41,7 @@ class TravelTimeModel(TaskModel[Questions, Floats]):
         self, history: TrainingData[Questions, Floats], checked: Callable[[int], Ints]
     ) -> Course:
         matched, train, check = history.train.matched, history.train_set, history.validation_set
-        city, observed = matched.city, Observed.of(matched)
+        city, observed = matched.city, ObservedTimes.of(matched)
         known = KnownSegments.among(city, matched.routes.segment)
         self.arrays |= SegmentTimes.learn(city, known, observed).arrays()
         self.arrays["typical_s"] = train.answers.mean(keepdims=True)
@@ -46,7 +50,7 @@ class TravelTimeModel(TaskModel[Questions, Floats]):
             self._answered(
                 train, np.flatnonzero(held), SegmentTimes.learn(city, known, observed.where(others))
             )
-            for held, others in folds(matched)
+            for held, others in cross_fitting_folds(matched)
         ]
         held = self._answered(check, checked(len(check.rows)), self.times)
         return Course(Examples.join(parts), held, outputs=2)

@@ -1,4 +1,4 @@
-"""A trip as the detectors see it, and what they report."""
+"""The input and the output of the anomaly detectors."""
 
 from typing import NamedTuple
 
@@ -9,14 +9,14 @@ from waylore._core.jit import lean_kernel
 from waylore.city.spatial_index import mercator_points
 from waylore.matching import MatchedTrips
 
-DETOUR, ROUND_TRIP, DISPLACED, JUMP, WILD = KINDS = range(5)
+DETOUR, ROUND_TRIP, DISPLACED, JUMP, OUTLYING = range(5)
 
 FINDING = np.dtype([("strength", "f8"), ("first", "i8"), ("last", "i8"), ("size_m", "f8")])
-"""A trip's oddest stretch of one kind, by its first and last fix. Strength 0 if there is none."""
+"""A trip's strongest anomaly of one kind, by its first and last fix. Strength 0 means none."""
 
 
 class Track(NamedTuple):
-    """The fixes of one trip, or of several end to end."""
+    """The fixes of one trip, or of several concatenated."""
 
     points: Floats  # rows of `grid.flatten`
     time: Floats
@@ -28,17 +28,17 @@ class Track(NamedTuple):
 
 
 def tracks_of(matched: MatchedTrips) -> Track:
-    """All the trips, end to end."""
+    """The fixes of all trips."""
     trips, fixes, rows = matched.trips, matched.fixes, matched.fix_rows
     part = np.append(matched.routes.part, -1)[rows]
-    time = np.array(trips.time)  # a read-only column would be compiled for apart
-    points = mercator_points(trips.lon, trips.lat)
+    time = np.array(trips.time)  # a copy: Numba compiles again for a read-only array
+    points = flatten(trips.lon, trips.lat)
     return Track(points, time, fixes.status, rows, part, fixes.offset_m, fixes.along_m)
 
 
 @lean_kernel
 def one_track(tracks: Track, offsets: Ints, trip: int) -> Track:
-    """One trip's share of `tracks_of`."""
+    """One trip's slice of `tracks_of`."""
     own = slice(offsets[trip], offsets[trip + 1])
     return Track(
         tracks.points[own],
@@ -60,13 +60,13 @@ def move_m(track: Track, start: int, end: int) -> complex:
 
 
 @lean_kernel
-def size(vector: complex) -> float:
-    """Quicker than `abs`, which guards against overflow."""
+def norm(vector: complex) -> float:
+    """The length of a vector. Faster than `abs`, which guards against overflow."""
     return float(np.sqrt(vector.real**2 + vector.imag**2))
 
 
 @lean_kernel
-def note(found: Array, kind: int, strength: float, first: int, last: int, size_m: float) -> None:
+def record(found: Array, kind: int, strength: float, first: int, last: int, size_m: float) -> None:
     """Keep a finding if it is the trip's strongest of its kind."""
     kept = found[kind]
     if strength > kept.strength:

@@ -1,174 +1,333 @@
-"""Counting the votes of past trips for kerbs."""
+"""Weighted nearest-neighbour voting: the metric, the predicted place and the candidate segments.
+
+Votes come from the ends of the nearest training prefixes, and from the question's `Transitions`.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from waylore._core.arrays import Floats, Ints
+from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.jit import lean_kernel
-from waylore.engines.classic.destination.kerbs import CLOSE_ZONES, Kerbs
-from waylore.engines.classic.destination.likeness import closeness
-from waylore.engines.classic.destination.passing import Passing
-from waylore.engines.common.spatial import BLOCK_SIZE
+from waylore.engines.classic.destination.features import (
+    CLOSE_ZONES,
+    DIMENSION_GROUPS,
+    CandidateSegments,
+    Transitions,
+)
+from waylore.engines.common.spatial import (
+    BLOCK_SIZE,
+    BlockIndex,
+    block_order,
+    weighted_mean,
+    weiszfeld,
+)
+
+_PRIOR_LOG_WEIGHTS = np.log([15, 15, 0.2, 0.2, 0.4, 0.07, 0.3, 0.1, 0.1])
+"""For each group of dimensions, in units of its variance."""
+_METRIC_QUERIES = 3_000
+_METRIC_BLOCKS = 24
+
+_MEDIAN_BLOCKS = 16
+_TRANSITION_BLOCKS = 48
+_MEDIAN_STEPS = 5
+_SMOOTH_M = 20.0
+_VOTE = 2  # the row of a block that follows east and north
 
 WIDE, NARROW, ENDING, ONWARD = range(4)
-"""The electorates: neighbours weighted leniently, the same strictly, and the two of `Passing`."""
-CANDIDATES = 40
+"""The sources of votes: neighbours under a wide and a narrow kernel, and the two `Transitions`."""
+SHORTLIST_SIZE = 40
 
-_LENIENCE = 0.3
-"""What squared distances are multiplied by for the wide vote."""
-_FEW_PASSERS = 30.0
-
-
-class Voters(NamedTuple):
-    """The past trips, laid out like the blocks of their prefixes."""
-
-    kerb: Ints  # uint32 [blocks, SIZE]
-    end: Floats  # float32 [blocks, 2, SIZE]
-    guess: Floats  # float32 [blocks, 2, SIZE], the trees'
+_WIDE_FACTOR = 0.3
+"""Squared distances are multiplied by this for the wide kernel."""
+_ENDING_PRIOR_TRIPS = 30.0
 
 
-class Nearby(NamedTuple):
-    """A row for each question."""
+class TrainingEnds(NamedTuple):
+    """Where the training trips ended, in the order of the index of their prefixes."""
+
+    candidate: Ints  # uint32 [blocks, BLOCK_SIZE]
+    end: Floats  # float32 [blocks, 2, BLOCK_SIZE]
+    estimate: Floats  # float32 [blocks, 2, BLOCK_SIZE], by the trees
+
+
+class PrefixNeighbours(NamedTuple):
+    """The nearest training prefixes of each question."""
 
     blocks: Ints
     squares: Floats
-    """[questions, blocks, SIZE], of the distance between keys."""
+    """[questions, blocks, BLOCK_SIZE]: squared distances under the learnt metric."""
     segment: Ints
-    """The known segment that it is on."""
-    guess: Floats  # float32 [questions, 2]
+    """The known segment that the question's last fix is on."""
+    estimate: Floats  # float32 [questions, 2]
+    ends: TrainingEnds
 
 
-class Count(NamedTuple):
-    """Each question's own segment, then the kerbs with the most votes."""
+@lean_kernel
+def _kernel_weight(square: np.float32) -> np.float32:
+    """A neighbour's vote, from its squared distance. The heavy tail covers sparse regions."""
+    root = np.float32(1) / (np.float32(1) + square)
+    return (root * root) * (root * root)
 
-    kerb: Ints
-    """[questions, CANDIDATES]; -1 in spare places."""
+
+@lean_kernel
+def _kernel_weights(squares: Floats, votes: Floats) -> None:
+    for index in range(len(squares)):
+        votes[index] = _kernel_weight(min(squares[index], np.float32(1e6)))
+
+
+def learn_metric(
+    train: tuple[Floats, Array], validation: tuple[Floats, Array], near_m: float
+) -> Floats:
+    """A scale for each dimension, by neighbourhood components analysis with a diagonal metric.
+
+    Both arguments hold vectors and trip ends. Two ends within about `near_m` count as a match.
+    """
+    from scipy.optimize import minimize
+
+    spread = np.sqrt(np.bincount(DIMENSION_GROUPS, train[0].var(axis=0)))[DIMENSION_GROUPS]
+    unit = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-6)
+    differences, similarity = _neighbour_pairs(train, validation, unit, near_m)
+
+    def loss(logs: Floats) -> tuple[float, Floats]:
+        weights = np.exp(logs)[DIMENSION_GROUPS].astype(np.float32)
+        squares = differences @ weights
+        votes = np.empty_like(squares)
+        _kernel_weights(squares.ravel(), votes.ravel())
+        votes /= votes.sum(axis=1, keepdims=True)
+        found = (votes * similarity).sum(axis=1, keepdims=True)
+        by_square = 4 * votes * (similarity / found - 1) / (1 + squares)
+        by_dimension = by_square.ravel() @ differences.reshape(-1, len(unit)) * weights
+        gradient = np.bincount(DIMENSION_GROUPS, by_dimension)
+        change = logs - _PRIOR_LOG_WEIGHTS
+        return 0.25 * change @ change - np.log(found).sum(dtype=float), 0.5 * change + gradient
+
+    limits = [(prior - 6, prior + 6) for prior in _PRIOR_LOG_WEIGHTS]
+    best = minimize(loss, _PRIOR_LOG_WEIGHTS, jac=True, bounds=limits, options={"maxfun": 20}).x
+    return np.asarray(np.exp(best / 2)[DIMENSION_GROUPS] * unit)
+
+
+def _neighbour_pairs(
+    train: tuple[Floats, Array], validation: tuple[Floats, Array], unit: Floats, near_m: float
+) -> tuple[Floats, Floats]:
+    """For some queries and their neighbours: squared differences, and similarity of the ends."""
+    some = slice(None, None, len(validation[0]) // _METRIC_QUERIES + 1)
+    vectors = (train[0] * unit).astype(np.float32)
+    queries = (validation[0][some] * unit).astype(np.float32)
+    scales = np.exp(_PRIOR_LOG_WEIGHTS / 2)[DIMENSION_GROUPS].astype(np.float32)
+    order = block_order(vectors * scales)
+    near = BlockIndex.of(vectors[order] * scales).nearest_blocks(queries * scales, _METRIC_BLOCKS)
+    members = (near[:, :, None] * BLOCK_SIZE + np.arange(BLOCK_SIZE)).reshape(len(near), -1)
+    neighbours = order[members % len(vectors)]  # the last block is padded from the first
+    differences = vectors[neighbours]
+    differences -= queries[:, None]
+    apart = np.abs(train[1][neighbours] - validation[1][some, None]) / near_m
+    similarity = (1 / (1 + apart**2) ** 2 + 1e-9).astype(np.float32)
+    return np.square(differences, out=differences), similarity
+
+
+def median_places(
+    near: PrefixNeighbours, places: Floats, ending: Transitions, half_shift: float, weight: float
+) -> Array:
+    """The weighted geometric median of neighbours' ends and transitions, as complex metres.
+
+    Each transition has `weight` times the votes of all neighbours together. A neighbour's end is
+    shifted by the difference between the question's estimate and its own: by half of it at a
+    squared distance of `half_shift`, and by nearly all of it if the neighbour is far away.
+    """
+    cloud = np.empty((_MEDIAN_BLOCKS + _TRANSITION_BLOCKS + 1, 3, BLOCK_SIZE), np.float32)
+    found = np.empty(len(near.estimate), complex)
+    _medians(near, places, ending, (half_shift, weight), cloud, found)
+    return found
+
+
+@lean_kernel
+def _medians(
+    near: PrefixNeighbours,
+    places: Floats,
+    ending: Transitions,
+    settings: tuple[float, float],
+    cloud: Floats,
+    found: Array,
+) -> None:
+    (half_shift, weight), scratch = settings, cloud[-1]
+    for question in range(len(found)):
+        size = min(_MEDIAN_BLOCKS, near.blocks.shape[1])
+        for slot in range(size):
+            _add_neighbours(near, question, slot, half_shift, cloud[slot])
+        if weight > 0:
+            _, _, total = weighted_mean(cloud[:size], scratch, 0.0, 0.0, _SMOOTH_M, False)
+            segment = near.segment[question]
+            size += _add_transitions(places, ending, segment, weight * total, cloud[size:])
+        found[question] = complex(*weiszfeld(cloud[:size], scratch, _MEDIAN_STEPS, _SMOOTH_M))
+
+
+@lean_kernel
+def _add_neighbours(
+    near: PrefixNeighbours, question: int, slot: int, half_shift: float, points: Floats
+) -> None:
+    block, squares = near.blocks[question, slot], near.squares[question, slot]
+    ends, estimates = near.ends.end[block], near.ends.estimate[block]
+    for axis in range(2):
+        own = near.estimate[question, axis]
+        for index in range(len(squares)):
+            shift = squares[index] / (squares[index] + np.float32(half_shift))
+            points[axis, index] = ends[axis, index] + shift * (own - estimates[axis, index])
+    for index in range(len(squares)):
+        points[_VOTE, index] = _kernel_weight(squares[index])
+
+
+@lean_kernel
+def _add_transitions(
+    places: Floats, transitions: Transitions, segment: int, vote: float, cloud: Floats
+) -> int:
+    """Returns the number of blocks filled."""
+    first = transitions.offsets[segment]
+    count = min(transitions.offsets[segment + 1] - first, _TRANSITION_BLOCKS * BLOCK_SIZE)
+    blocks = (count + BLOCK_SIZE - 1) // BLOCK_SIZE
+    for index in range(blocks * BLOCK_SIZE):
+        entry, block, lane = first + min(index, count - 1), index // BLOCK_SIZE, index % BLOCK_SIZE
+        for axis in range(2):
+            cloud[block, axis, lane] = places[transitions.candidate[entry], axis]
+        cloud[block, _VOTE, lane] = transitions.votes[entry] * vote * (index < count)
+    return int(blocks)
+
+
+class VoteCounts(NamedTuple):
+    """Each question's shortlist: its own segment, then the candidates with the most votes."""
+
+    candidate: Ints
+    """[questions, SHORTLIST_SIZE], padded with -1."""
     votes: Floats
-    """[questions, CANDIDATES, 3, electorates]: for the kerb, its close zones, and all around."""
+    """[questions, SHORTLIST_SIZE, 3, sources]: for the segment, its close zones, and all zones."""
     totals: Floats
-    """[questions, electorates]"""
+    """[questions, sources]"""
 
 
-class _Tally(NamedTuple):
-    kerbs: Floats  # [kerbs, electorates]
-    zones: Floats  # [zones, electorates]
-    named: Ints  # the kerbs with any vote
-    best: Floats  # the votes of the candidates so far
-    block: Floats  # [2, SIZE], the wide and narrow votes of one block
+class _VoteBuffers(NamedTuple):
+    candidates: Floats  # [candidates, sources]
+    zones: Floats  # [zones, sources]
+    voted: Ints  # the candidates with any vote
+    best: Floats  # the scores of the shortlist so far
+    block: Floats  # [2, BLOCK_SIZE], the wide and narrow votes of one block
 
 
 def count_votes(
-    kerbs: Kerbs, voters: Voters, passing: tuple[Passing, Passing], nearby: Nearby
-) -> Count:
-    """Find each question's candidates, and their support."""
-    shape = (len(nearby.segment), CANDIDATES)
-    totals = np.zeros((len(nearby.segment), 4), np.float32)
-    for electorate, passers in zip((ENDING, ONWARD), passing, strict=True):
-        totals[:, electorate] = passers.totals[nearby.segment]
-    count = Count(np.full(shape, -1, np.int32), np.zeros((*shape, 3, 4), np.float32), totals)
-    count.kerb[:, 0] = nearby.segment
-    tally = _Tally(
-        np.zeros((len(kerbs.trips), 4), np.float32),
-        np.zeros((kerbs.zone[-1] + 1, 4), np.float32),
-        np.empty(len(kerbs.trips) + 1, np.uint32),
-        np.empty(CANDIDATES, np.float32),
+    near: PrefixNeighbours,
+    candidates: CandidateSegments,
+    transitions: tuple[Transitions, Transitions],
+) -> VoteCounts:
+    """Shortlist candidates for each question, and count their votes."""
+    shape = (len(near.segment), SHORTLIST_SIZE)
+    totals = np.zeros((len(near.segment), 4), np.float32)
+    for source, table in zip((ENDING, ONWARD), transitions, strict=True):
+        totals[:, source] = table.totals[near.segment]
+    counts = VoteCounts(np.full(shape, -1, np.int32), np.zeros((*shape, 3, 4), np.float32), totals)
+    counts.candidate[:, 0] = near.segment
+    buffers = _VoteBuffers(
+        np.zeros((len(candidates.trips), 4), np.float32),
+        np.zeros((candidates.zone[-1] + 1, 4), np.float32),
+        np.empty(len(candidates.trips) + 1, np.uint32),
+        np.empty(SHORTLIST_SIZE, np.float32),
         np.empty((2, BLOCK_SIZE), np.float32),
     )
-    _count_all((kerbs.zone, kerbs.zones), voters, passing, nearby, tally, count)
-    return count
+    _count_all((candidates.zone, candidates.zones), transitions, near, buffers, counts)
+    return counts
 
 
 @lean_kernel
 def _count_all(
     zoning: tuple[Ints, Ints],
-    voters: Voters,
-    passing: tuple[Passing, Passing],
-    nearby: Nearby,
-    tally: _Tally,
-    count: Count,
+    transitions: tuple[Transitions, Transitions],
+    near: PrefixNeighbours,
+    buffers: _VoteBuffers,
+    counts: VoteCounts,
 ) -> None:
     zone, zones = zoning
-    for question in range(len(nearby.segment)):
-        totals, segment = count.totals[question], nearby.segment[question]
-        named = _cast_neighbours(voters, nearby, question, tally, totals)
-        for index in range(2):
-            named = _cast_passing(passing[index], segment, ENDING + index, tally, named)
-        _nominate(zone, tally, named, totals, count.kerb[question])
-        _record(zones, tally, count.kerb[question], count.votes[question])
-        for index in range(named):
-            kerb = tally.named[index]
-            for electorate in range(4):
-                tally.kerbs[kerb, electorate] = tally.zones[zone[kerb], electorate] = 0
+    for question in range(len(near.segment)):
+        totals, segment = counts.totals[question], near.segment[question]
+        voted = _add_neighbour_votes(near, question, buffers, totals)
+        voted = _add_transition_votes(transitions[0], segment, ENDING, buffers, voted)
+        voted = _add_transition_votes(transitions[1], segment, ONWARD, buffers, voted)
+        _select_shortlist(zone, buffers, voted, totals, counts.candidate[question])
+        _record(zones, buffers, counts.candidate[question], counts.votes[question])
+        for index in range(voted):
+            candidate = buffers.voted[index]
+            for source in range(4):
+                buffers.candidates[candidate, source] = buffers.zones[zone[candidate], source] = 0
 
 
 @lean_kernel
-def _cast_neighbours(
-    voters: Voters, nearby: Nearby, question: int, tally: _Tally, totals: Floats
+def _add_neighbour_votes(
+    near: PrefixNeighbours, question: int, buffers: _VoteBuffers, totals: Floats
 ) -> int:
-    wide, narrow, votes, names = tally.block[0], tally.block[1], tally.kerbs, tally.named
-    named, all_wide, all_narrow = np.uint64(0), np.float32(0), np.float32(0)
-    for slot in range(nearby.blocks.shape[1]):
-        squares, kerbs = nearby.squares[question, slot], voters.kerb[nearby.blocks[question, slot]]
+    wide, narrow = buffers.block[0], buffers.block[1]
+    votes, listed = buffers.candidates, buffers.voted
+    voted, all_wide, all_narrow = np.uint64(0), np.float32(0), np.float32(0)
+    for slot in range(near.blocks.shape[1]):
+        squares = near.squares[question, slot]
+        candidates = near.ends.candidate[near.blocks[question, slot]]
         for index in range(len(squares)):
-            wide[index] = closeness(squares[index] * np.float32(_LENIENCE))
-            narrow[index] = closeness(squares[index])
+            wide[index] = _kernel_weight(squares[index] * np.float32(_WIDE_FACTOR))
+            narrow[index] = _kernel_weight(squares[index])
         for index in range(len(squares)):
-            kerb = kerbs[index]
-            names[named] = kerb
-            named += np.uint64(votes[kerb, WIDE] == 0)
-            votes[kerb, WIDE] += wide[index]
-            votes[kerb, NARROW] += narrow[index]
+            candidate = candidates[index]
+            listed[voted] = candidate
+            voted += np.uint64(votes[candidate, WIDE] == 0)
+            votes[candidate, WIDE] += wide[index]
+            votes[candidate, NARROW] += narrow[index]
             all_wide += wide[index]
             all_narrow += narrow[index]
     totals[WIDE], totals[NARROW] = all_wide, all_narrow
-    return int(np.int64(named))
+    return int(np.int64(voted))
 
 
 @lean_kernel
-def _cast_passing(
-    passing: Passing, segment: int, electorate: int, tally: _Tally, named: int
+def _add_transition_votes(
+    transitions: Transitions, segment: int, source: int, buffers: _VoteBuffers, voted: int
 ) -> int:
-    first, end = passing.offsets[segment], passing.offsets[segment + 1]
-    kerbs, votes = passing.kerb[first:end], passing.votes[first:end]
-    for index in range(len(kerbs)):
-        kerb = kerbs[index]
-        tally.named[named] = kerb
-        named += tally.kerbs[kerb, WIDE] + tally.kerbs[kerb, ENDING] == 0
-        tally.kerbs[kerb, electorate] = votes[index]
-    return named
+    first, end = transitions.offsets[segment], transitions.offsets[segment + 1]
+    candidates, votes = transitions.candidate[first:end], transitions.votes[first:end]
+    for index in range(len(candidates)):
+        candidate = candidates[index]
+        buffers.voted[voted] = candidate
+        voted += buffers.candidates[candidate, WIDE] + buffers.candidates[candidate, ENDING] == 0
+        buffers.candidates[candidate, source] = votes[index]
+    return voted
 
 
 @lean_kernel
-def _nominate(zone: Ints, tally: _Tally, named: int, totals: Floats, candidates: Ints) -> None:
-    """Add each kerb's votes to its zone, and list the kerbs with most."""
-    best, votes, last = tally.best, tally.kerbs, CANDIDATES - 1
+def _select_shortlist(
+    zone: Ints, buffers: _VoteBuffers, voted: int, totals: Floats, shortlist: Ints
+) -> None:
+    """Add each candidate's votes to its zone, and shortlist those with the most."""
+    best, votes, last = buffers.best, buffers.candidates, SHORTLIST_SIZE - 1
     best[:] = 0
     wide = np.float32(1 / totals[WIDE])
-    ending = np.float32(0.5 / (totals[ENDING] + _FEW_PASSERS))
+    ending = np.float32(0.5 / (totals[ENDING] + _ENDING_PRIOR_TRIPS))
     onward = np.float32(0.1 / (totals[ONWARD] + 1))
-    for index in range(named):
-        kerb, slot = tally.named[index], last
-        for electorate in range(4):
-            tally.zones[zone[kerb], electorate] += votes[kerb, electorate]
-        score = wide * votes[kerb, WIDE] + ending * votes[kerb, ENDING]
-        score += onward * votes[kerb, ONWARD]
-        if score > best[last] and kerb != candidates[0] and kerb != len(votes) - 1:
+    for index in range(voted):
+        candidate, slot = buffers.voted[index], last
+        for source in range(4):
+            buffers.zones[zone[candidate], source] += votes[candidate, source]
+        score = wide * votes[candidate, WIDE] + ending * votes[candidate, ENDING]
+        score += onward * votes[candidate, ONWARD]
+        if score > best[last] and candidate != shortlist[0] and candidate != len(votes) - 1:
             while slot > 1 and best[slot - 1] < score:
-                best[slot], candidates[slot] = best[slot - 1], candidates[slot - 1]
+                best[slot], shortlist[slot] = best[slot - 1], shortlist[slot - 1]
                 slot -= 1
-            best[slot], candidates[slot] = score, kerb
+            best[slot], shortlist[slot] = score, candidate
 
 
 @lean_kernel
-def _record(zones: Ints, tally: _Tally, candidates: Ints, votes: Floats) -> None:
-    for slot in range(CANDIDATES):
-        kerb = candidates[slot]
-        if 0 <= kerb < len(zones) - 1:
-            for electorate in range(4):
-                votes[slot, 0, electorate] = tally.kerbs[kerb, electorate]
-            _add_zones(tally.zones, zones[kerb, :CLOSE_ZONES], votes[slot, 1])
-            _add_zones(tally.zones, zones[kerb, 0:], votes[slot, 2])
+def _record(zones: Ints, buffers: _VoteBuffers, shortlist: Ints, votes: Floats) -> None:
+    for slot in range(SHORTLIST_SIZE):
+        candidate = shortlist[slot]
+        if 0 <= candidate < len(zones) - 1:
+            for source in range(4):
+                votes[slot, 0, source] = buffers.candidates[candidate, source]
+            _add_zones(buffers.zones, zones[candidate, :CLOSE_ZONES], votes[slot, 1])
+            _add_zones(buffers.zones, zones[candidate, 0:], votes[slot, 2])
 
 
 @lean_kernel

@@ -1,5 +1,179 @@
-"""Mode from how a leg moves and, with a map, from the railways and stops along it."""
+"""Transport mode: gradient-boosted trees on a leg's features, with temperature scaling.
 
-from waylore.engines.classic.mode.model import ModeModel
+One set of trees sees kinematics only; a second also sees the map. Priors replace missing trees.
+"""
 
-MODEL = ModeModel
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+from scipy.special import softmax
+
+from waylore._core import boosting, ragged
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.boosting import apply, boost, load_trees, save_trees
+from waylore.engines.base import Config, Estimator
+from waylore.engines.classic.mode.features import FeatureColumns, leg_features, transit_layers
+from waylore.engines.classic.mode.features import LegFeatures as LegFeatures
+from waylore.engines.classic.mode.priors import motion_log_odds, transit_log_odds
+from waylore.engines.common.state import load_state, save_state
+from waylore.tasks import TrainingData
+from waylore.tasks.mode import Questions
+from waylore.tasks.mode.steps import spaced
+from waylore.tasks.mode.task import MODES
+from waylore.trips import Trips
+
+_SETTINGS = {
+    "objective": "multiclass",
+    "learning_rate": 0.1,
+    "num_leaves": 24,
+    "feature_fraction": 0.2,
+    "max_bin": 31,
+    "lambda_l2": 5,
+    # Random thresholds reduce overfitting to single users and to mislabelled legs.
+    "extra_trees": True,
+}
+_ROUNDS = 200
+_AUGMENTED_WEIGHT = 0.3
+_MAX_LEGS = 30_000
+_SPARSER_S = (10, 15, 30, 60)
+_INVERSE_TEMPERATURES = np.linspace(0.4, 1.6, 25)
+
+
+@dataclass(eq=False)
+class ClassicMode(Estimator[Questions, pl.Series]):
+    """The likeliest of `modes` for each leg."""
+
+    modes: pl.Series
+    trees: dict[str, boosting.Booster]
+    """`motion`, and `map` if the training legs lay on one. Empty if unfitted."""
+    map_layers: list[str] = field(default_factory=list)
+    """The layers that the `map` trees need. Without bus stops they would never predict a bus."""
+    inverse_temperature: float = 1.0
+    """The factor on log-odds that calibrates the probabilities on validation legs."""
+
+    @classmethod
+    def unfitted(cls) -> Self:
+        return cls(pl.Series("mode", MODES), {})
+
+    @classmethod
+    def fit(cls, training: TrainingData[Questions, pl.Series], config: Config) -> Self:
+        train, held, seed = training.train_set, training.validation_set, training.seed
+        modes = train.answers.unique().sort()
+        trees = _fit_trees(train.questions, _class_numbers(train.answers, modes), seed)
+        model = cls(modes, trees, transit_layers(train.questions.map))
+        odds, labels = model._log_odds(held.questions), _class_numbers(held.answers, modes)
+        model.inverse_temperature = _fit_inverse_temperature(odds, labels)
+        return model
+
+    def _log_odds(self, questions: Questions) -> Floats:
+        """[legs, modes], before temperature scaling."""
+        use_map = "map" in self.trees and set(self.map_layers) <= set(transit_layers(questions.map))
+        found = [np.empty((0, len(self.modes)))]
+        for motion, transit, mapped, step_s in leg_features(questions.legs, questions.map):
+            if self.trees:
+                odds = np.log(apply(self.trees["motion"], _matrix(motion)))
+            else:
+                odds = motion_log_odds(motion, step_s)
+            if transit and use_map:
+                odds[mapped] = np.log(apply(self.trees["map"], _matrix(motion | transit)[mapped]))
+            elif transit:
+                odds[mapped] += transit_log_odds(transit, self.modes.to_list())[mapped]
+            found.append(odds)
+        return np.concatenate(found)
+
+    def predict(self, questions: Questions) -> pl.DataFrame:
+        probability = softmax(self.inverse_temperature * self._log_odds(questions), axis=1)
+        best = self.modes.gather(probability.argmax(axis=1))
+        return pl.DataFrame({"mode": best, "probability": probability.max(axis=1)})
+
+    def save(self, folder: Path) -> None:
+        save_state(folder, {}, self.settings())
+        for name, trees in self.trees.items():
+            save_trees(trees, folder / f"{name}.txt")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        _, facts = load_state(folder)
+        trees = {name: load_trees(folder / f"{name}.txt") for name in facts["trees"]}
+        modes = pl.Series("mode", facts["modes"])
+        return cls(modes, trees, facts["map_showed"], facts["sharpness"])
+
+    def settings(self) -> dict[str, Any]:
+        return {
+            "modes": self.modes.to_list(),
+            "trees": list(self.trees),
+            "map_showed": self.map_layers,
+            "sharpness": self.inverse_temperature,
+        }
+
+
+def _class_numbers(labels: pl.Series, modes: pl.Series) -> Ints:
+    """Each label's position in `modes`, or -1."""
+    numbers = labels.replace_strict(modes, range(len(modes)), default=-1, return_dtype=pl.Int64)
+    return numbers.to_numpy()
+
+
+def _fit_trees(questions: Questions, mode: Ints, seed: int) -> dict[str, boosting.Booster]:
+    """The training data is augmented with a cropped and a downsampled copy of each leg."""
+    random = np.random.default_rng(seed)
+    legs = questions.legs
+    if len(legs) > _MAX_LEGS:
+        one_of_each = np.unique(mode, return_index=True)[1]
+        chosen = np.union1d(one_of_each, random.choice(len(legs), _MAX_LEGS, replace=False))
+        legs, mode = legs.take(chosen), mode[chosen]
+    copies = (legs, _cropped(legs, random), _thinned(legs, random))
+    batches = [batch for copy in copies for batch in leg_features(copy, questions.map)]
+    mode, weight = np.tile(mode, 3), np.repeat([1, _AUGMENTED_WEIGHT, _AUGMENTED_WEIGHT], len(legs))
+    classes = int(mode.max()) + 1
+
+    def fit(features: list[Floats], rows: Bools | slice) -> boosting.Booster:
+        leaf_rows = int(np.clip(len(mode[rows]) // 100, 3, 30))
+        settings = _SETTINGS | {"num_class": classes, "min_data_in_leaf": leaf_rows}
+        dataset = boosting.Dataset(np.vstack(features), mode[rows], weight=weight[rows])
+        return boost(settings, dataset, None, _ROUNDS, seed)
+
+    trees = {"motion": fit([_matrix(batch.motion) for batch in batches], slice(None))}
+    mapped = np.concatenate([batch.mapped for batch in batches])
+    # Map trees that saw few legs, or only some modes, would do worse than the motion trees.
+    if mapped.mean() >= 0.5 and len(np.unique(mode[mapped])) == classes:
+        on_map = [_matrix(b.motion | b.transit)[b.mapped] for b in batches if b.transit]
+        trees["map"] = fit(on_map, mapped)
+    return trees
+
+
+def _matrix(columns: FeatureColumns) -> Floats:
+    """[legs, features]."""
+    return np.array(list(columns.values()), np.float32).T
+
+
+def _cropped(legs: Trips, random: np.random.Generator) -> Trips:
+    """A random crop of each leg, or the whole leg where the crop would have no duration."""
+    whole = legs.fix_counts
+    counts = np.minimum(np.maximum(whole * random.uniform(0.2, 0.8, len(legs)), 5), whole)
+    counts = counts.astype(np.int64)
+    starts = legs.offsets[:-1] + random.integers(whole - counts + 1)
+    lasts = legs.time[starts + counts - 1] > legs.time[starts]
+    starts, counts = np.where(lasts, starts, legs.offsets[:-1]), np.where(lasts, counts, whole)
+    return legs.select(np.arange(len(legs)), *ragged.spans(starts, counts))
+
+
+def _thinned(legs: Trips, random: np.random.Generator) -> Trips:
+    """Each leg, downsampled to a random longer interval."""
+    fixes = np.flatnonzero(spaced(legs, random.choice(_SPARSER_S, len(legs))))
+    return legs.select(np.arange(len(legs)), np.searchsorted(fixes, legs.offsets), fixes)
+
+
+def _fit_inverse_temperature(odds: Floats, mode: Ints) -> float:
+    """The maximum a posteriori factor. The prior keeps it near 1 if there are few legs."""
+    known = np.flatnonzero(mode >= 0)
+    losses = [
+        -np.log(softmax(factor * odds, axis=1)[known, mode[known]]).sum() + 20 * np.log(factor) ** 2
+        for factor in _INVERSE_TEMPERATURES
+    ]
+    return round(float(_INVERSE_TEMPERATURES[np.argmin(losses)]), 2)
+
+
+MODEL = ClassicMode

@@ -9,7 +9,8 @@ from tests.journeys import as_trips
 from waylore.analysis.model import Model
 from waylore.analysis.scoring import prepare, score
 from waylore.engines import Config
-from waylore.engines.classic.similar import MODEL, index, model
+from waylore.engines.classic import similar
+from waylore.engines.classic.similar import MODEL
 from waylore.tasks import Dataset, Request
 from waylore.tasks.similar import TASK
 
@@ -37,16 +38,16 @@ def search(tracks, city=None, among=None, top=10):
     return Model.unfitted(TASK, "classic").respond(Dataset(as_trips(tracks), city), request)
 
 
-def likeness(one, other, city=None):
+def similarity(one, other, city=None):
     return search([one], city, [other])["score"].item()
 
 
 def test_scores_follow_what_an_analyst_would_call_alike(town):
-    sparser = likeness(EAST, drive((0, 400), (3000, 400), every_s=60), town)
-    slower = likeness(EAST, drive((0, 400), (3000, 400), speed_mps=7), town)
-    next_street = likeness(EAST, drive((0, 600), (3000, 600)), town)
-    backwards = likeness(EAST, drive((3000, 400), (0, 400)), town)
-    elsewhere = likeness(EAST, drive((4000, 0), (4000, 2000)), town)
+    sparser = similarity(EAST, drive((0, 400), (3000, 400), every_s=60), town)
+    slower = similarity(EAST, drive((0, 400), (3000, 400), speed_mps=7), town)
+    next_street = similarity(EAST, drive((0, 600), (3000, 600)), town)
+    backwards = similarity(EAST, drive((3000, 400), (0, 400)), town)
+    elsewhere = similarity(EAST, drive((4000, 0), (4000, 2000)), town)
     assert sparser > 0.99
     assert sparser > slower > next_street > elsewhere
     assert backwards < 0.5 < slower
@@ -54,14 +55,14 @@ def test_scores_follow_what_an_analyst_would_call_alike(town):
 
 def test_direction_counts_without_times():
     there, back = (track * [1, 1, np.nan] for track in (EAST, EAST[::-1]))
-    assert likeness(there, there) == pytest.approx(1)
-    assert likeness(there, back) < 0.75
+    assert similarity(there, there) == pytest.approx(1)
+    assert similarity(there, back) < 0.75
 
 
 def test_a_wild_fix_changes_little(town):
     wild = EAST.copy()
     wild[7, 1] += 20_000
-    assert likeness(EAST, wild, town) > 0.99
+    assert similarity(EAST, wild, town) > 0.99
 
 
 tracks = st.lists(st.tuples(*[st.integers(0, 50)] * 2), min_size=1, max_size=40).map(
@@ -71,9 +72,9 @@ tracks = st.lists(st.tuples(*[st.integers(0, 50)] * 2), min_size=1, max_size=40)
 
 @given(tracks, tracks)
 def test_a_score_is_symmetric_and_highest_for_a_copy(one, other):
-    assert likeness(one, one) == pytest.approx(1, abs=1e-3)
-    assert 0 < likeness(one, other) <= 1
-    assert likeness(one, other) == pytest.approx(likeness(other, one), abs=1e-5)
+    assert similarity(one, one) == pytest.approx(1, abs=1e-3)
+    assert 0 < similarity(one, other) <= 1
+    assert similarity(one, other) == pytest.approx(similarity(other, one), abs=1e-5)
 
 
 def test_every_trip_gets_a_row_and_none_finds_itself(town):
@@ -102,7 +103,9 @@ def test_nothing_to_ask_or_to_search(town, asked, among, statuses):
 def test_queries_share_an_index_and_do_not_depend_on_their_batch(prepared, fitted, monkeypatch):
     request = Request(among=prepared.history.train)
     together = fitted.predict(TASK.ask(prepared.test, request).questions)
-    monkeypatch.setattr(index, "trace", lambda _: pytest.fail("the index was built again"))
+    monkeypatch.setattr(
+        similar, "KDTree", lambda *_, **__: pytest.fail("the index was built again")
+    )
     for row in (0, 17):
         alone = fitted.predict(TASK.ask(prepared.test.take(np.array([row])), request).questions)
         assert alone.row(0) == together.row(row)
@@ -111,16 +114,16 @@ def test_queries_share_an_index_and_do_not_depend_on_their_batch(prepared, fitte
 def test_the_shortlist_holds_the_best_match(prepared, fitted, monkeypatch):
     questions = TASK.ask(prepared.test, Request(among=prepared.history.train, top=1)).questions
     quick = fitted.predict(questions)
-    monkeypatch.setattr(model, "_SHORTLIST", len(questions.among))
+    monkeypatch.setattr(similar, "_SHORTLIST", len(questions.among))
     assert (quick["matches"] == fitted.predict(questions)["matches"]).mean() > 0.98
 
 
 def test_it_beats_the_baselines(prepared, fitted):
-    exam = TASK.protocol(prepared.test, 0)
-    ours = score(TASK, exam, fitted.predict)["acc1_pct"]
+    protocol = TASK.protocol(prepared.test, 0)
+    ours = score(TASK, protocol, fitted.predict)["acc1_pct"]
     assert ours > 85
     for baseline in TASK.baselines(prepared.history).values():
-        assert ours > score(TASK, exam, baseline)["acc1_pct"]
+        assert ours > score(TASK, protocol, baseline)["acc1_pct"]
 
 
 def test_a_saved_model_answers_alike(helsinki, simulation, tmp_path):

@@ -10,10 +10,8 @@ from tests.altered import at_sea, first_fixes, untimed
 from waylore._core import ragged
 from waylore.analysis.scoring import prepare, score
 from waylore.engines import Config
-from waylore.engines.classic.driver import MODEL
-from waylore.engines.classic.driver.habits import Habit, soften
-from waylore.engines.classic.driver.traits import SHIFTS, Marks
-from waylore.engines.common.readings import Bins
+from waylore.engines.classic.driver import _SHIFTS, MODEL, _NaiveBayes, _Tokens
+from waylore.engines.common.trip_statistics import QuantileBins
 from waylore.tasks import Dataset, Request
 from waylore.tasks.driver import TASK
 
@@ -46,24 +44,24 @@ def fit_and_score(trips, city):
     )
 
 
-def test_it_beats_both_baselines(model, prepared, exam):
-    ours = score(TASK, exam, model.predict)
+def test_it_beats_both_baselines(model, prepared, protocol):
+    ours = score(TASK, protocol, model.predict)
     for baseline in TASK.baselines(prepared.history).values():
-        assert ours["acc1_pct"] > score(TASK, exam, baseline)["acc1_pct"] + 10
+        assert ours["acc1_pct"] > score(TASK, protocol, baseline)["acc1_pct"] + 10
 
 
-def test_its_confidence_is_about_right(model, exam):
-    answers = model.predict(exam.questions)
-    right = TASK.errors(exam, answers)["first"].mean()
+def test_its_confidence_is_about_right(model, protocol):
+    answers = model.predict(protocol.questions)
+    right = TASK.errors(protocol, answers)["first"].mean()
     assert answers["probability"].mean() == pytest.approx(right, abs=0.1)
 
 
-def test_drivers_dealt_at_random_cannot_be_told_apart(simulation, helsinki):
+def test_drivers_assigned_at_random_cannot_be_told_apart(simulation, helsinki):
     drivers = np.random.default_rng(0).integers(4, size=len(simulation.trips))
     assert fit_and_score(driven_by(simulation.trips, drivers), helsinki)["acc1_pct"] < 35
 
 
-def test_a_receiver_with_a_slow_clock_gives_its_driver_away(simulation, helsinki):
+def test_a_receiver_with_a_slow_clock_identifies_its_driver(simulation, helsinki):
     trips = simulation.trips
     drivers = np.random.default_rng(0).integers(2, size=len(trips))
     owner = ragged.owners(trips.offsets)
@@ -71,29 +69,31 @@ def test_a_receiver_with_a_slow_clock_gives_its_driver_away(simulation, helsinki
     assert fit_and_score(driven_by(replace(trips, time=time), drivers), helsinki)["acc1_pct"] > 97
 
 
-def test_no_row_depends_on_its_batch(model, exam, monkeypatch):
-    together = model.predict(exam.questions)
+def test_no_row_depends_on_its_batch(model, protocol, monkeypatch):
+    together = model.predict(protocol.questions)
     for rows in ([], [0], [123], [200, 3, 3, 77]):
-        alone = model.predict(exam.questions.take(np.array(rows, int)))
+        alone = model.predict(protocol.questions.take(np.array(rows, int)))
         assert alone.schema == together.schema
         assert alone.rows() == [together.row(row) for row in rows]
-    monkeypatch.setattr("waylore.engines.classic.driver.model._BATCH_PAIRS", 500)
-    assert model.predict(exam.questions).equals(together)
+    monkeypatch.setattr("waylore.engines.classic.driver._BATCH_PAIRS", 500)
+    assert model.predict(protocol.questions).equals(together)
 
 
-def test_the_date_does_not_count(model, exam, helsinki):
-    trips, weeks_s = exam.questions.trips, 8 * 7 * 86_400
+def test_the_date_does_not_count(model, protocol, helsinki):
+    trips, weeks_s = protocol.questions.trips, 8 * 7 * 86_400
     later = replace(trips, time=trips.time + weeks_s, departure=trips.departure + weeks_s)
     answers = model.predict(Dataset(later, helsinki).matched)
-    assert answers["driver"].equals(model.predict(exam.questions)["driver"])
+    assert answers["driver"].equals(model.predict(protocol.questions)["driver"])
 
 
-def test_a_saved_model_answers_alike(model, exam, tmp_path):
+def test_a_saved_model_answers_alike(model, protocol, tmp_path):
     model.save(tmp_path)
-    assert MODEL.load(tmp_path).predict(exam.questions).equals(model.predict(exam.questions))
+    assert (
+        MODEL.load(tmp_path).predict(protocol.questions).equals(model.predict(protocol.questions))
+    )
 
 
-@pytest.mark.parametrize(
+@pytest.token.parametrize(
     "names", [pl.Series(["007", "7", "Zoë"]), pl.Series([30, -1, 2**40]), pl.Series([1.5, 2.0, 3])]
 )
 def test_drivers_come_back_as_given(simulation, helsinki, names, tmp_path):
@@ -106,41 +106,45 @@ def test_drivers_come_back_as_given(simulation, helsinki, names, tmp_path):
     assert sum(answers.row(0)[1:6:2]) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("alter", POOR)
+@pytest.token.parametrize("alter", POOR)
 def test_a_poor_trip_is_still_answered_better_than_by_chance(model, prepared, alter):
-    exam = TASK.protocol(prepared.test.with_trips(alter(prepared.test.trips)), 0)
-    assert model.predict(exam.questions)["probability"].is_between(0, 1).all()
-    assert score(TASK, exam, model.predict)["acc1_pct"] > 1.5 * 100 / len(model.drivers)
+    protocol = TASK.protocol(prepared.test.with_trips(alter(prepared.test.trips)), 0)
+    assert model.predict(protocol.questions)["probability"].is_between(0, 1).all()
+    assert score(TASK, protocol, model.predict)["acc1_pct"] > 1.5 * 100 / len(model.drivers)
 
 
-@pytest.mark.parametrize("alter", [lambda trips: trips, *POOR])
-def test_the_fewest_trips_can_be_learnt_from(prepared, exam, alter, tmp_path):
+@pytest.token.parametrize("alter", [lambda trips: trips, *POOR])
+def test_the_fewest_trips_can_be_learnt_from(prepared, protocol, alter, tmp_path):
     trips = alter(prepared.test.trips.take(np.arange(TASK.fewest_trips)))
     MODEL.fit(prepare(TASK, prepared.test.with_trips(trips), 0.1, 0).history, Config()).save(
         tmp_path
     )
-    assert MODEL.load(tmp_path).predict(exam.questions)["probability"].is_between(0.1, 1).all()
+    assert MODEL.load(tmp_path).predict(protocol.questions)["probability"].is_between(0.1, 1).all()
 
 
-def test_a_fleet_that_changes_hands_scores_nothing(simulation, helsinki):
+def test_unseen_drivers_score_zero(simulation, helsinki):
     drivers = np.arange(100) // 5  # no one in validation or test was seen in training
     trips = driven_by(simulation.trips.take(np.arange(100)), drivers)
     assert fit_and_score(trips, helsinki) == {"acc1_pct": 0, "acc5_pct": 0, "macro_f1": 0}
 
 
 @given(st.lists(st.integers(-3, 6), max_size=9), st.integers(0, 2**32))
-def test_evidence_adds_up_the_marks_that_are_known(marks, seed):
+def test_log_odds_add_up_the_known_tokens(tokens, seed):
     random, known = np.random.default_rng(seed), [-1, 2, 3]
-    lift, cost = random.random((3, 4), np.float32), random.random((1, 4), np.float32)
+    lift, normaliser = random.random((3, 4), np.float32), random.random((1, 4), np.float32)
     drivers = np.tile(np.arange(4, dtype=np.int32), 3)
-    habit = Habit(np.array(known) * (SHIFTS + 1), np.arange(0, 13, 4), drivers, lift.ravel(), cost)
+    bayes = _NaiveBayes(
+        np.array(known) * (_SHIFTS + 1), np.arange(0, 13, 4), drivers, lift.ravel(), normaliser
+    )
     expected = np.zeros((2, 4), np.float32)
-    for mark in filter(known.__contains__, marks):
-        expected[1] += (lift[known.index(mark)] - cost[0]) / np.sqrt(len(marks))
-    found = habit.evidence(Marks(np.ones(len(marks), int), np.array(marks, int)), np.array([0, 5]))
-    np.testing.assert_allclose(found, soften(expected), atol=1e-5)
+    for token in filter(known.__contains__, tokens):
+        expected[1] += (lift[known.index(token)] - normaliser[0]) / np.sqrt(len(tokens))
+    found = bayes.log_odds(
+        _Tokens(np.ones(len(tokens), int), np.array(tokens, int)), np.array([0, 5])
+    )
+    np.testing.assert_allclose(found, expected / np.sqrt(1 + 0.6 * np.abs(expected)), atol=1e-5)
 
 
 def test_a_steady_interval_gets_a_bin_to_itself():
-    bins = Bins.of(np.array([15.0] * 999 + [30]), 10)
+    bins = QuantileBins.of(np.array([15.0] * 999 + [30]), 10)
     assert len(set(np.digitize([14, 15, 16], bins.edges))) == 3

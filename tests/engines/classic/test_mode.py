@@ -11,7 +11,7 @@ from waylore.analysis.scoring import prepare, score
 from waylore.city import read_city
 from waylore.engines import Config, find_predictor
 from waylore.engines.classic.mode import features
-from waylore.engines.classic.mode.summaries import quantiles
+from waylore.engines.classic.mode.features import quantiles
 from waylore.tasks import Dataset, Request, find_task
 
 TASK, MODEL = find_task("mode"), find_predictor("classic", "mode")
@@ -88,7 +88,7 @@ def test_priors_use_rails_and_bus_stops(city):
     assert accuracy(MODEL.unfitted(), trips, city) == 100
 
 
-def test_a_model_fitted_with_a_map_uses_it_and_does_without(city, tmp_path):
+def test_a_model_fitted_with_a_map_uses_it_and_also_works_without(city, tmp_path):
     trips, asked = look_alikes(90, 0), look_alikes(30, 1)
     mapped, plain = fit(trips, city), fit(trips)
     assert accuracy(mapped, asked, city) == 100
@@ -134,7 +134,7 @@ def test_no_questions_give_no_rows(model, city):
         assert (found.columns, len(found)) == (["mode", "probability"], 0)
 
 
-def test_wild_fixes_do_not_turn_a_walk_into_a_ride(model):
+def test_outlying_fixes_do_not_turn_a_walk_into_a_ride(model):
     random = np.random.default_rng(4)
     rows = track(speeds("walk", 900, random), random)
     rows[[40, 110], 1] += 300

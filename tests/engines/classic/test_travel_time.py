@@ -1,4 +1,4 @@
-"""What both engines owe to travel time."""
+"""Travel time: checks that the classic and the neural engine must both pass."""
 
 import subprocess
 import sys
@@ -40,7 +40,7 @@ def later(matched):
     return matched.take(np.arange(900, len(matched)))
 
 
-def test_it_beats_mean_speed_with_an_honest_interval(model, later):
+def test_it_beats_mean_speed_with_a_calibrated_interval(model, later):
     history = prepare(TASK, Dataset(later), 0, 0).history
     found = score(TASK, history.train_set, model.answer)
     mean_speed = score(TASK, history.train_set, TASK.baselines(history)["mean speed"])

@@ -11,7 +11,7 @@ from waylore.analysis.scoring import prepare, score
 from waylore.city import read_city
 from waylore.engines import Config
 from waylore.engines.classic.anomaly import MODEL
-from waylore.engines.classic.anomaly.ground import Ground
+from waylore.engines.classic.anomaly.faults import FixDensity
 from waylore.tasks import Dataset, Request
 from waylore.tasks.anomaly import TASK
 from waylore.workflows.demo.simulator import HELSINKI
@@ -35,12 +35,12 @@ def fitted(prepared):
     return MODEL.fit(prepared.history, Config())
 
 
-def judge(tracks, city):
+def predict(tracks, city):
     return Model.unfitted(TASK, "classic").respond(Dataset(as_trips(tracks), city), Request())
 
 
-def verdict(track, city):
-    return judge([track], city).row(0, named=True)
+def predict_one(track, city):
+    return predict([track], city).row(0, named=True)
 
 
 def moved(track, fixes, north_m):
@@ -50,7 +50,7 @@ def moved(track, fixes, north_m):
 
 
 def test_a_detour_is_found_and_measured(town):
-    found = verdict(DETOUR, town)
+    found = predict_one(DETOUR, town)
     assert found["reason"] == "detour"
     assert found["size_m"] == pytest.approx(2000, abs=50)
     # It turns off after 140 s and is back after 440 s.
@@ -60,8 +60,8 @@ def test_a_detour_is_found_and_measured(town):
 
 
 def test_a_detour_shows_before_the_trip_ends_and_without_times(town):
-    assert verdict(DETOUR[:30], town)["reason"] == "detour"
-    found = verdict(DETOUR * [1, 1, np.nan], town)
+    assert predict_one(DETOUR[:30], town)["reason"] == "detour"
+    found = predict_one(DETOUR * [1, 1, np.nan], town)
     assert (found["reason"], found["first_time"]) == ("detour", None)
 
 
@@ -82,13 +82,13 @@ def test_a_detour_shows_before_the_trip_ends_and_without_times(town):
     ],
 )
 def test_faults_of_the_receiver(town, track, reason, stretch):
-    found = verdict(track, town)
+    found = predict_one(track, town)
     assert (found["reason"], (found["first_fix"], found["last_fix"])) == (reason, stretch)
     assert found["score"] >= 1 > found["detour_score"]
 
 
 def test_there_and_back_is_a_round_trip(town):
-    assert verdict(drive((0, 400), (2000, 400), (200, 400)), town)["reason"] == "round trip"
+    assert predict_one(drive((0, 400), (2000, 400), (200, 400)), town)["reason"] == "round trip"
 
 
 @pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_there_and_back_is_a_round_trip(town):
     ],
 )
 def test_ordinary_trips(town, track):
-    found = verdict(track, town)
+    found = predict_one(track, town)
     assert (found["reason"], found["first_fix"], found["last_time"]) == ("ordinary", None, None)
     assert 0 <= found["score"] < 1
 
@@ -116,22 +116,28 @@ def test_ordinary_trips(town, track):
 def test_a_hole_in_the_map_is_neither_detour_nor_fault(tmp_path, every_s, gap_m):
     town = Map()
     town.road([(0, 0), (1500, 0), (1500, 400), (1500 + gap_m, 400), (1500 + gap_m, 0), (4000, 0)])
-    found = verdict(drive((0, 0), (4000, 0), every_s=every_s), read_town(tmp_path, town))
+    found = predict_one(drive((0, 0), (4000, 0), every_s=every_s), read_town(tmp_path, town))
     assert found["reason"] == "ordinary"
 
 
-def test_the_fleet_vouches_for_a_road_that_the_map_lacks(town):
+def test_the_fleets_fixes_reveal_an_unmapped_road(town):
     lane = as_trips([drive((0, 2100), (2000, 2100), every_s=1)] * 10)
     matched = Dataset(lane.take(np.array([0])), town).matched
-    assert Ground.of(lane).doubt(matched).max() < 0 < Ground.unknown().doubt(matched).min()
-    assert Ground.of(matched.trips).doubt(matched).min() > 0
+    assert (
+        FixDensity.of(lane).off_road_odds(matched).max()
+        < 0
+        < FixDensity.unknown().off_road_odds(matched).min()
+    )
+    assert FixDensity.of(matched.trips).off_road_odds(matched).min() > 0
 
 
 def test_every_trip_gets_a_row(town):
-    found = judge([EAST[:0], DETOUR, EAST[:1]], town)
+    found = predict([EAST[:0], DETOUR, EAST[:1]], town)
     assert found["status"].to_list() == ["fewer than two fixes", "ok", "fewer than two fixes"]
     assert found["reason"].to_list() == [None, "detour", None]
-    assert judge([], town).schema == found.schema | {"trip_id": judge([], town)["trip_id"].dtype}
+    assert predict([], town).schema == found.schema | {
+        "trip_id": predict([], town)["trip_id"].dtype
+    }
 
 
 @given(
@@ -140,18 +146,18 @@ def test_every_trip_gets_a_row(town):
 def test_any_track_gets_a_score_and_a_stretch_within_it(town, fixes):
     track = np.array(fixes) * [100.0, 100.0, 1.0]
     track[:, 2] = np.cumsum(track[:, 2])
-    found = verdict(track, town)
+    found = predict_one(track, town)
     assert 0 <= found["score"] < np.inf
     assert found["score"] < 1 or 0 <= found["first_fix"] <= found["last_fix"] < len(track)
 
 
 @pytest.mark.parametrize("name", ["shift 300 m", "switch at 0.5"])
 def test_it_beats_the_baselines(prepared, fitted, name):
-    exam = TASK.protocol(prepared.test, 0, name)
-    ours = score(TASK, exam, fitted.predict)["average_precision"]
+    protocol = TASK.protocol(prepared.test, 0, name)
+    ours = score(TASK, protocol, fitted.predict)["average_precision"]
     assert ours > 0.8
     for baseline in TASK.baselines(prepared.history).values():
-        assert ours > score(TASK, exam, baseline)["average_precision"]
+        assert ours > score(TASK, protocol, baseline)["average_precision"]
 
 
 def test_a_row_depends_on_neither_its_batch_nor_the_crop(prepared, fitted):

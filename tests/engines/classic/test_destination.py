@@ -11,15 +11,15 @@ from waylore.analysis.scoring import prepare, score
 from waylore.city import read_city
 from waylore.engines import Config
 from waylore.engines.classic.destination import MODEL
-from waylore.engines.classic.destination.median import median_places
-from waylore.engines.classic.destination.passing import Passing
+from waylore.engines.classic.destination.features import Transitions
 from waylore.engines.classic.destination.voting import (
     ENDING,
     NARROW,
     ONWARD,
-    Nearby,
-    Voters,
+    PrefixNeighbours,
+    TrainingEnds,
     count_votes,
+    median_places,
 )
 from waylore.tasks import Dataset, Request
 from waylore.tasks.destination import HORIZONS, TASK, Questions
@@ -45,38 +45,40 @@ def protocol(prepared):
 
 @pytest.mark.parametrize("name", [TASK.protocol_names[0], "at 50%"])
 def test_it_beats_both_baselines(model, prepared, name):
-    exam = TASK.protocol(prepared.test, 0, name)
-    ours = score(TASK, exam, model.predict)
+    protocol = TASK.protocol(prepared.test, 0, name)
+    ours = score(TASK, protocol, model.predict)
     for baseline in TASK.baselines(prepared.history).values():
-        theirs = score(TASK, exam, baseline)
+        theirs = score(TASK, protocol, baseline)
         assert ours["mean_error_m"] < 0.85 * theirs["mean_error_m"]
         assert ours["acc5_pct"] > theirs["acc5_pct"]
 
 
-def test_each_horizon_is_the_better_one_for_its_own_exam(model, prepared):
+def test_each_horizon_is_the_better_one_for_its_own_protocol(model, prepared):
     for name in (TASK.protocol_names[0], "at 30%"):
-        exam = TASK.protocol(prepared.test, 0, name)
+        protocol = TASK.protocol(prepared.test, 0, name)
         errors = {
-            horizon: TASK.errors(exam, model.predict(Questions(exam.questions.prefixes, horizon)))
+            horizon: TASK.errors(
+                protocol, model.predict(Questions(protocol.questions.prefixes, horizon))
+            )
             for horizon in HORIZONS
         }
         best = min(errors, key=lambda horizon: errors[horizon]["error_m"].mean())
-        assert best == exam.questions.horizon
+        assert best == protocol.questions.horizon
 
 
-def test_probabilities_are_ordered_and_about_right(model, exam):
-    answers = model.predict(exam.questions)
+def test_probabilities_are_ordered_and_about_right(model, protocol):
+    answers = model.predict(protocol.questions)
     probability = answers[PROBABILITIES].to_numpy()
     assert (np.diff(probability) <= 0).all()
     assert probability.sum(axis=1).max() <= 1
     assert all(len(set(row)) == 5 for row in answers.select("^segment_id_.$").iter_rows())
-    listed = TASK.errors(exam, answers)["listed"].mean()
+    listed = TASK.errors(protocol, answers)["listed"].mean()
     assert probability.sum(axis=1).mean() == pytest.approx(listed, abs=0.12)
 
 
 @pytest.mark.parametrize("horizon", HORIZONS)
-def test_no_row_depends_on_its_batch(model, exam, horizon):
-    prefixes = exam.questions.prefixes
+def test_no_row_depends_on_its_batch(model, protocol, horizon):
+    prefixes = protocol.questions.prefixes
     together = model.predict(Questions(prefixes, horizon))
     for rows in ([], [0], [123], [200, 3, 3, 77]):
         alone = model.predict(Questions(prefixes.take(np.array(rows, int)), horizon))
@@ -84,15 +86,15 @@ def test_no_row_depends_on_its_batch(model, exam, horizon):
         assert alone.rows() == [together.row(row) for row in rows]
 
 
-def test_a_saved_model_answers_alike(model, exam, tmp_path):
+def test_a_saved_model_answers_alike(model, protocol, tmp_path):
     model.save(tmp_path)
     for horizon in HORIZONS:
-        questions = Questions(exam.questions.prefixes, horizon)
+        questions = Questions(protocol.questions.prefixes, horizon)
         assert MODEL.load(tmp_path).predict(questions).equals(model.predict(questions))
 
 
-def test_a_map_cropped_to_the_prefix_gives_the_same_answer(model, exam, helsinki):
-    prefixes, beyond = exam.questions.prefixes.trips, 0
+def test_a_map_cropped_to_the_prefix_gives_the_same_answer(model, protocol, helsinki):
+    prefixes, beyond = protocol.questions.prefixes.trips, 0
     for row in np.argsort(prefixes.at_end(prefixes.lat))[[0, -1]]:
         trips = first_fixes(prefixes.take(np.array([row])), 2)
         crop = read_city(HELSINKI, around=trips.box.grown(120))
@@ -106,8 +108,8 @@ def test_a_map_cropped_to_the_prefix_gives_the_same_answer(model, exam, helsinki
 
 
 @pytest.mark.parametrize("alter", [lambda trips: first_fixes(trips, 1), untimed, at_sea])
-def test_a_poor_prefix_is_answered_near_where_it_is(model, exam, helsinki, alter):
-    trips = alter(exam.questions.prefixes.trips)
+def test_a_poor_prefix_is_answered_near_where_it_is(model, protocol, helsinki, alter):
+    trips = alter(protocol.questions.prefixes.trips)
     answers = model.predict(Questions(Dataset(trips, helsinki).matched, "near"))
     here = (trips.at_end(trips.lon), trips.at_end(trips.lat))
     assert distance_m(*here, answers["lon"].to_numpy(), answers["lat"].to_numpy()).max() < 1_000
@@ -124,49 +126,50 @@ def test_the_fewest_trips_can_be_learnt_from(prepared, helsinki, alter, tmp_path
         assert scores["mean_error_m"] < 1_000
 
 
-def random_nearby(random, blocks, segment):
-    squares = random.uniform(0, 3, (1, blocks, 64)).astype(np.float32)
-    guess = np.zeros((1, 2), np.float32)
-    return Nearby(np.arange(blocks)[None], squares, np.array([segment]), guess)
+def random_neighbours(random, blocks, segments, ends):
+    """The same neighbours for a question on each of these segments."""
+    squares = np.tile(random.uniform(0, 3, (blocks, 64)).astype(np.float32), (len(segments), 1, 1))
+    near = np.tile(np.arange(blocks), (len(segments), 1))
+    estimate = np.zeros((len(segments), 2), np.float32)
+    return PrefixNeighbours(near, squares, np.array(segments), estimate, ends)
 
 
 @given(st.integers(0, 2**32), st.integers(1, 6))
 def test_the_place_has_the_least_expected_distance(seed, blocks):
     random = np.random.default_rng(seed)
     end = random.exponential(500, (blocks, 2, 64)).astype(np.float32)
-    voters = Voters(np.zeros((blocks, 64), np.uint32), end, np.zeros_like(end))
-    nearby, none = random_nearby(random, blocks, 0), np.zeros(0, np.float32)
-    nobody = Passing(np.zeros(2, np.int64), none.astype(np.uint32), none, none)
-    found = median_places(np.zeros((1, 2), np.float32), voters, nobody, nearby, 1.0, 0.1)[0]
+    ends = TrainingEnds(np.zeros((blocks, 64), np.uint32), end, np.zeros_like(end))
+    neighbours, none = random_neighbours(random, blocks, [0], ends), np.zeros(0, np.float32)
+    nobody = Transitions(np.zeros(2, np.int64), none.astype(np.uint32), none, none)
+    found = median_places(neighbours, np.zeros((1, 2), np.float32), nobody, 1.0, 0.1)[0]
 
     def expected_m(place):
         apart_m = np.hypot(end[:, 0] - place[0], end[:, 1] - place[1])
-        return np.average(apart_m, weights=(1 + nearby.squares[0].astype(float)) ** -4)
+        return np.average(apart_m, weights=(1 + neighbours.squares[0].astype(float)) ** -4)
 
     least_m = minimize(expected_m, [400, 400], method="Nelder-Mead").fun
     assert expected_m([found.real, found.imag]) < 1.02 * least_m
 
 
 @given(seed=st.integers(0, 2**32))
-def test_votes_are_counted_as_by_hand(model, seed):
+def test_votes_are_counted_as_by_brute_force(model, seed):
     near, random = model.horizons["near"], np.random.default_rng(seed)
-    known, kerbs, *passing = near.streets
+    known, segments, transitions = near.known, near.candidates, near.transitions
     segment = random.integers(len(known) + 1)
-    nearby = random_nearby(random, 5, segment)
-    twice = Nearby(*(np.concatenate([column, column]) for column in nearby))
-    count = count_votes(kerbs, near.voters, tuple(passing), twice)
+    neighbours = random_neighbours(random, 5, [segment, segment], near.ends)
+    count = count_votes(neighbours, segments, transitions)
 
-    votes = {NARROW: (near.voters.kerb[:5].ravel(), (1 + nearby.squares.ravel()) ** -4)}
-    for electorate, passers in zip((ENDING, ONWARD), passing, strict=True):
-        run = slice(*passers.offsets[segment : segment + 2])
-        votes[electorate] = (passers.kerb[run], passers.votes[run])
-    listed = (count.kerb[1] >= 0) & (count.kerb[1] < len(known))
-    candidates = count.kerb[1, listed]
-    assert count.kerb[1, 0] == segment
+    votes = {NARROW: (near.ends.candidate[:5].ravel(), (1 + neighbours.squares[1].ravel()) ** -4)}
+    for source, table in zip((ENDING, ONWARD), transitions, strict=True):
+        run = slice(*table.offsets[segment : segment + 2])
+        votes[source] = (table.candidate[run], table.votes[run])
+    listed = (count.candidate[1] >= 0) & (count.candidate[1] < len(known))
+    candidates = count.candidate[1, listed]
+    assert count.candidate[1, 0] == segment
     assert len(set(candidates)) == len(candidates) > 5
-    for electorate, (kerb, vote) in votes.items():
-        own = np.bincount(kerb, vote, len(known) + 1)
-        around = np.bincount(kerbs.zone, own)[kerbs.zones].sum(axis=1)
-        found = count.votes[1, listed, :, electorate]
+    for source, (candidate, vote) in votes.items():
+        own = np.bincount(candidate, vote, len(known) + 1)
+        around = np.bincount(segments.zone, own)[segments.zones].sum(axis=1)
+        found = count.votes[1, listed, :, source]
         np.testing.assert_allclose(found[:, 0], own[candidates], rtol=1e-4)
         np.testing.assert_allclose(found[:, 2], around[candidates], rtol=1e-4)
