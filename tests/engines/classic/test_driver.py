@@ -93,7 +93,7 @@ def test_a_saved_model_answers_alike(model, protocol, tmp_path):
     )
 
 
-@pytest.token.parametrize(
+@pytest.mark.parametrize(
     "names", [pl.Series(["007", "7", "Zoë"]), pl.Series([30, -1, 2**40]), pl.Series([1.5, 2.0, 3])]
 )
 def test_drivers_come_back_as_given(simulation, helsinki, names, tmp_path):
@@ -106,14 +106,14 @@ def test_drivers_come_back_as_given(simulation, helsinki, names, tmp_path):
     assert sum(answers.row(0)[1:6:2]) == pytest.approx(1)
 
 
-@pytest.token.parametrize("alter", POOR)
+@pytest.mark.parametrize("alter", POOR)
 def test_a_poor_trip_is_still_answered_better_than_by_chance(model, prepared, alter):
     protocol = TASK.protocol(prepared.test.with_trips(alter(prepared.test.trips)), 0)
     assert model.predict(protocol.questions)["probability"].is_between(0, 1).all()
     assert score(TASK, protocol, model.predict)["acc1_pct"] > 1.5 * 100 / len(model.drivers)
 
 
-@pytest.token.parametrize("alter", [lambda trips: trips, *POOR])
+@pytest.mark.parametrize("alter", [lambda trips: trips, *POOR])
 def test_the_fewest_trips_can_be_learnt_from(prepared, protocol, alter, tmp_path):
     trips = alter(prepared.test.trips.take(np.arange(TASK.fewest_trips)))
     MODEL.fit(prepare(TASK, prepared.test.with_trips(trips), 0.1, 0).history, Config()).save(

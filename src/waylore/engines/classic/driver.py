@@ -86,7 +86,7 @@ class _DriverFeatures(NamedTuple):
 class _DriverExtractor:
     """The statistics of the fleet that features are relative to."""
 
-    frame: LocalProjection
+    projection: LocalProjection
     known: KnownSegments
     fleet: FleetProfile
     centres: Floats
@@ -97,15 +97,18 @@ class _DriverExtractor:
     def of(cls, matched: MatchedTrips) -> tuple["_DriverExtractor", _DriverFeatures]:
         """The extractor fitted to some trips, and the features of those trips."""
         trips, known = matched.trips, KnownSegments.among(matched.city, matched.routes.segment)
-        frame, fleet = LocalProjection.around(trips.lon, trips.lat), FleetProfile.of(matched, known)
-        start = np.column_stack(frame.to_metres(*map(trips.at_start, (trips.lon, trips.lat))))
+        projection, fleet = (
+            LocalProjection.around(trips.lon, trips.lat),
+            FleetProfile.of(matched, known),
+        )
+        start = np.column_stack(projection.to_metres(*map(trips.at_start, (trips.lon, trips.lat))))
         size = len(trips) // _CENTRES + 1
         centres = block_means(start[block_order(start, size)], size)
         measurements, numeric = driving_features(matched, known, fleet)
         bins = {
             name: QuantileBins.of(measurements[name].value, n) for name, n in BIN_COUNTS.items()
         }
-        extractor = cls(frame, known, fleet, centres, bins)
+        extractor = cls(projection, known, fleet, centres, bins)
         return extractor, extractor._extract(matched, measurements, numeric)
 
     def extract(self, matched: MatchedTrips) -> _DriverFeatures:
@@ -118,7 +121,7 @@ class _DriverExtractor:
         trips = matched.trips
         hour, weekday = local_time(trips.departure, trips.timezone)
         shift_hour = (weekday * 24 + hour - 4) % 168
-        tokens = _time_tokens(matched, hour, shift_hour) | _place_tokens(matched, self.frame)
+        tokens = _time_tokens(matched, hour, shift_hour) | _place_tokens(matched, self.projection)
         columns = [numeric, self._memberships(matched)]
         for name, (trip, value) in measurements.items():
             bins = np.digitize(value, self.bins[name].edges)
@@ -135,7 +138,9 @@ class _DriverExtractor:
     def _memberships(self, matched: MatchedTrips) -> Floats:
         """[trips, clusters]: the soft assignment of each trip's start to the centres."""
         trips = matched.trips
-        east, north = self.frame.to_metres(trips.at_start(trips.lon), trips.at_start(trips.lat))
+        east, north = self.projection.to_metres(
+            trips.at_start(trips.lon), trips.at_start(trips.lat)
+        )
         dx, dy = east[:, None] - self.centres[:, 0], north[:, None] - self.centres[:, 1]
         weights = 1 / (1 + (dx**2 + dy**2) / _CENTRE_M**2) ** 2
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
@@ -159,12 +164,12 @@ def _time_tokens(matched: MatchedTrips, hour: Floats, shift_hour: Floats) -> dic
     }
 
 
-def _place_tokens(matched: MatchedTrips, frame: LocalProjection) -> dict[str, _Tokens]:
+def _place_tokens(matched: MatchedTrips, projection: LocalProjection) -> dict[str, _Tokens]:
     trips, routes = matched.trips, matched.routes
     ids = matched.city.network.segment_id
 
     def cells(fixes: Ints, *sides_m: float) -> list[Floats]:
-        east, north = frame.to_metres(trips.lon[fixes], trips.lat[fixes])
+        east, north = projection.to_metres(trips.lon[fixes], trips.lat[fixes])
         return [east // side_m * 2**20 + north // side_m for side_m in sides_m]
 
     def segment_token(fixes: Ints) -> Floats:
@@ -437,7 +442,7 @@ class ClassicDriver(Estimator[MatchedTrips, pl.Series]):
             "known": extractor.known.ids,
             "haunts": extractor.centres,
         }
-        facts = {"origin": extractor.frame, "habits": list(self.bayes)}
+        facts = {"origin": extractor.projection, "habits": list(self.bayes)}
         save_state(folder, arrays | flatten(groups, _STORED_AS), facts)
         self.drivers.to_frame().write_parquet(folder / "drivers.parquet")
 

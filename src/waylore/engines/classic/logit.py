@@ -43,5 +43,5 @@ def fit_logit(choices: ChoiceSets, chosen: Ints, prior: Floats, prior_sd: float)
         return log_loss + 0.5 * np.sum((change / prior_sd) ** 2), gradient * unit
 
     limits = {"maxfun": 150, "ftol": 2e-7}
-    found = minimize(loss, np.zeros(len(prior)), jac=True, method="L-BFGS-B", choices=limits)
+    found = minimize(loss, np.zeros(len(prior)), jac=True, method="L-BFGS-B", options=limits)
     return np.asarray(prior + found.x * unit)

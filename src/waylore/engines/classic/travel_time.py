@@ -13,7 +13,6 @@ import polars as pl
 
 from waylore._core import boosting, ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
-from waylore._core.boosting import apply, boost, load_trees, save_trees
 from waylore._core.display import progress
 from waylore._core.geometry import LocalProjection, bearing_rad
 from waylore.city import ROAD_CLASSES, Access, City
@@ -233,7 +232,7 @@ class _TreeInputs(NamedTuple):
         return boosting.Dataset(self.features, np.log(actual_s / self.estimate_s), weight=weight)
 
     def seconds(self, median: boosting.Booster) -> Floats:
-        return np.asarray(self.estimate_s * np.exp(apply(median, self.features)))
+        return np.asarray(self.estimate_s * np.exp(boosting.apply(median, self.features)))
 
     def error_dataset(self, median: boosting.Booster, actual_s: Floats) -> boosting.Dataset:
         errors = np.abs(np.log(actual_s / self.seconds(median)))
@@ -254,10 +253,12 @@ class ClassicTravelTime(Estimator[Questions, Floats]):
         train_s, held_s = training.train_set.answers, training.validation_set.answers
         traffic, train = _learn_traffic(training)
         held = _inputs(training.validation_set.questions, traffic)
-        median = boost(_MEDIAN, train.dataset(train_s), held.dataset(held_s), 600, training.seed)
+        median = boosting.boost(
+            _MEDIAN, train.dataset(train_s), held.dataset(held_s), 600, training.seed
+        )
         errors = train.error_dataset(median, train_s), held.error_dataset(median, held_s)
-        spread = boost(_SPREAD, *errors, 100, training.seed)
-        seconds, spreads = held.seconds(median), apply(spread, held.features)
+        spread = boosting.boost(_SPREAD, *errors, 100, training.seed)
+        seconds, spreads = held.seconds(median), boosting.apply(spread, held.features)
         return cls(traffic, median, spread, Percentiles.calibrate(seconds, spreads, held_s))
 
     @classmethod
@@ -266,7 +267,7 @@ class ClassicTravelTime(Estimator[Questions, Floats]):
 
     def predict(self, questions: Questions) -> pl.DataFrame:
         inputs = _inputs(questions.routed(self.traffic.typical.router), self.traffic)
-        spread = apply(self.spread, inputs.features)
+        spread = boosting.apply(self.spread, inputs.features)
         return self.percentiles.frame(inputs.seconds(self.median), spread)
 
     def save(self, folder: Path) -> None:
@@ -274,13 +275,16 @@ class ClassicTravelTime(Estimator[Questions, Floats]):
         save_state(
             folder, self.traffic.typical.arrays() | arrays, {"percentiles": self.percentiles}
         )
-        save_trees(self.median, folder / "middle.txt")
-        save_trees(self.spread, folder / "spread.txt")
+        boosting.save_trees(self.median, folder / "middle.txt")
+        boosting.save_trees(self.spread, folder / "spread.txt")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         arrays, facts = load_state(folder)
-        trees = load_trees(folder / "middle.txt"), load_trees(folder / "spread.txt")
+        trees = (
+            boosting.load_trees(folder / "middle.txt"),
+            boosting.load_trees(folder / "spread.txt"),
+        )
         traffic = _TrafficModel(SegmentTimes.from_arrays(arrays), *(arrays[n] for n in _ARRAYS))
         return cls(traffic, *trees, Percentiles(*facts["percentiles"]))
 

@@ -25,17 +25,19 @@ from waylore.engines.classic.anomaly.findings import (
 from waylore.engines.common.state import load_state, save_state
 from waylore.tasks import Dataset, TrainingData
 
-# For each kind of finding: the reason given, the strength from which a finding is an anomaly, and the
-# highest score. That is lower for kinds that are often harmless: a passenger may ask for a detour,
-# a jump is often a pause in the log, and map matching drops an outlying fix.
-_REASONS, _THRESHOLDS, _CEILINGS = zip(
-    ("detour", 0.4, 1.4),
-    ("round trip", 0.4, 1.1),
-    ("GPS fault: displaced stretch", 8.0, 10.0),
-    ("GPS fault: jump", 9.0, 1.6),
-    ("GPS fault: wild fix", 50.0, 1.05),
-    strict=True,
+_REASONS = (
+    "detour",
+    "round trip",
+    "GPS fault: displaced stretch",
+    "GPS fault: jump",
+    "GPS fault: wild fix",
 )
+"""Indexed by the kind of finding, like the next two."""
+_THRESHOLDS = np.array([0.4, 0.4, 8.0, 9.0, 50.0])
+"""The strength from which a finding is an anomaly, in its detector's own unit."""
+_CEILINGS = np.array([1.4, 1.1, 10.0, 1.6, 1.05])
+"""The highest score. It is lower for kinds that are often harmless: a passenger may ask for a
+detour, a jump is often a pause in the log, and map matching drops an outlying fix."""
 _FITTED_KINDS = [DISPLACED, JUMP]
 """The kinds whose thresholds adapt to the fleet's receivers. A detour is one however common."""
 _CONTAMINATION = 0.03
@@ -60,13 +62,13 @@ class ClassicAnomaly(Estimator[Dataset, Bools]):
         density = FixDensity.of(train.trips)
         sample = train.take(np.sort(random.permutation(len(train))[:_MAX_TRIPS]))
         quantiles = np.quantile(_detect(sample, density)["strength"], 1 - _CONTAMINATION, axis=0)
-        thresholds, bounds = np.array(_THRESHOLDS), np.outer(_THRESHOLD_RANGE, _THRESHOLDS)
+        thresholds, bounds = _THRESHOLDS.copy(), np.outer(_THRESHOLD_RANGE, _THRESHOLDS)
         thresholds[_FITTED_KINDS] = quantiles.clip(*bounds)[_FITTED_KINDS]
         return cls(density, thresholds)
 
     @classmethod
     def unfitted(cls) -> Self:
-        return cls(FixDensity.unknown(), np.array(_THRESHOLDS))
+        return cls(FixDensity.unknown(), _THRESHOLDS)
 
     def predict(self, questions: Dataset) -> pl.DataFrame:
         found = _detect(questions, self.density)
@@ -113,7 +115,7 @@ def _detect(data: Dataset, density: FixDensity) -> Array:
 
 def _scores(multiples: Floats) -> Floats:
     """Multiples of each threshold, saturating above 1 towards the kind's ceiling."""
-    beyond, headroom = (multiples - 1).clip(0), np.array(_CEILINGS) - 1
+    beyond, headroom = (multiples - 1).clip(0), _CEILINGS - 1
     return np.asarray(multiples.clip(max=1) + headroom * beyond / (beyond + headroom))
 
 

@@ -58,7 +58,7 @@ _WAYPOINT = np.dtype([("fix", "i8"), ("cost", "f8")])
 class _PricedRoutes(NamedTuple):
     """The rows of all routes, and the graph in which to find their alternatives."""
 
-    graph: Graph
+    graph: TurnGraph
     factor: Floats
     """The cost of a metre of each segment, whether or not it is open."""
     segment: Ints
@@ -67,7 +67,7 @@ class _PricedRoutes(NamedTuple):
 
 
 class _DetourScratch(NamedTuple):
-    search: Search
+    search: SearchMemory
     starts: Array
     goals: Array
     path: Ints
@@ -83,7 +83,7 @@ def find_detours(city: City, routes: Routes, offsets: Ints, tracks: Track, found
     _scan(rows, offsets, tracks, _DetourScratch(new_search(graph), *ends, path, points), found)
 
 
-def _detour_graph(city: City) -> tuple[Graph, Floats]:
+def _detour_graph(city: City) -> tuple[TurnGraph, Floats]:
     network, turns = city.network, city.derived(list_turns)
     by_class = _CAR_FACTORS if city.profile == "car" else {}
     factor = np.array([by_class.get(name, 1.0) for name in ROAD_CLASSES])[network.road_class]
@@ -155,7 +155,7 @@ def _test_stretch(
     if goal.segment == start.segment:
         goal.cost = best_m * rows.factor[goal.segment]
     else:
-        aim = Aim(point_at(track.points, last), _HEURISTIC_FACTOR, 0.0, np.inf, 0.0)
+        aim = SearchTarget(point_at(track.points, last), _HEURISTIC_FACTOR, 0.0, np.inf, 0.0)
         find_paths(rows.graph, scratch.search, scratch.starts, scratch.goals, aim)
         if goal.step < 0:
             return

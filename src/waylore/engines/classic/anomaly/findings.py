@@ -18,7 +18,7 @@ FINDING = np.dtype([("strength", "f8"), ("first", "i8"), ("last", "i8"), ("size_
 class Track(NamedTuple):
     """The fixes of one trip, or of several concatenated."""
 
-    points: Floats  # rows of `grid.flatten`
+    points: Floats  # rows of `mercator_points`
     time: Floats
     status: Ints
     row: Ints  # among the rows of all routes; -1 if not matched
@@ -32,7 +32,7 @@ def tracks_of(matched: MatchedTrips) -> Track:
     trips, fixes, rows = matched.trips, matched.fixes, matched.fix_rows
     part = np.append(matched.routes.part, -1)[rows]
     time = np.array(trips.time)  # a copy: Numba compiles again for a read-only array
-    points = flatten(trips.lon, trips.lat)
+    points = mercator_points(trips.lon, trips.lat)
     return Track(points, time, fixes.status, rows, part, fixes.offset_m, fixes.along_m)
 
 

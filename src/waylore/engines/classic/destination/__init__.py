@@ -16,7 +16,6 @@ import polars as pl
 
 from waylore._core import boosting
 from waylore._core.arrays import Array, Floats, Ints
-from waylore._core.boosting import apply, boost, load_trees, save_trees
 from waylore._core.geometry import LocalProjection
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.batches import in_batches
@@ -170,12 +169,12 @@ def _fit_trees(
     for axis in (np.real, np.imag):
         train_set = boosting.Dataset(train.features, axis(to_go))
         held_set = boosting.Dataset(held.features, axis(held_to_go))
-        trees.append(boost(settings, train_set, held_set, _ROUNDS, seed))
+        trees.append(boosting.boost(settings, train_set, held_set, _ROUNDS, seed))
     return trees
 
 
 def _estimate(trees: list[boosting.Booster], prefixes: Prefixes) -> Array:
-    east, north = (apply(axis, prefixes.features) for axis in trees)
+    east, north = (boosting.apply(axis, prefixes.features) for axis in trees)
     return np.asarray(prefixes.here + east + 1j * north)
 
 
@@ -183,25 +182,27 @@ def _estimate(trees: list[boosting.Booster], prefixes: Prefixes) -> Array:
 class ClassicDestination(Estimator[Questions, Ends]):
     """A model for each horizon."""
 
-    frame: LocalProjection
+    projection: LocalProjection
     horizons: dict[Horizon, _HorizonModel]
 
     @classmethod
     def fit(cls, training: TrainingData[Questions, Ends], config: Config) -> Self:
         matched, validation, seed = training.train.matched, training.validation, training.seed
-        frame = LocalProjection.around(matched.trips.lon, matched.trips.lat)
+        projection = LocalProjection.around(matched.trips.lon, matched.trips.lat)
         known = KnownSegments.among(matched.city, matched.routes.segment)
-        candidates, end, end_candidate = features.summarise_arrivals(matched, known, frame)
+        candidates, end, end_candidate = features.summarise_arrivals(matched, known, projection)
         some = np.arange(0, len(validation), len(validation) // _MAX_VALIDATION_TRIPS + 1)
 
         def fit_horizon(horizon: Horizon) -> _HorizonModel:
             near = horizon == "near"
             train_set = training.train_set if near else any_stage_exam(training.train, seed)
             held_set = training.validation_set if near else any_stage_exam(validation, seed)
-            train = features.prefix_features(train_set.questions.prefixes, frame, known)
-            held = features.prefix_features(held_set.questions.prefixes.take(some), frame, known)
-            lon, lat, segment_id = (column[some] for column in held_set.answers)
-            held_end = features.to_plane(frame, lon, lat)
+            train = features.prefix_features(train_set.questions.prefixes, projection, known)
+            held = features.prefix_features(
+                held_set.questions.prefixes.take(some), projection, known
+            )
+            lon, lat, segment_id = Ends._make(column[some] for column in held_set.answers)
+            held_end = features.to_plane(projection, lon, lat)
 
             trees = _fit_trees(train, end, held, held_end, seed)
             estimate, held_estimate = _estimate(trees, train), _estimate(trees, held)
@@ -221,15 +222,15 @@ class ClassicDestination(Estimator[Questions, Ends]):
             model.tune_ranking(held, segment_id)
             return model
 
-        return cls(frame, {horizon: fit_horizon(horizon) for horizon in HORIZONS})
+        return cls(projection, {horizon: fit_horizon(horizon) for horizon in HORIZONS})
 
     def predict(self, questions: Questions) -> pl.DataFrame:
         if not len(questions):
             return as_predictions(np.empty(0), np.empty(0), Shortlist.empty(0))
         model = self.horizons[questions.horizon]
-        prefixes = features.prefix_features(questions.prefixes, self.frame, model.known)
+        prefixes = features.prefix_features(questions.prefixes, self.projection, model.known)
         places, segments = model.predict(prefixes)
-        return as_predictions(*self.frame.to_degrees(places.real, places.imag), segments)
+        return as_predictions(*self.projection.to_degrees(places.real, places.imag), segments)
 
     def save(self, folder: Path) -> None:
         near = self.horizons["near"]
@@ -238,9 +239,9 @@ class ClassicDestination(Estimator[Questions, Ends]):
             parts = (*model.transitions, model.index, model.ends, model.tuned)
             groups.update(zip((f"{horizon}.{name}" for name in _GROUPS), parts, strict=True))
             for axis, trees in zip(_AXES, model.trees, strict=True):
-                save_trees(trees, folder / f"{horizon}-{axis}.txt")
+                boosting.save_trees(trees, folder / f"{horizon}-{axis}.txt")
         arrays = {"known": near.known.ids} | flatten(groups, _STORED_AS)
-        save_state(folder, arrays, {"origin": self.frame})
+        save_state(folder, arrays, {"origin": self.projection})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -249,7 +250,7 @@ class ClassicDestination(Estimator[Questions, Ends]):
         candidates = unflatten(arrays, "kerbs", CandidateSegments, _STORED_AS)
 
         def read(horizon: Horizon) -> _HorizonModel:
-            trees = [load_trees(folder / f"{horizon}-{axis}.txt") for axis in _AXES]
+            trees = [boosting.load_trees(folder / f"{horizon}-{axis}.txt") for axis in _AXES]
             ending, onward, *rest = (
                 unflatten(arrays, f"{horizon}.{name}", kind, _STORED_AS)
                 for name, kind in _GROUPS.items()

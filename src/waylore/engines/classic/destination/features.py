@@ -55,9 +55,9 @@ class Prefixes(NamedTuple):
         return np.column_stack([*_components(self.here, estimate), self.context])
 
 
-def to_plane(frame: LocalProjection, lon: Floats, lat: Floats) -> Array:
+def to_plane(projection: LocalProjection, lon: Floats, lat: Floats) -> Array:
     """Positions as complex metres."""
-    east, north = frame.to_metres(lon, lat)
+    east, north = projection.to_metres(lon, lat)
     return np.asarray(east + 1j * north)
 
 
@@ -78,12 +78,12 @@ def _time_slots(clock: LocalTime) -> Ints:
 
 
 def prefix_features(
-    matched: MatchedTrips, frame: LocalProjection, known: KnownSegments
+    matched: MatchedTrips, projection: LocalProjection, known: KnownSegments
 ) -> Prefixes:
     """The features of prefixes that have at least one fix each."""
     trips, city = matched.trips, matched.city
     first, last = trips.offsets[:-1], trips.offsets[1:] - 1
-    place = to_plane(frame, trips.lon, trips.lat)
+    place = to_plane(projection, trips.lon, trips.lat)
     here, start, segment = place[last], place[first], matched.fix_segments[last]
     moves = [here - place[np.maximum(last - back, first)] for back in _LOOK_BACK_FIXES]
     moves.append(here - start)
@@ -153,18 +153,18 @@ class CandidateSegments(NamedTuple):
 
 
 def summarise_arrivals(
-    matched: MatchedTrips, known: KnownSegments, frame: LocalProjection
+    matched: MatchedTrips, known: KnownSegments, projection: LocalProjection
 ) -> tuple[CandidateSegments, Array, Ints]:
     """Aggregate where and when trips ended. Also returns each trip's end, and its candidate."""
     from scipy.spatial import KDTree
 
     trips, city, last = matched.trips, matched.city, matched.trips.offsets[1:] - 1
-    end, rows = to_plane(frame, trips.lon[last], trips.lat[last]), known.rows(city)
+    end, rows = to_plane(projection, trips.lon[last], trips.lat[last]), known.rows(city)
     candidate = np.append(rows, len(known))[matched.fix_segments[last]]
     ended = np.bincount(candidate, minlength=len(known) + 1)
 
     # A candidate lies at the mean of its trips' ends, or mid-segment if it has none.
-    vertex = to_plane(frame, city.network.lon, city.network.lat)
+    vertex = to_plane(projection, city.network.lon, city.network.lat)
     place = np.zeros(len(ended), complex)
     place[rows] = (vertex[city.end_vertices[0]] + vertex[city.end_vertices[1]]) / 2
     place[candidate] = 0

@@ -13,7 +13,6 @@ from scipy.special import softmax
 
 from waylore._core import boosting, ragged
 from waylore._core.arrays import Bools, Floats, Ints
-from waylore._core.boosting import apply, boost, load_trees, save_trees
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.mode.features import FeatureColumns, leg_features, transit_layers
 from waylore.engines.classic.mode.features import LegFeatures as LegFeatures
@@ -74,11 +73,13 @@ class ClassicMode(Estimator[Questions, pl.Series]):
         found = [np.empty((0, len(self.modes)))]
         for motion, transit, mapped, step_s in leg_features(questions.legs, questions.map):
             if self.trees:
-                odds = np.log(apply(self.trees["motion"], _matrix(motion)))
+                odds = np.log(boosting.apply(self.trees["motion"], _matrix(motion)))
             else:
                 odds = motion_log_odds(motion, step_s)
             if transit and use_map:
-                odds[mapped] = np.log(apply(self.trees["map"], _matrix(motion | transit)[mapped]))
+                odds[mapped] = np.log(
+                    boosting.apply(self.trees["map"], _matrix(motion | transit)[mapped])
+                )
             elif transit:
                 odds[mapped] += transit_log_odds(transit, self.modes.to_list())[mapped]
             found.append(odds)
@@ -92,12 +93,12 @@ class ClassicMode(Estimator[Questions, pl.Series]):
     def save(self, folder: Path) -> None:
         save_state(folder, {}, self.settings())
         for name, trees in self.trees.items():
-            save_trees(trees, folder / f"{name}.txt")
+            boosting.save_trees(trees, folder / f"{name}.txt")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         _, facts = load_state(folder)
-        trees = {name: load_trees(folder / f"{name}.txt") for name in facts["trees"]}
+        trees = {name: boosting.load_trees(folder / f"{name}.txt") for name in facts["trees"]}
         modes = pl.Series("mode", facts["modes"])
         return cls(modes, trees, facts["map_showed"], facts["sharpness"])
 
@@ -133,7 +134,7 @@ def _fit_trees(questions: Questions, mode: Ints, seed: int) -> dict[str, boostin
         leaf_rows = int(np.clip(len(mode[rows]) // 100, 3, 30))
         settings = _SETTINGS | {"num_class": classes, "min_data_in_leaf": leaf_rows}
         dataset = boosting.Dataset(np.vstack(features), mode[rows], weight=weight[rows])
-        return boost(settings, dataset, None, _ROUNDS, seed)
+        return boosting.boost(settings, dataset, None, _ROUNDS, seed)
 
     trees = {"motion": fit([_matrix(batch.motion) for batch in batches], slice(None))}
     mapped = np.concatenate([batch.mapped for batch in batches])
