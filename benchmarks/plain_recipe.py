@@ -12,9 +12,8 @@ from peft import LoraConfig, get_peft_model
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCausalLM
 
-from waylore.engines.trajcogn.network import Output
-from waylore.engines.trajcogn.prompts import QUESTION
-from waylore.engines.trajcogn.wording import HEADS, PASSES_THROUGH
+from waylore.engines.trajcogn.network import NetworkOutput
+from waylore.engines.trajcogn.prompts import HEADS, PASSES_THROUGH, QUESTION
 
 BATCH = 16
 
@@ -24,14 +23,14 @@ class Plain(torch.nn.Module):
 
     def __init__(self, model, examples):
         super().__init__()
-        config, network = model.config, model.network
+        params, network = model.params, model.network
         lora = LoraConfig(
-            r=config.lora_rank,
-            lora_alpha=config.lora_alpha,
+            r=params.lora_rank,
+            lora_alpha=params.lora_alpha,
             target_modules=["c_attn"],
             fan_in_fan_out=True,
         )
-        language = AutoModelForCausalLM.from_pretrained(config.backbone, dtype=torch.float32)
+        language = AutoModelForCausalLM.from_pretrained(params.backbone, dtype=torch.float32)
         self.language = get_peft_model(language, lora).eval()
         for name, weight in language.transformer.named_parameters():
             if "lora_" in name:
@@ -63,4 +62,4 @@ class Plain(torch.nn.Module):
         mask = torch.arange(padded.shape[1]) < lengths[:, None]
         output = self.language(inputs_embeds=padded, attention_mask=mask, output_hidden_states=True)
         hidden = output.hidden_states[-1][torch.arange(len(lengths)), lengths - 1]
-        return Output(hidden, batch.facts[:, :0])
+        return NetworkOutput(hidden, batch.features[:, :0])

@@ -18,12 +18,12 @@ from plain_recipe import BATCH, Plain
 from torch.utils.flop_counter import FlopCounterMode
 
 import waylore as wl
-from waylore.engines.trajcogn.assembly import assemble
 from waylore.engines.trajcogn.hardware import precision
+from waylore.engines.trajcogn.network import build_network
 from waylore.engines.trajcogn.prompts import QUESTION
 from waylore.tasks import Dataset, find_task
 
-HISTORY = 300
+TRAINING_TRIPS = 300
 COMMAND_TRIPS = 27_000
 
 
@@ -53,7 +53,7 @@ def with_network(model, network):
 
 def trainer(model, batch_of):
     weights = [weight for weight in model.network.parameters() if weight.requires_grad]
-    optimiser = torch.optim.Adam(weights, model.config.rate, fused=True)
+    optimiser = torch.optim.Adam(weights, model.params.rate, fused=True)
 
     def step(rows):
         optimiser.zero_grad()
@@ -63,17 +63,20 @@ def trainer(model, batch_of):
     return step
 
 
-def paper_preset(history, asked, steps):
+def paper_preset(train, asked, steps):
     """Prints the comparison, and returns the plain recipe's trips a second when predicting."""
-    fitted = wl.fit("travel-time", history, engine="trajcogn", preset="paper", steps=2)
-    model, exam = fitted.members[0].answerer, find_task("travel-time").protocol(Dataset(asked), 0)
+    fitted = wl.fit("travel-time", train, engine="trajcogn", preset="paper", steps=2)
+    model, protocol = (
+        fitted.members[0].answerer,
+        find_task("travel-time").protocol(Dataset(asked), 0),
+    )
     for name, weight in model.weights.items():  # as after a long training
         weight += 0.01 * torch.randn_like(weight) * ("lora_" in name)
-    model.settle(model.network.sizes, model.weights)
-    examples = model.examples(exam.questions, exam.rows)
-    examples = examples._replace(answers=np.column_stack([examples.answers, exam.answers]))
+    model.set_weights(model.network.sizes, model.weights)
+    examples = model.examples(protocol.questions, protocol.rows)
+    examples = examples._replace(targets=np.column_stack([examples.targets, protocol.answers]))
     plain, best = Plain(model, examples), peak()
-    theirs, batches = with_network(model, plain), np.split(exam.rows, len(asked) // BATCH)
+    theirs, batches = with_network(model, plain), np.split(protocol.rows, len(asked) // BATCH)
 
     def hidden(batch):
         return model.network(batch).hidden
@@ -81,18 +84,18 @@ def paper_preset(history, asked, steps):
     with torch.no_grad():
         plain(plain.batch(batches[0][:2]))
         plain_s, expected = timed(lambda: [plain(plain.batch(rows)).hidden for rows in batches])
-    ours_s, found = timed(lambda: model.run(examples, hidden, QUESTION))
+    ours_s, found = timed(lambda: model.run(examples, hidden))
     expected, prompts = torch.cat(expected).numpy(), model.prompts(examples)
-    packed = sum(len(prompts.batch(rows, [QUESTION]).source) for rows in prompts.in_runs())
+    packed = sum(len(prompts.batch(rows, [QUESTION]).source) for rows in prompts.sorted_batches())
     gap = np.linalg.norm(found - expected, axis=1) / np.linalg.norm(expected, axis=1)
     print(f"{precision()}, {torch.get_num_threads()} threads, peak {best / 1e9:.0f} GFLOP/s")
     print(f"tokens a trip: {plain.tokens / len(asked):.0f} plain, {packed / len(asked):.0f} ours")
     print(f"greatest relative difference of a hidden state: {gap.max():.1e}")
-    share = operations(lambda: model.run(examples, hidden, QUESTION)) / ours_s / best
+    share = operations(lambda: model.run(examples, hidden)) / ours_s / best
     report("predicting", len(asked), plain_s, ours_s, share)
 
-    network = assemble(
-        model.config, model.backbone, model.network.sizes, 0, model.weights, examples
+    network = build_network(
+        model.params, model.backbone, model.network.sizes, model.weights, examples
     )
     ours = trainer(with_network(model, network), lambda rows: prompts.batch(rows, [QUESTION]))
     sides, seconds = (trainer(theirs, plain.batch), ours), np.zeros(2)
@@ -112,11 +115,11 @@ def report(work, trips, plain_s, ours_s, share):
     )
 
 
-def fast_preset(history, trips, source_map, plain_rate):
+def fast_preset(train, trips, source_map, plain_rate):
     """The whole command: start-up, reading, matching, predicting and writing."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        wl.fit("travel-time", history, engine="trajcogn", steps=2).save(folder / "model")
+        wl.fit("travel-time", train, engine="trajcogn", steps=2).save(folder / "model")
         fixes = trips.fix_table().select("trip_id", "time", "lon", "lat")
         fixes.write_parquet(folder / "trips.parquet")
         command = [sys.executable, "-m", "waylore", "predict", "travel-time"]
@@ -138,8 +141,8 @@ def main():
     rows = np.random.default_rng(0).permutation(len(trips))[:COMMAND_TRIPS]
     matched = wl.match(trips.take(rows), wl.read_city(options.map, around=trips))
     usable = np.flatnonzero(matched.whole)
-    history, asked = matched.take(usable[:HISTORY]), matched.take(usable[-options.trips :])
-    fast_preset(history, matched, options.map, paper_preset(history, asked, options.steps))
+    train, asked = matched.take(usable[:TRAINING_TRIPS]), matched.take(usable[-options.trips :])
+    fast_preset(train, matched, options.map, paper_preset(train, asked, options.steps))
 
 
 if __name__ == "__main__":

@@ -19,11 +19,10 @@ from transformers import AutoConfig, AutoModel, AutoTokenizer
 import waylore as wl
 from waylore.analysis.scoring import prepare
 from waylore.engines import find_predictor
-from waylore.engines.trajcogn import config
-from waylore.engines.trajcogn.config import TrajCognConfig
+from waylore.engines.trajcogn.config import PARTS, PRESETS, Hyperparameters, TrajCognConfig
 from waylore.tasks import Dataset, find_task
 
-ABLATIONS = [part for part in config.PARTS if part != "contrast"]
+ABLATIONS = [part for part in PARTS if part != "contrast"]
 RUNS = [
     "full",
     "other-seed",
@@ -41,9 +40,9 @@ GRU_WIDTH = 128
 class Gru(torch.nn.Module):
     """In place of the language model: one layer trained from scratch, on random word vectors."""
 
-    def __init__(self, _, model):
+    def __init__(self, _, backbone):
         super().__init__()
-        words = torch.randn(model.config.vocab_size, GRU_WIDTH) * 0.1
+        words = torch.randn(backbone.model.config.vocab_size, GRU_WIDTH) * 0.1
         self.register_buffer("words", words, persistent=False)
         self.lora_free = torch.nn.GRU(GRU_WIDTH, GRU_WIDTH, batch_first=True)
 
@@ -51,42 +50,42 @@ class Gru(torch.nn.Module):
         states = self.lora_free(tokens[layout.grid])[0].flatten(0, 1)[layout.home[layout.read]]
         return torch.nn.functional.layer_norm(states + tokens[layout.read], [GRU_WIDTH])
 
-    def merge(self):
+    def merge_lora(self):
         pass
 
-    def lower(self, _):
+    def cast_frozen(self, _):
         pass
 
 
 def random_backbone(folder):
     torch.manual_seed(0)
-    shape = AutoConfig.from_pretrained(config.Config.backbone, num_hidden_layers=2)
+    shape = AutoConfig.from_pretrained(Hyperparameters.backbone, num_hidden_layers=2)
     AutoModel.from_config(shape).save_pretrained(folder)
-    AutoTokenizer.from_pretrained(config.Config.backbone).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(Hyperparameters.backbone).save_pretrained(folder)
     return folder
 
 
-def fit(run, history, effort, folder):
+def fit(run, training, config, folder):
     setting = nullcontext()
     if run in ABLATIONS:
-        effort = replace(effort, without=(run,))
+        config = replace(config, without=(run,))
     elif run == "other-seed":
-        history = replace(history, seed=1)
+        training = replace(training, seed=1)
     elif run == "random":
-        effort = replace(effort, backbone=random_backbone(folder))
+        config = replace(config, backbone=random_backbone(folder))
     elif run == "smollm2":
-        effort = replace(effort, backbone="HuggingFaceTB/SmolLM2-135M-Instruct")
+        config = replace(config, backbone="HuggingFaceTB/SmolLM2-135M-Instruct")
     elif run == "two-layers":
-        setting = patch.dict(config.PRESETS, fast=config.Config(layers=2))
+        setting = patch.dict(PRESETS, fast=Hyperparameters(layers=2))
     elif run == "gru":  # another name, so that it does not meet GPT-2's pretraining in the cache
-        effort = replace(effort, backbone=random_backbone(folder + "/gru"))
-        setting = patch("waylore.engines.trajcogn.network.Encoder", Gru)
+        config = replace(config, backbone=random_backbone(folder + "/gru"))
+        setting = patch("waylore.engines.trajcogn.network.LoraEncoder", Gru)
     elif run.startswith("data-"):  # pretraining gets no more trips than fine-tuning does
-        rows = np.random.default_rng(0).permutation(len(history.train))
-        some = history.train.take(np.sort(rows[: len(rows) * int(run[5:]) // 100]))
-        history = replace(history, train=some, common=None)
+        rows = np.random.default_rng(0).permutation(len(training.train))
+        some = training.train.take(np.sort(rows[: len(rows) * int(run[5:]) // 100]))
+        training = replace(training, train=some, common=None)
     with setting:
-        return find_predictor("trajcogn", "destination").fit(history, effort)
+        return find_predictor("trajcogn", "destination").fit(training, config)
 
 
 def main():
@@ -99,18 +98,18 @@ def main():
     options = parser.parse_intermixed_args()
     trips, task = wl.read_trips(options.source), find_task("destination")
     data = Dataset(wl.match(trips, wl.read_city(options.map, around=trips)))
-    history, test, _, _ = prepare(task, data, 0.1, 0)
-    exam, first = task.protocol(test, 0), None
-    effort = TrajCognConfig(steps=options.steps, pretraining_steps=options.pretraining_steps)
+    training, test, _, _ = prepare(task, data, 0.1, 0)
+    protocol, first = task.protocol(test, 0), None
+    config = TrajCognConfig(steps=options.steps, pretraining_steps=options.pretraining_steps)
     for run in options.runs:
         start = time.process_time()
         with tempfile.TemporaryDirectory() as folder:
-            model = fit(run, history, effort, folder)
-        spent_s, marks = (
+            model = fit(run, training, config, folder)
+        spent_s, errors = (
             time.process_time() - start,
-            task.errors(exam, model.predict(exam.questions)),
+            task.errors(protocol, model.predict(protocol.questions)),
         )
-        scores, error_m = task.metrics(marks), marks["error_m"].to_numpy()
+        scores, error_m = task.metrics(errors), errors["error_m"].to_numpy()
         first = error_m if first is None else first
         change = error_m - first
         print(

@@ -1,4 +1,4 @@
-"""A user's script, for a launcher to start several times. Each process notes what it did."""
+"""A user's script, for a launcher to start several times. Each process records what it did."""
 
 import json
 import os
@@ -17,11 +17,11 @@ from safetensors.torch import save_file
 import waylore as wl
 from tests.journeys import labelled_trips
 from waylore._core import processes
-from waylore._io import cache
 from waylore.cli import main
-from waylore.engines.trajcogn import assembly, supervision
-from waylore.engines.trajcogn.prompts import Prompts
-from waylore.engines.trajcogn.training import Training
+from waylore.engines.common import checkpoints
+from waylore.engines.trajcogn import network, training
+from waylore.engines.trajcogn.prompts import PromptDataset
+from waylore.engines.trajcogn.training import Trainer
 from waylore.tasks import TASK_NAMES
 from waylore.workflows.demo.simulator import HELSINKI, simulate
 
@@ -38,27 +38,27 @@ def some_trips(city):
 
 def fit(matched, backbone, task, **options):
     """A model, and how many examples this process learnt from."""
-    learnt, real = [], Prompts.batch
+    learnt, real = [], PromptDataset.batch
 
-    def batch(prompts, rows, forms):
+    def batch(prompts, rows, formats):
         learnt.append(len(rows) * torch.is_grad_enabled())
-        return real(prompts, rows, forms)
+        return real(prompts, rows, formats)
 
     options = {"engine": "trajcogn", "steps": 4, "pretraining_steps": 2} | options
     trips = labelled_trips(30) if task == "mode" else matched
     with (
-        patch.object(Prompts, "batch", batch),
-        patch.object(assembly, "precision", lambda: torch.float32),
+        patch.object(PromptDataset, "batch", batch),
+        patch.object(network, "precision", lambda: torch.float32),
         # The weights of the last step, whether or not validation would choose them.
-        patch.object(Training, "_validate", _always_better(Training._validate)),
+        patch.object(Trainer, "_validate", _always_better(Trainer._validate)),
     ):
         return wl.fit(task, trips, backbone=backbone, **options), sum(learnt)
 
 
 def _always_better(validate):
-    def wrapped(training, counts=True):
-        training.best_score = float("inf")
-        validate(training, counts)
+    def wrapped(trainer, may_be_best=True):
+        trainer.best_score = float("inf")
+        validate(trainer, may_be_best)
 
     return wrapped
 
@@ -74,10 +74,10 @@ def _command(*words):
 def _commands(matched, backbone, own):
     trips = own / "trips.parquet"
     matched.fix_table().select("trip_id", "time", "lon", "lat").write_parquet(trips)
-    given, training = (trips, "--map", HELSINKI), ("--backbone", backbone, "--steps", 2)
+    given, options = (trips, "--map", HELSINKI), ("--backbone", backbone, "--steps", 2)
     return {
-        "fit": _command("fit", "travel-time", *given, *training, "-o", own / "fit"),
-        "evaluate": _command("evaluate", "travel-time", *given, *training),
+        "fit": _command("fit", "travel-time", *given, *options, "-o", own / "fit"),
+        "evaluate": _command("evaluate", "travel-time", *given, *options),
         "classic": _command(
             "fit", "travel-time", *given, "--engine=classic", "-o", own / "classic"
         ),
@@ -96,12 +96,12 @@ def _run(folder, backbone):
     rank, matched = processes.rank(), some_trips(wl.read_city(HELSINKI))
     own, notes = folder / str(rank), {"pid": os.getpid(), "learnt": {}, "steps": []}
     own.mkdir()
-    with patch.object(cache, "remember", wraps=cache.remember) as remember:
+    with patch.object(checkpoints, "remember", wraps=checkpoints.remember) as remember:
         for name, options in RUNS.items():
             model, notes["learnt"][name] = fit(matched, backbone, **options)
             save_file(model.members[0].answerer.weights, own / f"{name}.safetensors")
     model.save(own / "model")
-    notes["kept"] = sum(call.args[0].suffix == ".weights" for call in remember.call_args_list)
+    notes["kept"] = remember.call_count
 
     real = time.monotonic  # the second process's clock races, so its own budget is gone at once
     with patch.object(time, "monotonic", lambda: real() * (1 + 1000 * rank)):
@@ -113,20 +113,20 @@ def _run(folder, backbone):
         notes["seeds"] = "accepted"
     notes |= {"commands": _commands(matched, backbone, own), "listening": _listening()}
 
-    def learn(training, rows, real=Training._learn):
-        notes["steps"].append(training.step)
+    def learn(trainer, rows, real=Trainer._train_step):
+        notes["steps"].append(trainer.step)
         if notes["steps"] == [0, 1, 2]:
             raise KeyboardInterrupt
-        if training.step == KILLED_AT:
+        if trainer.step == KILLED_AT:
             (own / "notes.json").write_text(json.dumps(notes))
             torch.distributed.barrier()  # the checkpoint and all notes are written
             if rank:
                 os.kill(os.getpid(), signal.SIGKILL)
-        real(training, rows)
+        real(trainer, rows)
 
-    supervision.CHECKPOINT_EVERY_S = 0
+    training.CHECKPOINT_EVERY_S = 0
     for _ in range(2):
-        with patch.object(Training, "_learn", learn), suppress(KeyboardInterrupt):
+        with patch.object(Trainer, "_train_step", learn), suppress(KeyboardInterrupt):
             fit(matched, backbone, **KILLED)
 
 

@@ -5,7 +5,7 @@ import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 from waylore.engines.trajcogn.backbone import load_backbone
-from waylore.engines.trajcogn.presets import Config
+from waylore.engines.trajcogn.config import Hyperparameters
 from waylore.language import decoding, embedding
 from waylore.language.pretrained import load_pretrained
 
@@ -13,7 +13,7 @@ CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def load_each_kind():
-    load_backbone(Config())
+    load_backbone(Hyperparameters())
     embedding._load(embedding.TEXT_MODEL, "")
     load_pretrained(CHAT_MODEL, CHAT_MODEL, decoding._load)
 

@@ -1,27 +1,30 @@
-"""This process among those that a launcher, such as `accelerate launch`, started on one command."""
+"""This process's rank among those that a launcher, such as `accelerate launch`, has started."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
-_PLACE = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
+_LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE")
+_ALONE: ContextVar[bool] = ContextVar("alone", default=False)
 
 
 def count() -> int:
-    """How many were started; 1 without a launcher."""
-    return int(os.environ["WORLD_SIZE"]) if all(name in os.environ for name in _PLACE) else 1
+    """The number of processes; 1 without a launcher, and inside `alone`."""
+    launched = all(name in os.environ for name in _LAUNCHER_VARIABLES)
+    return int(os.environ["WORLD_SIZE"]) if launched and not _ALONE.get() else 1
 
 
 def rank() -> int:
-    """This one's number. 0 is the main process, which alone writes results and shows progress."""
+    """This process's number. Only the main process, 0, writes results and shows progress."""
     return int(os.environ["RANK"]) if count() > 1 else 0
 
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Work as if there were no launcher, so that nothing waits for another process."""
-    hidden = {name: os.environ.pop(name) for name in _PLACE if name in os.environ}
+    """Ignore the launcher in the calling thread or task, so that it waits for no other process."""
+    token = _ALONE.set(True)
     try:
         yield
     finally:
-        os.environ.update(hidden)
+        _ALONE.reset(token)

@@ -45,5 +45,8 @@ def check_engine(engine: str, task: str) -> None:
 def find_predictor(engine: str, task: str) -> type[Estimator[Any, Any]]:
     """The class with which an engine answers a task."""
     check_engine(engine, task)
+    if engine == "trajcogn" and task in ("driver", "mode"):
+        module = import_module(f"{__name__}.trajcogn.classification")
+        return cast(type[Estimator[Any, Any]], getattr(module, f"{task.upper()}_MODEL"))
     module = import_module(f"{__name__}.{engine}.{task.replace('-', '_')}")
     return cast(type[Estimator[Any, Any]], module.MODEL)

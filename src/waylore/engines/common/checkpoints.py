@@ -1,7 +1,7 @@
-"""Checkpoints and pretrained weights in the cache: their names, and how long they stay."""
+"""Checkpoints and pretrained weights in the cache: their paths, and how long they are kept."""
 
 import hashlib
-import time
+import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -11,55 +11,55 @@ from pathlib import Path
 import numpy as np
 
 from waylore._core.arrays import Array
-from waylore._io.cache import cache_folder
+from waylore._io.cache import cache_folder, evict, recall, remember
 
 MAX_BYTES = 1 << 30
 """For checkpoints, and as much again for pretraining."""
-_UNUSED_S = 30 * 86_400
-_IN_USE_S = 600
-"""A file as new as this may be all that another run has."""
-_SPENT: ContextVar[list[Path] | None] = ContextVar("spent", default=None)
+_MAX_AGE_S = 30 * 86_400
+_MIN_AGE_S = 600
+"""A newer file may be the only checkpoint of a run in progress."""
+_PATTERN = "[0-9a-f]" * 64 + ".*"
+_DEFERRED: ContextVar[list[Path] | None] = ContextVar("deferred", default=None)
 
 
-def cache_path(kind: str, settings: object, inputs: Iterable[Array]) -> Path:
-    """A place that only a run with these very settings and inputs will look in."""
+def checkpoint_path(kind: str, settings: object, inputs: Iterable[Array]) -> Path:
+    """A path in the cache that only a run with the same settings and inputs will use."""
     digest = hashlib.sha256(repr((version("waylore"), settings)).encode())
     for array in inputs:
         digest.update(np.ascontiguousarray(array).data if array.size else b"")
     return cache_folder() / kind / f"{digest.hexdigest()}.weights"
 
 
-def trim(folder: Path) -> None:
-    """Remove what was used longest ago, beyond a size or an age."""
-    found, total = {}, 0
+def read_checkpoint(path: Path) -> bytes | None:
+    """The content, or None if the file is missing or damaged."""
     with suppress(OSError):
-        for path in folder.glob("[0-9a-f]" * 64 + ".*"):
-            with suppress(OSError):  # another run may have just removed it
-                found[path] = path.stat()
-    for path in sorted(found, key=lambda path: -found[path].st_mtime):
-        total, age_s = total + found[path].st_size, time.time() - found[path].st_mtime
-        if age_s > (_IN_USE_S if total > MAX_BYTES else _UNUSED_S):
-            with suppress(OSError):
-                path.unlink()
+        os.utime(path)  # the least recently used files are evicted first
+    return recall(path)
 
 
-def discard(checkpoint: Path) -> None:
+def write_checkpoint(path: Path, content: bytes) -> None:
+    """Evict old files, then write. If the write fails, the previous checkpoint stays."""
+    evict(path.parent, _PATTERN, max_bytes=MAX_BYTES, max_age_s=_MAX_AGE_S, min_age_s=_MIN_AGE_S)
+    remember(path, content)
+
+
+def discard_checkpoint(path: Path) -> None:
     """Remove a finished run's checkpoint: now, or at the end of `checkpoints_held`."""
-    if (spent := _SPENT.get()) is not None:
-        spent.append(checkpoint)
+    if (deferred := _DEFERRED.get()) is not None:
+        deferred.append(path)
         return
     with suppress(OSError):
-        checkpoint.unlink()
+        path.unlink()
 
 
 @contextmanager
 def checkpoints_held() -> Iterator[None]:
-    """If the block fails after training, as on a full disk, the next try need not train again."""
-    spent: list[Path] = []
-    token = _SPENT.set(spent)
+    """Keep checkpoints until the block succeeds, so that a failed save needs no new training."""
+    deferred: list[Path] = []
+    token = _DEFERRED.set(deferred)
     try:
         yield
     finally:
-        _SPENT.reset(token)
-    for checkpoint in spent:
-        discard(checkpoint)
+        _DEFERRED.reset(token)
+    for path in deferred:
+        discard_checkpoint(path)

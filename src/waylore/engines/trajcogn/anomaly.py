@@ -1,6 +1,5 @@
-"""Odd trips, by how much each point surprises a network that has read the trip up to it."""
+"""Anomalies, by the surprisal of each point given the trip's ends and the points before it."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,109 +9,106 @@ from torch import Tensor, nn
 
 from waylore._core import ragged
 from waylore._core.arrays import Bools, Ints
-from waylore.engines.trajcogn.examples import CHANNELS, Examples
-from waylore.engines.trajcogn.fix_points import point_runs, some_trips, trip_examples
-from waylore.engines.trajcogn.model import Course, TaskModel
-from waylore.engines.trajcogn.network import Batch
-from waylore.engines.trajcogn.presets import Config
-from waylore.engines.trajcogn.prompts import OPENING, TRAJECTORY, Form, Part
-from waylore.engines.trajcogn.team import whole
+from waylore.engines.trajcogn.config import Hyperparameters
+from waylore.engines.trajcogn.distributed import gather
+from waylore.engines.trajcogn.estimator import FineTuningSet, TrajCognEstimator
+from waylore.engines.trajcogn.examples import (
+    CHANNELS,
+    Examples,
+    point_runs,
+    sample_trips,
+    trip_examples,
+)
+from waylore.engines.trajcogn.network import PromptBatch
+from waylore.engines.trajcogn.prompts import OPENING, TRAJECTORY, PromptFormat, PromptPart
 from waylore.tasks import Dataset, TrainingData
 
-_MOST_POINTS = 120
+_MAX_POINTS = 120
 _TRAINING_POINTS = 1_000_000
-_CHECKED_POINTS = 6_000
+_VALIDATION_POINTS = 6_000
 _REASONS = {
     "step_east": "unexpected turn",
     "step_north": "unexpected turn",
-    "roundabout": "detour",
+    "circuity": "detour",
     "speed": "GPS fault: jump",
     "off_road": "GPS fault: off the road",
 }
-"""By the channel that is foreseen."""
+"""The channels that are predicted, and the reason that each gives."""
 _TARGETS = [CHANNELS.index(name) for name in _REASONS]
 _ONE_SIDED = 2
-"""From this channel on, only too much is odd: a halt or a perfect fix is not."""
+"""From this target on, only high values are anomalous: a halt or a perfect fix is not."""
 _FREEDOM = 4.0
-"""Of Student's law, whose heavy tails let no one wild fix decide."""
-_LEAST_SPREAD = 0.2
-_STRETCH = 4
-_ODD_SHARE = 0.03
+"""The degrees of freedom of Student's t, whose heavy tails limit the effect of one bad fix."""
+_MIN_SCALE = 0.2
+_WINDOW = 4
+_CONTAMINATION = 0.03
 
 
-class AnomalyModel(TaskModel[Dataset, Bools]):
-    """It learns from trips as they are, with no labels. A score of 1 or more is odd."""
+class TrajCognAnomaly(TrajCognEstimator[Dataset, Bools]):
+    """Trained without labels. A score of 1 or more is anomalous."""
 
     suffix = " this trajectory is"
-    form = Form((*OPENING, Part.TASK, *TRAJECTORY), (Part.POINTS,))
+    prompt_format = PromptFormat((*OPENING, PromptPart.TASK, *TRAJECTORY), (PromptPart.POINTS,))
 
     @classmethod
-    def suited(cls, config: Config) -> Config:
-        """Every point is a lesson here, so a few trips make a batch."""
-        return replace(config, batch=16)
+    def fine_tuning_params(cls, params: Hyperparameters) -> Hyperparameters:
+        """Every point is a target here, so a few trips make a batch."""
+        return replace(params, batch=16)
 
-    def course(
-        self, history: TrainingData[Dataset, Bools], checked: Callable[[int], Ints]
-    ) -> Course:
-        # By points, since here a trip may have twenty times as many as in other tasks.
+    def fine_tuning_set(self, training: TrainingData[Dataset, Bools]) -> FineTuningSet:
+        # Limited by points, since here a trip may have twenty times as many as in other tasks.
         parts = (
-            some_trips(history.train, _MOST_POINTS, _TRAINING_POINTS, history.seed),
-            some_trips(history.validation, _MOST_POINTS, _CHECKED_POINTS, history.seed),
+            sample_trips(training.train, _MAX_POINTS, _TRAINING_POINTS, training.seed),
+            sample_trips(training.validation, _MAX_POINTS, _VALIDATION_POINTS, training.seed),
         )
-        train, held = (self.examples(part, np.arange(len(part))) for part in parts)
-        return Course(train, held, 2 * len(_TARGETS))
+        train, validation = (trip_examples(part, self.space, _MAX_POINTS) for part in parts)
+        return FineTuningSet(train, validation, outputs=2 * len(_TARGETS))
 
     def examples(self, questions: Dataset, rows: Ints) -> Examples:
-        return trip_examples(questions.take(rows), self.ground, _MOST_POINTS)
+        return trip_examples(questions.take(rows), self.space, _MAX_POINTS)
 
-    def _surprise(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """[P, targets] each: in nats beyond the likeliest value, its sign, and the log spread."""
+    def _surprisal(self, batch: PromptBatch) -> tuple[Tensor, Tensor, Tensor]:
+        """[P, targets] each: nats beyond those of the mode, the z-score, and the log scale."""
         channels = batch.points.channels
-        middle, width = self.network.head(self.network(batch).hidden)[0].chunk(2, 1)
-        known, spread = channels[:, _TARGETS].isfinite(), _LEAST_SPREAD + width.exp() / 2
-        miss = (self.network.embedder.standard(channels)[:, _TARGETS] - middle) / spread * known
-        return (_FREEDOM + 1) / 2 * (miss.square() / _FREEDOM).log1p(), miss, spread.log() * known
+        location, width = self.network.head(self.network(batch).hidden)[0].chunk(2, 1)
+        known, scale = channels[:, _TARGETS].isfinite(), _MIN_SCALE + width.exp() / 2
+        z = (self.network.embedder.standard(channels)[:, _TARGETS] - location) / scale * known
+        return (_FREEDOM + 1) / 2 * (z.square() / _FREEDOM).log1p(), z, scale.log() * known
 
-    def loss(self, batch: Batch, training: bool) -> Tensor:
-        nats, _, log_spread = self._surprise(batch)
-        return whole(nats + log_spread).mean()
+    def loss(self, batch: PromptBatch, is_training: bool) -> Tensor:
+        nats, _, log_scale = self._surprisal(batch)
+        return gather(nats + log_scale).mean()
 
-    def read_out(self, batch: Batch) -> Tensor:
-        """The surprise of the worst stretch, its first point, and the channel most to blame."""
-        nats, miss, _ = self._surprise(batch)
-        nats[:, _ONE_SIDED:] *= miss[:, _ONE_SIDED:] > 0
+    def decode(self, batch: PromptBatch) -> Tensor:
+        """The surprisal of the worst window, its first point, and the target that adds most."""
+        nats, z, _ = self._surprisal(batch)
+        nats[:, _ONE_SIDED:] *= z[:, _ONE_SIDED:] > 0
         counts = torch.diff(batch.last_points, prepend=batch.last_points.new_tensor([-1]))
         by_trip = nn.utils.rnn.pad_sequence(list(torch.split(nats, counts.tolist())), True)
-        padded = nn.functional.pad(by_trip, (0, 0, 0, _STRETCH - 1))
-        stretches = padded.unfold(1, _STRETCH, 1).sum(3)  # [B, first point, targets]
-        worst, first = stretches.sum(2).max(1)
-        blamed = stretches[torch.arange(len(first)), first].argmax(1)
-        return torch.stack([worst, first, blamed], 1)
+        padded = nn.functional.pad(by_trip, (0, 0, 0, _WINDOW - 1))
+        windows = padded.unfold(1, _WINDOW, 1).sum(3)  # [B, first point, targets]
+        worst, first = windows.sum(2).max(1)
+        target = windows[torch.arange(len(first)), first].argmax(1)
+        return torch.stack([worst, first, target], 1)
 
-    def finish(self, course: Course) -> None:
-        nats = self.run(course.held, self.read_out, self.form)[:, 0]
-        self.arrays["odd_nats"] = np.quantile(nats, [1 - _ODD_SHARE]).clip(min=1)
+    def calibrate(self, examples: FineTuningSet) -> None:
+        nats = self.run(examples.validation)[:, 0]
+        self.arrays["odd_nats"] = np.quantile(nats, [1 - _CONTAMINATION]).clip(min=1)
 
     def predict(self, questions: Dataset) -> pl.DataFrame:
-        nats, first, blamed = self.ask(questions, 3).T
+        nats, first, target = self.infer(questions, 3).T
         trips, score = questions.trips, nats / self.arrays["odd_nats"][0]
-        counts, runs = point_runs(trips, _MOST_POINTS)
+        counts, runs = point_runs(trips, _MAX_POINTS)
         offsets = ragged.offsets_from(counts)
         start = offsets[:-1] + first.astype(np.int64)
-        end = np.minimum(start + _STRETCH, offsets[1:])
-        found = pl.DataFrame(
-            {
-                "score": score,
-                "reason": pl.Series(list(_REASONS.values())).gather(blamed.astype(np.int64)),
-                "first_fix": runs[start] - trips.offsets[:-1],
-                "last_fix": runs[end] - 1 - trips.offsets[:-1],
-            }
-        )
-        odd = pl.col("score") >= 1
-        return found.with_columns(
-            pl.when(odd).then("reason").otherwise(pl.lit("ordinary")),
-            *(pl.when(odd).then(name) for name in ("first_fix", "last_fix")),
+        end = np.minimum(start + _WINDOW, offsets[1:])
+        reason = pl.Series(list(_REASONS.values())).gather(target.astype(np.int64))
+        anomalous = pl.col("score") >= 1
+        return pl.DataFrame({"score": score}).with_columns(
+            reason=pl.when(anomalous).then(reason).otherwise(pl.lit("ordinary")),
+            first_fix=pl.when(anomalous).then(pl.Series(runs[start] - trips.offsets[:-1])),
+            last_fix=pl.when(anomalous).then(pl.Series(runs[end] - 1 - trips.offsets[:-1])),
         )
 
 
-MODEL = AnomalyModel
+MODEL = TrajCognAnomaly

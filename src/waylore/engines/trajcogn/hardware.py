@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from accelerate import PartialState
 from accelerate.utils import parse_flag_from_env
 
 from waylore._core import processes
@@ -14,22 +13,23 @@ from waylore.errors import InputError
 
 
 def device() -> torch.device:
-    """CUDA or MPS if there is one, unless ACCELERATE_USE_CPU is set."""
+    """An accelerator if there is one, unless ACCELERATE_USE_CPU is set."""
+    # Not accelerate's `PartialState`: it is global, and under a launcher it waits for the other
+    # processes, though only this one may be predicting.
     cpu = parse_flag_from_env("ACCELERATE_USE_CPU")
-    if processes.count() == 1:
-        with processes.alone():
-            return torch.device(PartialState(cpu=cpu).device)
-    # `PartialState` would wait for the other processes, though only this one may be predicting.
-    if cpu or not torch.cuda.is_available():
+    found = None if cpu else torch.accelerator.current_accelerator(check_available=True)
+    if found is not None and processes.count() == 1:
+        return found
+    if found is None or found.type != "cuda":
         return torch.device("cpu")
-    number, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
-    if number >= gpus:
-        raise InputError(f"Each process needs a GPU of its own: pass --num_processes {gpus}.")
-    return torch.device("cuda", number)
+    index, gpus = int(os.environ["LOCAL_RANK"]), torch.cuda.device_count()
+    if index >= gpus:
+        raise InputError(f"Each process needs its own GPU: launch at most {gpus} on this machine.")
+    return torch.device("cuda", index)
 
 
 def precision() -> torch.dtype:
-    """bfloat16 where the hardware multiplies it. Emulated, it is several times slower."""
+    """bfloat16 where the hardware supports it natively. Emulated, it is several times slower."""
     if device().type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
@@ -40,7 +40,7 @@ def precision() -> torch.dtype:
 
 @contextmanager
 def capped_threads() -> Iterator[None]:
-    """Keep torch to the user's `jobs`."""
+    """Limit torch's threads to the user's `jobs`."""
     before = torch.get_num_threads()
     torch.set_num_threads(min(JOBS.get() or before, before))
     try:

@@ -1,73 +1,282 @@
-"""The model, top to bottom: a batch of prompts in, a task's outputs at the places read out."""
+"""The TrajCogn network: the point embedder, the frozen language model with LoRA, and the head.
 
+In shapes, B counts examples, P trajectory points, T text tokens, N packed tokens and Q the
+positions that are read; D is the backbone's hidden size. The attribute names of these modules
+are the names of the weights in saved models.
+"""
+
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
+from peft import LoraConfig, inject_adapter_in_model
+from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
+from transformers import Conv1D
 
+from waylore.engines.trajcogn.attention import PACKED_ATTENTION, PackedLayout, prune_last_block
 from waylore.engines.trajcogn.backbone import Backbone
-from waylore.engines.trajcogn.embedder import WAVES, PointBatch, SemanticEmbedder, Standard, waves
-from waylore.engines.trajcogn.encoder import Encoder
-from waylore.engines.trajcogn.packing import Layout
-from waylore.engines.trajcogn.presets import Config
-from waylore.engines.trajcogn.team import whole_and_own
-from waylore.engines.trajcogn.wording import PATTERN_WORDS
+from waylore.engines.trajcogn.config import Hyperparameters
+from waylore.engines.trajcogn.examples import CHANNELS, Examples
+from waylore.engines.trajcogn.hardware import device, precision
+from waylore.errors import InputError
+
+PATTERN_WORDS = (
+    *("accelerate", "agile", "brake", "cautious", "constant", "cruise", "decelerate", "detour"),
+    *("dynamic", "erratic", "fast", "glide", "leisurely", "overtake", "rapid", "reckless"),
+    *("rough", "rushed", "slide", "slow", "sluggish", "smooth", "stationary", "steady"),
+    *("stop", "straight", "swerve", "turn", "u-turn", "zigzag"),
+)
+"""The anchor words that describe movement."""
+FOURIER_FEATURES = 96
+_MAX_WAVELENGTH_M, _MIN_WAVELENGTH_M = 30_000, 300
+_SCALING_ROWS = 30_000
+_OUTLIER_SHARE = 0.005
+_MAX_Z_SCORE = 6.0
+"""An input far outside the training data must not give a wild answer."""
+_QKV_MODULES = ("c_attn", "qkv_proj", "query_key_value", "q_proj", "k_proj", "v_proj")
+"""What the families of causal models call their query, key and value projections."""
 
 
-class Sizes(NamedTuple):
-    """What the data and the task decide about a network."""
+class NetworkSizes(NamedTuple):
+    """The sizes that depend on the data and the task. The field names are keys in saved models."""
 
     segments: int
     channels: int
-    facts: int
-    places: int
+    facts: int  # F, the features of a whole example
+    places: int  # K
     outputs: int
-    labels: int = 0
-    """Classes too many for `outputs`, which are scored through a narrow layer."""
-    last_point: bool = True
-    """Whether a summary holds the last point. Not if points are foreseen from the task token."""
+    labels: int = 0  # classes too many for `outputs`, which are scored through a bottleneck
+    last_point: bool = True  # whether it is added to the task token; not if points are the targets
+
+    @classmethod
+    def of(cls, examples: Examples, known: int, outputs: int, labels: int) -> "NetworkSizes":
+        """For a table of `known` segments, with one more row for all others."""
+        features, places = examples.features.shape[1], examples.places.shape[1]
+        return cls(known + 1, len(CHANNELS), features, places, outputs, labels)
 
 
 class TextBatch(NamedTuple):
-    """T text tokens, each a word or the words of a phrase."""
+    """T text tokens, each a word piece or the weighted sum of a phrase's word pieces."""
 
-    words: Tensor  # [W] numbers in the vocabulary
+    words: Tensor  # [W] ids in the vocabulary
     weights: Tensor  # [W]
     starts: Tensor  # [T] into those
 
 
-class Batch(NamedTuple):
-    """B examples, in one prompt each or more."""
+class PointBatch(NamedTuple):
+    """P points, trip after trip."""
+
+    channels: Tensor  # [P, C] NaN where unknown; the first two are metres east and north
+    rank: Tensor  # [P] position within its trip
+    weekday: Tensor  # [P] 7 if unknown
+    hour: Tensor  # [P] 24 if unknown
+    segments: Tensor  # [S] the segments of all points, concatenated
+    weights: Tensor  # [S]
+    offsets: Tensor  # [P + 1] into those
+
+
+class PromptBatch(NamedTuple):
+    """B examples, each in one prompt or more."""
 
     text: TextBatch
     points: PointBatch
-    layout: Layout
+    layout: PackedLayout
     last_points: Tensor  # [B]
-    facts: Tensor  # [B, F] about a question as a whole
+    features: Tensor  # [B, F]
     places: Tensor  # [B, K, 2] in metres
-    answers: Tensor  # [B, any] for a loss; the network never reads them
-    source: Tensor  # [N] each packed token among the T text, P point and B task tokens
-    asked: Tensor  # [Q] into `layout.read`
-    next_text: Tensor  # the text tokens that follow the last places asked, if any
+    targets: Tensor  # [B, any] for the task; the network never reads them
+    source: Tensor  # [N] each packed token's index among the T text, P point and B task tokens
+    queries: Tensor  # [Q] into `layout.read`
+    next_text: Tensor  # the text tokens that follow the last of those positions, if any
 
 
-class Output(NamedTuple):
-    """At each of Q places."""
+class NetworkOutput(NamedTuple):
+    """The head's input."""
 
     hidden: Tensor  # [Q, D]
-    facts: Tensor  # [B, F'] standardised, with the waves of the places
+    summary: Tensor  # [B, F'] standardised features and places, and the places' Fourier features
 
 
-class Head(nn.Module):
-    """A two-layer MLP. It starts at zero, which each task makes a sensible answer."""
+def fourier_features(place: Tensor) -> Tensor:
+    """[..., 2] metres to [..., FOURIER_FEATURES], from which a linear map tells streets apart."""
+    index = torch.arange(FOURIER_FEATURES // 2, device=place.device)
+    length_m = _MAX_WAVELENGTH_M * (_MIN_WAVELENGTH_M / _MAX_WAVELENGTH_M) ** (index / len(index))
+    direction = index * math.pi * (3 - math.sqrt(5))  # the golden angle spreads them evenly
+    phase = place @ (torch.stack([direction.cos(), direction.sin()]) * (2 * math.pi / length_m))
+    return torch.cat([phase.sin(), phase.cos()], -1).nan_to_num()
 
-    def __init__(self, config: Config, width: int, sizes: Sizes, facts: int) -> None:
+
+class Standardiser(nn.Module):
+    """Z-scores, with 0 for NaN. Each column keeps the scale of the first data where it varies."""
+
+    mean: Tensor
+    gain: Tensor
+
+    def __init__(self, columns: int) -> None:
         super().__init__()
-        inner, narrow = config.head_width or width, config.segment_width or width
+        self.register_buffer("mean", torch.zeros(columns))
+        self.register_buffer("gain", torch.zeros(columns))
+
+    def fit(self, values: Tensor) -> None:
+        order = torch.randperm(len(values), generator=torch.Generator().manual_seed(0))
+        values = values[order[:_SCALING_ROWS]]
+        if not values.numel():
+            return
+        # A few outliers, such as a trip in another country, must not set the scale of the rest.
+        low, high = values.nanquantile(torch.tensor([_OUTLIER_SHARE, 1 - _OUTLIER_SHARE]), 0)
+        values = torch.where(low < high, values.clamp(low, high), values)
+        mean = values.nanmean(0)
+        deviation = (values - mean).square().nanmean(0).sqrt()
+        new = (self.gain == 0) & (deviation > 1e-4)
+        self.mean[new], self.gain[new] = mean[new], 1 / deviation[new].clamp(min=0.1)
+
+    def forward(self, values: Tensor) -> Tensor:
+        return ((values - self.mean) * self.gain).nan_to_num().clamp(-_MAX_Z_SCORE, _MAX_Z_SCORE)
+
+
+class AnchorProjector(nn.Module):
+    """Cross-attention from each point to A anchors: the pattern words and some trained vectors."""
+
+    patterns: Tensor
+
+    def __init__(self, params: Hyperparameters, patterns: Tensor) -> None:
+        super().__init__()
+        width = patterns.shape[1]
+        inner, self.heads = params.projector_width or width, params.anchor_heads
+        self.virtual = nn.Parameter(torch.randn(params.virtual_anchors, width) * patterns.std())
+        used = patterns if params.has("pattern-words") else patterns[:0]
+        self.register_buffer("patterns", used, persistent=False)
+        self.query, self.key_value = nn.Linear(width, inner), nn.Linear(width, 2 * inner)
+        self.mlp = nn.Sequential(nn.Linear(inner, inner), nn.GELU(), nn.Linear(inner, width))
+
+    def attention(self, points: Tensor) -> tuple[Tensor, Tensor]:
+        """Each head's weights [H, P, A], and the anchors' values [H, A, E]."""
+        anchors = torch.cat([self.patterns, self.virtual])  # [A, D]
+        # Word embeddings are short and similar, so unnormalised ones would get equal attention.
+        anchors = nn.functional.layer_norm(anchors - anchors.mean(0), anchors.shape[1:])
+        key, value = self.key_value(anchors).unflatten(1, (2, self.heads, -1)).permute(1, 2, 0, 3)
+        query = self.query(points).unflatten(1, (self.heads, -1)).transpose(0, 1)  # [H, P, E]
+        return (query @ key.mT / math.sqrt(key.shape[2])).softmax(2), value
+
+    def forward(self, points: Tensor) -> Tensor:
+        weights, value = self.attention(points)
+        update: Tensor = self.mlp((weights @ value).transpose(0, 1).flatten(1))  # [P, D]
+        return points + update
+
+
+class PointEmbedder(nn.Module):
+    """The paper's semantic embedder: a point's input embedding for the language model."""
+
+    def __init__(self, params: Hyperparameters, sizes: NetworkSizes, patterns: Tensor) -> None:
+        super().__init__()
+        width = patterns.shape[1]
+        narrow = params.segment_width or width
+        self.kernel = params.kernel if params.has("convolution") else 1
+        self.standard = Standardiser(sizes.channels)
+        self.convolution = nn.Linear(self.kernel * sizes.channels, width)
+        self.place = nn.Linear(FOURIER_FEATURES, narrow, bias=False)
+        self.segment = nn.EmbeddingBag(sizes.segments, narrow, mode="sum", include_last_offset=True)
+        self.widen = nn.Identity() if narrow == width else nn.Linear(narrow, width, bias=False)
+        self.weekday, self.hour = nn.Embedding(8, width, 7), nn.Embedding(25, width, 24)
+        # From zero, so that a segment unseen in training is represented by its class and place.
+        for table in (self.segment, self.weekday, self.hour):
+            nn.init.zeros_(table.weight)
+        self.projector = AnchorProjector(params, patterns) if params.has("projector") else None
+
+    def unprojected(self, batch: PointBatch) -> Tensor:
+        channels = self.standard(batch.channels)  # [P, C]
+        # The convolution is causal, because the next point is pretraining's target.
+        past = [channels.roll(lag, 0) * (batch.rank >= lag)[:, None] for lag in range(self.kernel)]
+        roads = self.segment(batch.segments, batch.offsets, batch.weights)  # [P, narrow]
+        roads = self.widen(roads + self.place(fourier_features(batch.channels[:, :2])))  # [P, D]
+        clock = self.weekday(batch.weekday) + self.hour(batch.hour)  # [P, D]
+        return self.convolution(torch.cat(past, 1)) + roads + clock  # type: ignore[no-any-return]
+
+    def forward(self, batch: PointBatch) -> Tensor:
+        points = self.unprojected(batch)  # [P, D]
+        return points if self.projector is None else self.projector(points)
+
+
+class LoraEncoder(nn.Module):
+    """The frozen language model, with LoRA on its query, key and value projections."""
+
+    def __init__(self, params: Hyperparameters, backbone: Backbone) -> None:
+        super().__init__()
+        self.model, self.packed, self.dtype = backbone.copy_model(), False, torch.float32
+        names = {path.rpartition(".")[2] for path, _ in self.model.named_modules()}
+        qkv = [name for name in _QKV_MODULES if name in names]
+        if not qkv or not self._is_causal():
+            raise InputError(f"{params.backbone} is not a causal language model with attention.")
+        if self.model.is_backend_compatible():
+            padded = self._probe()
+            self.model.set_attn_implementation(PACKED_ATTENTION)
+            self.packed = True
+            # A family that also mixes tokens outside attention has to run on padded prompts.
+            if not torch.allclose(self._probe(), padded, atol=1e-3, rtol=1e-3):
+                self.model, self.packed = backbone.copy_model(), False
+        lora = LoraConfig(
+            r=params.lora_rank,
+            lora_alpha=params.lora_alpha,
+            target_modules=qkv,
+            fan_in_fan_out=any(isinstance(part, Conv1D) for part in self.model.modules()),
+        )
+        inject_adapter_in_model(lora, self.model)
+        if self.packed:
+            prune_last_block(self.model)
+
+    @property
+    def words(self) -> Tensor:
+        """The input embeddings [vocabulary, D]."""
+        return self.model.get_input_embeddings().weight  # type: ignore[no-any-return]
+
+    def forward(self, tokens: Tensor, layout: PackedLayout) -> Tensor:
+        """Packed tokens [N, D] to the hidden states [R, D] of `layout.read`."""
+        grid, home, read = layout
+        with torch.autocast(tokens.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
+            if not self.packed:
+                return self._run(tokens[grid]).flatten(0, 1)[home[read]].float()
+            positions = home[None] % grid.shape[1]  # [1, N]
+            hidden = self._run(tokens[None], position_ids=positions, layout=layout)  # [1, N, D]
+            return hidden[0].index_select(0, read).float()
+
+    def _run(self, tokens: Tensor, **inputs: object) -> Tensor:
+        output = self.model(inputs_embeds=tokens, use_cache=False, **inputs)
+        return output.last_hidden_state  # type: ignore[no-any-return]
+
+    def _is_causal(self) -> bool:
+        if self.model.config.is_encoder_decoder:
+            return False
+        first, second = self._run(self.words[torch.tensor([[11, 12], [11, 13]])])
+        return torch.allclose(first[0], second[0], atol=1e-4)
+
+    def _probe(self) -> Tensor:
+        """The last hidden states of two short prompts that share their first token."""
+        grid, home = torch.tensor([[0, 1, 2], [0, 3, 4]]), torch.tensor([0, 1, 2, 4, 5])
+        return self.forward(self.words[11:16], PackedLayout(grid, home, torch.tensor([2, 4])))
+
+    def merge_lora(self) -> None:
+        for module in self.modules():
+            if isinstance(module, LoraLayer):
+                module.merge(safe_merge=True)  # into a copy, since the backbone is shared
+
+    def cast_frozen(self, dtype: torch.dtype) -> None:
+        """Store the frozen matrices in the precision that they will be multiplied in."""
+        self.dtype = dtype
+        for name, module in self.named_modules():
+            if isinstance(module, nn.Linear | Conv1D) and "lora_" not in name:
+                module.to(dtype)
+
+
+class PredictionHead(nn.Module):
+    """A two-layer MLP, plus a linear map of the summary. Its outputs start at zero."""
+
+    def __init__(self, params: Hyperparameters, width: int, sizes: NetworkSizes, summary: int):
+        super().__init__()
+        inner, narrow = params.head_width or width, params.segment_width or width
         self.first, self.second = nn.Linear(width, inner), nn.Linear(inner, sizes.outputs)
-        self.direct = nn.Parameter(torch.zeros(facts, sizes.outputs))
-        self.dropout = config.dropout
+        self.direct = nn.Parameter(torch.zeros(summary, sizes.outputs))
         self.narrow = nn.Identity() if narrow == inner else nn.Linear(inner, narrow)
         self.labels = nn.Parameter(torch.zeros(sizes.labels, narrow))
         self.label_bias = nn.Parameter(torch.zeros(sizes.labels))
@@ -75,85 +284,90 @@ class Head(nn.Module):
         nn.init.zeros_(self.second.bias)
 
     def forward(
-        self, hidden: Tensor, facts: Tensor | None = None, among: Tensor | slice = slice(None)
+        self,
+        hidden: Tensor,
+        summary: Tensor | None = None,
+        among: Tensor | slice = slice(None),
+        dropout_mask: Tensor | float = 1.0,
     ) -> tuple[Tensor, Tensor]:
-        """Outputs [Q, O], and the logits of all labels or of some [Q, labels]."""
-        inner = nn.functional.gelu(self.first(hidden))
-        if self.dropout and torch.is_grad_enabled():
-            inner, own = whole_and_own(inner)  # or all processes would drop the same units
-            inner = nn.functional.dropout(inner, self.dropout)[own]
-        outputs = self.second(inner) + (0 if facts is None else facts @ self.direct)
+        """The outputs [Q, outputs], and the logits [Q, labels] of the labels in `among`."""
+        inner = nn.functional.gelu(self.first(hidden)) * dropout_mask  # [Q, inner]
+        outputs = self.second(inner) + (0 if summary is None else summary @ self.direct)
         labels, bias = self.labels[among], self.label_bias[among]
         return outputs, nn.functional.linear(self.narrow(inner), labels, bias)
 
 
 class TrajCogn(nn.Module):
-    """Text, points and a task token, through a frozen language model."""
+    """Embeds a prompt's text, points and task token, and runs them through the language model."""
 
-    def __init__(self, config: Config, backbone: Backbone, sizes: Sizes) -> None:
+    def __init__(self, params: Hyperparameters, backbone: Backbone, sizes: NetworkSizes) -> None:
         super().__init__()
-        self.sizes, self.encoder = sizes, Encoder(config, backbone.twin())
+        self.sizes, self.encoder = sizes, LoraEncoder(params, backbone)
         words, width = self.encoder.words, self.encoder.words.shape[1]
-        patterns = [words[word].mean(0) for word in backbone.tokens(list(PATTERN_WORDS))]
-        self.embedder = SemanticEmbedder(
-            config, sizes.segments, sizes.channels, torch.stack(patterns)
-        )
+        pieces = backbone.tokenize([f" {word}" for word in PATTERN_WORDS])
+        patterns = torch.stack([words[ids].mean(0) for ids in pieces])
+        self.embedder = PointEmbedder(params, sizes, patterns)
         self.task_token = nn.Parameter(torch.randn(width) * patterns[0].std())
-        self.standard = Standard(sizes.facts + 2 * sizes.places)
-        facts = sizes.facts + (2 + WAVES) * sizes.places if config.has("summary") else 0
+        self.standard = Standardiser(sizes.facts + 2 * sizes.places)
+        size = sizes.facts + (2 + FOURIER_FEATURES) * sizes.places if params.has("summary") else 0
         self.summary = None
-        if facts:
-            inner = config.head_width or width
-            self.summary = nn.Sequential(
-                nn.Linear(facts, inner), nn.GELU(), nn.Linear(inner, width)
-            )
-        self.head = Head(config, width, sizes, facts)
+        if size:
+            inner = params.head_width or width
+            self.summary = nn.Sequential(nn.Linear(size, inner), nn.GELU(), nn.Linear(inner, width))
+        self.head = PredictionHead(params, width, sizes, size)
 
-    def text(self, batch: TextBatch) -> Tensor:
-        """[T, D]"""
+    def embed_text(self, text: TextBatch) -> Tensor:
         return nn.functional.embedding_bag(
-            batch.words,
-            self.encoder.words,
-            batch.starts,
-            mode="sum",
-            per_sample_weights=batch.weights,
+            text.words, self.encoder.words, text.starts, mode="sum", per_sample_weights=text.weights
         )
 
-    def tokens(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """The packed tokens [N, D], and the facts that went into the task tokens."""
+    def forward(self, batch: PromptBatch) -> NetworkOutput:
+        text = self.embed_text(batch.text)  # [T, D]
         points = self.embedder(batch.points)  # [P, D]
-        task, facts = self.task_token.expand(len(batch.facts), -1), batch.facts[:, :0]  # [B, D]
+        task = self.task_token.expand(len(batch.features), -1)  # [B, D]
+        summary = batch.features[:, :0]  # [B, 0]
         if self.summary is not None:
-            plain = self.standard(torch.cat([batch.places.flatten(1), batch.facts], 1))
-            facts = torch.cat([plain, waves(batch.places).flatten(1)], 1)
-            task = task + self.summary(facts)
+            scaled = self.standard(torch.cat([batch.places.flatten(1), batch.features], 1))
+            summary = torch.cat([scaled, fourier_features(batch.places).flatten(1)], 1)  # [B, F']
+            task = task + self.summary(summary)
             if self.sizes.last_point:
                 task = task + points.index_select(0, batch.last_points)
-        return torch.cat([self.text(batch.text), points, task]).index_select(0, batch.source), facts
+        tokens = torch.cat([text, points, task]).index_select(0, batch.source)  # [N, D]
+        hidden = self.encoder(tokens, batch.layout).index_select(0, batch.queries)  # [Q, D]
+        return NetworkOutput(hidden, summary)
 
-    def forward(self, batch: Batch) -> Output:
-        tokens, facts = self.tokens(batch)
-        return Output(self.encoder(tokens, batch.layout).index_select(0, batch.asked), facts)
-
-    def learn_scales(self, channels: Tensor, places: Tensor, facts: Tensor) -> None:
-        """From training examples. Channels that pretraining met keep its scale."""
-        self.embedder.standard.learn(channels)
-        self.standard.learn(torch.cat([places.flatten(1), facts], 1))
-
-    def trained(self) -> list[nn.Parameter]:
-        """The weights that training changes."""
+    def trainable(self) -> list[nn.Parameter]:
         return [weight for weight in self.parameters() if weight.requires_grad]
 
     def own_state(self) -> dict[str, Tensor]:
-        """All that is not the backbone's, which is all that a saved model holds."""
+        """The state without the backbone's frozen weights, which is what a saved model holds."""
         return {
             name: tensor.to("cpu", copy=True)
             for name, tensor in self.state_dict().items()
             if not name.startswith("encoder.") or "lora_" in name
         }
 
-    def restore(self, state: Mapping[str, Tensor]) -> None:
-        """Take over all or a part of another network's `own_state`."""
-        own = self.state_dict()
-        for name, tensor in state.items():
-            own[name].copy_(tensor)
+
+def build_network(
+    params: Hyperparameters,
+    backbone: Backbone,
+    sizes: NetworkSizes,
+    state: Mapping[str, Tensor],
+    train: Examples | None = None,
+    seed: int = 0,
+) -> TrajCogn:
+    """A network on its device, with all or part of an `own_state`. Without `train`, to predict."""
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        network = TrajCogn(params, backbone, sizes)
+    own = network.state_dict()
+    for name, tensor in state.items():
+        own[name].copy_(tensor)
+    if train is None:
+        network.encoder.merge_lora()
+    else:
+        network.embedder.standard.fit(torch.from_numpy(train.points.channels))
+        places = torch.from_numpy(train.places[:, : sizes.places]).flatten(1)
+        network.standard.fit(torch.cat([places, torch.from_numpy(train.features)], 1))
+    network.encoder.cast_frozen(precision())
+    return network.to(device())

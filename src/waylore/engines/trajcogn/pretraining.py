@@ -1,121 +1,135 @@
-"""Pretraining, once for a set of trips: the result is cached, and every task starts from it."""
+"""Pretraining by cross-reconstruction. The result is cached, and every task starts from it.
 
-import time
+Each point is predicted from the POIs and the points before it, and the POIs from the trajectory.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
+from safetensors.torch import save
+from torch import Tensor, nn
 
 from waylore._core import processes
 from waylore._core.arrays import Array
 from waylore._core.display import log
-from waylore.engines.common.checkpoints import cache_path, checkpoints_held
-from waylore.engines.trajcogn import team
-from waylore.engines.trajcogn.assembly import assemble, make_job, sizes_for
+from waylore.engines.common.checkpoints import checkpoint_path, checkpoints_held, write_checkpoint
 from waylore.engines.trajcogn.backbone import Backbone
-from waylore.engines.trajcogn.config import TrajCognConfig
-from waylore.engines.trajcogn.examples import Ground
-from waylore.engines.trajcogn.fix_points import some_trips, trip_examples
+from waylore.engines.trajcogn.config import Hyperparameters
+from waylore.engines.trajcogn.distributed import broadcast, gather, gather_with_slice
+from waylore.engines.trajcogn.examples import CHANNELS, SpatialContext, sample_trips, trip_examples
 from waylore.engines.trajcogn.hardware import device, precision
-from waylore.engines.trajcogn.presets import Config
-from waylore.engines.trajcogn.pretext import FORMS, TARGETS, pretext_loss
-from waylore.engines.trajcogn.prompts import Prompts
-from waylore.engines.trajcogn.supervision import keep, recall, supervise
-from waylore.engines.trajcogn.training import Limit, Training
+from waylore.engines.trajcogn.network import NetworkSizes, PromptBatch, TrajCogn, build_network
+from waylore.engines.trajcogn.prompts import (
+    OPENING,
+    TRAJECTORY,
+    PromptDataset,
+    PromptFormat,
+    PromptPart,
+)
+from waylore.engines.trajcogn.training import StoppingRule, Trainer, TrainingObjective, load_cached
 from waylore.tasks import Dataset
 
-_EPOCHS = 20
-_TRIAL_EPOCHS = 2
-_MOST_POINTS = 2_000_000
-_CHECKED_BATCHES = 2
-_SHARED = ("embedder.", "encoder.")
+_POIS = (PromptPart.ORIGIN, PromptPart.DESTINATION)
+FORMATS = (
+    PromptFormat((*OPENING, *TRAJECTORY), (PromptPart.POINTS,)),
+    PromptFormat((PromptPart.HEAD, *TRAJECTORY, *_POIS), _POIS),
+)
+_PLACE_AND_TIME = ("east", "north", "day_sin", "day_cos")
+_MOTION = ("speed", "acceleration", "heading_east", "heading_north")
+TARGET_CHANNELS = [CHANNELS.index(name) for name in (*_PLACE_AND_TIME, *_MOTION)]
+_MAX_POINTS = 2_000_000
+_VALIDATION_BATCHES = 2
+_TRANSFERRED = ("embedder.", "encoder.")
 
 
-class Pretrained(NamedTuple):
-    """The embedder and LoRA."""
+def pretraining_loss(network: TrajCogn, batch: PromptBatch, params: Hyperparameters) -> Tensor:
+    """Half the segments' cross-entropy, half the channels' squared error, and the POIs' loss."""
+    points, hidden = batch.points, network(batch).hidden
+    before_points, before_text = torch.split(hidden, [len(points.rank), len(batch.next_text)])
+    segment = points.segments[points.offsets[1:] - 1]
+    among: Tensor | slice = slice(None)
+    if params.sampled_segments:
+        among, segment = _in_batch_classes(segment)
+    predicted, logits = network.head(before_points, among=among)
+    known = points.channels[:, TARGET_CHANNELS].isfinite()
+    error = (predicted - network.embedder.standard(points.channels)[:, TARGET_CHANNELS]) * known
+    nats = nn.functional.cross_entropy(logits, segment, reduction="none")
+    loss = gather(nats + error.square().mean(1)).mean() / 2
+    if params.whole_text:  # the language model's own head, which is tied to its word embeddings
+        classes, label = network.encoder.words, batch.text.words[batch.next_text]
+    else:  # a phrase is one token here, so the batch's other phrases are its negatives
+        classes, label = _in_batch_classes(network.embed_text(batch.text)[batch.next_text])
+        classes = nn.functional.normalize(classes - classes.mean(0))
+    nats = gather(nn.functional.cross_entropy(before_text @ classes.T, label, reduction="none"))
+    return loss + nats.mean() if len(nats) else loss
 
-    state: dict[str, Tensor]
-    steps: int
+
+def _in_batch_classes(targets: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct targets in the whole batch, and the index among them of each of these."""
+    every, own = gather_with_slice(targets)
+    classes, label = torch.unique(every, return_inverse=True, dim=0)
+    return classes, label[own]
 
 
-def pretrain(
-    data: Dataset,
-    ground: Ground,
-    config: Config,
-    backbone: Backbone,
-    effort: TrajCognConfig,
-    seed: int,
-    first: dict[str, Tensor],
-    on_trial: bool,
-) -> Pretrained:
-    """Within `effort`, all of which is for this. A cached run is used unless it had far less.
+@dataclass(frozen=True)
+class Pretrainer:
+    """Pretrains the embedder and LoRA, starting from the weights in `initial`."""
 
-    `first` holds any weights to begin with.
-    """
-    start, data = time.monotonic(), data.take(np.flatnonzero(data.trips.fix_counts > 1))
-    if effort.pretraining_steps == 0 or len(data) < 2 or not config.has("pretraining"):
-        return Pretrained(first, 0)
-    epochs = _TRIAL_EPOCHS if on_trial else _EPOCHS
-    path = _path(
-        data, ground, (config, backbone.digest, effort.pretraining_steps, epochs, seed), first
-    )
-    state, [budget_s] = recall(path), team.decided(effort.budget_s)
-    if state and (effort.pretraining_steps or 2 * state["budget_s"].item() >= budget_s):
-        log.info("Starting from an earlier pretraining on the same trips.")
-    else:
-        limit, partial = (
-            Limit(start + budget_s, effort.pretraining_steps, epochs),
-            path.with_suffix(".partial"),
+    params: Hyperparameters
+    backbone: Backbone
+    space: SpatialContext
+    initial: dict[str, Tensor]
+    seed: int
+
+    def run(self, data: Dataset, rule: StoppingRule) -> tuple[dict[str, Tensor], int]:
+        """The weights and the steps taken. A cached run is used if it had half the budget."""
+        data = data.take(np.flatnonzero(data.trips.fix_counts > 1))
+        if rule.steps == 0 or len(data) < 2 or not self.params.has("pretraining"):
+            return self.initial, 0
+        path = self._cache_path(data, rule)
+        state, [budget_s] = load_cached(path), broadcast(rule.budget_s)
+        if state and (rule.steps or 2 * state["budget_s"].item() >= budget_s):
+            log.info("Starting from an earlier pretraining on the same trips.")
+        else:
+            with checkpoints_held():
+                state = self._train(data, rule, path.with_suffix(".partial"))
+                if not processes.rank():
+                    write_checkpoint(path, save(state | {"budget_s": torch.tensor(budget_s)}))
+        weights = {name: tensor for name, tensor in state.items() if name.startswith(_TRANSFERRED)}
+        return weights, int(state["steps"])
+
+    def _cache_path(self, data: Dataset, rule: StoppingRule) -> Path:
+        trips, city = data.trips, data.map
+        inputs: list[Array] = [trips.offsets, trips.lon, trips.lat, trips.time, trips.departure]
+        inputs += [tensor.numpy() for tensor in self.initial.values()]
+        settings = [self.params, self.backbone.digest, rule.steps, rule.epochs, self.seed]
+        settings += [self.space.frame, trips.timezone]
+        # Each of these changes the rounding.
+        settings += [device().type, precision(), torch.get_num_threads(), processes.count()]
+        if city is not None:
+            inputs += [self.space.known.ids, city.pois.hash_rows().to_numpy()]
+            settings += [city.fingerprint, city.profile]
+        return checkpoint_path("pretraining", settings, inputs)
+
+    def _train(self, data: Dataset, rule: StoppingRule, checkpoint: Path) -> dict[str, Tensor]:
+        params, backbone, seed, known = self.params, self.backbone, self.seed, len(self.space.known)
+        data = sample_trips(data, params.points, _MAX_POINTS, seed)
+        examples = trip_examples(data, self.space, params.points)
+        # It has a validation set of its own, since each task holds out different trips.
+        order = np.random.default_rng(seed).permutation(len(data))
+        splits = np.split(order, [min(_VALIDATION_BATCHES * params.batch, len(data) // 10 + 1)])
+        held, train = (PromptDataset(examples.take(rows), params, backbone, "") for rows in splits)
+        sizes = NetworkSizes.of(examples, known, len(TARGET_CHANNELS), known + 1)._replace(places=0)
+        network = build_network(params, backbone, sizes, self.initial, train.examples, seed)
+        objective = TrainingObjective(
+            network.trainable(),
+            len(train),
+            lambda rows: pretraining_loss(network, train.batch(rows, FORMATS), params),
+            len(held),
+            lambda rows: pretraining_loss(network, held.batch(rows, FORMATS), params),
         )
-        with checkpoints_held():
-            state = _train(data, ground, config, backbone, seed, first, limit, start, partial)
-            keep(path, state | {"budget_s": torch.tensor(budget_s)})
-    shared = {name: tensor for name, tensor in state.items() if name.startswith(_SHARED)}
-    return Pretrained(shared, int(state["steps"]))
-
-
-def _path(data: Dataset, ground: Ground, settings: object, first: dict[str, Tensor]) -> Path:
-    trips, city = data.trips, data.map
-    inputs: list[Array] = [trips.offsets, trips.lon, trips.lat, trips.time, trips.departure]
-    inputs += [tensor.numpy() for tensor in first.values()]
-    surroundings = None
-    if city is not None:
-        inputs += [ground.known.ids, city.pois.hash_rows().to_numpy()]
-        surroundings = city.fingerprint, city.profile
-    # Each of these rounds in its own way.
-    machine = device().type, precision(), torch.get_num_threads(), processes.count()
-    return cache_path(
-        "pretraining", (settings, ground.frame, trips.timezone, surroundings, machine), inputs
-    )
-
-
-def _train(
-    data: Dataset,
-    ground: Ground,
-    config: Config,
-    backbone: Backbone,
-    seed: int,
-    first: dict[str, Tensor],
-    limit: Limit,
-    start: float,
-    checkpoint: Path,
-) -> dict[str, Tensor]:
-    data = some_trips(data, config.points, _MOST_POINTS, seed)
-    examples = trip_examples(data, ground, config.points)
-    # It stops by trips of its own, since each task holds out different ones.
-    order = np.random.default_rng(seed).permutation(len(data))
-    checked = min(_CHECKED_BATCHES * config.batch, len(data) // 10 + 1)
-    held, train = (
-        Prompts(examples.take(rows), config, backbone, "") for rows in np.split(order, [checked])
-    )
-    sizes = sizes_for(examples, ground, len(TARGETS), len(ground.known) + 1)
-    network = assemble(config, backbone, sizes._replace(places=0), seed, first, train.examples)
-
-    def loss(prompts: Prompts, rows: Array, _: bool) -> Tensor:
-        return pretext_loss(network, prompts.batch(rows, FORMS), config)
-
-    training = Training(make_job(network, config, train, held, loss), config, seed)
-    supervise("Pretraining trajcogn", training, limit, start, checkpoint)
-    return network.own_state() | {"steps": torch.tensor(training.step)}
+        trainer = Trainer(objective, params, seed)
+        trainer.run_resumable("Pretraining trajcogn", rule, checkpoint)
+        return network.own_state() | {"steps": torch.tensor(trainer.step)}

@@ -1,11 +1,10 @@
-"""Similarity as the nearness of embeddings.
+"""Similar trips, by the distance between embeddings.
 
-Without the part `contrast`, an embedding is the pretrained hidden state of the task token, scaled
-to rank by cosine as in the paper. With it, a head learns to bring the two halves of a trip
-together among near rivals.
+With the part `contrast`, the head is trained by a contrastive loss to match a trip's odd fixes to
+its even ones. Without it, an embedding is the pretrained hidden state of the task token,
+normalised to rank by cosine as in the paper.
 """
 
-from collections.abc import Callable
 from functools import cached_property
 from weakref import WeakKeyDictionary
 
@@ -16,113 +15,140 @@ from torch import Tensor, nn
 
 from waylore._core.arrays import Floats, Ints
 from waylore.engines.common.spatial import block_order
-from waylore.engines.trajcogn.examples import Examples, as_columns
-from waylore.engines.trajcogn.fix_points import Steps, trip_examples
-from waylore.engines.trajcogn.model import Course, TaskModel
-from waylore.engines.trajcogn.network import Batch
-from waylore.engines.trajcogn.outlines import SKETCH, STAGES, sketches, stages
-from waylore.engines.trajcogn.presets import Config
-from waylore.engines.trajcogn.team import whole
+from waylore.engines.trajcogn.config import Hyperparameters
+from waylore.engines.trajcogn.distributed import gather
+from waylore.engines.trajcogn.estimator import FineTuningSet, TrajCognEstimator
+from waylore.engines.trajcogn.examples import Examples, Kinematics, as_columns, trip_examples
+from waylore.engines.trajcogn.network import PromptBatch
 from waylore.tasks import Dataset, TrainingData
 from waylore.tasks.similar.questions import Questions, Targets, half, rankings
-from waylore.tasks.tracks import track_length_m
+from waylore.tasks.tracks import along_routes, along_tracks, track_length_m
+from waylore.trips import Trips
 
-_LEARNT = 48
-_RIVALS = 16
-"""Neighbouring trips that are trained on together, since far ones teach nothing."""
-_CROWD = 8_000
-"""They are neighbours among so many. Among more, they would be too alike to tell apart."""
-_MOST_TRIPS = 160_000
+_LEARNT_WIDTH = 48
+_GROUP_TRIPS = 16
+"""Nearby trips that share a batch as hard negatives, since distant ones teach nothing."""
+_POOL_TRIPS = 8_000
+"""Groups are formed within pools of this size. In larger ones, trips would be too alike."""
+_MAX_TRIPS = 160_000
 _UNMAPPED_EVERY = 8
-"""The map is optional in this task, so one crowd in so many is learnt without it."""
+"""The map is optional in this task, so one pool in this many is also learnt without it."""
 _UNIT_M = 200.0
+_INVERSE_TEMPERATURE = 2.0
+_SEARCH_CHUNK_PAIRS = 20_000_000
+_WAYPOINTS = 9
+_SKETCH_WIDTH = 192
 _SKETCH_WEIGHT = 3.0
-_SHARPNESS = 2.0
-_SEARCHED_PAIRS = 20_000_000
+_SKETCH_SAMPLES = 32
+_SKETCH_BANDWIDTH_M = 120.0
+_SKETCH_CHUNK_TRIPS = 1_024
 
 
-class SimilarModel(TaskModel[Questions, Targets]):
-    """Examples alternate between a trip's odd and even fixes. Answers hold a fixed description."""
+class TrajCognSimilar(TrajCognEstimator[Questions, Targets]):
+    """The targets are a trip's waypoints and sketch: a fixed embedding that the head refines."""
 
     suffix = " this trajectory is like"
 
     @classmethod
-    def pretraining_share(cls, config: Config) -> float:
-        return super().pretraining_share(config) if config.has("contrast") else 1.0
+    def pretraining_share(cls, params: Hyperparameters) -> float:
+        return super().pretraining_share(params) if params.has("contrast") else 1.0
 
-    def course(
-        self, history: TrainingData[Questions, Targets], checked: Callable[[int], Ints]
-    ) -> Course:
-        random = np.random.default_rng(history.seed)
-        rivals = min(_RIVALS, len(history.train))
-        most = _MOST_TRIPS if self.config.has("contrast") else rivals
-        train = random.permutation(len(history.train))[
-            : min(most, len(history.train) // rivals * rivals)
-        ]
-        crowds = [
-            history.train.take(rows) for rows in np.split(train, range(_CROWD, len(train), _CROWD))
-        ]
-        pairs = [self._pairs(crowd, rivals) for crowd in crowds]
-        if self.ground.mapped:
-            pairs += [
-                self._pairs(Dataset(crowd.trips), rivals) for crowd in crowds[::_UNMAPPED_EVERY]
-            ]
-        held = self._pairs(history.validation.take(checked(len(history.validation))), rivals)
-        return Course(Examples.join(pairs), held, _LEARNT + 1, together=2 * rivals)
+    def fine_tuning_set(self, training: TrainingData[Questions, Targets]) -> FineTuningSet:
+        data, held = training.train, training.validation
+        group = min(_GROUP_TRIPS, len(data))
+        size = min(_MAX_TRIPS if self.params.has("contrast") else group, len(data) // group * group)
+        order = np.random.default_rng(training.seed).permutation(len(data))[:size]
+        pools = [data.take(rows) for rows in np.split(order, range(_POOL_TRIPS, size, _POOL_TRIPS))]
+        if self.space.mapped:
+            pools += [Dataset(pool.trips) for pool in pools[::_UNMAPPED_EVERY]]
+        train = Examples.concat([self._pairs(pool, group) for pool in pools])
+        validation = self._pairs(held.take(self.validation_rows(len(held), training.seed)), group)
+        return FineTuningSet(train, validation, _LEARNT_WIDTH + 1, group_size=2 * group)
 
-    def _pairs(self, data: Dataset, rivals: int) -> Examples:
-        order = block_order(stages(data.trips, self.ground).reshape(len(data), -1), rivals)
+    def _pairs(self, data: Dataset, group: int) -> Examples:
+        """The two halves of each trip in turn, with the trips in groups of neighbours."""
+        order = block_order(self._waypoints(data.trips).reshape(len(data), -1), group)
         halves = half(data, np.repeat(order, 2), np.tile([0, 1], len(order)))
         return self.examples(halves, np.arange(len(halves)))
 
-    def prepared(self, questions: Questions | Dataset) -> Dataset:
-        return self.ground.view(questions if isinstance(questions, Dataset) else questions.queries)
+    def preprocess(self, questions: Questions | Dataset) -> Dataset:
+        return self.space.view(questions if isinstance(questions, Dataset) else questions.queries)
 
     def examples(self, questions: Dataset, rows: Ints) -> Examples:
         data = questions.take(rows)
-        trips, outline = data.trips, stages(data.trips, self.ground)
-        step_s = Steps(trips, np.arange(len(trips.lon)), trips.offsets).seconds
-        second, last = (
-            np.minimum(trips.offsets[:-1] + 1, trips.offsets[1:] - 1),
-            trips.offsets[1:] - 1,
-        )
-        facts = as_columns(
-            np.arcsinh(np.diff(outline, axis=1) / _UNIT_M).reshape(len(rows), -1),
+        trips, waypoints = data.trips, self._waypoints(data.trips)
+        step_s = Kinematics(trips, slice(None), trips.offsets).seconds
+        last = trips.offsets[1:] - 1
+        second = np.minimum(trips.offsets[:-1] + 1, last)
+        features = as_columns(
+            np.arcsinh(np.diff(waypoints, axis=1) / _UNIT_M).reshape(len(rows), -1),
             np.log1p(as_columns(trips.duration_s, step_s[second], step_s[last]) / 10),
             np.log1p(track_length_m(trips) / 30),
             np.log(trips.fix_counts),
         )
-        plain = outline.reshape(len(rows), -1) / (_UNIT_M * np.sqrt(STAGES))
-        examples = trip_examples(data, self.ground, self.config.points)
-        return examples._replace(
-            facts=facts, answers=as_columns(plain, sketches(data, self.ground))
+        scaled = waypoints.reshape(len(rows), -1) / (_UNIT_M * np.sqrt(_WAYPOINTS))
+        examples = trip_examples(data, self.space, self.params.points)
+        return examples._replace(features=features, targets=as_columns(scaled, self._sketch(data)))
+
+    def _waypoints(self, trips: Trips) -> Floats:
+        """[trips, waypoints, 2]: places at equal shares of a trip's time, or else of its fixes."""
+        counts, timed = trips.fix_counts, trips.duration_s > 0
+        rank = np.arange(len(trips.time)) - np.repeat(trips.offsets[:-1], counts)
+        elapsed = trips.time - np.repeat(trips.at_start(trips.time), counts)
+        clock = np.where(np.repeat(timed, counts), elapsed, rank)
+        span = np.where(timed, trips.duration_s, np.maximum(counts - 1, 1))
+        # One interpolation serves all trips, laid end to end with a gap after each.
+        start = 2.0 * np.arange(len(trips))
+        clock = clock / np.repeat(span, counts) + np.repeat(start, counts)
+        at = start[:, None] + np.linspace(0, 1, _WAYPOINTS) * (counts > 1)[:, None]
+        return self.space.to_metres(
+            np.interp(at, clock, trips.lon), np.interp(at, clock, trips.lat)
         )
 
-    def read_out(self, batch: Batch) -> Tensor:
-        if not self.config.has("contrast"):
+    def _sketch(self, data: Dataset) -> Floats:
+        """Unit vectors whose dot product is about the share of streets that two trips share."""
+        trip = np.repeat(np.arange(len(data)), _SKETCH_SAMPLES)
+        share = np.tile((np.arange(_SKETCH_SAMPLES) + 0.5) / _SKETCH_SAMPLES, len(data))
+        lon, lat = along_tracks(data.trips, trip, share)
+        if data.map is not None:
+            routes, routed = data.matched.routes, data.matched.whole[trip]
+            along_m = (share * routes.length_m[trip])[routed]
+            lon[routed], lat[routed] = along_routes(data.map, routes, trip[routed], along_m)
+        # Fourier features of a Gaussian kernel, with frequencies on a golden-angle spiral.
+        index = torch.arange(_SKETCH_WIDTH // 2)
+        radius = (-2 * torch.log((index + 0.5) / len(index))).sqrt() / _SKETCH_BANDWIDTH_M
+        frequency = torch.stack([(2.39996 * index).cos(), (2.39996 * index).sin()]) * radius
+        places = torch.from_numpy(self.space.to_metres(lon, lat)).view(-1, _SKETCH_SAMPLES, 2)
+        phases = (chunk @ frequency for chunk in torch.split(places, _SKETCH_CHUNK_TRIPS))
+        sums = [torch.cat([phase.sin().sum(1), phase.cos().sum(1)], 1) for phase in phases]
+        return nn.functional.normalize(torch.cat(sums)).numpy()
+
+    def decode(self, batch: PromptBatch) -> Tensor:
+        if not self.params.has("contrast"):
             return nn.functional.normalize(self.network(batch).hidden)
         outputs = self.outputs(batch)[0]
-        plain, sketch = torch.split(batch.answers, [2 * STAGES, SKETCH], 1)
-        learnt = outputs[:, 1:] + nn.functional.pad(plain, (0, _LEARNT - 2 * STAGES))
+        waypoints, sketch = torch.split(batch.targets, [2 * _WAYPOINTS, _SKETCH_WIDTH], 1)
+        learnt = outputs[:, 1:] + nn.functional.pad(waypoints, (0, _LEARNT_WIDTH - 2 * _WAYPOINTS))
         return torch.cat([learnt, sketch * (_SKETCH_WEIGHT + outputs[:, :1])], 1)
 
-    def loss(self, batch: Batch, training: bool) -> Tensor:
-        vectors = whole(self.read_out(batch))
-        apart = ((vectors[::2, None] - vectors[None, 1::2]).square().sum(2) + 0.1).sqrt()
-        own = torch.arange(len(apart), device=apart.device)
-        both_ways = -_SHARPNESS * torch.cat([apart, apart.T])
-        return nn.functional.cross_entropy(both_ways, own.repeat(2))
+    def loss(self, batch: PromptBatch, is_training: bool) -> Tensor:
+        vectors = gather(self.decode(batch))
+        distance = ((vectors[::2, None] - vectors[None, 1::2]).square().sum(2) + 0.1).sqrt()
+        partner = torch.arange(len(distance), device=distance.device)
+        logits = -_INVERSE_TEMPERATURE * torch.cat([distance, distance.T])
+        return nn.functional.cross_entropy(logits, partner.repeat(2))
 
     def embed(self, questions: Questions | Dataset) -> Floats:
-        width = _LEARNT + SKETCH if self.config.has("contrast") else len(self.network.task_token)
-        return self.ask(questions, width)
+        if not self.params.has("contrast"):
+            return self.infer(questions, len(self.network.task_token))
+        return self.infer(questions, _LEARNT_WIDTH + _SKETCH_WIDTH)
 
     @cached_property
     def _indexes(self) -> WeakKeyDictionary[Dataset, tuple[Tensor, Tensor]]:
         return WeakKeyDictionary()
 
-    def _located(self, data: Dataset) -> tuple[Tensor, Tensor]:
-        """Embeddings and their squared lengths, in a precision that lasts across a continent."""
+    def _index(self, data: Dataset) -> tuple[Tensor, Tensor]:
+        """Embeddings and their squared norms, in float64 to stay exact across a continent."""
         vectors = torch.from_numpy(self.embed(data)).double()
         return vectors, vectors.square().sum(1)
 
@@ -131,19 +157,18 @@ class SimilarModel(TaskModel[Questions, Targets]):
         if not len(questions) or top < 1:
             return rankings(np.empty((len(questions), 0), int), np.empty((len(questions), 0)))
         if questions.among not in self._indexes:
-            self._indexes[questions.among] = self._located(questions.among)
-        among, theirs = index = self._indexes[questions.among]
-        (queries, ours), found = index if questions.own else self._located(questions.queries), []
-        for rows in torch.split(
-            torch.from_numpy(questions.rows), _SEARCHED_PAIRS // len(among) + 1
-        ):
-            squares = torch.addmm(theirs, queries[rows], among.T, alpha=-2)
+            self._indexes[questions.among] = self._index(questions.among)
+        among, among_norms = index = self._indexes[questions.among]
+        queries, query_norms = index if questions.own else self._index(questions.queries)
+        chunk, nearest = _SEARCH_CHUNK_PAIRS // len(among) + 1, []
+        for rows in torch.split(torch.from_numpy(questions.rows), chunk):
+            squares = torch.addmm(among_norms, queries[rows], among.T, alpha=-2)
             if questions.own:
                 squares[torch.arange(len(rows)), rows] = torch.inf
-            found.append(squares.topk(top, largest=False))
-        best, matches = (torch.cat(column) for column in zip(*found, strict=True))
-        distance = (best + ours[questions.rows][:, None]).clamp(min=0).sqrt()
+            nearest.append(squares.topk(top, largest=False))
+        best, matches = (torch.cat(column) for column in zip(*nearest, strict=True))
+        distance = (best + query_norms[questions.rows][:, None]).clamp(min=0).sqrt()
         return rankings(matches.numpy(), 1 / (1 + distance.numpy()))
 
 
-MODEL = SimilarModel
+MODEL = TrajCognSimilar

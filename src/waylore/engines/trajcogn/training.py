@@ -1,176 +1,217 @@
-"""Training to a time budget, in a way that a step count can repeat and a checkpoint can resume.
+"""The training loop: it stops on a time budget, repeats from a step count, and resumes.
 
-Nothing here depends on how long the run will be: the rate falls with the step alone, and an average
-of recent weights does the work of annealing. So the clock only decides where to stop.
+Nothing here depends on how long the run will be: the learning rate is a function of the step, and
+weight averaging takes the place of annealing. So the clock only decides when to stop.
 """
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from safetensors.torch import load, save
 from torch import Tensor, nn
 
+from waylore._core import processes
 from waylore._core.arrays import Ints
-from waylore.engines.trajcogn import team
-from waylore.engines.trajcogn.presets import Config
+from waylore._core.display import log, progress
+from waylore.engines.common.checkpoints import discard_checkpoint, read_checkpoint, write_checkpoint
+from waylore.engines.trajcogn import distributed
+from waylore.engines.trajcogn.config import Hyperparameters
 from waylore.errors import UnavailableError
 
-_WARM_UP = 20
+CHECKPOINT_EVERY_S = 20.0
+_WARM_UP_STEPS = 20
 _AVERAGED_SHARE = 0.15
-"""Roughly how much of the run so far the averaged weights remember."""
-_CHECK_EVERY = (20, 250)
+"""Roughly the share of the steps so far that the moving average of the weights covers."""
+_VALIDATE_EVERY = (20, 250)
 """Steps between validations: an epoch, within these bounds."""
 _PATIENCE = 5
-_MOMENTS = ("step", "exp_avg", "exp_avg_sq")
+_ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
-class Job(NamedTuple):
-    """What to train, and on what."""
+class TrainingObjective(NamedTuple):
+    """The weights to train, and their losses as functions of a batch's rows."""
 
     weights: list[nn.Parameter]
-    examples: int
-    loss: Callable[[Ints], Tensor]
-    validate: Callable[[], float]
-    """Lower is better."""
-    together: int = 1
-    """Examples come in runs of so many, which no batch divides."""
+    train_size: int
+    train_loss: Callable[[Ints], Tensor]
+    validation_size: int
+    validation_loss: Callable[[Ints], Tensor]
+    group_size: int = 1
+    """Training examples come in consecutive groups of this size, which no batch splits."""
 
 
-class Limit(NamedTuple):
-    """When to stop: after exactly `steps` if given, and else by the first of the other limits.
+class StoppingRule(NamedTuple):
+    """Stop after exactly `steps` if given; else at the first other limit, or by early stopping."""
 
-    One of those is validation that no longer improves.
-    """
-
-    deadline: float
-    """On `time.monotonic`."""
+    start: float  # on `time.monotonic`
+    budget_s: float
     steps: int | None = None
     epochs: float = math.inf
-    promising: Callable[[], bool] | None = None
-    """Asked with the averaged weights in place, whenever the run has doubled in length."""
-    trial_epochs: float = 1.0
-    """Before it is first asked."""
+    keep_training: Callable[[], bool] | None = None
+    """Called with the averaged weights in place, each time that the run has doubled in length."""
+    min_epochs: float = 1.0
+    """Before the first such call."""
 
 
-class Training:
-    """A run, and all that it needs in order to go on."""
+class Trainer:
+    """AdamW with a moving average of the weights, of which the best on validation is kept."""
 
-    def __init__(self, job: Job, config: Config, seed: int) -> None:
-        self.job, self.config, self.seed = job, config, seed
+    def __init__(self, objective: TrainingObjective, params: Hyperparameters, seed: int) -> None:
+        self._objective, self._params, self._seed = objective, params, seed
+        self._weights = weights = objective.weights
+        self._batch_size = max(params.batch, objective.group_size)
+        self._epoch_steps = max(objective.train_size // self._batch_size, 1)
         groups: list[dict[str, Any]] = [
-            {"params": [weight for weight in job.weights if weight.ndim > 1]},
-            {"params": [weight for weight in job.weights if weight.ndim == 1], "weight_decay": 0.0},
+            {"params": [weight for weight in weights if weight.ndim > 1]},
+            {"params": [weight for weight in weights if weight.ndim == 1], "weight_decay": 0.0},
         ]
-        self.optimiser = torch.optim.AdamW(
-            groups, config.rate, weight_decay=config.weight_decay, fused=True
+        self._optimiser = torch.optim.AdamW(
+            groups, params.rate, weight_decay=params.weight_decay, fused=True
         )
-        self.averaged = [weight.detach().clone() for weight in job.weights]
-        self.best = [weight.clone() for weight in self.averaged]
+        self._averaged = [weight.detach().clone() for weight in weights]
+        self._best = [weight.clone() for weight in self._averaged]
         self.step, self.best_step, self.best_score = 0, 0, math.inf
 
-    @property
-    def epoch(self) -> int:
-        """The steps in one pass over the examples."""
-        return max(self.job.examples // max(self.config.batch, self.job.together), 1)
+    def run_resumable(self, label: str, rule: StoppingRule, checkpoint: Path) -> None:
+        """`run` with a progress bar and checkpoints. A resumed run gets the rest of its budget."""
+        if state := load_cached(checkpoint):
+            self._load_state(state)
+            rule = rule._replace(start=min(rule.start, time.monotonic() - state["spent_s"].item()))
+            log.info("Resuming an interrupted run from step %d.", self.step)
+        shown, saved_at = 0.0, time.monotonic()
 
-    def run(self, limit: Limit, stepped: Callable[[], object]) -> None:
-        """Train, and leave the best averaged weights in place. Each step can be resumed from."""
-        deadline, steps, epochs, promising, trial_epochs = limit
-        every = int(np.clip(self.epoch, *_CHECK_EVERY))
-        review = max(trial_epochs * self.epoch, _WARM_UP)
+        def write() -> None:
+            nonlocal saved_at
+            if not processes.rank():
+                spent_s = torch.tensor(time.monotonic() - rule.start)
+                write_checkpoint(checkpoint, save(self._state() | {"spent_s": spent_s}))
+            saved_at = time.monotonic()
+
+        with progress(label, rule.steps or max(rule.budget_s, 1)) as advance:
+
+            def on_step() -> None:
+                nonlocal shown
+                done = self.step if rule.steps else time.monotonic() - rule.start
+                advance(done - shown)
+                shown = done
+                if time.monotonic() - saved_at >= CHECKPOINT_EVERY_S:
+                    write()
+
+            self.run(rule, on_step)
+        if time.monotonic() - rule.start >= CHECKPOINT_EVERY_S:
+            write()
+        if not processes.rank():
+            discard_checkpoint(checkpoint)
+
+    def run(self, rule: StoppingRule, on_step: Callable[[], object] = lambda: None) -> None:
+        """Train, and leave the best averaged weights in place."""
+        deadline, steps, epoch = rule.start + rule.budget_s, rule.steps, self._epoch_steps
+        every = int(np.clip(epoch, *_VALIDATE_EVERY))
+        next_check = max(rule.min_epochs * epoch, _WARM_UP_STEPS)
         began = time.monotonic()
-        self._validate(counts=not self.step)  # a resumed run must not get one more choice
+        self._validate(may_be_best=not self.step)  # a resumed run must not get an extra candidate
         # Time for a last validation, and for a calibration after it.
         reserve_s = 2 * (time.monotonic() - began)
         for rows in islice(self._batches(), self.step, steps):
-            start = time.monotonic()
-            self._learn(rows)
+            step_began = time.monotonic()
+            self._train_step(rows)
             now = time.monotonic()
-            late, half_over = team.decided(
-                2 * now - start + reserve_s > deadline, 2 * now - began > deadline
+            out_of_time, past_half = distributed.broadcast(
+                2 * now - step_began + reserve_s > deadline, 2 * now - began > deadline
             )
-            last = self.step == steps if steps else late or self.step >= epochs * self.epoch
-            # Late in a run, a review would cost more than it could save.
-            if promising and self.step >= review and not (last or half_over):
-                review, last = 2 * self.step, not self._averaged(promising)
+            last = self.step == steps if steps else out_of_time or self.step >= rule.epochs * epoch
+            # Late in a run, this check would cost more time than it could save.
+            if rule.keep_training and self.step >= next_check and not (last or past_half):
+                next_check, last = 2 * self.step, not self._with_averaged(rule.keep_training)
             if last or self.step % every == 0:
                 self._validate()
             if last or (not steps and self.step - self.best_step >= _PATIENCE * every):
                 break
-            stepped()
-        for weight, best in zip(self.job.weights, self.best, strict=True):
-            weight.detach().copy_(best)
+            on_step()
+        _copy(self._best, self._weights)
 
     def _batches(self) -> Iterator[Ints]:
-        random, together = np.random.default_rng(self.seed), self.job.together
-        runs = np.arange(self.job.examples).reshape(-1, together)
+        random = np.random.default_rng(self._seed)
+        groups = np.arange(self._objective.train_size).reshape(-1, self._objective.group_size)
         while True:
-            for some in np.array_split(random.permutation(runs), self.epoch):
-                yield some.ravel()
+            for batch in np.array_split(random.permutation(groups), self._epoch_steps):
+                yield batch.ravel()
 
-    def _learn(self, rows: Ints) -> None:
-        warmth = min((self.step + 1) / _WARM_UP, 1)
-        decay = math.sqrt(1 + 3 * self.step / (self.config.rate_halved_at or math.inf))
-        for group in self.optimiser.param_groups:
-            group["lr"] = self.config.rate * (warmth / decay)
-        self.optimiser.zero_grad()
-        # So that a resumed run draws what the whole one would, and every process the same.
-        place = self.job.weights[0].device
-        with torch.random.fork_rng([] if place.type == "cpu" else [place], device_type=place.type):
-            torch.manual_seed(1_000_003 * self.seed + self.step)
-            team.batch_loss(self.job.loss, rows).backward()  # type: ignore[no-untyped-call]
-        team.add_up_gradients(self.job.weights)
-        if not nn.utils.clip_grad_norm_(self.job.weights, 1.0).isfinite():
+    def _train_step(self, rows: Ints) -> None:
+        warm_up = min((self.step + 1) / _WARM_UP_STEPS, 1)
+        decay = math.sqrt(1 + 3 * self.step / (self._params.rate_halved_at or math.inf))
+        for group in self._optimiser.param_groups:
+            group["lr"] = self._params.rate * (warm_up / decay)
+        self._optimiser.zero_grad()
+        # Seeded by the step, so that a resumed run and every process draw the same numbers.
+        where = self._weights[0].device
+        with torch.random.fork_rng([] if where.type == "cpu" else [where], device_type=where.type):
+            torch.manual_seed(1_000_003 * self._seed + self.step)
+            torch.autograd.backward(distributed.sharded_loss(self._objective.train_loss, rows))
+        distributed.sum_gradients(self._weights)
+        if not nn.utils.clip_grad_norm_(self._weights, 1.0).isfinite():
             raise UnavailableError(f"Training trajcogn diverged at step {self.step + 1}.")
-        self.optimiser.step()
+        self._optimiser.step()
         self.step += 1
-        for mean, weight in zip(self.averaged, self.job.weights, strict=True):
+        for mean, weight in zip(self._averaged, self._weights, strict=True):
             mean.lerp_(weight.detach(), 1 / (1 + _AVERAGED_SHARE * self.step))
 
-    def _averaged(self, measure: Callable[[], float]) -> float:
-        """What the main process finds with the averaged weights in place."""
-        _swap(self.job.weights, self.averaged)
-        found = measure()
-        _swap(self.job.weights, self.averaged)
-        return team.decided(found)[0]
+    def _with_averaged(self, measure: Callable[[], float]) -> float:
+        """The main process's result of `measure`, with the averaged weights in place."""
+        current = [weight.detach().clone() for weight in self._weights]
+        _copy(self._averaged, self._weights)
+        result = measure()
+        _copy(current, self._weights)
+        return distributed.broadcast(result)[0]
 
-    def _validate(self, counts: bool = True) -> None:
-        score = self._averaged(self.job.validate)
-        if counts and score < self.best_score:
+    @torch.no_grad()
+    def _validation_loss(self) -> float:
+        size, loss = self._objective.validation_size, self._objective.validation_loss
+        batches = np.split(np.arange(size), range(self._batch_size, size, self._batch_size))
+        losses = [distributed.sharded_loss(loss, rows).item() for rows in batches]
+        return float(np.average(losses, weights=list(map(len, batches))))
+
+    def _validate(self, may_be_best: bool = True) -> None:
+        score = self._with_averaged(self._validation_loss)
+        if may_be_best and score < self.best_score:
             self.best_score, self.best_step = score, self.step
-            self.best = [mean.clone() for mean in self.averaged]
+            _copy(self._averaged, self._best)
 
-    def state(self) -> dict[str, Tensor]:
-        """Everything that has changed since the start."""
+    def _state(self) -> dict[str, Tensor]:
         counters = [self.step, self.best_step, self.best_score]
         state = {"counters": torch.tensor(counters, dtype=torch.float64)}
-        for number, weight in enumerate(self.job.weights):
-            held = {"weight": weight, "averaged": self.averaged[number], "best": self.best[number]}
-            for name, tensor in (held | self.optimiser.state[weight]).items():
-                state[f"{name}.{number}"] = tensor.detach().cpu()
+        for i, weight in enumerate(self._weights):
+            copies = {"weight": weight, "averaged": self._averaged[i], "best": self._best[i]}
+            for name, tensor in (copies | self._optimiser.state[weight]).items():
+                state[f"{name}.{i}"] = tensor.detach().cpu()
         return state
 
-    def resume(self, state: dict[str, Tensor]) -> None:
-        """Go on from another run's `state`."""
+    def _load_state(self, state: dict[str, Tensor]) -> None:
         step, best_step, self.best_score = state["counters"].tolist()
         self.step, self.best_step = int(step), int(best_step)
-        for number, weight in enumerate(self.job.weights):
-            weight.detach().copy_(state[f"weight.{number}"])
-            self.averaged[number].copy_(state[f"averaged.{number}"])
-            self.best[number].copy_(state[f"best.{number}"])
-            if f"step.{number}" in state:  # a weight that no loss reaches has no moments
-                moments = {name: state[f"{name}.{number}"] for name in _MOMENTS}
-                self.optimiser.state[weight] = {
-                    name: moment.to(weight.device, copy=True) for name, moment in moments.items()
+        for i, weight in enumerate(self._weights):
+            weight.detach().copy_(state[f"weight.{i}"])
+            self._averaged[i].copy_(state[f"averaged.{i}"])
+            self._best[i].copy_(state[f"best.{i}"])
+            if f"step.{i}" in state:  # a weight that never had a gradient has no optimiser state
+                self._optimiser.state[weight] = {
+                    name: state[f"{name}.{i}"].to(weight.device, copy=True) for name in _ADAM_STATE
                 }
 
 
-def _swap(weights: list[nn.Parameter], others: list[Tensor]) -> None:
-    for weight, other in zip(weights, others, strict=True):
-        held = weight.detach().clone()
-        weight.detach().copy_(other)
-        other.copy_(held)
+def _copy(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
+    for source, target in zip(sources, targets, strict=True):
+        target.detach().copy_(source)
+
+
+def load_cached(path: Path) -> dict[str, Tensor] | None:
+    """The tensors of a checkpoint, in every process; None if it is missing or damaged."""
+    distributed.check_same_inputs(path.name)
+    content = distributed.broadcast_bytes(lambda: read_checkpoint(path))
+    return None if content is None else load(content)

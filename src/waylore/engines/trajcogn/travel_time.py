@@ -1,6 +1,8 @@
-"""Travel time as a multiple of the route's usual time."""
+"""Travel time as a multiple of the route's usual time.
 
-from collections.abc import Callable
+The points are stretches of equal length along the route: a point per fix would leak the time.
+"""
+
 from functools import cached_property
 
 import numpy as np
@@ -8,28 +10,36 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from waylore._core.arrays import Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Array, Floats, Ints
+from waylore.city import ROAD_CLASSES, City
+from waylore.city.routes import Routes, route_ends, signals_passed, turns_rad
+from waylore.engines.common.percentiles import Percentiles
+from waylore.engines.common.segment_times import Observed, SegmentTimes, folds
 from waylore.engines.common.state import KnownSegments
-from waylore.engines.common.trip_statistics import (
-    ObservedTimes,
-    Percentiles,
-    SegmentTimes,
-    cross_fitting_folds,
+from waylore.engines.trajcogn.distributed import gather
+from waylore.engines.trajcogn.estimator import FineTuningSet, TrajCognEstimator
+from waylore.engines.trajcogn.examples import (
+    Examples,
+    TrajectoryPoints,
+    as_channels,
+    as_columns,
+    clock_features,
+    poi_phrases,
+    week_hours,
 )
-from waylore.engines.trajcogn.examples import Examples, as_columns
-from waylore.engines.trajcogn.model import Course, TaskModel
-from waylore.engines.trajcogn.network import Batch
-from waylore.engines.trajcogn.route_points import route_examples
-from waylore.engines.trajcogn.team import whole
+from waylore.engines.trajcogn.network import PromptBatch
 from waylore.tasks import Protocol, TrainingData
+from waylore.tasks.tracks import along_routes
 from waylore.tasks.travel_time import Questions
-from waylore.trips.clock import local_time
+from waylore.trips.clock import LocalTime, local_time
 
-_USUAL_SPREAD = 0.15
+_INITIAL_SPREAD = 0.15
+_STRETCH_M = 250.0
 
 
-class TravelTimeModel(TaskModel[Questions, Floats]):
-    """Answers are the usual seconds and, when learning, the actual ones."""
+class TrajCognTravelTime(TrajCognEstimator[Questions, Floats]):
+    """The targets are the route's usual seconds and, in training, the actual ones."""
 
     suffix = " the total travel time is"
 
@@ -37,65 +47,138 @@ class TravelTimeModel(TaskModel[Questions, Floats]):
     def times(self) -> SegmentTimes:
         return SegmentTimes.from_arrays(self.arrays)
 
-    def course(
-        self, history: TrainingData[Questions, Floats], checked: Callable[[int], Ints]
-    ) -> Course:
-        matched, train, check = history.train.matched, history.train_set, history.validation_set
-        city, observed = matched.city, ObservedTimes.of(matched)
+    def fine_tuning_set(self, training: TrainingData[Questions, Floats]) -> FineTuningSet:
+        matched, train, held = training.train.matched, training.train_set, training.validation_set
+        city, observed = matched.city, Observed.of(matched)
         known = KnownSegments.among(city, matched.routes.segment)
         self.arrays |= SegmentTimes.learn(city, known, observed).arrays()
         self.arrays["typical_s"] = train.answers.mean(keepdims=True)
-        # Each training trip is described by usual times that never saw it.
-        parts = [
-            self._answered(
-                train, np.flatnonzero(held), SegmentTimes.learn(city, known, observed.where(others))
-            )
-            for held, others in cross_fitting_folds(matched)
-        ]
-        held = self._answered(check, checked(len(check.rows)), self.times)
-        return Course(Examples.join(parts), held, outputs=2)
+        parts = []
+        for fold, others in folds(matched):  # a training trip's usual times are out-of-fold
+            times = SegmentTimes.learn(city, known, observed.where(others))
+            parts.append(self._labelled(train, np.flatnonzero(fold), times))
+        rows = self.validation_rows(len(held.rows), training.seed)
+        return FineTuningSet(Examples.concat(parts), self._labelled(held, rows, self.times), 2)
 
-    def _answered(
-        self, exam: Protocol[Questions, Floats], rows: Ints, times: SegmentTimes
+    def _labelled(
+        self, protocol: Protocol[Questions, Floats], rows: Ints, times: SegmentTimes
     ) -> Examples:
-        examples = self._describe(exam.questions, rows, times)
-        return examples._replace(answers=as_columns(examples.answers, exam.answers[rows]))
+        examples = self.examples(protocol.questions, rows, times)
+        return examples._replace(targets=as_columns(examples.targets, protocol.answers[rows]))
 
-    def _describe(self, questions: Questions, rows: Ints, times: SegmentTimes) -> Examples:
-        city, routes = questions.city, questions.routes.take(rows)
-        clock = local_time(questions.departure[rows], questions.timezone)
-        usual_s = times.seconds(city, routes)
-        return route_examples(city, routes, clock, usual_s, self.ground, self.config.points)
-
-    def examples(self, questions: Questions, rows: Ints) -> Examples:
-        return self._describe(questions, rows, self.times)
-
-    def prepared(self, questions: Questions) -> Questions:
+    def preprocess(self, questions: Questions) -> Questions:
         return questions.routed(self.times.router)
 
-    def read_out(self, batch: Batch) -> Tensor:
+    def examples(
+        self, questions: Questions, rows: Ints, times: SegmentTimes | None = None
+    ) -> Examples:
+        city, routes = questions.city, questions.routes.take(rows)
+        clock = local_time(questions.departure[rows], questions.timezone)
+        usual_s = (self.times if times is None else times).seconds(city, routes)
+        ends, length_m = route_ends(city, routes), np.maximum(routes.length_m, 1)
+        total_s = np.maximum(ragged.sums(usual_s, routes.offsets), 1)
+        features = as_columns(
+            np.log(ends.straight_m + 50),
+            ends.straight_m / length_m,
+            np.log(length_m),
+            np.log(total_s),
+            np.log(total_s / length_m),
+            np.log1p(ragged.sums(np.abs(turns_rad(city, routes)), routes.offsets)),
+            np.log1p(ragged.sums(signals_passed(city, routes), routes.offsets)),
+            *np.log(np.maximum(ends.junctions_m, 0) + 3),
+            clock_features(clock),
+        )
+        return Examples(
+            self._stretches(city, routes, clock, usual_s),
+            week_hours(clock),
+            poi_phrases(city, "starts", *ends.origin),
+            poi_phrases(city, "ends", *ends.destination),
+            np.stack([self.space.to_metres(*end) for end in (ends.origin, ends.destination)], 1),
+            features,
+            as_columns(total_s),
+        )
+
+    def _stretches(
+        self, city: City, routes: Routes, clock: LocalTime, usual_s: Floats
+    ) -> TrajectoryPoints:
+        length_m = np.maximum(routes.length_m, 1e-3)
+        counts = np.clip(np.ceil(length_m / _STRETCH_M), 1, self.params.points).astype(np.int64)
+        route = ragged.owners(offsets := ragged.offsets_from(counts))
+        row, point, share = _overlaps(routes, length_m, offsets)
+        stretch_m = (length_m / counts)[route]
+
+        def total(values: Array) -> Array:
+            return np.bincount(point, values[row] * share, len(route))
+
+        def mean(values: Array) -> Floats:
+            return total(values * routes.metres) / stretch_m
+
+        middle_m = (np.arange(len(route)) - offsets[route] + 0.5) * stretch_m
+        lon, lat = along_routes(city, routes, route, middle_m)
+        heading, turns = city.bearings_rad[0][routes.segment], turns_rad(city, routes)
+        classes, seconds = city.network.road_class[routes.segment], total(usual_s)
+        day = 2 * np.pi * clock.hour[route] / 24
+        named = {
+            **dict(zip(("east", "north"), self.space.to_metres(lon, lat).T, strict=True)),
+            "heading_east": mean(np.sin(heading)),
+            "heading_north": mean(np.cos(heading)),
+            "metres": np.log1p(stretch_m / 5),
+            "turn": total(turns),
+            "winding": np.log1p(total(np.abs(turns))),
+            **{name: mean(classes == number) for number, name in enumerate(ROAD_CLASSES)},
+            "day_sin": np.sin(day),
+            "day_cos": np.cos(day),
+            "usual_seconds": np.log1p(seconds),
+            "usual_pace": np.log((seconds + 0.1) / (stretch_m + 1)),
+            "signals": np.log1p(total(signals_passed(city, routes))),
+        }
+        channels = as_channels(len(route), named)
+        segment_counts = np.bincount(point, minlength=len(route))
+        segments = self.space.known.rows(city)[routes.segment[row]].astype(np.int32)
+        weights = (routes.metres[row] * share / stretch_m[point]).astype(np.float32)
+        return TrajectoryPoints(counts, lon, lat, channels, segment_counts, segments, weights)
+
+    def decode(self, batch: PromptBatch) -> Tensor:
         """Seconds, and the expected error of their logarithm."""
         ratio, spread = torch.exp(0.25 * self.outputs(batch)[0]).unbind(1)
-        return torch.stack([batch.answers[:, 0] * ratio, _USUAL_SPREAD * spread], 1)
+        return torch.stack([batch.targets[:, 0] * ratio, _INITIAL_SPREAD * spread], 1)
 
-    def loss(self, batch: Batch, training: bool) -> Tensor:
-        (seconds, spread), actual = self.read_out(batch).unbind(1), batch.answers[:, 1]
+    def loss(self, batch: PromptBatch, is_training: bool) -> Tensor:
+        (seconds, spread), actual = self.decode(batch).unbind(1), batch.targets[:, 1]
         error = (seconds - actual).abs()
-        if not training:
-            return whole(error).mean()
-        # The spread learns how likely the error is under a Laplace law, without moving the time.
-        surprise = torch.log(actual / seconds.detach()).abs() / spread + spread.log()
-        cost = (error / float(self.arrays["typical_s"][0])) ** self.config.time_error_power
-        return whole(cost + 0.02 * surprise).mean()
+        if not is_training:
+            return gather(error).mean()
+        # The spread is trained by a Laplace likelihood, which sends no gradient to the time.
+        nats = torch.log(actual / seconds.detach()).abs() / spread + spread.log()
+        cost = (error / float(self.arrays["typical_s"][0])) ** self.params.time_error_power
+        return gather(cost + 0.02 * nats).mean()
 
-    def finish(self, course: Course) -> None:
-        seconds, spread = self.run(course.held, self.read_out, self.form).T
-        percentiles = Percentiles.calibrate(seconds, spread, course.held.answers[:, 1])
+    def calibrate(self, examples: FineTuningSet) -> None:
+        seconds, spread = self.run(examples.validation).T
+        percentiles = Percentiles.calibrate(seconds, spread, examples.validation.targets[:, 1])
         self.arrays["percentiles"] = np.array(percentiles)
 
     def predict(self, questions: Questions) -> pl.DataFrame:
-        seconds, spread = self.ask(questions, 2).T.astype(float)
+        seconds, spread = self.infer(questions, 2).T.astype(float)
         return Percentiles(*self.arrays["percentiles"]).frame(seconds, spread)
 
 
-MODEL = TravelTimeModel
+def _overlaps(routes: Routes, length_m: Floats, offsets: Ints) -> tuple[Ints, Ints, Floats]:
+    """Each overlap of a route's row with a stretch: the row, the stretch, and the row's share."""
+    owner, metres = ragged.owners(routes.offsets), routes.metres.astype(float)
+    counts = np.diff(offsets)[owner]
+    # Whole millimetres add up exactly, whichever routes come before.
+    millimetres = np.rint(1000 * metres)
+    end = np.cumsum(millimetres)
+    end -= (end - millimetres)[routes.offsets[:-1]][owner]
+    scale = counts / (1000 * length_m[owner])
+    start, end = (end - millimetres) * scale, end * scale
+    first, last = (np.clip(place.astype(np.int64), 0, counts - 1) for place in (start, end))
+    overlaps, rank = ragged.spans(first, last - first + 1)
+    row = ragged.owners(overlaps)
+    inside = np.minimum(end[row], rank + 1) - np.maximum(start[row], rank)
+    share = np.clip(inside / np.maximum(end - start, 1e-9)[row], 0, 1)
+    return row, offsets[owner[row]] + rank, share
+
+
+MODEL = TrajCognTravelTime

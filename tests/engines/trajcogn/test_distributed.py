@@ -6,6 +6,7 @@ import logging
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
@@ -15,6 +16,8 @@ from safetensors.torch import load_file
 
 from tests import launched
 from tests.backbones import narrow_backbone
+from waylore._core import processes
+from waylore.engines.trajcogn.hardware import device
 
 LAUNCH = [
     *(sys.executable, "-m", "accelerate.commands.launch", "--multi_gpu", "--num_processes=2"),
@@ -34,7 +37,7 @@ def matched(helsinki):
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory, backbone, matched):
-    """What the script left. It ends with the kill of its second process."""
+    """The script's output. It ends with the kill of its second process."""
     folder = tmp_path_factory.mktemp("launch")
     settings = {"TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1", "HF_HUB_OFFLINE": "1"}
     ended = subprocess.run(
@@ -56,7 +59,7 @@ def notes(folder):
 
 
 def assert_same_training(found, expected):
-    """Adam turns a gradient that is all rounding into a whole step, so a few weights may stray."""
+    """Adam turns a gradient that is all rounding into a whole step, so a few weights may differ."""
     apart = torch.cat([(found[name] - expected[name]).abs().ravel() for name in expected])
     assert (apart > 1e-6).float().mean() < 0.005
 
@@ -86,7 +89,7 @@ def test_only_the_main_process_writes(folder, notes):
         assert notes[1]["commands"][name] == {"code": 0, "out": "", "err": ""}
 
 
-def test_the_main_process_keeps_the_time(notes):
+def test_the_main_process_decides_when_the_budget_is_spent(notes):
     assert notes[0]["timed"] == notes[1]["timed"]
 
 
@@ -107,3 +110,17 @@ def test_a_kill_ends_both_and_the_run_can_be_resumed(notes, matched, backbone, c
         resumed, whole = (launched.fit(matched, backbone, **launched.KILLED)[0] for _ in range(2))
     assert caplog.text.count(f"interrupted run from step {launched.KILLED_AT}.") == 1
     assert_same_training(*(model.members[0].answerer.weights for model in (resumed, whole)))
+
+
+def test_alone_hides_the_launcher_from_the_calling_thread_only(monkeypatch):
+    for name, value in {"RANK": "1", "LOCAL_RANK": "1", "WORLD_SIZE": "2"}.items():
+        monkeypatch.setenv(name, value)
+    before = dict(os.environ)
+    with ThreadPoolExecutor(1) as other:
+        other.submit(int).result()  # the thread starts outside `alone`
+        with processes.alone():
+            assert (processes.count(), processes.rank()) == (1, 0)
+            assert (other.submit(processes.count).result(), dict(os.environ)) == (2, before)
+            assert device().type == "cpu"
+    assert (processes.count(), processes.rank()) == (2, 1)
+    assert not torch.distributed.is_initialized()

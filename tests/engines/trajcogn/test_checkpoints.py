@@ -1,4 +1,4 @@
-"""Checkpoints and pretraining in the cache, through damage, full disks and age."""
+"""Checkpoints and pretraining in the cache, with damaged files, full disks and eviction."""
 
 import errno
 import logging
@@ -16,8 +16,8 @@ from waylore._io.cache import cache_folder
 from waylore.analysis.trial import Trial
 from waylore.cli import main
 from waylore.engines.common import checkpoints
-from waylore.engines.trajcogn import supervision
-from waylore.engines.trajcogn.training import Training
+from waylore.engines.trajcogn import training
+from waylore.engines.trajcogn.training import Trainer
 from waylore.workflows.demo.simulator import HELSINKI
 
 
@@ -42,18 +42,18 @@ def fit(few, backbone):
 
 @pytest.fixture
 def steps(monkeypatch, tmp_path):
-    """The steps taken, with a new cache and a checkpoint after each. None asks for a kill."""
-    taken, real = [], Training._learn
+    """The steps taken, with a new cache and a checkpoint after each. [None] interrupts a run."""
+    taken, real = [], Trainer._train_step
 
-    def learn(training, rows):
-        if taken[:1] == [None] and training.step == 3:
+    def learn(trainer, rows):
+        if taken[:1] == [None] and trainer.step == 3:
             taken.clear()
             raise KeyboardInterrupt
-        taken.append(training.step)
-        real(training, rows)
+        taken.append(trainer.step)
+        real(trainer, rows)
 
-    monkeypatch.setattr(Training, "_learn", learn)
-    monkeypatch.setattr(supervision, "CHECKPOINT_EVERY_S", 0)
+    monkeypatch.setattr(Trainer, "_train_step", learn)
+    monkeypatch.setattr(training, "CHECKPOINT_EVERY_S", 0)
     monkeypatch.setenv("WAYLORE_CACHE", str(tmp_path / "cache"))
     return taken
 
@@ -92,7 +92,7 @@ def test_a_full_disk_stops_no_run_and_spoils_no_checkpoint(fit, steps, monkeypat
     [path] = (cache_folder() / "training").glob("*.weights")
     before = path.read_bytes()
     fill_disk(monkeypatch)
-    monkeypatch.setattr(supervision, "discard", lambda _: None)
+    monkeypatch.setattr(training, "discard_checkpoint", lambda _: None)
     fit()
     assert steps == [3, 4]
     assert path.read_bytes() == before
@@ -133,7 +133,8 @@ def test_the_cache_keeps_what_was_used_last(tmp_path, monkeypatch):
         for digit, age_s in ages_s.items():
             (path := tmp_path / f"{digit * 64}.weights").write_bytes(bytes(100))
             os.utime(path, (time.time() - age_s,) * 2)
-        checkpoints.trim(tmp_path)
+        checkpoints.write_checkpoint(new := tmp_path / "new.weights", b"")
+        new.unlink()
         return "".join(sorted(path.name[0] for path in tmp_path.iterdir()))
 
     (tmp_path / "notes.txt").touch()
@@ -155,17 +156,17 @@ def test_a_fit_loads_its_backbone_once(fit, steps, monkeypatch):
     assert len(loaded) == 1
 
 
-def test_only_auto_without_steps_puts_it_on_trial(fit, steps, monkeypatch, caplog):
+def test_only_auto_without_steps_can_stop_it_early(fit, steps, monkeypatch, caplog):
     def promising(trial, model):
         seen.append(model.predict(trial.history.validation_set.questions))
         return len(seen) < 2
 
     seen = []
-    monkeypatch.setattr(supervision, "CHECKPOINT_EVERY_S", 600)
+    monkeypatch.setattr(training, "CHECKPOINT_EVERY_S", 600)
     monkeypatch.setattr(Trial, "promising", promising)
     with caplog.at_level(logging.INFO, "waylore"):
         fit(engine="auto", steps=None, pretraining_steps=None, budget="1h")
-    assert "--pretraining-steps 2 --steps 40 " in caplog.text
+    assert "`pretraining_steps=2` `steps=40` " in caplog.text
     assert not seen[0].equals(seen[1])
     fit(engine="auto", steps=21)
     assert steps[-1] == 20

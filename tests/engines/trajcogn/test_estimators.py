@@ -1,4 +1,4 @@
-"""Fitting, resuming, saving and asking trajcogn, for every task."""
+"""Fitting, resuming, saving and predicting with trajcogn, for every task."""
 
 import logging
 import shutil
@@ -14,17 +14,17 @@ from safetensors.torch import load_file, save_file
 import waylore as wl
 from tests.backbones import narrow_backbone
 from tests.journeys import labelled_trips
+from waylore._core.geometry import distance_m
 from waylore._io.cache import cache_folder
 from waylore.analysis.scoring import prepare
 from waylore.cli import main
-from waylore.engines.trajcogn import supervision
-from waylore.engines.trajcogn.config import PARTS
-from waylore.engines.trajcogn.presets import Config
-from waylore.engines.trajcogn.training import Job, Limit, Training
+from waylore.engines.trajcogn.config import PARTS, Hyperparameters
+from waylore.engines.trajcogn.training import StoppingRule, Trainer, TrainingObjective
 from waylore.tasks import TASK_NAMES, Dataset, Request, find_task
 from waylore.workflows.demo.simulator import HELSINKI
 
 MAPPED = [task for task in TASK_NAMES if task != "mode"]
+ROUNDING_M = 5
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +55,18 @@ def models(matched, fit):
     return {task: fit(task, matched, steps=40, pretraining_steps=3) for task in MAPPED}
 
 
+def metres_apart(first, second):
+    return distance_m(
+        *(each[axis].to_numpy() for each in (first, second) for axis in ("lon", "lat"))
+    )
+
+
 def assert_close(first, second):
+    """Equal but for rounding, which in bfloat16 depends on the batch."""
+    if "lon" in first.columns:
+        assert metres_apart(first, second).max() < ROUNDING_M
     for one, other in zip(first, second, strict=True):
-        if one.dtype.is_float():
+        if one.dtype.is_float() and one.name not in ("lon", "lat"):
             np.testing.assert_allclose(one.to_numpy(), other.to_numpy(), rtol=0.03, atol=1e-3)
 
 
@@ -74,6 +83,12 @@ def test_a_saved_model_answers_as_before_and_as_for_a_trip_alone(task, models, f
     assert loaded.predict(few.take(np.arange(0)), **options).is_empty()
 
 
+def test_a_wrong_destination_model_exceeds_the_rounding_bound(models, few, fit, matched):
+    wrong = fit("destination", matched, steps=40, pretraining_steps=3, seed=1)
+    apart_m = metres_apart(models["destination"].predict(few), wrong.predict(few))
+    assert np.nanmedian(apart_m) > 2 * ROUNDING_M
+
+
 @pytest.mark.parametrize("task", MAPPED)
 def test_very_long_and_very_short_trips_are_answered_and_embedded(task, models, few, helsinki):
     trips = few.trips.take(np.flatnonzero(few.whole)[:1])
@@ -88,7 +103,7 @@ def test_very_long_and_very_short_trips_are_answered_and_embedded(task, models, 
 
 
 @pytest.mark.parametrize("task", MAPPED)
-def test_attention_is_shared_out_among_the_anchor_words(task, models, few):
+def test_attention_over_the_anchor_words_sums_to_one(task, models, few):
     asked = find_task(task).ask(Dataset(few.take(np.array([3]))), Request(among=Dataset(few)))
     words = models[task].members[0].answerer.explain(asked.questions).words
     assert {"turn", "slow", "trained anchors"} < set(words.columns)
@@ -96,14 +111,14 @@ def test_attention_is_shared_out_among_the_anchor_words(task, models, few):
     assert few.trips.box.grown(100).holds(words["lon"].to_numpy(), words["lat"].to_numpy()).all()
 
 
-def test_training_improves_on_where_each_task_starts(models, matched, fit):
+def test_training_improves_on_the_initial_weights(models, matched, fit):
     for task in ("destination", "driver"):
         sign, metric = (1 if task == "driver" else -1), find_task(task).headline
         untrained = fit(task, matched, steps=1, pretraining_steps=3).record["scores"][metric]
         assert sign * models[task].record["scores"][metric] > sign * untrained
 
 
-def test_a_displaced_stretch_is_odd_and_is_pointed_at(models, few, helsinki):
+def test_a_displaced_stretch_is_flagged_and_located(models, few, helsinki):
     trips = few.trips.take(np.flatnonzero(few.trips.fix_counts > 15)[:1])
     lon = trips.lon.copy()
     lon[8:11] += 0.02
@@ -117,14 +132,14 @@ def test_a_displaced_stretch_is_odd_and_is_pointed_at(models, few, helsinki):
 
 
 @torch.no_grad()
-def test_anomaly_cannot_see_the_point_that_it_foresees(models, few):
+def test_anomaly_cannot_see_the_point_that_it_predicts(models, few):
     model = models["anomaly"].members[0].answerer
     examples = model.examples(Dataset(few), np.array([3]))
     channels = examples.points.channels.copy()
     channels[-2, 2:] += 1
     changed = examples._replace(points=examples.points._replace(channels=channels))
     before, after = (
-        model.network(model.prompts(some).batch(np.arange(1), [model.form])).hidden
+        model.network(model.prompts(some).batch(np.arange(1), [model.prompt_format])).hidden
         for some in (examples, changed)
     )
     assert before[:-1].equal(after[:-1])
@@ -133,9 +148,11 @@ def test_anomaly_cannot_see_the_point_that_it_foresees(models, few):
 
 def test_a_run_that_diverges_is_an_error():
     weight = torch.nn.Parameter(torch.ones(1))
-    job = Job([weight], 10, lambda _: weight.sum() * torch.nan, lambda: 0.0)
+    objective = TrainingObjective(
+        [weight], 10, lambda _: weight.sum() * torch.nan, 1, lambda _: torch.zeros(())
+    )
     with pytest.raises(wl.WayloreError, match="diverged"):
-        Training(job, Config(), 0).run(Limit(0, 5), lambda: None)
+        Trainer(objective, Hyperparameters(), 0).run(StoppingRule(0, 0, steps=5))
 
 
 def test_embeddings_are_what_similar_ranks_by(models, few, tmp_path):
@@ -146,10 +163,10 @@ def test_embeddings_are_what_similar_ranks_by(models, few, tmp_path):
         main([*map(str, words), "-o", str(tmp_path / "vectors.csv")])
     table = pl.read_csv(tmp_path / "vectors.csv")
     vectors = table.select(pl.col(r"^e\d+$")).to_numpy()
-    likeness = 1 / (1 + np.linalg.norm(vectors[:, None] - vectors, axis=2)) - np.eye(len(vectors))
+    similarity = 1 / (1 + np.linalg.norm(vectors[:, None] - vectors, axis=2)) - np.eye(len(vectors))
     best = models["similar"].predict(few, top=1)
     assert best["trip_id"].to_list() == table["trip_id"].to_list()
-    np.testing.assert_allclose(best["score"], likeness.max(axis=1), atol=1e-3)
+    np.testing.assert_allclose(best["score"], similarity.max(axis=1), atol=1e-3)
     with pytest.raises(wl.InputError, match="Only trajcogn gives embeddings"):
         wl.unfitted("similar").embed(few)
 
@@ -181,7 +198,7 @@ def test_every_part_that_is_left_out_changes_the_answers(few, fit):
 
     parts = [part for part in PARTS if part != "contrast"]
     assert len({answers(), *map(answers, parts)}) == len(parts) + 1
-    with pytest.raises(wl.InputError, match="no part 'wings'"):
+    with pytest.raises(wl.InputError, match="'wings'"):
         answers("wings")
 
 
@@ -200,34 +217,35 @@ def test_tasks_share_one_pretraining_that_saw_no_held_out_trip(matched, fit, cap
 
 
 def test_the_recorded_steps_repeat_a_run_that_the_clock_stopped(monkeypatch):
-    def run(limit):
+    def run(rule):
         weight, target = torch.nn.Parameter(torch.zeros(1)), torch.arange(5000.0)
-        job = Job(
+        objective = TrainingObjective(
             [weight],
             5000,
             lambda rows: (weight - target[rows]).square().mean(),
-            lambda: -weight.item(),
+            1,
+            lambda _: -weight.sum(),
         )
-        training = Training(job, Config(), 3)
-        training.run(limit, lambda: None)
-        return training.step, weight.item()
+        trainer = Trainer(objective, Hyperparameters(), 3)
+        trainer.run(rule)
+        return trainer.step, weight.item()
 
     monkeypatch.setattr(time, "monotonic", iter(range(10**6)).__next__)
-    steps, weight = run(Limit(100))
+    steps, weight = run(StoppingRule(0, 100))
     assert 40 < steps < 50
-    assert run(Limit(0, steps)) == (steps, weight)
+    assert run(StoppingRule(0, 0, steps)) == (steps, weight)
 
 
 def test_an_interrupted_fit_resumes_and_ends_as_if_it_had_not_been(few, fit, monkeypatch):
-    def learn(training, rows):
-        seen.append(training.step)
+    def learn(trainer, rows):
+        seen.append(trainer.step)
         if seen == list(range(23)):
             raise KeyboardInterrupt
-        real(training, rows)
+        real(trainer, rows)
 
-    whole, real, seen = fit("travel-time", few, steps=24), Training._learn, []
-    monkeypatch.setattr(Training, "_learn", learn)
-    monkeypatch.setattr(supervision, "CHECKPOINT_EVERY_S", 0)
+    whole, real, seen = fit("travel-time", few, steps=24), Trainer._train_step, []
+    monkeypatch.setattr(Trainer, "_train_step", learn)
+    monkeypatch.setattr("waylore.engines.trajcogn.training.CHECKPOINT_EVERY_S", 0)
     with pytest.raises(KeyboardInterrupt):
         fit("travel-time", few, steps=24)
     assert fit("travel-time", few, steps=24).predict(few).equals(whole.predict(few))
