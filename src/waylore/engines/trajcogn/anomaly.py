@@ -14,7 +14,7 @@ from waylore.engines.trajcogn.distributed import gather
 from waylore.engines.trajcogn.estimator import FineTuningSet, TrajCognEstimator
 from waylore.engines.trajcogn.examples import (
     CHANNELS,
-    Examples,
+    TripExamples,
     point_runs,
     sample_trips,
     trip_examples,
@@ -64,7 +64,7 @@ class TrajCognAnomaly(TrajCognEstimator[Dataset, Bools]):
         train, validation = (trip_examples(part, self.space, _MAX_POINTS) for part in parts)
         return FineTuningSet(train, validation, outputs=2 * len(_TARGETS))
 
-    def examples(self, questions: Dataset, rows: Ints) -> Examples:
+    def examples(self, questions: Dataset, rows: Ints) -> TripExamples:
         return trip_examples(questions.take(rows), self.space, _MAX_POINTS)
 
     def _surprisal(self, batch: PromptBatch) -> tuple[Tensor, Tensor, Tensor]:

@@ -12,14 +12,19 @@ from torch import Tensor, nn
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
 from waylore.city import City
-from waylore.engines.common.readings import BINS, Bins, Traffic, read
 from waylore.engines.common.state import flatten, unflatten
+from waylore.engines.common.trip_statistics import (
+    BIN_COUNTS,
+    FleetProfile,
+    QuantileBins,
+    driving_features,
+)
 from waylore.engines.trajcogn.config import Hyperparameters
 from waylore.engines.trajcogn.distributed import gather, gather_with_slice
 from waylore.engines.trajcogn.estimator import FineTuningSet, TrajCognEstimator
 from waylore.engines.trajcogn.examples import (
-    Examples,
     Kinematics,
+    TripExamples,
     as_columns,
     clock_features,
     trip_examples,
@@ -64,11 +69,11 @@ class _TrajCognClassifier(TrajCognEstimator[Q, pl.Series]):
 
     classes: pl.Series
 
-    def _labelled(self, protocol: Protocol[Q, pl.Series], rows: Ints) -> Examples:
+    def _labelled(self, protocol: Protocol[Q, pl.Series], rows: Ints) -> TripExamples:
         targets = as_columns(numbers(protocol.answers[rows], self.classes))
         return self.examples(protocol.questions, rows)._replace(targets=targets)
 
-    def _validation_examples(self, training: TrainingData[Q, pl.Series]) -> Examples:
+    def _validation_examples(self, training: TrainingData[Q, pl.Series]) -> TripExamples:
         held = training.validation_set
         return self._labelled(held, self.validation_rows(len(held.rows), training.seed))
 
@@ -117,23 +122,25 @@ class TrajCognDriver(_TrajCognClassifier[MatchedTrips]):
     def fine_tuning_set(self, training: TrainingData[MatchedTrips, pl.Series]) -> FineTuningSet:
         train = training.train_set
         self.classes = roster(train.answers)
-        traffic = Traffic.of(train.questions, self.space.known)
-        readings, _ = read(train.questions, self.space.known, traffic)
-        bins = {name: Bins.of(readings[name].value, count) for name, count in BINS.items()}
+        traffic = FleetProfile.of(train.questions, self.space.known)
+        readings, _ = driving_features(train.questions, self.space.known, traffic)
+        bins = {
+            name: QuantileBins.of(readings[name].value, count) for name, count in BIN_COUNTS.items()
+        }
         self.arrays |= flatten({"traffic": traffic, **bins})
         validation = self._validation_examples(training)
         return FineTuningSet(self._labelled(train, train.rows), validation, len(self.classes))
 
-    def examples(self, questions: MatchedTrips, rows: Ints) -> Examples:
+    def examples(self, questions: MatchedTrips, rows: Ints) -> TripExamples:
         matched = questions.take(rows)
-        trips, traffic = matched.trips, unflatten(self.arrays, "traffic", Traffic)
-        readings, measures = read(matched, self.space.known, traffic)
+        trips, traffic = matched.trips, unflatten(self.arrays, "traffic", FleetProfile)
+        readings, measures = driving_features(matched, self.space.known, traffic)
         clock = local_time(trips.departure, trips.timezone)
         # Half-days from four o'clock, when taxi shifts change.
         shift = (clock.weekday * 24 + clock.hour - 4) % 168 // 12
         features = [measures, clock_features(clock), shift[:, None] == np.arange(14)]
         for name, (trip, value) in readings.items():
-            bins = unflatten(self.arrays, name, Bins)
+            bins = unflatten(self.arrays, name, QuantileBins)
             features.append(bins.excess(trip, np.digitize(value, bins.edges), len(trips)))
         examples = trip_examples(Dataset(matched), self.space, self.params.points)
         return examples._replace(features=as_columns(*features))
@@ -165,12 +172,12 @@ class TrajCognMode(_TrajCognClassifier[Questions]):
             for interval_s in _INTERVALS_S
         ]
         validation = self._validation_examples(training)
-        return FineTuningSet(Examples.concat(copies), validation, len(self.classes))
+        return FineTuningSet(TripExamples.concat(copies), validation, len(self.classes))
 
-    def examples(self, questions: Questions, rows: Ints) -> Examples:
+    def examples(self, questions: Questions, rows: Ints) -> TripExamples:
         return self._leg_examples(questions.legs.take(rows), questions.map, _INTERVALS_S[0])
 
-    def _leg_examples(self, legs: Trips, city: City | None, interval_s: float) -> Examples:
+    def _leg_examples(self, legs: Trips, city: City | None, interval_s: float) -> TripExamples:
         legs = _thinned(legs, interval_s)
         step, leg = Kinematics(legs, slice(None), legs.offsets), ragged.owners(legs.offsets)
         seconds, duration_s = np.nan_to_num(step.seconds), np.maximum(legs.duration_s, 1)

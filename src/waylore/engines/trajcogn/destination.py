@@ -12,7 +12,12 @@ from waylore._core.geometry import distance_m
 from waylore.engines.trajcogn.classification import as_shortlist, top_classes
 from waylore.engines.trajcogn.distributed import gather, gather_with_slice
 from waylore.engines.trajcogn.estimator import FineTuningSet, TrajCognEstimator
-from waylore.engines.trajcogn.examples import Examples, as_columns, clock_features, trip_examples
+from waylore.engines.trajcogn.examples import (
+    TripExamples,
+    as_columns,
+    clock_features,
+    trip_examples,
+)
 from waylore.engines.trajcogn.network import FOURIER_FEATURES, PromptBatch, fourier_features
 from waylore.tasks import Dataset, Protocol, TrainingData
 from waylore.tasks.destination import HORIZONS, Ends, Questions, any_stage_exam, as_predictions
@@ -47,7 +52,7 @@ class TrajCognDestination(TrajCognEstimator[Questions, Ends]):
             for each in horizons
         ]
         self.arrays["typical_m"] = np.array([max(metres.mean(), 10) for metres in remaining_m])
-        examples = Examples.concat([self._labelled(each, each.rows) for each in horizons])
+        examples = TripExamples.concat([self._labelled(each, each.rows) for each in horizons])
         validation = self._labelled(held, self.validation_rows(len(held.rows), training.seed))
         return FineTuningSet(examples, validation, outputs=3, labels=len(self.arrays["ends"]))
 
@@ -60,7 +65,7 @@ class TrajCognDestination(TrajCognEstimator[Questions, Ends]):
         kept = np.sort(np.argsort(-counts, kind="stable")[:_MAX_ENDS])
         self.arrays |= {"ends": ids[kept], "end_places": places[kept], "end_counts": counts[kept]}
 
-    def _labelled(self, protocol: Protocol[Questions, Ends], rows: Ints) -> Examples:
+    def _labelled(self, protocol: Protocol[Questions, Ends], rows: Ints) -> TripExamples:
         lon, lat, segment_id = (column[rows] for column in protocol.answers)
         ids = self.arrays["ends"]
         label = np.searchsorted(ids, segment_id).clip(max=len(ids) - 1)
@@ -68,7 +73,7 @@ class TrajCognDestination(TrajCognEstimator[Questions, Ends]):
         examples, place = self.examples(protocol.questions, rows), self.space.to_metres(lon, lat)
         return examples._replace(targets=as_columns(examples.targets, place, label))
 
-    def examples(self, questions: Questions, rows: Ints) -> Examples:
+    def examples(self, questions: Questions, rows: Ints) -> TripExamples:
         data = Dataset(questions.prefixes.take(rows))
         examples, trips = trip_examples(data, self.space, self.params.points), data.trips
         first, last = trips.offsets[:-1, None], trips.offsets[1:, None] - 1

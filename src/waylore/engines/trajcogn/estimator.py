@@ -23,7 +23,7 @@ from waylore.engines.common.state import KnownSegments, load_state, save_state
 from waylore.engines.trajcogn.backbone import Backbone, load_backbone
 from waylore.engines.trajcogn.config import PRESETS, Hyperparameters, TrajCognConfig
 from waylore.engines.trajcogn.distributed import join_process_group
-from waylore.engines.trajcogn.examples import Examples, SpatialContext
+from waylore.engines.trajcogn.examples import SpatialContext, TripExamples
 from waylore.engines.trajcogn.hardware import capped_threads
 from waylore.engines.trajcogn.network import (
     PATTERN_WORDS,
@@ -55,8 +55,8 @@ _WEIGHTS_FILE = "weights.safetensors"
 class FineTuningSet(NamedTuple):
     """A task's examples, and the sizes of the head that it needs."""
 
-    train: Examples
-    validation: Examples
+    train: TripExamples
+    validation: TripExamples
     outputs: int
     labels: int = 0
     group_size: int = 1  # see `TrainingObjective`
@@ -83,7 +83,7 @@ class TrajCognEstimator(Estimator[Q, A]):
         """Build the examples with their targets, and fill `arrays`."""
 
     @abstractmethod
-    def examples(self, questions: Any, rows: Ints) -> Examples:
+    def examples(self, questions: Any, rows: Ints) -> TripExamples:
         """The examples for these rows of what `preprocess` returns."""
 
     @abstractmethod
@@ -226,7 +226,7 @@ class TrajCognEstimator(Estimator[Q, A]):
         self.network = build_network(self.params, self.backbone, sizes, weights)
         self.weights = weights
 
-    def prompts(self, examples: Examples) -> PromptDataset:
+    def prompts(self, examples: TripExamples) -> PromptDataset:
         return PromptDataset(examples, self.params, self.backbone, self.suffix)
 
     def outputs(self, batch: PromptBatch, **options: Any) -> tuple[Tensor, Tensor]:
@@ -236,7 +236,7 @@ class TrajCognEstimator(Estimator[Q, A]):
     @torch.inference_mode()
     def run(
         self,
-        examples: Examples,
+        examples: TripExamples,
         decode: Callable[[PromptBatch], Tensor] | None = None,
         advance: Callable[[float], object] = float,
     ) -> Floats:

@@ -88,7 +88,7 @@ class TrajectoryPoints(NamedTuple):
     weights: Floats  # each segment's share of its point
 
 
-class Examples(NamedTuple):
+class TripExamples(NamedTuple):
     """The inputs for R questions."""
 
     points: TrajectoryPoints
@@ -100,7 +100,7 @@ class Examples(NamedTuple):
     targets: Floats  # [R, any] what a task's loss or decoding needs; hidden from the network
 
     @classmethod
-    def concat(cls, parts: Sequence["Examples"]) -> "Examples":
+    def concat(cls, parts: Sequence["TripExamples"]) -> "TripExamples":
         points, hours, origins, destinations, *tables = zip(*parts, strict=True)
         return cls(
             TrajectoryPoints._make(np.concatenate(column) for column in zip(*points, strict=True)),
@@ -110,13 +110,13 @@ class Examples(NamedTuple):
             *map(np.concatenate, tables),
         )
 
-    def take(self, rows: Ints) -> "Examples":
+    def take(self, rows: Ints) -> "TripExamples":
         counts, lon, lat, channels, segment_counts, segments, weights = self.points
         _, point = ragged.take(ragged.offsets_from(counts), rows)
         _, item = ragged.take(ragged.offsets_from(segment_counts), point)
         by_point = lon[point], lat[point], channels[point], segment_counts[point]
         points = TrajectoryPoints(counts[rows], *by_point, segments[item], weights[item])
-        return Examples._make([points, *(column[rows] for column in self[1:])])
+        return TripExamples._make([points, *(column[rows] for column in self[1:])])
 
 
 def as_channels(size: int, named: Mapping[str, Array]) -> Floats:
@@ -167,13 +167,13 @@ def _named_pois(city: City) -> tuple[KDTree, pl.DataFrame]:
     return KDTree(places), pl.concat([texts, texts.clear(1)])
 
 
-def trip_examples(data: Dataset, space: SpatialContext, max_points: int) -> Examples:
+def trip_examples(data: Dataset, space: SpatialContext, max_points: int) -> TripExamples:
     """Examples of whole trips, each of at least one fix, with no features and no targets yet."""
     data = space.view(data)
     trips, empty = data.trips, np.empty((len(data), 0), np.float32)
     lon = np.column_stack([trips.at_start(trips.lon), trips.at_end(trips.lon)])
     lat = np.column_stack([trips.at_start(trips.lat), trips.at_end(trips.lat)])
-    return Examples(
+    return TripExamples(
         _trip_points(data, space, max_points),
         week_hours(local_time(trips.departure, trips.timezone)),
         poi_phrases(data.map, "starts", lon[:, 0], lat[:, 0]),

@@ -18,7 +18,7 @@ from transformers import Conv1D
 from waylore.engines.trajcogn.attention import PACKED_ATTENTION, PackedLayout, prune_last_block
 from waylore.engines.trajcogn.backbone import Backbone
 from waylore.engines.trajcogn.config import Hyperparameters
-from waylore.engines.trajcogn.examples import CHANNELS, Examples
+from waylore.engines.trajcogn.examples import CHANNELS, TripExamples
 from waylore.engines.trajcogn.hardware import device, precision
 from waylore.errors import InputError
 
@@ -51,7 +51,7 @@ class NetworkSizes(NamedTuple):
     last_point: bool = True  # whether it is added to the task token; not if points are the targets
 
     @classmethod
-    def of(cls, examples: Examples, known: int, outputs: int, labels: int) -> "NetworkSizes":
+    def of(cls, examples: TripExamples, known: int, outputs: int, labels: int) -> "NetworkSizes":
         """For a table of `known` segments, with one more row for all others."""
         features, places = examples.features.shape[1], examples.places.shape[1]
         return cls(known + 1, len(CHANNELS), features, places, outputs, labels)
@@ -353,7 +353,7 @@ def build_network(
     backbone: Backbone,
     sizes: NetworkSizes,
     state: Mapping[str, Tensor],
-    train: Examples | None = None,
+    train: TripExamples | None = None,
     seed: int = 0,
 ) -> TrajCogn:
     """A network on its device, with all or part of an `own_state`. Without `train`, to predict."""

@@ -15,7 +15,7 @@ from waylore._core.arrays import Array, Ints
 from waylore.engines.trajcogn.attention import PackedLayout
 from waylore.engines.trajcogn.backbone import Backbone
 from waylore.engines.trajcogn.config import Hyperparameters
-from waylore.engines.trajcogn.examples import Examples
+from waylore.engines.trajcogn.examples import TripExamples
 from waylore.engines.trajcogn.hardware import device
 from waylore.engines.trajcogn.network import PointBatch, PromptBatch, TextBatch
 
@@ -57,7 +57,7 @@ class PromptDataset:
     """Tokenised examples, from which any rows can be taken as a batch."""
 
     def __init__(
-        self, examples: Examples, params: Hyperparameters, backbone: Backbone, suffix: str
+        self, examples: TripExamples, params: Hyperparameters, backbone: Backbone, suffix: str
     ) -> None:
         self.examples, self._device = examples, device()
         self._offsets = ragged.offsets_from(examples.points.counts)

@@ -18,7 +18,7 @@ from waylore.engines.common.spatial import block_order
 from waylore.engines.trajcogn.config import Hyperparameters
 from waylore.engines.trajcogn.distributed import gather
 from waylore.engines.trajcogn.estimator import FineTuningSet, TrajCognEstimator
-from waylore.engines.trajcogn.examples import Examples, Kinematics, as_columns, trip_examples
+from waylore.engines.trajcogn.examples import Kinematics, TripExamples, as_columns, trip_examples
 from waylore.engines.trajcogn.network import PromptBatch
 from waylore.tasks import Dataset, TrainingData
 from waylore.tasks.similar.questions import Questions, Targets, half, rankings
@@ -61,11 +61,11 @@ class TrajCognSimilar(TrajCognEstimator[Questions, Targets]):
         pools = [data.take(rows) for rows in np.split(order, range(_POOL_TRIPS, size, _POOL_TRIPS))]
         if self.space.mapped:
             pools += [Dataset(pool.trips) for pool in pools[::_UNMAPPED_EVERY]]
-        train = Examples.concat([self._pairs(pool, group) for pool in pools])
+        train = TripExamples.concat([self._pairs(pool, group) for pool in pools])
         validation = self._pairs(held.take(self.validation_rows(len(held), training.seed)), group)
         return FineTuningSet(train, validation, _LEARNT_WIDTH + 1, group_size=2 * group)
 
-    def _pairs(self, data: Dataset, group: int) -> Examples:
+    def _pairs(self, data: Dataset, group: int) -> TripExamples:
         """The two halves of each trip in turn, with the trips in groups of neighbours."""
         order = block_order(self._waypoints(data.trips).reshape(len(data), -1), group)
         halves = half(data, np.repeat(order, 2), np.tile([0, 1], len(order)))
@@ -74,7 +74,7 @@ class TrajCognSimilar(TrajCognEstimator[Questions, Targets]):
     def preprocess(self, questions: Questions | Dataset) -> Dataset:
         return self.space.view(questions if isinstance(questions, Dataset) else questions.queries)
 
-    def examples(self, questions: Dataset, rows: Ints) -> Examples:
+    def examples(self, questions: Dataset, rows: Ints) -> TripExamples:
         data = questions.take(rows)
         trips, waypoints = data.trips, self._waypoints(data.trips)
         step_s = Kinematics(trips, slice(None), trips.offsets).seconds

@@ -14,14 +14,18 @@ from waylore._core import ragged
 from waylore._core.arrays import Array, Floats, Ints
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.routes import Routes, route_ends, signals_passed, turns_rad
-from waylore.engines.common.percentiles import Percentiles
-from waylore.engines.common.segment_times import Observed, SegmentTimes, folds
 from waylore.engines.common.state import KnownSegments
+from waylore.engines.common.trip_statistics import (
+    ObservedTimes,
+    Percentiles,
+    SegmentTimes,
+    cross_fitting_folds,
+)
 from waylore.engines.trajcogn.distributed import gather
 from waylore.engines.trajcogn.estimator import FineTuningSet, TrajCognEstimator
 from waylore.engines.trajcogn.examples import (
-    Examples,
     TrajectoryPoints,
+    TripExamples,
     as_channels,
     as_columns,
     clock_features,
@@ -49,20 +53,22 @@ class TrajCognTravelTime(TrajCognEstimator[Questions, Floats]):
 
     def fine_tuning_set(self, training: TrainingData[Questions, Floats]) -> FineTuningSet:
         matched, train, held = training.train.matched, training.train_set, training.validation_set
-        city, observed = matched.city, Observed.of(matched)
+        city, observed = matched.city, ObservedTimes.of(matched)
         known = KnownSegments.among(city, matched.routes.segment)
         self.arrays |= SegmentTimes.learn(city, known, observed).arrays()
         self.arrays["typical_s"] = train.answers.mean(keepdims=True)
         parts = []
-        for fold, others in folds(matched):  # a training trip's usual times are out-of-fold
+        for fold, others in cross_fitting_folds(
+            matched
+        ):  # a training trip's usual times are out-of-fold
             times = SegmentTimes.learn(city, known, observed.where(others))
             parts.append(self._labelled(train, np.flatnonzero(fold), times))
         rows = self.validation_rows(len(held.rows), training.seed)
-        return FineTuningSet(Examples.concat(parts), self._labelled(held, rows, self.times), 2)
+        return FineTuningSet(TripExamples.concat(parts), self._labelled(held, rows, self.times), 2)
 
     def _labelled(
         self, protocol: Protocol[Questions, Floats], rows: Ints, times: SegmentTimes
-    ) -> Examples:
+    ) -> TripExamples:
         examples = self.examples(protocol.questions, rows, times)
         return examples._replace(targets=as_columns(examples.targets, protocol.answers[rows]))
 
@@ -71,7 +77,7 @@ class TrajCognTravelTime(TrajCognEstimator[Questions, Floats]):
 
     def examples(
         self, questions: Questions, rows: Ints, times: SegmentTimes | None = None
-    ) -> Examples:
+    ) -> TripExamples:
         city, routes = questions.city, questions.routes.take(rows)
         clock = local_time(questions.departure[rows], questions.timezone)
         usual_s = (self.times if times is None else times).seconds(city, routes)
@@ -88,7 +94,7 @@ class TrajCognTravelTime(TrajCognEstimator[Questions, Floats]):
             *np.log(np.maximum(ends.junctions_m, 0) + 3),
             clock_features(clock),
         )
-        return Examples(
+        return TripExamples(
             self._stretches(city, routes, clock, usual_s),
             week_hours(clock),
             poi_phrases(city, "starts", *ends.origin),
