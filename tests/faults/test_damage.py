@@ -286,8 +286,7 @@ def test_a_space_in_a_gpx_coordinate(folder):
     assert not misread(trips, gpx_fixes, file, lambda old: [old.replace(b"41.104", b"41.1 4")])
 
 
-@known_fault("The byte is replaced with U+FFFD.")
-def test_a_reply_that_is_not_utf8(folder):
+def test_a_reply_that_is_not_utf8_is_not_guessed(folder):
     file = folder / "replies.jsonl"
     assert not misread(replies, reply_texts, file, lambda old: [old.replace(b"short", b"s\xe8ort")])
 

@@ -216,8 +216,8 @@ def test_a_parquet_file_of_one_long_text_repeated_is_refused(tmp_path, form):
 
 
 def test_one_giant_row_group_comes_in_small_batches(tmp_path, monkeypatch):
-    monkeypatch.setattr("waylore.trips.frames._BATCH_BYTES", 500_000)
-    monkeypatch.setattr("waylore.trips.parquet._READ_BYTES", 500_000)
+    monkeypatch.setattr("waylore.trips.readers.frames._BATCH_BYTES", 500_000)
+    monkeypatch.setattr("waylore.trips.readers.parquet._READ_BYTES", 500_000)
     table = pl.DataFrame({"a": np.random.default_rng(0).random(400_000)}).cast(pl.String)
     table.write_parquet(tmp_path / "a.parquet", row_group_size=len(table))
     batches = list(open_parquet(tmp_path / "a.parquet", lambda _: None).batches)
