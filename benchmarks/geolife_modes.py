@@ -16,11 +16,11 @@ from waylore._core import ragged
 from waylore._core.geometry import bearing_rad, turn_rad
 from waylore.engines import Config
 from waylore.engines.classic.mode import MODEL
-from waylore.tasks import Dataset, TrainingData, sift
+from waylore.tasks import Dataset, TrainingData, statuses
 from waylore.tasks.mode import TASK
 from waylore.tasks.mode.labels import labelled_legs
 from waylore.tasks.mode.legs import find_legs
-from waylore.tasks.mode.task import mark_modes
+from waylore.tasks.mode.task import mode_errors
 from waylore.trips import Trips, read_trips
 from waylore.trips.cleaning.cutting import GAP_S
 
@@ -62,8 +62,8 @@ def plain_kinematics(legs: Trips) -> np.ndarray:
 def five_folds(trips: Trips) -> pl.DataFrame:
     """Each usable leg's user, fold and mode, and each method's prediction."""
     data = Dataset(trips)
-    statuses, rows = sift(data, TASK.faults(data))
-    print("Trips:", dict(statuses["status"].value_counts(sort=True).iter_rows()))
+    table, rows = statuses(data, TASK.exclusions(data))
+    print("Trips:", dict(table["status"].value_counts(sort=True).iter_rows()))
     data = data.take(rows)
     table, kinematics = data.trips.table, plain_kinematics(data.trips)
     modes, found = table["mode"].to_numpy(), []
@@ -89,7 +89,7 @@ def five_folds(trips: Trips) -> pl.DataFrame:
 def print_scores(found: pl.DataFrame) -> None:
     print(f"{len(found):,} legs from {found['driver'].n_unique()} users")
     for method in found.columns[found.columns.index("fold") + 1 :]:
-        errors = mark_modes(found["mode"], found[method])
+        errors = mode_errors(found["mode"], found[method])
         scores = ", ".join(f"{name} {value:.3f}" for name, value in TASK.metrics(errors).items())
         by_fold = found.group_by("fold", maintain_order=True).agg(
             (pl.col("mode") == pl.col(method)).mean() * 100

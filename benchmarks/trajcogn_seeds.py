@@ -13,12 +13,13 @@ from unittest.mock import patch
 import numpy as np
 
 import waylore as wl
-from waylore.analysis.scoring import prepare, score
-from waylore.engines import find_predictor
+from waylore.engines.registry import ENGINES
 from waylore.engines.trajcogn.config import TrajCognConfig
 from waylore.engines.trajcogn.examples import SpatialContext
 from waylore.engines.trajcogn.network import TrajCogn
-from waylore.tasks import Dataset, find_task, sift
+from waylore.evaluation.scoring import score
+from waylore.model.splits import split_trips
+from waylore.tasks import Dataset, find_task, statuses
 
 FEW, MANY, TESTED = 2_000, 20_000, 6_000
 SEEDS = (0, 1, 2)
@@ -37,7 +38,7 @@ def fit(training, trips, steps, seed, road_model):
     train, validation = sample(training.train, trips, seed), sample(training.validation, 500, seed)
     few = replace(training, train=train, validation=validation, seed=seed, common=None)
     config = TrajCognConfig(steps=steps, pretraining_steps=0, road_model=road_model)
-    return find_predictor("trajcogn", training.task.name).fit(few, config)
+    return ENGINES["trajcogn"].estimator(find_task(training.task.name)).fit(few, config)
 
 
 def compare(title, task, protocol, model_for, road_model):
@@ -70,14 +71,14 @@ def moved(training, other, seed, road_model):
 def main(source, source_map, other_source, other_map, road_model):
     data, other = read(source, source_map), read(other_source, other_map)
     for task in map(find_task, ("destination", "travel-time")):
-        training, test, _, _ = prepare(task, data, 0.1, 0)
+        training, test, _, _ = split_trips(task, data, 0.1, 0)
         protocol = task.protocol(sample(test, TESTED, 0), 0)
 
         def on_few(seed, roads, training=training):
             return fit(training, FEW, 80, seed, roads)
 
         compare(f"{task.name} from {FEW:,} trips", task, protocol, on_few, road_model)
-    protocol = task.protocol(other.take(sift(other, task.faults(other))[1]), 0)
+    protocol = task.protocol(other.take(statuses(other, task.exclusions(other))[1]), 0)
     title = f"{task.name} in the other city"
     compare(title, task, protocol, lambda *given: moved(training, other, *given), road_model)
 

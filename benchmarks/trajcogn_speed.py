@@ -67,7 +67,7 @@ def paper_preset(train, asked, steps):
     """Prints the comparison, and returns the plain recipe's trips a second when predicting."""
     fitted = wl.fit("travel-time", train, engine="trajcogn", preset="paper", steps=2)
     model, protocol = (
-        fitted.members[0].answerer,
+        fitted.pipeline.estimator,
         find_task("travel-time").protocol(Dataset(asked), 0),
     )
     for name, weight in model.weights.items():  # as after a long training

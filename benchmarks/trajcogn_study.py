@@ -17,9 +17,9 @@ import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 import waylore as wl
-from waylore.analysis.scoring import prepare
-from waylore.engines import find_predictor
+from waylore.engines.registry import ENGINES
 from waylore.engines.trajcogn.config import PARTS, PRESETS, Hyperparameters, TrajCognConfig
+from waylore.model.splits import split_trips
 from waylore.tasks import Dataset, find_task
 
 ABLATIONS = [part for part in PARTS if part != "contrast"]
@@ -85,7 +85,7 @@ def fit(run, training, config, folder):
         some = training.train.take(np.sort(rows[: len(rows) * int(run[5:]) // 100]))
         training = replace(training, train=some, common=None)
     with setting:
-        return find_predictor("trajcogn", "destination").fit(training, config)
+        return ENGINES["trajcogn"].estimator(find_task("destination")).fit(training, config)
 
 
 def main():
@@ -98,7 +98,7 @@ def main():
     options = parser.parse_intermixed_args()
     trips, task = wl.read_trips(options.source), find_task("destination")
     data = Dataset(wl.match(trips, wl.read_city(options.map, around=trips)))
-    training, test, _, _ = prepare(task, data, 0.1, 0)
+    training, test, _, _ = split_trips(task, data, 0.1, 0)
     protocol, first = task.protocol(test, 0), None
     config = TrajCognConfig(steps=options.steps, pretraining_steps=options.pretraining_steps)
     for run in options.runs:

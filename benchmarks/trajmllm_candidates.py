@@ -9,10 +9,10 @@ import numpy as np
 
 import waylore as wl
 from waylore._core.geometry import distance_m
-from waylore.analysis.scoring import prepare
 from waylore.city.area import Area
 from waylore.engines.trajmllm.candidates import find_candidates
 from waylore.engines.trajmllm.course import Course
+from waylore.model.splits import split_trips
 from waylore.tasks import Dataset, find_task
 
 
@@ -23,7 +23,7 @@ def main():
     parser.add_argument("--sample", type=int, default=500)
     options = parser.parse_args()
     task, city = find_task("destination"), wl.read_city(options.map)
-    test = prepare(task, Dataset(wl.read_trips(options.trips), city), 0.1, 0).test
+    test = split_trips(task, Dataset(wl.read_trips(options.trips), city), 0.1, 0).test
     exam = task.protocol(
         test.take(np.random.default_rng(0).permutation(len(test))[: options.sample]), 0
     )

@@ -5,8 +5,8 @@ import re
 import numpy as np
 
 import waylore as wl
-from waylore.engines.trajmllm.questioner import Item
-from waylore.tasks import Dataset, Request
+from waylore.engines.chat import Item
+from waylore.tasks import Dataset
 
 TASKS = ("travel-time", "destination", "anomaly", "mode", "purpose")
 
@@ -15,9 +15,9 @@ def requests(task, trips, city, questions=None, **options):
     """The request for each trip that has one, or for each of these questions."""
     model = wl.unfitted(task, "trajmllm", **options)
     if questions is None:
-        questions = model.task.ask(Dataset(trips, city), Request()).questions
+        questions = model.task.ask(Dataset(trips, city), model.task.options()).questions
     items = (Item(position, "") for position in range(len(questions)))
-    return [model.consultant.questioner.enquiry(questions, item).request for item in items]
+    return [model.pipeline.chat.builder.enquiry(questions, item).request for item in items]
 
 
 def first(trips, count):

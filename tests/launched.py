@@ -22,10 +22,10 @@ from waylore.engines.common import checkpoints
 from waylore.engines.trajcogn import network, training
 from waylore.engines.trajcogn.prompts import PromptDataset
 from waylore.engines.trajcogn.training import Trainer
-from waylore.tasks import TASK_NAMES
+from waylore.tasks import TASKS
 from waylore.workflows.demo.simulator import HELSINKI, simulate
 
-RUNS = {task: {"task": task} for task in TASK_NAMES} | {
+RUNS = {task: {"task": task} for task in TASKS} | {
     "paper": {"task": "destination", "preset": "paper", "steps": 2, "pretraining_steps": 1}
 }
 KILLED = {"task": "travel-time", "steps": 9, "pretraining_steps": 0}
@@ -99,14 +99,14 @@ def _run(folder, backbone):
     with patch.object(checkpoints, "remember", wraps=checkpoints.remember) as remember:
         for name, options in RUNS.items():
             model, notes["learnt"][name] = fit(matched, backbone, **options)
-            save_file(model.members[0].answerer.weights, own / f"{name}.safetensors")
+            save_file(model.pipeline.estimator.weights, own / f"{name}.safetensors")
     model.save(own / "model")
     notes["kept"] = remember.call_count
 
     real = time.monotonic  # the second process's clock races, so its own budget is gone at once
     with patch.object(time, "monotonic", lambda: real() * (1 + 1000 * rank)):
         model = wl.fit("travel-time", matched, engine="trajcogn", backbone=backbone, budget=1)
-    notes["timed"] = model.members[0].answerer.steps
+    notes["timed"] = model.pipeline.estimator.steps
 
     with suppress(wl.InputError):
         fit(matched, backbone, "driver", seed=rank)

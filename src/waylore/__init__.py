@@ -10,9 +10,6 @@ if TYPE_CHECKING:
     from waylore import roads
     from waylore._core.geometry import Box
     from waylore._io.tables import write_table
-    from waylore.analysis.evaluation import Evaluation
-    from waylore.analysis.model import Model
-    from waylore.analysis.outcome import Analysis
     from waylore.api import (
         analyze,
         evaluate,
@@ -25,10 +22,14 @@ if TYPE_CHECKING:
     )
     from waylore.city import City, read_city
     from waylore.datasets import download_map, download_porto
+    from waylore.engines import Estimator
+    from waylore.evaluation.results import Evaluation
     from waylore.matching import MatchedTrips
+    from waylore.model.model import Model
     from waylore.plots import plot
-    from waylore.workflows.road_report import report_roads
     from waylore.trips import Trips, read_trips
+    from waylore.workflows.analyze import Analysis
+    from waylore.workflows.road_report import report_roads
 
 # OpenMP's threads spin while they wait, so that beside any other busy program torch and LightGBM
 # run many times slower. A very short spin keeps their speed alone. It reads these when loaded.
@@ -42,6 +43,7 @@ __all__ = [
     "Analysis",
     "Box",
     "City",
+    "Estimator",
     "Evaluation",
     "InputError",
     "MatchedTrips",
@@ -72,6 +74,7 @@ __all__ = [
 _HOMES = {
     "Box": "_core.geometry",
     "City": "city",
+    "Estimator": "engines",
     "Trips": "trips",
     "download_map": "datasets",
     "download_porto": "datasets",

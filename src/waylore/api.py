@@ -4,29 +4,40 @@ Wherever they take `trips`, it may be matched trips, trips, or anything that `re
 `city` may be a `City` or the path of a map, which is then read around the trips.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
 import polars as pl
 
-from waylore._core import processes
+from waylore._core.options import check_count, listed
 from waylore._io.files import PathLike, check_folder
-from waylore.analysis.evaluation import Evaluation, Scope, evaluate_task, write_exam
-from waylore.analysis.fitting import fit_model
-from waylore.analysis.inputs import as_dataset
-from waylore.analysis.main_job import run_analysis
-from waylore.analysis.match_files import save_matches
-from waylore.analysis.model import Model
-from waylore.analysis.model_files import load_model
-from waylore.analysis.options import Asking, Options, listed, split_options
-from waylore.analysis.outcome import Analysis
 from waylore.batch.partitions import Written
-from waylore.city import City
-from waylore.engines import ASKING_ENGINE
+from waylore.city import City, Profile
+from waylore.engines.base import Engine
+from waylore.engines.chat import ChatConfig
+from waylore.engines.registry import (
+    AUTO,
+    ENGINES,
+    engine_for,
+    engine_of,
+    find_engine,
+    make_configs,
+    options_of,
+)
 from waylore.errors import InputError
+from waylore.evaluation.results import Evaluation
+from waylore.evaluation.run import Experiment, export_protocol, run_evaluation
 from waylore.matching import MatchedTrips
-from waylore.tasks import find_task
+from waylore.model.files import read_pipeline, unfitted_pipeline
+from waylore.model.fitting import Plan, configured, fit_one
+from waylore.model.inputs import as_dataset, as_trips
+from waylore.model.model import Model
+from waylore.model.pipeline import Pipeline
+from waylore.model.splits import check_seed
+from waylore.tasks import Dataset, Task, find_task
+from waylore.workflows.analyze import Analysis, run_analysis, sample_review
+from waylore.workflows.matches import save_matches
 
 
 def match(trips: object, city: City | PathLike, *, jobs: int | None = None) -> MatchedTrips:
@@ -55,57 +66,50 @@ def fit(
     trips: object,
     city: City | PathLike | None = None,
     *,
-    engine: str = "auto",
+    engine: object = "auto",
     labels: PathLike | pl.DataFrame | None = None,
     seed: int = 0,
     jobs: int | None = None,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> Model:
     """Fit a model for a task, holding back a tenth of the trips to choose and calibrate by.
 
-    `budget` is the wall time for neural training, in seconds or as "90s" or "15m". `steps` and
-    `pretraining_steps` fix the amount of training instead, so that a run can be repeated. For
-    trajcogn, `backbone` is a language model's hub name or folder, `preset` is "fast" or "paper",
-    and `without` names parts of the method to leave out.
+    `engine` is a name or an `Estimator` of your own, and `options` are that engine's. `budget` is
+    the wall time for neural training, in seconds or as "90s" or "15m".
 
-    trajmllm refines its prompt on ten `examples` in three `rounds`, asking `llm` at `base_url`.
-    For it, `task` may be a TOML file, with the true answers in `labels`.
+    For trajmllm, `task` may be a TOML file, with the true answers in `labels`.
     """
-    found, (effort, asking) = find_task(task, labels), split_options(options, [engine])
-    data = as_dataset(trips, city, jobs, pictured=engine == ASKING_ENGINE)
-    if engine != ASKING_ENGINE:
-        return fit_model(found, data, engine, effort, seed)
-    from waylore.analysis.prompting import fit_prompt
+    check_seed(seed)
+    found = find_task(task, labels)
+    plan = _plan(found, {None: engine}, options, "fit")
+    for config in plan.configs.values():
+        if isinstance(config, ChatConfig):
+            config.check_ready()
+    data = as_dataset(trips, city, jobs, for_pictures=_draws_map(plan))
+    return Model(fit_one(found, data, plan, seed), data.map)
 
-    return fit_prompt(found, data, asking, seed)
 
-
-def load(path: PathLike, **options: Unpack[Asking]) -> Model:
+def load(path: PathLike, **options: Any) -> Model:
     """Read a model that `Model.save`, `waylore fit` or `analyze` wrote.
 
     The options are for trajmllm, whose models do not say which `llm` to ask, or where.
     """
-    model = load_model(path)
-    _, asking = split_options(options, [model.engine], learning=False)
-    if model.consultant is None:
-        return model
-    from waylore.analysis.asking import ready_model
-
-    return ready_model(model.consultant, asking, model.record)
+    return _ready(read_pipeline(path), options)
 
 
-def unfitted(task: PathLike, engine: str = "classic", **options: Unpack[Asking]) -> Model:
-    """A model that needs no history.
+def unfitted(task: PathLike, engine: str = "classic", **options: Any) -> Model:
+    """A model that needs no training trips.
 
     classic answers travel-time, similar, anomaly and mode from physical priors. trajmllm asks `llm`
     at `base_url` about travel-time, destination, anomaly, mode or the task of a TOML file.
     """
-    found, (_, asking) = find_task(task), split_options(options, [engine], learning=False)
-    if engine != ASKING_ENGINE:
-        return Model.unfitted(found, engine)
-    from waylore.analysis.asking import initial_consultant, ready_model
+    found = find_task(task)
+    return _ready(unfitted_pipeline(found, engine_for(found, engine)), options)
 
-    return ready_model(initial_consultant(found), asking)
+
+def _ready(pipeline: Pipeline, options: Mapping[str, Any]) -> Model:
+    engines = [member.engine for member in pipeline.members]
+    return Model(configured(pipeline, make_configs(engines, options, "predict")))
 
 
 def evaluate(
@@ -113,23 +117,39 @@ def evaluate(
     trips: object,
     city: City | PathLike | None = None,
     *,
-    engine: str | Sequence[str] = "auto",
+    engine: object = "auto",
+    test: object = None,
     exam: str | None = None,
     sample: int | None = None,
     labels: PathLike | pl.DataFrame | None = None,
     seed: int = 0,
     jobs: int | None = None,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> Evaluation:
-    """Score one or more engines beside simple baselines, on trips that none has seen.
+    """Score engines beside simple baselines, on trips that none has seen.
+
+    `engine` is a name, an `Estimator` of your own or a `Model`; a list of these; or a dict of them
+    by the names to give their scores. `test` is the trips to score on. Without it they are the
+    latest tenth of `trips`, or all of them if there are only models and so nothing to fit.
 
     `exam` keeps to one protocol and `sample` to so many test trips: with trajmllm, by default, the
     main one and 200. `llm` may list several models to compare.
     """
-    engines = listed(engine)
-    found, (effort, asking) = find_task(task, labels), split_options(options, engines)
-    data = as_dataset(trips, city, jobs, pictured=ASKING_ENGINE in engines)
-    return evaluate_task(found, data, engines, effort, seed, Scope(exam, sample), asking)
+    check_seed(seed)
+    found, given = find_task(task, labels), _labelled(engine)
+    models = {str(name): one.pipeline for name, one in given.items() if isinstance(one, Model)}
+    to_fit = {name: one for name, one in given.items() if not isinstance(one, Model)}
+    for_models = set[str]()
+    for name, model in models.items():
+        takes = {key for one in model.members for key in options_of(one.engine, "predict")}
+        if own := {key: options[key] for key in options.keys() & takes}:
+            models[name], for_models = _ready(model, own).pipeline, for_models | own.keys()
+    plan = _plan(found, to_fit, options, "evaluate", optional=for_models)
+    experiment = Experiment(found, plan, seed, models, exam, sample)
+    areas = [one.coverage for one in models.values() if one.coverage is not None]
+    profile = areas[0].profile if areas else "car"
+    data, tested = _datasets(trips, test, city, jobs, profile, _draws_map(plan, *models.values()))
+    return run_evaluation(experiment, data, tested)
 
 
 def export_exam(
@@ -138,23 +158,27 @@ def export_exam(
     city: City | PathLike | None = None,
     *,
     output: PathLike,
+    test: object = None,
     exam: str | None = None,
     sample: int | None = None,
     labels: PathLike | pl.DataFrame | None = None,
     seed: int = 0,
     jobs: int | None = None,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> list[Path]:
     """Write what `evaluate` would ask of trajmllm as OpenAI Batch files, and return them.
 
     `evaluate` with the same arguments and `import_replies` then scores the replies.
     """
-    found, (_, asking) = find_task(task, labels), split_options(options, [ASKING_ENGINE])
-    data = as_dataset(trips, city, jobs, pictured=True)
-    return write_exam(found, data, seed, Scope(exam, sample), asking, output)
+    check_seed(seed)
+    found = find_task(task, labels)
+    chat = next(name for name, one in ENGINES.items() if issubclass(one.config, ChatConfig))
+    plan = _plan(found, {chat: chat}, options, "evaluate")
+    experiment = Experiment(found, plan, seed, protocol=exam, sample=sample)
+    data, tested = _datasets(trips, test, city, jobs, "car", _draws_map(plan))
+    return export_protocol(experiment, output, data, tested)
 
 
-@processes.alone()
 def analyze(
     trips: object,
     city: City | PathLike | None = None,
@@ -164,20 +188,81 @@ def analyze(
     sample: int | None = None,
     seed: int = 0,
     jobs: int | None = None,
-    **options: Unpack[Options],
+    **options: Any,
 ) -> Analysis:
     """Match, evaluate each task that the data supports, and write tables, models and a report.
 
     trajmllm runs only if named, and then asks `llm` about `sample` trips (10) for each task.
     """
     check_folder(output, "an analysis")
-    engines, opinion = listed(engine), None
-    effort, asking = split_options(options, engines)
-    if ASKING_ENGINE in engines:
-        from waylore.analysis.second_opinion import SecondOpinion
+    check_seed(seed)
+    check_count("sample", sample, 1)
+    plan = _plan(None, _labelled(engine), options, "analyze")
+    review = sample_review(plan, sample)
+    data = as_dataset(trips, city, jobs, for_pictures=_draws_map(plan))
+    return run_analysis(data, output, plan, seed, review)
 
-        opinion = SecondOpinion.of(asking, sample)
-    elif sample is not None:
-        raise InputError("Here --sample is for the trajmllm engine only.")
-    data = as_dataset(trips, city, jobs, pictured=opinion is not None)
-    return run_analysis(data, output, engines, effort, seed, opinion)
+
+def _datasets(
+    trips: object,
+    test: object,
+    city: City | PathLike | None,
+    jobs: int | None,
+    profile: Profile,
+    for_pictures: bool,
+) -> tuple[Dataset, Dataset | None]:
+    """The trips and any test trips, on one map that is read around both."""
+    others = [] if test is None else [as_trips(test)]
+    data = as_dataset(
+        trips, city, jobs, profile=profile, also_around=others, for_pictures=for_pictures
+    )
+    return data, as_dataset(others[0], data.map, jobs) if others else None
+
+
+def _labelled(engine: object) -> dict[Any, object]:
+    """What `engine=` holds, by the names to give their scores."""
+    found: dict[Any, object] = dict(engine) if isinstance(engine, Mapping) else {}
+    for one in [] if isinstance(engine, Mapping) else listed(engine):
+        kind = one if isinstance(one, type) else type(one)
+        name = one if isinstance(one, str) else one.engine if kind is Model else kind.__name__
+        if isinstance(one, Model) and name in listed(engine):
+            name = f"{name} (loaded)"
+        label, number = name, 1
+        while label in found and found[label] != one:
+            label = f"{name} {(number := number + 1)}"
+        found[label] = one
+    if not found:
+        raise InputError("Name at least one engine.")
+    return found
+
+
+def _plan(
+    task: Task[Any, Any] | None,
+    given: Mapping[Any, object],
+    options: Mapping[str, Any],
+    call: str,
+    optional: Collection[str] = (),
+) -> Plan:
+    """Check the engines and their options, before any long work. `optional` ones may be unused."""
+    named: list[Engine] = []
+    for label, one in given.items():
+        if task is not None and not isinstance(one, str):
+            named.append(engine_of(one, task, label))
+            continue
+        if not isinstance(one, str):
+            raise InputError("Here `engine=` takes names. Give yours one with `register_engine`.")
+        if label not in (None, one):
+            raise InputError(f"An engine's scores keep its name, so {one!r} cannot be {label!r}.")
+        engine = find_engine(one) if task is None else engine_for(task, one)
+        engine.check_installed()
+        named += [] if one == AUTO else [engine]
+    auto = any(isinstance(one, str) and one == AUTO for one in given.values())
+    joining = [one for one in ENGINES.values() if auto and one.joins_auto and one not in named]
+    taken = {name for one in (*named, *joining) for name in options_of(one, call)}
+    options = {name: one for name, one in options.items() if name in taken or name not in optional}
+    return Plan(named, auto, make_configs([*named, *joining], options, call))
+
+
+def _draws_map(plan: Plan, *models: Pipeline) -> bool:
+    loaded = (member.engine for model in models for member in model.members)
+    return any(engine.draws_map for engine in (*plan.engines, *loaded))

@@ -7,7 +7,7 @@ import pytest
 
 import waylore as wl
 from waylore.cli import main
-from waylore.tasks import TASK_NAMES
+from waylore.tasks import TASKS
 from waylore.workflows.demo.simulator import HELSINKI
 
 MARKUP = "<script>alert(1)</script>"
@@ -89,7 +89,7 @@ def test_match_and_speeds(waylore, home):
 
 def test_analyze_writes_everything_and_says_what_it_skipped(waylore, home, rows):
     assert "mode was skipped" in waylore("analyze trips.csv MAP -o out --engine classic").out
-    out, ran = home / "out", set(TASK_NAMES) - {"mode"}
+    out, ran = home / "out", set(TASKS) - {"mode"}
     metrics = json.loads((out / "metrics.json").read_text())
     assert set(metrics) == {path.name for path in (out / "models").iterdir()} == ran
     assert (

@@ -122,7 +122,7 @@ def test_sigterm_clears_up(tmp_path):
             signal.raise_signal(signal.SIGTERM)
 
     def command():
-        sys.modules["waylore.cli"].app = lambda *_, **__: stall()
+        sys.modules["waylore.cli"].build_app = lambda *_, **__: stall()
         with pytest.raises(SystemExit, match="143"):
             main([])
 

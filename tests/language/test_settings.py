@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from waylore.cli.chat import Chatting
+from waylore.cli.options import chat_settings
 from waylore.errors import InputError
 from waylore.language import DEFAULT_LLM, Chat, ChatSettings
 from waylore.language.settings import OPENAI_URL, is_loopback, key_variable
@@ -63,13 +63,13 @@ def test_invalid_limits_are_refused(given):
 
 
 def test_the_command_lines_options_become_settings():
-    assert Chatting(llm=["a/a"], max_cost=3).settings() == ChatSettings("a/a", max_cost_usd=3)
-    assert Chatting().settings() == ChatSettings()
-    with pytest.raises(InputError, match="one --llm"):
-        Chatting(llm=["a/a", "b/b"]).settings()
+    assert chat_settings({"llm": ["a/a"], "max_cost": 3}) == ChatSettings("a/a", max_cost_usd=3)
+    assert chat_settings({}) == ChatSettings()
+    with pytest.raises(InputError, match="one `llm=`"):
+        chat_settings({"llm": ["a/a", "b/b"]})
 
 
 def test_importing_loads_no_heavy_library():
     heavy = "{'openai', 'pydantic', 'torch', 'PIL', 'numpy'}"
-    code = f"import sys, waylore.language, waylore.cli.chat; assert not {heavy} & set(sys.modules)"
+    code = f"import sys, waylore.language, waylore.cli; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -9,10 +9,11 @@ from typer.main import get_command
 
 import waylore as wl
 from tests.manual.pages import PAGES, ROOT, blocks, prose, read
-from waylore.analysis.explaining import Explained
-from waylore.analysis.options import Options
+from waylore._core.options import option_fields
 from waylore.batch.partitions import Written
-from waylore.cli import app
+from waylore.cli import build_app
+from waylore.engines.registry import ENGINES
+from waylore.report.explanation import Explained
 from waylore.roads.semantic import Settings
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -33,7 +34,7 @@ def anchors(page):
 
 def commands(group=None, path=()):
     """The flags of each command and group, by its words."""
-    group = group or get_command(app)
+    group = group or get_command(build_app())
     named = (flag for option in group.params for flag in (*option.opts, *option.secondary_opts))
     found = {path: {"--help", *(flag for flag in named if flag.startswith("-"))}}
     for name, command in getattr(group, "commands", {}).items():
@@ -121,7 +122,8 @@ def test_the_reference_gives_every_call_as_it_is():
         for name in module.__all__:
             thing, name = getattr(module, name), f"{prefix}.{name}"
             expected.append(as_written(name, thing) if inspect.isfunction(thing) else f"`{name}`")
-    expected += [f"`{name}`" for name in (*Options.__annotations__, *Settings.__annotations__)]
+    options = (name for engine in ENGINES.values() for name in option_fields(engine.config))
+    expected += [f"`{name}`" for name in (*options, *Settings.__annotations__)]
     assert [text for text in expected if text not in reference] == []
 
 

@@ -148,7 +148,7 @@ def test_scores(evaluation, matched):
 
 def test_a_model(evaluation, helsinki):
     model = evaluation.best
-    assert len(model.place.known) / 2 <= len(model.plot().collections[-1].get_paths())
+    assert len(model.pipeline.coverage.known) / 2 <= len(model.plot().collections[-1].get_paths())
     loaded = replace(model, city=None)
     assert "roads it has seen" not in words(loaded.plot())
     assert "roads it has seen" in words(loaded.plot(city=helsinki))

@@ -42,7 +42,9 @@ def test_users_text_stays_text(simulation, evaluation):
     odd = replace(evaluation, scores=[one._replace(engine=MARKUP) for one in evaluation.scores])
     analysis = wl.Analysis(Path(MARKUP), trips.table, {"travel-time": odd}, {"mode": MARKUP})
     model = odd.best
-    model = replace(model, members=(model.members[0]._replace(engine=MARKUP),))
+    [member] = model.pipeline.members
+    renamed = member._replace(engine=replace(member.engine, name=MARKUP))
+    model = wl.Model(replace(model.pipeline, members=(renamed,)))
     for page in (one._repr_html_() for one in (trips, odd, analysis, model)):
         assert "&lt;script&gt;" in page
         assert "<script" not in page

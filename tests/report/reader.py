@@ -5,6 +5,8 @@ import gzip
 import json
 import re
 
+from waylore.tasks import all_tasks
+
 MARKUP = '</script><img src=x onerror="document.title=1">'
 
 _COUNT_PIXELS = """async (colour) => {
@@ -77,3 +79,10 @@ class Reader:
 
     def fits(self):
         return self.page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+
+
+def only_tasks(monkeypatch, names):
+    """Have `analyze` skip every other task."""
+    for task in all_tasks():
+        if task.name not in names:
+            monkeypatch.setattr(type(task), "fewest_trips", 10**9)

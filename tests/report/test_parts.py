@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 import waylore as wl
 from tests.asking import first
-from tests.report.reader import page_data
+from tests.report.reader import only_tasks, page_data
 from waylore._core import ragged
-from waylore.analysis import showcase
 from waylore.engines.classic.anomaly import ClassicAnomaly
 from waylore.report import base_map, traffic
 from waylore.report.overview import Hours
@@ -21,6 +20,8 @@ from waylore.report.roads.layout import as_percent
 from waylore.report.scores import Entrant, Section
 from waylore.report.shapes import pack, pixels, simplified
 from waylore.report.wording import percent
+from waylore.tasks.base import ReportModel, TripDetails
+from waylore.workflows import trip_report
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_past_its_limits_a_page_keeps_the_busiest_and_says_so(
 ):
     monkeypatch.setattr(base_map, "MOST_PIECES", 100)
     monkeypatch.setattr(traffic, "_MOST_CELLS", 150)
-    monkeypatch.setitem(showcase._MOST_SEARCHED, "classic", 10)
+    monkeypatch.setattr("waylore.tasks.similar.task._REPORT_SEARCH_FAST", 10)
     matched = wl.match(first(simulation.trips, 25), helsinki)
     wl.analyze(matched, output=tmp_path / "out", engine="classic")
     data, page = page_data(path := tmp_path / "out" / "report.html"), path.read_text()
@@ -110,9 +111,11 @@ def test_a_destination_is_asked_from_half_of_the_trip(simulation, helsinki):
     found = wl.evaluate("destination", trips, helsinki, engine="classic", exam="at 50%")
 
     def answer(trips):
-        data = showcase.Dataset(trips, helsinki)
-        results = showcase.Results(data, pl.DataFrame(), {"destination": found}, {}, 0)
-        return showcase._destinations(results, np.array([0]))[0]
+        data = trip_report.Dataset(trips, helsinki)
+        details = TripDetails(data, np.array([0]), 0)
+        model = ReportModel("classic", found.best.pipeline.tabulate, True, {0: ""})
+        found.task.add_details(details, [model])
+        return details.destinations[0]
 
     lat = trips.lat.copy()
     lat[trips.fix_counts[0] // 2 : trips.fix_counts[0]] += 0.003
@@ -120,7 +123,7 @@ def test_a_destination_is_asked_from_half_of_the_trip(simulation, helsinki):
 
 
 def test_a_score_counts_the_trips_that_were_asked(simulation, helsinki, tmp_path, monkeypatch):
-    monkeypatch.setattr("waylore.analysis.main_job.TASK_NAMES", ("similar",))
+    only_tasks(monkeypatch, ("similar",))
     monkeypatch.setattr("waylore.tasks.similar.task._QUERIES", 4)
     trips = first(simulation.trips, 100)
     found = wl.analyze(trips, helsinki, output=tmp_path / "out", engine="classic")
@@ -131,15 +134,15 @@ def test_a_score_counts_the_trips_that_were_asked(simulation, helsinki, tmp_path
 
 
 def test_a_trip_that_a_task_leaves_out_is_not_called_unseen(simulation, helsinki):
-    data = showcase.Dataset(first(simulation.trips, 40), helsinki)
+    data = trip_report.Dataset(first(simulation.trips, 40), helsinki)
     found = wl.evaluate("travel-time", data.matched, engine="classic")
     left_out, learnt = np.setdiff1d(np.arange(40), found.test_rows)[:2]
     found = replace(found, left_out={"over 60 minutes": 1})
-    results = showcase.Results(
+    results = trip_report.Results(
         data, pl.DataFrame(), {"travel-time": found}, {"travel-time": [learnt]}, 0
     )
     rows = np.array([left_out, learnt, found.test_rows[0]])
-    bases = list(showcase._bases(results, "travel-time", rows, "").values())
+    bases = list(trip_report._bases(results, found, "classic", rows).values())
     assert "neither fitted nor scored" in bases[0]
     assert "over 60 minutes" in bases[0]
     assert "had seen" in bases[1]
@@ -153,7 +156,7 @@ def test_trips_off_the_map_do_not_fill_the_worst_matches():
         pl.lit(1.0).alias(name)
         for name in ("anomaly_score", "duration_s", "expected_s", "expected_s_p90")
     ).with_columns(fixes=9, anomaly_reason=pl.lit("ordinary"), expected_held_out=False)
-    _, worst, *_ = showcase.listings(showcase.Results(None, table, {}, {}, 0))
+    _, worst, *_ = trip_report.listings(trip_report.Results(None, table, {}, {}, 0))
     assert worst.rows[:4].tolist() == [0, 41, 40, 1]
 
 

@@ -11,7 +11,7 @@ import waylore as wl
 from tests import maps
 from tests.asking import at, first, sensible
 from tests.chat_server import ChatServer
-from tests.report.reader import MARKUP, page_data
+from tests.report.reader import MARKUP, only_tasks, page_data
 from tests.roads.alignment.towns import write_lines
 from waylore._core.display import as_distance
 from waylore.language.settings import ChatError
@@ -248,7 +248,7 @@ def test_trajmllm_is_asked_about_a_sample_under_one_limit(
     read, simulation, helsinki, tmp_path, monkeypatch
 ):
     tasks = ("travel-time", "destination", "anomaly")
-    monkeypatch.setattr("waylore.analysis.main_job.TASK_NAMES", tasks)
+    only_tasks(monkeypatch, tasks)
 
     def script(call):
         return sensible(call) | {"reasoning": MARKUP}
@@ -261,7 +261,7 @@ def test_trajmllm_is_asked_about_a_sample_under_one_limit(
         assert len(server.calls) == 10
         # A reply costs about a cent, so that no task alone would pass this limit.
         prices = {"input_price": 0, "output_price": 300, "max_tokens": 40, "max_cost": 0.06}
-        with pytest.raises(ChatError, match="--max-cost"):
+        with pytest.raises(ChatError, match="`max_cost=`"):
             wl.analyze(trips, helsinki, **options, **at(server, "dear"), **prices)
     assert set(analysis.metrics["travel-time (sample)"]) == {"classic", "trajmllm"}
     assert analysis.evaluations["travel-time"].trips["test"] > 2
@@ -278,8 +278,8 @@ def test_trajcogn_adds_its_scores_and_movement_words(
 ):
     from tests.backbones import narrow_backbone
 
-    monkeypatch.setattr("waylore.analysis.main_job.TASK_NAMES", ("travel-time", "similar"))
-    monkeypatch.setattr("waylore.analysis.showcase._LISTED", 2)
+    only_tasks(monkeypatch, ("travel-time", "similar"))
+    monkeypatch.setattr("waylore.workflows.trip_report._LISTED", 2)
     trips = first(simulation.trips, 40)
     trips = replace(trips, table=trips.table.select("trip_id"))
     options = {"backbone": narrow_backbone(tmp_path / "lm"), "steps": 1, "pretraining_steps": 0}

@@ -9,7 +9,7 @@ from tests.drives import drive, read_town
 from tests.journeys import as_trips
 from tests.maps import ORIGIN
 from waylore.city.spatial_index import nearest_roads
-from waylore.tasks import Dataset, Request
+from waylore.tasks import Dataset
 from waylore.tasks.anomaly import TASK, generators
 from waylore.tasks.anomaly.baselines import Isolation, LengthRatio, distance_to_road
 from waylore.tasks.tracks import track_length_m
@@ -82,7 +82,7 @@ def test_exams_and_baselines_take_untimed_trips_off_the_map(town, name):
 
 
 def test_a_question_has_no_id_or_driver(town):
-    asked = TASK.ask(Dataset(as_trips([EAST, EAST[:1]], driver=["a", "b"]), town), Request())
+    asked = TASK.ask(Dataset(as_trips([EAST, EAST[:1]], driver=["a", "b"]), town), TASK.options())
     assert asked.table["status"].to_list() == ["ok", "fewer than two fixes"]
     assert asked.questions.trips.table.to_dicts() == [{"trip_id": 0}]
 

@@ -4,13 +4,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import waylore as wl
 from tests.altered import assert_same_matches, at_sea, first_fixes
 from waylore._core import ragged
 from waylore._core.geometry import METRES_PER_DEGREE
-from waylore.analysis.rows import announce
-from waylore.analysis.scoring import prepare, score
-from waylore.tasks import Dataset, Request
-from waylore.tasks.destination import TASK, any_stage_exam, as_predictions
+from waylore.evaluation.scoring import score
+from waylore.model.splits import split_trips
+from waylore.tasks import Dataset
+from waylore.tasks.destination import TASK, any_stage_protocol, as_predictions
 from waylore.tasks.shortlist import Shortlist
 
 
@@ -43,31 +44,34 @@ def test_what_each_exam_shows(data):
 
 
 def test_a_random_stage_shows_a_fix_and_hides_one(data):
-    shown = any_stage_exam(data, 0).questions.prefixes.trips.fix_counts
+    shown = any_stage_protocol(data, 0).questions.prefixes.trips.fix_counts
     assert shown.min() == (data.trips.fix_counts - shown).min() == 1
 
 
 def test_only_short_trips_are_left_out(data):
     counts = np.resize([0, 5, 6, 50], 100)
     trips = first_fixes(data.trips.take(np.arange(100)), counts)
-    assert prepare(TASK, data.with_trips(trips), 0.1, 0).left_out == {"fewer than six fixes": 50}
+    assert split_trips(TASK, data.with_trips(trips), 0.1, 0).left_out == {
+        "fewer than six fixes": 50
+    }
 
 
 def test_asking_cuts_nothing_and_gives_every_trip_a_status(data):
     trips = first_fixes(data.trips.take(np.arange(3)), np.array([0, 1, 9]))
-    asked = TASK.ask(data.with_trips(trips), Request())
+    asked = TASK.ask(data.with_trips(trips), TASK.options())
     assert asked.table["status"].to_list() == ["no fixes", "ok", "ok"]
     assert asked.questions.prefixes.trips.fix_counts.tolist() == [1, 9]
-    lost = TASK.ask(data.with_trips(at_sea(trips)), Request())
+    lost = TASK.ask(data.with_trips(at_sea(trips)), TASK.options())
     assert lost.table["status"].to_list()[1:] == ["no fix near a road"] * 2
     assert len(lost.questions) == 0
 
 
 @pytest.mark.parametrize(("horizon", "noted"), [("near", True), ("any", False)])
 def test_the_default_horizon_is_stated(data, caplog, horizon, noted):
+    model = wl.fit("destination", data.matched.take(np.arange(40)), engine="classic")
     with caplog.at_level(logging.INFO, "waylore"):
-        announce(TASK, horizon)
-    asked = TASK.ask(data.take(np.arange(2)), Request(horizon=horizon))
+        model.predict(data.matched.take(np.arange(2)), horizon=horizon)
+    asked = TASK.ask(data.take(np.arange(2)), TASK.options(horizon=horizon))
     assert asked.questions.horizon == horizon
     assert ("five fixes from its end" in caplog.text) == noted
 
@@ -83,12 +87,12 @@ def test_metrics_on_round_numbers(data):
 
 
 def test_neighbours_beat_staying_put_half_way(data):
-    prepared = prepare(TASK, data, 0.2, 0)
-    exam, baselines = TASK.protocol(prepared.test, 0, "at 50%"), TASK.baselines(prepared.history)
+    prepared = split_trips(TASK, data, 0.2, 0)
+    exam, baselines = TASK.protocol(prepared.test, 0, "at 50%"), TASK.baselines(prepared.training)
     put, near = (score(TASK, exam, baselines[name]) for name in ("staying put", "nearest prefixes"))
     assert near["mean_error_m"] < put["mean_error_m"]
     assert near["acc5_pct"] > put["acc5_pct"] + 10
-    nothing = TASK.ask(data.take(np.arange(0)), Request()).questions
+    nothing = TASK.ask(data.take(np.arange(0)), TASK.options()).questions
     assert [len(answer(nothing)) for answer in baselines.values()] == [0, 0]
 
 

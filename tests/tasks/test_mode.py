@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
 from tests.journeys import START, as_trips, labelled_trips, speeds, track
-from waylore.analysis.scoring import prepare
 from waylore.errors import InputError
-from waylore.tasks import Dataset, Request, find_task, sift
+from waylore.model.splits import split_trips
+from waylore.tasks import Dataset, find_task, statuses
 from waylore.tasks.mode import legs
 from waylore.tasks.mode.steps import find_steps
-from waylore.tasks.mode.task import mark_modes
+from waylore.tasks.mode.task import mode_errors
 from waylore.trips import read_trips
 
 TASK = find_task("mode")
@@ -35,7 +35,7 @@ def test_the_question_does_not_change_with_the_label_user_or_id():
     )
     first, second = (TASK.protocol(Dataset(each), 0) for each in (trips, other))
     assert not first.answers.equals(second.answers)
-    asked = TASK.ask(Dataset(other), Request()).questions
+    asked = TASK.ask(Dataset(other), TASK.options()).questions
     for seen in (second.questions.legs, asked.legs):
         assert seen.table.equals(pl.DataFrame({"trip_id": range(10)}))
         assert seen.fix_mode is None
@@ -45,7 +45,7 @@ def test_the_question_does_not_change_with_the_label_user_or_id():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_user_is_on_two_sides(seed):
-    history, test, _, left_out = prepare(TASK, Dataset(labelled_trips(100)), 0.2, seed)
+    history, test, _, left_out = split_trips(TASK, Dataset(labelled_trips(100)), 0.2, seed)
     sides = [users_of(side) for side in (history.train, history.validation, test)]
     assert [len(side) for side in sides] == [7, 1, 2]
     assert len(set.union(*sides)) == 10
@@ -56,7 +56,7 @@ def test_a_mode_that_one_user_has_stays_in_training():
     trips = labelled_trips(100)
     tram = pl.when(driver="u3").then(pl.lit("tram")).otherwise("mode")
     for seed in range(12):
-        history = prepare(TASK, Dataset(with_columns(trips, mode=tram)), 0.3, seed).history
+        history = split_trips(TASK, Dataset(with_columns(trips, mode=tram)), 0.3, seed).training
         assert "u3" in users_of(history.train)
 
 
@@ -75,19 +75,19 @@ def test_without_enough_users_the_split_is_by_trip_and_says_so(users, note, capl
 )
 def test_labels_that_cannot_be_learnt_are_refused(mode, message):
     with pytest.raises(InputError, match=message):
-        prepare(TASK, Dataset(with_columns(labelled_trips(40), mode=mode)), 0.1, 0)
+        split_trips(TASK, Dataset(with_columns(labelled_trips(40), mode=mode)), 0.1, 0)
 
 
 def test_unlabelled_trips_are_refused_with_the_reason():
     trips = labelled_trips(20)
     with pytest.raises(InputError, match="20 no mode label"):
-        prepare(TASK, Dataset(replace(trips, table=trips.table.drop("mode"))), 0.1, 0)
+        split_trips(TASK, Dataset(replace(trips, table=trips.table.drop("mode"))), 0.1, 0)
 
 
 def test_a_users_own_labels_and_short_legs_are_kept():
     names = ("walk", "tram", "taxi", "subway", "boat")
     trips = labelled_trips(50, every_s=60, names=names)
-    history, _, _, left_out = prepare(TASK, Dataset(trips), 0.1, 0)
+    history, _, _, left_out = split_trips(TASK, Dataset(trips), 0.1, 0)
     assert not left_out
     assert set(history.train_set.answers) == set(names)
 
@@ -107,8 +107,8 @@ def test_geolife_follows_its_usual_protocol(tmp_path):
     assert trips.reading.dropped == {"file repeated from another user": 2 * 99}
     assert trips.table["driver"].unique().to_list() == ["002"]
     assert trips.table["mode"].to_list() == ["walk", "car", "train", "boat", "bus"]
-    statuses, _ = sift(Dataset(trips), TASK.faults(Dataset(trips)))
-    assert statuses["status"].to_list() == ["ok", "ok", "ok", "in a rare mode", "under 20 fixes"]
+    table, _ = statuses(Dataset(trips), TASK.exclusions(Dataset(trips)))
+    assert table["status"].to_list() == ["ok", "ok", "ok", "in a rare mode", "under 20 fixes"]
 
 
 def test_labels_given_fix_by_fix_make_a_question_of_each_run():
@@ -127,7 +127,7 @@ def test_labels_given_fix_by_fix_make_a_question_of_each_run():
 @given(st.lists(st.tuples(st.sampled_from("abcd"), st.sampled_from("abce")), min_size=1))
 def test_metrics_agree_with_scikit_learn(pairs):
     actual, predicted = map(list, zip(*pairs, strict=True))
-    scores = TASK.metrics(mark_modes(pl.Series(actual), pl.Series(predicted)))
+    scores = TASK.metrics(mode_errors(pl.Series(actual), pl.Series(predicted)))
     assert scores["accuracy_pct"] == pytest.approx(100 * np.mean(np.equal(actual, predicted)))
     for kind in ("macro", "weighted"):
         assert scores[f"{kind}_f1"] == pytest.approx(f1_score(actual, predicted, average=kind))
@@ -135,7 +135,7 @@ def test_metrics_agree_with_scikit_learn(pairs):
 
 def test_the_baseline_is_the_commonest_mode():
     trips = labelled_trips(50, names=("walk", "car", "car", "car", "bus"))
-    history = prepare(TASK, Dataset(trips), 0.1, 0).history
+    history = split_trips(TASK, Dataset(trips), 0.1, 0).training
     found = TASK.baselines(history)["commonest mode"](history.validation_set.questions)
     assert found.rows() == [("car", 0.6)] * 5
 
@@ -145,7 +145,7 @@ def test_every_trip_gets_a_row(cut):
     random = np.random.default_rng(0)
     moving, parked = track(np.full(300, 10.0), random), track(np.zeros(900), random)
     tracks = [moving[:0], moving[:1], moving * [1, 1, np.nan], moving * [1, 1, 0], parked, moving]
-    asked = TASK.ask(Dataset(as_trips(tracks)), Request(legs=cut))
+    asked = TASK.ask(Dataset(as_trips(tracks)), TASK.options(legs=cut))
     assert asked.table["trip_id"].to_list() == [f"t{number}" for number in range(6)]
     assert asked.table["status"].to_list() == [
         *["fewer than two fixes"] * 2,
@@ -155,7 +155,7 @@ def test_every_trip_gets_a_row(cut):
     ]
     assert len(asked.questions) == (1 if cut else 2)
     for nothing in ([], tracks[:3]):
-        assert len(TASK.ask(Dataset(as_trips(nothing)), Request(legs=cut)).questions) == 0
+        assert len(TASK.ask(Dataset(as_trips(nothing)), TASK.options(legs=cut)).questions) == 0
 
 
 @pytest.mark.parametrize("every_s", [1, 15, 60])
@@ -171,7 +171,7 @@ def test_a_day_is_cut_at_changes_stays_and_gaps_but_not_halts_or_tunnels(every_s
         speeds("bike", 900, random),
     ]
     trips = as_trips([track(np.concatenate(day), random, every_s)] * 2)
-    asked = TASK.ask(Dataset(trips), Request(legs=True))
+    asked = TASK.ask(Dataset(trips), TASK.options(legs=True))
     assert asked.table["leg"].to_list() == [1, 2, 3, 4, 5] * 2
     assert asked.table["fixes"].to_list() == asked.questions.legs.fix_counts.tolist()
     table = asked.table.filter(trip_id="t1")

@@ -104,8 +104,8 @@ def test_a_decimal_comma_in_labels_is_read_unless_it_may_part_thousands(fare, tm
 
 
 def test_scoring_needs_labels(matched):
-    with pytest.raises(wl.InputError, match="pass --labels"):
-        find_task("purpose").faults(Dataset(matched))
+    with pytest.raises(wl.InputError, match="pass `labels=`"):
+        find_task("purpose").exclusions(Dataset(matched))
 
 
 @pytest.mark.parametrize(

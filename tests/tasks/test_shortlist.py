@@ -37,5 +37,5 @@ def test_columns_keep_long_ids_exactly_and_spare_places_null():
 
 
 def test_having_no_answer_is_never_right():
-    marks = Shortlist.of_votes(np.array([[4, 4, 6]] * 4), 1.0).marks(np.array([4, 6, 5, NOTHING]))
+    marks = Shortlist.of_votes(np.array([[4, 4, 6]] * 4), 1.0).hits(np.array([4, 6, 5, NOTHING]))
     assert accuracies(marks) == {"acc1_pct": 25, "acc5_pct": 50}

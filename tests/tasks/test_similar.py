@@ -6,7 +6,7 @@ import pytest
 
 from tests.drives import drive
 from tests.journeys import as_trips
-from waylore.tasks import Dataset, Request
+from waylore.tasks import Dataset
 from waylore.tasks.similar import TASK
 from waylore.tasks.similar.baselines import nearest_ends, sspd
 from waylore.tasks.similar.questions import rankings
@@ -35,7 +35,7 @@ def test_dates_ids_and_drivers_do_not_reach_a_question(helsinki, simulation):
         time=trips.time + np.repeat(later_s, trips.fix_counts),
         departure=trips.departure + later_s,
     )
-    for ask in (lambda data: TASK.ask(data, Request()), lambda data: TASK.protocol(data, 0)):
+    for ask in (lambda data: TASK.ask(data, TASK.options()), lambda data: TASK.protocol(data, 0)):
         first, second = (ask(Dataset(given, helsinki)).questions for given in (trips, other))
         assert_same(first.queries, second.queries)
         assert_same(first.among, second.among)
@@ -99,6 +99,6 @@ def test_the_ten_nearest_do_not_count_in_the_second_exam():
 
 @pytest.mark.parametrize(("baseline", "expected_m"), [(sspd, 100), (nearest_ends, 200)])
 def test_baselines_measure_metres(baseline, expected_m):
-    found = baseline(TASK.ask(Dataset(parallel(3)), Request()).questions)
+    found = baseline(TASK.ask(Dataset(parallel(3)), TASK.options()).questions)
     assert found["matches"][0].to_list() == [1, 2]
     assert found["scores"][0].to_list() == pytest.approx([-expected_m, -2 * expected_m], rel=0.01)

@@ -6,9 +6,9 @@ import pytest
 
 import waylore as wl
 from tests.maps import grid, trips_through
-from waylore.analysis.scoring import prepare
 from waylore.city.routes import Routes
-from waylore.tasks import Dataset, Request
+from waylore.model.splits import split_trips
+from waylore.tasks import Dataset
 from waylore.tasks.travel_time import TASK
 
 
@@ -36,12 +36,12 @@ def test_timing_and_fix_count_leave_the_question_identical(town, every_m, second
     assert TASK.protocol(changed, 0).answers.tolist() == [seconds]
     expected = everything_in(TASK.protocol(usual, 0).questions)
     np.testing.assert_equal(everything_in(TASK.protocol(changed, 0).questions), expected)
-    np.testing.assert_equal(everything_in(TASK.ask(changed, Request()).questions), expected)
+    np.testing.assert_equal(everything_in(TASK.ask(changed, TASK.options()).questions), expected)
 
 
 def test_the_split_is_eight_one_one_by_departure(simulation, helsinki):
     shuffled = simulation.trips.take(np.random.default_rng(0).permutation(len(simulation.trips)))
-    history, test, _, left_out = prepare(TASK, Dataset(shuffled, helsinki), 0.1, 0)
+    history, test, _, left_out = split_trips(TASK, Dataset(shuffled, helsinki), 0.1, 0)
     train, validation, test = (d.trips.departure for d in (history.train, history.validation, test))
     assert train.max() <= validation.min()
     assert validation.max() <= test.min()
@@ -87,7 +87,7 @@ def test_every_planned_route_gets_a_time_or_a_reason(town):
 
 def test_a_fleet_of_long_trips_is_not_left_out(town):
     trips = wl.Trips.join([trip(100, seconds) for seconds in (5000, 6000, 7000, 90_000, 5500)])
-    assert TASK.faults(Dataset(trips, town))["over 420 minutes"].tolist() == [0, 0, 0, 1, 0]
+    assert TASK.exclusions(Dataset(trips, town))["over 420 minutes"].tolist() == [0, 0, 0, 1, 0]
 
 
 def test_trips_without_a_departure_are_shuffled_and_never_displace_the_latest(town):

@@ -17,9 +17,7 @@ import numpy as np
 
 from waylore._core.display import log
 from waylore._io import spill
-from waylore.batch.digests import code_digest
-from waylore.batch.journal import Tables
-from waylore.batch.partitions import Job, Span
+from waylore.batch.journal import Run, Span, Tables, code_digest
 from waylore.city import City
 from waylore.errors import InputError, UnavailableError, missing_extra
 from waylore.tasks import Dataset
@@ -28,7 +26,7 @@ try:
     from distributed import Client, Future, KilledWorker, get_worker
     from distributed.client import FutureCancelledError
 except ImportError as error:
-    raise missing_extra("cluster", "--cluster needs") from error
+    raise missing_extra("cluster", "`cluster=` needs") from error
 
 _CONNECT_S = 10
 _LOOK_S = 2
@@ -41,30 +39,30 @@ class _Sent(NamedTuple):
     future: Future
 
 
-class _Parcel:
-    """A job and its map. They travel as bytes, and are unpacked once on each worker."""
+class _Payload:
+    """A callable and its map. They travel as bytes, and are unpacked once on each worker."""
 
     def __init__(self, content: bytes, code: str) -> None:
         self._content, self._code, self._lock = content, code, threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Parcel, (self._content, self._code)
+        return _Payload, (self._content, self._code)
 
     @cached_property
-    def _unpacked(self) -> tuple[Job, City | None]:
+    def _unpacked(self) -> tuple[Run, City | None]:
         if self._code != code_digest():
             raise UnavailableError("A worker has another Waylore; install the same on all.")
-        job, city = pickle.loads(self._content)
-        return job, city
+        run, city = pickle.loads(self._content)
+        return run, city
 
     def run(self, trips: bytes, first: int) -> Tables:
-        with self._lock:  # one partition at a time, on all the worker's threads, as at home
-            job, city = self._unpacked
-            return job.run(Dataset(pickle.loads(trips), city, get_worker().state.nthreads), first)
+        with self._lock:  # one partition at a time, on all the worker's threads
+            run, city = self._unpacked
+            return run(Dataset(pickle.loads(trips), city, get_worker().state.nthreads), first)
 
 
 def on_cluster(
-    address: str, job: Job, data: Dataset, spans: list[Span]
+    address: str, run: Run, data: Dataset, spans: list[Span]
 ) -> Generator[Tables, None, None]:
     """Each partition's tables, in order. The scheduler gives a dead worker's to the others."""
     with _without_tracebacks(), closing(_connect(address)) as client:
@@ -72,7 +70,7 @@ def on_cluster(
         threading.Thread(target=_watch, args=(client, address, ended), daemon=True).start()
         try:
             _check_workers(client)
-            yield from _results(client, job, data, spans)
+            yield from _results(client, run, data, spans)
         except KilledWorker as error:
             raise UnavailableError(
                 "Several workers died on one partition, perhaps for want of memory: see their "
@@ -107,17 +105,17 @@ def _without_tracebacks() -> Iterator[None]:
 
 def _watch(client: Client, address: str, ended: threading.Event) -> None:
     """Say when no worker is there, since Dask waits for one in silence."""
-    staffed = True
+    has_workers = True
     with suppress(Exception):  # the run itself reports a lost scheduler
         while not ended.wait(_LOOK_S):
-            before, staffed = staffed, bool(client.nthreads())
-            if before and not staffed:
+            before, has_workers = has_workers, bool(client.nthreads())
+            if before and not has_workers:
                 log.warning("Waiting for a worker to join %s.", address)
 
 
 def _connect(address: str) -> Client:
     if not isinstance(address, str) or not address.strip():  # or Dask would choose one itself
-        raise InputError("--cluster takes a scheduler's address, such as tcp://HOST:8786.")
+        raise InputError("`cluster=` takes a scheduler's address, such as tcp://HOST:8786.")
     try:
         return Client(address, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -133,17 +131,17 @@ def _check_workers(client: Client) -> None:
         raise UnavailableError(f"Waylore is not installed on {', '.join(lacking)}.")
 
 
-def _results(client: Client, job: Job, data: Dataset, spans: list[Span]) -> Iterator[Tables]:
+def _results(client: Client, run: Run, data: Dataset, spans: list[Span]) -> Iterator[Tables]:
     # Dask's own pickles would make the arrays read-only, for which numba compiles everything anew.
-    content = pickle.dumps((job, None if data.map is None else replace(data.map)))
-    parcel, pending = _submit(client, None, _Parcel, content, code_digest()), deque[_Sent]()
+    content = pickle.dumps((run, None if data.map is None else replace(data.map)))
+    payload, pending = _submit(client, None, _Payload, content, code_digest()), deque[_Sent]()
     for first, last in spill.paced(spans):
         trips = pickle.dumps(data.trips.take(np.arange(first, last)))
-        # Left to itself, the scheduler would send them all to the worker that holds the parcel.
+        # Left to itself, the scheduler would send them all to the worker that holds the payload.
         workers = client.nthreads()
         busy = Counter(sent.worker for sent in pending if not sent.future.done())
         worker = min(workers, key=busy.__getitem__, default=None)
-        pending.append(_Sent(worker, _submit(client, worker, _Parcel.run, parcel, trips, first)))
+        pending.append(_Sent(worker, _submit(client, worker, _Payload.run, payload, trips, first)))
         if len(pending) >= _AHEAD * len(workers):
             yield pending.popleft().future.result()
     while pending:
@@ -154,7 +152,7 @@ def _submit(client: Client, worker: str | None, function: Any, *arguments: objec
     with warnings.catch_warnings():
         # Data that is scattered instead, as the warning advises, is lost with its worker.
         warnings.filterwarnings("ignore", "Sending large graph")
-        key, liked = f"waylore-{uuid.uuid4().hex}", [worker] if worker else None
+        key, preferred = f"waylore-{uuid.uuid4().hex}", [worker] if worker else None
         return client.submit(
-            function, *arguments, key=key, workers=liked, allow_other_workers=bool(worker)
+            function, *arguments, key=key, workers=preferred, allow_other_workers=bool(worker)
         )

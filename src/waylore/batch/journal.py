@@ -1,19 +1,32 @@
-"""The finished partitions of a run, in a hidden folder beside its output until that is written."""
+"""The finished partitions of a run, in a hidden folder beside its output until that is written.
 
+Each is kept under a digest of all that it depends on, so only the same work is ever resumed.
+"""
+
+import functools
+import hashlib
 import shutil
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeAlias
 
+import numpy as np
 import polars as pl
 
+from waylore._core.arrays import Array
 from waylore._io.files import PathLike, as_path
+from waylore.city import City
 from waylore.errors import OutputError
+from waylore.tasks import Dataset
+from waylore.trips import Trips
 
+Span: TypeAlias = tuple[int, int]
 Tables: TypeAlias = dict[str, pl.DataFrame]
+Run: TypeAlias = Callable[[Dataset, int], Tables]
+"""From a partition, and the position in the input of its first trip. A cluster gets a pickle."""
 
 
 @dataclass(frozen=True)
@@ -41,7 +54,7 @@ class Journal:
         except OSError as error:
             self._path(key).unlink(missing_ok=True)
             raise OutputError(
-                f"Cannot write in {self.folder}: {error.strerror}. Make room; the same command "
+                f"Cannot write in {self.folder}: {error.strerror}. Make room; the same run "
                 "then carries on from here."
             ) from error
 
@@ -84,3 +97,33 @@ def open_journal(output: PathLike, keys: list[str]) -> Iterator[Journal]:
         finally:
             if finished or not any(folder.glob("*.zip")):
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+@functools.cache
+def code_digest() -> str:
+    """Of Waylore's source, which may change between two installs of one version number."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"), key=Path.as_posix)
+    return _digest(file.read_text(encoding="utf-8") for file in files)
+
+
+def city_digest(city: City | None) -> str:
+    """Of a map as it was cropped."""
+    if city is None:
+        return ""
+    return _digest([city.fingerprint, city.profile, *city.network, city.pois])
+
+
+def trips_digest(trips: Trips) -> str:
+    """Of all that a task may see of some trips, and all that is handed back."""
+    columns = trips.offsets, trips.lon, trips.lat, trips.time, trips.departure
+    return _digest([repr([trips.timezone, trips.simulated]), trips.table, *columns])
+
+
+def _digest(parts: Iterable[str | Array | pl.DataFrame]) -> str:
+    whole = hashlib.sha256()
+    for part in parts:
+        if isinstance(part, pl.DataFrame):
+            part = repr(part.schema) + part.write_csv()
+        content = part.encode() if isinstance(part, str) else np.ascontiguousarray(part).data
+        whole.update(hashlib.sha256(content).digest())
+    return whole.hexdigest()

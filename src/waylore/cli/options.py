@@ -1,19 +1,21 @@
 """Arguments and groups of options that several commands share."""
 
-import functools
-import inspect
-import os
-from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import Field, dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from waylore._core.options import option_fields
+from waylore.cli.flags import FlagsOf
 from waylore.errors import InputError
 
 if TYPE_CHECKING:
     from waylore.city import City
+    from waylore.engines import Engine
+    from waylore.language import ChatSettings
     from waylore.trips import Trips
 
 TaskName = Annotated[
@@ -30,35 +32,39 @@ Engines = Annotated[
     list[str] | None,
     Option("--engine", help="auto (the default), classic, trajcogn or trajmllm; repeatable."),
 ]
+Table = Annotated[Path, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")]
 Cluster = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
-Budget = Annotated[str, Option(help="Wall time for all neural training, such as 90s or 15m.")]
-Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="For every random choice.")]
+Seed = Annotated[int, Option(min=0, max=2**31 - 1, help="The seed of every random choice.")]
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadFlags:
     """How to read trips."""
 
     column: Annotated[
         list[str] | None,
         Option(metavar="ROLE=NAME", help="The column for a role, such as lon=x; repeatable."),
     ] = None
-    timezone: Annotated[str | None, Option(help="Of times that state none. [default: local]")] = (
-        None
-    )
-    crs: Annotated[str | None, Option(help="Of the coordinates, such as EPSG:32629.")] = None
+    timezone: Annotated[
+        str | None, Option(help="The zone of times that state none. [default: local]")
+    ] = None
+    crs: Annotated[str | None, Option(help="The coordinate system, such as EPSG:32629.")] = None
     datum: Annotated[str, Option(help="wgs84, gcj02 or bd09.")] = "wgs84"
     date_order: Annotated[
         str | None, Option(help="dmy, mdy or ymd, if the dates are ambiguous.")
     ] = None
     layer: Annotated[str | None, Option(help="The layer of a GeoPackage with several.")] = None
     cut: Annotated[bool, Option(help="Cut a log without trip ids into trips.")] = True
-    gap_s: Annotated[float | None, Option(help="A longer silence ends a trip.")] = None
-    stop_s: Annotated[float | None, Option(help="So long in one place ends a trip.")] = None
-    stop_m: Annotated[float, Option(help="The radius of one place.")] = 50.0
+    gap_s: Annotated[
+        float | None, Option(help="The longest gap between the fixes of one trip, in seconds.")
+    ] = None
+    stop_s: Annotated[
+        float | None, Option(help="The shortest stop that ends a trip, in seconds.")
+    ] = None
+    stop_m: Annotated[float, Option(help="The radius of a stop, in metres.")] = 50.0
 
     def trips(self, sources: list[str]) -> "Trips":
         from waylore.trips import read_trips
@@ -72,19 +78,16 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Mapping:
+class MapFlags:
     """Which map to use, and how."""
 
     map: Annotated[Path | None, Option(help="An OSM extract, or a layer of road lines.")] = None
     pois: Annotated[Path | None, Option(help="A layer of points of interest.")] = None
     profile: Annotated[
-        Literal["car", "bike", "foot"] | None, Option(help="Whose rules apply. [default: car]")
+        Literal["car", "bike", "foot"] | None,
+        Option(help="Whose access rules apply. [default: car]"),
     ] = None
     jobs: Annotated[int | None, Option(min=1, help="Threads. [default: one for each core]")] = None
-
-    def __post_init__(self) -> None:
-        if self.jobs:  # these libraries size their pools when imported, which is after this
-            os.environ["POLARS_MAX_THREADS"] = os.environ["OMP_NUM_THREADS"] = str(self.jobs)
 
     @property
     def files(self) -> list[Path]:
@@ -100,59 +103,56 @@ class Mapping:
         if find_task(task).needs_map:
             self.require()
 
-    def city(self, around: "Trips", *, pictured: bool = False) -> "City | None":
+    def city(self, around: "Trips", engines: "Sequence[Engine]" = ()) -> "City | None":
         from waylore.city import read_city
 
         if self.map is None:
             return None
-        if pictured:
-            from waylore.analysis.inputs import with_surroundings
+        if any(engine.draws_map for engine in engines):
+            from waylore.model.inputs import with_surroundings
 
             around = with_surroundings(around)
         return read_city(self.map, around=around, profile=self.profile or "car", pois=self.pois)
 
 
-@dataclass(frozen=True)
-class Training:
-    """What to train, and for how long."""
+def _task_fields() -> Iterator[tuple[str, Field[Any]]]:
+    from waylore.tasks import all_tasks
 
-    budget: Budget = "5m"
-    steps: Annotated[int | None, Option(help="Train for exactly so many steps instead.")] = None
-    pretraining_steps: Annotated[
-        int | None, Option(help="trajcogn: pretrain for exactly so many steps.")
-    ] = None
-    preset: Annotated[
-        Literal["fast", "paper"], Option(help="trajcogn: compact, or as published.")
-    ] = "fast"
-    without: Annotated[
-        list[str] | None, Option(metavar="PART", help="Leave out a part of the method; repeatable.")
-    ] = None
-    road_model: Annotated[
-        Path | None, Option(help="trajcogn: start from the embeddings of this `roads fit` model.")
-    ] = None
-    backbone: Annotated[
-        str | None, Option(help="trajcogn's language model: a hub name or folder. [default: GPT-2]")
-    ] = None
-    seed: Seed = 0
+    for task in all_tasks():
+        yield from ((task.name, field) for field in option_fields(task.options).values())
 
 
-def with_groups(command: Callable[..., None]) -> Callable[..., None]:
-    """Let a command take dataclasses, whose fields typer then sees as its own options."""
-    groups: dict[str, Any] = {}
-    flat = []
-    for name, parameter in inspect.signature(command).parameters.items():
-        members = [parameter]
-        if is_dataclass(parameter.annotation):
-            groups[name] = parameter.annotation
-            members = list(inspect.signature(groups[name]).parameters.values())
-        flat += [member.replace(kind=member.KEYWORD_ONLY) for member in members]
+def _engine_fields(call: str) -> Iterator[tuple[str, Field[Any]]]:
+    from waylore.engines.registry import ENGINES, options_of
 
-    @functools.wraps(command)
-    def run(**given: Any) -> None:
-        for name, group in groups.items():
-            given[name] = group(**{field: given.pop(field) for field in group.__annotations__})
-        command(**given)
+    for engine in ENGINES.values():
+        yield from ((engine.name, field) for field in options_of(engine, call).values())
 
-    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return run
+
+def _chat_fields() -> Iterator[tuple[str, Field[Any]]]:
+    from waylore.engines.chat import ChatModelOptions
+
+    yield from (("", field) for field in option_fields(ChatModelOptions).values())
+
+
+TaskFlags = Annotated[dict[str, Any], FlagsOf(_task_fields)]
+FitFlags = Annotated[dict[str, Any], FlagsOf(partial(_engine_fields, "fit"))]
+EvaluateFlags = Annotated[dict[str, Any], FlagsOf(partial(_engine_fields, "evaluate"))]
+AnalyzeFlags = Annotated[dict[str, Any], FlagsOf(partial(_engine_fields, "analyze"))]
+PredictFlags = Annotated[dict[str, Any], FlagsOf(partial(_engine_fields, "predict"))]
+ChatFlags = Annotated[dict[str, Any], FlagsOf(_chat_fields)]
+
+
+def chat_settings(flags: dict[str, Any]) -> "ChatSettings":
+    """For a command that asks one chat model, with no engine."""
+    from waylore.engines.chat import ChatModelOptions
+
+    return ChatModelOptions(**flags).chat_settings()
+
+
+def engines_named(names: list[str]) -> "list[Engine]":
+    """The engines that these names may put to work."""
+    from waylore.engines.registry import AUTO, ENGINES, find_engine
+
+    joining = [engine for engine in ENGINES.values() if engine.joins_auto and AUTO in names]
+    return [*map(find_engine, names), *joining]

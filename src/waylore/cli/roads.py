@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
-from waylore.cli.chat import Chatting
-from waylore.cli.options import Folder, Json, Mapping, Seed, with_groups
+from waylore.cli.options import ChatFlags, Folder, Json, Seed, Table, chat_settings
 from waylore.errors import InputError, OutputError
 
 if TYPE_CHECKING:
@@ -18,7 +17,6 @@ if TYPE_CHECKING:
 
 _MAP_HELP = "An OSM extract, or a layer of road lines."
 MapFile = Annotated[Path, Argument(metavar="MAP", help=_MAP_HELP)]
-Table = Annotated[Path, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")]
 Report = Annotated[
     Path | None, Option(metavar="PAGE.html", help="Also write a page with a map of the results.")
 ]
@@ -42,9 +40,6 @@ class RoadMapOptions:
         str | None, Option(metavar="W,S,E,N", help="Read only this part of MAP, in degrees.")
     ] = None
     jobs: Annotated[int | None, Option(min=1, help="Threads. [default: one for each core]")] = None
-
-    def __post_init__(self) -> None:
-        Mapping(jobs=self.jobs)  # caps the libraries' threads
 
     def city(self, path: Path, pois: Path | None = None, *, whole: bool = False) -> "City":
         """Read a map, cropped to --box unless `whole`."""
@@ -115,7 +110,6 @@ class RoadEncoderOptions:
 
 
 @app.command()
-@with_groups
 def fit(
     maps: Annotated[list[Path], Argument(metavar="MAP...", help=_MAP_HELP)],
     output: Folder,
@@ -138,7 +132,6 @@ def fit(
 
 
 @app.command()
-@with_groups
 def embed(
     source: MapFile,
     output: Table,
@@ -182,7 +175,6 @@ def embed(
 
 
 @app.command()
-@with_groups
 def classify(
     source: MapFile,
     output: Table,
@@ -212,7 +204,6 @@ def classify(
 
 
 @app.command()
-@with_groups
 def evaluate(
     source: MapFile,
     *,
@@ -273,13 +264,12 @@ class AlignmentOptions:
 
 
 @app.command()
-@with_groups
 def align(
     map_file: MapFile,
     output: Table,
     options: AlignmentOptions,
     roads: RoadMapOptions,
-    chatting: Chatting,
+    chat_flags: ChatFlags,
     method: Annotated[
         Literal["streets", "paper"], Option(help="paper is an MLP on DeepWalk vectors.")
     ] = "streets",
@@ -290,7 +280,7 @@ def align(
 
     _check_output(output, map_file, options.to, options.source, options.labels)
     _check_report(report)
-    chat, city = chatting.settings(), roads.city(map_file)
+    chat, city = chat_settings(chat_flags), roads.city(map_file)
     table = alignment.align(city, **vars(options), method=method, chat=chat)
     _write_roads(table, output, city)
     counts = table["label"].value_counts(sort=True).rows()
@@ -299,19 +289,18 @@ def align(
 
 
 @app.command()
-@with_groups
 def evaluate_alignment(
     map_file: MapFile,
     options: AlignmentOptions,
     roads: RoadMapOptions,
-    chatting: Chatting,
+    chat_flags: ChatFlags,
     draws: Annotated[int, Option(min=1, help="Random draws of labels for each fold.")] = 1,
     as_json: Json = False,
 ) -> None:
     """Score alignment and its baselines on --labels, using 100, 10, 1 and 0.1% of them."""
     from waylore.roads import alignment
 
-    chat = chatting.settings()
+    chat = chat_settings(chat_flags)
     scores = alignment.evaluate_alignment(
         roads.city(map_file), **vars(options), draws=draws, chat=chat
     )
@@ -319,11 +308,10 @@ def evaluate_alignment(
 
 
 @app.command()
-@with_groups
 def map_labels(
     source: Annotated[str, Argument(metavar="FROM", help=f"The labels to map: {_TAXONOMY_HELP}")],
     to: Annotated[str, Option(metavar="FILE", help=f"The labels to choose from: {_TAXONOMY_HELP}")],
-    chatting: Chatting,
+    chat_flags: ChatFlags,
     output: Annotated[
         Path | None, Option("--output", "-o", help=".csv or .parquet. [default: print CSV]")
     ] = None,
@@ -334,7 +322,7 @@ def map_labels(
 
     if output:
         _check_output(output, source, to)
-    table = alignment.map_labels(source, to, chat=chatting.settings())
+    table = alignment.map_labels(source, to, chat=chat_settings(chat_flags))
     if output:
         write_table(table, output)
         print(f"{len(table):,} labels: {output}")

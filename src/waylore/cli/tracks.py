@@ -1,16 +1,30 @@
-"""`inspect`, `match` and `speeds`."""
+"""`inspect`, `match`, `speeds`, `analyze`, `demo` and `download`."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option, Typer
 
-from waylore.cli.options import Cluster, Folder, Json, Mapping, Reading, Sources, with_groups
+from waylore.cli.flags import with_flags
+from waylore.cli.options import (
+    AnalyzeFlags,
+    Cluster,
+    Engines,
+    Folder,
+    Json,
+    MapFlags,
+    ReadFlags,
+    Seed,
+    Sources,
+    Table,
+    engines_named,
+)
+from waylore.errors import InputError
 
 
-@with_groups
-def inspect(sources: Sources, *, as_json: Json = False, reading: Reading) -> None:
+def inspect(sources: Sources, *, as_json: Json = False, reading: ReadFlags) -> None:
     """Say what was read, inferred and dropped."""
     from waylore.trips.model import summarise
 
@@ -25,20 +39,24 @@ def inspect(sources: Sources, *, as_json: Json = False, reading: Reading) -> Non
         *(("dropped", f"{count:,} {reason}") for reason, count in found["dropped"].items()),
         ("period", f"{found['start']} to {found['end']}" if found["start"] else "no times"),
         ("area", f"{trips.box} ({found['timezone']})"),
-        *found["inferred"].items(),
+        *((subject, with_flags(text)) for subject, text in found["inferred"].items()),
     ]
     width = max(len(subject) for subject, _ in lines)
     print("\n".join(f"{subject:{width}}  {finding}" for subject, finding in lines))
 
 
-@with_groups
 def match(
-    sources: Sources, output: Folder, *, mapping: Mapping, cluster: Cluster = None, reading: Reading
+    sources: Sources,
+    output: Folder,
+    *,
+    mapping: MapFlags,
+    cluster: Cluster = None,
+    reading: ReadFlags,
 ) -> None:
     """Put trips on roads: fixes, traversals and routes."""
     from waylore._io.files import check_folder
-    from waylore.analysis.inputs import as_dataset
-    from waylore.analysis.match_files import save_matches
+    from waylore.model.inputs import as_dataset
+    from waylore.workflows.matches import save_matches
 
     mapping.require()
     check_folder(output, "matches")
@@ -46,20 +64,18 @@ def match(
     print(save_matches(as_dataset(trips, mapping.city(trips), mapping.jobs), output, cluster))
 
 
-@with_groups
 def speeds(
     sources: Sources,
-    output: Annotated[Path, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")],
+    output: Table,
     *,
-    mapping: Mapping,
+    mapping: MapFlags,
     cluster: Cluster = None,
-    reading: Reading,
+    reading: ReadFlags,
 ) -> None:
     """Write the observed speed on each segment in each hour."""
     from waylore._io.tables import check_table_path
-    from waylore.analysis.inputs import as_dataset
-    from waylore.analysis.speeds import save_speeds
-    from waylore.errors import InputError
+    from waylore.model.inputs import as_dataset
+    from waylore.workflows.matches import save_speeds
 
     mapping.require()
     check_table_path(output, [*sources, *mapping.files])
@@ -68,3 +84,89 @@ def speeds(
         raise InputError("Speeds need times, and these trips have none.")
     rows = save_speeds(as_dataset(trips, mapping.city(trips), mapping.jobs), output, cluster)
     print(f"{rows:,} rows: {output}")
+
+
+def analyze(
+    sources: Sources,
+    output: Folder,
+    *,
+    mapping: MapFlags,
+    engine: Engines = None,
+    sample: Annotated[
+        int | None, Option(help="Trips to ask a chat engine about, for each task. [default: 10]")
+    ] = None,
+    seed: Seed = 0,
+    options: AnalyzeFlags,
+    reading: ReadFlags,
+) -> None:
+    """Match trips, evaluate every task, and write a report."""
+    from waylore import api
+    from waylore._io.files import check_folder
+
+    mapping.require()
+    check_folder(output, "an analysis")
+    names = engine or ["auto"]
+    engines, trips = engines_named(names), reading.trips(sources)
+    options |= {"engine": names, "sample": sample, "seed": seed, "jobs": mapping.jobs}
+    print(api.analyze(trips, mapping.city(trips, engines), output=output, **options))
+
+
+def demo(
+    output: Folder = Path("waylore-demo"),
+    budget: Annotated[str, Option(help="Wall time for all neural training.")] = "45s",
+    seed: Seed = 0,
+) -> None:
+    """Run analyze on simulated trips and a real map."""
+    from waylore.workflows.demo.run import run_demo
+
+    print(run_demo(output, budget, seed))
+
+
+download = Typer(no_args_is_help=True, help="Fetch public trips, or a map for yours.")
+
+Mirror = Annotated[
+    str | None, Option(metavar="URL", help="Another server, with the same paths as the usual one.")
+]
+
+
+@download.command()
+def porto(
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A .csv file or a folder. [default: porto.csv]")
+    ] = None,
+    mirror: Mirror = None,
+) -> None:
+    """Fetch 1.7 million taxi trips from UCI: 0.5 GB to download, 1.9 GB unpacked."""
+    from waylore.datasets import download_porto
+
+    print(download_porto(output, mirror=mirror))
+
+
+@download.command("map")
+def extract(
+    # A shell turns `--for *.gpx` into one value of the option, and arguments.
+    more: Annotated[list[str] | None, Argument(metavar="TRIPS", hidden=True)] = None,
+    *,
+    sources: Annotated[
+        list[str] | None, Option("--for", metavar="TRIPS", help="Track files, folders or globs.")
+    ] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", help="A .pbf file or a folder. [default: REGION.osm.pbf]"),
+    ] = None,
+    region: Annotated[
+        str | None, Option(metavar="ID", help="Fetch this extract, such as us/california.")
+    ] = None,
+    mirror: Mirror = None,
+    reading: ReadFlags,
+) -> None:
+    """Fetch the smallest Geofabrik extract that covers the trips. No position is sent."""
+    from waylore.datasets import download_map
+    from waylore.trips.options import UNTIMED
+
+    named = [*(sources or ()), *(more or ())]
+    if not named and region is None:
+        raise InputError("Pass --for TRIPS, or --region ID.")
+    columns = [*(f"{role}=" for role in UNTIMED), *(reading.column or ())]
+    trips = replace(reading, column=columns).trips(named) if named else None
+    print(download_map(trips, output, region=region, mirror=mirror))

@@ -1,25 +1,26 @@
-"""What every engine's model for a task can do."""
+"""The contract of an engine: its options, its capabilities, and an estimator for each task."""
 
 import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from importlib.util import find_spec
 from numbers import Real
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, runtime_checkable
+from pkgutil import resolve_name
+from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar, cast, runtime_checkable
 
 import polars as pl
 
 from waylore._core.arrays import Floats
 from waylore._core.options import check_options, option
-from waylore.errors import InputError
-from waylore.tasks import TrainingData
+from waylore.errors import InputError, ModelError, missing_extra
+from waylore.tasks import Task, TrainingData
 
 Q = TypeVar("Q")
 A = TypeVar("A")
 Q_contra = TypeVar("Q_contra", contravariant=True)
-
 
 _UNITS_S = {"h": 3600, "m": 60, "min": 60, "s": 1}
 
@@ -66,52 +67,55 @@ class Explanation:
     """What it was told next, each with its answer then."""
 
 
-class Predictor(Protocol[Q_contra]):
-    """Anything that answers a task's questions."""
-
-    def predict(self, questions: Q_contra) -> pl.DataFrame: ...
-
-
 @runtime_checkable
 class Embedder(Protocol[Q_contra]):
-    """An answerer that can also give a vector for each question."""
+    """An estimator that can also give a vector for each question."""
 
     def embed(self, questions: Q_contra) -> Floats: ...
 
 
 class Estimator(ABC, Generic[Q, A]):
-    """One engine's model for one task."""
+    """One engine's model for one task. Only `fit` and `predict` are required."""
 
     local: ClassVar[bool] = False
-    """Whether it belongs to the place of its history, even for a task that needs no map."""
+    """Whether it belongs to the place of its training trips, even for a task that needs no map."""
 
     @classmethod
     @abstractmethod
     def fit(cls, training: TrainingData[Q, A], config: Any, /) -> Self:
         """Learn from `training.train`; `training.validation` is for stopping and calibrating."""
 
+    @abstractmethod
+    def predict(self, questions: Q) -> pl.DataFrame:
+        """A row per question. No row depends on which other questions are asked with it."""
+
+    def save(self, folder: Path) -> None:
+        """Write into an empty folder: safetensors, JSON or a library's text format."""
+        raise ModelError(f"{type(self).__name__} has no `save` method.")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        """Read what `save` wrote. The caller has checked that the files are intact."""
+        raise ModelError(f"{cls.__name__} has no `load` method.")
+
+    @classmethod
+    def unfitted(cls) -> "Estimator[Q, A] | None":
+        """A model that needs no training, if the task can be answered that way."""
+        return None
+
+    @classmethod
+    def for_task(cls, task: Task[Q, A]) -> type[Self]:
+        """A class that serves several tasks binds one of them here."""
+        return cls
+
     @classmethod
     def validation_limit(cls, config: Any) -> int | None:
         """The most validation trips that it can score in good time, if there is a limit."""
         return None
 
-    @classmethod
-    def unfitted(cls) -> Predictor[Q] | None:
-        """A model made of physical priors alone, if the task can be answered that way."""
-        return None
-
-    @abstractmethod
-    def predict(self, questions: Q) -> pl.DataFrame:
-        """A row per question. No row depends on which other questions are asked with it."""
-
-    @abstractmethod
-    def save(self, folder: Path) -> None:
-        """Write into an empty folder: safetensors, JSON or a library's text format."""
-
-    @classmethod
-    @abstractmethod
-    def load(cls, folder: Path) -> Self:
-        """Read what `save` wrote. The caller has checked that the files are intact."""
+    def configured(self, config: Any) -> Self:
+        """With the options that `load` and `unfitted` were given."""
+        return self
 
     def explain(self, questions: Q) -> Explanation:
         """For questions that hold exactly one."""
@@ -120,3 +124,41 @@ class Estimator(ABC, Generic[Q, A]):
     def settings(self) -> dict[str, Any]:
         """What the manifest should record about how this model was made."""
         return {}
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    """A family of estimators under one name, and what the rest of Waylore may assume of them."""
+
+    name: str
+    estimators: Mapping[str, type[Estimator[Any, Any]] | str]
+    """By task: a class, or "module:name" to import it only when it is wanted."""
+    config: type[Config] = Config
+    joins_auto: bool = False
+    """Whether `auto` tries it. The first such engine is the one that the others must beat."""
+    runs_in_partitions: bool = True
+    """Whether a large input may be answered in parts, which can resume and use a cluster."""
+    costs_money: bool = False
+    """If so, it is asked about a sample in `evaluate` and `analyze`, and only when named."""
+    is_neural: bool = False
+    """It trains until its budget is spent, in several processes if launched so, and is slow."""
+    draws_map: bool = False
+    """Whether it needs the map well beyond the trips."""
+    needs: tuple[str, tuple[str, ...]] | None = None
+    """An extra of Waylore, and the packages of it that must be installed."""
+    declines: Callable[[Any], str | None] = lambda config: None
+    """Why `auto` should not try it with this config, as the end of a sentence."""
+
+    def answers(self, task: Task[Any, Any]) -> bool:
+        return task.kind in self.estimators
+
+    def check_installed(self) -> None:
+        if self.needs is not None and not all(map(find_spec, self.needs[1])):
+            raise missing_extra(self.needs[0], f"The {self.name} engine needs")
+
+    def estimator(self, task: Task[Any, Any]) -> type[Estimator[Any, Any]]:
+        """The class with which it answers a task."""
+        self.check_installed()
+        found = self.estimators[task.kind]
+        kind = resolve_name(found) if isinstance(found, str) else found
+        return cast(type[Estimator[Any, Any]], kind.for_task(task))

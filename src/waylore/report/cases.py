@@ -15,6 +15,7 @@ from waylore.matching import MatchedTrips
 from waylore.report.shapes import Packed, evenly, pack, pixels, point, simplified
 from waylore.report.traffic import segment_numbers
 from waylore.report.wording import percent
+from waylore.tasks.base import TripDetails
 from waylore.tasks.shortlist import LENGTH
 
 MOST_FIXES = 1_500
@@ -46,8 +47,8 @@ class Listing(NamedTuple):
 class Remark(NamedTuple):
     """What a vision-language model said of a trip."""
 
-    task: str
-    answer: dict[str, Any]
+    answer: str
+    reasoning: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,18 +56,11 @@ class Showcase:
     """What the models say of the listed trips. Each dict is by a trip's position among all."""
 
     listings: Sequence[Listing]
-    time_basis: dict[int, str]
-    """Whether the travel-time model had seen the trip, in a sentence."""
-    destination_basis: dict[int, str]
-    destinations: dict[int, dict[str, Any]]
-    """The row of `predict`, and how many fixes were `shown`."""
-    similar: dict[int, list[tuple[int, float]]]
-    """Other trips' positions, with scores."""
+    details: TripDetails
     words: dict[int, pl.DataFrame]
-    worded_task: str | None
-    """The task of the trajcogn model that gave those."""
+    """A neural model's attention to its anchor words."""
+    words_note: str
     remarks: dict[int, list[Remark]]
-    notes: Sequence[str]
 
 
 def listed_rows(listings: Sequence[Listing]) -> Ints:
@@ -90,16 +84,10 @@ def trips_data(matched: MatchedTrips, table: pl.DataFrame, shown: Showcase) -> d
         }
         for listing in shown.listings
     ]
-    read = (
-        "reads the route alone, not how it was driven"
-        if shown.worded_task == "travel-time"
-        else "reads the trip's fixes"
-    )
     return {
         "lists": lists,
         "trips": [_case(matched, table, shown, row) for row in rows],
-        "wordsNote": f"What trajcogn's {shown.worded_task} model attends to most, from start to "
-        f"end. It {read}. The words show how it encodes a trip, not why it answers as it does.",
+        "wordsNote": shown.words_note,
     }
 
 
@@ -121,7 +109,7 @@ def summary(kind: str, trip: dict[str, Any]) -> str:
 
 def _case(matched: MatchedTrips, table: pl.DataFrame, shown: Showcase, row: int) -> dict[str, Any]:
     trip, one = table.row(row, named=True), matched.take(np.array([row]))
-    fixes = pixels(one.trips.lon, one.trips.lat)
+    details, fixes = shown.details, pixels(one.trips.lon, one.trips.lat)
     drawn = evenly(len(fixes), MOST_FIXES)
     return {
         "id": str(trip["trip_id"]),
@@ -130,19 +118,21 @@ def _case(matched: MatchedTrips, table: pl.DataFrame, shown: Showcase, row: int)
         "strays": np.flatnonzero(one.fixes.status[drawn]).tolist(),
         "route": _route(one, _MOST_ROUTE_POINTS),
         "odd": _oddity(trip, fixes),
-        "time": _time(trip, shown.time_basis[row]),
-        "destination": _destination(one, shown.destinations.get(row), shown.destination_basis[row]),
+        "time": _time(trip, details.time_basis[row]),
+        "destination": _destination(
+            one, details.destinations.get(row), details.destination_basis[row]
+        ),
         "similar": [
             {
                 "id": str(other["trip_id"]),
                 "line": f"{summary('sample', other)} · similarity {score:.2f}",
                 "route": _route(matched.take(np.array([match])), _MOST_SIMILAR_POINTS),
             }
-            for match, score in shown.similar.get(row, ())
+            for match, score in details.similar.get(row, ())
             for other in [table.row(match, named=True)]
         ],
         "words": _words(shown.words[row]) if row in shown.words else [],
-        "remarks": [_remark(*remark) for remark in shown.remarks.get(row, ())],
+        "remarks": [remark._asdict() for remark in shown.remarks.get(row, ())],
     }
 
 
@@ -243,14 +233,3 @@ def _words(words: pl.DataFrame) -> list[dict[str, Any]]:
         for shares in some.iter_rows(named=True)
         for place in [point(shares.pop("lon"), shares.pop("lat"))]
     ]
-
-
-def _remark(task: str, answer: dict[str, Any]) -> dict[str, str]:
-    if answer["status"] != "ok":
-        return {"answer": f"No answer on {task}: {answer['status']}.", "reasoning": ""}
-    said = (
-        f"{answer['reason']} ({percent(answer['score'])} likely to be abnormal)"
-        if task == "anomaly"
-        else f"Expects {as_duration(answer['seconds'])}"
-    )
-    return {"answer": said, "reasoning": answer["reasoning"]}

@@ -10,17 +10,17 @@ from waylore.report.charts import PALETTE, Axis, Chart, Series, by_hour
 _FEWEST_IN_AN_HOUR = 5
 
 
-def error_charts(
-    task: str, marks: dict[str, pl.DataFrame], chosen: str, hour: Floats
-) -> list[Chart]:
-    """From each engine's marks on some test trips, and the hours at which those left."""
-    if task == "destination":
-        errors = {name: frame["error_m"].to_numpy() for name, frame in marks.items()}
+def error_charts(rows: dict[str, pl.DataFrame], chosen: str, hour: Floats) -> list[Chart]:
+    """For errors in metres or seconds, from each engine's rows and the hours of departure."""
+    if "error_m" in rows[chosen]:
+        errors = {name: frame["error_m"].to_numpy() for name, frame in rows.items()}
         return [_within("How far off the guess is", "Error in metres", errors)]
-    actual = marks[chosen]["actual_s"].to_numpy()
-    errors = {name: np.abs(frame["seconds"].to_numpy() - actual) for name, frame in marks.items()}
+    if not {"error_s", "actual_s", "seconds"} <= set(rows[chosen].columns):
+        return []
+    actual, expected = rows[chosen].select("actual_s", "seconds").fill_null(0).to_numpy().T
+    errors = {name: frame["error_s"].to_numpy() for name, frame in rows.items()}
     return [
-        _expected_against_actual(actual / 60, marks[chosen]["seconds"].to_numpy() / 60, chosen),
+        _expected_against_actual(actual / 60, expected / 60, chosen),
         _within("How far off the time is", "Error in seconds", errors),
         *_by_hour(errors[chosen], hour, chosen),
     ]

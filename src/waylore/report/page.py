@@ -1,6 +1,7 @@
 """The page that `analyze` writes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import polars as pl
 
@@ -10,12 +11,10 @@ from waylore.report import overview
 from waylore.report.assets import Assets
 from waylore.report.base_map import BaseMap
 from waylore.report.cases import MOST_FIXES, Showcase, listed_rows, trips_data
-from waylore.report.scores import Section, task_title
+from waylore.report.scores import Section
 from waylore.report.templates import render
 from waylore.report.traffic import passes, traffic_data
-
-_LEADING_TASKS = ("travel-time", "destination", "mode")
-"""Those whose scores mean something to a reader who has not met their protocols."""
+from waylore.tasks import Task
 
 
 def render_report(
@@ -24,7 +23,7 @@ def render_report(
     speed_sums: pl.DataFrame,
     shown: Showcase,
     sections: Sequence[Section],
-    skipped: dict[str, str],
+    skipped: dict[Task[Any, Any], str],
 ) -> str:
     """The report on matched trips, from their tables of results and the scores of each task."""
     base = BaseMap.of(matched.city, passes(matched).reshape(-1, 2).sum(axis=1).astype(float))
@@ -37,13 +36,17 @@ def render_report(
         **trips_data(matched, trips, shown),
     }
     hours, simulated = overview.Hours.of(matched), matched.trips.simulated
-    leading = (one.finding() for one in sections if one.task in _LEADING_TASKS and not one.sampled)
+    leading = (
+        one.finding()
+        for one in sections
+        if one.task.report_text.on_first_screen and not one.sampled
+    )
     notes = [
         "Counts, speeds and volumes are worked out from every trip.",
         f"{len(listed_rows(shown.listings)):,} of {counted(len(trips), 'trip')} can be opened on "
         f"the map, each with up to {MOST_FIXES:,} fixes. Their tracks, ids and drivers, and the "
         "routes of trips like them, are in this file: mind whom you send it to.",
-        *shown.notes,
+        *shown.details.notes,
         base.note("the most driven"),
         *traffic_notes,
     ]
@@ -59,7 +62,6 @@ def render_report(
         charts=hours.charts(),
         sections=sections,
         skipped=skipped,
-        task_title=task_title,
         inferred=matched.trips.reading.inferred,
         listings=[
             (one["title"], [(data["trips"][it["trip"]]["id"], it["line"]) for it in one["items"]])

@@ -1,4 +1,4 @@
-"""Tasks ask, engines answer.
+"""The contract of a task.
 
 A task turns trips into questions, which hold only what could be known at that moment, and keeps the
 answers apart. An engine learns from `TrainingData`; to predict it gets questions and nothing else.
@@ -6,28 +6,30 @@ Predictions are a frame with one row per question, in order, whose columns each 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, TypeAlias, TypeVar
+from types import MappingProxyType
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Bools, Ints
+from waylore._core.options import check_options
 from waylore.errors import InputError
 from waylore.tasks.dataset import Dataset
 
 Q = TypeVar("Q")
 A = TypeVar("A")
 
-Faults: TypeAlias = Mapping[str, Bools]
-"""Why trips cannot be used: a reason in a few words, and the trips it holds for."""
+Exclusions: TypeAlias = Mapping[str, Bools]
+"""Why trips cannot be used: a reason in a few words, and a mask of the trips that it holds for."""
 
 OK = "ok"
 
 
-class UnsuitedError(InputError):
+class UnsuitableDataError(InputError):
     """Trips from which a task cannot be learnt, though other tasks may be."""
 
 
@@ -40,23 +42,33 @@ class Split(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request:
-    """What a user may say about a prediction. Each task reads what concerns it."""
+class TaskOptions:
+    """The options of `predict`. A task that has any subclasses it with fields made by `option`."""
 
-    horizon: Literal["near", "any"] = "near"
-    """destination: about five fixes from the end, or at an unknown stage."""
-    among: Dataset | None = None
-    """similar: the trips to search, if not the ones asked about."""
-    top: int = 10
-    """similar: matches for each trip."""
-    legs: bool = False
-    """mode: cut tracks into legs first."""
-    first: int | None = None
-    """similar: if the trips asked about are a run of `among`, the position there of the first."""
+    def __post_init__(self) -> None:
+        check_options(self)
+
+    @property
+    def cuts_logs(self) -> bool:
+        """Whether the reader should cut a continuous log into trips."""
+        return True
+
+    @property
+    def assumption(self) -> str | None:
+        """What to tell the user that a default assumes."""
+        return None
+
+    def for_input(self, data: Dataset) -> Self:
+        """Called once with the whole input, before that is cut into partitions."""
+        return self
+
+    def for_partition(self, first: int) -> Self:
+        """Called for each partition, with the position in the input of its first trip."""
+        return self
 
 
 @dataclass(frozen=True)
-class Asked(Generic[Q]):
+class QuestionSet(Generic[Q]):
     """Questions about trips as a user gave them."""
 
     table: pl.DataFrame
@@ -64,10 +76,15 @@ class Asked(Generic[Q]):
     questions: Q
     """One for each row whose status is OK, in order."""
 
+    @property
+    def ids(self) -> pl.Series:
+        """The id of the trip behind each question."""
+        return self.table.filter(status=OK)["trip_id"]
+
 
 @dataclass(frozen=True)
 class Protocol(Generic[Q, A]):
-    """Questions made by hiding something, and what was hidden."""
+    """Questions made by hiding something of some trips, and the answers that were hidden."""
 
     name: str
     questions: Q
@@ -86,38 +103,102 @@ class TrainingData(Generic[Q, A]):
     seed: int
     common: Callable[[], Dataset] | None = None
     """Early trips, none of them held out, that other tasks on the same input get too where their
-    splits allow: for learning without labels, once for all."""
+    splits allow. Pretraining on them can be shared between tasks."""
     keep_training: Callable[[Any], bool] | None = None
     """Early stopping: an estimator that learns by steps shows this the model so far each time that
     its training has doubled, and stops if it says no."""
 
     @cached_property
     def train_set(self) -> Protocol[Q, A]:
+        """The training trips as questions and answers, by the main protocol."""
         return self.task.protocol(self.train, self.seed)
 
     @cached_property
     def validation_set(self) -> Protocol[Q, A]:
+        """The same for the validation trips."""
         return self.task.protocol(self.validation, self.seed)
 
 
+class ReportText(NamedTuple):
+    """How a report words a task's scores."""
+
+    title: str
+    measure: str
+    """What the headline metric measures."""
+    claim: str
+    """A sentence with `{}` for the headline score."""
+    amount: str = "{:.3g}"
+    """The format of that score."""
+    key: str = ""
+    """What the names of its baselines and protocols mean."""
+    on_first_screen: bool = False
+    """Whether the score means something to a reader who does not know the protocol."""
+    listing: str = ""
+    """The list of trips ("odd", "sample") on which a chat model is asked this task."""
+
+
+class ReportModel(NamedTuple):
+    """A model, as a task uses it to fill in `TripDetails`."""
+
+    engine: str
+    predict: Callable[[Dataset, Any], pl.DataFrame]
+    """From trips and the task's options to the table that `Model.predict` gives."""
+    is_fast: bool
+    basis: dict[int, str] | None
+    """Whether it was fitted on each listed trip, in a sentence; None if it was not fitted."""
+
+
+@dataclass(eq=False)
+class TripDetails:
+    """What models say of the trips that a report lists. Each dict is by position in `data`."""
+
+    data: Dataset
+    rows: Ints
+    seed: int
+    time_basis: dict[int, str] = field(default_factory=dict)
+    destination_basis: dict[int, str] = field(default_factory=dict)
+    destinations: dict[int, dict[str, Any]] = field(default_factory=dict)
+    """The row of `predict`, and how many fixes were `shown`."""
+    similar: dict[int, list[tuple[int, float]]] = field(default_factory=dict)
+    """Other trips' positions, with scores."""
+    notes: list[str] = field(default_factory=list)
+
+
 class Task(ABC, Generic[Q, A]):
-    """One kind of question, with its split and its metrics."""
+    """One kind of question, with its split, protocols and metrics."""
 
     name: str
     headline: str
     """The metric by which engines are compared."""
     higher_is_better: bool
+    columns: Sequence[str]
+    """Those that every engine's predictions must have."""
     protocol_names: ClassVar[tuple[str, ...]] = ("",)
-    """The protocols; the first is the main one."""
+    """The first is the main one."""
+    options: ClassVar[type[TaskOptions]] = TaskOptions
     needs_map: ClassVar[bool] = True
     """Also: whether a fitted model belongs to one place."""
-    options: ClassVar[tuple[str, ...]] = ()
-    """The fields of `Request` that it reads."""
     fewest_trips: ClassVar[int] = 30
     """Usable trips below which nothing is fitted."""
+    asks_finished_trips: ClassVar[bool] = True
+    reads_fixes: ClassVar[bool] = True
+    """False if a question holds the route alone."""
+    cascade_column: ClassVar[str | None] = None
+    """A score by which a cheap engine can pick the trips that a costly one is asked about."""
+    trip_columns: ClassVar[Mapping[str, str]] = MappingProxyType({})
+    """The predictions that `analyze` puts in its table of trips, and their names there."""
+    held_out_column: ClassVar[str | None] = None
+    """A column there that says which trips the model was tested on."""
+    source: str | None = None
+    """The text of the file that defines the task, if one does."""
+
+    @property
+    def kind(self) -> str:
+        """The name under which engines list their estimators for it."""
+        return self.name
 
     @abstractmethod
-    def faults(self, data: Dataset) -> Faults:
+    def exclusions(self, data: Dataset) -> Exclusions:
         """The trips that can be neither learnt from nor scored."""
 
     def split(self, data: Dataset, test_share: float, seed: int) -> Split:
@@ -128,27 +209,38 @@ class Task(ABC, Generic[Q, A]):
         return Split(order[:validation], order[validation:test], order[test:])
 
     @abstractmethod
-    def ask(self, data: Dataset, request: Request) -> Asked[Q]:
-        """Questions about trips as they are given, with nothing cut."""
+    def ask(self, data: Dataset, options: Any) -> QuestionSet[Q]:
+        """Questions about trips as they are given, with nothing hidden."""
 
     @abstractmethod
     def protocol(self, data: Dataset, seed: int, name: str | None = None) -> Protocol[Q, A]:
         """One of `protocol_names` (the main one unless named) on usable trips."""
 
     @abstractmethod
-    def errors(self, exam: Protocol[Q, A], predictions: pl.DataFrame) -> pl.DataFrame:
-        """A row per question, holding all that `metrics` needs. A null answer counts as wrong."""
+    def errors(self, protocol: Protocol[Q, A], predictions: pl.DataFrame) -> pl.DataFrame:
+        """Per-sample errors: all that `metrics` needs. A null answer counts as wrong.
+
+        Users get the columns beside the predictions, but for those that begin with `_`.
+        """
 
     @abstractmethod
-    def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
-        """The scores of some marks. Called on hundreds of resamples, so it must be quick."""
+    def metrics(self, errors: pl.DataFrame) -> dict[str, float]:
+        """The scores of some errors. Called on hundreds of resamples, so it must be quick."""
 
-    @abstractmethod
-    def baselines(self, history: TrainingData[Q, A]) -> dict[str, Callable[[Q], pl.DataFrame]]:
+    def baselines(self, training: TrainingData[Q, A]) -> dict[str, Callable[[Q], pl.DataFrame]]:
         """Simple ways to answer, by name, to be scored beside the engines."""
+        return {}
 
-    def present(self, table: pl.DataFrame, request: Request, data: Dataset) -> pl.DataFrame:
-        """The user's frame, from `Asked.table` with the predictions beside it (null if not OK)."""
+    def label_columns(self, data: Dataset) -> list[pl.Series]:
+        """Answers that are not in the fixes, for a manifest's hash of the input."""
+        return []
+
+    def standalone_options(self, data: Dataset) -> TaskOptions:
+        """Options under which each of these trips is asked about, even with no other beside it."""
+        return self.options()
+
+    def present(self, table: pl.DataFrame, options: Any, data: Dataset) -> pl.DataFrame:
+        """The user's frame, from `QuestionSet.table` with the predictions (null if not OK)."""
         return table
 
     def blend(
@@ -156,6 +248,17 @@ class Task(ABC, Generic[Q, A]):
     ) -> pl.DataFrame | None:
         """Two engines' predictions mixed, with this weight on the second; None if impossible."""
         return None
+
+    @property
+    def report_text(self) -> ReportText:
+        return ReportText(self.name, self.headline, f"{self.name} scores {{}} by {self.headline}.")
+
+    def answer_text(self, answer: Mapping[str, Any]) -> str:
+        """A row of predictions in a few words."""
+        return ", ".join(f"{name} {answer[name]}" for name in self.columns)
+
+    def add_details(self, details: TripDetails, models: Sequence[ReportModel]) -> None:
+        """Fill in this task's part of a report's trip cards. The best model comes first."""
 
 
 def by_departure(data: Dataset, seed: int) -> Ints:
@@ -165,10 +268,10 @@ def by_departure(data: Dataset, seed: int) -> Ints:
     return np.append(undated, np.argsort(departure, kind="stable")[: len(data) - len(undated)])
 
 
-def sift(data: Dataset, faults: Faults) -> tuple[pl.DataFrame, Ints]:
-    """`trip_id` and `status` (the first fault that holds, or OK), and the positions of the OK."""
+def statuses(data: Dataset, exclusions: Exclusions) -> tuple[pl.DataFrame, Ints]:
+    """`trip_id` and `status` (the first reason that holds, or OK), and the positions of the OK."""
     codes = np.zeros(len(data), np.int64)
-    for code, holds in reversed(list(enumerate(faults.values(), 1))):
+    for code, holds in reversed(list(enumerate(exclusions.values(), 1))):
         codes[holds] = code
-    status = pl.Series("status", [OK, *faults]).gather(codes)
+    status = pl.Series("status", [OK, *exclusions]).gather(codes)
     return pl.DataFrame([data.trips.ids, status]), np.flatnonzero(codes == 0)

@@ -1,5 +1,9 @@
 """Trips with their map, matched only if someone asks."""
 
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, TypeVar, cast
+
 import numpy as np
 
 from waylore._core.arrays import Ints
@@ -7,6 +11,8 @@ from waylore.city import City
 from waylore.errors import InputError
 from waylore.matching import MatchedTrips, match_trips
 from waylore.trips import Trips
+
+T = TypeVar("T")
 
 
 class Dataset:
@@ -21,15 +27,26 @@ class Dataset:
             self._matched = trips if city is trips.city else None
             trips = trips.trips
         self.trips, self.map, self.jobs = trips, city, jobs
+        self._derived: dict[object, object] = {}
 
     def __len__(self) -> int:
         return len(self.trips)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle leaves out all that can be computed again."""
+        return Dataset, (self.trips, None if self.map is None else replace(self.map))
+
+    def derived(self, compute: Callable[["Dataset"], T]) -> T:
+        """The result of a function of this dataset, computed once."""
+        if compute not in self._derived:
+            self._derived[compute] = compute(self)
+        return cast(T, self._derived[compute])
 
     @property
     def city(self) -> City:
         """The map, for work that cannot do without one; `map` is the same, or None."""
         if self.map is None:
-            raise InputError("This needs a map: pass --map (in Python, `city=`).")
+            raise InputError("This needs a map: pass `city=`.")
         return self.map
 
     @property

@@ -9,7 +9,17 @@ import polars as pl
 from waylore._core.arrays import Floats, Ints, f1_by_label
 from waylore._core.geometry import LocalProjection
 from waylore.matching import MatchedTrips
-from waylore.tasks.base import Asked, Faults, Protocol, Request, Split, Task, TrainingData, sift
+from waylore.tasks.base import (
+    Exclusions,
+    Protocol,
+    QuestionSet,
+    ReportText,
+    Split,
+    Task,
+    TaskOptions,
+    TrainingData,
+    statuses,
+)
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.shortlist import LENGTH, NOTHING, Shortlist, accuracies
 from waylore.tasks.tracks import anonymous_matches
@@ -44,11 +54,13 @@ def as_predictions(known: pl.Series, likeliest: Shortlist) -> pl.DataFrame:
 
 
 def _named(predictions: pl.DataFrame) -> pl.Series:
-    return pl.concat([predictions[name] for name, _ in _COLUMNS])
+    return pl.concat([predictions[name] for name, _ in _COLUMNS if name in predictions])
 
 
 def _shortlist(predictions: pl.DataFrame, known: pl.Series) -> Shortlist:
-    numbered = {name: numbers(predictions[name], known) for name, _ in _COLUMNS}
+    numbered = {
+        name: numbers(predictions[name], known) for name, _ in _COLUMNS if name in predictions
+    }
     return Shortlist.of_columns(predictions.with_columns(**numbered), _COLUMNS)
 
 
@@ -65,8 +77,16 @@ class Driver(Task[MatchedTrips, pl.Series]):
     name = "driver"
     headline = "acc1_pct"
     higher_is_better = True
+    columns = ("driver",)
+    report_text = ReportText(
+        "Driver",
+        "Named at the first try",
+        "The driver is named correctly for {} of trips.",
+        "{:.1f}%",
+        "Nearest trips is a vote among earlier trips that started close by, at a similar hour.",
+    )
 
-    def faults(self, data: Dataset) -> Faults:
+    def exclusions(self, data: Dataset) -> Exclusions:
         table = data.trips.table
         if "driver" not in table.columns:
             return {"no driver column": np.ones(len(data), bool)}
@@ -89,9 +109,9 @@ class Driver(Task[MatchedTrips, pl.Series]):
         held = drivers.select(later).to_series().to_numpy() & np.isin(order, split.validation)
         return Split(order[~held], order[held], split.test) if held.any() else split
 
-    def ask(self, data: Dataset, request: Request) -> Asked[MatchedTrips]:
-        table, rows = sift(data, {"no fixes": data.trips.fix_counts == 0})
-        return Asked(table, anonymous_matches(data.take(rows).matched))
+    def ask(self, data: Dataset, options: TaskOptions) -> QuestionSet[MatchedTrips]:
+        table, rows = statuses(data, {"no fixes": data.trips.fix_counts == 0})
+        return QuestionSet(table, anonymous_matches(data.take(rows).matched))
 
     def protocol(
         self, data: Dataset, seed: int, name: str | None = None
@@ -101,24 +121,26 @@ class Driver(Task[MatchedTrips, pl.Series]):
         )
 
     def errors(
-        self, exam: Protocol[MatchedTrips, pl.Series], predictions: pl.DataFrame
+        self, protocol: Protocol[MatchedTrips, pl.Series], predictions: pl.DataFrame
     ) -> pl.DataFrame:
         known = roster(
-            pl.concat([exam.answers.cast(pl.String), _named(predictions).cast(pl.String)])
+            pl.concat([protocol.answers.cast(pl.String), _named(predictions).cast(pl.String)])
         )
-        actual, likeliest = numbers(exam.answers, known), _shortlist(predictions, known)
-        return likeliest.marks(actual).with_columns(actual=actual, named=likeliest.labels[:, 0])
+        actual, likeliest = numbers(protocol.answers, known), _shortlist(predictions, known)
+        return likeliest.hits(actual).with_columns(
+            actual=protocol.answers, _actual=actual, _predicted=likeliest.labels[:, 0]
+        )
 
-    def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
-        f1, _ = f1_by_label(marks["actual"].to_numpy(), marks["named"].to_numpy())
-        return accuracies(marks) | {"macro_f1": float(f1.mean())}
+    def metrics(self, errors: pl.DataFrame) -> dict[str, float]:
+        f1, _ = f1_by_label(errors["_actual"].to_numpy(), errors["_predicted"].to_numpy())
+        return accuracies(errors) | {"macro_f1": float(f1.mean())}
 
     def baselines(
-        self, history: TrainingData[MatchedTrips, pl.Series]
+        self, training: TrainingData[MatchedTrips, pl.Series]
     ) -> dict[str, Callable[[MatchedTrips], pl.DataFrame]]:
         from scipy.spatial import KDTree
 
-        trips = history.train.trips
+        trips = training.train.trips
         known = roster(trips.table["driver"])
         driver = numbers(trips.table["driver"], known)
         busiest = Shortlist.of_votes(driver[None], 1 / len(driver))
@@ -134,6 +156,9 @@ class Driver(Task[MatchedTrips, pl.Series]):
             return as_predictions(known, Shortlist.of_votes(driver[near], 1 / count))
 
         return {"commonest driver": commonest, "nearest trips": nearest}
+
+    def label_columns(self, data: Dataset) -> list[pl.Series]:
+        return [data.trips.table["driver"]]
 
     def blend(self, first: pl.DataFrame, second: pl.DataFrame, weight: float) -> pl.DataFrame:
         known = roster(pl.concat([_named(first), _named(second)]))

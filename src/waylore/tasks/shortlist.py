@@ -58,10 +58,10 @@ class Shortlist(NamedTuple):
         weights = np.hstack([self.probability * (1 - weight), other.probability * weight])
         return self.of_votes(np.hstack([self.labels, other.labels]), weights)
 
-    def marks(self, actual: Ints) -> pl.DataFrame:
+    def hits(self, actual: Ints) -> pl.DataFrame:
         """What `accuracies` needs. An actual label of NOTHING is a miss."""
         right = (self.labels == actual[:, None]) & (self.labels != NOTHING)
-        return pl.DataFrame({"first": right[:, 0], "listed": right.any(axis=1)})
+        return pl.DataFrame({"top1": right[:, 0], "top5": right.any(axis=1)})
 
     def columns(self, names: list[tuple[str, str]]) -> dict[str, pl.Series]:
         """A label and a probability for each place, under these names; null in spare places."""
@@ -75,17 +75,19 @@ class Shortlist(NamedTuple):
 
     @classmethod
     def of_columns(cls, frame: pl.DataFrame, names: list[tuple[str, str]]) -> "Shortlist":
-        """The reverse of `columns`."""
+        """The reverse of `columns`. Places that the frame lacks are spare."""
         labels, probabilities = zip(*names, strict=True)
+        absent = {*labels, *probabilities} - set(frame.columns)
+        frame = frame.with_columns(pl.lit(None, pl.Int64).alias(name) for name in absent)
         return cls(
             frame.select(labels).fill_null(NOTHING).to_numpy(),
             frame.select(probabilities).fill_null(0).to_numpy(),
         )
 
 
-def accuracies(marks: pl.DataFrame) -> dict[str, float]:
+def accuracies(hits: pl.DataFrame) -> dict[str, float]:
     """How often the answer came first, and how often it was on the list."""
     return {
-        "acc1_pct": 100 * float(marks["first"].to_numpy().mean()),
-        "acc5_pct": 100 * float(marks["listed"].to_numpy().mean()),
+        "acc1_pct": 100 * float(hits["top1"].to_numpy().mean()),
+        "acc5_pct": 100 * float(hits["top5"].to_numpy().mean()),
     }

@@ -4,17 +4,31 @@ Nothing about the fixes is in the question. At a steady sampling rate their numb
 and their spacing is the speed.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.display import as_duration
 from waylore.city import City
 from waylore.city.routes import Routes
 from waylore.routing.router import Router, build_router, fastest_routes
-from waylore.tasks.base import Asked, Faults, Protocol, Request, Task, TrainingData, sift
+from waylore.tasks.base import (
+    Exclusions,
+    Protocol,
+    QuestionSet,
+    ReportModel,
+    ReportText,
+    Task,
+    TaskOptions,
+    TrainingData,
+    TripDetails,
+    statuses,
+)
 from waylore.tasks.dataset import Dataset
 
 _SHORTEST_M = 300
@@ -57,8 +71,23 @@ class TravelTime(Task[Questions, Floats]):
     name = "travel-time"
     headline = "mae_s"
     higher_is_better = False
+    columns = ("seconds",)
+    reads_fixes = False
+    trip_columns = MappingProxyType(
+        {"seconds": "expected_s", "seconds_p10": "expected_s_p10", "seconds_p90": "expected_s_p90"}
+    )
+    held_out_column = "expected_held_out"
+    report_text = ReportText(
+        "Travel time",
+        "Mean error",
+        "Expected travel times are off by {} on average.",
+        "{:,.0f} s",
+        "The baseline divides the route's length by the mean speed of earlier trips.",
+        on_first_screen=True,
+        listing="sample",
+    )
 
-    def faults(self, data: Dataset) -> Faults:
+    def exclusions(self, data: Dataset) -> Exclusions:
         duration_s = data.matched.duration_s
         # Far longer trips than a fleet usually makes are meters left running, not journeys.
         usual_s = np.median(duration_s[duration_s > 0]) if (duration_s > 0).any() else 0
@@ -71,7 +100,7 @@ class TravelTime(Task[Questions, Floats]):
             "under 300 m": data.matched.routes.length_m < _SHORTEST_M,
         }
 
-    def ask(self, data: Dataset, request: Request) -> Asked[Questions]:
+    def ask(self, data: Dataset, options: TaskOptions) -> QuestionSet[Questions]:
         trips, routes = data.trips, data.matched.routes
         open_ended = (trips.fix_counts == 2) & ~trips.timed
         ends = np.column_stack(
@@ -81,14 +110,14 @@ class TravelTime(Task[Questions, Floats]):
             routes = _route_ends(
                 routes, open_ended, ends[open_ended], data.city.derived(build_router)
             )
-        faults = {
+        exclusions = {
             "fewer than two fixes": trips.fix_counts < 2,
             "no departure time": np.isnan(trips.departure),
             "no route": routes.counts == 0,
             # The time for a part of a trip would pass for the time of all of it.
             "not wholly matched": ~data.matched.whole & ~open_ended,
         }
-        table, rows = sift(data, faults)
+        table, rows = statuses(data, exclusions)
         questions = Questions(
             data.city,
             routes.take(rows),
@@ -97,7 +126,7 @@ class TravelTime(Task[Questions, Floats]):
             open_ended[rows],
             ends[rows][open_ended[rows]],
         )
-        return Asked(table, questions)
+        return QuestionSet(table, questions)
 
     def protocol(
         self, data: Dataset, seed: int, name: str | None = None
@@ -113,33 +142,46 @@ class TravelTime(Task[Questions, Floats]):
         )
         return Protocol("", questions, data.matched.duration_s, np.arange(len(data)))
 
-    def errors(self, exam: Protocol[Questions, Floats], predictions: pl.DataFrame) -> pl.DataFrame:
+    def errors(
+        self, protocol: Protocol[Questions, Floats], predictions: pl.DataFrame
+    ) -> pl.DataFrame:
         """With no answer, the error is the whole duration."""
         times = pl.selectors.starts_with("seconds")
-        return predictions.select(times.fill_null(0), actual_s=exam.answers)
+        table = predictions.select(times.fill_nan(None).fill_null(0), actual_s=protocol.answers)
+        return table.with_columns(error_s=(pl.col("seconds") - pl.col("actual_s")).abs())
 
-    def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
-        actual = marks["actual_s"].to_numpy()
-        error = np.abs(marks["seconds"].to_numpy() - actual)
+    def metrics(self, errors: pl.DataFrame) -> dict[str, float]:
+        actual = errors["actual_s"].to_numpy()
+        error = np.abs(errors["seconds"].to_numpy() - actual)
         scores = {
             "mae_s": error.mean(),
             "rmse_s": np.sqrt(np.mean(error**2)),
             "mape_pct": 100 * np.mean(error / actual),
         }
-        if "seconds_p10" in marks.columns:
-            low, high = marks["seconds_p10"].to_numpy(), marks["seconds_p90"].to_numpy()
+        if "seconds_p10" in errors.columns:
+            low, high = errors["seconds_p10"].to_numpy(), errors["seconds_p90"].to_numpy()
             scores["inside_p10_p90_pct"] = 100 * np.mean((low <= actual) & (actual <= high))
         return {name: float(value) for name, value in scores.items()}
 
     def baselines(
-        self, history: TrainingData[Questions, Floats]
+        self, training: TrainingData[Questions, Floats]
     ) -> dict[str, Callable[[Questions], pl.DataFrame]]:
-        exam = history.train_set
-        pace = exam.answers.sum() / exam.questions.routes.length_m.sum()
+        protocol = training.train_set
+        pace = protocol.answers.sum() / protocol.questions.routes.length_m.sum()
         return {"mean speed": lambda asked: pl.DataFrame({"seconds": asked.routes.length_m * pace})}
 
     def blend(self, first: pl.DataFrame, second: pl.DataFrame, weight: float) -> pl.DataFrame:
-        return first * (1 - weight) + second.select(first.columns) * weight
+        """An engine that gives no range takes the other's, scaled to its own time."""
+        scaled = first * (second["seconds"] / first["seconds"]).fill_nan(1)
+        second = scaled.with_columns(second).select(first.columns)
+        return first * (1 - weight) + second * weight
+
+    def answer_text(self, answer: Mapping[str, Any]) -> str:
+        return f"Expects {as_duration(answer['seconds'])}"
+
+    def add_details(self, details: TripDetails, models: Sequence[ReportModel]) -> None:
+        unfitted = "No model could be fitted: this is from speed limits and general rules."
+        details.time_basis = models[0].basis or dict.fromkeys(details.rows.tolist(), unfitted)
 
 
 TASK = TravelTime()

@@ -3,16 +3,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import waylore as wl
 from tests.drives import drive, read_town
 from tests.journeys import START, as_trips
 from tests.maps import Map, degrees
-from waylore.analysis.model import Model
-from waylore.analysis.scoring import prepare, score
 from waylore.city import read_city
 from waylore.engines import Config
 from waylore.engines.classic.anomaly import MODEL
 from waylore.engines.classic.anomaly.faults import FixDensity
-from waylore.tasks import Dataset, Request
+from waylore.evaluation.scoring import score
+from waylore.model.splits import split_trips
+from waylore.tasks import Dataset
 from waylore.tasks.anomaly import TASK
 from waylore.workflows.demo.simulator import HELSINKI
 
@@ -27,16 +28,16 @@ def town(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def prepared(helsinki, simulation):
-    return prepare(TASK, Dataset(simulation.trips, helsinki), 0.1, 0)
+    return split_trips(TASK, Dataset(simulation.trips, helsinki), 0.1, 0)
 
 
 @pytest.fixture(scope="module")
 def fitted(prepared):
-    return MODEL.fit(prepared.history, Config())
+    return MODEL.fit(prepared.training, Config())
 
 
 def predict(tracks, city):
-    return Model.unfitted(TASK, "classic").respond(Dataset(as_trips(tracks), city), Request())
+    return wl.unfitted(TASK.name).pipeline.tabulate(Dataset(as_trips(tracks), city), TASK.options())
 
 
 def predict_one(track, city):
@@ -156,7 +157,7 @@ def test_it_beats_the_baselines(prepared, fitted, name):
     protocol = TASK.protocol(prepared.test, 0, name)
     ours = score(TASK, protocol, fitted.predict)["average_precision"]
     assert ours > 0.8
-    for baseline in TASK.baselines(prepared.history).values():
+    for baseline in TASK.baselines(prepared.training).values():
         assert ours > score(TASK, protocol, baseline)["average_precision"]
 
 

@@ -7,7 +7,6 @@ from scipy.optimize import minimize
 
 from tests.altered import at_sea, first_fixes, untimed
 from waylore._core.geometry import distance_m
-from waylore.analysis.scoring import prepare, score
 from waylore.city import read_city
 from waylore.engines import Config
 from waylore.engines.classic.destination import MODEL
@@ -21,7 +20,9 @@ from waylore.engines.classic.destination.voting import (
     count_votes,
     median_places,
 )
-from waylore.tasks import Dataset, Request
+from waylore.evaluation.scoring import score
+from waylore.model.splits import split_trips
+from waylore.tasks import Dataset
 from waylore.tasks.destination import HORIZONS, TASK, Questions
 from waylore.workflows.demo.simulator import HELSINKI
 
@@ -30,12 +31,12 @@ PROBABILITIES = [f"probability_{place}" for place in range(1, 6)]
 
 @pytest.fixture(scope="module")
 def prepared(simulation, helsinki):
-    return prepare(TASK, Dataset(simulation.trips, helsinki), 0.25, 0)
+    return split_trips(TASK, Dataset(simulation.trips, helsinki), 0.25, 0)
 
 
 @pytest.fixture(scope="module")
 def model(prepared):
-    return MODEL.fit(prepared.history, Config())
+    return MODEL.fit(prepared.training, Config())
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +48,7 @@ def protocol(prepared):
 def test_it_beats_both_baselines(model, prepared, name):
     protocol = TASK.protocol(prepared.test, 0, name)
     ours = score(TASK, protocol, model.predict)
-    for baseline in TASK.baselines(prepared.history).values():
+    for baseline in TASK.baselines(prepared.training).values():
         theirs = score(TASK, protocol, baseline)
         assert ours["mean_error_m"] < 0.85 * theirs["mean_error_m"]
         assert ours["acc5_pct"] > theirs["acc5_pct"]
@@ -99,7 +100,7 @@ def test_a_map_cropped_to_the_prefix_gives_the_same_answer(model, protocol, hels
         trips = first_fixes(prefixes.take(np.array([row])), 2)
         crop = read_city(HELSINKI, around=trips.box.grown(120))
         whole, cropped = (
-            model.predict(TASK.ask(Dataset(trips, city), Request(horizon="any")).questions)
+            model.predict(TASK.ask(Dataset(trips, city), TASK.options(horizon="any")).questions)
             for city in (helsinki, crop)
         )
         assert cropped.equals(whole)
@@ -119,8 +120,8 @@ def test_a_poor_prefix_is_answered_near_where_it_is(model, protocol, helsinki, a
 @pytest.mark.parametrize("alter", [lambda trips: trips, untimed, at_sea])
 def test_the_fewest_trips_can_be_learnt_from(prepared, helsinki, alter, tmp_path):
     trips = alter(prepared.test.trips.take(np.arange(TASK.fewest_trips)))
-    small = prepare(TASK, Dataset(trips, helsinki), 0.1, 0)
-    MODEL.fit(small.history, Config()).save(tmp_path)
+    small = split_trips(TASK, Dataset(trips, helsinki), 0.1, 0)
+    MODEL.fit(small.training, Config()).save(tmp_path)
     for name in TASK.protocol_names[:2]:
         scores = score(TASK, TASK.protocol(small.test, 0, name), MODEL.load(tmp_path).predict)
         assert scores["mean_error_m"] < 1_000

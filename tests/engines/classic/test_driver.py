@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 
 from tests.altered import at_sea, first_fixes, untimed
 from waylore._core import ragged
-from waylore.analysis.scoring import prepare, score
 from waylore.engines import Config
 from waylore.engines.classic.driver import _SHIFTS, MODEL, _NaiveBayes, _Tokens
 from waylore.engines.common.trip_statistics import QuantileBins
-from waylore.tasks import Dataset, Request
+from waylore.evaluation.scoring import score
+from waylore.model.splits import split_trips
+from waylore.tasks import Dataset
 from waylore.tasks.driver import TASK
 
 POOR = [lambda trips: first_fixes(trips, 1), untimed, at_sea]
@@ -20,12 +21,12 @@ POOR = [lambda trips: first_fixes(trips, 1), untimed, at_sea]
 
 @pytest.fixture(scope="module")
 def prepared(simulation, helsinki):
-    return prepare(TASK, Dataset(simulation.trips, helsinki), 0.25, 0)
+    return split_trips(TASK, Dataset(simulation.trips, helsinki), 0.25, 0)
 
 
 @pytest.fixture(scope="module")
 def model(prepared):
-    return MODEL.fit(prepared.history, Config())
+    return MODEL.fit(prepared.training, Config())
 
 
 @pytest.fixture(scope="module")
@@ -38,21 +39,21 @@ def driven_by(trips, drivers):
 
 
 def fit_and_score(trips, city):
-    prepared = prepare(TASK, Dataset(trips, city), 0.25, 0)
+    prepared = split_trips(TASK, Dataset(trips, city), 0.25, 0)
     return score(
-        TASK, TASK.protocol(prepared.test, 0), MODEL.fit(prepared.history, Config()).predict
+        TASK, TASK.protocol(prepared.test, 0), MODEL.fit(prepared.training, Config()).predict
     )
 
 
 def test_it_beats_both_baselines(model, prepared, protocol):
     ours = score(TASK, protocol, model.predict)
-    for baseline in TASK.baselines(prepared.history).values():
+    for baseline in TASK.baselines(prepared.training).values():
         assert ours["acc1_pct"] > score(TASK, protocol, baseline)["acc1_pct"] + 10
 
 
 def test_its_confidence_is_about_right(model, protocol):
     answers = model.predict(protocol.questions)
-    right = TASK.errors(protocol, answers)["first"].mean()
+    right = TASK.errors(protocol, answers)["top1"].mean()
     assert answers["probability"].mean() == pytest.approx(right, abs=0.1)
 
 
@@ -98,9 +99,9 @@ def test_a_saved_model_answers_alike(model, protocol, tmp_path):
 )
 def test_drivers_come_back_as_given(simulation, helsinki, names, tmp_path):
     trips = driven_by(simulation.trips.take(np.arange(60)), names.gather(np.arange(60) % 3))
-    prepared = prepare(TASK, Dataset(trips, helsinki), 0.1, 0)
-    MODEL.fit(prepared.history, Config()).save(tmp_path)
-    answers = MODEL.load(tmp_path).predict(TASK.ask(prepared.test, Request()).questions)
+    prepared = split_trips(TASK, Dataset(trips, helsinki), 0.1, 0)
+    MODEL.fit(prepared.training, Config()).save(tmp_path)
+    answers = MODEL.load(tmp_path).predict(TASK.ask(prepared.test, TASK.options()).questions)
     assert answers["driver"].dtype == names.dtype
     assert set(answers.row(0)[::2]) == {*names, None}
     assert sum(answers.row(0)[1:6:2]) == pytest.approx(1)
@@ -116,7 +117,7 @@ def test_a_poor_trip_is_still_answered_better_than_by_chance(model, prepared, al
 @pytest.mark.parametrize("alter", [lambda trips: trips, *POOR])
 def test_the_fewest_trips_can_be_learnt_from(prepared, protocol, alter, tmp_path):
     trips = alter(prepared.test.trips.take(np.arange(TASK.fewest_trips)))
-    MODEL.fit(prepare(TASK, prepared.test.with_trips(trips), 0.1, 0).history, Config()).save(
+    MODEL.fit(split_trips(TASK, prepared.test.with_trips(trips), 0.1, 0).training, Config()).save(
         tmp_path
     )
     assert MODEL.load(tmp_path).predict(protocol.questions)["probability"].is_between(0.1, 1).all()

@@ -7,23 +7,25 @@ from hypothesis import strategies as st
 
 from tests.journeys import HABITS, as_trips, labelled_trips, speeds, track
 from tests.maps import Map
-from waylore.analysis.scoring import prepare, score
 from waylore.city import read_city
-from waylore.engines import Config, find_predictor
+from waylore.engines import Config
 from waylore.engines.classic.mode import features
 from waylore.engines.classic.mode.features import quantiles
-from waylore.tasks import Dataset, Request, find_task
+from waylore.engines.registry import ENGINES
+from waylore.evaluation.scoring import score
+from waylore.model.splits import split_trips
+from waylore.tasks import Dataset, find_task
 
-TASK, MODEL = find_task("mode"), find_predictor("classic", "mode")
+TASK, MODEL = find_task("mode"), ENGINES["classic"].estimator(find_task("mode"))
 RAIL_M, BUS_M = 1000, 2000
 
 
 def fit(trips, city=None):
-    return MODEL.fit(prepare(TASK, Dataset(trips, city), 0, 0).history, Config())
+    return MODEL.fit(split_trips(TASK, Dataset(trips, city), 0, 0).training, Config())
 
 
 def predict(model, trips, city=None):
-    return model.predict(TASK.ask(Dataset(trips, city), Request()).questions)
+    return model.predict(TASK.ask(Dataset(trips, city), TASK.options()).questions)
 
 
 def accuracy(model, trips, city=None):

@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 import waylore as wl
 from tests.drives import drive, read_town
 from tests.journeys import as_trips
-from waylore.analysis.model import Model
-from waylore.analysis.scoring import prepare, score
 from waylore.engines import Config
 from waylore.engines.classic import similar
 from waylore.engines.classic.similar import MODEL
-from waylore.tasks import Dataset, Request
+from waylore.evaluation.scoring import score
+from waylore.model.splits import split_trips
+from waylore.tasks import Dataset
 from waylore.tasks.similar import TASK
 
 EAST = drive((0, 400), (3000, 400))
@@ -25,17 +25,17 @@ def town(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def prepared(helsinki, simulation):
-    return prepare(TASK, Dataset(simulation.trips, helsinki), 0.2, 0)
+    return split_trips(TASK, Dataset(simulation.trips, helsinki), 0.2, 0)
 
 
 @pytest.fixture(scope="module")
 def fitted(prepared):
-    return MODEL.fit(prepared.history, Config())
+    return MODEL.fit(prepared.training, Config())
 
 
 def search(tracks, city=None, among=None, top=10):
-    request = Request(among=among and Dataset(as_trips(among), city), top=top)
-    return Model.unfitted(TASK, "classic").respond(Dataset(as_trips(tracks), city), request)
+    request = TASK.options(among=among and Dataset(as_trips(among), city), top=top)
+    return wl.unfitted(TASK.name).pipeline.tabulate(Dataset(as_trips(tracks), city), request)
 
 
 def similarity(one, other, city=None):
@@ -101,7 +101,7 @@ def test_nothing_to_ask_or_to_search(town, asked, among, statuses):
 
 
 def test_queries_share_an_index_and_do_not_depend_on_their_batch(prepared, fitted, monkeypatch):
-    request = Request(among=prepared.history.train)
+    request = TASK.options(among=prepared.training.train)
     together = fitted.predict(TASK.ask(prepared.test, request).questions)
     monkeypatch.setattr(
         similar, "KDTree", lambda *_, **__: pytest.fail("the index was built again")
@@ -112,7 +112,9 @@ def test_queries_share_an_index_and_do_not_depend_on_their_batch(prepared, fitte
 
 
 def test_the_shortlist_holds_the_best_match(prepared, fitted, monkeypatch):
-    questions = TASK.ask(prepared.test, Request(among=prepared.history.train, top=1)).questions
+    questions = TASK.ask(
+        prepared.test, TASK.options(among=prepared.training.train, top=1)
+    ).questions
     quick = fitted.predict(questions)
     monkeypatch.setattr(similar, "_SHORTLIST", len(questions.among))
     assert (quick["matches"] == fitted.predict(questions)["matches"]).mean() > 0.98
@@ -122,7 +124,7 @@ def test_it_beats_the_baselines(prepared, fitted):
     protocol = TASK.protocol(prepared.test, 0)
     ours = score(TASK, protocol, fitted.predict)["acc1_pct"]
     assert ours > 85
-    for baseline in TASK.baselines(prepared.history).values():
+    for baseline in TASK.baselines(prepared.training).values():
         assert ours > score(TASK, protocol, baseline)["acc1_pct"]
 
 

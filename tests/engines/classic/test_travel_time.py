@@ -11,7 +11,8 @@ from polars.testing import assert_frame_equal
 
 import waylore as wl
 from tests.maps import grid, trips_through
-from waylore.analysis.scoring import prepare, score
+from waylore.evaluation.scoring import score
+from waylore.model.splits import split_trips
 from waylore.tasks import Dataset
 from waylore.tasks.travel_time import TASK
 from waylore.workflows.demo.simulator import HELSINKI
@@ -41,7 +42,7 @@ def later(matched):
 
 
 def test_it_beats_mean_speed_with_a_calibrated_interval(model, later):
-    history = prepare(TASK, Dataset(later), 0, 0).history
+    history = split_trips(TASK, Dataset(later), 0, 0).training
     found = score(TASK, history.train_set, model.answer)
     mean_speed = score(TASK, history.train_set, TASK.baselines(history)["mean speed"])
     assert found["mae_s"] < 0.95 * mean_speed["mae_s"]

@@ -13,11 +13,11 @@ from transformers import AutoModel
 import waylore as wl
 from tests.backbones import narrow_backbone
 from waylore._io.cache import cache_folder
-from waylore.analysis.trial import Trial
 from waylore.cli import main
 from waylore.engines.common import checkpoints
 from waylore.engines.trajcogn import training
 from waylore.engines.trajcogn.training import Trainer
+from waylore.model.blending import EarlyStopping
 from waylore.workflows.demo.simulator import HELSINKI
 
 
@@ -158,12 +158,12 @@ def test_a_fit_loads_its_backbone_once(fit, steps, monkeypatch):
 
 def test_only_auto_without_steps_can_stop_it_early(fit, steps, monkeypatch, caplog):
     def promising(trial, model):
-        seen.append(model.predict(trial.history.validation_set.questions))
+        seen.append(model.predict(trial.training.validation_set.questions))
         return len(seen) < 2
 
     seen = []
     monkeypatch.setattr(training, "CHECKPOINT_EVERY_S", 600)
-    monkeypatch.setattr(Trial, "promising", promising)
+    monkeypatch.setattr(EarlyStopping, "keep_training", promising)
     with caplog.at_level(logging.INFO, "waylore"):
         fit(engine="auto", steps=None, pretraining_steps=None, budget="1h")
     assert "`pretraining_steps=2` `steps=40` " in caplog.text

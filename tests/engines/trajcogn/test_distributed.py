@@ -69,7 +69,7 @@ def test_two_processes_each_do_half_and_get_the_model_of_one(run, folder, notes,
     first, second = (load_file(folder / rank / f"{run}.safetensors") for rank in "01")
     assert all(first[name].equal(second[name]) for name in first)
     model, learnt = launched.fit(matched, backbone, **launched.RUNS[run])
-    assert_same_training(first, model.members[0].answerer.weights)
+    assert_same_training(first, model.pipeline.estimator.weights)
     assert first["head.second.weight"].any()
     shares = [note["learnt"][run] for note in notes]
     assert sum(shares) == learnt
@@ -109,7 +109,7 @@ def test_a_kill_ends_both_and_the_run_can_be_resumed(notes, matched, backbone, c
     with caplog.at_level(logging.INFO, "waylore"):
         resumed, whole = (launched.fit(matched, backbone, **launched.KILLED)[0] for _ in range(2))
     assert caplog.text.count(f"interrupted run from step {launched.KILLED_AT}.") == 1
-    assert_same_training(*(model.members[0].answerer.weights for model in (resumed, whole)))
+    assert_same_training(*(model.pipeline.estimator.weights for model in (resumed, whole)))
 
 
 def test_alone_hides_the_launcher_from_the_calling_thread_only(monkeypatch):

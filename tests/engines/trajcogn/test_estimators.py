@@ -16,14 +16,14 @@ from tests.backbones import narrow_backbone
 from tests.journeys import labelled_trips
 from waylore._core.geometry import distance_m
 from waylore._io.cache import cache_folder
-from waylore.analysis.scoring import prepare
 from waylore.cli import main
 from waylore.engines.trajcogn.config import PARTS, Hyperparameters
 from waylore.engines.trajcogn.training import StoppingRule, Trainer, TrainingObjective
-from waylore.tasks import TASK_NAMES, Dataset, Request, find_task
+from waylore.model.splits import split_trips
+from waylore.tasks import TASKS, Dataset, find_task
 from waylore.workflows.demo.simulator import HELSINKI
 
-MAPPED = [task for task in TASK_NAMES if task != "mode"]
+MAPPED = [task for task in TASKS if task != "mode"]
 ROUNDING_M = 5
 
 
@@ -104,8 +104,10 @@ def test_very_long_and_very_short_trips_are_answered_and_embedded(task, models, 
 
 @pytest.mark.parametrize("task", MAPPED)
 def test_attention_over_the_anchor_words_sums_to_one(task, models, few):
-    asked = find_task(task).ask(Dataset(few.take(np.array([3]))), Request(among=Dataset(few)))
-    words = models[task].members[0].answerer.explain(asked.questions).words
+    asked = find_task(task).ask(
+        Dataset(few.take(np.array([3]))), find_task(task).options(among=Dataset(few))
+    )
+    words = models[task].pipeline.estimator.explain(asked.questions).words
     assert {"turn", "slow", "trained anchors"} < set(words.columns)
     np.testing.assert_allclose(words.drop("lon", "lat").sum_horizontal(), 1, rtol=1e-4)
     assert few.trips.box.grown(100).holds(words["lon"].to_numpy(), words["lat"].to_numpy()).all()
@@ -133,7 +135,7 @@ def test_a_displaced_stretch_is_flagged_and_located(models, few, helsinki):
 
 @torch.no_grad()
 def test_anomaly_cannot_see_the_point_that_it_predicts(models, few):
-    model = models["anomaly"].members[0].answerer
+    model = models["anomaly"].pipeline.estimator
     examples = model.examples(Dataset(few), np.array([3]))
     channels = examples.points.channels.copy()
     channels[-2, 2:] += 1
@@ -187,7 +189,7 @@ def test_mode_is_learnt_with_no_map_and_holds_anywhere(fit):
 
 def test_the_paper_preset_searches_by_the_pretrained_embedding(few, fit):
     model = fit("similar", few, preset="paper", steps=2)
-    assert model.members[0].answerer.steps == {"pretraining_steps": 2, "steps": 0}
+    assert model.pipeline.estimator.steps == {"pretraining_steps": 2, "steps": 0}
     assert model.embed(few).drop("trip_id", "status", "simulated").width == 32
 
 
@@ -205,7 +207,7 @@ def test_every_part_that_is_left_out_changes_the_answers(few, fit):
 def test_tasks_share_one_pretraining_that_saw_no_held_out_trip(matched, fit, caplog):
     data, common = Dataset(matched), []
     for task in MAPPED:
-        history, test, _, _ = prepare(find_task(task), data, 0.1, 0)
+        history, test, _, _ = split_trips(find_task(task), data, 0.1, 0)
         common.append(set(history.common().trips.ids))
         assert common[-1].isdisjoint([*history.validation.trips.ids, *test.trips.ids])
     assert all(ids == common[0] for ids in common)

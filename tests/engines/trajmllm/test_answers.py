@@ -11,7 +11,7 @@ from tests.drives import drive, read_town
 from tests.journeys import as_trips, labelled_trips
 from tests.real_server import SMOLVLM
 from waylore._core.geometry import distance_m
-from waylore.analysis.place import Place
+from waylore.model.coverage import Coverage
 from waylore.tasks import Dataset, Protocol, find_task
 
 WORDS = {"max_pictures": 0}
@@ -165,7 +165,9 @@ def test_the_cascade_asks_only_about_odd_trips(tmp_path):
 def test_a_trip_outside_the_grounds_area_is_not_paid_for(matched):
     trips = first(matched.trips, 2)
     trips = replace(trips, lon=trips.lon + np.repeat([0, 1], trips.fix_counts))
-    ground = replace(wl.unfitted("anomaly"), place=Place.of(Dataset(matched)))
+    ground = wl.Model(
+        replace(wl.unfitted("anomaly").pipeline, coverage=Coverage.of(Dataset(matched)))
+    )
     table, calls = ask("anomaly", trips, sensible, matched.city, ground=ground)
     assert (table["status"].to_list(), len(calls)) == (["ok", "outside the model's area"], 1)
 

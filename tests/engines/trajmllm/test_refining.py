@@ -46,9 +46,14 @@ def fit(task, trips, script, **options):
 def test_only_a_better_prompt_is_kept(matched):
     script = learner("Go 90 m/s", "Go 9 m/s", "Go 20 m/s")
     model, server = fit("travel-time", first(matched, 12), script, max_pictures=2)
-    assert [past["kept"] for past in model.consultant.rounds] == [True, False, True, False]
-    assert model.consultant.questioner.prompt.knowledge == "Go 9 m/s"
-    assert model.record["scores"]["mae_s"] == model.consultant.rounds[2]["checking"]
+    assert [past["kept"] for past in model.pipeline.chat.refinement.rounds] == [
+        True,
+        False,
+        True,
+        False,
+    ]
+    assert model.pipeline.chat.builder.prompt.knowledge == "Go 9 m/s"
+    assert model.record["scores"]["mae_s"] == model.pipeline.chat.refinement.rounds[2]["checking"]
     assert len(server.calls) == 4 * 10 + 3
 
     reflections = [call for call in server.calls if "Write revision" in call.text]
@@ -66,7 +71,7 @@ def test_a_prompt_is_not_kept_for_failing_where_the_last_answered_wildly(matched
         return "No." if "Say nothing" in call.text else {"reasoning": "Long.", "seconds": 90_000}
 
     model, _ = fit("travel-time", first(matched, 12), script, rounds=1, examples=4)
-    before, after = model.consultant.rounds
+    before, after = model.pipeline.chat.refinement.rounds
     assert after["checking"] < before["checking"]
     assert not after["kept"]
 
@@ -84,15 +89,15 @@ def test_a_prompt_that_learns_its_examples_by_heart_is_not_kept(matched):
             guess = truths.get(start, guess * 0.99)
         return {"reasoning": "So.", "seconds": guess}
 
-    before, after = fit("travel-time", matched, script, rounds=1)[0].consultant.rounds
+    before, after = fit("travel-time", matched, script, rounds=1)[0].pipeline.chat.refinement.rounds
     assert after["teaching"] < before["teaching"]
     assert not after["kept"]
 
 
 def test_a_refined_prompt_stays_within_the_bound(matched):
     model, _ = fit("travel-time", matched, learner("Go 9 m/s. " + "Really. " * 400), rounds=1)
-    assert "too long" in model.consultant.rounds[1]["failure"]
-    assert tokens_at_most(model.consultant.questioner.system) <= 500
+    assert "too long" in model.pipeline.chat.refinement.rounds[1]["failure"]
+    assert tokens_at_most(model.pipeline.chat.builder.system) <= 500
 
 
 def test_a_saved_model_is_text_that_can_be_edited(matched, tmp_path, caplog):
@@ -143,9 +148,9 @@ def test_the_other_tasks_are_told_their_truth(task, matched, tmp_path):
     )
     [reflection] = [call for call in server.calls if "Write revision" in call.text]
     assert re.search(r"It ended \d+ m|The trip was abnormal|The mode was", reflection.text)
-    assert not model.consultant.rounds[1]["kept"]
+    assert not model.pipeline.chat.refinement.rounds[1]["kept"]
     model.save(tmp_path / "model")
-    assert ("vélo" in wl.load(tmp_path / "model").consultant.questioner.system) == (task == "mode")
+    assert ("vélo" in wl.load(tmp_path / "model").pipeline.chat.builder.system) == (task == "mode")
 
 
 def test_a_model_that_answers_nothing_is_not_fitted(matched):

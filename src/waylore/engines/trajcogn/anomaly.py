@@ -109,6 +109,3 @@ class TrajCognAnomaly(TrajCognEstimator[Dataset, Bools]):
             first_fix=pl.when(anomalous).then(pl.Series(runs[start] - trips.offsets[:-1])),
             last_fix=pl.when(anomalous).then(pl.Series(runs[end] - 1 - trips.offsets[:-1])),
         )
-
-
-MODEL = TrajCognAnomaly

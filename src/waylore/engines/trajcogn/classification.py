@@ -210,7 +210,3 @@ def _thinned(legs: Trips, interval_s: float) -> Trips:
     kept = spaced(legs, interval_s)
     offsets = ragged.offsets_from(ragged.sums(kept, legs.offsets).astype(np.int64))
     return legs.select(np.arange(len(legs)), offsets, np.flatnonzero(kept))
-
-
-DRIVER_MODEL = TrajCognDriver
-MODE_MODEL = TrajCognMode

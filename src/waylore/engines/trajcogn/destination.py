@@ -20,7 +20,7 @@ from waylore.engines.trajcogn.examples import (
 )
 from waylore.engines.trajcogn.network import FOURIER_FEATURES, PromptBatch, fourier_features
 from waylore.tasks import Dataset, Protocol, TrainingData
-from waylore.tasks.destination import HORIZONS, Ends, Questions, any_stage_exam, as_predictions
+from waylore.tasks.destination import HORIZONS, Ends, Questions, any_stage_protocol, as_predictions
 from waylore.tasks.shortlist import LENGTH, NOTHING
 from waylore.trips.clock import local_time
 
@@ -45,7 +45,7 @@ class TrajCognDestination(TrajCognEstimator[Questions, Ends]):
         self._list_ends(train.answers)
         # The horizon "any" is asked for less often, so a large training set is thinned for it.
         rows = np.arange(0, len(train.rows), 1 + len(train.rows) // _MAX_ANY_STAGE_TRIPS)
-        horizons = train, any_stage_exam(training.train.take(rows), training.seed)
+        horizons = train, any_stage_protocol(training.train.take(rows), training.seed)
         # With dense fixes one horizon is ten times the other, and unscaled would dominate the loss.
         remaining_m = [
             distance_m(*Ends.of(each.questions.prefixes)[:2], *each.answers[:2])
@@ -148,6 +148,3 @@ class TrajCognDestination(TrajCognEstimator[Questions, Ends]):
         assert self.space.frame is not None
         lon, lat = self.space.frame.to_degrees(decoded[:, 0], decoded[:, 1])
         return as_predictions(lon, lat, as_shortlist(decoded[:, 2:], self.arrays["ends"]))
-
-
-MODEL = TrajCognDestination

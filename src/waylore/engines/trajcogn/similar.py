@@ -169,6 +169,3 @@ class TrajCognSimilar(TrajCognEstimator[Questions, Targets]):
         best, matches = (torch.cat(column) for column in zip(*nearest, strict=True))
         distance = (best + query_norms[questions.rows][:, None]).clamp(min=0).sqrt()
         return rankings(matches.numpy(), 1 / (1 + distance.numpy()))
-
-
-MODEL = TrajCognSimilar

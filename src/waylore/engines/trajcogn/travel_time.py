@@ -185,6 +185,3 @@ def _overlaps(routes: Routes, length_m: Floats, offsets: Ints) -> tuple[Ints, In
     inside = np.minimum(end[row], rank + 1) - np.maximum(start[row], rank)
     share = np.clip(inside / np.maximum(end - start, 1e-9)[row], 0, 1)
     return row, offsets[owner[row]] + rank, share
-
-
-MODEL = TrajCognTravelTime

@@ -12,8 +12,9 @@ import polars as pl
 import pydantic
 
 from waylore._core.display import log
+from waylore.engines.chat import Item
+from waylore.engines.trajmllm.builder import Ask, PromptBuilder
 from waylore.engines.trajmllm.prompt import MOST_TOKENS
-from waylore.engines.trajmllm.questioner import Ask, Item, Questioner
 from waylore.engines.trajmllm.wording import tokens_at_most
 from waylore.errors import ModelError
 from waylore.language import Message, Picture, Request
@@ -42,14 +43,14 @@ class Lesson(NamedTuple):
 class Trial(NamedTuple):
     """How a prompt did on the teaching and the checking trips."""
 
-    questioner: Questioner
+    builder: PromptBuilder
     taught: pl.DataFrame
     scores: list[dict[str, float]]
     answered: int
 
     @property
     def headlines(self) -> list[float]:
-        return [scores[self.questioner.task.headline] for scores in self.scores]
+        return [scores[self.builder.task.headline] for scores in self.scores]
 
     def beats(self, other: "Trial") -> bool:
         """Better on one set of trips, and no worse on the other.
@@ -58,20 +59,20 @@ class Trial(NamedTuple):
         """
         if self.answered < other.answered:
             return False
-        sign = 1 if self.questioner.task.higher_is_better else -1
+        sign = 1 if self.builder.task.higher_is_better else -1
         gains = [sign * (a - b) for a, b in zip(self.headlines, other.headlines, strict=True)]
         return any(gain > 0 for gain in gains) and not any(gain < 0 for gain in gains)
 
 
 def refine(
-    questioner: Questioner, teaching: Lesson, checking: Lesson, ask: Ask, rounds: int
+    builder: PromptBuilder, teaching: Lesson, checking: Lesson, ask: Ask, rounds: int
 ) -> tuple[Trial, list[dict[str, Any]]]:
     """The best prompt's trial, and an account of each round."""
-    best = _try(questioner, (teaching, checking), ask)
+    best = _try(builder, (teaching, checking), ask)
     if not best.answered:
         raise ModelError(
             f"The language model answered none of the examples ({best.taught['failure'][0]}), "
-            "so there is nothing to refine. Try another --llm."
+            "so there is nothing to refine. Try another `llm=`."
         )
     account = [_noted(best, {"round": 0}, kept=True)]
     for number in range(1, rounds + 1):
@@ -83,27 +84,27 @@ def refine(
             log.info("Round %d: no usable revision.", number)
             account.append({"round": number, "kept": False, "failure": reply.failure})
             continue
-        prompt = replace(questioner.prompt, task=reply.value.task, knowledge=reply.value.knowledge)
-        trial = _try(replace(questioner, prompt=prompt), (teaching, checking), ask)
+        prompt = replace(builder.prompt, task=reply.value.task, knowledge=reply.value.knowledge)
+        trial = _try(replace(builder, prompt=prompt), (teaching, checking), ask)
         kept = trial.beats(best)
         account.append(_noted(trial, {"round": number, "reflection": reply.value.reflection}, kept))
         best = trial if kept else best
     return best, account
 
 
-def _try(questioner: Questioner, lessons: tuple[Lesson, Lesson], ask: Ask) -> Trial:
-    task = questioner.task
-    frames = [questioner.answer(exam.questions, items, ask) for exam, items in lessons]
+def _try(builder: PromptBuilder, lessons: tuple[Lesson, Lesson], ask: Ask) -> Trial:
+    task = builder.task
+    frames = [builder.answer(exam.questions, items, ask) for exam, items in lessons]
     marks = (task.errors(lesson.exam, frame) for lesson, frame in zip(lessons, frames, strict=True))
     answered = sum(frame["failure"].null_count() for frame in frames)
-    return Trial(questioner, frames[0], [task.metrics(marked) for marked in marks], answered)
+    return Trial(builder, frames[0], [task.metrics(marked) for marked in marks], answered)
 
 
 def _noted(trial: Trial, facts: dict[str, Any], kept: bool) -> dict[str, Any]:
-    prompt, (teaching, checking) = trial.questioner.prompt, trial.headlines
+    prompt, (teaching, checking) = trial.builder.prompt, trial.headlines
     log.info(
         "Round %d: %s %.4g on the teaching trips and %.4g on the checking trips; %s.",
-        *(facts["round"], trial.questioner.task.headline, teaching, checking),
+        *(facts["round"], trial.builder.task.headline, teaching, checking),
         "kept" if kept else "not kept",
     )
     scores = {"teaching": teaching, "checking": checking}
@@ -112,7 +113,7 @@ def _noted(trial: Trial, facts: dict[str, Any], kept: bool) -> dict[str, Any]:
 
 def _misses(trial: Trial, teaching: Lesson) -> list[tuple[Item, str]]:
     """The worst answers, each with what was said and what was true."""
-    subject, misses = trial.questioner.subject, []
+    subject, misses = trial.builder.subject, []
     for item, row in zip(teaching.items, trial.taught.iter_rows(named=True), strict=True):
         if row["failure"] is not None:
             misses.append((math.inf, item, f"The reply could not be used ({row['failure']})."))
@@ -128,11 +129,11 @@ def _misses(trial: Trial, teaching: Lesson) -> list[tuple[Item, str]]:
 def _reflection(
     best: Trial, teaching: Lesson, misses: list[tuple[Item, str]], account: list[dict[str, Any]]
 ) -> Request:
-    questioner = best.questioner
-    prompt, pictures = questioner.prompt, questioner.settings.pictures
+    builder = best.builder
+    prompt, pictures = builder.prompt, builder.settings.pictures
     parts: list[str | Picture] = [f"# Task\n{prompt.task}\n\n# Knowledge\n{prompt.knowledge}"]
     for number, (item, verdict) in enumerate(misses, 1):
-        request = questioner.enquiry(teaching.exam.questions, item).request
+        request = builder.enquiry(teaching.exam.questions, item).request
         shown = [part for part in request.messages[-1].parts if isinstance(part, str)]
         text = "\n".join(shown).replace(" (next picture)", "")
         parts += [f"# Trip {number}\n{text}", *request.pictures[: number <= pictures], verdict]
@@ -141,7 +142,7 @@ def _reflection(
     parts.append(f"Write revision {len(account)}.")
 
     own = tokens_at_most(prompt.task + prompt.knowledge)
-    fixed = tokens_at_most(questioner.system) - tokens_at_most(prompt.local) - own
+    fixed = tokens_at_most(builder.system) - tokens_at_most(prompt.local) - own
     room = max(MOST_TOKENS - fixed, own)
     system = Message("system", _REFLECTION.format(words=room // 20 * 10))
     messages = [system, Message("user", parts)]

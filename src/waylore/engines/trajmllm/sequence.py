@@ -11,9 +11,9 @@ from waylore.city import City
 from waylore.city.area import cells_at
 from waylore.drawing import Line, draw, nearby
 from waylore.engines.trajmllm.case import Case, Scene
+from waylore.engines.trajmllm.config import ViewSettings
 from waylore.engines.trajmllm.layers import LAYERS, Context, Layer
 from waylore.engines.trajmllm.motion import describe_motion
-from waylore.engines.trajmllm.settings import Settings
 from waylore.engines.trajmllm.views import VIEWS, SpatialView
 from waylore.engines.trajmllm.wording import tokens_at_most
 
@@ -40,7 +40,7 @@ class _Entry:
         return "" if self.drawn is None else f"{heading}."
 
 
-def interleave(case: Case, layer_names: Sequence[str], settings: Settings) -> list[str | bytes]:
+def interleave(case: Case, layer_names: Sequence[str], settings: ViewSettings) -> list[str | bytes]:
     """Text and JPEG pictures in turn. The first layer is the one that the task needs most."""
     layers = [LAYERS[name] for name in layer_names if name not in settings.without]
     stretches = case.course.stretches(

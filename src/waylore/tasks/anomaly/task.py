@@ -1,7 +1,9 @@
 """Scoring trips without labels, and the exams in which some have been altered."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
+from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,7 +11,16 @@ import polars as pl
 from waylore._core.arrays import Bools
 from waylore.tasks.anomaly.baselines import Isolation, LengthRatio, distance_to_road
 from waylore.tasks.anomaly.generators import Altered, drive, shift, switch
-from waylore.tasks.base import Asked, Faults, Protocol, Request, Task, TrainingData, sift
+from waylore.tasks.base import (
+    Exclusions,
+    Protocol,
+    QuestionSet,
+    ReportText,
+    Task,
+    TaskOptions,
+    TrainingData,
+    statuses,
+)
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.tracks import anonymous, anonymous_matches
 from waylore.trips import Trips
@@ -38,14 +49,30 @@ class Anomaly(Task[Dataset, Bools]):
     name = "anomaly"
     headline = "average_precision"
     higher_is_better = True
+    columns = ("score",)
     protocol_names = tuple(_GENERATORS)
+    cascade_column = "score"
+    trip_columns = MappingProxyType(
+        {name: f"anomaly_{name}" for name in ("score", "reason", "size_m", "first_fix", "last_fix")}
+    )
+    report_text = ReportText(
+        "Odd trips",
+        "Average precision on injected faults",
+        "Faults injected into test trips are found with an average precision of {}.",
+        "{:.2f}",
+        "A perfect score is 1, and guessing gives 0.05. The main protocol moves a stretch of fixes "
+        "300 m aside. iBAT looks for places that trips with the same ends seldom pass.",
+        listing="odd",
+    )
 
-    def faults(self, data: Dataset) -> Faults:
+    def exclusions(self, data: Dataset) -> Exclusions:
         return {"fewer than five fixes": data.trips.fix_counts < 5}
 
-    def ask(self, data: Dataset, request: Request) -> Asked[Dataset]:
-        table, rows = sift(data, {"fewer than two fixes": data.trips.fix_counts < 2})
-        return Asked(table, Dataset(anonymous_matches(data.take(rows).matched), jobs=data.jobs))
+    def ask(self, data: Dataset, options: TaskOptions) -> QuestionSet[Dataset]:
+        table, rows = statuses(data, {"fewer than two fixes": data.trips.fix_counts < 2})
+        return QuestionSet(
+            table, Dataset(anonymous_matches(data.take(rows).matched), jobs=data.jobs)
+        )
 
     def protocol(
         self, data: Dataset, seed: int, name: str | None = None
@@ -66,14 +93,14 @@ class Anomaly(Task[Dataset, Bools]):
             name, data.with_trips(anonymous(trips)), order >= len(ordinary), rows[order]
         )
 
-    def errors(self, exam: Protocol[Dataset, Bools], predictions: pl.DataFrame) -> pl.DataFrame:
+    def errors(self, protocol: Protocol[Dataset, Bools], predictions: pl.DataFrame) -> pl.DataFrame:
         """With no score, an altered trip is missed and an ordinary one is a false alarm."""
-        wrong = pl.Series(np.where(exam.answers, -np.inf, np.inf))
+        wrong = pl.Series(np.where(protocol.answers, -np.inf, np.inf))
         score = pl.col("score").cast(pl.Float64).fill_nan(None).fill_null(wrong)
-        return predictions.select(score, altered=exam.answers)
+        return predictions.select(score, altered=protocol.answers)
 
-    def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
-        score, altered = marks["score"].to_numpy(), marks["altered"].to_numpy()
+    def metrics(self, errors: pl.DataFrame) -> dict[str, float]:
+        score, altered = errors["score"].to_numpy(), errors["altered"].to_numpy()
         odd, ordinary = np.sort(score[altered]), np.sort(score[~altered])
         if not len(odd) or not len(ordinary):
             return {"average_precision": np.nan}
@@ -83,15 +110,15 @@ class Anomaly(Task[Dataset, Bools]):
         return {"average_precision": float(np.mean(hits / (hits + alarms)))}
 
     def baselines(
-        self, history: TrainingData[Dataset, Bools]
+        self, training: TrainingData[Dataset, Bools]
     ) -> dict[str, Callable[[Dataset], pl.DataFrame]]:
         return {
             "distance to road": distance_to_road,
             "route-length ratio": LengthRatio(),
-            "iBAT": Isolation(history.train.trips),
+            "iBAT": Isolation(training.train.trips),
         }
 
-    def present(self, table: pl.DataFrame, request: Request, data: Dataset) -> pl.DataFrame:
+    def present(self, table: pl.DataFrame, options: TaskOptions, data: Dataset) -> pl.DataFrame:
         """Add when and where each stretch starts and ends."""
         trips, columns = data.trips, []
         for end in ("first", "last"):
@@ -104,3 +131,6 @@ class Anomaly(Task[Dataset, Bools]):
                     pl.Series(f"{end}_lat", trips.lat).gather(fix),
                 ]
         return table.with_columns(columns)
+
+    def answer_text(self, answer: Mapping[str, Any]) -> str:
+        return f"{answer['reason']} ({answer['score']:.0%} likely to be abnormal)"

@@ -7,7 +7,7 @@ import polars as pl
 
 from waylore._core.arrays import Bools, Ints
 from waylore._core.display import log
-from waylore.tasks.base import Split, UnsuitedError
+from waylore.tasks.base import Split, UnsuitableDataError
 from waylore.trips import Trips
 
 _MOST_MODES = 50
@@ -62,9 +62,11 @@ def split_by_user(trips: Trips, test_share: float, seed: int) -> Split:
 def _check_modes(modes: pl.Series) -> None:
     count = modes.n_unique()
     if count == 1:
-        raise UnsuitedError(f"mode needs trips in two or more modes, and all are {modes[0]!r}.")
+        raise UnsuitableDataError(
+            f"mode needs trips in two or more modes, and all are {modes[0]!r}."
+        )
     if count > _MOST_MODES or count > len(modes) / 2:
-        raise UnsuitedError(
+        raise UnsuitableDataError(
             f"There are {count:,} different modes in {len(modes):,} legs. mode learns up to "
             f"{_MOST_MODES}, from several legs each; name their column with --column mode=NAME."
         )

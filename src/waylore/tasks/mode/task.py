@@ -8,8 +8,20 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Ints, f1_by_label
+from waylore._core.options import option
 from waylore.city import City
-from waylore.tasks.base import OK, Asked, Faults, Protocol, Request, Split, Task, TrainingData, sift
+from waylore.tasks.base import (
+    OK,
+    Exclusions,
+    Protocol,
+    QuestionSet,
+    ReportText,
+    Split,
+    Task,
+    TaskOptions,
+    TrainingData,
+    statuses,
+)
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.mode.labels import labelled_legs, split_by_user
 from waylore.tasks.mode.legs import find_legs
@@ -18,6 +30,17 @@ from waylore.trips.clock import as_datetimes
 
 MODES = ("walk", "bike", "bus", "car", "train")
 _GEOLIFE_FEWEST_FIXES = 20
+
+
+@dataclass(frozen=True)
+class ModeOptions(TaskOptions):
+    """Whether each track is one leg."""
+
+    legs: bool = option(False, "Cut tracks into legs first.")
+
+    @property
+    def cuts_logs(self) -> bool:
+        return not self.legs
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,15 +62,18 @@ def _questions(data: Dataset, starts: Ints, counts: Ints) -> Questions:
     return Questions(Trips(table, offsets, *columns, trips.time[starts], trips.timezone), data.map)
 
 
-def _unanswerable(trips: Trips) -> Faults:
+def _unanswerable(trips: Trips) -> Exclusions:
     return {"fewer than two fixes": trips.fix_counts < 2, "no times": ~(trips.duration_s > 0)}
 
 
-def mark_modes(actual: pl.Series, predicted: pl.Series) -> pl.DataFrame:
+def mode_errors(actual: pl.Series, predicted: pl.Series) -> pl.DataFrame:
     """The true and the predicted modes, as numbers that stand for the same modes in both."""
     both = pl.concat([actual.cast(pl.String), predicted.cast(pl.String)])
     numbers = both.rank("dense").fill_null(0)
-    return pl.DataFrame({"actual": numbers[: len(actual)], "predicted": numbers[len(actual) :]})
+    true, said = numbers[: len(actual)], numbers[len(actual) :]
+    return pl.DataFrame(
+        {"actual": actual, "correct": true == said, "_actual": true, "_predicted": said}
+    )
 
 
 class Mode(Task[Questions, pl.Series]):
@@ -57,31 +83,40 @@ class Mode(Task[Questions, pl.Series]):
     headline = "accuracy_pct"
     higher_is_better = True
     needs_map = False
-    options = ("legs",)
+    columns = ("mode",)
+    options = ModeOptions
     fewest_trips = 10
+    report_text = ReportText(
+        "Travel mode",
+        "Legs labelled correctly",
+        "The travel mode is right for {} of legs.",
+        "{:.1f}%",
+        "The baseline always names the commonest mode.",
+        on_first_screen=True,
+    )
 
-    def faults(self, data: Dataset) -> Faults:
+    def exclusions(self, data: Dataset) -> Exclusions:
         trips = data.trips
         legs = labelled_legs(trips)
         labelled = np.bincount(legs.trip, minlength=len(trips)) > 0
-        faults = {**_unanswerable(trips), "no mode label": ~labelled}
+        exclusions = {**_unanswerable(trips), "no mode label": ~labelled}
         # Scores on GeoLife can be compared with others' only if the same legs are left out.
         if trips.reading.inferred.get("layout", "").startswith("GeoLife"):
             usual = legs.trip[legs.mode.is_in(MODES).to_numpy()]
-            faults["in a rare mode"] = np.bincount(usual, minlength=len(trips)) == 0
-            faults[f"under {_GEOLIFE_FEWEST_FIXES} fixes"] = (
+            exclusions["in a rare mode"] = np.bincount(usual, minlength=len(trips)) == 0
+            exclusions[f"under {_GEOLIFE_FEWEST_FIXES} fixes"] = (
                 trips.fix_counts < _GEOLIFE_FEWEST_FIXES
             )
-        return faults
+        return exclusions
 
     def split(self, data: Dataset, test_share: float, seed: int) -> Split:
         return split_by_user(data.trips, test_share, seed)
 
-    def ask(self, data: Dataset, request: Request) -> Asked[Questions]:
+    def ask(self, data: Dataset, options: ModeOptions) -> QuestionSet[Questions]:
         trips = data.trips
-        table, rows = sift(data, _unanswerable(trips))
-        if not request.legs:
-            return Asked(table, _questions(data, trips.offsets[rows], trips.fix_counts[rows]))
+        table, rows = statuses(data, _unanswerable(trips))
+        if not options.legs:
+            return QuestionSet(table, _questions(data, trips.offsets[rows], trips.fix_counts[rows]))
         usable = data.with_trips(trips.take(rows))
         legs, time = find_legs(usable.trips), usable.trips.time
         found = pl.DataFrame(
@@ -103,7 +138,7 @@ class Mode(Task[Questions, pl.Series]):
                 status=pl.when(still).then(pl.lit("only stays and gaps")).otherwise(status)
             )
         )
-        return Asked(table.drop("row"), _questions(usable, legs.start, legs.fixes))
+        return QuestionSet(table.drop("row"), _questions(usable, legs.start, legs.fixes))
 
     def protocol(
         self, data: Dataset, seed: int, name: str | None = None
@@ -112,25 +147,29 @@ class Mode(Task[Questions, pl.Series]):
         return Protocol("", _questions(data, legs.start, legs.fixes), legs.mode, legs.trip)
 
     def errors(
-        self, exam: Protocol[Questions, pl.Series], predictions: pl.DataFrame
+        self, protocol: Protocol[Questions, pl.Series], predictions: pl.DataFrame
     ) -> pl.DataFrame:
-        return mark_modes(exam.answers, predictions["mode"])
+        return mode_errors(protocol.answers, predictions["mode"])
 
-    def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
-        actual, predicted = marks["actual"].to_numpy(), marks["predicted"].to_numpy()
+    def metrics(self, errors: pl.DataFrame) -> dict[str, float]:
+        actual, predicted = errors["_actual"].to_numpy(), errors["_predicted"].to_numpy()
         f1, legs = f1_by_label(actual, predicted)
         return {
-            "accuracy_pct": float(100 * np.sum(actual == predicted) / len(marks)),
+            "accuracy_pct": float(100 * np.sum(actual == predicted) / len(errors)),
             "macro_f1": float(f1.mean()),
             "weighted_f1": float(np.average(f1, weights=legs)),
         }
 
     def baselines(
-        self, history: TrainingData[Questions, pl.Series]
+        self, training: TrainingData[Questions, pl.Series]
     ) -> dict[str, Callable[[Questions], pl.DataFrame]]:
-        shares = history.train_set.answers.value_counts(name="probability", normalize=True)
+        shares = training.train_set.answers.value_counts(name="probability", normalize=True)
         commonest = shares.sort("probability", "mode", descending=[True, False]).head(1)
         return {"commonest mode": lambda asked: commonest[np.zeros(len(asked), np.int64)]}
+
+    def label_columns(self, data: Dataset) -> list[pl.Series]:
+        legs = labelled_legs(data.trips)
+        return [legs.mode, pl.Series(legs.start), pl.Series(legs.fixes)]
 
 
 TASK = Mode()

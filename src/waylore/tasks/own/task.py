@@ -13,7 +13,15 @@ from waylore.city import City
 from waylore.city.routes import Routes
 from waylore.errors import InputError
 from waylore.matching import MatchedTrips
-from waylore.tasks.base import Asked, Faults, Protocol, Request, Task, TrainingData, sift
+from waylore.tasks.base import (
+    Exclusions,
+    Protocol,
+    QuestionSet,
+    Task,
+    TaskOptions,
+    TrainingData,
+    statuses,
+)
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.own.definition import read_definition
 from waylore.tasks.own.labels import read_labels
@@ -39,26 +47,40 @@ class OwnTask(Task[Questions, pl.Series]):
     """Predictions have a column for each field of the answer. The first is scored."""
 
     def __init__(self, path: Path, labels: PathLike | pl.DataFrame | None = None) -> None:
-        self.definition, self.text = read_definition(path)
+        self.definition, self.source = read_definition(path)
         self.name = self.definition.name
         self.scored, self.field = next(iter(self.definition.answer.items()))
+        self.columns = (self.scored,)
         self.higher_is_better = self.field.type != "number"
         self.headline = "accuracy_pct" if self.higher_is_better else "mae"
         self._labels = None if labels is None else read_labels(labels, self.scored, self.field)
 
-    def faults(self, data: Dataset) -> Faults:
+    @property
+    def kind(self) -> str:
+        return "toml"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OwnTask) and other.definition == self.definition
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def label_columns(self, data: Dataset) -> list[pl.Series]:
+        return [self._truth(data)]
+
+    def exclusions(self, data: Dataset) -> Exclusions:
         return {"no label": self._truth(data).is_null().to_numpy(), **self._unanswerable(data)}
 
-    def _unanswerable(self, data: Dataset) -> Faults:
-        faults = {"fewer than two fixes": data.trips.fix_counts < 2}
+    def _unanswerable(self, data: Dataset) -> Exclusions:
+        exclusions = {"fewer than two fixes": data.trips.fix_counts < 2}
         if "fixes" not in self.definition.visible:
-            faults["not wholly matched"] = ~data.matched.whole
-        return faults
+            exclusions["not wholly matched"] = ~data.matched.whole
+        return exclusions
 
     def _truth(self, data: Dataset) -> pl.Series:
         if self._labels is None:
             raise InputError(
-                f"To fit or score {self.name}, pass --labels: a table with the columns "
+                f"To fit or score {self.name}, pass `labels=`: a table with the columns "
                 f"trip_id and {self.scored}."
             )
         ids = data.trips.ids.cast(pl.String).to_frame()
@@ -81,9 +103,9 @@ class OwnTask(Task[Questions, pl.Series]):
         departure = trips.departure if "departure" in visible else trips.departure * np.nan
         return Questions(data.city, matched.routes, tracks, departure, trips.timezone)
 
-    def ask(self, data: Dataset, request: Request) -> Asked[Questions]:
-        table, rows = sift(data, self._unanswerable(data))
-        return Asked(table, self._questions(data.take(rows)))
+    def ask(self, data: Dataset, options: TaskOptions) -> QuestionSet[Questions]:
+        table, rows = statuses(data, self._unanswerable(data))
+        return QuestionSet(table, self._questions(data.take(rows)))
 
     def protocol(
         self, data: Dataset, seed: int, name: str | None = None
@@ -91,25 +113,29 @@ class OwnTask(Task[Questions, pl.Series]):
         return Protocol("", self._questions(data), self._truth(data), np.arange(len(data)))
 
     def errors(
-        self, exam: Protocol[Questions, pl.Series], predictions: pl.DataFrame
+        self, protocol: Protocol[Questions, pl.Series], predictions: pl.DataFrame
     ) -> pl.DataFrame:
         """A missing choice is wrong, and a missing number as wrong as its range allows."""
-        given, actual = predictions[self.scored], exam.answers
+        given, actual = predictions[self.scored], protocol.answers
         if self.higher_is_better:
-            return pl.DataFrame({self.headline: 100.0 * given.eq_missing(actual).cast(pl.Float64)})
+            return pl.DataFrame({"actual": actual, "correct": given.eq_missing(actual)})
         low, high = self.field.bounds
         worst = pl.Series(np.maximum(actual.to_numpy() - low, high - actual.to_numpy()))
-        return pl.DataFrame(
-            {self.headline: (given - actual).abs().zip_with(given.is_not_null(), worst)}
-        )
+        error = (given - actual).abs().zip_with(given.is_not_null(), worst)
+        return pl.DataFrame({"actual": actual, "error": error})
 
-    def metrics(self, marks: pl.DataFrame) -> dict[str, float]:
-        return {self.headline: float(marks[self.headline].to_numpy().mean())}
+    def metrics(self, errors: pl.DataFrame) -> dict[str, float]:
+        values = (
+            100.0 * errors["correct"].to_numpy()
+            if self.higher_is_better
+            else errors["error"].to_numpy()
+        )
+        return {self.headline: float(values.mean())}
 
     def baselines(
-        self, history: TrainingData[Questions, pl.Series]
+        self, training: TrainingData[Questions, pl.Series]
     ) -> dict[str, Callable[[Questions], pl.DataFrame]]:
-        known = self._truth(history.train)
+        known = self._truth(training.train)
         name, usual = (
             ("commonest answer", known.mode().min())
             if self.higher_is_better

@@ -2,16 +2,20 @@
 
 from waylore._core.display import log
 from waylore._io.files import PathLike, check_folder
-from waylore.analysis.outcome import Analysis
-from waylore.api import analyze
 from waylore.city import read_city
+from waylore.engines.registry import ENGINES, make_configs
+from waylore.model.fitting import Plan
+from waylore.tasks import Dataset
+from waylore.workflows.analyze import Analysis, run_analysis
 from waylore.workflows.demo.simulator import HELSINKI, inject_anomalies, simulate
 
 
 def run_demo(output: PathLike, budget: str, seed: int) -> Analysis:
     """Simulate a small fleet in central Helsinki and analyse it."""
     check_folder(output, "an analysis")
-    log.info("Simulating trips on a real map of central Helsinki, with a few mishaps.")
+    engines = [engine for engine in ENGINES.values() if engine.joins_auto]
+    plan = Plan([], True, make_configs(engines, {"budget": budget}, "analyze"))
+    log.info("Simulating trips on a real map of central Helsinki, with a few anomalies.")
     city = read_city(HELSINKI)
     trips = inject_anomalies(simulate(city, seed=seed).trips, city, seed)
-    return analyze(trips, city, output=output, budget=budget, seed=seed)
+    return run_analysis(Dataset(trips, city), output, plan, seed)

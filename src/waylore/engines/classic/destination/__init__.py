@@ -30,7 +30,7 @@ from waylore.tasks.destination import (
     Ends,
     Horizon,
     Questions,
-    any_stage_exam,
+    any_stage_protocol,
     as_predictions,
 )
 from waylore.tasks.shortlist import NOTHING, Shortlist
@@ -195,8 +195,8 @@ class ClassicDestination(Estimator[Questions, Ends]):
 
         def fit_horizon(horizon: Horizon) -> _HorizonModel:
             near = horizon == "near"
-            train_set = training.train_set if near else any_stage_exam(training.train, seed)
-            held_set = training.validation_set if near else any_stage_exam(validation, seed)
+            train_set = training.train_set if near else any_stage_protocol(training.train, seed)
+            held_set = training.validation_set if near else any_stage_protocol(validation, seed)
             train = features.prefix_features(train_set.questions.prefixes, projection, known)
             held = features.prefix_features(
                 held_set.questions.prefixes.take(some), projection, known

@@ -1,1 +1,0 @@
-"""The main job, evaluation, and the choice of engine."""

@@ -1,0 +1,125 @@
+"""Flags from dataclasses, and the library's messages in terms of flags."""
+
+import copy
+import functools
+import inspect
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import Field, is_dataclass
+from typing import Annotated, Any, NamedTuple, get_args
+
+from typer import Option, Typer
+
+_FLAGS = {"city": "map", "columns": "column", "follow_ups": "follow-up"}
+"""Python keywords whose flags have other names."""
+
+
+class FlagsOf(NamedTuple):
+    """In an annotation: the parameter gets a dict of whichever of these options were given."""
+
+    find: Callable[[], Iterable[tuple[str, Field[Any]]]]
+    """Gives fields made by `option`, each with the task or engine that it belongs to."""
+
+
+def expanded(group: Typer, words: Sequence[str] | None) -> Typer:
+    """A group whose commands have all their flags: those among `words`, or else all.
+
+    The rest keep only their help, since finding a command's flags may import much of the library.
+    """
+    group = copy.copy(group)
+    group.registered_commands = list(map(copy.copy, group.registered_commands))
+    group.registered_groups = list(map(copy.copy, group.registered_groups))
+    for info in group.registered_commands:
+        assert info.callback is not None
+        name = info.name or info.callback.__name__.replace("_", "-")
+        wanted = words is None or name in words
+        info.name, info.help = name, info.callback.__doc__
+        info.callback = _with_groups(info.callback) if wanted else lambda: None
+    for member in group.registered_groups:
+        assert member.typer_instance is not None
+        member.typer_instance = expanded(member.typer_instance, words)
+    return group
+
+
+def _with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command take dataclasses and `FlagsOf`, whose fields typer then sees as its options."""
+    groups: dict[str, tuple[Callable[..., Any], list[inspect.Parameter]]] = {}
+    flat = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        members, kind = [parameter], parameter.annotation
+        if is_dataclass(kind) and isinstance(kind, type):
+            members = list(inspect.signature(kind).parameters.values())
+            groups[name] = kind, members
+        elif isinstance(source := (None, *get_args(kind))[-1], FlagsOf):
+            members = _parameters(source.find())
+            groups[name] = _given, members
+        flat += [member.replace(kind=member.KEYWORD_ONLY) for member in members]
+
+    @functools.wraps(command)
+    def run(**given: Any) -> None:
+        for name, (build, members) in groups.items():
+            given[name] = build(**{member.name: given.pop(member.name) for member in members})
+        command(**given)
+
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _parameters(fields: Iterable[tuple[str, Field[Any]]]) -> list[inspect.Parameter]:
+    """One flag for each name, with the help of all that share it."""
+    owners: dict[str, dict[Field[Any], list[str]]] = {}
+    for owner, field in fields:
+        owners.setdefault(field.name, {}).setdefault(field, []).append(owner)
+    parameters = []
+    for name, shared in owners.items():
+        field = next(iter(shared))
+        text = " ".join(_help(one, names) for one, names in shared.items())
+        rules, flag = field.metadata, f"--{name.replace('_', '-')}"
+        kinds = set(get_args(field.type)) or {field.type}
+        kind: Any = str if str in kinds else next(iter({bool, int, float} & kinds), str)
+        if rules["repeatable"] or rules["trips"]:
+            kind, text = list[str], f"{text} Repeatable."
+        elif field.default is True:
+            flag += f"/--no-{flag[2:]}"
+        metavar = rules["metavar"] or "|".join(rules["choices"]) or None
+        annotation = Annotated[kind | None, Option(flag, help=text, metavar=metavar)]
+        parameters.append(
+            inspect.Parameter(
+                name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation
+            )
+        )
+    return parameters
+
+
+def _help(field: Field[Any], owners: list[str]) -> str:
+    text, rules = with_flags(field.metadata["help"]), field.metadata
+    if len(owners) == 1 and owners[0]:
+        text = f"{owners[0]}: {text}"
+    if rules["choices"] and rules["metavar"]:
+        text = f"{text.removesuffix('.')}: {', '.join(rules['choices'])}."
+    return f"{text} [default: {field.default}]" if field.default else text
+
+
+def with_flags(message: str) -> str:
+    """Rewrite `top=` as --top, `datum="bd09"` as --datum bd09, and `cut=False` as --no-cut."""
+    return re.sub(r"`([a-z_]+)=([^`]*)`", _as_flag, message)
+
+
+def _as_flag(found: re.Match[str]) -> str:
+    name, value = found.groups()
+    flag = _FLAGS.get(name, name.replace("_", "-"))
+    if value in ("", "True", "False"):
+        return f"--no-{flag}" if value == "False" else f"--{flag}"
+    if pair := re.fullmatch(r"""\{["'](\w+)["']: (.*)\}""", value):
+        return f"--{flag} {pair[1]}={_unquoted(pair[2])}"
+    return f"--{flag} {_unquoted(value)}"
+
+
+def _unquoted(value: str) -> str:
+    """Without quotes, unless a shell needs them."""
+    return re.sub(r"""^(["'])([\w./:+-]+)\1$""", r"\2", value)

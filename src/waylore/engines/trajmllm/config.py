@@ -1,0 +1,98 @@
+"""The options that users give, and the part of them that a saved model keeps."""
+
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any
+
+from waylore._core.options import ALL_CALLS, option
+from waylore._io.files import PathLike
+from waylore.engines.chat import ChatConfig, ChatEstimator
+from waylore.errors import InputError
+
+ABLATIONS = ("image", "segmentation", "order", "poi", "road")
+_USUAL_PICTURES = 8
+_MOST_PICTURES = 48
+_WIDEST_THETA_M = 1_000
+_TOKENS_PER_STRETCH = 250
+
+
+@dataclass(frozen=True)
+class ViewSettings:
+    """The paper's theta and ablations, and the bound on a request."""
+
+    theta_m: float = 100.0
+    """A layer holds only what lies so near the trip."""
+    max_pictures: int = _USUAL_PICTURES
+    without: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.theta_m, Real) or not 0 < self.theta_m <= _WIDEST_THETA_M:
+            raise InputError(
+                f"`theta=` is in metres, above 0 and up to {_WIDEST_THETA_M}; not {self.theta_m!r}."
+            )
+        pictures = self.max_pictures
+        if not isinstance(pictures, Integral) or not 0 <= pictures <= _MOST_PICTURES:
+            raise InputError(f"`max_pictures=` is from 0 to {_MOST_PICTURES}, not {pictures!r}.")
+        if unknown := [part for part in self.without if part not in ABLATIONS]:
+            raise InputError(
+                f"trajmllm has no part {unknown[0]!r}. `without=` takes {', '.join(ABLATIONS)}."
+            )
+        object.__setattr__(self, "theta_m", float(self.theta_m))  # numpy's numbers are not JSON
+        object.__setattr__(self, "max_pictures", int(pictures))
+
+    @property
+    def pictures(self) -> int:
+        return 0 if "image" in self.without else self.max_pictures
+
+    @property
+    def most_stretches(self) -> int:
+        """Fewer pictures than usual leave the text as it is; more allow a finer cut."""
+        return max(self.max_pictures, _USUAL_PICTURES) // 2
+
+    @property
+    def trip_tokens(self) -> int:
+        """For the text about one trip, the prompt apart."""
+        return _TOKENS_PER_STRETCH * self.most_stretches
+
+
+@dataclass(frozen=True)
+class TrajMLLMConfig(ChatConfig):
+    """An option that is not given leaves a saved model's setting as it is."""
+
+    theta: float | None = option(
+        None,
+        "Show what lies within this distance of a trip; 100 by default.",
+        metavar="METRES",
+        calls=ALL_CALLS,
+    )
+    max_pictures: int | None = option(None, "For each trip; 8 by default.", calls=ALL_CALLS)
+    without: tuple[str, ...] = option(
+        (),
+        "Leave out a part of the method.",
+        metavar="PART",
+        choices=ABLATIONS,
+        repeatable=True,
+        calls=ALL_CALLS,
+    )
+    local_knowledge: PathLike | None = option(
+        None, "Text about this place, for the prompt.", metavar="FILE", calls=ALL_CALLS
+    )
+    examples: int = option(
+        10,
+        "Labelled trips to refine the prompt on.",
+        minimum=ChatEstimator.fewest_trips,
+        calls=("fit", "evaluate"),
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.applied_to(ViewSettings())
+
+    def applied_to(self, settings: ViewSettings) -> ViewSettings:
+        without = tuple(sorted(set(self.without))) or None
+        given: dict[str, Any] = {
+            "theta_m": self.theta,
+            "max_pictures": self.max_pictures,
+            "without": without,
+        }
+        return replace(settings, **{name: one for name, one in given.items() if one is not None})

@@ -1,0 +1,1 @@
+"""Fitting, `auto`'s choice, wrappers round estimators, and saved models."""

@@ -1,0 +1,276 @@
+"""Fitting engines on training data, and the choice that `auto` makes among them."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+import numpy as np
+import polars as pl
+
+from waylore._core import processes
+from waylore._core.display import by_kind, log
+from waylore._core.threads import limit_jobs
+from waylore._io.files import as_path
+from waylore.engines.base import Config, Engine
+from waylore.engines.chat import ChatConfig, ChatEstimator
+from waylore.engines.common.checkpoints import checkpoints_held
+from waylore.engines.registry import AUTO, ENGINES, engine_for
+from waylore.errors import InputError, UnavailableError
+from waylore.model.blending import Blend, EarlyStopping, Validated, merit, validation_scores
+from waylore.model.coverage import Coverage, trip_hashes
+from waylore.model.files import ROUNDS, read_pipeline, unfitted_pipeline
+from waylore.model.grounding import Cascade, Grounded, GroundedConfig, wrap
+from waylore.model.model import Model
+from waylore.model.pipeline import Member, Pipeline
+from waylore.model.splits import split_trips, usable_trips
+from waylore.tasks import Dataset, Task, TrainingData, UnsuitableDataError
+
+
+class Plan(NamedTuple):
+    """What to fit."""
+
+    engines: Sequence[Engine]
+    """Those that the user named."""
+    auto: bool
+    configs: Mapping[str, Config]
+    """By name, for those and for the engines that join `auto`."""
+
+
+class Fitted(NamedTuple):
+    """A model, the time that fitting it took, and its predictions for the validation questions."""
+
+    pipeline: Pipeline
+    seconds: float | None
+    validation: pl.DataFrame | None = None
+
+
+def fit_one(task: Task[Any, Any], data: Dataset, plan: Plan, seed: int) -> Pipeline:
+    """Fit one engine, or `auto`, on all usable trips but a validation share."""
+    name = AUTO if plan.auto else plan.engines[0].name
+    config = plan.configs.get(name)
+    is_chat = isinstance(config, ChatConfig)
+    usable = usable_trips(task, data, ChatEstimator.fewest_trips if is_chat else None)
+    if usable.left_out:
+        log.warning("Left out of the fit: %s.", by_kind(usable.left_out.items()))
+    with limit_jobs(data.jobs):
+        if not isinstance(config, ChatConfig):
+            training = split_trips(task, data, 0.0, seed, usable).training
+            return fit_engines(training, plan)[name].pipeline
+        training = TrainingData(task, data.take(usable.rows), data.take(usable.rows[:0]), seed)
+        if isinstance(_ground_of(task, plan.engines[0], config), Engine):
+            training = split_trips(task, data, 0.0, seed).training
+        return fit_chat(training, plan.engines[0], config, {})
+
+
+@checkpoints_held()
+def fit_engines(training: TrainingData[Any, Any], plan: Plan) -> dict[str, Fitted]:
+    """Fit each engine but the chat engines. `auto` adds those that it can use, and its choice."""
+    task, engines = training.task, _candidates(training.task, plan)
+    scored_on = _with_validation_limit(training, engines, plan)
+    ids = scored_on.validation.trips.ids
+    local = {one.name: task.needs_map or one.estimator(task).local for one in engines}
+    coverage = Coverage.of(training.train) if any(local.values()) else None
+    described = _described(training) if engines else None
+    is_replica = processes.rank() > 0 and any(engine.is_neural for engine in engines)
+    fitted: dict[str, Fitted] = {}
+    for engine in engines:
+        log.info(
+            "Fitting %s by %s on %s trips.", task.name, engine.name, f"{len(training.train):,}"
+        )
+        start, named, given = time.perf_counter(), engine in plan.engines, training
+        if not named and fitted:
+            name, reference = next(iter(fitted.items()))
+            stopping = EarlyStopping(scored_on, cast(pl.DataFrame, reference.validation), name)
+            given = replace(training, keep_training=stopping.keep_training)
+        with _skipped_if_unavailable(engine, named):
+            estimator = engine.estimator(task).fit(given, plan.configs[engine.name])
+            seconds = time.perf_counter() - start
+            pipeline = replace(
+                cast(Pipeline, described),
+                members=(Member(engine, estimator),),
+                coverage=coverage if local[engine.name] else None,
+                is_replica=is_replica,
+            )
+            validation = scored_on.validation_set
+            answers = pipeline.answer(validation.questions, ids.gather(validation.rows))
+            fitted[engine.name] = _scored(scored_on, pipeline, seconds, answers)
+    if plan.auto:
+        joining = [one for one in fitted.values() if one.pipeline.members[0].engine.joins_auto]
+        fitted[AUTO] = _choose(scored_on, joining)
+    return fitted
+
+
+def _candidates(task: Task[Any, Any], plan: Plan) -> list[Engine]:
+    """The engines that join `auto` come first, in order: the first is the others' reference."""
+    joining = []
+    for engine in ENGINES.values():
+        if engine.joins_auto and engine in plan.engines:
+            joining.append(engine)
+        elif engine.joins_auto and plan.auto and engine.answers(task):
+            if reason := engine.declines(plan.configs[engine.name]):
+                log.info("Going on without %s, which %s.", engine.name, reason)
+                continue
+            with _skipped_if_unavailable(engine, named=False):
+                engine.estimator(task)
+                joining.append(engine)
+    others = (one for one in plan.engines if not one.joins_auto)
+    return [*joining, *(one for one in others if not issubclass(one.config, ChatConfig))]
+
+
+@contextmanager
+def _skipped_if_unavailable(engine: Engine, named: bool) -> Iterator[None]:
+    try:
+        yield
+    except UnavailableError as error:
+        if named:
+            raise
+        log.warning("Going on without %s. %s", engine.name, error)
+
+
+def _with_validation_limit(
+    training: TrainingData[Any, Any], engines: list[Engine], plan: Plan
+) -> TrainingData[Any, Any]:
+    """With the same validation trips for all engines, as many as the slowest can score."""
+    task, size = training.task, len(training.validation)
+    limits = (one.estimator(task).validation_limit(plan.configs[one.name]) for one in engines)
+    if (most := min(filter(None, limits), default=size)) >= size:
+        return training
+    some = np.linspace(0, size - 1, most, dtype=int)
+    return replace(training, validation=training.validation.take(some))
+
+
+def _scored(
+    training: TrainingData[Any, Any], pipeline: Pipeline, seconds: float, answers: pl.DataFrame
+) -> Fitted:
+    record = pipeline.record | {"scores": validation_scores(training, answers)}
+    return Fitted(replace(pipeline, record=record), seconds, answers)
+
+
+def _choose(training: TrainingData[Any, Any], fitted: list[Fitted]) -> Fitted:
+    """The best on validation data of each engine and its blend with the first, which wins a tie."""
+    choices = list(fitted)
+    first, *others = (
+        Validated(one.pipeline.estimator, cast(pl.DataFrame, one.validation)) for one in fitted
+    )
+    for other, result in zip(others, fitted[1:], strict=True):
+        blend = Blend.fit(training, (first, other))
+        if blend.weight:
+            members = (
+                fitted[0].pipeline.members[0]._replace(weight=1 - blend.weight),
+                result.pipeline.members[0]._replace(weight=blend.weight),
+            )
+            mixed = blend.mix(first.predictions, other.predictions)
+            choices.append(_scored(training, replace(result.pipeline, members=members), 0, mixed))
+    best = max(choices, key=lambda one: merit(training.task, one.pipeline.record["scores"]))
+    return best._replace(seconds=sum(one.seconds or 0 for one in fitted))
+
+
+def _described(training: TrainingData[Any, Any]) -> Pipeline:
+    """A pipeline with no members yet, and what a manifest says of the trips."""
+    shares, city = {"train": training.train, "validation": training.validation}, training.train.map
+    record = {
+        "seed": training.seed,
+        "inputs": {name: _input_hash(training.task, data) for name, data in shares.items()},
+        "map_fingerprint": None if city is None else city.fingerprint,
+        "simulated": training.train.trips.simulated,
+        "trips": {name: len(data) for name, data in shares.items()},
+    }
+    seen = np.unique(np.concatenate([trip_hashes(data.trips) for data in shares.values()]))
+    return Pipeline(training.task, (), record=record, seen=seen)
+
+
+def _input_hash(task: Task[Any, Any], data: Dataset) -> str:
+    digest, trips = hashlib.sha256(), data.trips
+    for column in (trips.offsets, trips.lon, trips.lat, trips.time):
+        digest.update(np.ascontiguousarray(column).data)
+    for labels in task.label_columns(data):
+        digest.update(labels.to_frame("label").write_csv().encode())
+    return digest.hexdigest()
+
+
+def fit_chat(
+    training: TrainingData[Any, Any], engine: Engine, config: ChatConfig, fitted: dict[str, Fitted]
+) -> Pipeline:
+    """Fit a chat engine. An engine that grounds it is fitted too, unless it is among `fitted`."""
+    task, ground = training.task, _ground_of(training.task, engine, config)
+    kind = cast(type[ChatEstimator], engine.estimator(task))
+    if isinstance(ground, Engine):
+        if ground.name not in fitted:
+            fitted |= fit_engines(training, Plan([ground], False, {ground.name: ground.config()}))
+        ground = fitted[ground.name].pipeline
+        # On its own training trips, the ground would seem never to err.
+        training = replace(training, train=training.validation)
+        if config.refines and len(training.train) < kind.fewest_trips:
+            raise UnsuitableDataError(
+                f"Refining a grounded prompt needs {kind.fewest_trips} trips that the ground has "
+                f"not learnt from, a tenth of all, and there are {len(training.train)}."
+            )
+    if ground is None:
+        inner = kind.fit(training, config)
+    else:
+        inner = Grounded.fit(training, GroundedConfig(kind, config, ground)).inner
+    pipeline = Pipeline(task, ())
+    if (done := inner.refinement) is not None:
+        pipeline = _described(replace(training, train=done.train, validation=done.validation))
+        notes = {ROUNDS: json.dumps(done.rounds, indent=1, ensure_ascii=False)}
+        pipeline = replace(pipeline, record=pipeline.record | {"scores": done.scores}, notes=notes)
+    return _with_chat(pipeline, engine, inner, ground, config.cascade)
+
+
+def configured(pipeline: Pipeline, configs: Mapping[str, Config]) -> Pipeline:
+    """A loaded or unfitted model, with the options that it was given for predicting."""
+    engine, estimator, _ = pipeline.members[0]
+    config, task = configs[engine.name], pipeline.task
+    if not isinstance(config, ChatConfig):
+        members = (
+            one._replace(estimator=one.estimator.configured(configs[one.engine.name]))
+            for one in pipeline.members
+        )
+        return replace(pipeline, members=tuple(members))
+    ground, cascade = _ground_of(task, engine, config), config.cascade
+    if isinstance(estimator, Cascade) and cascade is None:
+        cascade = estimator.threshold
+    if isinstance(estimator, Grounded):
+        ground = estimator.ground if config.ground is None else ground
+        estimator = estimator.inner
+    if isinstance(ground, Engine):
+        ground = unfitted_pipeline(task, ground)
+    inner = cast(ChatEstimator, estimator.configured(config))
+    return _with_chat(pipeline, engine, inner, ground, cascade)
+
+
+def _with_chat(
+    pipeline: Pipeline,
+    engine: Engine,
+    inner: ChatEstimator,
+    ground: Pipeline | None,
+    cascade: float | None,
+) -> Pipeline:
+    """A prompt holds anywhere, so the model belongs to a place only if its ground does."""
+    members = (Member(engine, wrap(inner, engine.name, ground, cascade)),)
+    return replace(pipeline, members=members, coverage=None if ground is None else ground.coverage)
+
+
+def _ground_of(
+    task: Task[Any, Any], engine: Engine, config: ChatConfig
+) -> Engine | Pipeline | None:
+    """What `ground` names: an engine, a model or its folder. A cascade needs one."""
+    ground = config.ground
+    if config.cascade is not None and task.cascade_column is None:
+        raise InputError(f"`cascade=` does not apply to {task.name}.")
+    if ground is None:
+        return None if config.cascade is None else engine_for(task, AUTO)
+    if not cast(type[ChatEstimator], engine.estimator(task)).uses_hints():
+        raise InputError(f"`ground=` does not apply to {task.name}.")
+    if isinstance(ground, str) and ground in ENGINES and ENGINES[ground].joins_auto:
+        return engine_for(task, ground)
+    found = (
+        ground.pipeline if isinstance(ground, Model) else read_pipeline(as_path(ground, "ground"))
+    )
+    if found.task.name != task.name or found.chat is not None:
+        raise InputError(f"`ground=` takes classic, or a model for {task.name} by another engine.")
+    return found

@@ -1,0 +1,187 @@
+"""The main job: match, evaluate every task that the data supports, and write the results."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from waylore._core import processes
+from waylore._core.arrays import Ints
+from waylore._core.display import as_figure, html_table, html_text
+from waylore._core.threads import limit_jobs
+from waylore._io.files import PathLike, whole_folder
+from waylore._io.tables import write_table
+from waylore.engines.base import Estimator
+from waylore.engines.chat import ChatConfig
+from waylore.engines.registry import AUTO, ENGINES, find_engine
+from waylore.errors import InputError
+from waylore.evaluation.results import Evaluation, plot_headlines
+from waylore.evaluation.run import Experiment, run_evaluation
+from waylore.matching.matched_trips import speed_sums, speeds_frame, summary_frame
+from waylore.model.files import write_pipeline
+from waylore.model.fitting import Plan
+from waylore.model.model import Model
+from waylore.model.splits import usable_trips
+from waylore.tasks import Dataset, UnsuitableDataError, all_tasks
+from waylore.trips.clock import as_datetimes
+from waylore.workflows.matches import write_matches
+from waylore.workflows.trip_report import Results, SampleReview, best_or_priors, report_page
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_WORTHWHILE_S = 150.0
+"""`auto` gives a short budget to the first tasks, rather than too little to each."""
+_PAID_SAMPLE = 10
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Analysis:
+    """What `analyze` found, and where it wrote it."""
+
+    folder: Path
+    trips: pl.DataFrame
+    evaluations: dict[str, Evaluation]
+    skipped: dict[str, str]
+    """Why, by task."""
+
+    @property
+    def metrics(self) -> dict[str, dict[str, dict[str, float]]]:
+        """By task, engine and metric."""
+        return {task: evaluation.metrics for task, evaluation in self.evaluations.items()}
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes":
+        """Draw each task's main score, by engine and baseline, and return the axes."""
+        return plot_headlines(self.evaluations, ax)
+
+    def _headlines(self) -> list[tuple[str, str, str]]:
+        """The task, its main metric, and the scores."""
+        rows = []
+        for name, evaluation in self.evaluations.items():
+            metric, metrics = evaluation.task.headline, evaluation.metrics.items()
+            scores = (f"{engine} {as_figure(found[metric])}" for engine, found in metrics)
+            rows.append((name, metric, ", ".join(scores)))
+        return rows
+
+    def _notes(self) -> list[str]:
+        kind = "simulated trips" if "simulated" in self.trips.columns else "trips"
+        return [
+            *(f"{name} was skipped: {why}" for name, why in self.skipped.items()),
+            f"Report on {len(self.trips):,} {kind}: {self.folder / 'report.html'}",
+        ]
+
+    def __repr__(self) -> str:
+        lines = (f"{name}, {metric}: {scores}" for name, metric, scores in self._headlines())
+        return "\n".join([*lines, *self._notes()])
+
+    def _repr_html_(self) -> str:
+        table = html_table("Scores on test trips", ("task", "metric", "scores"), self._headlines())
+        return "".join([table, *map(html_text, self._notes())])
+
+
+def sample_review(plan: Plan, sample: int | None) -> SampleReview | None:
+    """The chat engine that is named, if any, which is asked about a few trips only."""
+    for engine in plan.engines:
+        if isinstance(config := plan.configs[engine.name], ChatConfig):
+            config = replace(config, refines=False)
+            config.check_ready()
+            return SampleReview(engine, config, sample or _PAID_SAMPLE)
+    if sample is not None:
+        raise InputError("Here `sample=` is only for an engine that asks a chat model.")
+    return None
+
+
+def run_analysis(
+    data: Dataset, output: PathLike, plan: Plan, seed: int, review: SampleReview | None = None
+) -> Analysis:
+    """Write the folder of results, whole or not at all."""
+    with processes.alone(), whole_folder(output, "an analysis") as folder:
+        write_matches(Dataset(data.matched, jobs=data.jobs), folder)
+        sums = speed_sums(data.matched)
+        speeds = speeds_frame(sums, data.city, data.trips.simulated)
+        write_table(speeds, folder / "speeds.parquet", data.city.credit)
+        evaluations, learnt, skipped = _evaluate_all(data, plan, seed)
+        for name, evaluation in evaluations.items():
+            if _can_save(evaluation.best):
+                write_pipeline(evaluation.best.pipeline, folder / "models" / name)
+        results = Results(data, _trip_table(data, evaluations), evaluations, learnt, seed)
+        write_table(results.table, folder / "trips.parquet")
+        with limit_jobs(data.jobs):
+            samples = {} if review is None else review.evaluations(results)
+            page = report_page(results, sums, skipped, samples, review)
+        (folder / "report.html").write_text(page, encoding="utf-8")
+        analysis = Analysis(Path(output), results.table, evaluations | samples, skipped)
+        (folder / "metrics.json").write_text(as_json(analysis.metrics), encoding="utf-8")
+    return analysis
+
+
+def _can_save(model: Model) -> bool:
+    return type(model.pipeline.members[0].estimator).save is not Estimator.save
+
+
+def as_json(value: object) -> str:
+    """Strict JSON, in which a figure that could not be worked out is null."""
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=1)
+
+
+def _evaluate_all(
+    data: Dataset, plan: Plan, seed: int
+) -> tuple[dict[str, Evaluation], dict[str, Ints], dict[str, str]]:
+    """By task: the scores, the trips that its models learnt from, or else why it was skipped."""
+    named = [engine for engine in plan.engines if not issubclass(engine.config, ChatConfig)]
+    if not named and not plan.auto:
+        named = [find_engine(AUTO)]
+        plan = plan._replace(configs={named[0].name: named[0].config()})
+    joining = [engine for engine in ENGINES.values() if plan.auto and engine.joins_auto]
+    evaluations, usable, learnt, skipped = {}, {}, {}, {}
+    for task in all_tasks():
+        try:
+            if not any(engine.answers(task) for engine in (*named, *joining)):
+                raise UnsuitableDataError(f"{task.name} is answered by none of the engines.")
+            usable[task] = usable_trips(task, data)
+        except UnsuitableDataError as error:
+            skipped[task.name] = str(error)
+    neural = {engine.name for engine in (*named, *joining) if engine.is_neural}
+    left_s = next(iter(plan.configs.values())).budget_s
+    least_s = 0 if any(engine.is_neural for engine in named) else _WORTHWHILE_S
+    for done, (task, rows) in enumerate(usable.items()):
+        share_s = max(min(max(left_s / (len(usable) - done), least_s), left_s), 0)
+        own = Plan(
+            [engine for engine in named if engine.answers(task)],
+            any(engine.answers(task) for engine in joining),
+            {name: replace(config, budget=share_s) for name, config in plan.configs.items()},
+        )
+        try:
+            found = run_evaluation(Experiment(task, own, seed), data, usable=rows)
+        except UnsuitableDataError as error:
+            skipped[task.name] = str(error)
+            continue
+        evaluations[task.name], learnt[task.name] = found, np.setdiff1d(rows.rows, found.test_rows)
+        left_s -= sum({s.engine: s.fit_s or 0 for s in found.scores if s.engine in neural}.values())
+    return evaluations, learnt, skipped
+
+
+def _trip_table(data: Dataset, evaluations: dict[str, Evaluation]) -> pl.DataFrame:
+    trips = data.trips
+    table = trips.table.with_columns(
+        *summary_frame(data.matched).drop("trip_id"),
+        departure=as_datetimes(trips.departure),
+        duration_s=pl.Series(trips.duration_s, nan_to_null=True),
+        fixes=trips.fix_counts,
+    )
+    absent, flags = pl.Series([None] * len(trips), dtype=pl.Float64), {}
+    for task in all_tasks():
+        model = best_or_priors(task, evaluations) if task.trip_columns else None
+        if model is not None:
+            answers = model.tabulate(data, task.options().for_input(data))
+            table = table.with_columns(
+                answers.get_column(old, default=absent).alias(new)
+                for old, new in task.trip_columns.items()
+            )
+        if task.held_out_column is not None:
+            tested = evaluations[task.name].test_rows if task.name in evaluations else np.arange(0)
+            flags[task.held_out_column] = np.isin(np.arange(len(trips)), tested)
+    return table.with_columns(**flags)

@@ -1,0 +1,105 @@
+"""The tables of matches and speeds, for any amount of trips."""
+
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import reduce
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from waylore._core import ragged
+from waylore._core.arrays import Array
+from waylore._core.display import progress
+from waylore._io import spill
+from waylore._io.files import PathLike, whole_folder
+from waylore._io.tables import parquet_writer, write_table
+from waylore.batch.journal import Tables
+from waylore.batch.partitions import Frames, Job, Written, partition_spans, resumable, written
+from waylore.city.routes import Routes
+from waylore.matching import MatchedTrips
+from waylore.matching.matched_trips import MatchedFixes, speed_sums, speeds_frame
+from waylore.tasks import Dataset
+
+_TABLES = {
+    "fixes": MatchedTrips.fix_table,
+    "traversals": MatchedTrips.traversal_table,
+    "routes": MatchedTrips.route_table,
+}
+
+
+def _match(part: Dataset, first: int) -> Tables:
+    """The bare columns, which are smaller than the tables."""
+    matched, routes = part.matched, part.matched.routes
+    rows = [routes.segment, routes.from_m, routes.to_m, routes.part]
+    columns: dict[str, list[Array]] = {
+        "counts": [routes.counts],
+        "fixes": list(matched.fixes),
+        "rows": [*rows, matched.enter, matched.exit],
+    }
+    return {name: pl.DataFrame(arrays, orient="col") for name, arrays in columns.items()}
+
+
+def save_matches(data: Dataset, output: PathLike, cluster: str | None) -> Written:
+    """Write the tables as a folder of their own, whole or not at all."""
+    with (
+        resumable(Job(_match, "Matching"), data, output, cluster) as frames,
+        whole_folder(output, "matches") as folder,
+    ):
+        return written(output, _write(_matches(frames, data), folder, data), "trips")
+
+
+def write_matches(data: Dataset, folder: Path) -> None:
+    """Write the tables of matched trips into a folder that is being made."""
+    parts = (data.matched.take(np.arange(*span)) for span in partition_spans(data))
+    _write(parts, folder, data)
+
+
+def _matches(frames: Frames, data: Dataset) -> Iterator[MatchedTrips]:
+    spans = spill.paced(partition_spans(data))
+    for span, *tables in zip(spans, *map(frames, ("counts", "fixes", "rows")), strict=True):
+        (counts,), fixes, (*rows, enter, exit_) = (
+            [column.to_numpy(writable=True) for column in table] for table in tables
+        )
+        trips = data.trips.take(np.arange(*span))
+        routes = Routes(ragged.offsets_from(counts), *rows)
+        yield MatchedTrips(trips, data.city, MatchedFixes(*fixes), routes, enter, exit_)
+
+
+def _write(parts: Iterable[MatchedTrips], folder: Path, data: Dataset) -> list[pl.DataFrame]:
+    """Append each part to the tables; returns each part's counts by status."""
+    counts = []
+    with ExitStack() as stack:
+        writers = {
+            name: stack.enter_context(parquet_writer(folder / f"{name}.parquet", data.city.credit))
+            for name in _TABLES
+        }
+
+        def append(name: str, matched: MatchedTrips) -> pl.DataFrame:
+            writers[name](table := _TABLES[name](matched))
+            return table
+
+        pool = stack.enter_context(ThreadPoolExecutor(data.jobs))
+        advance = stack.enter_context(progress("Writing", len(data)))
+        for matched in parts:
+            *_, routes = pool.map(append, _TABLES, [matched] * len(_TABLES))
+            advance(len(matched))
+            counts.append(routes["status"].value_counts())
+    return counts
+
+
+def save_speeds(data: Dataset, output: PathLike, cluster: str | None) -> int:
+    """Write the speed on each segment in each hour; returns the number of rows."""
+    with resumable(Job(_sum_speeds, "Matching for speeds"), data, output, cluster) as frames:
+        sums = reduce(_added, frames("sums"))
+        write_table(speeds_frame(sums, data.city, data.trips.simulated), output, data.city.credit)
+    return len(sums)
+
+
+def _added(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
+    return pl.concat([first, second]).group_by("key").sum()
+
+
+def _sum_speeds(part: Dataset, first: int) -> Tables:
+    return {"sums": speed_sums(part.matched)}
