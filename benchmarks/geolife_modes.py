@@ -98,7 +98,7 @@ def print_scores(found: pl.DataFrame) -> None:
 
 
 def print_cutting(trips: Trips) -> None:
-    """Compare legs with labels, on the files that are labelled for nine tenths of their distance."""
+    """Compare legs with labels, on the files that have labels for 90% of their distance."""
     step_m = trips.step_m()
     labelled_m = ragged.sums(step_m * trips.fix_mode.is_not_null().to_numpy(), trips.offsets)
     chosen = (labelled_m > 0.9 * ragged.sums(step_m, trips.offsets)) & trips.timed
