@@ -3,21 +3,26 @@
 A piece is a stretch of one way between junctions. Piece p gives two segments: 2p runs in the way's
 direction and 2p + 1 against it, so `segment ^ 1` is the reverse and `segment >> 1` the piece. Both
 exist even on a one-way street, where `access` tells them apart, because vehicles do break rules.
+
+The roads come first. After them come the auxiliary pieces: ferries, building sites, squares and the
+connectors that reach them. Routes may use these, but they are not roads to be listed or drawn.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 import polars as pl
 
-from waylore._core.arrays import Floats, Ints
+from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.display import Facts, Summarised, as_distance, by_kind, counted
 from waylore._core.geometry import Box, bearing_rad
 from waylore._io.tables import ATTRIBUTION
+from waylore.city.area import Area
 from waylore.plots.axes import MOST_LINES, Lines, MapPlot
 
 if TYPE_CHECKING:
@@ -25,7 +30,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-Profile: TypeAlias = Literal["car", "bike", "foot"]
+Profile: TypeAlias = Literal["car", "bus", "bike", "foot"]
 
 ROAD_CLASSES = (
     "motorway",
@@ -57,8 +62,35 @@ class Access(IntEnum):
 
     OPEN = 0
     RESTRICTED = 1
-    """Private, for buses or deliveries, a pedestrian street for a car, and the like."""
+    """Private, for buses or deliveries, under construction, blocked by a barrier, and the like."""
     WRONG_WAY = 2
+
+
+class SegmentFlag(IntEnum):
+    """The bits of `Network.flags`. They describe a segment; `access` says who may use it."""
+
+    COVERED = 1
+    """In a tunnel, under a roof or indoors, where a receiver loses the satellites."""
+    FERRY = 2
+    """A ferry route. Its speed gives the tagged duration of the crossing, if there is one."""
+    BUS_ONLY = 4
+    """Open to buses in this direction and not to cars: RESTRICTED for a car, OPEN for a bus."""
+    SERVICE = 8
+    """`highway=service`. The road class of that name also holds tracks and busways."""
+    CONSTRUCTION = 16
+    """Under construction, and so RESTRICTED. Its class and speed are the finished road's."""
+    SQUARE = 32
+    """Along the edge of a pedestrian square, or straight across it."""
+    BARRIER = 64
+    """Blocked between its ends, and so not OPEN. A barrier at a junction bans the turns there."""
+    CONNECTOR = 128
+    """A copy of part of a road, up to a node where an auxiliary way joins it between junctions.
+
+    The road stays whole, and so keeps its id. Driving all its connectors in a row is banned. Where
+    a point is equally near to both, prefer the road.
+    """
+    AUXILIARY = 256
+    """Not a road: a ferry, building site, square or connector, or a way open only by exception."""
 
 
 class Network(NamedTuple):
@@ -79,8 +111,29 @@ class Network(NamedTuple):
     road_class: Ints  # uint8, into ROAD_CLASSES
     access: Ints  # uint8 Access
     signals: Ints  # uint8, traffic signals along the segment or at its end
+    flags: Ints  # uint16, bits of SegmentFlag
     # Per forbidden turn.
     banned_turns: Ints  # int32 [turns, 2]: from segment, to segment
+    # Per forbidden path: three or more consecutive segments that may not be driven in that order.
+    # Any shorter part of a path is allowed. Paths may overlap, and may share their beginnings.
+    banned_path_offsets: Ints  # int64 [paths + 1], into banned_path_segments
+    banned_path_segments: Ints  # int32
+
+
+class MapSource(NamedTuple):
+    """The files that a city was read from, and how much of them it holds."""
+
+    path: Path
+    """Absolute, like `pois`."""
+    pois: Path | None
+    digests: tuple[str, ...]
+    """The SHA-256 of each file that was read, sidecar files included."""
+    area: Area | None
+    """The city holds every piece that passes through this area. None for the whole file."""
+
+    def covers(self, box: Box | None) -> bool:
+        """Whether the city is complete for a box, or for the whole file if that is None."""
+        return self.area is None or (box is not None and self.area.covers(Area.of_box(box)))
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -105,6 +158,8 @@ class City(Summarised):
     """The SHA-256 of the source file, whatever part of it was read."""
     from_osm: bool = True
     """Whether results must credit OpenStreetMap. False for a layer of the user's own."""
+    source: MapSource | None = None
+    """Where `covering` finds more of the map. None for a city that was built in memory."""
     _derived: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
@@ -117,6 +172,10 @@ class City(Summarised):
         if key not in self._derived:
             self._derived[key] = build(self, *arguments)
         return cast(T, self._derived[key])
+
+    def flagged(self, flags: int) -> Bools:
+        """Which segments have any of these bits of `SegmentFlag`."""
+        return np.asarray(self.network.flags & int(flags) != 0)
 
     @property
     def credit(self) -> str:

@@ -12,7 +12,7 @@ from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.geometry import Box, distance_m
 from waylore.city.area import Area, cells_at, cells_between
-from waylore.city.model import City, Network, Profile
+from waylore.city.model import City, MapSource, Network, Profile
 
 ID_BITS = 53
 """Ids of this size are exact as float64, as in JavaScript or a pandas column with nulls."""
@@ -67,14 +67,20 @@ class PreparedMap(NamedTuple):
     """The bounding box of the whole source file; None if it is empty."""
     from_osm: bool = True
 
-    def crop(self, area: Area, profile: Profile, fingerprint: str) -> City:
+    def crop(self, area: Area, profile: Profile, source: MapSource) -> City:
         """The city of the pieces that pass through an area, whole and in the same order."""
         kept = _passing_through(self.network, area)
         tables = {name: _rows_within(self.tables[name], area) for name in SURROUNDINGS}
         network = self.network if kept.all() else _subnetwork(self.network, kept)
         pieces = self.tables["pieces"].filter(kept)
         return City(
-            profile, network, pieces, fingerprint=fingerprint, from_osm=self.from_osm, **tables
+            profile,
+            network,
+            pieces,
+            fingerprint=source.digests[0],
+            from_osm=self.from_osm,
+            source=source,
+            **tables,
         )
 
 
@@ -121,7 +127,10 @@ def split_ways(roads: RoadWays) -> RoadPieces:
         road_class=np.repeat(table["_road_class"].to_numpy(), 2),
         access=by_direction("access", np.uint8),
         signals=_signal_counts(roads.signal[vertices], first, last),
+        flags=np.zeros(len(source), np.uint16),
         banned_turns=np.zeros((0, 2), np.int32),
+        banned_path_offsets=np.zeros(1, np.int64),
+        banned_path_segments=np.zeros(0, np.int32),
     )
     return RoadPieces(network, table.select(pl.exclude("^_.*$")), end_nodes[kept])
 
@@ -251,12 +260,22 @@ def _subnetwork(network: Network, kept: Bools) -> Network:
     segments = np.repeat(kept, 2)
     source, target = _number_junctions(network.source[segments])
     turns = network.banned_turns[segments[network.banned_turns].all(axis=1)]
-    per_segment = ("segment_id", "length_m", "speed_mps", "road_class", "access", "signals")
+    per_segment = (
+        "segment_id",
+        "length_m",
+        "speed_mps",
+        "road_class",
+        "access",
+        "signals",
+        "flags",
+    )
     return Network(
         vertex_offsets=offsets,
         source=source,
         target=target,
         banned_turns=(np.cumsum(segments) - 1)[turns].astype(np.int32),
+        banned_path_offsets=network.banned_path_offsets,
+        banned_path_segments=network.banned_path_segments,
         **{name: getattr(network, name)[vertices] for name in ("lon", "lat", "along_m")},
         **{name: getattr(network, name)[segments] for name in per_segment},
     )

@@ -1,4 +1,4 @@
-"""`read_city`, and the check that trips and a map cover the same place."""
+"""`read_city`, `covering`, and the check that trips and a map cover the same place."""
 
 from pathlib import Path
 from typing import get_args
@@ -11,7 +11,7 @@ from waylore._io.files import PathLike, as_path
 from waylore._io.limits import STRAIGHT_M, STRAIGHT_ROADS
 from waylore.city import cache
 from waylore.city.area import ROUNDING_CELLS, Area
-from waylore.city.model import City, Profile
+from waylore.city.model import City, MapSource, Profile
 from waylore.city.preparation import PreparedMap
 from waylore.errors import InputError
 from waylore.trips.model import Trips
@@ -22,6 +22,9 @@ _SHAPEFILE_SIDECARS = (".dbf", ".prj", ".cpg", ".DBF", ".PRJ", ".CPG")
 
 WHOLE_BELOW_BYTES = 8 << 20
 """A smaller extract is prepared whole, so that one cache entry serves every area."""
+_COVER_WHOLE_BELOW_BYTES = 16 << 20
+"""`covering` reads a smaller file whole, so that it never has to read it again."""
+_MAX_WIDER_CITIES = 4
 
 _BOX_MARGIN_M = 500
 """A fix this close to the map's bounding box counts as inside it."""
@@ -41,40 +44,46 @@ def read_city(
     north). `pois` is a layer of points or areas to add to the map's own.
     """
     if profile not in get_args(Profile):
-        raise InputError(f"The profile is {profile!r}; it must be car, bike or foot.")
+        raise InputError(f"The profile is {profile!r}; it must be car, bus, bike or foot.")
     if around is not None and not isinstance(around, Trips):
         try:
             around = Box(*map(float, around))
         except (TypeError, ValueError) as error:
             raise InputError("`around` takes Trips, or (west, south, east, north).") from error
-    source = _checked_path(path, "map", _OSM_SUFFIXES + LAYER_SUFFIXES)
-    layers = (
-        [source] if pois is None else [source, _checked_path(pois, "POI layer", LAYER_SUFFIXES)]
-    )
-    area = _area(around)
-    try:
-        digests = [cache.digest(part) for layer in layers for part in _with_sidecars(layer)]
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-
-    whole = around is None or _is_layer(source) or source.stat().st_size < WHOLE_BELOW_BYTES
-    key = cache.key_of(*digests, profile)
-    if (prepared := cache.load(key, area)) is None:
-        wider = Area.everywhere() if whole else area.tiled(ROUNDING_CELLS)
-        prepared = _prepare(source, layers[1:], wider, profile)
-        cache.store(key, wider, prepared)
-    if prepared.box is None or (whole and not len(prepared.network.lon)):
-        raise InputError(
-            f"{path} has no roads for the {profile} profile. "
-            "Check that it is whole, and that it holds highways with their nodes."
-        )
-
-    city = prepared.crop(area, profile, fingerprint=digests[0])
+    file = _checked_path(path, "map", _OSM_SUFFIXES + LAYER_SUFFIXES)
+    layer = None if pois is None else _checked_path(pois, "POI layer", LAYER_SUFFIXES)
+    area = None if around is None else _area(around)
+    source = MapSource(file.absolute(), layer and layer.absolute(), _digests(file, layer), area)
+    prepared = _prepared(source._replace(path=file, pois=layer), profile)
+    city = prepared.crop(area or Area.everywhere(), profile, source)
     if around is not None and not (
         len(city) and (isinstance(around, Box) or overlaps(around, city))
     ):
-        raise _outside_error(around, prepared.box)
+        raise _outside_error(around, prepared.box or city.box)
     return city
+
+
+def covering(city: City, box: Box | None) -> City:
+    """A city of the same map that is complete for a box, or for the whole file if that is None.
+
+    It is `city` itself if that already is. Otherwise it holds all of `city` too, with the same
+    segment ids but other segment indexes. The result is kept, so asking again reads nothing.
+    """
+    source = city.source
+    if source is None or source.covers(box):
+        return city
+    known = city.derived(_wider_cities)
+    for wider in known:
+        if wider.source and wider.source.covers(box):
+            return wider
+    _check_unchanged(source)
+    area = None
+    if source.area and box and source.path.stat().st_size >= _COVER_WHOLE_BELOW_BYTES:
+        area = Area.union([source.area, _area(box).tiled(ROUNDING_CELLS)])
+    source = source._replace(area=area)
+    wider = _prepared(source, city.profile).crop(area or Area.everywhere(), city.profile, source)
+    known[:] = [wider, *known[: _MAX_WIDER_CITIES - 1]]
+    return wider
 
 
 def check_overlap(trips: Trips, city: City) -> None:
@@ -86,6 +95,46 @@ def check_overlap(trips: Trips, city: City) -> None:
 def overlaps(trips: Trips, city: City) -> bool:
     """Whether any fix lies in the city's box."""
     return _any_in(city.box, trips.lon, trips.lat)
+
+
+def _wider_cities(_: City) -> list[City]:
+    """The results of `covering` for a city, the newest first."""
+    return []
+
+
+def _digests(*files: Path | None) -> tuple[str, ...]:
+    try:
+        return tuple(cache.digest(part) for file in files if file for part in _with_sidecars(file))
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+
+def _check_unchanged(source: MapSource) -> None:
+    files = [file for file in (source.path, source.pois) if file]
+    need = "More of the map is needed than was read, but"
+    for file in files:
+        if not file.is_file():
+            raise InputError(f"{need} {file} is gone. Put it back, or read the map again.")
+    if _digests(*files) != source.digests:
+        names = " or ".join(map(str, files))
+        raise InputError(f"{need} {names} has changed since. Read the map again.")
+
+
+def _prepared(source: MapSource, profile: Profile) -> PreparedMap:
+    """At least the source's area, from the cache if it is there."""
+    path, area = source.path, source.area or Area.everywhere()
+    whole = source.area is None or _is_layer(path) or path.stat().st_size < WHOLE_BELOW_BYTES
+    key = cache.key_of(*source.digests, profile)
+    if (prepared := cache.load(key, area)) is None:
+        wider = Area.everywhere() if whole else area.tiled(ROUNDING_CELLS)
+        prepared = _prepare(path, source.pois, wider, profile)
+        cache.store(key, wider, prepared)
+    if prepared.box is None or (whole and not len(prepared.network.lon)):
+        raise InputError(
+            f"{path} has no roads for the {profile} profile. "
+            "Check that it is whole, and that it holds highways with their nodes."
+        )
+    return prepared
 
 
 def _outside_error(around: Trips | Box, map_box: Box) -> InputError:
@@ -130,9 +179,7 @@ def _with_sidecars(path: Path) -> list[Path]:
     return [path, *(part for part in sidecars if part.is_file())]
 
 
-def _area(around: Trips | Box | None) -> Area:
-    if around is None:
-        return Area.everywhere()
+def _area(around: Trips | Box) -> Area:
     if isinstance(around, Trips):
         if not len(around.lon):
             raise InputError("The trips have no fixes, so there is no area to read the map around.")
@@ -143,7 +190,7 @@ def _area(around: Trips | Box | None) -> Area:
     return Area.of_box(around)
 
 
-def _prepare(source: Path, poi_layers: list[Path], area: Area, profile: Profile) -> PreparedMap:
+def _prepare(source: Path, pois: Path | None, area: Area, profile: Profile) -> PreparedMap:
     # Imported late: a cached map needs none of numba, shapely and GDAL.
     if _is_layer(source):
         from waylore.city.layers import prepare_lines
@@ -156,8 +203,8 @@ def _prepare(source: Path, poi_layers: list[Path], area: Area, profile: Profile)
     # A spatial index grows with road length, and two vertices can be any distance apart.
     steps_m = np.diff(prepared.network.along_m)
     STRAIGHT_ROADS.check(steps_m[steps_m > STRAIGHT_M].sum() / 1000, source)
-    for layer in poi_layers:
+    if pois:
         from waylore.city.layers import with_pois
 
-        prepared = with_pois(prepared, layer)
+        prepared = with_pois(prepared, pois)
     return prepared

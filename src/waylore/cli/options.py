@@ -84,7 +84,7 @@ class MapFlags:
     map: Annotated[Path | None, Option(help="An OSM extract, or a layer of road lines.")] = None
     pois: Annotated[Path | None, Option(help="A layer of points of interest.")] = None
     profile: Annotated[
-        Literal["car", "bike", "foot"] | None,
+        Literal["car", "bus", "bike", "foot"] | None,
         Option(help="Whose access rules apply. [default: car]"),
     ] = None
     jobs: Annotated[int | None, Option(min=1, help="Threads. [default: one for each core]")] = None

@@ -51,12 +51,13 @@ HIGHWAYS = {
 
 MODES: dict[Profile, tuple[str, ...]] = {
     "car": ("motorcar", "motor_vehicle", "vehicle"),
+    "bus": ("bus", "psv", "motor_vehicle", "vehicle"),
     "bike": ("bicycle", "vehicle"),
     "foot": ("foot",),
 }
 """The modes of transport that each profile belongs to, the most specific first."""
 
-_TOP_KMH: dict[Profile, float] = {"car": 140, "bike": 16, "foot": 5}
+_TOP_KMH: dict[Profile, float] = {"car": 140, "bus": 100, "bike": 16, "foot": 5}
 _ALL_MODES = tuple(dict.fromkeys(mode for modes in MODES.values() for mode in modes))
 _CYCLE_LANES = ("cycleway", "cycleway:left", "cycleway:right")
 
@@ -131,7 +132,7 @@ def road_table(ways: pl.DataFrame, profile: Profile) -> pl.DataFrame:
 
 def _access(profile: Profile) -> pl.Expr:
     """OPEN, RESTRICTED, or null for a way that the profile cannot use at all."""
-    by_class = {name: getattr(way, profile) for name, way in HIGHWAYS.items()}
+    by_class = {name: getattr(way, profile.replace("bus", "car")) for name, way in HIGHWAYS.items()}
     by_class = {name: int(access) for name, access in by_class.items() if access is not None}
     default = pl.col("highway").replace_strict(by_class, default=None, return_dtype=pl.UInt8)
     # `access=yes` does not open a footway to cars, and `vehicle=yes` may mean only bicycles.
