@@ -9,9 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from waylore._core.arrays import Floats
 from waylore._core.jit import lean_kernel
 from waylore.city import ROAD_CLASSES, Access, City
-from waylore.routing.graph import TurnGraph, build_graph, cost_per_m, list_turns
+from waylore.errors import InputError
+from waylore.routing.graph import TurnGraph, build_graph, list_turns
 
 
 class CostParameters(NamedTuple):
@@ -86,33 +88,80 @@ _CAR_FACTORS = {
 }
 
 
-def matching_graph(city: City, costs: CostParameters) -> TurnGraph:
-    """The graph of transition costs. Nothing is forbidden: drivers break rules, and maps change."""
-    network, turns = city.network, city.derived(list_turns)
-    wrong_way = network.access == Access.WRONG_WAY
+class RoutePreferences(NamedTuple):
+    """What a fleet prefers on one city's roads, as changes to the matcher's own costs.
+
+    Costs are in metres. A segment costs its length, times a factor for its class and access (0.85
+    for a motorway, 1.15 for a local street), times `segment_factor`. A turn costs 22 m for a right
+    angle and 90 m for a U-turn, plus `turn_cost_m`. One nat is `metres_per_nat` metres: 42 between
+    fixes over 260 m apart, falling to 16 between close ones.
+
+    A route competes with skipping a fix or leaving the map, which cost 2.5 for each metre of
+    straight line and more. So keep the cost of the usual routes near their length: a factor of
+    about 1 and little turn cost on them, more elsewhere. Factors below 1 slow the search.
+    Factors of 1 and turn costs of 0 change nothing.
+    """
+
+    segment_factor: Floats
+    """For each segment of the city; positive."""
+    turn_cost_m: Floats
+    """For each turn, in the order of `list_turns`; not negative."""
+    speed_mps: Floats | None = None
+    """Each segment's usual speed, waits included. It replaces the free-flow speed in dividing the
+    time between two fixes among the segments."""
+
+
+def check_preferences(preferences: RoutePreferences, city: City) -> None:
+    """Raise an `InputError` unless the preferences fit this city and are in range."""
+    sizes = len(city), len(city.derived(list_turns).source), len(city)
+    for name, values, size in zip(preferences._fields, preferences, sizes, strict=True):
+        if values is None:
+            continue
+        if np.shape(values) != (size,):
+            raise InputError(f"`{name}` has {np.size(values):,} values; this city needs {size:,}.")
+        may_be_zero = name == "turn_cost_m"
+        if not np.all(np.isfinite(values) & (values >= 0 if may_be_zero else values > 0)):
+            wanted = "not negative" if may_be_zero else "positive"
+            raise InputError(f"`{name}` must be finite and {wanted}.")
+
+
+def _segment_factors(city: City, costs: CostParameters) -> Floats:
+    network = city.network
     factor = np.array([1, _RESTRICTED_FACTOR, costs.wrong_way_factor])[network.access]
     if city.profile == "car":
         factor *= np.array([_CAR_FACTORS[name] for name in ROAD_CLASSES])[network.road_class]
+    return np.asarray(factor)
+
+
+def matching_graph(
+    city: City, costs: CostParameters, preferences: RoutePreferences | None = None
+) -> TurnGraph:
+    """The graph of transition costs. Nothing is forbidden: drivers break rules, and maps change."""
+    network, turns = city.network, city.derived(list_turns)
+    wrong_way = network.access == Access.WRONG_WAY
+    segment_m = network.length_m * _segment_factors(city, costs)
     bend = np.maximum(np.abs(turns.angle_rad) / (np.pi / 2) - 0.2, 0) / 0.8
     turn_m = costs.right_angle_m * bend**1.5
     u_turn_m = np.where(turns.choices > 0, costs.u_turn_m, costs.u_turn_m / 2)
     turn_m = np.where(turns.reverses, u_turn_m, turn_m) + costs.banned_turn_m * turns.banned
     turn_m += costs.wrong_way_m * (wrong_way[turns.target] & ~wrong_way[turns.source])
-    return build_graph(city, network.length_m * factor, turn_m)
+    if preferences is not None:
+        segment_m, turn_m = segment_m * preferences.segment_factor, turn_m + preferences.turn_cost_m
+    return build_graph(city, segment_m, turn_m)
 
 
-def sparse_graph(city: City, costs: CostParameters) -> TurnGraph:
+def sparse_graph(
+    city: City, costs: CostParameters, preferences: RoutePreferences | None = None
+) -> TurnGraph:
     """The graph for sparse tracks, in which driving the wrong way costs more."""
-    return matching_graph(city, costs._replace(wrong_way_m=4 * costs.wrong_way_m))
+    return matching_graph(city, costs._replace(wrong_way_m=4 * costs.wrong_way_m), preferences)
 
 
-@lean_kernel
-def entry_cost(graph: TurnGraph, costs: CostParameters, segment: int) -> float:
-    """The cost of starting on a segment, at the beginning of a part or after a U-turn."""
-    factor = cost_per_m(graph, segment)
-    if factor > 1.2 * cost_per_m(graph, segment ^ 1):  # only a one-way street costs more in reverse
-        return costs.wrong_way_m
-    return costs.spacing_m * max(factor - 1.2, 0)
+def entry_costs(city: City, costs: CostParameters) -> Floats:
+    """The cost of starting on each segment, at the beginning of a part or after a U-turn."""
+    factor = _segment_factors(city, costs)
+    against = factor > 1.2 * factor[np.arange(len(city)) ^ 1]  # on a one-way street
+    return np.where(against, costs.wrong_way_m, costs.spacing_m * np.maximum(factor - 1.2, 0))
 
 
 @lean_kernel

@@ -13,7 +13,14 @@ from waylore.city import City
 from waylore.city.routes import ROW, Routes
 from waylore.city.spatial_index import build_grid, mercator_points, nearest_roads
 from waylore.errors import InputError
-from waylore.matching.costs import COSTS, matching_graph, sparse_graph
+from waylore.matching.costs import (
+    COSTS,
+    RoutePreferences,
+    check_preferences,
+    entry_costs,
+    matching_graph,
+    sparse_graph,
+)
 from waylore.matching.interpolation import (
     FIX_POSITION,
     RouteBuffers,
@@ -45,8 +52,17 @@ class _MatchBatch(NamedTuple):
     keys: Ints
 
 
-def match_trips(trips: Trips, city: City, *, jobs: int | None = None) -> MatchedTrips:
-    """Match trips to a city's roads. A trip's result depends on no other trip, nor on `jobs`."""
+def match_trips(
+    trips: Trips,
+    city: City,
+    *,
+    jobs: int | None = None,
+    preferences: RoutePreferences | None = None,
+) -> MatchedTrips:
+    """Match trips to a city's roads. A trip's result depends on no other trip, nor on `jobs`.
+
+    `preferences` changes the costs of routes; `RoutePreferences` says how they are scaled.
+    """
     places, status = np.empty(len(trips.lon), FIX_POSITION), np.empty(len(trips.lon), np.uint8)
 
     def run(span: tuple[int, int]) -> tuple[Routes, Floats]:
@@ -59,7 +75,8 @@ def match_trips(trips: Trips, city: City, *, jobs: int | None = None) -> Matched
         return result
 
     with progress("Matching", len(trips.lon)) as advance:
-        matcher = city.derived(_build_matcher)
+        plain = preferences is None
+        matcher = city.derived(_build_matcher) if plain else _build_matcher(city, preferences)
         results = thread_map(run, ragged.batches(trips.offsets, _BATCH_FIXES) or [(0, 0)], jobs)
     times = np.concatenate([times for _, times in results])
     columns = (np.ascontiguousarray(places[name]) for name in MatchedFixes._fields[1:])
@@ -68,11 +85,21 @@ def match_trips(trips: Trips, city: City, *, jobs: int | None = None) -> Matched
     return MatchedTrips(trips, city, fixes, routes, times[:, 0], times[:, 1])
 
 
-def _build_matcher(city: City) -> Matcher:
-    costs = COSTS[city.profile]
-    grid = city.derived(build_grid, costs.radius_m)
-    graphs = matching_graph(city, costs), sparse_graph(city, costs)
-    return Matcher(*graphs, grid, np.array(city.network.speed_mps), costs)
+def _build_matcher(city: City, preferences: RoutePreferences | None = None) -> Matcher:
+    costs, speed_mps, heuristic_per_m = COSTS[city.profile], city.network.speed_mps, 1.0
+    if preferences is not None:
+        check_preferences(preferences, city)
+        heuristic_per_m = float(preferences.segment_factor.min(initial=1.0))
+        speed_mps = speed_mps if preferences.speed_mps is None else preferences.speed_mps
+    return Matcher(
+        matching_graph(city, costs, preferences),
+        sparse_graph(city, costs, preferences),
+        city.derived(build_grid, costs.radius_m),
+        np.array(speed_mps, np.float32),
+        entry_costs(city, costs),
+        heuristic_per_m,
+        costs,
+    )
 
 
 def _match_batch(

@@ -26,7 +26,6 @@ from waylore.matching.costs import (
     CostParameters,
     break_cost,
     emission_nats,
-    entry_cost,
     error_correlation,
     gps_sigma_m,
     metres_per_nat,
@@ -76,6 +75,8 @@ class Matcher(NamedTuple):
     sparse_graph: TurnGraph
     grid: RoadGrid
     speed_mps: Floats
+    entry_cost: Floats
+    heuristic_per_m: float
     costs: CostParameters
 
 
@@ -240,7 +241,7 @@ def _list_candidates(
     matcher: Matcher, column: _TrellisColumn, observation: _Observation, rejoin_cost: float
 ) -> int:
     """List the fix's candidates, each at the cost of rejoining the network; return the count."""
-    graph, costs, count = matcher.graph, matcher.costs, 0
+    graph, count = matcher.graph, 0
     for hit in observation.hits:
         penalty = _emission_cost(observation, hit.distance_m)
         if count and penalty > column.goals[0].penalty + 1.3 * observation.beam_m:
@@ -251,7 +252,7 @@ def _list_candidates(
             goal = column.goals[count]
             goal.segment, goal.penalty, goal.step = segment, penalty, _REJOINED
             goal.offset_m = length_m - along_m if segment & 1 else along_m
-            goal.cost = rejoin_cost + penalty + entry_cost(graph, costs, segment)
+            goal.cost = rejoin_cost + penalty + matcher.entry_cost[segment]
             count += 1
     return count
 
@@ -274,7 +275,7 @@ def _relax_transitions(
         ahead.segment, ahead.offset_m = state.segment, state.offset_m
         ahead.cost = column.active[index].cost - gap_m(track, state.fix, observation.fix)
         turned.segment, turned.cost = state.segment ^ 1, ahead.cost + costs.u_turn_m
-        turned.cost += 2 * entry_cost(graph, costs, turned.segment)  # rarer than driving in
+        turned.cost += 2 * matcher.entry_cost[turned.segment]  # rarer than driving in
         turned.offset_m = graph.length_m[state.segment] - state.offset_m
     starts = column.starts[: 2 * active]
     _stay_on_segment(matcher, column, starts, goals, observation)
@@ -283,7 +284,7 @@ def _relax_transitions(
         distance_m = observation.hits[number // 2].distance_m
         slack_m = max(slack_m, distance_m - column.goals[number].penalty)
     point = point_at(track.points, observation.fix)
-    target = SearchTarget(point, 1.0, slack_m, np.inf, observation.beam_m)
+    target = SearchTarget(point, matcher.heuristic_per_m, slack_m, np.inf, observation.beam_m)
     find_paths(graph, trellis.search, starts, column.goals[:goals], target)
 
 
