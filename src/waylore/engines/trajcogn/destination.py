@@ -66,7 +66,7 @@ class TrajCognDestination(TrajCognEstimator[Questions, Ends]):
         self.arrays |= {"ends": ids[kept], "end_places": places[kept], "end_counts": counts[kept]}
 
     def _labelled(self, protocol: Protocol[Questions, Ends], rows: Ints) -> TripExamples:
-        lon, lat, segment_id = (column[rows] for column in protocol.answers)
+        lon, lat, segment_id = Ends._make(column[rows] for column in protocol.answers)
         ids = self.arrays["ends"]
         label = np.searchsorted(ids, segment_id).clip(max=len(ids) - 1)
         label = np.where((ids[label] == segment_id) & (segment_id != NOTHING), label, NOTHING)
