@@ -96,12 +96,12 @@ def _run(folder, backbone):
     rank, matched = processes.rank(), some_trips(wl.read_city(HELSINKI))
     own, notes = folder / str(rank), {"pid": os.getpid(), "learnt": {}, "steps": []}
     own.mkdir()
-    with patch.object(checkpoints, "remember", wraps=checkpoints.remember) as remember:
+    with patch.object(checkpoints, "write_entry", wraps=checkpoints.write_entry) as write_entry:
         for name, options in RUNS.items():
             model, notes["learnt"][name] = fit(matched, backbone, **options)
             save_file(model.pipeline.estimator.weights, own / f"{name}.safetensors")
     model.save(own / "model")
-    notes["kept"] = remember.call_count
+    notes["kept"] = write_entry.call_count
 
     real = time.monotonic  # the second process's clock races, so its own budget is gone at once
     with patch.object(time, "monotonic", lambda: real() * (1 + 1000 * rank)):

@@ -5,7 +5,7 @@ import lightgbm as lgb
 import numpy as np
 import pytest
 
-from waylore._core.boosting import Booster, Dataset, boost, load_trees, save_trees
+from waylore._core.boosting import Booster, TrainingRows, boost, load_trees, save_trees
 
 OBJECTIVES = [
     {"objective": "huber"},
@@ -49,8 +49,8 @@ def test_predictions_are_exactly_lightgbms(settings, categorical, min_data_in_le
 
 
 def test_training_stops_early_and_a_saved_model_predicts_without_lightgbm(tmp_path):
-    train, (features, target) = Dataset(*rows(300, 0)), rows(300, 1)
-    model = boost({"objective": "regression"}, train, Dataset(features, target), 2000, seed=0)
+    train, (features, target) = TrainingRows(*rows(300, 0)), rows(300, 1)
+    model = boost({"objective": "regression"}, train, TrainingRows(features, target), 2000, seed=0)
     assert model.num_trees() < 500
     save_trees(model, tmp_path / "trees.txt")
     assert (load_trees(tmp_path / "trees.txt").predict(features) == model.predict(features)).all()
@@ -63,7 +63,7 @@ def test_training_stops_early_and_a_saved_model_predicts_without_lightgbm(tmp_pa
 
 
 def test_other_features_and_other_kinds_of_tree_are_refused():
-    train = Dataset(*rows(300, 0))
+    train = TrainingRows(*rows(300, 0))
     with pytest.raises(ValueError, match="Expected 4 features"):
         boost({"objective": "huber"}, train, None, 2, 0).predict(np.zeros((1, 3)))
     for option in ("linear_tree", "zero_as_missing"):

@@ -3,19 +3,19 @@ import time
 
 import pytest
 
-from waylore._io.cache import evict, recall, remember
+from waylore._io.cache import evict, read_entry, write_entry
 
 
 def test_a_damaged_or_missing_entry_is_a_miss(tmp_path):
     entry = tmp_path / "entry"
-    assert recall(entry) is None
-    assert remember(entry, b"content")
-    assert recall(entry) == b"content"
+    assert read_entry(entry) is None
+    assert write_entry(entry, b"content")
+    assert read_entry(entry) == b"content"
     stored = entry.read_bytes()
     for damaged in (b"", stored[:-1], b"C" + stored[1:]):
         entry.write_bytes(damaged)
-        assert recall(entry) is None
-    assert not remember(entry / "inside a file", b"content")
+        assert read_entry(entry) is None
+    assert not write_entry(entry / "inside a file", b"content")
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from waylore.trips.readers import frames
 
 def shrink(patch, held=16):
     patch.setattr(spill, "MOST_HELD", held)
-    patch.setattr(spill, "STRETCH", 7)
+    patch.setattr(spill, "CHUNK_ITEMS", 7)
     for module in (rows, frames, assembly, tracks, cutting):
         patch.setattr(module, "BATCH_ROWS", 40)
 
@@ -30,7 +30,7 @@ def test_sorting_on_disk_is_a_stable_sort(keys, held):
         shrink(patch, held)
         on_disk = spill.Column.of(np.array_split(keys, 5), np.int32)
         places = spill.Column.of([np.arange(len(keys))], float)
-        offsets = ragged.offsets_from(spill.tally(on_disk, 12))
+        offsets = ragged.offsets_from(spill.bincount(on_disk, 12))
         (found,) = spill.sort_by(on_disk, offsets, [places])
     assert found.tolist() == np.argsort(keys, kind="stable").tolist()
 

@@ -37,7 +37,7 @@ _CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 
 
 @dataclass(frozen=True, eq=False)
-class Dataset:
+class TrainingRows:
     """Training rows. The fields are the arguments of `lightgbm.Dataset`."""
 
     data: Array
@@ -47,7 +47,7 @@ class Dataset:
     feature_name: list[str] | Literal["auto"] = "auto"
     categorical_feature: list[int] | Literal["auto"] = "auto"
 
-    def set_feature_name(self, names: list[str]) -> "Dataset":
+    def set_feature_name(self, names: list[str]) -> "TrainingRows":
         return replace(self, feature_name=names)
 
 
@@ -102,7 +102,11 @@ class Booster:
 
 
 def boost(
-    settings: dict[str, Any], train: Dataset, validation: Dataset | None, rounds: int, seed: int
+    settings: dict[str, Any],
+    train: TrainingRows,
+    validation: TrainingRows | None,
+    rounds: int,
+    seed: int,
 ) -> Booster:
     """Train for up to `rounds` rounds, repeatably, with early stopping on any validation data."""
     import lightgbm as lgb

@@ -24,7 +24,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("WAYLORE_CACHE") or platformdirs.user_cache_dir("waylore"))
 
 
-def remember(path: Path, content: bytes) -> bool:
+def write_entry(path: Path, content: bytes) -> bool:
     """Write an entry with its checksum. Returns False if there is no room or no permission."""
     try:
         with whole_file(path) as staged:
@@ -34,8 +34,8 @@ def remember(path: Path, content: bytes) -> bool:
     return True
 
 
-def recall(path: Path) -> bytes | None:
-    """Read an entry that `remember` wrote. Returns None if it is missing or damaged."""
+def read_entry(path: Path) -> bytes | None:
+    """Read an entry that `write_entry` wrote. Returns None if it is missing or damaged."""
     try:
         return verified(path.read_bytes())
     except OSError:

@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 MOST_HELD = 4_000_000
 """A column of more items goes to disk."""
-STRETCH = 1_000_000
+CHUNK_ITEMS = 1_000_000
 
 _maps: WeakSet[mmap.mmap] = WeakSet()
 
@@ -75,7 +75,7 @@ class Column:
             self._file.close()  # a map keeps the file for as long as it is used
 
 
-def paced(steps: Iterable[T]) -> Iterator[T]:
+def releasing(steps: Iterable[T]) -> Iterator[T]:
     """Iterate, and release the resident pages of all memory maps after each step."""
     for step in steps:
         yield step
@@ -83,29 +83,29 @@ def paced(steps: Iterable[T]) -> Iterator[T]:
             mapped.madvise(mmap.MADV_DONTNEED)
 
 
-def stretches(length: int) -> Iterator[slice]:
-    """Slices of a column that each fit in memory. Their pages are released as in `paced`."""
-    return paced(slice(start, start + STRETCH) for start in range(0, length, STRETCH))
+def chunks(length: int) -> Iterator[slice]:
+    """Slices of a column that each fit in memory. Their pages are released as in `releasing`."""
+    return releasing(slice(start, start + CHUNK_ITEMS) for start in range(0, length, CHUNK_ITEMS))
 
 
-def joined(columns: list[Array]) -> Array:
+def concatenate(columns: list[Array]) -> Array:
     """Concatenate columns of one type."""
-    pieces = (column[rows] for column in columns for rows in stretches(len(column)))
+    pieces = (column[rows] for column in columns for rows in chunks(len(column)))
     return Column.of(pieces, columns[0].dtype)
 
 
-def picked(column: Array, ascending: Ints) -> Array:
+def take(column: Array, ascending: Ints) -> Array:
     """A column's values at ascending indexes."""
     if len(column) <= MOST_HELD:
         return column[ascending]
-    ends = (np.searchsorted(ascending, (rows.start, rows.stop)) for rows in stretches(len(column)))
+    ends = (np.searchsorted(ascending, (rows.start, rows.stop)) for rows in chunks(len(column)))
     return np.concatenate([column[ascending[first:last]] for first, last in ends])
 
 
-def tally(keys: Ints, count: int) -> Ints:
+def bincount(keys: Ints, count: int) -> Ints:
     """`np.bincount` for a column that may be on disk."""
     counts = np.zeros(count, np.int64)
-    for rows in stretches(len(keys)):
+    for rows in chunks(len(keys)):
         np.add.at(counts, keys[rows], 1)
     return counts
 
@@ -116,14 +116,14 @@ def sort_by(keys: Ints, offsets: Ints, columns: list[Array]) -> list[Array]:
     Key k is to fill `offsets[k]:offsets[k + 1]`. This is an external distribution sort: rows go
     to buckets of whole keys, which are sorted in memory, so disk access is sequential.
     """
-    overlapping = (keys[rows.start : rows.stop + 1] for rows in stretches(len(keys)))
+    overlapping = (keys[rows.start : rows.stop + 1] for rows in chunks(len(keys)))
     if not any((some[1:] < some[:-1]).any() for some in overlapping):
         return columns
     buckets = ragged.batches(offsets, MOST_HELD)
     if len(buckets) > 1:
         firsts = np.array([first for first, _ in buckets])
         *columns, keys = _distribute(keys, firsts, offsets[firsts], [*columns, keys])
-    for first, last in paced(buckets):
+    for first, last in releasing(buckets):
         rows = slice(offsets[first], offsets[last])
         order = _stable_order(keys[rows])
         for column in columns:
@@ -134,7 +134,7 @@ def sort_by(keys: Ints, offsets: Ints, columns: list[Array]) -> list[Array]:
 def _distribute(keys: Ints, firsts: Ints, ends: Ints, columns: list[Array]) -> list[Array]:
     """The columns grouped by bucket, given each bucket's first key and first row."""
     grouped = [Column(column.dtype) for column in columns]
-    for rows in stretches(len(keys)):
+    for rows in chunks(len(keys)):
         bucket = np.searchsorted(firsts, keys[rows], side="right") - 1
         order, counts = _stable_order(bucket), np.bincount(bucket, minlength=len(firsts))
         offsets = ragged.offsets_from(counts)

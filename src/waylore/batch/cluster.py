@@ -135,7 +135,7 @@ def _results(client: Client, run: Run, data: Dataset, spans: list[Span]) -> Iter
     # Dask's own pickles would make the arrays read-only, for which numba compiles everything anew.
     content = pickle.dumps((run, None if data.map is None else replace(data.map)))
     payload, pending = _submit(client, None, _Payload, content, code_digest()), deque[_Sent]()
-    for first, last in spill.paced(spans):
+    for first, last in spill.releasing(spans):
         trips = pickle.dumps(data.trips.take(np.arange(first, last)))
         # Left to itself, the scheduler would send them all to the worker that holds the payload.
         workers = client.nthreads()

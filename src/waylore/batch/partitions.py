@@ -87,7 +87,7 @@ def resumable(job: Job, data: Dataset, output: PathLike, cluster: str | None) ->
         span: hashlib.sha256(
             repr([whole, span, trips_digest(data.trips.take(np.arange(*span)))]).encode()
         ).hexdigest()
-        for span in spill.paced(spans)
+        for span in spill.releasing(spans)
     }
     with open_journal(output, list(keys.values())) as journal:
         left = [span for span in spans if not journal.holds(keys[span])]
@@ -114,7 +114,7 @@ def partition_spans(data: Dataset, divisible: bool = True) -> list[Span]:
 
 
 def _run_locally(job: Job, data: Dataset, spans: list[Span]) -> Generator[Tables, None, None]:
-    return (job.run(data.take(np.arange(*span)), span[0]) for span in spill.paced(spans))
+    return (job.run(data.take(np.arange(*span)), span[0]) for span in spill.releasing(spans))
 
 
 def _with_progress(job: Job, spans: list[Span], results: Iterator[Tables]) -> Iterator[Tables]:

@@ -86,7 +86,7 @@ class Area(NamedTuple):
         longest = int(trips.fix_counts.argmax())
         TRIP_FIXES.check(trips.fix_counts[longest], f"Trip {trips.ids[longest]}")
         parts = []
-        for first, last in spill.paced(ragged.batches(trips.offsets, 500_000)):
+        for first, last in spill.releasing(ragged.batches(trips.offsets, 500_000)):
             fixes = slice(trips.offsets[first], trips.offsets[last])
             cells = cells_at(trips.lon[fixes], trips.lat[fixes])
             moves = np.flatnonzero(cells[1:] != cells[:-1])

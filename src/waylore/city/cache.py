@@ -13,7 +13,7 @@ import polars as pl
 from waylore._core.arrays import Array
 from waylore._core.display import log
 from waylore._core.geometry import Box
-from waylore._io.cache import cache_folder, evict, newest_first, recall, remember
+from waylore._io.cache import cache_folder, evict, newest_first, read_entry, write_entry
 from waylore._io.files import file_digest, whole_file
 from waylore.city.area import Area
 from waylore.city.model import Network
@@ -37,10 +37,10 @@ def digest(path: Path) -> str:
         return file_digest(path)
     state = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
     entry = _folder() / f"{_short_hash(str(path.resolve()), state)}.digest"
-    if known := recall(entry):
+    if known := read_entry(entry):
         return known.decode()
     found = file_digest(path)
-    remember(entry, found.encode())
+    write_entry(entry, found.encode())
     return found
 
 

@@ -19,7 +19,7 @@ import polars as pl
 
 from waylore._core.display import log
 from waylore._io.files import PathLike
-from waylore._io.spill import stretches
+from waylore._io.spill import chunks
 from waylore.datasets.download import (
     OutputFile,
     RefusedError,
@@ -251,6 +251,6 @@ def _cells(trips: Trips) -> pl.DataFrame:
         pl.DataFrame({"lon": trips.lon[batch], "lat": trips.lat[batch]})
         .group_by((pl.all() * _CELLS_PER_DEGREE).round().cast(pl.Int32))
         .agg(fixes=pl.len().cast(pl.Int64))
-        for batch in stretches(len(trips.lon))
+        for batch in chunks(len(trips.lon))
     ]
     return pl.concat(parts).group_by("lon", "lat").sum().sort("lon")

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from waylore._core.display import log, progress
-from waylore._io.cache import cache_folder, recall, remember
+from waylore._io.cache import cache_folder, read_entry, write_entry
 from waylore.errors import missing_extra
 from waylore.language.cost import estimate_tokens, format_usd
 from waylore.language.jsonl import Corpus
@@ -96,13 +96,13 @@ class _ReplyCache:
     def get(self, request: Request) -> Completion | None:
         for cut_short in (False, True):
             with suppress(ValueError):
-                if content := recall(self._path(request, cut_short)):
+                if content := read_entry(self._path(request, cut_short)):
                     return self._adapter.validate_json(content)
         return None
 
     def put(self, request: Request, completion: Completion) -> None:
         content = json.dumps(asdict(completion)).encode()
-        if not remember(self._path(request, completion.cut_short), content) and not self._warned:
+        if not write_entry(self._path(request, completion.cut_short), content) and not self._warned:
             self._warned = True
             log.warning(
                 "Replies cannot be cached in %s, which is full or read-only, so another run would "

@@ -213,7 +213,7 @@ class MatchedTrips(Summarised):
     def _description(self) -> tuple[str, Facts]:
         """The summary, counted in batches, since a copy of the fixes may not fit in memory."""
         whole, routed, length_m, statuses = 0, 0, 0.0, np.zeros(len(FIX_STATUSES), np.int64)
-        for first, last in spill.paced(ragged.batches(self.trips.offsets, _BATCH_FIXES)):
+        for first, last in spill.releasing(ragged.batches(self.trips.offsets, _BATCH_FIXES)):
             part = self.take(np.arange(first, last))
             whole += int(part.whole.sum())
             routed += int(np.count_nonzero(part.routes.counts))
@@ -311,7 +311,7 @@ def _draw_traffic(chart: MapPlot, matched: MatchedTrips, style: dict[str, Any]) 
     """Draw the traversals per piece. No trips are sampled: the work grows with the roads."""
     from matplotlib.colors import LogNorm
 
-    counts = spill.tally(matched.routes.segment, len(matched.city)).reshape(-1, 2).sum(axis=1)
+    counts = spill.bincount(matched.routes.segment, len(matched.city)).reshape(-1, 2).sum(axis=1)
     if not (used := int(np.count_nonzero(counts))):
         return None
     if used > MOST_LINES:

@@ -66,7 +66,7 @@ class Coverage:
             )
         if len(trips.lon) and not any(
             near.holds(trips.lon[fixes], trips.lat[fixes]).any()
-            for fixes in spill.stretches(len(trips.lon))
+            for fixes in spill.chunks(len(trips.lon))
         ):
             raise ModelError(
                 f"The model belongs to another place.\n  model: {self.box}\n  trips: {trips.box}\n"

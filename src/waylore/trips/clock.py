@@ -59,12 +59,12 @@ def _zone_names() -> dict[str, str]:
 def local_zone(lon: Floats, lat: Floats) -> str:
     """The commonest zone at five quantiles of longitude, so that row order does not matter."""
     counts = np.zeros(360 * _STRIPS_PER_DEGREE + 1, np.int64)
-    for rows in spill.stretches(len(lon)):
+    for rows in spill.chunks(len(lon)):
         counts += np.bincount(_strips(lon[rows][~np.isnan(lon[rows])]), minlength=len(counts))
     ranks = counts.sum() * np.array([5, 3, 7, 1, 9]) // 10
     probes = np.searchsorted(counts.cumsum(), ranks, side="right")
     westmost = np.full(len(probes), np.inf + 0j)  # complex numbers sort by lon, and then by lat
-    for rows in spill.stretches(len(lon)):
+    for rows in spill.chunks(len(lon)):
         strips = _strips(np.fmin(lon[rows], 360))
         inside = (np.flatnonzero(strips == probe) for probe in probes.tolist())
         found = [(lon[rows][at] + 1j * lat[rows][at]).min(initial=np.inf) for at in inside]

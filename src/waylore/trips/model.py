@@ -71,9 +71,9 @@ class Trips(Summarised):
         return cls(
             pl.concat([trips.table for trips in parts], how="diagonal_relaxed"),
             ragged.offsets_from(np.concatenate([trips.fix_counts for trips in parts])),
-            spill.joined([trips.lon for trips in parts]),
-            spill.joined([trips.lat for trips in parts]),
-            spill.joined([trips.time for trips in parts]),
+            spill.concatenate([trips.lon for trips in parts]),
+            spill.concatenate([trips.lat for trips in parts]),
+            spill.concatenate([trips.time for trips in parts]),
             np.concatenate([trips.departure for trips in parts]),
             parts[0].timezone,
             simulated=any(trips.simulated for trips in parts),
@@ -92,7 +92,7 @@ class Trips(Summarised):
 
     @cached_property
     def box(self) -> Box:
-        boxes = [Box.of(self.lon[rows], self.lat[rows]) for rows in spill.stretches(len(self.lon))]
+        boxes = [Box.of(self.lon[rows], self.lat[rows]) for rows in spill.chunks(len(self.lon))]
         return Box.of(*np.reshape(boxes, (-1, 2)).T)
 
     @cached_property
@@ -114,7 +114,7 @@ class Trips(Summarised):
 
     def _at(self, values: Floats, fixes: Ints) -> Floats:
         found = np.full(len(self), np.nan)
-        found[self.fix_counts > 0] = spill.picked(values, fixes[self.fix_counts > 0])
+        found[self.fix_counts > 0] = spill.take(values, fixes[self.fix_counts > 0])
         return found
 
     def step_m(self) -> Floats:

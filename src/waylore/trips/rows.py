@@ -109,7 +109,7 @@ class FixColumns:
 
     def parts(self) -> Iterator["FixColumns"]:
         """Views that fit in memory. The whole columns may be on disk."""
-        return (self[rows] for rows in spill.stretches(len(self)))
+        return (self[rows] for rows in spill.chunks(len(self)))
 
     def where(
         self, wanted: Callable[["FixColumns"], Bools], most: int | None = None
@@ -133,7 +133,7 @@ class FixColumns:
 
     def group(self, keys: Ints, count: int) -> Ints:
         """Sort the rows stably by a key below `count`, and return each key's offsets."""
-        offsets = ragged.offsets_from(spill.tally(keys, count))
+        offsets = ragged.offsets_from(spill.bincount(keys, count))
         columns = [self.lon, self.lat, self.time, self.code]
         self.lon, self.lat, self.time, self.code = spill.sort_by(keys, offsets, columns)
         return offsets
@@ -184,7 +184,7 @@ class RowBuffer:
         merged, attrs = distinct(pl.concat(self._attrs + self._pending, how="diagonal_relaxed"))
         self._pending = []
         codes = self._columns[-1].array()[self._merged_rows :]
-        for rows in spill.stretches(len(codes)):
+        for rows in spill.chunks(len(codes)):
             codes[rows] = merged[codes[rows]]
         self._attrs, self._merged_rows = [attrs], self._merged_rows + len(codes)
         self._attr_count = self._merged_attrs = len(attrs)

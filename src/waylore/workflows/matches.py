@@ -57,7 +57,7 @@ def write_matches(data: Dataset, folder: Path) -> None:
 
 
 def _matches(frames: Frames, data: Dataset) -> Iterator[MatchedTrips]:
-    spans = spill.paced(partition_spans(data))
+    spans = spill.releasing(partition_spans(data))
     for span, *tables in zip(spans, *map(frames, ("counts", "fixes", "rows")), strict=True):
         (counts,), fixes, (*rows, enter, exit_) = (
             [column.to_numpy(writable=True) for column in table] for table in tables

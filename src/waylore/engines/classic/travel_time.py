@@ -226,17 +226,19 @@ class _TreeInputs(NamedTuple):
         best, ratios = estimates[:, -1], estimates[:, :-1] / estimates[:, 1:]
         return cls(np.column_stack([features, best, length_m / best, ratios]), best)
 
-    def dataset(self, actual_s: Floats) -> boosting.Dataset:
+    def dataset(self, actual_s: Floats) -> boosting.TrainingRows:
         """Errors in log time, weighted by time, approximate errors in seconds."""
         weight = self.estimate_s / self.estimate_s.mean()
-        return boosting.Dataset(self.features, np.log(actual_s / self.estimate_s), weight=weight)
+        return boosting.TrainingRows(
+            self.features, np.log(actual_s / self.estimate_s), weight=weight
+        )
 
     def seconds(self, median: boosting.Booster) -> Floats:
         return np.asarray(self.estimate_s * np.exp(boosting.apply(median, self.features)))
 
-    def error_dataset(self, median: boosting.Booster, actual_s: Floats) -> boosting.Dataset:
+    def error_dataset(self, median: boosting.Booster, actual_s: Floats) -> boosting.TrainingRows:
         errors = np.abs(np.log(actual_s / self.seconds(median)))
-        return boosting.Dataset(self.features, np.clip(errors, 0.01, 1))
+        return boosting.TrainingRows(self.features, np.clip(errors, 0.01, 1))
 
 
 @dataclass(frozen=True, eq=False)

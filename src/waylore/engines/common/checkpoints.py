@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from waylore._core.arrays import Array
-from waylore._io.cache import cache_folder, evict, recall, remember
+from waylore._io.cache import cache_folder, evict, read_entry, write_entry
 
 MAX_BYTES = 1 << 30
 """For checkpoints, and as much again for pretraining."""
@@ -34,13 +34,13 @@ def read_checkpoint(path: Path) -> bytes | None:
     """The content, or None if the file is missing or damaged."""
     with suppress(OSError):
         os.utime(path)  # the least recently used files are evicted first
-    return recall(path)
+    return read_entry(path)
 
 
 def write_checkpoint(path: Path, content: bytes) -> None:
     """Evict old files, then write. If the write fails, the previous checkpoint stays."""
     evict(path.parent, _PATTERN, max_bytes=MAX_BYTES, max_age_s=_MAX_AGE_S, min_age_s=_MIN_AGE_S)
-    remember(path, content)
+    write_entry(path, content)
 
 
 def discard_checkpoint(path: Path) -> None:

@@ -213,7 +213,9 @@ def tree_probabilities(city: City, labels: Ints, classes: int, wanted: Ints, see
             hidden = random.permutation(known[fold == number])[: _TRAINING_ROWS // 10 // classes]
             inputs.append(_GroupFeatures(city, shown, classes).rows(hidden))
             targets.append((labels[hidden, None] == np.arange(classes)).ravel())
-    dataset = boosting.Dataset(np.vstack(inputs), np.hstack(targets), categorical_feature=[0, 1])
+    dataset = boosting.TrainingRows(
+        np.vstack(inputs), np.hstack(targets), categorical_feature=[0, 1]
+    )
     trees = boost(_TREE_SETTINGS, dataset, None, _ROUNDS, seed)
     group_features = _GroupFeatures(city, labels, classes)
     batches = np.array_split(wanted, 1 + len(wanted) * classes // _BATCH_ROWS)

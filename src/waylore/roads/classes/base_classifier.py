@@ -87,7 +87,7 @@ class BaseClassifier:
         }
 
         def trees(rows: Ints, label: Ints, start: Floats | None = None) -> boosting.Booster:
-            data = boosting.Dataset(inputs[rows], label, weight=weight[rows], init_score=start)
+            data = boosting.TrainingRows(inputs[rows], label, weight=weight[rows], init_score=start)
             return boost(settings, data.set_feature_name(names), None, _ROUNDS, seed)
 
         # Each example is compared with one random threshold, so all three share one set of trees.

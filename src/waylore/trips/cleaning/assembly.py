@@ -74,7 +74,7 @@ def _find_trips(
     if not (vacant == 0).any():  # a meter that never says occupied is not connected
         vacant = np.full_like(vacant, np.nan)
     found, written = [], 0
-    for first, last in spill.paced(ragged.batches(offsets, BATCH_ROWS)):
+    for first, last in spill.releasing(ragged.batches(offsets, BATCH_ROWS)):
         part, bounds = fixes[offsets[first] : offsets[last]], offsets[first : last + 1]
         bounds = bounds - bounds[0]
         part.time[np.abs(part.time) > _FARTHEST_S] = np.nan
@@ -231,7 +231,7 @@ def _modes(
     names = found.to_series()
     by_code: Floats = np.where(modes.is_null().to_numpy(), np.nan, numbers).astype(np.float32)
     low, high, unlabelled = np.empty((3, len(offsets) - 1))
-    for first, last in spill.paced(ragged.batches(offsets, BATCH_ROWS)):
+    for first, last in spill.releasing(ragged.batches(offsets, BATCH_ROWS)):
         known = by_code[code[offsets[first] : offsets[last]]]
         bounds = offsets[first : last + 1] - offsets[first]
         low[first:last], high[first:last] = extremes(known, bounds)
@@ -241,7 +241,7 @@ def _modes(
     if not ((low < high) | ((low == high) & (unlabelled > 0))).any():
         return names.gather(sole), None
     compact = names.cast(pl.Categorical) if names.dtype == pl.String else names
-    each = (compact.gather(numbers[code[rows]]) for rows in spill.stretches(len(code)))
+    each = (compact.gather(numbers[code[rows]]) for rows in spill.chunks(len(code)))
     return names.gather(sole), pl.concat(each, rechunk=True)
 
 

@@ -54,7 +54,7 @@ def _group(fixes: FixColumns, attrs: pl.DataFrame, track_of_code: Ints) -> Ints:
     vehicle, vehicles = distinct(attrs.select("vehicle"))
     offsets = fixes.group(fixes.look_up(vehicle), len(vehicles))
     track, driver = fixes.look_up(track_of_code), attrs["driver"].rank("dense")
-    for first, last in spill.paced(ragged.batches(offsets, BATCH_ROWS)):
+    for first, last in spill.releasing(ragged.batches(offsets, BATCH_ROWS)):
         rows = slice(offsets[first], offsets[last])
         _fill_drivers(fixes[rows], track[rows], in_log, vehicle, driver)
     return fixes.group(track, count)
@@ -170,7 +170,7 @@ def _unify_spellings(fixes: FixColumns, names: pl.Series, report: ReadLog) -> pl
     key = names.replace_strict(spellings.filter(clash), keys.filter(clash).rank("dense"), default=0)
     attrs = pl.DataFrame({"key": key, "name": names, "spelling": names.rank("dense").fill_null(0)})
     key_of = key.to_numpy()
-    sizes = np.bincount(key_of, spill.tally(fixes.code, len(names)) * (key_of > 0))
+    sizes = np.bincount(key_of, spill.bincount(fixes.code, len(names)) * (key_of > 0))
     found = pl.concat(
         _main_spellings(fixes.located((key_of >= max(first, 1)) & (key_of < last)), attrs)
         for first, last in ragged.batches(ragged.offsets_from(sizes.astype(int)), 4 * BATCH_ROWS)
@@ -235,7 +235,7 @@ def _route_keys(fixes: FixColumns, attrs: pl.DataFrame) -> pl.Series:
     if not attrs["route_key"].count():
         return attrs["route_key"]
     ids = ["trip_id", "driver", "vehicle", "file"]
-    plans = attrs.select(*ids, "route_key", points=spill.tally(fixes.code, len(attrs)))
+    plans = attrs.select(*ids, "route_key", points=spill.bincount(fixes.code, len(attrs)))
     shared = (pl.col("points").sum().over(*ids, "route_key") > 1) & pl.col(
         "route_key"
     ).is_not_null()

@@ -167,8 +167,8 @@ def _fit_trees(
     }
     trees = []
     for axis in (np.real, np.imag):
-        train_set = boosting.Dataset(train.features, axis(to_go))
-        held_set = boosting.Dataset(held.features, axis(held_to_go))
+        train_set = boosting.TrainingRows(train.features, axis(to_go))
+        held_set = boosting.TrainingRows(held.features, axis(held_to_go))
         trees.append(boosting.boost(settings, train_set, held_set, _ROUNDS, seed))
     return trees
 

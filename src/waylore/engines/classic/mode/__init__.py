@@ -133,7 +133,7 @@ def _fit_trees(questions: Questions, mode: Ints, seed: int) -> dict[str, boostin
     def fit(features: list[Floats], rows: Bools | slice) -> boosting.Booster:
         leaf_rows = int(np.clip(len(mode[rows]) // 100, 3, 30))
         settings = _SETTINGS | {"num_class": classes, "min_data_in_leaf": leaf_rows}
-        dataset = boosting.Dataset(np.vstack(features), mode[rows], weight=weight[rows])
+        dataset = boosting.TrainingRows(np.vstack(features), mode[rows], weight=weight[rows])
         return boosting.boost(settings, dataset, None, _ROUNDS, seed)
 
     trees = {"motion": fit([_matrix(batch.motion) for batch in batches], slice(None))}
