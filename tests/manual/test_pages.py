@@ -134,14 +134,11 @@ def test_the_reference_gives_every_call_as_it_is():
         *(wl.roads.RoadModel, Explained, Written),
     ],
 )
-def test_the_reference_gives_every_member_or_calls_it_internal(kind):
+def test_the_reference_gives_every_public_member(kind):
     [section] = re.findall(
         rf"### `[\w.]*\b{kind.__name__}`\n(.*?)\n#", read("docs/python.md"), re.S
     )
-    described, _, internal = section.partition("Internal:")
     members = {name for name in (*vars(kind), *kind.__annotations__) if name[0] != "_"}
-    internal = set(re.findall(r"`(\w+)`", internal))
-    assert internal <= members
-    for name in members - internal:
+    for name in members:
         member = getattr(kind, name, None)
-        assert (as_written(name, member) if callable(member) else f"`{name}`") in described
+        assert (as_written(name, member) if callable(member) else f"`{name}`") in section

@@ -165,7 +165,7 @@ def test_jobs_caps_the_threads_of_fitting_and_predicting(matched, monkeypatch):
         return ThreadPoolExecutor(threads, **options)
 
     monkeypatch.setattr("waylore._core.threads.ThreadPoolExecutor", pool)
-    monkeypatch.setattr("waylore.engines.classic.driver.model._BATCH_PAIRS", 500)
+    monkeypatch.setattr("waylore.engines.classic.driver._BATCH_PAIRS", 500)
     wl.fit("driver", matched, engine="classic", jobs=1).predict(matched, jobs=1)
     wl.evaluate("driver", matched, engine="classic", jobs=1)
     assert not sizes
