@@ -77,10 +77,10 @@ def test_an_engine_that_joins_auto_is_tried(matched):
 def test_a_model_of_an_unknown_engine_or_task_says_what_to_register(matched):
     wl.fit("reach", matched, engine="ratio").save("model")
     del ENGINES["ratio"]
-    with pytest.raises(wl.ModelError, match="engine 'ratio'. Register"):
+    with pytest.raises(wl.ModelError, match=r"engine 'ratio'\. Register"):
         wl.load("model")
     del TASKS["reach"]
-    with pytest.raises(wl.ModelError, match="task 'reach'. Register"):
+    with pytest.raises(wl.ModelError, match=r"task 'reach'\. Register"):
         wl.load("model")
 
 
