@@ -14,7 +14,7 @@ from waylore.roads.mlp import MLPWeights, initial_weights, train_mlp
 
 _UNITS = 128
 _BATCH = 128
-_RATE = 0.01
+_RATE = 0.005
 _MASKED_SHARE = 0.3
 _PRETRAINING_EPOCHS = 5
 _EPOCHS = 30

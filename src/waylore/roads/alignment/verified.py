@@ -168,11 +168,8 @@ def conflate(city: City, lines: Array, classes: Ints) -> Ints:
 
     A line of class -1 is matched too, so that its street does not get a neighbouring line's class.
     """
-    network, frame, box = (
-        city.network,
-        LocalProjection.around(city.network.lon, city.network.lat),
-        city.box,
-    )
+    network, box = city.network, city.box
+    frame = LocalProjection.around(network.lon, network.lat)
     ours = _stations(network.lon, network.lat, ragged.owners(network.vertex_offsets), frame, box)
     parts, feature = shapely.get_parts(lines, return_index=True)
     points, part = shapely.get_coordinates(parts, return_index=True)
