@@ -220,7 +220,7 @@ LAYERS = "lines.geojson lines.gpkg lines.shp lines.shx lines.dbf lines.prj lines
 CASES = [
     (trips, table_fixes, "a.csv a.parquet"),
     (trips, gpx_fixes, "a.gpx"),
-    (trips, geolife_fixes, "labels.txt"),
+    (trips, geolife_fixes, "a.plt labels.txt"),
     (trips, vertices, f"wkt.csv {LAYERS}"),
     (trips, checksummed, "a.csv.gz a.gpx.gz"),
     (roads, vertices, LAYERS),
@@ -258,10 +258,6 @@ def misread(read, reference, file, copies):
     return wrong
 
 
-def known_fault(reason):
-    return pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)
-
-
 @pytest.fixture
 def folder(sound, tmp_path, cache):
     return shutil.copytree(sound, tmp_path / "files")
@@ -269,21 +265,40 @@ def folder(sound, tmp_path, cache):
 
 @pytest.mark.parametrize(
     ("read", "reference", "name"),
-    [
-        *((read, reference, name) for read, reference, names in CASES for name in names.split()),
-        pytest.param(
-            trips, geolife_fixes, "a.plt", marks=known_fault("Beside labels, untimed fixes stay.")
-        ),
-    ],
+    [(read, reference, name) for read, reference, names in CASES for name in names.split()],
 )
 def test_a_damaged_file_is_refused_or_read_correctly(folder, read, reference, name):
     assert not misread(read, reference, folder / name, lambda intact: damaged(intact, COPIES))
 
 
-@known_fault("The latitude is read as degrees and minutes, which GPX does not allow.")
-def test_a_space_in_a_gpx_coordinate(folder):
+@pytest.mark.parametrize("broken", [b"41.1 4", b"41 04"])
+def test_a_space_in_a_gpx_coordinate(folder, broken):
     file = folder / "a.gpx"
-    assert not misread(trips, gpx_fixes, file, lambda old: [old.replace(b"41.104", b"41.1 4")])
+    assert not misread(trips, gpx_fixes, file, lambda old: [old.replace(b"41.104", broken)])
+
+
+def test_a_space_among_the_decimals_of_a_csv_coordinate(folder):
+    file = folder / "a.csv"
+    assert not misread(trips, table_fixes, file, lambda old: [old.replace(b"41.104", b"41.1 4")])
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize("lost", [1, 4])
+def test_a_geolife_row_cut_off_in_its_time_is_dropped(folder, labelled, lost):
+    if not labelled:
+        (folder / "labels.txt").unlink()
+    path = folder / "a.plt"
+    path.write_bytes(path.read_bytes().rstrip()[:-lost])
+    found = read_trips(path)
+    assert (len(found), len(found.lon)) == (1, 11)
+    assert found.reading.dropped == {"no readable time": 1}
+
+
+def test_a_labelled_geolife_file_without_any_readable_time_is_refused(folder):
+    path = folder / "a.plt"
+    path.write_text(path.read_text().replace(":", "?"))
+    with pytest.raises(WayloreError, match="no readable time: 12 rows"):
+        read_trips(path)
 
 
 def test_a_reply_that_is_not_utf8_is_not_guessed(folder):
@@ -291,7 +306,6 @@ def test_a_reply_that_is_not_utf8_is_not_guessed(folder):
     assert not misread(replies, reply_texts, file, lambda old: [old.replace(b"short", b"s\xe8ort")])
 
 
-@known_fault("On a track due north, the southernmost fix alone decides the time zone.")
 def test_one_wrong_latitude_does_not_change_the_time_zone(folder):
     path = folder / "a.csv"
     path.write_text(path.read_text().replace("41.105", "01.105"))

@@ -17,6 +17,8 @@ from waylore.errors import InputError
 
 DAY_S = 86_400
 _STRIPS_PER_DEGREE = 200
+_VOTERS = 5
+"""This many fixes decide the zone of a strip, so that one wrong position cannot."""
 
 
 class LocalTime(NamedTuple):
@@ -63,13 +65,17 @@ def local_zone(lon: Floats, lat: Floats) -> str:
         counts += np.bincount(_strips(lon[rows][~np.isnan(lon[rows])]), minlength=len(counts))
     ranks = counts.sum() * np.array([5, 3, 7, 1, 9]) // 10
     probes = np.searchsorted(counts.cumsum(), ranks, side="right")
-    westmost = np.full(len(probes), np.inf + 0j)  # complex numbers sort by lon, and then by lat
+    westmost = {probe: np.empty(0, complex) for probe in probes.tolist()}  # sorts by lon, then lat
     for rows in spill.chunks(len(lon)):
         strips = _strips(np.fmin(lon[rows], 360))
-        inside = (np.flatnonzero(strips == probe) for probe in probes.tolist())
-        found = [(lon[rows][at] + 1j * lat[rows][at]).min(initial=np.inf) for at in inside]
-        westmost = np.minimum(westmost, found)
-    return statistics.mode(tzfpy.get_tz(at.real, at.imag) or "UTC" for at in westmost.tolist())
+        for probe, held in westmost.items():
+            at = np.flatnonzero(strips == probe)
+            found = np.append(held, lon[rows][at] + 1j * lat[rows][at])
+            westmost[probe] = np.partition(found, min(_VOTERS, len(found) - 1))[:_VOTERS]
+    zones = (
+        [tzfpy.get_tz(at.real, at.imag) or "UTC" for at in np.sort(westmost[p])] for p in probes
+    )
+    return statistics.mode(map(statistics.mode, zones))
 
 
 def _strips(lon: Floats) -> Ints:

@@ -186,7 +186,12 @@ class Trips(Summarised):
         return chart.finish(title_of(trips), chart.view(shown.lon, shown.lat))
 
     def _summary(self) -> tuple[str, Facts]:
-        facts = [("period", _period_in_words(self))]
+        facts = [("period", "no times")]
+        if period := _period(self):
+            start, end = (
+                f"{at.astimezone(ZoneInfo(self.timezone)):%Y-%m-%d %H:%M}" for at in period
+            )
+            facts = [("period", f"{start} to {end} ({self.timezone})")]
         if len(self.lon):
             facts += [("area", str(self.box)), *_typical(self)]
         table = self.table
@@ -240,13 +245,6 @@ def _period(trips: Trips) -> tuple[datetime, datetime] | None:
     return start, end
 
 
-def _period_in_words(trips: Trips) -> str:
-    if (period := _period(trips)) is None:
-        return "no times"
-    start, end = (f"{one.astimezone(ZoneInfo(trips.timezone)):%Y-%m-%d %H:%M}" for one in period)
-    return f"{start} to {end} ({trips.timezone})"
-
-
 def _typical(trips: Trips) -> Facts:
     some = _sample_trips(trips)
     moving, step_s = some.fix_counts > 1, np.diff(some.time)
@@ -257,17 +255,12 @@ def _typical(trips: Trips) -> Facts:
         (step_s[owner[1:] == owner[:-1]], as_duration, "a fix every {}"),
     )
     found = [
-        form.format(unit(median))
+        form.format(unit(float(np.nanmedian(values))))
         for values, unit, form in measures
-        if (median := _median(values)) is not None
+        if np.isfinite(values).any()
     ]
     basis = "" if some is trips else f" (of a random {counted(len(some), 'trip')})"
     return [("median", ", ".join(found) + basis)] if found else []
-
-
-def _median(values: Floats) -> float | None:
-    known = values[np.isfinite(values)]
-    return float(np.median(known)) if len(known) else None
 
 
 def mark_ends(chart: MapPlot, trips: Trips) -> None:

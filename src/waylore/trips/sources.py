@@ -4,7 +4,6 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -81,8 +80,8 @@ def read_trips(
         name = str(paths[0]) if len(paths) == 1 else "these files"
         _read_paths(paths, options, rows)
     else:
-        name, table = "the frame", frames.open_frame(source)
-        read_table(table.batches, name, table.crs, options, rows)
+        name = "the frame"
+        read_table(frames.open_frame(source), name, options, rows)
     trips = assemble(rows, options, name)
     if dropped := trips.reading.dropped:
         kept = f"{len(trips.lon):,} of {trips.reading.rows_read:,}"
@@ -106,23 +105,22 @@ def _read_paths(names: Sequence[PathLike], options: ReadOptions, rows: RowBuffer
     for path in paths:
         key = geolife.user_folder(path) if _format(path) == ".plt" else path
         groups.setdefault(key, []).append(path)
-    sizes = [sum(path.stat().st_size for path in group) for group in groups.values()]
-    with progress("Reading trips", sum(sizes)) as advance:
-        for group, size in zip(groups.values(), sizes, strict=True):
+    done = 0.0  # the share of the current file that the progress bar shows
+
+    def reached(share: float) -> None:
+        nonlocal done
+        advance((share - done) * size)
+        done = share
+
+    with progress("Reading trips", sum(path.stat().st_size for path in paths)) as advance:
+        for group in groups.values():
             file = group[0].relative_to(root).as_posix()
-            reached = partial(_advance_to, advance, size, [0.0])
+            size, done = sum(path.stat().st_size for path in group), 0.0
             with frames.read_errors(file, pl.exceptions.ComputeError):
                 _read_file(group, file, options, rows, reached)
             reached(1.0)
     if len(paths) > 1:
         rows.report.note("files", f"{len(paths):,} read")
-
-
-def _advance_to(
-    advance: Callable[[float], object], size: int, done: list[float], share: float
-) -> None:
-    advance((share - done[0]) * size)
-    done[0] = share
 
 
 def _read_file(
@@ -148,10 +146,9 @@ def _read_file(
 
         table = open_layer(path, file, options.layer)
     else:
-        table = frames.TableBatches(
-            read_delimited(path, file, options.columns, rows.report, reached)
-        )
-    return read_table(table.batches, file, table.crs, options, rows)
+        batches = read_delimited(path, file, options.columns, rows.report, reached)
+        table = frames.TableBatches(batches)
+    return read_table(table, file, options, rows)
 
 
 def _format(path: Path) -> str:

@@ -9,17 +9,9 @@ from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._io import spill
 from waylore.errors import InputError
-from waylore.trips.cleaning.cutting import cut_logs, has_owner, zigzags
-from waylore.trips.cleaning.timestamps import (
-    GPS_ERA_S,
-    extremes,
-    keep,
-    localise,
-    naive_zone,
-    resolve_missing_times,
-    sort_by_time,
-    steps,
-)
+from waylore.trips.cleaning import timestamps
+from waylore.trips.cleaning.cutting import cut_logs, has_owner
+from waylore.trips.cleaning.timestamps import GPS_ERA_S, extremes, keep, steps
 from waylore.trips.cleaning.tracks import group_tracks, unify_numbers, without_placeholders
 from waylore.trips.clock import DAY_S, local_zone
 from waylore.trips.model import Trips
@@ -43,7 +35,7 @@ def assemble(rows: RowBuffer, options: ReadOptions, source: str) -> Trips:
     if not options.columns.get("trip_id"):
         attrs = attrs.with_columns(without_placeholders(fixes, attrs, report))
     local = local_zone(fixes.lon, fixes.lat)
-    zone = naive_zone(attrs, local, options.timezone, report)
+    zone = timestamps.naive_zone(attrs, local, options.timezone, report)
     trips = _find_trips(fixes, attrs, zone, options, report)
     if not trips["fixes"].sum():
         raise _no_trips(source, report)
@@ -79,7 +71,7 @@ def _find_trips(
         bounds = bounds - bounds[0]
         part.time[np.abs(part.time) > _FARTHEST_S] = np.nan
         if naive.any():
-            localise(part, bounds, naive[part.code], zone, report)
+            timestamps.localise(part, bounds, naive[part.code], zone, report)
         stated = _stated_departures(part, bounds, planned[part.code])
         part, bounds = _clean(part, bounds, tracks[first:last], report)
         _check_pauses(part, bounds, tracks[first:last], options, report)
@@ -108,8 +100,9 @@ def _clean(
     placed = ~np.isnan(fixes.lon)
     stray = np.repeat(~is_log & tracks["trip_id"].is_null().to_numpy(), np.diff(offsets))
     report.drop("no trip id", (placed & stray).sum())
-    fixes, offsets = resolve_missing_times(*keep(fixes, offsets, placed & ~stray), report)
-    return sort_by_time(fixes, offsets, recorded, report)
+    fixes, offsets = keep(fixes, offsets, placed & ~stray)
+    fixes, offsets = timestamps.resolve_missing_times(fixes, offsets, report)
+    return timestamps.sort_by_time(fixes, offsets, recorded, report)
 
 
 def _cut(
@@ -165,7 +158,11 @@ def _check_jumps(fixes: FixColumns, offsets: Ints, tracks: pl.DataFrame, report:
     jumping = np.append(False, fixes.jumps(TOP_M_S)) & ~np.isnan(step_s)
     mixed = unowned & (ragged.sums(jumping, offsets) > np.maximum(np.diff(offsets) * 0.3, 5))
     if (unowned & is_log).any():  # in a sparse log, even jumps across a town are slow enough
-        turns = ragged.sums(zigzags(fixes, step_s), offsets)
+        # A zigzag is a fix further from both neighbours than they are apart, within minutes.
+        step_m, zigzag = fixes.step_m(), np.zeros(len(fixes), np.bool_)
+        far = np.minimum(step_m[:-1], step_m[1:]) > np.maximum(fixes.step_m(2), 500)
+        zigzag[1:-1] = far & (step_s[1:-1] + step_s[2:] < 180)
+        turns = ragged.sums(zigzag, offsets)
         mixed |= unowned & is_log & (turns > np.maximum(np.diff(offsets) * 0.1, 10))
     advice = (
         "jump back and forth, as if from several vehicles. Name the column that tells them apart "

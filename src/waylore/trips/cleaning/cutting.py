@@ -26,15 +26,6 @@ _SPARSE_GAP_S = 6 * 3600.0
 _PROBES = 8
 
 
-def zigzags(fixes: FixColumns, step_s: Floats) -> Bools:
-    """Fixes further from both neighbours than those are from each other, all within minutes."""
-    step_m, across_m = fixes.step_m(), fixes.step_m(2)
-    found = np.zeros(len(fixes), np.bool_)
-    far = np.minimum(step_m[:-1], step_m[1:]) > np.maximum(across_m, 500)
-    found[1:-1] = far & (step_s[1:-1] + step_s[2:] < 180)
-    return found
-
-
 def has_owner(tracks: pl.DataFrame) -> Bools:
     """Whether each track's driver or vehicle is known."""
     return (tracks["driver"].is_not_null() | tracks["vehicle"].is_not_null()).to_numpy()

@@ -39,9 +39,8 @@ def group_tracks(
     track, _ = distinct(keys)
     if attrs["file"].n_unique() > 1 and _ids_restart(fixes, attrs, track):
         has_id = pl.col("trip_id").is_not_null()
-        track, _ = distinct(
-            keys.with_columns(file=pl.when(has_id).then(attrs["file"]).otherwise("file"))
-        )
+        file = pl.when(has_id).then(attrs["file"]).otherwise("file")
+        track, _ = distinct(keys.with_columns(file=file))
     first_codes = np.flatnonzero(np.diff(np.maximum.accumulate(track), prepend=-1))
     return subset(attrs, first_codes), _group(fixes, attrs, track)
 
@@ -236,8 +235,6 @@ def _route_keys(fixes: FixColumns, attrs: pl.DataFrame) -> pl.Series:
         return attrs["route_key"]
     ids = ["trip_id", "driver", "vehicle", "file"]
     plans = attrs.select(*ids, "route_key", points=spill.bincount(fixes.code, len(attrs)))
-    shared = (pl.col("points").sum().over(*ids, "route_key") > 1) & pl.col(
-        "route_key"
-    ).is_not_null()
-    plans = plans.with_columns(shared=shared)
+    points = pl.col("points").sum().over(*ids, "route_key")
+    plans = plans.with_columns(shared=(points > 1) & pl.col("route_key").is_not_null())
     return plans.select(pl.when(pl.col("shared").all().over(ids)).then("route_key")).to_series()

@@ -27,7 +27,7 @@ _ROLE_NAMES = {
     "lat": "lat latitude latitud latitudine breitengrad 纬度 緯度 y northing ycoord pointy",
     "geometry": "geometry geom wkt polyline thegeom wkbgeometry geometrywkt shape",
     "trip_id": _id_names("trip traj trajectory journey ride")
-    + " trackid trackfid tid orderid bookingid",
+    + " trackid trackfid tid orderid bookingid track trackname trackno tracknumber sessionid",
     "driver": _id_names("driver user person participant courier rider") + " uid 司机id",
     "vehicle": _id_names("vehicle taxi cab car truck van bus bike device tracker asset veh")
     + " unitid imei vin plate licenseplate licenceplate numberplate registration 车牌号"
@@ -42,10 +42,10 @@ _ROLE_NAMES = {
     "zone": "timezone tz",
     "half": "ampm meridiem",
 }
-_ROLE_NAMES["trip_id"] += " track trackname trackno tracknumber sessionid"
 _UNIT = r"(utc|gmt|local|iso|unix|epoch|ms|millis|s|secs?|seconds|deg|degrees|dd|wgs84|e[67])$"
 _AXIS_WORDS = {"lon": {"lon", "lng", "long", "longitude"}, "lat": {"lat", "latitude"}}
 _NOT_THE_FIX = r"pickup|dropoff|start|^end|end$|origin(?!al)|dest|depot|home|err|accuracy|sigma|std"
+_WHOLE_TIMES = ("instant", "epoch", "serial")
 _TIME_WORDS = r"time|date|epoch|stamp|utc|zeit|tm$"
 _TIME_SUFFIX = r"(time|datetime|timestamp|at|ts|dt)(utc|local)?$"
 _HEMISPHERE_NAMES = {
@@ -92,7 +92,11 @@ def position_roles(names: Sequence[str], given: NamedColumns) -> dict[str, str]:
     apart = found["lon"] and found["lat"] and found["lon"] != found["lat"]
     if apart and not given.get("geometry") and found["lon"][0] not in ends.values():
         return {"lon": found["lon"][0], "lat": found["lat"][0]}
-    return {"geometry": found["geometry"][0]} if found["geometry"] else ends or _pair_roles(names)
+    if found["geometry"]:
+        return {"geometry": found["geometry"][0]}
+    # One column may hold both, if its name gives their order. Alone, "lat lon" is two columns.
+    pair = _first(names, _BOTH) if len(names) > 1 else None
+    return ends or ({"lon": pair, "lat": pair} if pair else {})
 
 
 def find_roles(sample: pl.DataFrame, given: NamedColumns, file: str) -> dict[str, str]:
@@ -109,8 +113,11 @@ def find_roles(sample: pl.DataFrame, given: NamedColumns, file: str) -> dict[str
         free = [name for name in _named(role, names, given) if name not in roles.values()]
         fitting = [name for name in free if role in given or _fits(role, sample[name], file)]
         roles |= {role: fitting[0]} if fitting else {}
-    if "trip_id" not in given and _is_one_session(sample, roles):
-        del roles["trip_id"]
+    if "trip_id" not in given and normalise(roles.get("trip_id", "")) == "sessionid":
+        # A single session is just the one in which a fleet's log was made or exported.
+        is_fleet = roles.keys() & {"driver", "vehicle"} or "id" in map(normalise, names)
+        if is_fleet and sample[roles["trip_id"]].n_unique() == 1:
+            del roles["trip_id"]
     if "trip_id" in roles and "occupied" not in given:
         roles.pop("occupied", None)
     departures = sample[roles["departure"]] if "departure" in roles else None
@@ -195,38 +202,27 @@ def _fits(role: str, cells: pl.Series, file: str) -> bool:
     """Whether a column's values are plausible for the role that its name suggests."""
     if cells.dtype.is_nested() or cells.null_count() == len(cells):
         return False
+    name = normalise(cells.name)
     if role == "occupied":
         said = cells.drop_nulls().head(1000).cast(pl.String).str.strip_chars().str.to_lowercase()
         return said.is_in(list(_OCCUPANCY)).sum() >= 0.9 * len(said)
     if cells.dtype == pl.Boolean:
         return False
     if role == "departure":
-        return time_kind(cells) in ("instant", "epoch", "serial") or "depart" in normalise(
-            cells.name
-        )
-    if normalise(cells.name) == "track":  # receivers use the word for the heading
+        return time_kind(cells) in _WHOLE_TIMES or "depart" in name
+    if name == "track":  # receivers use the word for the heading
         return cells.dtype == pl.String and not cells.str.contains(r"^\d+([.,]\d+)?$").any()
-    if normalise(cells.name) == "uid" and cells.n_unique() == len(cells) > 20:  # a message's own id
+    if name == "uid" and cells.n_unique() == len(cells) > 20:  # a message's own id
         return False
     text = read_ids(cells, file).drop_nulls().head(1000).cast(pl.String)
     if role == "mode" and text.str.contains("^[23][dD]").any():  # a 2D or 3D fix
         return False
     # An odometer is called Trip too.
-    is_odometer = normalise(cells.name) == "trip" and (
+    is_odometer = name == "trip" and (
         name_words(cells.name) & {"km", "mi", "miles", "m"}
         or text.str.contains(r"^\d+[.,]\d*[1-9]$").any()
     )
     return len(text) > 0 and not is_odometer
-
-
-def _is_one_session(sample: pl.DataFrame, roles: dict[str, str]) -> bool:
-    """Whether the trip id is just the session in which a fleet's log was made or exported."""
-    if (
-        normalise(roles.get("trip_id", "")) != "sessionid"
-        or sample[roles["trip_id"]].n_unique() > 1
-    ):
-        return False
-    return bool(roles.keys() & {"driver", "vehicle"}) or "id" in map(normalise, sample.columns)
 
 
 def _time_roles(
@@ -238,7 +234,7 @@ def _time_roles(
         return {}
     named = [name for name in named if sample[name].null_count() < len(sample)]
     kinds = {name: time_kind(sample[name]) for name in named}
-    whole = [name for name in named if kinds[name] in ("instant", "epoch", "serial")]
+    whole = [name for name in named if kinds[name] in _WHOLE_TIMES]
     if whole and not given.get("date"):
         # Beside the receiver's own time, a plain timestamp is when a server got the message.
         own = [
@@ -256,11 +252,7 @@ def _time_roles(
         # A local time goes with the local date.
         date = max(dates, key=lambda name: len(name_words(name) & name_words(clocks[0])))
         return {"time": clocks[0], "date": date}
-    timely = {
-        name
-        for name in kinds
-        if re.search(_TIME_WORDS, normalise(name)) or "at" in name_words(name)
-    }
+    timely = {n for n in kinds if re.search(_TIME_WORDS, normalise(n)) or "at" in name_words(n)}
     counts = {name for name in timely if kinds[name] in ("epoch", "serial")}
     others = [name for name, kind in kinds.items() if kind == "instant" or name in counts]
     if departures is not None:
@@ -329,12 +321,6 @@ def _end_roles(names: Sequence[str]) -> dict[str, str]:
         if name := _first(names, f"{_ENDS[end]}{_AXES[axis]}|{_AXES[axis]}{_ENDS[end]}"):
             found[role] = name
     return found if len(found) == len(END_ROLES) else {}
-
-
-def _pair_roles(names: Sequence[str]) -> dict[str, str]:
-    """The column that holds both coordinates, if its name gives their order."""
-    name = _first(names, _BOTH) if len(names) > 1 else None  # alone, "lat lon" is two columns
-    return {"lon": name, "lat": name} if name else {}
 
 
 def split_pair(cells: pl.Series, axis: str) -> pl.Series:

@@ -39,8 +39,11 @@ _HAS_Z, _HAS_M, _HAS_SRID = 1 << 31, 1 << 30, 1 << 29
 _HEADER_BYTES = 9
 
 
-def read_coordinates(cells: pl.Series, axis: str) -> Floats:
-    """Numbers from a `lon` or `lat` column; NaN where a cell holds none."""
+def read_coordinates(cells: pl.Series, axis: str | None) -> Floats:
+    """Numbers from a column; NaN where a cell holds none.
+
+    With an `axis`, "lon" or "lat", cells may also have hemispheres, minutes and seconds.
+    """
     if cells.dtype.is_numeric():
         return cells.cast(pl.Float64).to_numpy()
     text = cells.cast(pl.String)
@@ -48,8 +51,9 @@ def read_coordinates(cells: pl.Series, axis: str) -> Floats:
     if numbers.null_count() > text.null_count():
         plain = text.str.strip_chars().str.replace(",", ".", literal=True)
         numbers = plain.cast(pl.Float64, strict=False)
-        rest = (numbers.is_null() & text.is_not_null()).arg_true()
-        numbers = numbers.scatter(rest, _angles(text.gather(rest), axis))
+        if axis:
+            rest = (numbers.is_null() & text.is_not_null()).arg_true()
+            numbers = numbers.scatter(rest, _angles(text.gather(rest), axis))
     return numbers.to_numpy()
 
 
@@ -80,14 +84,15 @@ def _angles(text: pl.Series, axis: str) -> pl.Series:
     letter = pl.coalesce("before", "after", "sign", pl.lit("+"))
     sign = letter.replace_strict(_HEMISPHERES[axis] | {"+": 1.0, "-": -1.0}, default=None)
     sign = pl.when(pl.col("sign") == "-").then(-sign.abs()).otherwise(sign)
-    return parts.select(size * sign).to_series()
+    valid = minutes.is_null() | (degrees % 1 == 0)  # 41.1 4 is a damaged number, not an angle
+    return parts.select(pl.when(valid).then(size * sign)).to_series()
 
 
 class PositionConverter:
     """Converts one file's coordinates to WGS84, and counts the invalid ones as dropped."""
 
     def __init__(self, file: str, crs: str | None, datum: str, report: ReadLog) -> None:
-        self._file, self._crs, self._datum, self._account = file, crs, datum, report
+        self._file, self._crs, self._datum, self._report = file, crs, datum, report
         self._numbers = self._outside = 0
         self._example = (0.0, 0.0)
 
@@ -99,10 +104,10 @@ class PositionConverter:
         lon, lat = (x, y) if self._crs is None else _transformer(self._crs).transform(x, y)
         good = (np.abs(lon) <= 180) & (np.abs(lat) <= 90) & ~zero
         outside = ~(good | missing | zero)
-        self._account.rows_read += rows
-        self._account.drop("no readable position", missing.sum() - (len(x) - rows))
-        self._account.drop("position at (0, 0)", zero.sum())
-        self._account.drop("position out of range", outside.sum())
+        self._report.rows_read += rows
+        self._report.drop("no readable position", missing.sum() - (len(x) - rows))
+        self._report.drop("position at (0, 0)", zero.sum())
+        self._report.drop("position out of range", outside.sum())
         self._numbers += int(good.sum() + outside.sum())
         self._outside += int(outside.sum())
         if outside.any():
@@ -149,7 +154,12 @@ def from_wgs84(lon: Floats, lat: Floats, datum: str) -> tuple[Floats, Floats]:
     east, north = _gcj02_shift(lon, lat)
     inside = CHINA.holds(lon, lat)
     lon, lat = lon + east * inside, lat + north * inside
-    return _baidu(lon, lat) if datum == "bd09" else (lon, lat)
+    if datum == "gcj02":
+        return lon, lat
+    # BD-09 perturbs GCJ-02 in polar coordinates, and then adds a fixed shift.
+    radius = np.hypot(lon, lat) + 2e-5 * np.sin(lat * _BAIDU_FREQUENCY)
+    angle = np.arctan2(lat, lon) + 3e-6 * np.cos(lon * _BAIDU_FREQUENCY)
+    return radius * np.cos(angle) + 0.0065, radius * np.sin(angle) + 0.006
 
 
 def to_wgs84(lon: Floats, lat: Floats, datum: str) -> tuple[Floats, Floats]:
@@ -183,13 +193,6 @@ def _gcj02_shift(lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
 def _sines(degrees: Floats, height_by_half_period: dict[float, float]) -> Floats:
     sines = (h * np.sin(np.pi * degrees / half) for half, h in height_by_half_period.items())
     return np.asarray(sum(sines) * 2 / 3)
-
-
-def _baidu(lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
-    """GCJ-02 to BD-09: a perturbation in polar coordinates, then a fixed shift."""
-    radius = np.hypot(lon, lat) + 2e-5 * np.sin(lat * _BAIDU_FREQUENCY)
-    angle = np.arctan2(lat, lon) + 3e-6 * np.cos(lon * _BAIDU_FREQUENCY)
-    return radius * np.cos(angle) + 0.0065, radius * np.sin(angle) + 0.006
 
 
 class Vertices(NamedTuple):
@@ -267,8 +270,9 @@ def _depth(data: bytes) -> int:
     """The nesting depth of WKB, as far as it can be read or until it passes the limit."""
     left, at, deepest, order = [1], 0, 0, "<I"
     with suppress(struct.error, IndexError):
-        if data[0] > 1:
-            data = _from_digits(data)
+        if data[0] > 1:  # hex text
+            digits = data[: len(data) - len(data.lstrip(b"0123456789abcdefABCDEF"))]
+            data = bytes.fromhex(digits[: len(digits) // 2 * 2].decode()) or data
         while left and deepest <= limits.NESTING.most:
             if not left[-1]:
                 left.pop()
@@ -279,11 +283,6 @@ def _depth(data: bytes) -> int:
             at, parts = _step(data, at + 1, order)
             left.append(parts)
     return deepest
-
-
-def _from_digits(data: bytes) -> bytes:
-    digits = data[: len(data) - len(data.lstrip(b"0123456789abcdefABCDEF"))]
-    return bytes.fromhex(digits[: len(digits) // 2 * 2].decode()) or data
 
 
 def _step(data: bytes, at: int, order: str) -> tuple[int, int]:

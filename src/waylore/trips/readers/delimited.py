@@ -174,8 +174,9 @@ def _data_rows(cells: pl.DataFrame, header: CsvHeader, file: str, report: ReadLo
     dashes = second.str.contains(r"^[-\s]+$").fill_null(True)
     rule = first.str.contains(r"^\s*-[-+]{2,}\s*$") & dashes
     rows = cells.filter(~(repeated | total | remark | rule).fill_null(False))
-    if len(rows) and _states_units(pl.Series(rows.row(0), dtype=pl.String)):
-        rows = rows[1:]
+    top = pl.Series(rows.row(0) if len(rows) else [], dtype=pl.String)
+    if top.str.contains(_UNIT).sum() >= 2 and not top.str.contains(r"^\W*\d").any():
+        rows = rows[1:]  # the coordinates' units
     report.tally("not fixes", "repeated headers, totals and remarks", len(cells) - len(rows))
     fitting = rows.filter(pl.col(_SURPLUS).str.strip_chars().fill_null("") == "")
     if len(fitting) < len(rows) / 2:
@@ -185,8 +186,3 @@ def _data_rows(cells: pl.DataFrame, header: CsvHeader, file: str, report: ReadLo
         )
     report.reject("more cells than the header", len(rows) - len(fitting))
     return fitting.drop(_SURPLUS)
-
-
-def _states_units(row: pl.Series) -> bool:
-    """Whether a row under the header gives the coordinates' units, and holds no number."""
-    return row.str.contains(_UNIT).sum() >= 2 and not row.str.contains(r"^\W*\d").any()

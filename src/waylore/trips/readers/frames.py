@@ -49,7 +49,10 @@ def arrow_batches(reads: Iterable[Any], shape: str | None, path: Path) -> Iterat
     if path.suffix.lower() == ".shp":  # its attributes are in the .dbf file
         size += sum(p.stat().st_size for p in map(path.with_suffix, _DBF) if p.is_file())
     for read in reads:
-        read = _validated(read)
+        read.validate(full=True)  # polars trusts Arrow's offsets and UTF-8
+        for number, cells in enumerate(read.columns):
+            if hasattr(cells, "dictionary_decode"):
+                read = read.set_column(number, read.schema.names[number], cells.dictionary_decode())
         total_bytes += (read_bytes := read.get_total_buffer_size())
         limits.check_expansion(total_bytes, size, path)
         if held and (rows + len(read) > BATCH_ROWS or held_bytes > _BATCH_BYTES):
@@ -62,16 +65,7 @@ def arrow_batches(reads: Iterable[Any], shape: str | None, path: Path) -> Iterat
         yield pl.concat(held, rechunk=True)
 
 
-def _validated(read: Any) -> Any:
-    """Validate a batch, as polars trusts Arrow's offsets and UTF-8, and decode its dictionaries."""
-    read.validate(full=True)
-    for number, cells in enumerate(read.columns):
-        if hasattr(cells, "dictionary_decode"):
-            read = read.set_column(number, read.schema.names[number], cells.dictionary_decode())
-    return read
-
-
-def open_frame(frame: object) -> TableBatches:
+def open_frame(frame: Any) -> TableBatches:
     """A polars, pandas or GeoPandas frame."""
     if isinstance(frame, pl.LazyFrame):
         return TableBatches(frame.collect_batches(chunk_size=BATCH_ROWS))
@@ -80,17 +74,12 @@ def open_frame(frame: object) -> TableBatches:
     pandas = sys.modules.get("pandas")
     if pandas is None or not isinstance(frame, pandas.DataFrame):
         raise InputError(f"Trips come from paths or a data frame, not from {type(frame).__name__}.")
-    return _open_pandas(frame)
-
-
-def _open_pandas(frame: Any) -> TableBatches:
     columns = {str(name): _from_pandas(cells) for name, cells in frame.items()}
     for level, name in enumerate(frame.index.names):
         index = frame.index.get_level_values(level)
         if name is not None or index.dtype.kind == "M":
-            columns.setdefault(
-                "time" if name is None else str(name), _from_pandas(index.to_series())
-            )
+            name = "time" if name is None else str(name)
+            columns.setdefault(name, _from_pandas(index.to_series()))
     crs = None
     if shape := getattr(frame, "active_geometry_name", None):
         columns["geometry"] = columns.pop(shape)

@@ -63,16 +63,22 @@ def read_user(paths: list[Path], options: ReadOptions, rows: RowBuffer) -> None:
         truncate_ragged_lines=True,
         missing_columns="insert",
     )
-    time = _seconds(cells["date"] + " " + cells["clock"])
+    # A row that was cut off within its seconds has no readable time.
+    time = _seconds(cells["date"] + " " + cells["clock"].str.replace(r":\d$", ""))
     converter = PositionConverter(folder.name, options.crs, options.datum, rows.report)
     x, y = (read_coordinates(cells[axis], axis) for axis in ("lon", "lat"))
     lon, lat = converter.convert(x, y)
     converter.check()
     intervals = _read_labels(folder / "labels.txt")
+    is_cut = options.cut and len(intervals) > 0
+    if is_cut:  # a fix without a time belongs to no interval, nor between two
+        timed = ~np.isnan(time)
+        rows.report.drop("no readable time", (~timed & ~np.isnan(lon)).sum())
+        lon, lat, time, source = lon[timed], lat[timed], time[timed], source[timed]
     interval = _interval_of(time, intervals)
     labelled = pl.Series(interval).replace(-1, None)
     name = pl.Series([path.stem for path in paths]).gather(source)
-    if options.cut and len(intervals):
+    if is_cut:
         start, end = (_stamps(intervals[edge]) for edge in ("start", "end"))
         passed = pl.Series(np.searchsorted(intervals["start"].to_numpy(), time)).cast(pl.String)
         name = (start + "-" + end).gather(labelled).fill_null(name + "+" + passed)

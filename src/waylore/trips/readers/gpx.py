@@ -1,6 +1,7 @@
 """GPX tracks, or the routes of a file that has no track points."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Literal
 from xml.parsers import expat
@@ -96,8 +97,10 @@ def read_gpx(path: Path, file: str, options: ReadOptions, rows: RowBuffer) -> No
     def add(lines: _GpxLines, timed: bool = True) -> None:
         is_point = np.ones(len(lines.lon), np.bool_)
         is_point[lines.starts] = False
-        x = read_coordinates(pl.Series(lines.lon, dtype=pl.String), "lon")
-        y = read_coordinates(pl.Series(lines.lat, dtype=pl.String), "lat")
+        # GPX allows decimal degrees only.
+        x, y = (
+            read_coordinates(pl.Series(v, dtype=pl.String), None) for v in (lines.lon, lines.lat)
+        )
         lon, lat = converter.convert(x, y, is_point)
         cells = pl.Series(lines.time if timed else [None] * len(x), dtype=pl.String)
         times = read_times(cells, "instant")
@@ -115,9 +118,7 @@ def read_gpx(path: Path, file: str, options: ReadOptions, rows: RowBuffer) -> No
     rows.report.tally("not fixes", "GPX route points beside tracks", track_points and route_points)
     timed = bool(track_points or not route_points)  # a route point's time is when it was drawn
     if not timed:
-        content = _parse(
-            path, file, _GpxHandler("rte", file, lambda lines: add(lines, timed=False))
-        )
+        content = _parse(path, file, _GpxHandler("rte", file, partial(add, timed=False)))
     if content.lines.lon:
         add(content.lines, timed)
         converter.check()

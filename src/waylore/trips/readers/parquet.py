@@ -25,7 +25,11 @@ def open_parquet(path: Path, reached: Callable[[float], object]) -> TableBatches
     with read_errors(path, pyarrow.ArrowException, AttributeError, TypeError):
         parquet = _opened(path)
         limits.COLUMNS.check(parquet.metadata.num_columns, path)
-        shape, crs = _geometry_column(parquet.metadata.metadata or {}, path)
+        text = (parquet.metadata.metadata or {}).get(b"geo", b"{}")
+        limits.check_json_nesting(text, path)
+        geo = json.loads(text)  # GeoParquet's metadata
+        shape = geo.get("primary_column")
+        crs = geo.get("columns", {}).get(shape, {}).get("crs")
         names = parquet.schema_arrow.names
     partitions = dict(part.split("=", 1) for part in path.parent.parts if "=" in part)
     added = {
@@ -40,22 +44,13 @@ def open_parquet(path: Path, reached: Callable[[float], object]) -> TableBatches
                 done += len(batch)
                 reached(done / max(parquet.metadata.num_rows, done))
 
-    return TableBatches(batches(), stated_crs(crs))
+    return TableBatches(batches(), stated_crs(json.dumps(crs) if isinstance(crs, dict) else crs))
 
 
 def _opened(path: Path, **options: Any) -> Any:
     return pyarrow.parquet.ParquetFile(
         path, pre_buffer=False, buffer_size=1 << 20, page_checksum_verification=True, **options
     )
-
-
-def _geometry_column(metadata: dict[bytes, bytes], path: Path) -> tuple[str | None, str | None]:
-    """The name and CRS of the primary geometry column, from GeoParquet's metadata."""
-    limits.check_json_nesting(text := metadata.get(b"geo", b"{}"), path)
-    geo = json.loads(text)
-    shape = geo.get("primary_column")
-    crs = geo.get("columns", {}).get(shape, {}).get("crs")
-    return shape, json.dumps(crs) if isinstance(crs, dict) else crs
 
 
 def _reads(path: Path, parquet: Any) -> Iterator[Any]:

@@ -1,7 +1,5 @@
 """Parses any table, batch by batch: a row per fix, or a row per line."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import polars as pl
 
@@ -13,6 +11,7 @@ from waylore.trips.options import ReadOptions
 from waylore.trips.readers import columns, coordinates
 from waylore.trips.readers.columns import normalise
 from waylore.trips.readers.coordinates import Vertices
+from waylore.trips.readers.frames import TableBatches
 from waylore.trips.readers.times import (
     TimeKind,
     as_durations,
@@ -36,24 +35,18 @@ _JUMP_SHARE = 0.15
 """The least share of a column's changes that are jumps. Speed changes often, but not at jumps."""
 
 
-def read_table(
-    batches: Iterable[pl.DataFrame],
-    file: str,
-    crs: str | None,
-    options: ReadOptions,
-    rows: RowBuffer,
-) -> None:
-    """Append a table's rows. `crs` is the coordinate system that the file itself states."""
-    table = None
-    for batch in batches:
+def read_table(table: TableBatches, file: str, options: ReadOptions, rows: RowBuffer) -> None:
+    """Append a table's rows."""
+    parser = None
+    for batch in table.batches:
         if len(batch):
             if any(dtype in (pl.Categorical, pl.Enum) for dtype in batch.dtypes):
                 batch = batch.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
             batch = join_parts(batch)
-            table = table or _TableParser(batch, file, crs, options, rows)
-            table.add(batch)
-    if table:
-        table.check()
+            parser = parser or _TableParser(batch, file, table.crs, options, rows)
+            parser.add(batch)
+    if parser:
+        parser.check()
 
 
 class _TableParser:
@@ -73,14 +66,13 @@ class _TableParser:
         self.converter = coordinates.PositionConverter(file, crs, options.datum, rows.report)
         self.nmea = crs is None and "lat" in self.roles and self._is_nmea(sample)
         self.time_role = next((role for role in ("time", "departure") if role in self.roles), None)
-        self.since_midnight = self.roles.keys() >= {"date", "time"} and is_since_midnight(
-            sample[self.roles["time"]]
-        )
+        dated = self.roles.keys() >= {"date", "time"}
+        self.since_midnight = dated and is_since_midnight(sample[self.roles["time"]])
         named = self.roles.keys() | options.columns.keys()
         self.may_be_mixed = self.time_role == "time" and named.isdisjoint(_ID_ROLES)
         self.kind: TimeKind | None = None
         self.lines_read = 0
-        self.last_route_key: int | None = None
+        self.last_route: int | None = None
         self.position_example: str | None = None
         self.has_positions = False
 
@@ -99,12 +91,12 @@ class _TableParser:
             return
         attrs = self._times(batch).with_columns(self._attrs(batch))
         if self.time_role == "departure":
-            route_key = _departure_keys(attrs)
+            # A hash of the departure as written, before its date and zone are resolved.
+            when = attrs.select(pl.concat_str("time", pl.col("date").fill_null(""))).to_series()
+            route_key = when.hash().set(when.is_null(), None).alias("route_key")
             if "trip_id" not in attrs.columns:  # each departure starts a route
-                route_key = route_key.forward_fill().fill_null(
-                    pl.lit(self.last_route_key, pl.UInt64)
-                )
-                self.last_route_key = route_key[-1]
+                route_key = route_key.forward_fill().fill_null(pl.lit(self.last_route, pl.UInt64))
+                self.last_route = route_key[-1]
             attrs = attrs.with_columns(route_key)
         placed = *self.converter.convert(vertices.x, vertices.y), attrs["time"].to_numpy()
         if self.may_be_mixed:
@@ -137,13 +129,10 @@ class _TableParser:
         self.lines_read += len(batch)
         attrs = pl.DataFrame(self._line_attrs(batch, numbers))
         times = self._times(batch).with_columns(planned=True)
-        if self._is_porto():
+        names = [normalise(self.roles.get(role, "")) for role in ("geometry", "time")]
+        if names == ["polyline", "timestamp"]:  # Kaggle's Porto taxis
             # The file does not say which fixes are missing, so such a trip's times are unknown.
-            gappy = [
-                columns.occupancy(cells)
-                for cells in batch
-                if normalise(cells.name) == "missingdata"
-            ]
+            gappy = [columns.occupancy(c) for c in batch if normalise(c.name) == "missingdata"]
             times = times.with_columns(planned=gappy[0].fill_null(False) if gappy else False)
             times = times.with_columns(pl.col("planned") | pl.Series(vertices.counts == 0))[line]
             counted = pl.Series((np.arange(len(line)) - offsets[line]) * _PORTO_INTERVAL_S)
@@ -160,10 +149,6 @@ class _TableParser:
         is_row = (vertices.counts > 0)[line[keep]]
         lon, lat = self.converter.convert(vertices.x[keep], vertices.y[keep], is_row)
         self.rows.add(lon, lat, attrs["time"].to_numpy(), attrs.drop("time"), file=self.file)
-
-    def _is_porto(self) -> bool:
-        names = [normalise(self.roles.get(role, "")) for role in ("geometry", "time")]
-        return names == ["polyline", "timestamp"]
 
     def _line_attrs(self, batch: pl.DataFrame, numbers: pl.Series) -> list[pl.Series]:
         if "trip_id" not in self.roles and "trip_id" not in self.options.columns:
@@ -206,11 +191,9 @@ class _TableParser:
             ends = np.stack([self._axis(batch, role) for role in columns.END_ROLES], axis=1)
             return Vertices(ends[:, ::2].ravel(), ends[:, 1::2].ravel(), np.full(len(batch), 2))
         x, y = self._axis(batch, "lon"), self._axis(batch, "lat")
-        return (
-            Vertices(coordinates.from_nmea(x), coordinates.from_nmea(y))
-            if self.nmea
-            else Vertices(x, y)
-        )
+        if self.nmea:
+            x, y = coordinates.from_nmea(x), coordinates.from_nmea(y)
+        return Vertices(x, y)
 
     def _axis(self, batch: pl.DataFrame, role: str) -> Floats:
         name, axis = self.roles[role], role[-3:]
@@ -322,12 +305,6 @@ def _in_driving_order(batch: pl.DataFrame, ids: list[str], report: ReadLog) -> p
             report.note("order", f"points follow the column {name!r}")
             return batch.sort(pl.int_range(pl.len()).min().over(ids), number)
     return batch
-
-
-def _departure_keys(times: pl.DataFrame) -> pl.Series:
-    """A hash of each departure as written, before its date and zone are resolved."""
-    when = times.select(pl.concat_str("time", pl.col("date").fill_null(""))).to_series()
-    return when.hash().set(when.is_null(), None).alias("route_key")
 
 
 def _check_mixed_vehicles(
