@@ -71,9 +71,9 @@ class Trips(Summarised):
         return cls(
             pl.concat([trips.table for trips in parts], how="diagonal_relaxed"),
             ragged.offsets_from(np.concatenate([trips.fix_counts for trips in parts])),
-            spill.joined([trips.lon for trips in parts]),
-            spill.joined([trips.lat for trips in parts]),
-            spill.joined([trips.time for trips in parts]),
+            spill.concatenate([trips.lon for trips in parts]),
+            spill.concatenate([trips.lat for trips in parts]),
+            spill.concatenate([trips.time for trips in parts]),
             np.concatenate([trips.departure for trips in parts]),
             parts[0].timezone,
             simulated=any(trips.simulated for trips in parts),
@@ -92,7 +92,7 @@ class Trips(Summarised):
 
     @cached_property
     def box(self) -> Box:
-        boxes = [Box.of(self.lon[rows], self.lat[rows]) for rows in spill.stretches(len(self.lon))]
+        boxes = [Box.of(self.lon[rows], self.lat[rows]) for rows in spill.chunks(len(self.lon))]
         return Box.of(*np.reshape(boxes, (-1, 2)).T)
 
     @cached_property
@@ -114,7 +114,7 @@ class Trips(Summarised):
 
     def _at(self, values: Floats, fixes: Ints) -> Floats:
         found = np.full(len(self), np.nan)
-        found[self.fix_counts > 0] = spill.picked(values, fixes[self.fix_counts > 0])
+        found[self.fix_counts > 0] = spill.take(values, fixes[self.fix_counts > 0])
         return found
 
     def step_m(self) -> Floats:
@@ -186,7 +186,12 @@ class Trips(Summarised):
         return chart.finish(title_of(trips), chart.view(shown.lon, shown.lat))
 
     def _summary(self) -> tuple[str, Facts]:
-        facts = [("period", _period_in_words(self))]
+        facts = [("period", "no times")]
+        if period := _period(self):
+            start, end = (
+                f"{at.astimezone(ZoneInfo(self.timezone)):%Y-%m-%d %H:%M}" for at in period
+            )
+            facts = [("period", f"{start} to {end} ({self.timezone})")]
         if len(self.lon):
             facts += [("area", str(self.box)), *_typical(self)]
         table = self.table
@@ -240,13 +245,6 @@ def _period(trips: Trips) -> tuple[datetime, datetime] | None:
     return start, end
 
 
-def _period_in_words(trips: Trips) -> str:
-    if (period := _period(trips)) is None:
-        return "no times"
-    start, end = (f"{one.astimezone(ZoneInfo(trips.timezone)):%Y-%m-%d %H:%M}" for one in period)
-    return f"{start} to {end} ({trips.timezone})"
-
-
 def _typical(trips: Trips) -> Facts:
     some = _sample_trips(trips)
     moving, step_s = some.fix_counts > 1, np.diff(some.time)
@@ -257,17 +255,12 @@ def _typical(trips: Trips) -> Facts:
         (step_s[owner[1:] == owner[:-1]], as_duration, "a fix every {}"),
     )
     found = [
-        form.format(unit(median))
+        form.format(unit(float(np.nanmedian(values))))
         for values, unit, form in measures
-        if (median := _median(values)) is not None
+        if np.isfinite(values).any()
     ]
     basis = "" if some is trips else f" (of a random {counted(len(some), 'trip')})"
     return [("median", ", ".join(found) + basis)] if found else []
-
-
-def _median(values: Floats) -> float | None:
-    known = values[np.isfinite(values)]
-    return float(np.median(known)) if len(known) else None
 
 
 def mark_ends(chart: MapPlot, trips: Trips) -> None:
