@@ -17,8 +17,6 @@ from waylore.errors import InputError, OutputError, UnavailableError
 from waylore.language.settings import is_loopback
 
 STALL_S = 60.0
-_AS_STORED = {"Accept-Encoding": "identity"}  # or the stated length is not the file's
-_ADVICE = "Nothing was saved. Try again later, or name another server with `mirror=`."
 
 
 class RefusedError(UnavailableError):
@@ -36,10 +34,17 @@ class Site:
         self, url: httpx2.URL | str, method: str = "GET", *, compressed: bool = False
     ) -> Iterator[httpx2.Response]:
         """Stream a successful response that is not an HTML page."""
-        headers = {} if compressed else _AS_STORED
+        # With compression, the stated length would not be the file's.
+        headers = {} if compressed else {"Accept-Encoding": "identity"}
         try:
             with self._client.stream(method, url, headers=headers) as reply:
-                _check_reply(reply)
+                if (status := reply.status_code) != 200:
+                    answer = f"{status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
+                    kind = RefusedError if status in (403, 404) else UnavailableError
+                    raise failure(reply.url, f"the server answered {answer}", kind)
+                if reply.headers.get("Content-Type", "").lower().startswith("text/html"):
+                    reason = "a web page came instead; this network may want you to sign in"
+                    raise failure(reply.url, reason)
                 yield reply
         except httpx2.ReadTimeout as error:
             raise failure(url, f"nothing came for {STALL_S:g} s") from error
@@ -95,7 +100,7 @@ def connect(usual: str, mirror: str | None) -> Iterator[Site]:
 
 
 def save(
-    reply: httpx2.Response, path: Path, mark: bytes, most_bytes: int, likely_bytes: int | None
+    reply: httpx2.Response, path: Path, mark: bytes, most_bytes: int, likely_bytes: int = 0
 ) -> str:
     """Write the body of a file that has `mark` among its first bytes, and return its MD5."""
     digest, start = hashlib.md5(usedforsecurity=False), b""
@@ -124,20 +129,13 @@ def failure(
 ) -> UnavailableError:
     """The error for a download, without any password or token that its address holds."""
     public = httpx2.URL(url).copy_with(userinfo=b"", query=None)
-    return kind(f"Cannot download {public}: {reason}. {_ADVICE}")
+    advice = "Nothing was saved. Try again later, or name another server with `mirror=`."
+    return kind(f"Cannot download {public}: {reason}. {advice}")
 
 
 def as_size(size: float) -> str:
     """A size in MB or GB."""
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.{int(size < 1e7)}f} MB"
-
-
-def _check_reply(reply: httpx2.Response) -> None:
-    if (status := reply.status_code) != 200:
-        reason = f"the server answered {status} {httpx2.codes.get_reason_phrase(status)}".rstrip()
-        raise failure(reply.url, reason, RefusedError if status in (403, 404) else UnavailableError)
-    if reply.headers.get("Content-Type", "").lower().startswith("text/html"):
-        raise failure(reply.url, "a web page came instead; this network may want you to sign in")
 
 
 def _body(reply: httpx2.Response, most_bytes: int) -> Iterator[bytes]:

@@ -35,14 +35,12 @@ from waylore.trips import Trips, read_trips
 from waylore.trips.options import UNTIMED
 
 HOME = "https://download.geofabrik.de"
-_INDEX = "index-v1.json"
 _CREDIT = (
     "© OpenStreetMap contributors; extract by Geofabrik GmbH. Licence: ODbL 1.0, "
     "https://www.openstreetmap.org/copyright."
 )
 _MOST_INDEX_BYTES = 50_000_000
 _MOST_EXTRACT_BYTES = 200_000_000_000
-_SUFFIX = ".osm.pbf"
 _ENOUGH_SHARE = 0.95
 """The share of fixes to cover. The rest may be outliers, or rare trips across a border."""
 _CHEAP_BYTES = 1_000_000_000
@@ -64,7 +62,7 @@ class Region(NamedTuple):
     """GeoJSON, or None."""
 
 
-class Coverage(NamedTuple):
+class Overlap(NamedTuple):
     """How many of the trips' fixes lie in a region."""
 
     region: Region
@@ -92,7 +90,7 @@ def download_map(
         given = trips if isinstance(trips, Trips | None) else read_trips(trips, columns=UNTIMED)
         if given is not None and not len(given.lon):
             raise InputError("These trips have no fixes to find a map for.")
-        index = f"{site.home}/{_INDEX}"
+        index = f"{site.home}/index-v1.json"
         if not (known := read_index(site.read(index, _MOST_INDEX_BYTES))):
             raise failure(index, "it is not Geofabrik's index")
         if region is not None:
@@ -105,7 +103,7 @@ def download_map(
             chosen, fixes = found[0] if found else (chosen, 0)
             covered = f" It covers {_coverage_text(fixes, len(given.lon))}."
         most_bytes = _MOST_AUTO_BYTES if region is None else _MOST_EXTRACT_BYTES
-        target = OutputFile.of(output, chosen.id.replace("/", "-") + _SUFFIX)
+        target = OutputFile.of(output, chosen.id.replace("/", "-") + ".osm.pbf")
         _fetch(site, chosen, target, most_bytes, covered)
     return target.path
 
@@ -128,7 +126,7 @@ def _fetch(site: Site, region: Region, target: OutputFile, most_bytes: int, cove
                 raise failure(url, "with no length and no checksum, it cannot be shown to be whole")
             log.warning("The server has no checksum for it, so only its length is checked.")
         with target.staged(size or 0) as staged:
-            digest = save(reply, staged, b"OSMHeader", most_bytes, None)
+            digest = save(reply, staged, b"OSMHeader", most_bytes)
             if expected not in (None, digest):
                 raise failure(url, "it does not match its checksum (it is replaced once a day)")
 
@@ -178,7 +176,7 @@ def _find_region(regions: list[Region], name: str) -> Region:
     return known[typed]
 
 
-def coverages(regions: list[Region], trips: Trips) -> list[Coverage]:
+def coverages(regions: list[Region], trips: Trips) -> list[Overlap]:
     """The regions that hold any fixes, in order of area."""
     import shapely
 
@@ -195,13 +193,23 @@ def coverages(regions: list[Region], trips: Trips) -> list[Coverage]:
             outline = shapely.make_valid(outline, method="structure")  # a few cross themselves
             shapely.prepare(outline)
             if fixes := counts[near][shapely.intersects_xy(outline, lon[near], lat[near])].sum():
-                found.append((outline.area, Coverage(region, int(fixes))))
+                found.append((outline.area, Overlap(region, int(fixes))))
     return [cover for _, cover in sorted(found, key=lambda pair: pair[0])]
 
 
-def _choose(found: list[Coverage], trips: Trips, size: Callable[[Region], int | None]) -> Coverage:
+def _choose(found: list[Overlap], trips: Trips, size: Callable[[Region], int | None]) -> Overlap:
     """The smallest region that holds nearly every fix, or a cheap larger one that holds more."""
     total = len(trips.lon)
+
+    def offer(cover: Overlap) -> str:
+        size_text = f", in {as_size(known)}" if (known := size(cover.region)) else ""
+        return f"`region={cover.region.id!r}` has {_coverage_text(cover.fixes, total)}{size_text}."
+
+    def choice_error(why: str, most_fixes: int) -> InputError:
+        smallest = {cover.fixes: cover for cover in reversed(found) if cover.fixes <= most_fixes}
+        best = sorted(smallest.values(), key=lambda cover: -cover.fixes)[:_OFFERED]
+        return InputError("\n  ".join([f"{why} Choose:", *map(offer, best)]))
+
     if not found:
         raise InputError(
             f"No extract covers these trips ({trips.box}). Check that longitude and latitude are "
@@ -209,19 +217,19 @@ def _choose(found: list[Coverage], trips: Trips, size: Callable[[Region], int | 
         )
     enough = [cover for cover in found if cover.fixes >= _ENOUGH_SHARE * total]
     if not enough:
-        raise _choice_error("No one extract covers these trips.", found, total, size)
+        raise choice_error("No one extract covers these trips.", total)
     if all(size(cover.region) for cover in enough):  # Russia is wider than Europe, but fewer GB
         enough.sort(key=lambda cover: size(cover.region) or 0)
     chosen = enough[0]
     for cover in enough[1:]:
         if cover.fixes > chosen.fixes:
             if (size(cover.region) or np.inf) > _CHEAP_BYTES:
-                log.warning("A larger extract would cover more: %s", _offer(cover, total, size))
+                log.warning("A larger extract would cover more: %s", offer(cover))
                 break
             chosen = cover
     if (size(chosen.region) or 0) > _MOST_AUTO_BYTES:
         why = f"An extract that covers these trips is over {as_size(_MOST_AUTO_BYTES)}."
-        raise _choice_error(why, [one for one in found if one.fixes <= chosen.fixes], total, size)
+        raise choice_error(why, chosen.fixes)
     return chosen
 
 
@@ -230,19 +238,6 @@ def _coverage_text(fixes: int, total: int) -> str:
     if fixes == total:
         return f"all {total:,} fixes"
     return f"{1000 * fixes // total / 10}% of the fixes ({total - fixes:,} lie outside)"
-
-
-def _choice_error(
-    why: str, found: list[Coverage], total: int, size: Callable[[Region], int | None]
-) -> InputError:
-    smallest = {cover.fixes: cover for cover in reversed(found)}
-    best = sorted(smallest.values(), key=lambda cover: -cover.fixes)[:_OFFERED]
-    return InputError("\n  ".join([f"{why} Choose:", *(_offer(one, total, size) for one in best)]))
-
-
-def _offer(cover: Coverage, total: int, size: Callable[[Region], int | None]) -> str:
-    size_text = f", in {as_size(known)}" if (known := size(cover.region)) else ""
-    return f"`region={cover.region.id!r}` has {_coverage_text(cover.fixes, total)}{size_text}."
 
 
 def _cells(trips: Trips) -> pl.DataFrame:

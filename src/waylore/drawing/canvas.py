@@ -11,7 +11,7 @@ from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore.city.area import Area, cells_at
 from waylore.drawing import raster
 from waylore.drawing.geometry import MapShapes, View, query_boxes
-from waylore.drawing.raster import BLOCK, DEPTHS, FREE, LABEL, LINE, PENS, SYMBOL
+from waylore.drawing.raster import BLOCK, DEPTHS, FREE, LABEL, PENS, SYMBOL
 
 _SPILL_PX = 16
 """A little over half the width of the widest road."""
@@ -47,15 +47,6 @@ def _palette(*pens: Pen) -> Array:
     return palette.round().astype(np.uint8).view(np.uint32).ravel()
 
 
-class Placement(NamedTuple):
-    """The rows of the chosen offset and anchor, and the sprite's centre."""
-
-    offset: int
-    anchor: int
-    x: float
-    y: float
-
-
 class Canvas:
     """Positions are in pixels. What is drawn later lies on top."""
 
@@ -72,7 +63,8 @@ class Canvas:
         )
         self._occupancy = self._buffers.occupancy
         self._occupancy[view.size_px :] = self._occupancy[:, view.size_px :] = SYMBOL  # padding
-        self._occupant = FREE
+        self.occupant = FREE
+        """What strokes mark their pixels as. Labels avoid `LINE`."""
         self._masked: Bools | None = None
 
     def edges(self, shapes: MapShapes, rows: Ints | None = None) -> tuple[Floats, Ints]:
@@ -94,7 +86,7 @@ class Canvas:
             raster.rasterise_lines(
                 self._buffers, edges, float(width_px), pen.casing_px + 1.0, number
             )
-        raster.composite(self._buffers, _palette(*(pen for *_, pen in strokes)), self._occupant)
+        raster.composite(self._buffers, _palette(*(pen for *_, pen in strokes)), self.occupant)
 
     def dots(self, points: Floats, width_px: float, colour: str) -> None:
         """Draw dots with a white rim."""
@@ -127,10 +119,6 @@ class Canvas:
             return np.zeros(len(x), bool)
         return np.asarray(self._masked[y.astype(int), x.astype(int)])
 
-    def protect_strokes(self) -> None:
-        """Make labels avoid the strokes that are drawn from now on."""
-        self._occupant = LINE
-
     def in_view(self, x: Floats, y: Floats) -> Bools:
         return (np.minimum(x, y) >= 0) & (np.maximum(x, y) < self.view.size_px)
 
@@ -144,11 +132,11 @@ class Canvas:
 
     def find_placement(
         self, shape: tuple[int, ...], anchors: Floats, offsets: Floats, avoid: tuple[int, int]
-    ) -> Placement | None:
+    ) -> tuple[int, int, float, float] | None:
         """Where a sprite of this shape fits without a collision: see `raster.find_placement`."""
         height, width = shape
         found = raster.find_placement(self._occupancy, anchors, offsets, height, width, avoid)
-        return Placement(*found) if found[0] >= 0 else None
+        return found if found[0] >= 0 else None
 
     def encode(self, format: str) -> bytes:
         pixels, size = self._buffers.pixels, (self.view.size_px, self.view.size_px)

@@ -5,10 +5,9 @@ scripts use one of the system's fonts.
 """
 
 import unicodedata
-from collections.abc import Iterator
 from functools import cache, lru_cache
 from importlib.resources import files
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import numpy as np
@@ -89,14 +88,8 @@ def _font_file_for(text: str) -> str | None:
     first, last = _SHAPED_SCRIPTS
     if any(first <= letter <= last for letter in text) and not features.check("raqm"):
         return None
-    return next(
-        (file for file in _font_files() if all(_has_glyph(file, letter) for letter in text)), None
-    )
-
-
-def _font_files() -> Iterator[str]:
-    yield _BUNDLED
-    yield from filter(None, map(_installed, SYSTEM_FONTS))
+    fonts = chain([_BUNDLED], filter(None, map(_installed, SYSTEM_FONTS)))
+    return next((file for file in fonts if all(_has_glyph(file, letter) for letter in text)), None)
 
 
 @cache

@@ -110,10 +110,11 @@ def _place_label(
     found = canvas.find_placement(sprite.shape, anchors, offsets, obstacles)
     if found is None:
         return False
-    (x, y), (east, south, *_) = anchors[found.anchor].tolist(), offsets[found.offset].tolist()
+    offset, anchor, centre_x, centre_y = found
+    (x, y), (east, south, *_) = anchors[anchor].tolist(), offsets[offset].tolist()
     if east or south:
         canvas.stroke(np.array([[x, y, x + east, y + south]]), 1.4, leader)
-    canvas.blit(sprite, found.x, found.y, is_label=True)
+    canvas.blit(sprite, centre_x, centre_y, is_label=True)
     return True
 
 
@@ -165,8 +166,9 @@ def _draw_signals(canvas: Canvas, city: City, rows: Ints) -> None:
     light = _signal_sprite(5 if canvas.view.pixel_m < _CLOSE_UP_PIXEL_M else 4)
     points = _visible(canvas, city.derived(point_shapes, "signals").points, rows)[1]
     while found := canvas.find_placement((_SIGNAL_GAP_PX,) * 2, points, _CENTRED, _ALLOW_LINES):
-        canvas.blit(light, found.x, found.y)
-        points = points[found.anchor + 1 :]
+        _, anchor, x, y = found
+        canvas.blit(light, x, y)
+        points = points[anchor + 1 :]
 
 
 def _draw_pois(canvas: Canvas, city: City, rows: Ints) -> Iterator[_Label]:

@@ -14,6 +14,7 @@ from waylore.city.model import ROAD_CLASSES, City
 from waylore.drawing.canvas import Canvas, Pen, pack_colour
 from waylore.drawing.geometry import Line, MapShapes, Mark, Role, View, piece_shapes
 from waylore.drawing.labels import annotate
+from waylore.drawing.raster import LINE
 
 _MASKED = "#d4d4d4"
 LEGEND = {
@@ -119,7 +120,7 @@ def draw(
         _draw_base_map(canvas, city, pieces)
     if area is not None:
         canvas.mask_outside(area, _MASKED)
-    canvas.protect_strokes()
+    canvas.occupant = LINE
     _draw_lines(canvas, lines)
     annotate(canvas, city, marks, pois, signals)
     return canvas.encode(format)
@@ -210,19 +211,15 @@ def _draw_lines(canvas: Canvas, lines: Sequence[Line]) -> None:
         arrows = arrows[canvas.in_view(*arrows[:, 0].T)]
         for above in list(edges.values())[number + 1 :]:
             arrows = arrows[_far_from(arrows[:, 2], above, 12.0)]
-        _draw_arrows(canvas, arrows, colour)
+        sides = np.concatenate([arrows, arrows[:, [1, 2, 3, 0]]], axis=2).reshape(-1, 4)
+        canvas.stroke(sides, 3.5, Pen("white"))
+        owners = np.arange(len(sides)) // len(_ARROW)
+        canvas.fill(sides, owners, np.full(len(arrows), pack_colour(colour)))
+        canvas.stroke(sides, 1, Pen(colour))
     for line in lines:
         if line.role == "fixes":
             points = _points(canvas, line)
             canvas.dots(points[np.isfinite(points).all(axis=1)], 4.5, "black")
-
-
-def _draw_arrows(canvas: Canvas, arrows: Floats, colour: str) -> None:
-    sides = np.concatenate([arrows, arrows[:, [1, 2, 3, 0]]], axis=2).reshape(-1, 4)
-    canvas.stroke(sides, 3.5, Pen("white"))
-    owners = np.arange(len(sides)) // len(_ARROW)
-    canvas.fill(sides, owners, np.full(len(arrows), pack_colour(colour)))
-    canvas.stroke(sides, 1, Pen(colour))
 
 
 def _far_from(points: Floats, edges: Floats, gap_px: float) -> Bools:

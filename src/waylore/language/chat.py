@@ -12,7 +12,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING
 
 from waylore._core.display import log, progress
 from waylore._io.cache import cache_folder, read_entry, write_entry
@@ -26,9 +26,7 @@ from waylore.language.settings import ChatError, ChatSettings, is_loopback
 if TYPE_CHECKING:
     from waylore.language.decoding import LocalLLM
 
-_Recorder: TypeAlias = Callable[[Request, Reply], None]
 _LOCAL_BATCH = 8
-
 _ESTIMATE_SAMPLE = 16
 """The number of requests from which the cost of a run is estimated."""
 
@@ -54,7 +52,7 @@ class Chat:
             total = len(requests)
         failures = Counter[str]()
         with progress(f"Asking {self.name}", total) as advance:
-            for reply in self._model.replies(iter(requests), total, self._record):
+            for reply in self._model.replies(iter(requests), total, self._corpus):
                 if reply.failure:
                     kind = reply.failure.partition(":")[0]
                     if kind not in failures:
@@ -65,10 +63,6 @@ class Chat:
         if failures.total() > 1:
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in failures.most_common())
             log.warning("%s of %s requests failed: %s.", failures.total(), total, kinds)
-
-    def _record(self, request: Request, reply: Reply) -> None:
-        if self._corpus:
-            self._corpus.add(request, reply)
 
     @cached_property
     def _model(self) -> "_LocalModel | _RemoteModel":
@@ -130,9 +124,8 @@ class _ReplyCache:
         # The schema constrains a local model's decoding, so it is part of the key.
         schema = request.schema.model_json_schema() if request.schema else None
         cap = [self._max_tokens] if cut_short else []
-        key = hashlib.sha256(
-            json.dumps([self._model, request.digest, schema, cap]).encode()
-        ).hexdigest()
+        content = json.dumps([self._model, request.digest, schema, cap])
+        key = hashlib.sha256(content.encode()).hexdigest()
         return self._folder / key[:2] / f"{key}.reply"
 
 
@@ -148,14 +141,14 @@ class _RemoteModel:
         self._settings, self._warned, self._lock = settings, is_loopback(url), threading.Lock()
 
     def replies(
-        self, requests: Iterator[Request], total: int, record: _Recorder
+        self, requests: Iterator[Request], total: int, corpus: Corpus | None
     ) -> Iterator[Reply]:
         stop = threading.Event()
 
         def work(request: Request) -> Reply:
             reply = ask_with_repair(request, partial(self._turn, stop=stop))
-            if not (reply.failure and stop.is_set()):
-                record(request, reply)
+            if corpus and not (reply.failure and stop.is_set()):
+                corpus.add(request, reply)
             return reply
 
         stream = self._with_estimate(requests, total)
@@ -238,7 +231,7 @@ class _LocalModel:
         self._cache = _ReplyCache("in process", name, stamps, max_tokens)
 
     def replies(
-        self, requests: Iterator[Request], total: int, record: _Recorder
+        self, requests: Iterator[Request], total: int, corpus: Corpus | None
     ) -> Iterator[Reply]:
         while batch := list(itertools.islice(requests, _LOCAL_BATCH)):
             # Multiple-choice requests are scored as one batch.
@@ -246,7 +239,8 @@ class _LocalModel:
             choices = dict(zip(new, self._llm.choose([*new.values()]), strict=True)) if new else {}
             for request in batch:
                 reply = ask_with_repair(request, partial(self._turn, choices=choices))
-                record(request, reply)
+                if corpus:
+                    corpus.add(request, reply)
                 yield reply
 
     def _turn(self, request: Request, choices: dict[str, Completion | NoAnswerError]) -> ChatTurn:

@@ -31,9 +31,8 @@ class Prices(NamedTuple):
 
     def cost_of(self, request: Request, completion: Completion) -> float:
         """The cost of a completion, estimated if the server reported no usage."""
-        read = (
-            completion.prompt_tokens or estimate_tokens(request)
-        ) + completion.lost_prompt_tokens
+        read = completion.prompt_tokens or estimate_tokens(request)
+        read += completion.lost_prompt_tokens
         written = completion.completion_tokens or len(completion.text) // 3
         return self.usd(read, written) + completion.stored_tokens * self.cache_write / 1e6
 

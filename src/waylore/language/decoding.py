@@ -18,6 +18,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from waylore._core.options import listed
 from waylore.errors import InputError
 from waylore.language.messages import Completion, Message, NoAnswerError, Request
 from waylore.language.pretrained import load_pretrained, weight_options
@@ -63,10 +64,7 @@ class LocalLLM:
             # SmolVLM would split a map into 17 tiles, and eight maps would overflow its context.
             self._processor.image_processor.do_image_splitting = False
         stated = self._model.generation_config.eos_token_id
-        eos_ids = [
-            self._tokenizer.eos_token_id,
-            *(stated if isinstance(stated, list) else [stated]),
-        ]
+        eos_ids = [self._tokenizer.eos_token_id, *listed(stated)]
         self._eos_ids = [end for end in dict.fromkeys(eos_ids) if end is not None]
         shape = self._model.config.get_text_config()
         self._context = getattr(shape, "max_position_embeddings", _DEFAULT_CONTEXT_TOKENS)
@@ -79,9 +77,8 @@ class LocalLLM:
         processors = hf.LogitsProcessorList()
         if request.schema:
             schema = request.schema.model_json_schema()
-            processors.append(
-                JsonLogitsProcessor(self._vocabulary, schema, self._eos_ids, max_tokens)
-            )
+            constraint = JsonLogitsProcessor(self._vocabulary, schema, self._eos_ids, max_tokens)
+            processors.append(constraint)
         [tokens] = self._model.generate(
             **inputs,
             max_new_tokens=max_tokens,
@@ -186,8 +183,7 @@ class LocalLLM:
     def _vocabulary(self) -> LLTokenizer:
         if self._tokenizer.unk_token_id in self._tokenizer.encode("{", add_special_tokens=False):
             raise ChatError(f"{self._name} has no token for '{{', so it cannot write JSON.")
-        size = self._model.get_output_embeddings().weight.shape[0]
-        size = max(size, len(self._tokenizer))
+        size = max(len(self._model.get_output_embeddings().weight), len(self._tokenizer))
         return from_tokenizer(self._tokenizer, n_vocab=size, eos_token=self._eos_ids)
 
 

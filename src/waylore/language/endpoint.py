@@ -20,13 +20,7 @@ from PIL import Image
 from waylore._core.display import log
 from waylore._io.limits import MB, NESTING, REPLY, check_json_nesting
 from waylore.errors import InputError
-from waylore.language.cost import (
-    CostBudget,
-    estimate_tokens,
-    find_prices,
-    min_tokens,
-    picture_tokens,
-)
+from waylore.language import cost
 from waylore.language.messages import Completion, Message, NoAnswerError, Picture, Request
 from waylore.language.parsing import REASONING_TOKENS, error_message, parse_completion
 from waylore.language.settings import ChatError, ChatSettings, is_loopback, is_openai, key_variable
@@ -93,13 +87,13 @@ class ChatEndpoint:
 
     def __init__(self, settings: ChatSettings, model: str, url: str) -> None:
         self.model, self.url, self._settings = model, url, settings
-        self.prices = find_prices(settings, model, url)
+        self.prices = cost.find_prices(settings, model, url)
         if settings.max_cost_usd is not None and self.prices is None:
             raise ChatError(
                 f"`max_cost=` needs the price of {model} at {url}, which is not known. Pass "
                 "`input_price=` and `output_price=`, in dollars per million tokens."
             )
-        self.budget = CostBudget(settings.max_cost_usd, self.prices)
+        self.budget = cost.CostBudget(settings.max_cost_usd, self.prices)
         self._quirks, self._last_response = _Quirks(), 0.0
         self._key = os.environ.get(key_variable(url), "").strip()
         if not re.fullmatch(r"[!-~]*", self._key):
@@ -164,7 +158,7 @@ class ChatEndpoint:
         body = {"model": self.model, "messages": messages, quirks.cap_field: cap}
         if quirks.temperature:
             body["temperature"] = 0
-        estimate = estimate_tokens(request)
+        estimate = cost.estimate_tokens(request)
         reserved = self.budget.reserve(estimate, cap)
         spent, overrun = 0.0, None
         try:
@@ -186,20 +180,17 @@ class ChatEndpoint:
                 spent = 0.0
             elif isinstance(error, openai.APITimeoutError):
                 raise _TransientError(f"timed out: after {self._settings.timeout_s:g} s") from None
-            raise _TransientError(
-                f"no connection: {self._redacted(str(error.__cause__))}"
-            ) from None
+            cause = self._redacted(str(error.__cause__))
+            raise _TransientError(f"no connection: {cause}") from None
         finally:
             self.budget.settle(reserved, spent, overrun)
 
     def _post(self, body: dict[str, Any]) -> Completion:
         started = time.monotonic()
         response = self._client.post("/chat/completions", body=body, cast_to=httpx2.Response)
-        self._last_response = time.monotonic()
+        self._last_response = ended = time.monotonic()
         try:
-            completion = parse_completion(
-                json.loads(response.content), self._last_response - started
-            )
+            completion = parse_completion(json.loads(response.content), ended - started)
         except (ValueError, NoAnswerError):
             raise _TransientError("server error: its response is not a chat completion") from None
         refusal = completion.refusal and self._redacted(completion.refusal)
@@ -211,9 +202,8 @@ class ChatEndpoint:
             raise ChatError(f"{self.url} answered {status} ({message}). {advice}") from None
         if status in (408, 409, 429) or status >= 500:
             kind = "rate limited" if status == 429 else "server error"
-            raise _TransientError(
-                f"{kind}: {status} {message}", _retry_after_s(error.response)
-            ) from None
+            wait_s = _retry_after_s(error.response)
+            raise _TransientError(f"{kind}: {status} {message}", wait_s) from None
         if quirks.temperature and "temperature" in message:
             self._quirks = self._quirks._replace(temperature=False)
         elif quirks.system_role and _NO_SYSTEM_ROLE.search(message):
@@ -274,10 +264,12 @@ class TruncationDetector:
 
     def check(self, request: Request, reported: int, stop: threading.Event) -> str | None:
         """The failure to report, if the server cannot have read the whole request."""
-        minimum, pictures = min_tokens(request.text), request.pictures
-        if reported >= minimum and _may_be_truncated(reported, minimum, pictures):
-            smallest = min((picture.size_px for picture in pictures), key=math.prod)
-            minimum += int(0.95 * len(pictures) * self._measure(smallest, stop))
+        minimum, pictures = cost.min_tokens(request.text), request.pictures
+        if pictures and reported >= max(minimum, _MIN_CONTEXT_TOKENS):
+            near_power_of_two = reported >= 0.97 * 2 ** math.ceil(math.log2(reported))
+            if near_power_of_two or reported < minimum + sum(map(cost.picture_tokens, pictures)):
+                smallest = min((picture.size_px for picture in pictures), key=math.prod)
+                minimum += int(0.95 * len(pictures) * self._measure(smallest, stop))
         if not 0 < reported < minimum:
             return None
         advice = " or lower `max_pictures=`" if pictures else ""
@@ -289,8 +281,12 @@ class TruncationDetector:
     def _measure(self, size_px: tuple[int, int], stop: threading.Event) -> int:
         with self._lock:
             if size_px not in self._picture_tokens:
+                Image.new("RGB", size_px, "white").save(blank := io.BytesIO(), "PNG")
+                picture = Picture(blank.getvalue())
+                turns = Message("user", [PROBE]), Message("user", [picture, PROBE])
+                probes = (Request("probe", [turn], max_tokens=16) for turn in turns)
                 try:
-                    bare, shown = (self._ask(p, stop).prompt_tokens for p in _probes(size_px))
+                    bare, shown = (self._ask(probe, stop).prompt_tokens for probe in probes)
                 except NoAnswerError as error:
                     if stop.is_set():
                         raise
@@ -298,16 +294,3 @@ class TruncationDetector:
                     bare = shown = 0
                 self._picture_tokens[size_px] = shown - bare
             return self._picture_tokens[size_px]
-
-
-def _may_be_truncated(reported: int, text_tokens: int, pictures: list[Picture]) -> bool:
-    if not pictures or reported < _MIN_CONTEXT_TOKENS:
-        return False
-    near_power_of_two = reported >= 0.97 * 2 ** math.ceil(math.log2(reported))
-    return near_power_of_two or reported < text_tokens + sum(map(picture_tokens, pictures))
-
-
-def _probes(size_px: tuple[int, int]) -> list[Request]:
-    Image.new("RGB", size_px, "white").save(blank := io.BytesIO(), "PNG")
-    contents: list[list[str | Picture]] = [[PROBE], [Picture(blank.getvalue()), PROBE]]
-    return [Request("probe", [Message("user", content)], max_tokens=16) for content in contents]

@@ -25,7 +25,6 @@ MAX_REQUESTS = 50_000
 MAX_BYTES = 200_000_000
 
 _EXPORTED = re.compile(rb'\{"custom_id": ".*?-[0-9a-f]{16}", "method": "POST"')
-
 _CORPUS_LINE = b'{"digest": "'
 
 
@@ -51,8 +50,10 @@ def export_requests(
                 continue
             line = _request_line(name, request, model, settings.max_tokens)
             if not requests_left or len(line) > bytes_left:
-                parts.append(_part(first, len(parts) + 1))
-                _refuse_overwrite(parts[-1])
+                parts.append(part := _part(first, len(parts) + 1))
+                # Batch output and corpora are JSONL too, and were paid for.
+                if part.is_file() and part.stat().st_size and not _is_export(part):
+                    raise OutputError(f"The requests would replace {part}, which is another file.")
                 file = files.enter_context(_part(staged, len(parts)).open("wb"))
                 requests_left, bytes_left = MAX_REQUESTS, MAX_BYTES
             file.write(line)
@@ -130,12 +131,6 @@ def _part(first: Path, number: int) -> Path:
     return first if number == 1 else first.with_name(f"{first.stem}.{number}{first.suffix}")
 
 
-def _refuse_overwrite(path: Path) -> None:
-    """Batch output and corpora are JSONL too, and were paid for."""
-    if path.is_file() and path.stat().st_size and not _is_export(path):
-        raise OutputError(f"The requests would replace {path}, which is another file.")
-
-
 def _is_export(path: Path) -> bool:
     if not path.is_file():
         return False
@@ -193,8 +188,7 @@ def _reply(request: Request, row: _BatchResult, settings: ChatSettings) -> Reply
     if isinstance(row.outcome, str):
         return Reply(request.id, failure=row.outcome)
     reply, prices = parse_reply(request, row.outcome), _batch_prices(settings, row.model)
-    cost_usd = prices.cost_of(request, row.outcome) if prices else None
-    return replace(reply, cost_usd=cost_usd)
+    return replace(reply, cost_usd=prices.cost_of(request, row.outcome)) if prices else reply
 
 
 class Corpus:

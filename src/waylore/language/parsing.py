@@ -188,15 +188,9 @@ def _parse_option(options: Sequence[str], text: str) -> str:
     """The reply must be the option alone: "not a local road" mentions one without choosing it."""
     if text in options:
         return text
-    forms = {
-        _normalised(text),
-        _normalised(re.sub(r"^\W*(the )?answer( is)?\W*?:?", "", text, flags=re.I)),
-    }
-    named = {option for option in options if _normalised(option) in forms}
+    bare = re.sub(r"^\W*(the )?answer( is)?\W*?:?", "", text, flags=re.I)
+    forms = {form.strip(_DECORATION).casefold() for form in (text, bare)}
+    named = {option for option in options if option.strip(_DECORATION).casefold() in forms}
     if len(named) != 1:
         raise ValueError("invalid reply: it is not exactly one of the options")
     return named.pop()
-
-
-def _normalised(text: str) -> str:
-    return text.strip(_DECORATION).casefold()

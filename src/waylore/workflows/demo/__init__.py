@@ -1,1 +1,1 @@
-"""Simulated trips on a real map, for trying Waylore with nothing of one's own."""
+"""Simulated trips on a real map, for trying Waylore without data of one's own."""

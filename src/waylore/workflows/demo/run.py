@@ -1,4 +1,4 @@
-"""The main job on simulated trips."""
+"""The demo: an analysis of simulated trips."""
 
 from waylore._core.display import log
 from waylore._io.files import PathLike, check_folder

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -18,7 +17,7 @@ from waylore.errors import InputError
 from waylore.routing.router import build_router, fastest_routes
 from waylore.tasks import Dataset
 from waylore.tasks.anomaly.generators import drive, shift
-from waylore.trips import Reading, Trips
+from waylore.trips import Trips
 from waylore.trips.clock import local_zone
 from waylore.workflows.demo.demand import (
     DAYS,
@@ -34,7 +33,6 @@ from waylore.workflows.demo.demand import (
 HELSINKI = Path(__file__).parent / "data" / "helsinki.osm.pbf"
 """Central Helsinki, © OpenStreetMap contributors; see the NOTICE beside it."""
 
-_FIRST_MONDAY = (2025, 5, 5)
 _TRIPS_PER_DRIVER = 150
 _FREE_FLOW_SHARE = 0.85
 """The speed on an empty road, as a share of the speed limit."""
@@ -60,14 +58,6 @@ class Simulation:
     routes: Routes
 
 
-class _Timing(NamedTuple):
-    """Seconds for each row of the routes."""
-
-    driving_s: Floats
-    waiting_s: Floats
-    """At a signal at the segment's end."""
-
-
 def simulate(
     city: City, trips: int = 3_000, *, seed: int = 0, interval_s: float = 15, noise_m: float = 6
 ) -> Simulation:
@@ -85,15 +75,14 @@ def simulate(
     # Seconds per metre. Some streets are slower than their limit says, and only trips show which.
     pace = np.exp(random.normal(0, 0.2, len(city))) / _FREE_FLOW_SHARE / city.network.speed_mps
     routes = _choose_routes(city, pace, demand, drivers, places)
-    timing = _time_routes(city, pace, routes, demand, drivers, random)
-    duration_s = np.ceil(ragged.sums(timing.driving_s + timing.waiting_s, routes.offsets))
+    driving_s, waiting_s = _time_routes(city, pace, routes, demand, drivers, random)
+    duration_s = np.ceil(ragged.sums(driving_s + waiting_s, routes.offsets))
 
-    offsets, step = ragged.spans(
-        np.zeros(trips, int), np.ceil(duration_s / interval_s).astype(int) + 1
-    )
+    fix_counts = np.ceil(duration_s / interval_s).astype(int) + 1
+    offsets, step = ragged.spans(np.zeros(trips, int), fix_counts)
     trip = ragged.owners(offsets)
     elapsed_s = np.minimum(step * interval_s, duration_s[trip])
-    lon, lat = _positions(city, routes, timing, trip, elapsed_s)
+    lon, lat = _positions(city, routes, driving_s, waiting_s, trip, elapsed_s)
     frame = LocalProjection.around(lon, lat)
     east_m, north_m = frame.to_metres(lon, lat)
     east_m = east_m + noise_m * _correlated_noise(len(lon), interval_s, random)
@@ -109,7 +98,7 @@ def simulate(
         }
     )
     fixes = (*frame.to_degrees(east_m, north_m), departure[trip] + elapsed_s)
-    by_driver = Trips(table, offsets, *fixes, departure, timezone, Reading(), simulated=True)
+    by_driver = Trips(table, offsets, *fixes, departure, timezone, simulated=True)
     return Simulation(by_driver.take(order), routes.take(order))
 
 
@@ -144,7 +133,8 @@ def _time_routes(
     demand: Demand,
     drivers: Fleet,
     random: np.random.Generator,
-) -> _Timing:
+) -> tuple[Floats, Floats]:
+    """For each row of the routes, the seconds of driving and of waiting at a signal at its end."""
     trip, segment = ragged.owners(routes.offsets), routes.segment
     busy = congestion(demand.day, demand.hour)[trip]
     delay = np.array([_RUSH_DELAY.get(name, _SIDE_STREET_DELAY) for name in ROAD_CLASSES])
@@ -157,18 +147,18 @@ def _time_routes(
     right_angles = np.abs(turn_rad(end[segment], start[np.roll(segment, -1)])) / (np.pi / 2)
     red = (city.network.signals[segment] > 0) & (random.random(len(trip)) < _RED_SHARE)
     waiting_s = red * random.uniform(0, _RED_S, len(trip)) * (1 + 0.5 * busy)
-    return _Timing(driving_s + continues * right_angles * _RIGHT_ANGLE_S, continues * waiting_s)
+    return driving_s + continues * right_angles * _RIGHT_ANGLE_S, continues * waiting_s
 
 
 def _positions(
-    city: City, routes: Routes, timing: _Timing, trip: Ints, elapsed_s: Floats
+    city: City, routes: Routes, driving_s: Floats, waiting_s: Floats, trip: Ints, elapsed_s: Floats
 ) -> tuple[Floats, Floats]:
     """The true positions of trips at given times after their departure."""
-    enter_s = np.append(0, np.cumsum(timing.driving_s + timing.waiting_s))
+    enter_s = np.append(0, np.cumsum(driving_s + waiting_s))
     first_row, end_row = routes.offsets[trip], routes.offsets[trip + 1]
     clock_s = enter_s[first_row] + elapsed_s
     row = np.clip(np.searchsorted(enter_s, clock_s, side="right") - 1, first_row, end_row - 1)
-    done = np.minimum((clock_s - enter_s[row]) / np.maximum(timing.driving_s[row], 1e-9), 1)
+    done = np.minimum((clock_s - enter_s[row]) / np.maximum(driving_s[row], 1e-9), 1)
     return locate(city, routes.segment[row], routes.from_m[row] + done * routes.metres[row])
 
 
@@ -181,7 +171,7 @@ def _correlated_noise(count: int, interval_s: float, random: np.random.Generator
 
 def _departures(demand: Demand, duration_s: Floats, timezone: str) -> Floats:
     """Departures in Unix seconds: as planned, or delayed until the driver's last trip is over."""
-    monday = datetime(*_FIRST_MONDAY, tzinfo=ZoneInfo(timezone))
+    monday = datetime(2025, 5, 5, tzinfo=ZoneInfo(timezone))
     midnight = np.array([(monday + timedelta(days=day)).timestamp() for day in range(DAYS)])
     departure = np.round(midnight[demand.day] + demand.hour * 3600)
     for driver in np.unique(demand.driver):
