@@ -1,143 +1,148 @@
-"""The fastest routes between points, obeying access rules and turn restrictions."""
+"""The fastest legal routes between points, by any travel times."""
 
-import math
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from waylore._core.arrays import Array, Floats, Ints
-from waylore._core.jit import kernel, lean_kernel
-from waylore.city.model import Access, City
+from waylore._core.arrays import Floats, Ints
+from waylore._core.threads import JOBS, thread_map
+from waylore.city.model import City
 from waylore.city.routes import ROW, Routes
-from waylore.city.spatial_index import (
-    HIT,
-    MercatorPoint,
-    RoadGrid,
-    build_grid,
-    find_near_pieces,
-    mercator_points,
-    point_at,
-)
-from waylore.routing.graph import (
-    GOAL,
-    START,
-    SearchMemory,
-    SearchTarget,
-    TurnGraph,
-    build_graph,
-    cost_per_m,
-    find_paths,
-    list_turns,
-    new_search,
-    trace_back,
-)
+from waylore.errors import InputError
+from waylore.routing.graph import list_turns
+from waylore.routing.hierarchy import DOWN, INFINITE, UP, build_hierarchy, customise
+from waylore.routing.legal import build_legal_graph
+from waylore.routing.queries import UNITS_PER_S, Costs, WeightedGraph, new_tree_search, route_pairs
+from waylore.routing.snapping import LonLat, SnappedPoints, snap
 
-SNAP_M = 300.0
-"""The greatest distance from an origin or a destination to its road."""
-_SNAP_S_PER_M = 3.0  # slower than walking, so that a route ends at the nearest usable road
-_RIGHT_ANGLE_S = 4.0
-_U_TURN_S = 40.0
+_CLOSED_FROM_S = 1e8
+_TIE_BREAKER_BITS = 19
+"""A tie-breaker is at most 0.12 ms."""
+_BATCH_PAIRS = 512
+_BATCH_ROWS = 100_000
+
+Points: TypeAlias = LonLat | SnappedPoints
+"""Longitudes and latitudes, which are snapped within `SNAP_M`, or the result of `snap`."""
 
 
-class Router(NamedTuple):
-    """A graph with costs in seconds, and the index that snaps points to it."""
+class TurnTimes(NamedTuple):
+    """The seconds for each kind of turn at a junction that offers a choice, and for a U-turn.
 
-    graph: TurnGraph
-    grid: RoadGrid
-    min_s_per_m: float
+    Left and right are for a right angle. They grow with the angle, from `straight_s` at none.
+    """
+
+    straight_s: float = 0.0
+    right_s: float = 4.0
+    left_s: float = 4.0
+    u_turn_s: float = 40.0
+
+    def by_turn(self, city: City) -> Floats:
+        """The seconds for each turn of `list_turns`."""
+        turns = city.derived(list_turns)
+        extra_s = np.where(turns.angle_rad > 0, self.right_s, self.left_s) - self.straight_s
+        seconds = np.maximum(self.straight_s + extra_s * np.abs(turns.angle_rad) / (np.pi / 2), 0)
+        return np.where(turns.reverses, self.u_turn_s, np.where(turns.choices > 1, seconds, 0))
 
 
-def build_router(city: City, seconds: Floats | None = None) -> Router:
-    """Build a router from each segment's travel time, which is free flow by default."""
-    network, turns = city.network, city.derived(list_turns)
+@dataclass(frozen=True, eq=False, repr=False)
+class Router:
+    """A city's hierarchy, customised with one set of travel times. Threads may share it."""
+
+    city: City
+    graph: WeightedGraph
+
+    def snapped(self, points: Points, jobs: int | None = None) -> SnappedPoints:
+        """The points on this router's roads."""
+        if not isinstance(points, SnappedPoints):
+            return snap(self.city, points, jobs=jobs)
+        segments = points.places["segment"]
+        segments, first_node = segments[segments >= 0], self.graph.legal.first_node
+        if np.any(segments >= len(self.city)) or np.any(
+            first_node[segments] == first_node[segments + 1]
+        ):
+            raise InputError("The points were snapped to another city than the router's.")
+        return points
+
+
+@dataclass(frozen=True, eq=False)
+class FastestRoutes(Routes):
+    """Routes with their times."""
+
+    seconds: Floats
+    """Each route's time by the router's segment and turn times; infinite if there is no route."""
+
+
+def build_router(
+    city: City, seconds: Floats | None = None, turn_s: TurnTimes | Floats | None = None
+) -> Router:
+    """Build a router from each segment's travel time, which is free flow by default.
+
+    `turn_s` gives the time for each kind of turn, or for each turn of `list_turns`. An infinite
+    time closes a segment or a turn. The first router of a city also builds the hierarchy.
+    """
+    network, legal = city.network, city.derived(build_legal_graph)
     if seconds is None:
         seconds = network.length_m / network.speed_mps
-    turn_s = np.where(turns.choices > 1, np.abs(turns.angle_rad) / (np.pi / 2) * _RIGHT_ANGLE_S, 0)
-    turn_s = np.where(turns.banned, np.inf, np.where(turns.reverses, _U_TURN_S, turn_s))
-    graph = build_graph(city, np.where(network.access == Access.OPEN, seconds, np.inf), turn_s)
-    min_s_per_m = max(float(np.min(seconds / network.length_m)), 1e-3)
-    return Router(graph, city.derived(build_grid, SNAP_M), min_s_per_m)
+    if turn_s is None or isinstance(turn_s, TurnTimes):
+        turn_s = (turn_s or TurnTimes()).by_turn(city)
+    costs = Costs(
+        _weights(seconds, len(city), "seconds"),
+        *city.derived(_fixed_costs),
+        _weights(turn_s, len(city.derived(list_turns).source), "turn_s")[legal.turn],
+    )
+    hierarchy, driven = city.derived(build_hierarchy), legal.segment[legal.source]
+    whole = np.minimum(costs.segment + costs.tie_breaker, INFINITE)
+    link_weight = np.minimum(whole[driven] + costs.turn, INFINITE)
+    metric = customise(hierarchy, link_weight, costs.length_m[driven])
+    return Router(city, WeightedGraph(legal, hierarchy, costs, metric))
 
 
 def fastest_routes(
-    router: Router, origins: tuple[Floats, Floats], destinations: tuple[Floats, Floats]
-) -> Routes:
-    """A route for each pair of (longitude, latitude); an empty one where there is none."""
-    points = mercator_points(*origins), mercator_points(*destinations)
-    return Routes.of_rows(*_route_all(router, new_search(router.graph), *points))
+    router: Router, origins: Points, destinations: Points, *, jobs: int | None = None
+) -> FastestRoutes:
+    """A route from each origin to its destination; an empty one where there is none."""
+    starts, ends = router.snapped(origins, jobs).places, router.snapped(destinations, jobs).places
+    if len(starts) != len(ends):
+        raise InputError(f"There are {len(starts)} origins but {len(ends)} destinations.")
+    graph, nodes = router.graph, len(router.graph.hierarchy.rank)
+    counts, seconds = np.zeros(len(starts), np.int64), np.full(len(starts), np.inf)
+
+    def route_batch(first: int) -> Routes:
+        searches = new_tree_search(graph, UP), new_tree_search(graph, DOWN)
+        rows, stack = np.empty(nodes + _BATCH_ROWS, ROW), np.empty(nodes, np.int32)
+        parts, last = [], min(first + _BATCH_PAIRS, len(starts))
+        while first < last or not parts:
+            rest = slice(first, last)
+            pairs, found = (starts[rest], ends[rest]), (counts[rest], seconds[rest])
+            done, used = route_pairs(graph, searches, pairs, found, rows, stack)
+            parts.append(Routes.of_rows(counts[first : first + done], rows[:used].copy()))
+            first += done
+        return Routes.join(parts)
+
+    batches = range(0, max(len(starts), 1), _BATCH_PAIRS)
+    routes = Routes.join(thread_map(route_batch, batches, jobs or JOBS.get()))
+    return FastestRoutes(
+        routes.offsets, routes.segment, routes.from_m, routes.to_m, routes.part, seconds
+    )
 
 
-@kernel
-def _route_all(
-    router: Router, search: SearchMemory, origins: Floats, destinations: Floats
-) -> tuple[Ints, Array]:
-    hits, starts, goals = np.empty(32, HIT), np.empty(64, START), np.empty(64, GOAL)
-    path = np.empty(len(search.labels) + 2, np.int32)
-    counts, rows, used = np.zeros(len(origins), np.int64), np.empty(len(path), ROW), 0
-    for trip in range(len(origins)):
-        if used + len(path) > len(rows):
-            rows = np.concatenate((rows, rows))
-        origin, destination = point_at(origins, trip), point_at(destinations, trip)
-        first = starts[: _snap(router, origin, hits, starts)]
-        last = goals[: _snap(router, destination, hits, goals)]
-        straight = math.hypot(destination.x - origin.x, destination.y - origin.y)
-        limit_s = 7200 + straight * destination.scale  # allows for a long detour, or for walking
-        target = SearchTarget(destination, router.min_s_per_m, 0.0, limit_s, 0.0)
-        counts[trip] = _route_one(router.graph, search, first, last, target, path, rows[used:])
-        used += counts[trip]
-    return counts, rows[:used]
+def _weights(seconds: Floats, count: int, name: str) -> Ints:
+    seconds = np.asarray(seconds, np.float64)
+    if seconds.shape != (count,) or not np.all(seconds >= 0):
+        raise InputError(f"`{name}=` must hold {count:,} times, none of them negative or NaN.")
+    weights = (np.minimum(seconds, _CLOSED_FROM_S) * UNITS_PER_S).astype(np.int64)
+    return np.where(seconds < _CLOSED_FROM_S, weights, INFINITE)
 
 
-@lean_kernel
-def _snap(router: Router, point: MercatorPoint, hits: Array, ends: Array) -> int:
-    """Write a start or a goal for each open segment near a point; return the count."""
-    graph, count = router.graph, 0
-    for hit in hits[: find_near_pieces(router.grid, point, hits)]:
-        for segment in (2 * hit.piece, 2 * hit.piece + 1):
-            if graph.segments[segment].cost < np.inf:
-                end = ends[count]
-                end.segment, end.cost = segment, hit.distance_m * _SNAP_S_PER_M
-                length_m = graph.length_m[segment]
-                along_m = min(hit.along_m, length_m)
-                end.offset_m = length_m - along_m if segment & 1 else along_m
-                count += 1
-    return count
+def _fixed_costs(city: City) -> tuple[Ints, Floats]:
+    """Each segment's tie-breaker and length.
 
-
-@lean_kernel
-def _route_one(
-    graph: TurnGraph,
-    search: SearchMemory,
-    starts: Array,
-    goals: Array,
-    target: SearchTarget,
-    path: Ints,
-    rows: Array,
-) -> int:
-    """Write the cheapest route from any start to any goal to `rows`; return the row count."""
-    # The search misses a goal that lies ahead on a start's own segment, so try those first.
-    for goal in goals:
-        goal.penalty, goal.cost = goal.cost, np.inf
-        for index, start in enumerate(starts):
-            if start.segment == goal.segment and start.offset_m <= goal.offset_m:
-                ahead = (goal.offset_m - start.offset_m) * cost_per_m(graph, goal.segment)
-                goal.cost, goal.step = start.cost + ahead + goal.penalty, -1 - index
-    if len(goals):
-        find_paths(graph, search, starts, goals, target)
-    best, best_cost = -1, np.inf
-    for index, goal in enumerate(goals):
-        if goal.cost < best_cost:
-            best, best_cost = index, goal.cost
-    if best < 0:
-        return 0
-    goal = goals[best]
-    path[0], count, first = goal.segment, 1, -1 - goal.step
-    if goal.step >= 0:
-        count, first = trace_back(search, goal.step, path, 1)
-        path[count] = starts[first].segment
-        count += 1
-    for index in range(count):
-        row, segment = rows[index], path[count - 1 - index]
-        row.segment, row.from_m, row.to_m, row.part = segment, 0, graph.length_m[segment], 0
-    rows[0].from_m, rows[count - 1].to_m = starts[first].offset_m, goal.offset_m
-    return count
+    Of two routes with equal times, the hierarchy would take the one that its order favours, and
+    the order depends on the crop. A hash of each segment's id makes the times differ.
+    """
+    mixed = city.network.segment_id.astype(np.uint64)
+    for _ in range(2):
+        mixed = (mixed ^ mixed >> 31) * np.uint64(0x9E3779B97F4A7C15)
+    tie_breaker = (mixed >> 64 - _TIE_BREAKER_BITS).astype(np.int32) + 1
+    return tie_breaker, city.network.length_m.astype(np.float32)

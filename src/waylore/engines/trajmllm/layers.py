@@ -21,7 +21,7 @@ from waylore.drawing import Mark, Nearby
 from waylore.drawing.labels import LANDMARKS, poi_ranks
 from waylore.engines.trajmllm.course import Course
 from waylore.engines.trajmllm.wording import counted, metres, named
-from waylore.routing.router import SNAP_M
+from waylore.routing.snapping import SNAP_M
 
 _TURN_RAD = np.radians(50)
 _LISTED = 3

@@ -10,7 +10,8 @@ from waylore._core.arrays import Floats, Ints
 from waylore._core.geometry import LocalProjection, distance_m
 from waylore.city import City
 from waylore.city.spatial_index import nearest_roads
-from waylore.routing.router import SNAP_M, Router, build_router, fastest_routes
+from waylore.routing.router import Router, build_router, fastest_routes
+from waylore.routing.snapping import SNAP_M
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.tracks import along_tracks, track_length_m
 from waylore.trips import Trips

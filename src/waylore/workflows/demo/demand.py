@@ -12,7 +12,7 @@ from waylore._core.geometry import LocalProjection
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.routes import locate
 from waylore.errors import InputError
-from waylore.routing.router import build_router
+from waylore.routing.legal import build_legal_graph
 
 _PLACES = 2_000
 _WALK_M = 80
@@ -56,9 +56,10 @@ def sample_endpoints(city: City, random: np.random.Generator) -> Endpoints:
 
 def _largest_strong_component(city: City) -> Bools:
     """The largest strongly connected set of segments. The map's edge cuts the others off."""
-    graph = build_router(city).graph
-    links = (np.ones(len(graph.links)), graph.links["segment"].copy(), graph.first_link)
-    component = connected_components(csr_array(links, (len(city),) * 2), connection="strong")[1]
+    graph = city.derived(build_legal_graph)
+    turns = graph.segment[graph.source], graph.segment[graph.target]
+    links = csr_array((np.ones(len(graph.source)), turns), (len(city),) * 2)
+    component = connected_components(links, connection="strong")[1]
     return np.asarray(component == np.bincount(component).argmax())
 
 

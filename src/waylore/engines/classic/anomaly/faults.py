@@ -27,7 +27,7 @@ from waylore.engines.classic.anomaly.findings import (
 from waylore.engines.common.state import flatten
 from waylore.matching import MatchedTrips
 from waylore.matching.costs import COSTS
-from waylore.routing.router import SNAP_M
+from waylore.routing.snapping import SNAP_M
 from waylore.trips import Trips
 
 _FINE_M = 25
