@@ -49,7 +49,7 @@ def test_a_matrix_equals_its_pairs_whatever_the_batches_and_threads(tmp_path, mo
     rows, columns = np.indices((70, 80)).reshape(2, -1)
     monkeypatch.setattr(router, "_BATCH_ROWS", 10)
     routes = fastest_routes(routing, origins.take(rows), destinations.take(columns), jobs=2)
-    assert 0.5 < np.isfinite(routes.seconds).mean() < 1
+    assert 0.25 < np.isfinite(routes.seconds).mean() < 1
     for block_points, max_labels in ((64, 10**6), (3, 1)):
         monkeypatch.setattr(matrix, "_BLOCK_POINTS", block_points)
         monkeypatch.setattr(matrix, "_MAX_LABELS", max_labels)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from waylore._core import ragged
-from waylore._core.arrays import Floats, Ints
+from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.geometry import mercator
 from waylore._core.jit import lean_kernel
 from waylore.city.model import Access, City
@@ -89,7 +89,7 @@ def _bisect(places: Floats, cells: Ints, tail: Ints, capacity: Ints) -> Ints:
 
 @lean_kernel
 def _flow_phase(
-    flow: _FlowNetwork, order: Ints, cells: Ints, terminals: Ints, active: Ints, cut: Ints
+    flow: _FlowNetwork, order: Ints, cells: Ints, terminals: Ints, active: Bools, cut: Ints
 ) -> None:
     """One phase of Dinic's algorithm in each active cell. A cell with no more flow is done."""
     for cell in range(len(active)):

@@ -111,7 +111,8 @@ def fastest_routes(
     def route_batch(first: int) -> Routes:
         searches = new_tree_search(graph, UP), new_tree_search(graph, DOWN)
         rows, stack = np.empty(nodes + _BATCH_ROWS, ROW), np.empty(nodes, np.int32)
-        parts, last = [], min(first + _BATCH_PAIRS, len(starts))
+        parts: list[Routes] = []
+        last = min(first + _BATCH_PAIRS, len(starts))
         while first < last or not parts:
             rest = slice(first, last)
             pairs, found = (starts[rest], ends[rest]), (counts[rest], seconds[rest])
