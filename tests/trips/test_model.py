@@ -1,9 +1,14 @@
+import pickle
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
 
 from tests.trips.samples import assert_same, drive
+from waylore.batch.journal import trips_digest
 from waylore.errors import InputError
+from waylore.tasks.tracks import anonymous
 from waylore.trips import Trips, read_trips
 
 TRIPS = read_trips(pl.concat(drive(n + 2, 100 * n, trip_id=n) for n in range(3)))
@@ -36,3 +41,24 @@ def test_take_refuses_a_position_out_of_range(row):
 def test_join_restores_trips_that_were_taken_apart():
     joined = Trips.join([TRIPS.take([0]), TRIPS.take([1, 2])])
     assert_same(joined.take(range(3)), TRIPS)
+
+
+MEASURED = replace(TRIPS, fix_values={"speed_mps": np.arange(9.0)})
+
+
+def test_fix_values_follow_their_fixes():
+    joined = pickle.loads(pickle.dumps(Trips.join([MEASURED.take([2, 0]), TRIPS.take([0])])))
+    expected = [5, 6, 7, 8, 0, 1, np.nan, np.nan]
+    np.testing.assert_array_equal(joined.fix_values["speed_mps"], expected)
+
+
+def test_fix_values_of_another_length_are_refused():
+    with pytest.raises(InputError, match="9 values for 8 fixes"):
+        replace(MEASURED, lon=MEASURED.lon[1:])
+
+
+def test_fix_values_enter_the_digest_and_leave_anonymous_trips():
+    renamed = replace(TRIPS, fix_values={"accuracy_m": np.arange(9.0)})
+    changed = replace(TRIPS, fix_values={"speed_mps": np.ones(9)})
+    assert len({trips_digest(trips) for trips in (TRIPS, MEASURED, renamed, changed)}) == 4
+    assert anonymous(MEASURED).fix_values == {}

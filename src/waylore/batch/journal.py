@@ -116,7 +116,11 @@ def city_digest(city: City | None) -> str:
 def trips_digest(trips: Trips) -> str:
     """Of all that a task may see of some trips, and all that is handed back."""
     columns = trips.offsets, trips.lon, trips.lat, trips.time, trips.departure
-    return _digest([repr([trips.timezone, trips.simulated]), trips.table, *columns])
+    parts: list[str | Array | pl.DataFrame] = [repr([trips.timezone, trips.simulated]), trips.table]
+    parts += columns
+    for name in sorted(trips.fix_values):
+        parts += name, trips.fix_values[name]
+    return _digest(parts)
 
 
 def _digest(parts: Iterable[str | Array | pl.DataFrame]) -> str:

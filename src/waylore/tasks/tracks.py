@@ -15,9 +15,12 @@ from waylore.trips import Reading, Trips
 
 
 def anonymous(trips: Trips) -> Trips:
-    """The same trips with their positions for ids, and no driver or other label."""
+    """The same trips with their positions for ids, and no driver or other label.
+
+    `fix_values` go too: they tell one device from another, and a real trip from an altered one.
+    """
     table = pl.DataFrame({"trip_id": np.arange(len(trips))})
-    return replace(trips, table=table, reading=Reading(), fix_mode=None)
+    return replace(trips, table=table, reading=Reading(), fix_mode=None, fix_values={})
 
 
 def anonymous_matches(matched: MatchedTrips) -> MatchedTrips:

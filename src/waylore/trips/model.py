@@ -62,12 +62,25 @@ class Trips(Summarised):
     simulated: bool = False
     fix_mode: pl.Series | None = None
     """Each fix's mode, if it changes within any trip. A trip in several modes has a null `mode`."""
+    fix_values: dict[str, Floats] = field(default_factory=dict)
+    """What else the source says of each fix: `heading_deg` (clockwise from north), `speed_mps`,
+    `accuracy_m`, and `wait_s` at a planned stop. A key is absent if the source has no such column,
+    and a value is NaN where its cell is empty. Whoever moves or retimes fixes must clear these."""
+
+    def __post_init__(self) -> None:
+        for name, values in self.fix_values.items():
+            if len(values) != len(self.lon):
+                raise InputError(
+                    f"`fix_values[{name!r}]` has {counted(len(values), 'value')} for "
+                    f"{counted(len(self.lon), 'fix')}. Give one each, or pass `fix_values={{}}`."
+                )
 
     @classmethod
     def join(cls, parts: Sequence["Trips"]) -> "Trips":
         """Concatenate trips that share a time zone. `reading` and `fix_mode` are not kept."""
         if len(parts) == 1:
             return parts[0]
+        names = dict.fromkeys(name for trips in parts for name in trips.fix_values)
         return cls(
             pl.concat([trips.table for trips in parts], how="diagonal_relaxed"),
             ragged.offsets_from(np.concatenate([trips.fix_counts for trips in parts])),
@@ -77,6 +90,10 @@ class Trips(Summarised):
             np.concatenate([trips.departure for trips in parts]),
             parts[0].timezone,
             simulated=any(trips.simulated for trips in parts),
+            fix_values={
+                name: spill.concatenate([trips.fix_value(name) for trips in parts])
+                for name in names
+            },
         )
 
     def __len__(self) -> int:
@@ -103,6 +120,10 @@ class Trips(Summarised):
     @property
     def timed(self) -> Bools:
         return np.isfinite(self.duration_s)
+
+    def fix_value(self, name: str) -> Floats:
+        """One of `fix_values`; read-only and NaN throughout if the source has no such column."""
+        return self.fix_values.get(name, np.broadcast_to(np.nan, len(self.lon)))
 
     def at_start(self, values: Floats) -> Floats:
         """A per-fix column at each trip's first fix; NaN for a trip with none."""
@@ -161,6 +182,7 @@ class Trips(Summarised):
             time=self.time[fixes],
             reading=Reading(rows_read=len(fixes)),
             fix_mode=None if self.fix_mode is None else self.fix_mode.gather(fixes),
+            fix_values={name: values[fixes] for name, values in self.fix_values.items()},
         )
         start = part.at_start(part.time)
         return replace(part, departure=np.where(np.isnan(start), self.departure[rows], start))

@@ -48,7 +48,7 @@ def shift(data: Dataset, random: np.random.Generator, share: float, sideways_m: 
     _, moved = ragged.spans(first, counts)
     lon, lat = trips.lon.copy(), trips.lat.copy()
     lon[moved], lat[moved] = _moved(lon[moved], lat[moved], np.repeat(aside, counts), sideways_m)
-    return Altered(replace(trips, lon=lon, lat=lat), np.arange(len(trips)))
+    return Altered(replace(trips, lon=lon, lat=lat, fix_values={}), np.arange(len(trips)))
 
 
 def switch(data: Dataset, random: np.random.Generator, mu: float) -> Altered:
@@ -161,6 +161,7 @@ def _splice(
         lon=np.append(trips.lon, new.lon),
         lat=np.append(trips.lat, new.lat),
         time=np.append(trips.time, new.time),
+        fix_values={},
     )
     spliced = both.select(rows, offsets[::3].copy(), fixes)
     delays = np.column_stack([np.zeros((len(rows), 2)), delay_s]).ravel()
