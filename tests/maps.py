@@ -57,6 +57,13 @@ class Map:
         members = [("w", from_way, "from"), ("n", self.node(via_point), "via"), ("w", to_way, "to")]
         self.relation(members, {"type": "restriction", **(tags or {}), **more})
 
+    def path_restriction(self, from_way, via_ways, to_way, tags=None, **more):
+        """Add a turn restriction through one or more ways."""
+        members = [("w", from_way, "from"), *(("w", way, "via") for way in via_ways)]
+        self.relation(
+            [*members, ("w", to_way, "to")], {"type": "restriction", **(tags or {}), **more}
+        )
+
     def elements(self, sign=1):
         """osmium's objects, nodes first. A `sign` of -1 gives the negative ids of an editor."""
         mutable = osmium.osm.mutable

@@ -183,7 +183,7 @@ def test_bad_arguments_are_refused(tmp_path, read, town):
         (lambda: read_city(tmp_path / "map.png"), "must end in"),
         (lambda: read(paths), "no roads for the car profile"),
         (lambda: read(maps.Map()), "no roads for the car profile"),
-        (lambda: read(town, profile="boat"), "car, bike or foot"),
+        (lambda: read(town, profile="boat"), "car, bus, bike or foot"),
         (lambda: read(town, around=(11, 49, 10, 51)), "west, south, east and north"),
     ]:
         with pytest.raises(InputError, match=cause):

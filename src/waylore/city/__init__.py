@@ -1,5 +1,6 @@
 """The road network and its surroundings, read from OpenStreetMap or from a vector layer."""
 
+from waylore.city.cropping import roads_only
 from waylore.city.model import ROAD_CLASSES, Access, City, MapSource, Network, Profile, SegmentFlag
 from waylore.city.reading import check_overlap, covering, read_city
 
@@ -14,4 +15,5 @@ __all__ = [
     "check_overlap",
     "covering",
     "read_city",
+    "roads_only",
 ]

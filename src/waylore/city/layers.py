@@ -17,6 +17,7 @@ from waylore._core import ragged
 from waylore._core.arrays import Array, Ints
 from waylore._core.geometry import Box
 from waylore.city.area import UNITS_PER_DEGREE
+from waylore.city.bans import with_bans
 from waylore.city.model import Profile
 from waylore.city.osm import road_tags
 from waylore.city.preparation import (
@@ -24,6 +25,7 @@ from waylore.city.preparation import (
     SURROUNDINGS,
     PreparedMap,
     RoadWays,
+    WayNodes,
     address,
     point_columns,
     split_ways,
@@ -132,12 +134,13 @@ def prepare_lines(path: Path, profile: Profile) -> PreparedMap:
             x[vertices] / UNITS_PER_DEGREE,
             y[vertices] / UNITS_PER_DEGREE,
             signal=np.zeros((len(vertices), 2), bool),
-            outside_nodes=node[:0],
+            barrier=np.zeros(len(vertices), bool),
+            outside=WayNodes.of(table.clear(), offsets[:1], node[:0]),
         )
     )
     tables = {name: schema.to_frame() for name, schema in SURROUNDINGS.items()}
     box = Box.of(x / UNITS_PER_DEGREE, y / UNITS_PER_DEGREE)
-    return PreparedMap(pieces.network, {"pieces": pieces.table, **tables}, box, layer.from_osm)
+    return PreparedMap(with_bans(pieces), {"pieces": pieces.table, **tables}, box, layer.from_osm)
 
 
 def with_pois(prepared: PreparedMap, path: Path) -> PreparedMap:

@@ -74,7 +74,7 @@ class SegmentFlag(IntEnum):
     FERRY = 2
     """A ferry route. Its speed gives the tagged duration of the crossing, if there is one."""
     BUS_ONLY = 4
-    """Open to buses in this direction and not to cars: RESTRICTED for a car, OPEN for a bus."""
+    """Tagged for buses in this direction, and closed to cars. Set for those two profiles."""
     SERVICE = 8
     """`highway=service`. The road class of that name also holds tracks and busways."""
     CONSTRUCTION = 16
@@ -90,7 +90,7 @@ class SegmentFlag(IntEnum):
     a point is equally near to both, prefer the road.
     """
     AUXILIARY = 256
-    """Not a road: a ferry, building site, square or connector, or a way open only by exception."""
+    """Not a road: a ferry, building site, square or connector, or a guideway for buses."""
 
 
 class Network(NamedTuple):
@@ -183,8 +183,15 @@ class City(Summarised):
         return ATTRIBUTION if self.from_osm else ""
 
     @cached_property
+    def road_count(self) -> int:
+        """The number of pieces that are roads. The auxiliary pieces follow them."""
+        return int(np.count_nonzero(~self.flagged(SegmentFlag.AUXILIARY))) // 2
+
+    @cached_property
     def box(self) -> Box:
-        return Box.of(self.network.lon, self.network.lat)
+        """The bounding box of the roads. A ferry may go far beyond it."""
+        vertices = slice(self.network.vertex_offsets[self.road_count] or None)
+        return Box.of(self.network.lon[vertices], self.network.lat[vertices])
 
     @cached_property
     def way_ids(self) -> Ints:
@@ -215,12 +222,16 @@ class City(Summarised):
         return chart.finish(f"roads for {self.profile}", self.box, backdrop=True)
 
     def _summary(self) -> tuple[str, Facts]:
-        length_m, classes = self.network.length_m[::2], self.network.road_class[::2]
+        roads = slice(0, 2 * self.road_count, 2)
+        length_m, classes = self.network.length_m[roads], self.network.road_class[roads]
         by_class = zip(ROAD_CLASSES, np.bincount(classes, length_m), strict=False)
         places = {"POIs": self.pois, "signals": self.signals, "stops": self.stops}
         return f"City for {self.profile}: {as_distance(length_m.sum())} of road", [
             ("area", str(self.box)),
-            ("network", f"{counted(len(length_m), 'piece')}, {counted(len(self), 'segment')}"),
+            (
+                "network",
+                f"{counted(len(length_m), 'piece')}, {counted(2 * len(length_m), 'segment')}",
+            ),
             ("classes", ", ".join(f"{name} {as_distance(m)}" for name, m in by_class if m)),
             ("places", by_kind((name, len(rows)) for name, rows in places.items()) or "none"),
         ]
@@ -230,6 +241,7 @@ def draw_roads(chart: MapPlot, city: City, box: Box | None, style: dict[str, Any
     """Draw the roads near a box as the bottom layer. If there are too many, omit minor ones."""
     width, lightness = np.array([_ROAD_STYLES[name] for name in ROAD_CLASSES]).T
     pieces = np.arange(len(city.pieces)) if box is None else _pieces_near(city, box)
+    pieces = pieces[pieces < city.road_count]
     classes = city.network.road_class[2 * pieces]
     if len(pieces) > MOST_LINES:
         chart.note(f"the {MOST_LINES:,} most important of {len(pieces):,} pieces of road")

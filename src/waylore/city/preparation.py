@@ -1,6 +1,8 @@
-"""Map preparation: ways are split into pieces at junctions, and the result is cropped to a `City`.
+"""Map preparation: ways are split into pieces at junctions.
 
 Segment ids and the order of pieces depend only on the ways themselves, never on the crop.
+Only roads split roads. Where an auxiliary way, such as a ferry, joins a road between two junctions,
+the road's piece stays whole, and copies of its parts, the connectors, lead to the new junction.
 """
 
 from typing import NamedTuple
@@ -11,11 +13,14 @@ import polars as pl
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.geometry import Box, distance_m
-from waylore.city.area import Area, cells_at, cells_between
-from waylore.city.model import City, MapSource, Network, Profile
+from waylore.city.area import cells_at
+from waylore.city.model import Access, Network, SegmentFlag
 
 ID_BITS = 53
 """Ids of this size are exact as float64, as in JavaScript or a pandas column with nulls."""
+
+_FERRY_MPS = (0.03, 30.0)
+"""The least and greatest speed that a ferry's tagged duration may imply."""
 
 _POINT = {"lon": pl.Float64(), "lat": pl.Float64()}
 _CELLS = {"cells": pl.List(pl.Int32)}
@@ -31,6 +36,24 @@ SURROUNDINGS = {
 """A `City`'s tables other than `pieces`, each with the grid cells in which a row has a vertex."""
 
 
+class WayNodes(NamedTuple):
+    """The nodes of some ways, each with the kind of way that it is on."""
+
+    node: Ints
+    auxiliary: Bools
+    is_open: Bools
+    """Whether the way is open in either direction."""
+
+    @classmethod
+    def of(cls, table: pl.DataFrame, offsets: Ints, node: Ints) -> "WayNodes":
+        """The nodes of the ways in a `road_tags.road_table`."""
+        is_open = pl.any_horizontal(
+            pl.col("_forward_access", "_backward_access") == Access.OPEN.value
+        )
+        columns = table.select("_auxiliary", is_open)
+        return cls(node, *(np.repeat(column.to_numpy(), np.diff(offsets)) for column in columns))
+
+
 class RoadWays(NamedTuple):
     """Whole ways, each a sequence of nodes."""
 
@@ -44,17 +67,34 @@ class RoadWays(NamedTuple):
     lat: Floats
     signal: Bools
     """[nodes, 2]: whether a traffic signal there faces forward traffic, and backward traffic."""
-    outside_nodes: Ints
-    """The nodes of roads outside the area that form junctions with these."""
+    barrier: Bools
+    """Whether a barrier there stops the profile."""
+    outside: WayNodes
+    """The nodes of ways outside the area that form junctions with these."""
+
+
+class _Spans(NamedTuple):
+    """Pieces, as positions in the ways' nodes. The roads come first."""
+
+    first: Ints
+    last: Ints
+    road: Ints
+    """For a connector, the span that it is a part of; otherwise -1."""
+    unused: Bools
+    """Whether it is a connector of a road that no open way joins. Routing never needs those."""
 
 
 class RoadPieces(NamedTuple):
-    """The network before turn restrictions, with each piece's attributes and end nodes."""
+    """The network before its bans, with each piece's attributes and end nodes."""
 
     network: Network
     table: pl.DataFrame
     end_nodes: Ints
     """[pieces, 2]"""
+    end_barriers: Bools
+    """[pieces, 2]"""
+    connectors: Ints
+    """[connectors, 2]: the piece of road and the connector, in order along each road."""
 
 
 class PreparedMap(NamedTuple):
@@ -67,28 +107,14 @@ class PreparedMap(NamedTuple):
     """The bounding box of the whole source file; None if it is empty."""
     from_osm: bool = True
 
-    def crop(self, area: Area, profile: Profile, source: MapSource) -> City:
-        """The city of the pieces that pass through an area, whole and in the same order."""
-        kept = _passing_through(self.network, area)
-        tables = {name: _rows_within(self.tables[name], area) for name in SURROUNDINGS}
-        network = self.network if kept.all() else _subnetwork(self.network, kept)
-        pieces = self.tables["pieces"].filter(kept)
-        return City(
-            profile,
-            network,
-            pieces,
-            fingerprint=source.digests[0],
-            from_osm=self.from_osm,
-            source=source,
-            **tables,
-        )
-
 
 def split_ways(roads: RoadWays) -> RoadPieces:
     """Split ways into pieces wherever they meet, end, or were clipped."""
     way, vertices = _without_repeated_nodes(roads)
-    node = roads.node[vertices]
-    first, last = _piece_ends(way, node, np.isfinite(roads.lon[vertices]), roads.outside_nodes)
+    nodes = WayNodes.of(roads.table, roads.offsets, roads.node)
+    nodes = WayNodes._make(column[vertices] for column in nodes)
+    spans = _find_spans(way, nodes, np.isfinite(roads.lon[vertices]), roads.outside)
+    node, first, last = nodes.node, spans.first, spans.last
     way, end_nodes = way[first], np.column_stack([node[first], node[last]])
     piece_id = _piece_ids(roads.table["way_id"].to_numpy()[way], end_nodes)
 
@@ -100,20 +126,30 @@ def split_ways(roads: RoadWays) -> RoadPieces:
     junctions = _merge_nodes(end_nodes, end_nodes[~has_length])
 
     kept = np.flatnonzero(has_length)
-    kept = kept[np.lexsort((piece_id[kept], _z_order(lon[first[kept]], lat[first[kept]])))]
+    auxiliary = nodes.auxiliary[first] | (spans.road >= 0)
+    position = _z_order(lon[first[kept]], lat[first[kept]])
+    kept = kept[np.lexsort((piece_id[kept], position, auxiliary[kept]))]
     first, last, table = first[kept], last[kept], roads.table[way[kept]]
     offsets, members = ragged.spans(first, last - first + 1)
     distinct = moved[members]
     distinct[offsets[:-1]] = True
     offsets, members = ragged.offsets_from(moves[last] - moves[first] + 1), members[distinct]
     along_m = _along_m(offsets, lon[members], lat[members])
-    source, target = _number_junctions(junctions[kept])
+    source, target = number_junctions(junctions[kept])
+    barrier = roads.barrier[vertices]
+    barriers = ragged.offsets_from(barrier)
+    blocked, is_connector = barriers[last] > barriers[first + 1], spans.road[kept] >= 0
 
     def by_direction(name: str, dtype: type) -> Array:
         return (
             table.select(f"_forward_{name}", f"_backward_{name}").to_numpy().astype(dtype).ravel()
         )
 
+    access, flags = by_direction("access", np.uint8), by_direction("flags", np.uint16)
+    access[np.repeat(blocked | spans.unused[kept], 2) & (access == Access.OPEN)] = Access.RESTRICTED
+    flags[np.repeat(blocked, 2)] |= SegmentFlag.BARRIER.value
+    flags[np.repeat(is_connector, 2)] |= SegmentFlag.CONNECTOR | SegmentFlag.AUXILIARY
+    ferry_mps = np.repeat(_ferry_speeds(roads)[way[kept]], 2)
     network = Network(
         vertex_offsets=offsets,
         lon=lon[members],
@@ -123,16 +159,25 @@ def split_ways(roads: RoadWays) -> RoadPieces:
         source=source,
         target=target,
         length_m=np.repeat(along_m[offsets[1:] - 1], 2),
-        speed_mps=by_direction("mps", np.float32),
+        speed_mps=np.where(np.isnan(ferry_mps), by_direction("mps", np.float32), ferry_mps),
         road_class=np.repeat(table["_road_class"].to_numpy(), 2),
-        access=by_direction("access", np.uint8),
+        access=access,
         signals=_signal_counts(roads.signal[vertices], first, last),
-        flags=np.zeros(len(source), np.uint16),
+        flags=flags,
         banned_turns=np.zeros((0, 2), np.int32),
         banned_path_offsets=np.zeros(1, np.int64),
         banned_path_segments=np.zeros(0, np.int32),
     )
-    return RoadPieces(network, table.select(pl.exclude("^_.*$")), end_nodes[kept])
+    piece_of = np.full(len(has_length), -1)
+    piece_of[kept] = np.arange(len(kept))
+    connectors = np.flatnonzero(has_length & (spans.road >= 0))
+    return RoadPieces(
+        network,
+        table.select(pl.exclude("^_.*$")),
+        end_nodes[kept],
+        end_barriers=np.column_stack([barrier[first], barrier[last]]),
+        connectors=piece_of[np.column_stack([spans.road[connectors], connectors])],
+    )
 
 
 def splitmix64(*columns: Ints) -> Array:
@@ -172,9 +217,43 @@ def _without_repeated_nodes(roads: RoadWays) -> tuple[Ints, Ints]:
     return way[distinct], np.flatnonzero(distinct)
 
 
-def _piece_ends(way: Ints, node: Ints, known: Bools, outside_nodes: Ints) -> tuple[Ints, Ints]:
+def _find_spans(way: Ints, nodes: WayNodes, known: Bools, outside: WayNodes) -> _Spans:
+    """The pieces of road, then the connectors and the pieces of auxiliary ways."""
+    every = WayNodes._make(map(np.append, nodes, outside))
+    count, on_road = len(way), ~every.auxiliary
+    shared = _is_repeated(every.node, on_road)
+    first, last = _piece_ends(way, shared[:count], known & on_road[:count])
+
+    joined = _is_among(every.node, every.node[every.auxiliary])
+    shared |= _is_repeated(every.node, joined)
+    more_first, more_last = _piece_ends(way, shared[:count], known)
+    road = np.where(on_road[more_first], np.searchsorted(first, more_first, side="right") - 1, -1)
+    is_new = (road < 0) | (np.bincount(road + 1)[road + 1] > 1)
+    more_first, more_last, road = more_first[is_new], more_last[is_new], road[is_new]
+
+    leads_on = _is_among(nodes.node[more_first], every.node[every.auxiliary & every.is_open])
+    needed = road[leads_on & (np.diff(road, prepend=-1) == 0)]  # at a node inside the road
+    return _Spans(
+        np.append(first, more_first),
+        np.append(last, more_last),
+        np.append(np.full(len(first), -1), road),
+        np.append(np.zeros(len(first), bool), (road >= 0) & ~np.isin(road, needed)),
+    )
+
+
+def _is_repeated(values: Ints, chosen: Bools) -> Bools:
+    """Which of the chosen values equal another chosen one."""
+    repeated = np.zeros(len(values), bool)
+    repeated[chosen] = pl.Series(values[chosen]).is_duplicated().to_numpy()
+    return repeated
+
+
+def _is_among(values: Ints, others: Ints) -> Bools:
+    return pl.Series(values).is_in(pl.Series(others).implode()).to_numpy()
+
+
+def _piece_ends(way: Ints, shared: Bools, known: Bools) -> tuple[Ints, Ints]:
     """The positions at which pieces start, and those at which they end."""
-    shared = pl.Series(np.append(node, outside_nodes)).is_duplicated().to_numpy()[: len(node)]
     joined = (way[1:] == way[:-1]) & known[1:] & known[:-1]
     has_next, has_previous = np.append(joined, False), np.append(False, joined)
     return np.flatnonzero(has_next & (shared | ~has_previous)), np.flatnonzero(
@@ -205,7 +284,7 @@ def _merge_nodes(nodes: Ints, pairs: Ints) -> Ints:
     return merged
 
 
-def _number_junctions(ends: Ints) -> tuple[Ints, Ints]:
+def number_junctions(ends: Ints) -> tuple[Ints, Ints]:
     """Each segment's source and target junction, numbered in order of first appearance."""
     _, first_seen, inverse = np.unique(ends.ravel(), return_index=True, return_inverse=True)
     source = np.argsort(np.argsort(first_seen)).astype(np.int32)[inverse]
@@ -237,45 +316,14 @@ def _signal_counts(signal: Bools, first: Ints, last: Ints) -> Ints:
     return np.minimum(counts, 255).astype(np.uint8).ravel()
 
 
-def _rows_within(table: pl.DataFrame, area: Area) -> pl.DataFrame:
-    offsets, cells = flatten_lists(table["cells"])
-    return table.drop("cells").filter(ragged.sums(area.holds(cells), offsets) > 0)
-
-
-def _passing_through(network: Network, area: Area) -> Bools:
-    cells = cells_at(network.lon, network.lat)
-    inside = area.holds(cells)
-    # A long straight road may cross the area between two vertices.
-    crossing = np.append(~inside[:-1] & (cells[:-1] != cells[1:]), False)
-    crossing[network.vertex_offsets[1:] - 1] = False
-    start = np.flatnonzero(crossing)
-    offsets, between = cells_between(cells[start], cells[start + 1])
-    inside[start] = ragged.sums(area.holds(between), offsets) > 0
-    return ragged.sums(inside, network.vertex_offsets) > 0
-
-
-def _subnetwork(network: Network, kept: Bools) -> Network:
-    """The network of the kept pieces, with junctions and segments renumbered."""
-    offsets, vertices = ragged.take(network.vertex_offsets, np.flatnonzero(kept))
-    segments = np.repeat(kept, 2)
-    source, target = _number_junctions(network.source[segments])
-    turns = network.banned_turns[segments[network.banned_turns].all(axis=1)]
-    per_segment = (
-        "segment_id",
-        "length_m",
-        "speed_mps",
-        "road_class",
-        "access",
-        "signals",
-        "flags",
+def _ferry_speeds(roads: RoadWays) -> Floats:
+    """The speed that each way's duration implies; NaN if it has none, or if the way is clipped."""
+    duration_s = roads.table["_duration_s"].to_numpy()
+    timed = np.flatnonzero(np.isfinite(duration_s) & (np.diff(roads.offsets) > 1))
+    offsets, start = ragged.spans(roads.offsets[timed], np.diff(roads.offsets)[timed] - 1)
+    step_m = distance_m(
+        roads.lon[start], roads.lat[start], roads.lon[start + 1], roads.lat[start + 1]
     )
-    return Network(
-        vertex_offsets=offsets,
-        source=source,
-        target=target,
-        banned_turns=(np.cumsum(segments) - 1)[turns].astype(np.int32),
-        banned_path_offsets=network.banned_path_offsets,
-        banned_path_segments=network.banned_path_segments,
-        **{name: getattr(network, name)[vertices] for name in ("lon", "lat", "along_m")},
-        **{name: getattr(network, name)[segments] for name in per_segment},
-    )
+    speed_mps = np.full(len(duration_s), np.nan, np.float32)
+    speed_mps[timed] = np.clip(ragged.sums(step_m, offsets) / duration_s[timed], *_FERRY_MPS)
+    return speed_mps

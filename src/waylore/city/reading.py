@@ -11,7 +11,8 @@ from waylore._io.files import PathLike, as_path
 from waylore._io.limits import STRAIGHT_M, STRAIGHT_ROADS
 from waylore.city import cache
 from waylore.city.area import ROUNDING_CELLS, Area
-from waylore.city.model import City, MapSource, Profile
+from waylore.city.cropping import AntimeridianError, crop
+from waylore.city.model import City, MapSource, Profile, SegmentFlag
 from waylore.city.preparation import PreparedMap
 from waylore.errors import InputError
 from waylore.trips.model import Trips
@@ -55,9 +56,9 @@ def read_city(
     area = None if around is None else _area(around)
     source = MapSource(file.absolute(), layer and layer.absolute(), _digests(file, layer), area)
     prepared = _prepared(source._replace(path=file, pois=layer), profile)
-    city = prepared.crop(area or Area.everywhere(), profile, source)
+    city = crop(prepared, profile, source)
     if around is not None and not (
-        len(city) and (isinstance(around, Box) or overlaps(around, city))
+        city.road_count and (isinstance(around, Box) or overlaps(around, city))
     ):
         raise _outside_error(around, prepared.box or city.box)
     return city
@@ -78,10 +79,16 @@ def covering(city: City, box: Box | None) -> City:
             return wider
     _check_unchanged(source)
     area = None
-    if source.area and box and source.path.stat().st_size >= _COVER_WHOLE_BELOW_BYTES:
+    if source.area and box:
         area = Area.union([source.area, _area(box).tiled(ROUNDING_CELLS)])
-    source = source._replace(area=area)
-    wider = _prepared(source, city.profile).crop(area or Area.everywhere(), city.profile, source)
+    is_small = source.path.stat().st_size < _COVER_WHOLE_BELOW_BYTES
+    try:
+        wider = _read(source._replace(area=None if is_small else area), city.profile)
+    except AntimeridianError:
+        if not (source.area and box):
+            raise
+        area = Area.union([source.area, _area(box)])
+        wider = _read(source._replace(area=area), city.profile)
     known[:] = [wider, *known[: _MAX_WIDER_CITIES - 1]]
     return wider
 
@@ -120,6 +127,10 @@ def _check_unchanged(source: MapSource) -> None:
         raise InputError(f"{need} {names} has changed since. Read the map again.")
 
 
+def _read(source: MapSource, profile: Profile) -> City:
+    return crop(_prepared(source, profile), profile, source)
+
+
 def _prepared(source: MapSource, profile: Profile) -> PreparedMap:
     """At least the source's area, from the cache if it is there."""
     path, area = source.path, source.area or Area.everywhere()
@@ -129,7 +140,8 @@ def _prepared(source: MapSource, profile: Profile) -> PreparedMap:
         wider = Area.everywhere() if whole else area.tiled(ROUNDING_CELLS)
         prepared = _prepare(path, source.pois, wider, profile)
         cache.store(key, wider, prepared)
-    if prepared.box is None or (whole and not len(prepared.network.lon)):
+    has_roads = (prepared.network.flags & SegmentFlag.AUXILIARY.value == 0).any()
+    if prepared.box is None or (whole and not has_roads):
         raise InputError(
             f"{path} has no roads for the {profile} profile. "
             "Check that it is whole, and that it holds highways with their nodes."

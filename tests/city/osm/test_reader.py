@@ -1,6 +1,7 @@
 import pytest
 
 from tests import maps
+from waylore.city import read_city
 
 SOUTH, WEST, NORTH, EAST = 1, 2, 3, 4
 
@@ -59,3 +60,11 @@ def test_a_way_through_the_junction_is_banned_only_if_the_direction_is_certain(r
         through = town.road([(0, -99), (0, 0), (0, 99)], oneway=oneway)
         town.restriction(through, (0, 0), town.road([(0, 0), (99, 0)]), restriction="no_right_turn")
         assert banned_ways(read(town)) == banned
+
+
+def test_a_block_of_an_unknown_type_is_skipped(tmp_path):
+    path = maps.write_grid(tmp_path / "map.osm.pbf")
+    plain = read_city(path)
+    header = b"\x0a\x05Index\x18\x03"  # a type of five letters, and three bytes of data
+    path.write_bytes(path.read_bytes() + len(header).to_bytes(4, "big") + header + b"abc")
+    maps.assert_same_city(read_city(path), plain)

@@ -1,8 +1,8 @@
 import pytest
 
 from tests import maps
-from waylore.city import ROAD_CLASSES, Access
-from waylore.city.osm.road_tags import parse_maxspeed_kmh
+from waylore.city import ROAD_CLASSES, Access, SegmentFlag
+from waylore.city.osm.road_tags import parse_duration_s, parse_maxspeed_kmh
 
 OPEN, RESTRICTED, WRONG = Access
 BOTH, FORWARD, BACKWARD, LIMITED = (OPEN, OPEN), (OPEN, WRONG), (WRONG, OPEN), (RESTRICTED,) * 2
@@ -37,8 +37,17 @@ CASES = [
     ("highway=cycleway motor_vehicle=no", None, BOTH, BOTH),
     ("highway=path motorcar=yes", BOTH, BOTH, BOTH),
     ("highway=road", BOTH, BOTH, BOTH),
-    ("highway=pedestrian area=yes", None, None, None),
-    ("highway=construction motorcar=yes", None, None, None),
+    ("highway=pedestrian area=yes", None, LIMITED, BOTH),
+    ("highway=service area=yes", None, None, None),
+    ("highway=construction motorcar=yes", LIMITED, LIMITED, LIMITED),
+    ("highway=construction construction=footway", None, LIMITED, LIMITED),
+    ("motor_vehicle:backward=no", (OPEN, RESTRICTED), BOTH, BOTH),
+    ("vehicle:forward=private", (RESTRICTED, OPEN), (RESTRICTED, OPEN), BOTH),
+    ("motor_vehicle=no motor_vehicle:forward=yes", (OPEN, RESTRICTED), BOTH, BOTH),
+    ("access:forward=no motorcar=yes", BOTH, (RESTRICTED, OPEN), (RESTRICTED, OPEN)),
+    ("oneway=yes bicycle:backward=yes", FORWARD, BOTH, BOTH),
+    ("impassable=yes motorcar=yes", LIMITED, LIMITED, LIMITED),
+    ("smoothness=impassable", LIMITED, LIMITED, BOTH),
     ("highway=proposed", None, None, None),
 ]
 
@@ -100,3 +109,50 @@ def test_pieces_keep_raw_attributes(read):
         }
     ]
     assert ROAD_CLASSES[city.network.road_class[0]] == "motorway"
+
+
+@pytest.mark.parametrize(("column", "profile"), [(1, "car"), (2, "bus")])
+def test_bus_lanes_are_open_to_buses_and_restricted_for_cars(read, column, profile):
+    contraflow = (OPEN, RESTRICTED), BOTH, (False, True)
+    cases = [
+        ("oneway=yes", FORWARD, FORWARD, (False, False)),
+        ("oneway=yes oneway:bus=no", *contraflow),
+        ("oneway=yes oneway:psv=no", *contraflow),
+        ("oneway=yes busway:left=opposite_lane", *contraflow),
+        ("oneway=yes lanes:psv:backward=1", *contraflow),
+        ("motor_vehicle:backward=no bus=yes", *contraflow),
+        ("oneway=-1 oneway:bus=no", (RESTRICTED, OPEN), BOTH, (True, False)),
+        ("oneway:bus=yes", BOTH, FORWARD, (False, False)),
+        ("highway=busway", LIMITED, BOTH, (True, True)),
+        ("highway=bus_guideway", LIMITED, BOTH, (True, True)),
+        ("access=no psv=yes", LIMITED, BOTH, (True, True)),
+        ("psv=yes bus=no", BOTH, LIMITED, (False, False)),
+    ]
+    city = read(
+        separate_roads(*(case[0] for case in cases), "highway=platform bus=yes"), profile=profile
+    )
+    assert len(city.pieces) == len(cases)
+    for way, case in enumerate(cases, 1):
+        assert tuple(city.network.access[city.way_ids == way]) == case[column], case[0]
+        assert tuple(city.flagged(SegmentFlag.BUS_ONLY)[city.way_ids == way]) == case[3], case[0]
+
+
+def test_flags(read):
+    cases = {
+        "tunnel=no covered=no": 0,
+        "tunnel=yes": SegmentFlag.COVERED,
+        "covered=arcade": SegmentFlag.COVERED,
+        "highway=service location=underground": SegmentFlag.COVERED | SegmentFlag.SERVICE,
+        "highway=track": 0,
+        "route=ferry": SegmentFlag.FERRY,
+        "highway=construction": SegmentFlag.CONSTRUCTION | SegmentFlag.AUXILIARY,
+    }
+    city = read(separate_roads(*cases))
+    flags = dict(zip(city.way_ids, city.network.flags, strict=True))
+    assert {text: flags[way] for way, text in enumerate(cases, 1)} == cases
+
+
+def test_durations():
+    cases = {"8": 480, "00:08": 480, "1:30:15": 5415, "PT1H30M": 5400, "P1DT2H": 93_600}
+    cases |= dict.fromkeys(["", "0", "P", "soon", "-5"])
+    assert {text: parse_duration_s(text) for text in cases} == cases

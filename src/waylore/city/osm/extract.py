@@ -22,6 +22,7 @@ from waylore._core.geometry import Box
 from waylore._io import limits
 from waylore.city.area import UNITS_PER_DEGREE, Area, cells_at
 from waylore.city.osm.pbf import NODE, RELATION, WAY, BlockSpan, PrimitiveBlock, find_blocks
+from waylore.city.osm.road_tags import WAY_KEYS
 from waylore.city.preparation import flatten_lists
 
 T = TypeVar("T")
@@ -51,10 +52,11 @@ class OsmElements(NamedTuple):
         tags = self.tags.filter(
             pl.col("key").is_in(names), pl.col("id").is_in(table["id"].implode())
         )
-        columns = {name: pl.repeat(None, len(table), dtype=pl.String, eager=True) for name in names}
+        blank = pl.repeat(None, len(table), dtype=pl.String, eager=True)
+        columns = dict.fromkeys(names, blank)
         for (key,), part in tags.partition_by("key", as_dict=True).items():
             rows = np.searchsorted(table["id"].to_numpy(), part["id"].to_numpy())
-            columns[key] = columns[key].scatter(rows, part["value"])
+            columns[key] = blank.clone().scatter(rows, part["value"])
         return table.with_columns(**columns)
 
 
@@ -65,7 +67,7 @@ class OsmExtract(NamedTuple):
     ways: OsmElements
     relations: OsmElements
     neighbours: OsmElements
-    """Ways outside the area that meet a highway of `ways`, and so make junctions on it."""
+    """Ways outside the area that meet a highway or ferry of `ways`, and so make junctions on it."""
     box: Box | None
     """The bounding box of all the nodes in the file."""
 
@@ -133,10 +135,19 @@ class TagFilter:
     keep in each, so they use numpy: the fixed cost of a data frame would be most of the time.
     """
 
-    def __init__(self, main_keys: Collection[str], other_keys: Collection[str]) -> None:
-        self.keys: Sequence[str] = list(dict.fromkeys([*main_keys, *other_keys, "type"]))
+    def __init__(
+        self,
+        main_keys: Collection[str],
+        other_keys: Collection[str],
+        node_keys: Collection[str] = (),
+    ) -> None:
+        """`node_keys` are main keys for nodes only."""
+        self.keys: Sequence[str] = list(
+            dict.fromkeys([*main_keys, *node_keys, *other_keys, "type"])
+        )
         self._codes = {key: code for code, key in enumerate(self.keys)}
         self._main_count = len(set(main_keys))
+        self._node_main_count = len({*main_keys, *node_keys})
 
     def scan(self, area: Area, block: PrimitiveBlock) -> _BlockScan:
         """Record which kinds of element the block has, and keep all its nodes in the area."""
@@ -214,7 +225,8 @@ class TagFilter:
         owner, key, value = block.tags(kind)
         kept = np.flatnonzero(np.isin(owner, rows, kind="table"))
         code = block.strings(key[kept], lambda key: self._codes.get(key, -1)).astype(np.int16)
-        main = owner[kept[(code >= 0) & (code < self._main_count)]]
+        main_count = self._node_main_count if kind == NODE else self._main_count
+        main = owner[kept[(code >= 0) & (code < main_count)]]
         wanted = (code >= 0) & np.isin(owner[kept], main, kind="table")
         owner, value = owner[kept[wanted]], block.strings(value[kept[wanted]])
         return owner, {"tagged": block.ids(kind)[owner], "key": code[wanted], "value": value}
@@ -240,9 +252,7 @@ def read_extract(path: Path, area: Area, tag_filter: TagFilter) -> OsmExtract:
     known = _IdSet(ways.table["id"].to_numpy())
     members = relations.table["members"].explode().struct.unnest().filter(type=WAY)
     member_ways = _IdSet(members["ref"].to_numpy()).without(known)
-    border_nodes = _IdSet(flatten_lists(ways.with_tags(["highway"], [])["nodes"])[1]).without(
-        inside
-    )
+    border_nodes = _IdSet(flatten_lists(ways.with_tags(WAY_KEYS, [])["nodes"])[1]).without(inside)
     spans = way_spans if member_ways or border_nodes else []
     rest = _map_blocks(
         path, "outlines", spans, partial(tag_filter.ways_beyond, member_ways, border_nodes, known)

@@ -117,14 +117,13 @@ def find_blocks(path: Path) -> list[BlockSpan]:
                 raise OsmFormatError("it is cut short")
             header = _ProtobufMessages(file.read(header_size))
             place = BlockSpan(file.tell(), int(header.integers(3)[0]))
-            if not 0 < place.size <= min(length - place.start, _MAX_BLOCK_BYTES):
+            if not 0 <= place.size <= min(length - place.start, _MAX_BLOCK_BYTES):
                 raise OsmFormatError("it is cut short")
             if header.blobs(1) == [b"OSMData"]:
                 places.append(place)
             elif header.blobs(1) == [b"OSMHeader"]:
                 _check_features(_ProtobufMessages(_read_blob(path, place)))
-            else:
-                raise OsmFormatError("it has a block of an unknown type")
+            # The format tells readers to skip a block of any other type.
             file.seek(place.start + place.size)
     return places
 

@@ -1,11 +1,13 @@
-"""What a way's OpenStreetMap tags mean for a car, a bicycle or a pedestrian."""
+"""What a way's OpenStreetMap tags mean for a car, a bus, a bicycle or a pedestrian."""
 
 import re
 from typing import NamedTuple
 
 import polars as pl
 
-from waylore.city.model import ROAD_CLASSES, Access, Profile
+from waylore.city.model import ROAD_CLASSES, Access, Profile, SegmentFlag
+from waylore.city.osm import access
+from waylore.city.osm.access import MOTOR_PROFILES, SIDES, Side
 
 OPEN, RESTRICTED = Access.OPEN, Access.RESTRICTED
 
@@ -49,29 +51,20 @@ HIGHWAYS = {
     "elevator": _HighwayDefaults("path", 3, None, None, OPEN),
 }
 
-MODES: dict[Profile, tuple[str, ...]] = {
-    "car": ("motorcar", "motor_vehicle", "vehicle"),
-    "bus": ("bus", "psv", "motor_vehicle", "vehicle"),
-    "bike": ("bicycle", "vehicle"),
-    "foot": ("foot",),
-}
-"""The modes of transport that each profile belongs to, the most specific first."""
-
 _TOP_KMH: dict[Profile, float] = {"car": 140, "bus": 100, "bike": 16, "foot": 5}
-_ALL_MODES = tuple(dict.fromkeys(mode for modes in MODES.values() for mode in modes))
-_CYCLE_LANES = ("cycleway", "cycleway:left", "cycleway:right")
+_FERRY_KMH = 15.0
+"""The speed of a ferry whose duration is not known."""
+_SQUARES = ["pedestrian", "footway", "path", "cycleway", "living_street"]
 
+WAY_KEYS = ("highway", "route")
+"""A way needs one of these tags to be part of a network."""
 ROAD_KEYS = (
-    *("name", "name:en", "ref", "lanes", "surface", "bridge", "tunnel", "junction", "area"),
-    *("maxspeed", "maxspeed:forward", "maxspeed:backward", "oneway", "access", "motorroad"),
-    *_ALL_MODES,
-    *(f"oneway:{mode}" for mode in _ALL_MODES if mode != "foot"),
-    *_CYCLE_LANES,
+    *("name", "name:en", "ref", "lanes", "surface", "bridge", "tunnel", "area"),
+    *("maxspeed", "maxspeed:forward", "maxspeed:backward"),
+    *("route", "duration", "construction", "covered", "indoor", "location"),
+    *access.ACCESS_KEYS,
 )
 """The tags, besides `highway`, that `road_table` reads."""
-
-_ALLOWED = ["yes", "designated", "permissive", "official", "destination", "unknown"]
-_ONE_WAY = {"yes": 1, "1": 1, "true": 1, "-1": -1, "reverse": -1}
 
 _KMH_PER_UNIT = {"": 1.0, "km/h": 1.0, "kmh": 1.0, "kph": 1.0, "mph": 1.609344, "knots": 1.852}
 _ZONES_KMH = {
@@ -97,79 +90,164 @@ def parse_maxspeed_kmh(text: str) -> float | None:
     return _ZONES_KMH.get(text.rpartition(":")[2])
 
 
+def parse_duration_s(text: str) -> float | None:
+    """A `duration` tag: minutes, hh:mm, hh:mm:ss, or ISO 8601 such as PT1H30M."""
+    forms = (
+        r"()()(\d+(?:\.\d+)?)(?: ?min)?()",
+        r"()(\d+):(\d\d?)(?::(\d\d?))?",
+        r"P(?:(\d+)D)?T?(?:(\d+)H)?(?:(\d+)M)?(?:(\d+)S)?",
+    )
+    for form in forms:
+        if found := re.fullmatch(form, text.strip()):
+            parts = zip(found.groups(), (86_400, 3_600, 60, 1), strict=True)
+            return sum(float(part or 0) * unit_s for part, unit_s in parts) or None
+    return None
+
+
 def road_table(ways: pl.DataFrame, profile: Profile) -> pl.DataFrame:
     """The ways that a profile could use, with their tags turned into attributes and rules.
 
     `ways` has a text column for `highway` and each of `ROAD_KEYS`; its other columns are kept.
-    The result's columns that start with an underscore become arrays of the `Network`.
+    The result's columns that start with an underscore are for building the `Network`.
     """
-    ways = ways.with_columns(_access=_access(profile))
-    ways = ways.filter(pl.col("_access").is_not_null(), pl.col("area").ne_missing("yes"))
-    access, direction = pl.col("_access"), _direction(profile)
     classes = {name: ROAD_CLASSES.index(way.road_class) for name, way in HIGHWAYS.items()}
-    return ways.select(
-        pl.exclude("highway", "_access", *ROAD_KEYS),
-        "highway",
-        "name",
-        pl.col("name:en").alias("name_en"),
-        "ref",
-        maxspeed_kmh=_limit_kmh(ways, "maxspeed", "maxspeed:forward", "maxspeed:backward"),
-        lanes=pl.col("lanes").str.extract(r"^\s*(\d+)").cast(pl.Int16, strict=False),
-        oneway=_direction("car") != 0,
-        tagged_oneway=_direction("car", by_class=False),
-        bridge=_is_set("bridge"),
-        tunnel=_is_set("tunnel"),
-        roundabout=_is_roundabout(),
-        surface="surface",
-        link=pl.col("highway").str.ends_with("_link"),
-        _road_class=pl.col("highway").replace_strict(classes, default=None, return_dtype=pl.UInt8),
-        _forward_access=pl.when(direction < 0).then(Access.WRONG_WAY.value).otherwise(access),
-        _backward_access=pl.when(direction > 0).then(Access.WRONG_WAY.value).otherwise(access),
-        _forward_mps=_speed_kmh(ways, "maxspeed:forward", profile) / 3.6,
-        _backward_mps=_speed_kmh(ways, "maxspeed:backward", profile) / 3.6,
-    )
-
-
-def _access(profile: Profile) -> pl.Expr:
-    """OPEN, RESTRICTED, or null for a way that the profile cannot use at all."""
-    by_class = {name: getattr(way, profile.replace("bus", "car")) for name, way in HIGHWAYS.items()}
-    by_class = {name: int(access) for name, access in by_class.items() if access is not None}
-    default = pl.col("highway").replace_strict(by_class, default=None, return_dtype=pl.UInt8)
-    # `access=yes` does not open a footway to cars, and `vehicle=yes` may mean only bicycles.
-    own = pl.coalesce(mode for mode in MODES[profile] if mode != "vehicle")
-    tagged = pl.coalesce(*MODES[profile], "access")
-    for_motors_only = (pl.col("motorroad") == "yes") & (profile != "car")
+    durations = {
+        text: seconds
+        for text in ways["duration"].drop_nulls().unique()
+        if (seconds := parse_duration_s(text))
+    }
+    duration_s = pl.col("duration").replace_strict(durations, default=None, return_dtype=pl.Float64)
+    highway = pl.when(_is_ferry()).then(pl.col("highway").fill_null("ferry")).otherwise("highway")
     return (
-        pl.when(~pl.col("highway").is_in(list(HIGHWAYS)))
-        .then(None)
-        .when(_is_allowed(own))
-        .then(OPEN.value)
-        .when(default.is_not_null() & (~_is_allowed(tagged) | for_motors_only))
-        .then(RESTRICTED.value)
-        .otherwise(default)
+        _with_access(_usable(ways.lazy(), profile), profile)
+        .select(
+            pl.exclude("highway", "^_.*$", *ROAD_KEYS),
+            highway.alias("highway"),
+            "name",
+            pl.col("name:en").alias("name_en"),
+            "ref",
+            maxspeed_kmh=_limit_kmh(ways, "maxspeed", "maxspeed:forward", "maxspeed:backward"),
+            lanes=pl.col("lanes").str.extract(r"^\s*(\d+)").cast(pl.Int16, strict=False),
+            oneway=access.direction("car") != 0,
+            tagged_oneway=access.direction("car", by_class=False),
+            bridge=_is_set("bridge"),
+            tunnel=_is_set("tunnel"),
+            roundabout=access.is_roundabout(),
+            surface="surface",
+            link=pl.col("_kind").str.ends_with("_link"),
+            _auxiliary="_auxiliary",
+            _square="_square",
+            _duration_s=pl.when(_is_ferry()).then(duration_s),
+            _road_class=pl.col("_kind").replace_strict(
+                classes, default=None, return_dtype=pl.UInt8
+            ),
+            _forward_access="_forward_access",
+            _backward_access="_backward_access",
+            _forward_flags=_flags("forward"),
+            _backward_flags=_flags("backward"),
+            _forward_mps=_speed_kmh(ways, "maxspeed:forward", profile) / 3.6,
+            _backward_mps=_speed_kmh(ways, "maxspeed:backward", profile) / 3.6,
+        )
+        .collect()
     )
 
 
-def _is_allowed(value: pl.Expr) -> pl.Expr:
-    return value.str.contains(rf"(^|;) *({'|'.join(_ALLOWED)}) *(;|$)")
+def _usable(ways: pl.LazyFrame, profile: Profile) -> pl.LazyFrame:
+    """Keep the roads and the auxiliary ways. `_kind` is the key of each in `HIGHWAYS`.
+
+    Roads decide where pieces end, and so their ids: what counts as one must never change.
+    Buses share the cars' roads, so that a segment has one id in both profiles.
+    """
+    highway, by_motor = pl.col("highway"), profile in MOTOR_PROFILES
+    base: Profile = "car" if by_motor else profile
+    is_line = pl.col("area").ne_missing("yes")
+    named = highway.is_in(list(HIGHWAYS)) & access.is_allowed(access.own_tag(base))
+    is_road = (is_line & (_default_access(highway, base).is_not_null() | named)).fill_null(False)
+    is_guideway = (highway == "bus_guideway") | (
+        highway.is_in(["cycleway", "path"]) & access.is_allowed(pl.coalesce("bus", "psv"))
+    )
+    planned = pl.when(pl.col("construction").is_in(list(HIGHWAYS))).then("construction")
+    kind = (
+        pl.when(~pl.col("_auxiliary") | pl.col("_square"))
+        .then(highway)
+        .when(~is_line)
+        .then(None)
+        .when(highway == "construction")
+        .then(planned.fill_null("road"))
+        .when(_is_ferry() & access.is_carried(profile))
+        .then(pl.lit("road"))
+        .when(is_guideway & by_motor)
+        .then(pl.lit("busway"))
+    )
+    is_square = (~is_line & highway.is_in(_SQUARES) & (not by_motor)).fill_null(False)
+    return (
+        ways.with_columns(_auxiliary=~is_road, _square=is_square)
+        .with_columns(_kind=kind)
+        .filter(~pl.col("_auxiliary") | _default_access(pl.col("_kind"), base).is_not_null())
+    )
 
 
-def _direction(profile: Profile, by_class: bool = True) -> pl.Expr:
-    """1 for one-way along the way, -1 against it, 0 for both."""
-    if profile == "foot":
-        return pl.lit(0)
-    keys = [pl.col(f"oneway:{mode}") for mode in MODES[profile]]
-    if profile == "bike":
-        contraflow = pl.any_horizontal(pl.col(_CYCLE_LANES).str.starts_with("opposite"))
-        keys.insert(1, pl.when(contraflow).then(pl.lit("no")))
-    motorway = (pl.col("highway") == "motorway") & by_class
-    implied = pl.when(motorway | _is_roundabout()).then(pl.lit("yes"))
-    value = pl.coalesce(*keys, "oneway", implied)
-    return value.replace_strict(_ONE_WAY, default=0, return_dtype=pl.Int8)
+def _default_access(kind: pl.Expr, profile: Profile) -> pl.Expr:
+    """OPEN, RESTRICTED, or null for a kind of way that the profile cannot use at all."""
+    field = "car" if profile == "bus" else profile
+    by_kind = {name: getattr(way, field) for name, way in HIGHWAYS.items()}
+    if profile == "bus":
+        by_kind["busway"] = OPEN
+    by_kind = {name: int(value) for name, value in by_kind.items() if value is not None}
+    return kind.replace_strict(by_kind, default=None, return_dtype=pl.UInt8)
 
 
-def _is_roundabout() -> pl.Expr:
-    return pl.col("junction").is_in(["roundabout", "circular"]).fill_null(False)
+def _with_access(ways: pl.LazyFrame, profile: Profile) -> pl.LazyFrame:
+    """Add each direction's access, and whether it is open to buses but not to cars."""
+    if profile not in MOTOR_PROFILES:
+        return ways.with_columns(
+            **{f"_{side}_access": _access(profile, side) for side in SIDES},
+            **{f"_{side}_bus_only": pl.lit(False) for side in SIDES},
+        )
+    ways = ways.with_columns(
+        _access(motor, side).alias(f"_{side}_{motor}") for motor in MOTOR_PROFILES for side in SIDES
+    )
+    for_buses = access.mentions_buses() | (pl.col("_kind") == "busway")
+    columns: dict[str, pl.Expr] = {}
+    for side in SIDES:
+        car, bus = pl.col(f"_{side}_car"), pl.col(f"_{side}_bus")
+        bus_only = for_buses & (bus == OPEN.value) & (car != OPEN.value)
+        car = pl.when(bus_only).then(RESTRICTED.value).otherwise(car)
+        columns |= {
+            f"_{side}_access": car if profile == "car" else bus,
+            f"_{side}_bus_only": bus_only,
+        }
+    return ways.with_columns(**columns)
+
+
+def _access(profile: Profile, side: Side) -> pl.Expr:
+    against = access.direction(profile) == (-1 if side == "forward" else 1)
+    return (
+        pl.when(against & ~access.has_own_lane(profile, side))
+        .then(Access.WRONG_WAY.value)
+        .when(pl.col("highway") == "construction")
+        .then(RESTRICTED.value)
+        .otherwise(access.road_access(profile, side, _default_access(pl.col("_kind"), profile)))
+    )
+
+
+def _flags(side: Side) -> pl.Expr:
+    highway = pl.col("highway")
+    indoors = _is_set("indoor") | (highway == "corridor") | (pl.col("location") == "underground")
+    conditions = {
+        SegmentFlag.COVERED: _is_set("tunnel") | _is_set("covered") | indoors,
+        SegmentFlag.FERRY: _is_ferry(),
+        SegmentFlag.BUS_ONLY: pl.col(f"_{side}_bus_only"),
+        SegmentFlag.SERVICE: pl.col("_kind") == "service",
+        SegmentFlag.CONSTRUCTION: highway == "construction",
+        SegmentFlag.SQUARE: pl.col("_square"),
+        SegmentFlag.AUXILIARY: pl.col("_auxiliary"),
+    }
+    return pl.sum_horizontal(holds.cast(pl.UInt16) * int(bit) for bit, holds in conditions.items())
+
+
+def _is_ferry() -> pl.Expr:
+    return pl.col("route").eq_missing("ferry")
 
 
 def _is_set(key: str) -> pl.Expr:
@@ -187,11 +265,10 @@ def _limit_kmh(ways: pl.DataFrame, *keys: str) -> pl.Expr:
 
 def _speed_kmh(ways: pl.DataFrame, key: str, profile: Profile) -> pl.Expr:
     speeds = {name: float(way.car_kmh) for name, way in HIGHWAYS.items()}
-    default = pl.col("highway").replace_strict(speeds, default=None, return_dtype=pl.Float32)
-    if profile != "car":
-        walked = pl.col("highway").is_in(["steps", "elevator"])
+    default = pl.col("_kind").replace_strict(speeds, default=None, return_dtype=pl.Float32)
+    if profile not in MOTOR_PROFILES:
+        walked = pl.col("_kind").is_in(["steps", "elevator"])
         default = pl.when(walked).then(default).otherwise(_TOP_KMH[profile])
     unlimited = pl.when(pl.coalesce(key, "maxspeed") == "none").then(_TOP_KMH[profile])
-    return pl.coalesce(_limit_kmh(ways, key, "maxspeed"), unlimited, default).clip(
-        1, _TOP_KMH[profile]
-    )
+    speed = pl.coalesce(_limit_kmh(ways, key, "maxspeed"), unlimited, default)
+    return pl.when(_is_ferry()).then(_FERRY_KMH).otherwise(speed.clip(1, _TOP_KMH[profile]))
