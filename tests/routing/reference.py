@@ -62,7 +62,8 @@ class Reference:
         self.beginnings = {path[:end] for path in self.banned for end in range(1, len(path))}
 
     def is_legal(self, path):
-        stretches = {tuple(path[i:j]) for j in range(len(path) + 1) for i in range(j)}
+        lengths = {len(banned) for banned in self.banned}
+        stretches = {tuple(path[i : i + n]) for i in range(len(path)) for n in lengths}
         return all(b in self.exits[a] for a, b in pairwise(path)) and not stretches & self.banned
 
     def stretch_s(self, segment, metres):
@@ -93,9 +94,13 @@ class Reference:
                     heapq.heappush(queue, (cost + turn_s + self.seconds[segment], path))
         return arrivals
 
-    def least_cost(self, origin, destination):
-        """The least sum of a route's time and the penalties of its two places."""
-        arrivals, costs = self.arrivals(origin), [np.inf]
+    def least_costs(self, origin, destinations):
+        """The least sum of a route's time and the penalties of its two places, to each point."""
+        arrivals = self.arrivals(origin)
+        return [self._least_cost(origin, arrivals, destination) for destination in destinations]
+
+    def _least_cost(self, origin, arrivals, destination):
+        costs = [np.inf]
         for segment, to_m, _, penalty_s in destination[destination["segment"] >= 0].tolist():
             costs.append(arrivals[segment] + self.stretch_s(segment, to_m) + penalty_s)
             for start, from_m, _, start_penalty_s in origin.tolist():

@@ -30,7 +30,7 @@ def test_routes_are_legal_and_as_fast_as_those_of_dijkstra(tmp_path, seed):
     routes = fastest_routes(build_router(city, seconds, turn_s), origins, destinations)
     assert np.mean(routes.counts > 0) > 0.5
     for pair, ends in enumerate(zip(origins.places, destinations.places, strict=True)):
-        route, least = routes.take(np.array([pair])), reference.least_cost(*ends)
+        route, least = routes.take(np.array([pair])), reference.least_costs(ends[0], ends[1:])[0]
         if np.isinf(least):
             assert (routes.counts[pair], routes.seconds[pair]) == (0, np.inf)
             continue
