@@ -1,5 +1,6 @@
 """Who may use a way, in which direction, and pass a barrier, according to OpenStreetMap's tags."""
 
+from functools import cache
 from typing import Literal, TypeAlias
 
 import polars as pl
@@ -85,6 +86,7 @@ def is_carried(profile: Profile) -> pl.Expr:
     return (named != "no").fill_null(unnamed)
 
 
+@cache
 def direction(profile: Profile, by_class: bool = True) -> pl.Expr:
     """1 for one-way along the way, -1 against it, 0 for both."""
     if profile == "foot":

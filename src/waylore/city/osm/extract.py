@@ -110,8 +110,9 @@ class _IdSet:
         maybe = np.flatnonzero(self._maybe[ids & self._mask])
         return maybe[search_sorted(self._ordered, ids[maybe])[1]]
 
-    def without(self, other: "_IdSet") -> "_IdSet":
-        return _IdSet(np.delete(self._ordered, other.positions_in(self._ordered)))
+    def missing(self, ids: Ints) -> "_IdSet":
+        """Those of `ids` that are not in the set."""
+        return _IdSet(ids[~pl.Series(ids).is_in(pl.Series(self._ordered).implode()).to_numpy()])
 
     def any_in(self, ids: range) -> bool:
         first, last = np.searchsorted(self._ordered, [ids.start, ids.stop])
@@ -251,16 +252,20 @@ def read_extract(path: Path, area: Area, tag_filter: TagFilter) -> OsmExtract:
 
     known = _IdSet(ways.table["id"].to_numpy())
     members = relations.table["members"].explode().struct.unnest().filter(type=WAY)
-    member_ways = _IdSet(members["ref"].to_numpy()).without(known)
-    border_nodes = _IdSet(flatten_lists(ways.with_tags(WAY_KEYS, [])["nodes"])[1]).without(inside)
+    member_ways = known.missing(members["ref"].to_numpy())
+    outside = inside.missing(flatten_lists(ways.table["nodes"])[1])
+    border_nodes = outside  # a whole file that is not clipped has none
+    if outside:
+        border_nodes = inside.missing(flatten_lists(ways.with_tags(WAY_KEYS, [])["nodes"])[1])
     spans = way_spans if member_ways or border_nodes else []
     rest = _map_blocks(
         path, "outlines", spans, partial(tag_filter.ways_beyond, member_ways, border_nodes, known)
     )
-    ways = _concatenate(WAY, [*way_parts, *(part for part, _ in rest)], tag_filter)
+    if member_parts := [part for part, _ in rest if part]:
+        ways = _concatenate(WAY, [*way_parts, *member_parts], tag_filter)
+        outside = inside.missing(flatten_lists(ways.table["nodes"])[1])
     neighbours = _concatenate(WAY, [part for _, part in rest], tag_filter)
 
-    outside = _IdSet(flatten_lists(ways.table["nodes"])[1]).without(inside)
     spans = [span for span, scan in blocks if outside.any_in(scan.node_ids)]
     node_parts += _map_blocks(path, "borders", spans, partial(tag_filter.nodes_among, outside))
 

@@ -43,6 +43,8 @@ def find_restrictions(
         .explode("members")
         .unnest("members")
     )
+    if members.is_empty():
+        return np.zeros((0, 2), np.int64), set()
     segments = _segment_table(pieces)
     ways = members.filter(type=WAY).select("id", "only", "role", "ref").unique()
     # To obey an order to turn into a building site would leave no way on.

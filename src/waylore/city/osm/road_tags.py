@@ -1,6 +1,7 @@
 """What a way's OpenStreetMap tags mean for a car, a bus, a bicycle or a pedestrian."""
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 import polars as pl
@@ -55,12 +56,13 @@ _TOP_KMH: dict[Profile, float] = {"car": 140, "bus": 100, "bike": 16, "foot": 5}
 _FERRY_KMH = 15.0
 """The speed of a ferry whose duration is not known."""
 _SQUARES = ["pedestrian", "footway", "path", "cycleway", "living_street"]
+_LIMIT_KEYS = ("maxspeed", "maxspeed:forward", "maxspeed:backward")
 
 WAY_KEYS = ("highway", "route")
 """A way needs one of these tags to be part of a network."""
 ROAD_KEYS = (
     *("name", "name:en", "ref", "lanes", "surface", "bridge", "tunnel", "area"),
-    *("maxspeed", "maxspeed:forward", "maxspeed:backward"),
+    *_LIMIT_KEYS,
     *("route", "duration", "construction", "covered", "indoor", "location"),
     *access.ACCESS_KEYS,
 )
@@ -111,22 +113,19 @@ def road_table(ways: pl.DataFrame, profile: Profile) -> pl.DataFrame:
     The result's columns that start with an underscore are for building the `Network`.
     """
     classes = {name: ROAD_CLASSES.index(way.road_class) for name, way in HIGHWAYS.items()}
-    durations = {
-        text: seconds
-        for text in ways["duration"].drop_nulls().unique()
-        if (seconds := parse_duration_s(text))
-    }
-    duration_s = pl.col("duration").replace_strict(durations, default=None, return_dtype=pl.Float64)
+    limits = {f"_{key}": _parsed(ways[key], parse_maxspeed_kmh) for key in _LIMIT_KEYS}
+    duration_s = _parsed(ways["duration"], parse_duration_s)
     highway = pl.when(_is_ferry()).then(pl.col("highway").fill_null("ferry")).otherwise("highway")
     return (
         _with_access(_usable(ways.lazy(), profile), profile)
+        .with_columns(**limits)
         .select(
             pl.exclude("highway", "^_.*$", *ROAD_KEYS),
             highway.alias("highway"),
             "name",
             pl.col("name:en").alias("name_en"),
             "ref",
-            maxspeed_kmh=_limit_kmh(ways, "maxspeed", "maxspeed:forward", "maxspeed:backward"),
+            maxspeed_kmh=pl.coalesce(*limits),
             lanes=pl.col("lanes").str.extract(r"^\s*(\d+)").cast(pl.Int16, strict=False),
             oneway=access.direction("car") != 0,
             tagged_oneway=access.direction("car", by_class=False),
@@ -145,8 +144,8 @@ def road_table(ways: pl.DataFrame, profile: Profile) -> pl.DataFrame:
             _backward_access="_backward_access",
             _forward_flags=_flags("forward"),
             _backward_flags=_flags("backward"),
-            _forward_mps=_speed_kmh(ways, "maxspeed:forward", profile) / 3.6,
-            _backward_mps=_speed_kmh(ways, "maxspeed:backward", profile) / 3.6,
+            _forward_mps=_speed_kmh("maxspeed:forward", profile) / 3.6,
+            _backward_mps=_speed_kmh("maxspeed:backward", profile) / 3.6,
         )
         .collect()
     )
@@ -254,21 +253,20 @@ def _is_set(key: str) -> pl.Expr:
     return (pl.col(key) != "no").fill_null(False)
 
 
-def _limit_kmh(ways: pl.DataFrame, *keys: str) -> pl.Expr:
-    """The limit under the first of these keys that has one."""
-    texts = {text for key in keys for text in ways[key].drop_nulls().unique()}
-    limits = {text: float(limit) for text in texts if (limit := parse_maxspeed_kmh(text))}
-    return pl.coalesce(
-        pl.col(key).replace_strict(limits, default=None, return_dtype=pl.Float32) for key in keys
-    )
+def _parsed(texts: pl.Series, parse: Callable[[str], float | None]) -> pl.Expr:
+    """A column as numbers. Each distinct text is parsed once."""
+    if texts.null_count() == len(texts):
+        return pl.lit(None, pl.Float32)
+    numbers = {text: float(found) for text in texts.drop_nulls().unique() if (found := parse(text))}
+    return pl.col(texts.name).replace_strict(numbers, default=None, return_dtype=pl.Float32)
 
 
-def _speed_kmh(ways: pl.DataFrame, key: str, profile: Profile) -> pl.Expr:
+def _speed_kmh(key: str, profile: Profile) -> pl.Expr:
     speeds = {name: float(way.car_kmh) for name, way in HIGHWAYS.items()}
     default = pl.col("_kind").replace_strict(speeds, default=None, return_dtype=pl.Float32)
     if profile not in MOTOR_PROFILES:
         walked = pl.col("_kind").is_in(["steps", "elevator"])
         default = pl.when(walked).then(default).otherwise(_TOP_KMH[profile])
     unlimited = pl.when(pl.coalesce(key, "maxspeed") == "none").then(_TOP_KMH[profile])
-    speed = pl.coalesce(_limit_kmh(ways, key, "maxspeed"), unlimited, default)
+    speed = pl.coalesce(f"_{key}", "_maxspeed", unlimited, default)
     return pl.when(_is_ferry()).then(_FERRY_KMH).otherwise(speed.clip(1, _TOP_KMH[profile]))
