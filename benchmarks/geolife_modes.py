@@ -17,10 +17,8 @@ from waylore._core.geometry import bearing_rad, turn_rad
 from waylore.engines import Config
 from waylore.engines.classic.mode import MODEL
 from waylore.tasks import Dataset, TrainingData, statuses
-from waylore.tasks.mode import TASK
-from waylore.tasks.mode.labels import labelled_legs
-from waylore.tasks.mode.legs import find_legs
-from waylore.tasks.mode.task import mode_errors
+from waylore.tasks.legs import find_legs
+from waylore.tasks.mode import TASK, labelled_legs, mode_errors
 from waylore.trips import Trips, read_trips
 from waylore.trips.cleaning.cutting import GAP_S
 

@@ -11,7 +11,7 @@ import waylore as wl
 from waylore._core.geometry import distance_m
 from waylore.city.area import Area
 from waylore.engines.trajmllm.candidates import find_candidates
-from waylore.engines.trajmllm.course import Course
+from waylore.engines.trajmllm.trajectory import Trajectory
 from waylore.model.splits import split_trips
 from waylore.tasks import Dataset, find_task
 
@@ -24,13 +24,15 @@ def main():
     options = parser.parse_args()
     task, city = find_task("destination"), wl.read_city(options.map)
     test = split_trips(task, Dataset(wl.read_trips(options.trips), city), 0.1, 0).test
-    exam = task.protocol(
+    protocol = task.protocol(
         test.take(np.random.default_rng(0).permutation(len(test))[: options.sample]), 0
     )
-    prefixes, held, nearest_m = exam.questions.prefixes, [], []
-    for index, (lon, lat, truth) in enumerate(zip(*exam.answers, strict=True)):
+    prefixes, held, nearest_m = protocol.questions.prefixes, [], []
+    for index, (lon, lat, truth) in enumerate(zip(*protocol.answers, strict=True)):
         area = Area.of_trips(prefixes.trips.take(np.array([index])))
-        found = find_candidates(city, Course.of_match(prefixes, index, on_route=True), "near", area)
+        found = find_candidates(
+            city, Trajectory.of_match(prefixes, index, on_route=True), "near", area
+        )
         held.append(truth in city.network.segment_id[found.segment[found.segment >= 0]])
         nearest_m.append(distance_m(found.lon, found.lat, lon, lat).min())
     print(

@@ -17,7 +17,7 @@ def requests(task, trips, city, questions=None, **options):
     if questions is None:
         questions = model.task.ask(Dataset(trips, city), model.task.options()).questions
     items = (Item(position, "") for position in range(len(questions)))
-    return [model.pipeline.chat.builder.enquiry(questions, item).request for item in items]
+    return [model.pipeline.chat.builder.request(questions, item)[0] for item in items]
 
 
 def first(trips, count):

@@ -35,8 +35,7 @@ from waylore import WayloreError, read_city, read_trips
 from waylore.language.jsonl import export_requests, import_replies
 from waylore.roads.alignment.taxonomy import read_taxonomy
 from waylore.tasks import find_task
-from waylore.tasks.own.definition import SHIPPED, Field
-from waylore.tasks.own.labels import read_labels
+from waylore.tasks.own import SHIPPED, AnswerField, read_labels
 
 COPIES = int(os.environ.get("WAYLORE_DAMAGED_COPIES", 12))
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore::UserWarning")
@@ -117,7 +116,7 @@ def terms(path):
 
 def labels(path):
     return set(
-        read_labels(path, "label", Field(type="choice", choices=("yes", "no"))).rows()
+        read_labels(path, "label", AnswerField(type="choice", choices=("yes", "no"))).rows()
     ), False
 
 

@@ -10,8 +10,15 @@ from tests.journeys import as_trips
 from tests.maps import ORIGIN
 from waylore.city.spatial_index import nearest_roads
 from waylore.tasks import Dataset
-from waylore.tasks.anomaly import TASK, generators
-from waylore.tasks.anomaly.baselines import Isolation, LengthRatio, distance_to_road
+from waylore.tasks.anomaly import (
+    IBAT,
+    TASK,
+    LengthRatio,
+    distance_to_road,
+    inject_detour,
+    inject_shift,
+    inject_switch,
+)
 from waylore.tasks.tracks import track_length_m
 
 EAST = drive((0, 1000), (4000, 1000), every_s=10)
@@ -28,7 +35,7 @@ def metres(trips):
 
 def test_a_shift_moves_a_tenth_of_the_fixes_sideways():
     trips = as_trips([EAST] * 20)
-    altered, _ = generators.shift(Dataset(trips), np.random.default_rng(0), 0.1, 300)
+    altered, _ = inject_shift(Dataset(trips), np.random.default_rng(0), 0.1, 300)
     moved = (metres(altered) - metres(trips)).round().reshape(20, -1, 2)
     assert not moved[..., 0].any()
     assert set(moved[..., 1].ravel()) == {-300, 0, 300}
@@ -41,7 +48,7 @@ def test_a_switch_takes_the_nearest_trip_that_is_another_route():
     lines = [
         drive((0, north), (4000, north), every_s=10, start_s=north) for north in (0, 200, 800, 2000)
     ]
-    altered, rows = generators.switch(Dataset(as_trips(lines)), np.random.default_rng(0), 0.3)
+    altered, rows = inject_switch(Dataset(as_trips(lines)), np.random.default_rng(0), 0.3)
     first = altered.take(np.flatnonzero(rows == 0))
     assert metres(first)[:, 1].round().tolist() == [0] * 12 + [800] * 29
     assert set(np.diff(first.time)) == {10}
@@ -49,7 +56,7 @@ def test_a_switch_takes_the_nearest_trip_that_is_another_route():
 
 def test_a_driven_detour_keeps_to_roads_and_to_the_trips_pace(town):
     data = Dataset(as_trips([EAST] * 20), town)
-    altered, rows = generators.drive(data, np.random.default_rng(0))
+    altered, rows = inject_detour(data, np.random.default_rng(0))
     matched = data.with_trips(altered).matched
     assert len(rows) >= 15
     assert matched.whole.all()
@@ -61,7 +68,7 @@ def test_a_driven_detour_keeps_to_roads_and_to_the_trips_pace(town):
 
 
 @pytest.mark.parametrize("name", TASK.protocol_names)
-def test_exams_repeat_and_hide_labels(helsinki, simulation, name):
+def test_protocols_repeat_and_hide_labels(helsinki, simulation, name):
     trips = simulation.trips.take(np.flatnonzero(simulation.trips.fix_counts >= 5)[:40])
     other = replace(trips, table=trips.table.reverse())
     first, second = (TASK.protocol(Dataset(given, helsinki), 3, name) for given in (trips, other))
@@ -74,11 +81,11 @@ def test_exams_repeat_and_hide_labels(helsinki, simulation, name):
 
 
 @pytest.mark.parametrize("name", TASK.protocol_names)
-def test_exams_and_baselines_take_untimed_trips_off_the_map(town, name):
+def test_protocols_and_baselines_take_untimed_trips_off_the_map(town, name):
     trips = as_trips([EAST * [1, 50, np.nan]] * 3)
-    exam = TASK.protocol(Dataset(trips, town), 0, name)
-    for baseline in (distance_to_road, LengthRatio(), Isolation(trips)):
-        assert baseline(exam.questions)["score"].is_finite().sum() == len(exam.answers)
+    protocol = TASK.protocol(Dataset(trips, town), 0, name)
+    for baseline in (distance_to_road, LengthRatio(), IBAT(trips)):
+        assert baseline(protocol.questions)["score"].is_finite().sum() == len(protocol.answers)
 
 
 def test_a_question_has_no_id_or_driver(town):
@@ -94,8 +101,8 @@ def test_average_precision_is_that_of_one_odd_trip_in_twenty():
     repeated = np.where(altered, 1, 19)
     expected = average_precision_score(np.repeat(altered, repeated), np.repeat(score, repeated))
     for scores, precision in ((score, expected), (np.zeros(200), 0.05)):
-        marks = pl.DataFrame({"score": scores, "altered": altered})
-        assert TASK.metrics(marks)["average_precision"] == pytest.approx(precision)
+        errors = pl.DataFrame({"score": scores, "altered": altered})
+        assert TASK.metrics(errors)["average_precision"] == pytest.approx(precision)
 
 
 def test_baselines(town):
@@ -107,7 +114,7 @@ def test_baselines(town):
     data = Dataset(as_trips([EAST, round_about, stray]), town)
     assert distance_to_road(data)["score"].to_list() == pytest.approx([0, 0, 80], abs=1)
     assert LengthRatio()(data)["score"][:2].to_list() == pytest.approx([1, 1.5], abs=0.01)
-    usual, odd, _ = Isolation(as_trips([EAST] * 70))(data)["score"]
+    usual, odd, _ = IBAT(as_trips([EAST] * 70))(data)["score"]
     assert odd > 1.5 * usual
 
 

@@ -12,7 +12,7 @@ from waylore.evaluation.scoring import score
 from waylore.model.splits import split_trips
 from waylore.tasks import Dataset
 from waylore.tasks.destination import TASK, any_stage_protocol, as_predictions
-from waylore.tasks.shortlist import Shortlist
+from waylore.tasks.top_k import TopK
 
 
 @pytest.fixture(scope="module")
@@ -22,25 +22,25 @@ def data(simulation, helsinki):
 
 @pytest.mark.parametrize("name", TASK.protocol_names)
 def test_moving_the_hidden_fixes_changes_no_question(data, name):
-    exam, trips = TASK.protocol(data, 0, name), data.trips
-    shown = exam.questions.prefixes.trips.fix_counts
+    protocol, trips = TASK.protocol(data, 0, name), data.trips
+    shown = protocol.questions.prefixes.trips.fix_counts
     hidden = ragged.spans(trips.offsets[:-1] + shown, trips.fix_counts - shown)[1]
     lon, time = trips.lon.copy(), trips.time.copy()
     lon[hidden] += 0.003
     time[hidden] += 500
     other = TASK.protocol(data.with_trips(replace(trips, lon=lon, time=time)), 0, name)
-    assert_same_matches(exam.questions.prefixes, other.questions.prefixes)
-    assert (exam.answers.segment_id != other.answers.segment_id).mean() > 0.9
+    assert_same_matches(protocol.questions.prefixes, other.questions.prefixes)
+    assert (protocol.answers.segment_id != other.answers.segment_id).mean() > 0.9
 
 
-def test_what_each_exam_shows(data):
+def test_what_each_protocol_shows(data):
     two = data.with_trips(first_fixes(data.trips.take(np.arange(2)), np.array([6, 10])))
-    exams = [TASK.protocol(two, 0, name) for name in TASK.protocol_names]
-    shown = [exam.questions.prefixes.trips.fix_counts.tolist() for exam in exams]
+    protocols = [TASK.protocol(two, 0, name) for name in TASK.protocol_names]
+    shown = [protocol.questions.prefixes.trips.fix_counts.tolist() for protocol in protocols]
     assert shown == [[1, 5], [2, 3], [3, 5], [4, 7]]
-    assert [exam.questions.horizon for exam in exams] == ["near", "any", "any", "any"]
-    assert exams[0].answers.lon.tolist() == two.trips.lon[[5, 15]].tolist()
-    assert TASK.protocol(two, 0).name == exams[0].name
+    assert [protocol.questions.horizon for protocol in protocols] == ["near", "any", "any", "any"]
+    assert protocols[0].answers.lon.tolist() == two.trips.lon[[5, 15]].tolist()
+    assert TASK.protocol(two, 0).name == protocols[0].name
 
 
 def test_a_random_stage_shows_a_fix_and_hides_one(data):
@@ -77,19 +77,24 @@ def test_the_default_horizon_is_stated(data, caplog, horizon, noted):
 
 
 def test_metrics_on_round_numbers(data):
-    exam = TASK.protocol(data.take(np.arange(4)), 0)
-    lon, lat, ids = exam.answers
+    protocol = TASK.protocol(data.take(np.arange(4)), 0)
+    lon, lat, ids = protocol.answers
     votes = np.array([[ids[0]] * 3, [1, 1, ids[1]], [1, 1, 1], [1, 1, 1]])
     north = np.array([0, 100, 200, 900]) / METRES_PER_DEGREE
-    answers = as_predictions(lon, lat + north, Shortlist.of_votes(votes, 1 / 3))
+    answers = as_predictions(lon, lat + north, TopK.of_votes(votes, 1 / 3))
     expected = {"mean_error_m": 300, "median_error_m": 150, "acc1_pct": 25, "acc5_pct": 50}
-    assert score(TASK, exam, lambda _: answers) == pytest.approx(expected)
+    assert score(TASK, protocol, lambda _: answers) == pytest.approx(expected)
 
 
 def test_neighbours_beat_staying_put_half_way(data):
     prepared = split_trips(TASK, data, 0.2, 0)
-    exam, baselines = TASK.protocol(prepared.test, 0, "at 50%"), TASK.baselines(prepared.training)
-    put, near = (score(TASK, exam, baselines[name]) for name in ("staying put", "nearest prefixes"))
+    protocol, baselines = (
+        TASK.protocol(prepared.test, 0, "at 50%"),
+        TASK.baselines(prepared.training),
+    )
+    put, near = (
+        score(TASK, protocol, baselines[name]) for name in ("staying put", "nearest prefixes")
+    )
     assert near["mean_error_m"] < put["mean_error_m"]
     assert near["acc5_pct"] > put["acc5_pct"] + 10
     nothing = TASK.ask(data.take(np.arange(0)), TASK.options()).questions
@@ -98,7 +103,7 @@ def test_neighbours_beat_staying_put_half_way(data):
 
 def test_a_blend_mixes_places_and_probabilities():
     first, second = (
-        as_predictions(np.array([lon]), np.array([50.0]), Shortlist.of_votes(np.array([ids]), 0.25))
+        as_predictions(np.array([lon]), np.array([50.0]), TopK.of_votes(np.array([ids]), 0.25))
         for lon, ids in ((10.0, [7, 7, 8]), (14.0, [8, 8, 8, 9]))
     )
     mixed = TASK.blend(first, second, 0.25).row(0)

@@ -11,7 +11,7 @@ from waylore.evaluation.scoring import score
 from waylore.model.splits import split_trips
 from waylore.tasks import Dataset
 from waylore.tasks.driver import TASK, as_predictions
-from waylore.tasks.shortlist import Shortlist
+from waylore.tasks.top_k import TopK
 from waylore.trips import Reading
 
 
@@ -25,7 +25,7 @@ def labelled(data, **columns):
 
 
 def naming(names, votes):
-    return as_predictions(pl.Series(names), Shortlist.of_votes(np.array(votes), 0.25))
+    return as_predictions(pl.Series(names), TopK.of_votes(np.array(votes), 0.25))
 
 
 def test_changing_drivers_and_ids_changes_no_question(data):
@@ -58,22 +58,22 @@ def test_fitting_says_why_it_cannot(data):
 
 def test_an_unseen_driver_is_a_miss_and_macro_f1_is_the_usual_one(data):
     actual = ["a", "a", "b", "b", "new"]
-    exam = TASK.protocol(labelled(data.take(np.arange(5)), driver=pl.Series(actual)), 0)
+    protocol = TASK.protocol(labelled(data.take(np.arange(5)), driver=pl.Series(actual)), 0)
     answers = naming(["a", "b", "c", "d"], [[0, 1], [2, 0], [1, 3], [1, 3], [0, 1]])
     f1 = f1_score(actual, answers["driver"].to_list(), average="macro")
     expected = {"acc1_pct": 60, "acc5_pct": 80, "macro_f1": f1}
-    assert score(TASK, exam, lambda _: answers) == pytest.approx(expected)
+    assert score(TASK, protocol, lambda _: answers) == pytest.approx(expected)
 
 
 def test_a_number_is_the_same_driver_as_its_text_but_zeros_count(data):
-    exam = TASK.protocol(labelled(data.take(np.arange(2)), driver=pl.Series(["7", "007"])), 0)
-    assert score(TASK, exam, lambda _: naming([7], [[0], [0]]))["acc1_pct"] == 50
+    protocol = TASK.protocol(labelled(data.take(np.arange(2)), driver=pl.Series(["7", "007"])), 0)
+    assert score(TASK, protocol, lambda _: naming([7], [[0], [0]]))["acc1_pct"] == 50
 
 
 def test_nearest_trips_beat_the_commonest_driver(data):
     prepared = split_trips(TASK, data, 0.2, 0)
-    exam, baselines = TASK.protocol(prepared.test, 0), TASK.baselines(prepared.training)
-    common, near = (score(TASK, exam, answer)["acc1_pct"] for answer in baselines.values())
+    protocol, baselines = TASK.protocol(prepared.test, 0), TASK.baselines(prepared.training)
+    common, near = (score(TASK, protocol, answer)["acc1_pct"] for answer in baselines.values())
     assert near > common + 15
     for count in (0, 2):
         trips = untimed(data.trips.take(np.arange(count)))
@@ -81,12 +81,12 @@ def test_nearest_trips_beat_the_commonest_driver(data):
         assert [len(answer(questions)) for answer in baselines.values()] == [count, count]
 
 
-def test_a_blend_joins_two_rosters():
+def test_a_blend_joins_two_sets_of_drivers():
     mixed = TASK.blend(naming([30, 4], [[0, 0, 1]]), naming([4, 5], [[0, 0, 0, 1]]), 0.5)
     assert mixed.row(0) == (4, 0.5, 30, 0.25, 5, 0.125, None, None, None, None)
 
 
-def test_a_newcomer_is_learnt_by_a_fit_but_stays_unseen_in_an_evaluation(data):
+def test_a_new_driver_is_learnt_by_a_fit_but_stays_unseen_in_an_evaluation(data):
     newest = pl.Series(data.trips.departure).rank("ordinal") > len(data) - 10
     joined = labelled(data, driver=pl.when(newest).then(pl.lit("new")).otherwise(pl.lit("old")))
     fitting, evaluating = (split_trips(TASK, joined, share, 0).training for share in (0.0, 0.1))

@@ -11,10 +11,9 @@ from sklearn.metrics import f1_score
 from tests.journeys import START, as_trips, labelled_trips, speeds, track
 from waylore.errors import InputError
 from waylore.model.splits import split_trips
-from waylore.tasks import Dataset, find_task, statuses
-from waylore.tasks.mode import legs
-from waylore.tasks.mode.steps import find_steps
-from waylore.tasks.mode.task import mode_errors
+from waylore.tasks import Dataset, find_task, legs, statuses
+from waylore.tasks.legs import find_steps
+from waylore.tasks.mode import mode_errors
 from waylore.trips import read_trips
 
 TASK = find_task("mode")
@@ -45,8 +44,8 @@ def test_the_question_does_not_change_with_the_label_user_or_id():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_no_user_is_on_two_sides(seed):
-    history, test, _, left_out = split_trips(TASK, Dataset(labelled_trips(100)), 0.2, seed)
-    sides = [users_of(side) for side in (history.train, history.validation, test)]
+    training, test, _, left_out = split_trips(TASK, Dataset(labelled_trips(100)), 0.2, seed)
+    sides = [users_of(side) for side in (training.train, training.validation, test)]
     assert [len(side) for side in sides] == [7, 1, 2]
     assert len(set.union(*sides)) == 10
     assert not left_out
@@ -56,8 +55,8 @@ def test_a_mode_that_one_user_has_stays_in_training():
     trips = labelled_trips(100)
     tram = pl.when(driver="u3").then(pl.lit("tram")).otherwise("mode")
     for seed in range(12):
-        history = split_trips(TASK, Dataset(with_columns(trips, mode=tram)), 0.3, seed).training
-        assert "u3" in users_of(history.train)
+        training = split_trips(TASK, Dataset(with_columns(trips, mode=tram)), 0.3, seed).training
+        assert "u3" in users_of(training.train)
 
 
 @pytest.mark.parametrize(("users", "note"), [(0, "No users"), (2, "Too few users")])
@@ -87,9 +86,9 @@ def test_unlabelled_trips_are_refused_with_the_reason():
 def test_a_users_own_labels_and_short_legs_are_kept():
     names = ("walk", "tram", "taxi", "subway", "boat")
     trips = labelled_trips(50, every_s=60, names=names)
-    history, _, _, left_out = split_trips(TASK, Dataset(trips), 0.1, 0)
+    training, _, _, left_out = split_trips(TASK, Dataset(trips), 0.1, 0)
     assert not left_out
-    assert set(history.train_set.answers) == set(names)
+    assert set(training.train_set.answers) == set(names)
 
 
 def test_geolife_follows_its_usual_protocol(tmp_path):
@@ -115,13 +114,13 @@ def test_labels_given_fix_by_fix_make_a_question_of_each_run():
     random = np.random.default_rng(0)
     trips = as_trips([track(np.ones(50), random), track(np.ones(20), random)])
     labels = ["walk"] * 3 + [None] * 2 + ["bus"] * 4 + ["walk"] + ["walk"] * 4
-    exam = TASK.protocol(
+    protocol = TASK.protocol(
         Dataset(replace(trips, fix_mode=pl.Series(labels, dtype=pl.Categorical))), 0
     )
-    assert exam.answers.to_list() == ["walk", "bus", "walk"]
-    assert exam.rows.tolist() == [0, 0, 1]
-    assert exam.questions.legs.fix_counts.tolist() == [3, 4, 4]
-    assert (exam.questions.legs.departure - START).tolist() == [0, 25, 0]
+    assert protocol.answers.to_list() == ["walk", "bus", "walk"]
+    assert protocol.rows.tolist() == [0, 0, 1]
+    assert protocol.questions.legs.fix_counts.tolist() == [3, 4, 4]
+    assert (protocol.questions.legs.departure - START).tolist() == [0, 25, 0]
 
 
 @given(st.lists(st.tuples(st.sampled_from("abcd"), st.sampled_from("abce")), min_size=1))
@@ -135,8 +134,8 @@ def test_metrics_agree_with_scikit_learn(pairs):
 
 def test_the_baseline_is_the_commonest_mode():
     trips = labelled_trips(50, names=("walk", "car", "car", "car", "bus"))
-    history = split_trips(TASK, Dataset(trips), 0.1, 0).training
-    found = TASK.baselines(history)["commonest mode"](history.validation_set.questions)
+    training = split_trips(TASK, Dataset(trips), 0.1, 0).training
+    found = TASK.baselines(training)["commonest mode"](training.validation_set.questions)
     assert found.rows() == [("car", 0.6)] * 5
 
 
@@ -182,12 +181,12 @@ def test_a_day_is_cut_at_changes_stays_and_gaps_but_not_halts_or_tunnels(every_s
 
 
 @given(st.lists(st.integers(-200, 200), min_size=1, max_size=8))
-def test_the_cutting_is_the_best_of_all_that_are_possible(evidence):
+def test_viterbi_equals_brute_force(evidence):
     def worth(riding):
-        return np.dot(riding, evidence) - legs._CHANGE * np.count_nonzero(np.diff(riding))
+        return np.dot(riding, evidence) - legs._CHANGE_COST * np.count_nonzero(np.diff(riding))
 
     riding = np.zeros(len(evidence), bool)
-    legs._decide(np.array([0, len(evidence)]), np.array(evidence, float), riding)
+    legs._viterbi(np.array([0, len(evidence)]), np.array(evidence, float), riding)
     assert worth(riding) == max(map(worth, product([0, 1], repeat=len(evidence))))
 
 

@@ -7,9 +7,7 @@ import pytest
 from tests.drives import drive
 from tests.journeys import as_trips
 from waylore.tasks import Dataset
-from waylore.tasks.similar import TASK
-from waylore.tasks.similar.baselines import nearest_ends, sspd
-from waylore.tasks.similar.questions import rankings
+from waylore.tasks.similar import TASK, nearest_ends, rankings, sspd
 
 
 def parallel(count):
@@ -51,36 +49,36 @@ def test_each_half_is_matched_without_the_other(helsinki, simulation):
 
 def test_targets_are_shuffled_and_thinned_like_the_other_trips():
     trips = parallel(60)
-    exam = TASK.protocol(Dataset(trips), 0)
+    protocol = TASK.protocol(Dataset(trips), 0)
     queries, among, target = (
-        exam.questions.queries.trips,
-        exam.questions.among.trips,
-        exam.answers.target,
+        protocol.questions.queries.trips,
+        protocol.questions.among.trips,
+        protocol.answers.target,
     )
     assert set(queries.fix_counts) == {6}
     assert set(among.fix_counts) == {5}
     np.testing.assert_array_equal(
-        among.at_start(among.lat)[target], trips.at_start(trips.lat)[exam.rows]
+        among.at_start(among.lat)[target], trips.at_start(trips.lat)[protocol.rows]
     )
     assert abs(np.corrcoef(np.arange(60), target)[0, 1]) < 0.4
 
 
-def test_a_large_exam_has_a_thousand_queries_among_six_thousand():
+def test_a_large_protocol_has_a_thousand_queries_among_six_thousand():
     questions = TASK.protocol(Dataset(parallel(10).take(np.arange(7000) % 10)), 0).questions
     assert (len(questions), len(questions.among)) == (1000, 6000)
 
 
 def test_ties_and_omissions_count_against_an_engine():
-    exam = TASK.protocol(Dataset(parallel(20)), 0)
+    protocol = TASK.protocol(Dataset(parallel(20)), 0)
     everything = np.tile(np.arange(20), (20, 1))
-    target = exam.answers.target[:, None]
+    target = protocol.answers.target[:, None]
     for predictions, rank in (
         (rankings(everything, np.ones((20, 20))), 20),
         (rankings((target + 1) % 20, np.ones((20, 1))), 20),
         (rankings(target, np.ones((20, 1))), 1),
         (rankings(np.hstack([target, (target + 1) % 20]), np.ones((20, 2))), 2),
     ):
-        assert set(TASK.errors(exam, predictions)["rank"]) == {rank}
+        assert set(TASK.errors(protocol, predictions)["rank"]) == {rank}
 
 
 def test_metrics():
@@ -88,13 +86,13 @@ def test_metrics():
     assert scores == {"acc1_pct": 50, "acc5_pct": 75, "mean_rank": 4}
 
 
-def test_the_ten_nearest_do_not_count_in_the_second_exam():
-    exam = TASK.protocol(Dataset(parallel(100)), 0, "ten nearest removed")
-    trip_at = exam.rows[np.argsort(exam.answers.target)]
-    ignored = trip_at[exam.answers.ignored[exam.rows == 50][0]]
+def test_the_ten_nearest_do_not_count_in_the_second_protocol():
+    protocol = TASK.protocol(Dataset(parallel(100)), 0, "ten nearest removed")
+    trip_at = protocol.rows[np.argsort(protocol.answers.target)]
+    ignored = trip_at[protocol.answers.ignored[protocol.rows == 50][0]]
     assert sorted(ignored) == [45, 46, 47, 48, 49, 51, 52, 53, 54, 55]
     tied = rankings(np.tile(np.arange(100), (100, 1)), np.ones((100, 100)))
-    assert set(TASK.errors(exam, tied)["rank"]) == {90}
+    assert set(TASK.errors(protocol, tied)["rank"]) == {90}
 
 
 @pytest.mark.parametrize(("baseline", "expected_m"), [(sspd, 100), (nearest_ends, 200)])

@@ -41,8 +41,10 @@ def test_timing_and_fix_count_leave_the_question_identical(town, every_m, second
 
 def test_the_split_is_eight_one_one_by_departure(simulation, helsinki):
     shuffled = simulation.trips.take(np.random.default_rng(0).permutation(len(simulation.trips)))
-    history, test, _, left_out = split_trips(TASK, Dataset(shuffled, helsinki), 0.1, 0)
-    train, validation, test = (d.trips.departure for d in (history.train, history.validation, test))
+    training, test, _, left_out = split_trips(TASK, Dataset(shuffled, helsinki), 0.1, 0)
+    train, validation, test = (
+        d.trips.departure for d in (training.train, training.validation, test)
+    )
     assert train.max() <= validation.min()
     assert validation.max() <= test.min()
     usable = len(shuffled) - sum(left_out.values())
@@ -52,7 +54,7 @@ def test_the_split_is_eight_one_one_by_departure(simulation, helsinki):
 
 
 def test_metrics_on_round_numbers():
-    marks = pl.DataFrame(
+    errors = pl.DataFrame(
         {
             "seconds": [110, 170],
             "seconds_p10": [90, 100],
@@ -60,7 +62,7 @@ def test_metrics_on_round_numbers():
             "actual_s": [100, 200],
         }
     )
-    assert TASK.metrics(marks) == pytest.approx(
+    assert TASK.metrics(errors) == pytest.approx(
         {"mae_s": 20, "rmse_s": 500**0.5, "mape_pct": 12.5, "inside_p10_p90_pct": 50}
     )
 

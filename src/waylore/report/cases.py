@@ -16,7 +16,7 @@ from waylore.report.shapes import Packed, evenly, pack, pixels, point, simplifie
 from waylore.report.traffic import segment_numbers
 from waylore.report.wording import percent
 from waylore.tasks.base import TripDetails
-from waylore.tasks.shortlist import LENGTH
+from waylore.tasks.top_k import TOP_K
 
 MOST_FIXES = 1_500
 _MOST_ROUTE_POINTS = 2_000
@@ -193,7 +193,7 @@ def _destination(one: MatchedTrips, answer: dict[str, Any] | None, basis: str) -
     if answer is None:
         return {"text": basis, "places": []}
     trips, city, shown = one.trips, one.city, answer["shown"]
-    ranks = [n for n in range(1, LENGTH + 1) if (answer[f"probability_{n}"] or 0) >= _LEAST_LIKELY]
+    ranks = [n for n in range(1, TOP_K + 1) if (answer[f"probability_{n}"] or 0) >= _LEAST_LIKELY]
     segment = segment_numbers(city, np.array([answer[f"segment_id_{n}"] for n in ranks], np.int64))
     lon, lat = locate(city, segment, city.network.length_m[segment] / 2)
     off_m = distance_m(lon, lat, trips.lon[-1], trips.lat[-1])

@@ -1,6 +1,6 @@
 """Where a trip will end, given the trip so far.
 
-A prefix is matched alone: a match of the whole trip chooses its roads knowing where they lead.
+A prefix is matched on its own, because a match of the whole trip would leak the later fixes.
 """
 
 from collections.abc import Callable, Sequence
@@ -30,7 +30,8 @@ from waylore.tasks.base import (
     statuses,
 )
 from waylore.tasks.dataset import Dataset
-from waylore.tasks.shortlist import LENGTH, NOTHING, Shortlist, accuracies
+from waylore.tasks.top_k import NO_LABEL, TOP_K, TopK, accuracies
+from waylore.tasks.tracks import endpoints_m
 from waylore.trips import Trips
 
 Horizon: TypeAlias = Literal["near", "any"]
@@ -41,13 +42,13 @@ _MAIN_PROTOCOL = "last 5 fixes hidden"
 _SHOWN_PCT = {"at 30%": 30, "at 50%": 50, "at 70%": 70}
 _NEIGHBOURS = 200
 _FEWEST_FIXES_TO_HALVE = 4
-"""For half of a trip to have a direction."""
-_COLUMNS = [(f"segment_id_{n}", f"probability_{n}") for n in range(1, LENGTH + 1)]
+"""With fewer, the first half of a trip has no direction."""
+RANK_COLUMNS = [(f"segment_id_{n}", f"probability_{n}") for n in range(1, TOP_K + 1)]
 
 
 @dataclass(frozen=True)
 class DestinationOptions(TaskOptions):
-    """How far the trips have got."""
+    """The stage that the trips have reached."""
 
     horizon: Horizon = option(
         "near", "About five fixes from the end, or at any stage.", choices=HORIZONS
@@ -64,89 +65,86 @@ class DestinationOptions(TaskOptions):
 
 
 @dataclass(frozen=True, eq=False)
-class Questions:
-    """Trips so far, each with a fix or more."""
+class DestinationQuestions:
+    """Prefixes of trips, each with at least one fix."""
 
     prefixes: MatchedTrips
     horizon: Horizon
-    """About five fixes from the end, or at an unknown stage."""
 
     def __len__(self) -> int:
         return len(self.prefixes)
 
 
-class Ends(NamedTuple):
+class TripEnds(NamedTuple):
     """The last fix of each trip."""
 
     lon: Floats
     lat: Floats
     segment_id: Ints
-    """NOTHING if it is on no road; no answer is then right."""
+    """NO_LABEL if it is on no road; no answer is then right."""
 
     @classmethod
-    def of(cls, matched: MatchedTrips) -> "Ends":
+    def of(cls, matched: MatchedTrips) -> "TripEnds":
         trips = matched.trips
         last = trips.offsets[1:] - 1
-        ids = np.append(matched.city.network.segment_id, NOTHING)
+        ids = np.append(matched.city.network.segment_id, NO_LABEL)
         return cls(trips.lon[last], trips.lat[last], ids[matched.fix_segments[last]])
 
 
-def as_predictions(lon: Floats, lat: Floats, segment_ids: Shortlist) -> pl.DataFrame:
-    """The frame that every engine answers with."""
-    return pl.DataFrame({"lon": lon, "lat": lat, **segment_ids.columns(_COLUMNS)})
+def as_predictions(lon: Floats, lat: Floats, segment_ids: TopK) -> pl.DataFrame:
+    """The frame of predictions that every engine returns."""
+    return pl.DataFrame({"lon": lon, "lat": lat, **segment_ids.columns(RANK_COLUMNS)})
 
 
-def any_stage_protocol(data: Dataset, seed: int) -> Protocol[Questions, Ends]:
-    """Each trip cut at a random fix: what an engine learns the horizon "any" from."""
-    return _protocol("any stage", data, _shown(data.trips, "any", seed), "any")
+def any_stage_protocol(data: Dataset, seed: int) -> Protocol[DestinationQuestions, TripEnds]:
+    """Each trip cut at a random fix: the training set for the horizon `any`."""
+    return _protocol("any stage", data, _shown_counts(data.trips, "any", seed), "any")
 
 
-def _shown(trips: Trips, horizon: Horizon, seed: int) -> Ints:
+def _shown_counts(trips: Trips, horizon: Horizon, seed: int) -> Ints:
     if horizon == "near":
         return trips.fix_counts - HIDDEN_FIXES
     return np.asarray(np.random.default_rng(seed).integers(1, trips.fix_counts))
 
 
-def _cut(trips: Trips, shown: Ints) -> Trips:
+def _prefixes(trips: Trips, shown: Ints) -> Trips:
     return trips.select(np.arange(len(trips)), *ragged.spans(trips.offsets[:-1], shown))
 
 
-def _protocol(name: str, data: Dataset, shown: Ints, horizon: Horizon) -> Protocol[Questions, Ends]:
-    questions = Questions(data.with_trips(_cut(data.trips, shown)).matched, horizon)
-    return Protocol(name, questions, Ends.of(data.matched), np.arange(len(data)))
+def _protocol(
+    name: str, data: Dataset, shown: Ints, horizon: Horizon
+) -> Protocol[DestinationQuestions, TripEnds]:
+    questions = DestinationQuestions(data.with_trips(_prefixes(data.trips, shown)).matched, horizon)
+    return Protocol(name, questions, TripEnds.of(data.matched), np.arange(len(data)))
 
 
-def _stay_put(questions: Questions) -> pl.DataFrame:
-    here = Ends.of(questions.prefixes)
-    return as_predictions(here.lon, here.lat, Shortlist.of_votes(here.segment_id[:, None], 1.0))
+def _stay_put(questions: DestinationQuestions) -> pl.DataFrame:
+    here = TripEnds.of(questions.prefixes)
+    return as_predictions(here.lon, here.lat, TopK.of_votes(here.segment_id[:, None], 1.0))
 
 
 def _nearest_prefixes(
-    training: TrainingData[Questions, Ends], horizon: Horizon
+    training: TrainingData[DestinationQuestions, TripEnds], horizon: Horizon
 ) -> Callable[[Trips], pl.DataFrame]:
-    """A vote among the prefixes that start and stop nearest to this one."""
+    """A vote among the training prefixes whose first and last fixes are nearest."""
     from scipy.spatial import KDTree
 
-    ends, whole = Ends.of(training.train.matched), training.train.trips
+    ends, whole = TripEnds.of(training.train.matched), training.train.trips
     frame = LocalProjection.around(ends.lon, ends.lat)
-
-    def places(trips: Trips) -> Floats:
-        start = frame.to_metres(trips.at_start(trips.lon), trips.at_start(trips.lat))
-        stop = frame.to_metres(trips.at_end(trips.lon), trips.at_end(trips.lat))
-        return np.column_stack([*start, *stop])
-
-    tree = KDTree(places(_cut(whole, _shown(whole, horizon, training.seed))))
+    tree = KDTree(
+        endpoints_m(_prefixes(whole, _shown_counts(whole, horizon, training.seed)), frame)
+    )
     count = min(_NEIGHBOURS, len(whole))
 
     def vote(prefixes: Trips) -> pl.DataFrame:
-        near = tree.query(places(prefixes), count)[1].reshape(-1, count)
+        near = tree.query(endpoints_m(prefixes, frame), count)[1].reshape(-1, count)
         lon, lat = (np.median(axis[near], axis=1) for axis in (ends.lon, ends.lat))
-        return as_predictions(lon, lat, Shortlist.of_votes(ends.segment_id[near], 1 / count))
+        return as_predictions(lon, lat, TopK.of_votes(ends.segment_id[near], 1 / count))
 
     return vote
 
 
-class Destination(Task[Questions, Ends]):
+class Destination(Task[DestinationQuestions, TripEnds]):
     """Predictions have `lon`, `lat`, and `segment_id_1`, `probability_1` and so on up to 5."""
 
     name = "destination"
@@ -169,30 +167,30 @@ class Destination(Task[Questions, Ends]):
     def exclusions(self, data: Dataset) -> Exclusions:
         return {"fewer than six fixes": data.trips.fix_counts <= HIDDEN_FIXES}
 
-    def ask(self, data: Dataset, options: DestinationOptions) -> QuestionSet[Questions]:
+    def ask(self, data: Dataset, options: DestinationOptions) -> QuestionSet[DestinationQuestions]:
         exclusions = {
             "no fixes": data.trips.fix_counts == 0,
             "no fix near a road": ragged.sums(data.matched.fixes.row >= 0, data.trips.offsets) == 0,
         }
         table, rows = statuses(data, exclusions)
-        return QuestionSet(table, Questions(data.take(rows).matched, options.horizon))
+        return QuestionSet(table, DestinationQuestions(data.take(rows).matched, options.horizon))
 
     def protocol(
         self, data: Dataset, seed: int, name: str | None = None
-    ) -> Protocol[Questions, Ends]:
+    ) -> Protocol[DestinationQuestions, TripEnds]:
         if name is None or name == _MAIN_PROTOCOL:
-            return _protocol(_MAIN_PROTOCOL, data, _shown(data.trips, "near", seed), "near")
+            return _protocol(_MAIN_PROTOCOL, data, _shown_counts(data.trips, "near", seed), "near")
         return _protocol(name, data, (data.trips.fix_counts * _SHOWN_PCT[name] + 50) // 100, "any")
 
     def errors(
-        self, protocol: Protocol[Questions, Ends], predictions: pl.DataFrame
+        self, protocol: Protocol[DestinationQuestions, TripEnds], predictions: pl.DataFrame
     ) -> pl.DataFrame:
         lon, lat, segment_id = protocol.answers
         error_m = distance_m(lon, lat, predictions["lon"].to_numpy(), predictions["lat"].to_numpy())
-        # No answer is as bad as one that points the opposite way: twice as far off as staying put.
-        here = Ends.of(protocol.questions.prefixes)
+        # A missing answer counts as one in the opposite direction: twice the remaining distance.
+        here = TripEnds.of(protocol.questions.prefixes)
         error_m = np.where(np.isnan(error_m), 2 * distance_m(lon, lat, here.lon, here.lat), error_m)
-        hits = Shortlist.of_columns(predictions, _COLUMNS).hits(segment_id)
+        hits = TopK.of_columns(predictions, RANK_COLUMNS).hits(segment_id)
         return hits.with_columns(actual_lon=lon, actual_lat=lat, error_m=error_m)
 
     def metrics(self, errors: pl.DataFrame) -> dict[str, float]:
@@ -201,8 +199,8 @@ class Destination(Task[Questions, Ends]):
         return {name: float(value) for name, value in scores.items()} | accuracies(errors)
 
     def baselines(
-        self, training: TrainingData[Questions, Ends]
-    ) -> dict[str, Callable[[Questions], pl.DataFrame]]:
+        self, training: TrainingData[DestinationQuestions, TripEnds]
+    ) -> dict[str, Callable[[DestinationQuestions], pl.DataFrame]]:
         voter = cache(lambda horizon: _nearest_prefixes(training, horizon))
         return {
             "staying put": _stay_put,
@@ -211,7 +209,7 @@ class Destination(Task[Questions, Ends]):
 
     def blend(self, first: pl.DataFrame, second: pl.DataFrame, weight: float) -> pl.DataFrame:
         lon, lat = (first[axis] * (1 - weight) + second[axis] * weight for axis in ("lon", "lat"))
-        ours, theirs = (Shortlist.of_columns(frame, _COLUMNS) for frame in (first, second))
+        ours, theirs = (TopK.of_columns(frame, RANK_COLUMNS) for frame in (first, second))
         return as_predictions(lon.to_numpy(), lat.to_numpy(), ours.mixed(theirs, weight))
 
     def add_details(self, details: TripDetails, models: Sequence[ReportModel]) -> None:
@@ -224,7 +222,7 @@ class Destination(Task[Questions, Ends]):
         rows = rows[trips.fix_counts[rows] >= _FEWEST_FIXES_TO_HALVE]
         if len(rows):
             shown = trips.fix_counts[rows] // 2
-            prefixes = details.data.with_trips(_cut(trips.take(rows), shown))
+            prefixes = details.data.with_trips(_prefixes(trips.take(rows), shown))
             answers = models[0].predict(prefixes, DestinationOptions("any"))
             answers = answers.with_columns(row=rows, shown=shown).filter(status=OK)
             details.destinations = {one["row"]: one for one in answers.iter_rows(named=True)}

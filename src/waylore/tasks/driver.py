@@ -1,4 +1,4 @@
-"""Who drove a whole trip, of the drivers seen in training."""
+"""Driver identification: which of the drivers seen in training drove a trip."""
 
 from collections.abc import Callable
 from math import isqrt
@@ -21,54 +21,55 @@ from waylore.tasks.base import (
     statuses,
 )
 from waylore.tasks.dataset import Dataset
-from waylore.tasks.shortlist import LENGTH, NOTHING, Shortlist, accuracies
-from waylore.tasks.tracks import anonymous_matches
+from waylore.tasks.top_k import NO_LABEL, TOP_K, TopK, accuracies
+from waylore.tasks.tracks import anonymous_matches, endpoints_m
 from waylore.trips import Trips
 from waylore.trips.clock import local_time
 
 _NEIGHBOURS = 200
 _METRES_PER_HOUR = 400
-"""How far apart two trips an hour apart are, for the nearest-trips baseline."""
+"""The distance that an hour between departures adds, in the nearest-trips baseline."""
 _COLUMNS = [("driver", "probability")] + [
-    (f"driver_{n}", f"probability_{n}") for n in range(2, LENGTH + 1)
+    (f"driver_{n}", f"probability_{n}") for n in range(2, TOP_K + 1)
 ]
 
 
-def roster(drivers: pl.Series) -> pl.Series:
+def distinct_drivers(drivers: pl.Series) -> pl.Series:
     """Each driver once, in an order that does not depend on that of the trips."""
     distinct = drivers.drop_nulls().unique()
     return distinct.gather(distinct.cast(pl.String).arg_sort()).rename("driver")
 
 
-def numbers(drivers: pl.Series, known: pl.Series) -> Ints:
-    """Positions in a roster; NOTHING for others. 7 in one file is "7" in another."""
-    places = pl.Series(np.arange(len(known)))
-    text = drivers.cast(pl.String).replace_strict(known.cast(pl.String), places, default=NOTHING)
+def encode_drivers(drivers: pl.Series, known: pl.Series) -> Ints:
+    """Positions in `known`, or NO_LABEL. Compared as text, since files differ in their types."""
+    codes = pl.Series(np.arange(len(known)))
+    text = drivers.cast(pl.String).replace_strict(known.cast(pl.String), codes, default=NO_LABEL)
     return text.cast(pl.Int64).to_numpy()
 
 
-def as_predictions(known: pl.Series, likeliest: Shortlist) -> pl.DataFrame:
-    """The frame that every engine answers with, from positions in its roster."""
+def as_predictions(known: pl.Series, likeliest: TopK) -> pl.DataFrame:
+    """The frame of predictions that every engine returns, from positions in `known`."""
     columns = likeliest.columns(_COLUMNS)
     return pl.DataFrame(columns | {name: known.gather(columns[name]) for name, _ in _COLUMNS})
 
 
-def _named(predictions: pl.DataFrame) -> pl.Series:
+def _predicted_drivers(predictions: pl.DataFrame) -> pl.Series:
     return pl.concat([predictions[name] for name, _ in _COLUMNS if name in predictions])
 
 
-def _shortlist(predictions: pl.DataFrame, known: pl.Series) -> Shortlist:
-    numbered = {
-        name: numbers(predictions[name], known) for name, _ in _COLUMNS if name in predictions
+def _top_k(predictions: pl.DataFrame, known: pl.Series) -> TopK:
+    encoded = {
+        name: encode_drivers(predictions[name], known)
+        for name, _ in _COLUMNS
+        if name in predictions
     }
-    return Shortlist.of_columns(predictions.with_columns(**numbered), _COLUMNS)
+    return TopK.of_columns(predictions.with_columns(**encoded), _COLUMNS)
 
 
 def _place_and_hour(trips: Trips, frame: LocalProjection) -> Floats:
-    start = frame.to_metres(trips.at_start(trips.lon), trips.at_start(trips.lat))
     angle = local_time(trips.departure, trips.timezone).hour * (np.pi / 12)
-    dial = np.nan_to_num([np.cos(angle), np.sin(angle)]) * (_METRES_PER_HOUR * 12 / np.pi)
-    return np.column_stack([*start, *dial])
+    hour = np.nan_to_num([np.cos(angle), np.sin(angle)]) * (_METRES_PER_HOUR * 12 / np.pi)
+    return np.column_stack([endpoints_m(trips, frame)[:, :2], *hour])
 
 
 class Driver(Task[MatchedTrips, pl.Series]):
@@ -99,7 +100,7 @@ class Driver(Task[MatchedTrips, pl.Series]):
         }
 
     def split(self, data: Dataset, test_share: float, seed: int) -> Split:
-        """With no test share, half of each driver's trips train, so that a newcomer is known."""
+        """With no test set, at least half of each driver's trips train, so that all are learnt."""
         split = super().split(data, test_share, seed)
         if test_share:
             return split
@@ -123,10 +124,12 @@ class Driver(Task[MatchedTrips, pl.Series]):
     def errors(
         self, protocol: Protocol[MatchedTrips, pl.Series], predictions: pl.DataFrame
     ) -> pl.DataFrame:
-        known = roster(
-            pl.concat([protocol.answers.cast(pl.String), _named(predictions).cast(pl.String)])
+        known = distinct_drivers(
+            pl.concat(
+                [protocol.answers.cast(pl.String), _predicted_drivers(predictions).cast(pl.String)]
+            )
         )
-        actual, likeliest = numbers(protocol.answers, known), _shortlist(predictions, known)
+        actual, likeliest = encode_drivers(protocol.answers, known), _top_k(predictions, known)
         return likeliest.hits(actual).with_columns(
             actual=protocol.answers, _actual=actual, _predicted=likeliest.labels[:, 0]
         )
@@ -141,19 +144,19 @@ class Driver(Task[MatchedTrips, pl.Series]):
         from scipy.spatial import KDTree
 
         trips = training.train.trips
-        known = roster(trips.table["driver"])
-        driver = numbers(trips.table["driver"], known)
-        busiest = Shortlist.of_votes(driver[None], 1 / len(driver))
+        known = distinct_drivers(trips.table["driver"])
+        driver = encode_drivers(trips.table["driver"], known)
+        prior = TopK.of_votes(driver[None], 1 / len(driver))
         frame = LocalProjection.around(trips.lon, trips.lat)
         tree = KDTree(_place_and_hour(trips, frame))
         count = min(_NEIGHBOURS, isqrt(len(trips)))
 
         def commonest(asked: MatchedTrips) -> pl.DataFrame:
-            return as_predictions(known, busiest)[np.zeros(len(asked), np.int64)]
+            return as_predictions(known, prior)[np.zeros(len(asked), np.int64)]
 
         def nearest(asked: MatchedTrips) -> pl.DataFrame:
             near = tree.query(_place_and_hour(asked.trips, frame), count)[1].reshape(-1, count)
-            return as_predictions(known, Shortlist.of_votes(driver[near], 1 / count))
+            return as_predictions(known, TopK.of_votes(driver[near], 1 / count))
 
         return {"commonest driver": commonest, "nearest trips": nearest}
 
@@ -161,8 +164,8 @@ class Driver(Task[MatchedTrips, pl.Series]):
         return [data.trips.table["driver"]]
 
     def blend(self, first: pl.DataFrame, second: pl.DataFrame, weight: float) -> pl.DataFrame:
-        known = roster(pl.concat([_named(first), _named(second)]))
-        mixed = _shortlist(first, known).mixed(_shortlist(second, known), weight)
+        known = distinct_drivers(pl.concat([_predicted_drivers(first), _predicted_drivers(second)]))
+        mixed = _top_k(first, known).mixed(_top_k(second, known), weight)
         return as_predictions(known, mixed)
 
 

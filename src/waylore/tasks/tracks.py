@@ -1,4 +1,4 @@
-"""The shapes of trips: points along their tracks and routes, and trips without their identity."""
+"""Points along tracks and routes, and trips stripped of what a question must not show."""
 
 from dataclasses import replace
 
@@ -7,6 +7,7 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
+from waylore._core.geometry import LocalProjection
 from waylore._core.jit import lean_kernel
 from waylore.city import City
 from waylore.city.routes import Routes, locate
@@ -21,8 +22,35 @@ def anonymous(trips: Trips) -> Trips:
 
 
 def anonymous_matches(matched: MatchedTrips) -> MatchedTrips:
-    """The same for matched trips. Ids go too, since they often spell out the vehicle."""
+    """The same for matched trips. Ids go too, since they often name the vehicle."""
     return replace(matched, trips=anonymous(matched.trips))
+
+
+def undated(trips: Trips) -> Trips:
+    """Anonymous trips with no date or clock time: each one's first fix is at second 0."""
+    start = np.repeat(trips.at_start(trips.time), trips.fix_counts)
+    return replace(anonymous(trips), time=trips.time - start, departure=np.full(len(trips), np.nan))
+
+
+def undated_matches(matched: MatchedTrips) -> MatchedTrips:
+    """The same for matched trips."""
+    trips = matched.trips
+    start = np.repeat(trips.at_start(trips.time), matched.routes.counts)
+    return replace(
+        matched, trips=undated(trips), enter=matched.enter - start, exit=matched.exit - start
+    )
+
+
+def endpoints(trips: Trips) -> Floats:
+    """[trips, 4]: longitude and latitude of the first fix, then of the last."""
+    return np.column_stack(
+        [at(axis) for at in (trips.at_start, trips.at_end) for axis in (trips.lon, trips.lat)]
+    )
+
+
+def endpoints_m(trips: Trips, frame: LocalProjection) -> Floats:
+    """The same in metres east and north."""
+    return np.column_stack(frame.to_metres(*endpoints(trips).reshape(-1, 2).T)).reshape(-1, 4)
 
 
 def along_tracks(trips: Trips, trip: Ints, share: Floats) -> tuple[Floats, Floats]:
@@ -41,16 +69,18 @@ def track_length_m(trips: Trips) -> Floats:
 
 
 def along_routes(city: City, routes: Routes, route: Ints, along_m: Floats) -> tuple[Floats, Floats]:
-    """The longitude and latitude so far along these routes. Quickest in driving order."""
+    """The longitude and latitude at these distances along routes. Quickest in driving order."""
     segment, offset_m = np.empty(len(route), np.int64), along_m.astype(np.float64)
     rows = (routes.offsets, routes.segment, routes.from_m, routes.to_m)
-    _walk(rows, route.astype(np.int64), segment, offset_m)
+    _find_segments(rows, route.astype(np.int64), segment, offset_m)
     return locate(city, segment, offset_m)
 
 
 @lean_kernel
-def _walk(rows: tuple[Ints, Ints, Floats, Floats], route: Ints, found: Ints, at_m: Floats) -> None:
-    """Find each point's segment, and turn its distance along the route into that along this."""
+def _find_segments(
+    rows: tuple[Ints, Ints, Floats, Floats], route: Ints, found: Ints, at_m: Floats
+) -> None:
+    """Find each point's segment, and change `at_m` from along the route to along that segment."""
     offsets, segment, from_m, to_m = rows
     row, passed_m = 0, np.inf
     for point in range(len(route)):

@@ -35,7 +35,7 @@ _SHORTEST_M = 300
 
 
 @dataclass(frozen=True, eq=False)
-class Questions:
+class TravelTimeQuestions:
     """Routes and departures."""
 
     city: City
@@ -50,7 +50,7 @@ class Questions:
     def __len__(self) -> int:
         return len(self.routes)
 
-    def routed(self, router: Callable[[City], Router]) -> "Questions":
+    def routed(self, router: Callable[[City], Router]) -> "TravelTimeQuestions":
         """The same, with open-ended routes chosen by an engine's own segment times."""
         if not self.open_ended.any():
             return self
@@ -65,7 +65,7 @@ def _route_ends(routes: Routes, open_ended: Bools, ends: Floats, router: Router)
     return Routes.join([routes, found]).take(order)
 
 
-class TravelTime(Task[Questions, Floats]):
+class TravelTime(Task[TravelTimeQuestions, Floats]):
     """Predictions have `seconds`, and `seconds_p10` and `seconds_p90` if the engine gives them."""
 
     name = "travel-time"
@@ -100,7 +100,7 @@ class TravelTime(Task[Questions, Floats]):
             "under 300 m": data.matched.routes.length_m < _SHORTEST_M,
         }
 
-    def ask(self, data: Dataset, options: TaskOptions) -> QuestionSet[Questions]:
+    def ask(self, data: Dataset, options: TaskOptions) -> QuestionSet[TravelTimeQuestions]:
         trips, routes = data.trips, data.matched.routes
         open_ended = (trips.fix_counts == 2) & ~trips.timed
         ends = np.column_stack(
@@ -118,7 +118,7 @@ class TravelTime(Task[Questions, Floats]):
             "not wholly matched": ~data.matched.whole & ~open_ended,
         }
         table, rows = statuses(data, exclusions)
-        questions = Questions(
+        questions = TravelTimeQuestions(
             data.city,
             routes.take(rows),
             trips.departure[rows],
@@ -130,9 +130,9 @@ class TravelTime(Task[Questions, Floats]):
 
     def protocol(
         self, data: Dataset, seed: int, name: str | None = None
-    ) -> Protocol[Questions, Floats]:
+    ) -> Protocol[TravelTimeQuestions, Floats]:
         trips, closed = data.trips, np.zeros(len(data), bool)
-        questions = Questions(
+        questions = TravelTimeQuestions(
             data.city,
             data.matched.routes,
             trips.departure,
@@ -143,7 +143,7 @@ class TravelTime(Task[Questions, Floats]):
         return Protocol("", questions, data.matched.duration_s, np.arange(len(data)))
 
     def errors(
-        self, protocol: Protocol[Questions, Floats], predictions: pl.DataFrame
+        self, protocol: Protocol[TravelTimeQuestions, Floats], predictions: pl.DataFrame
     ) -> pl.DataFrame:
         """With no answer, the error is the whole duration."""
         times = pl.selectors.starts_with("seconds")
@@ -164,8 +164,8 @@ class TravelTime(Task[Questions, Floats]):
         return {name: float(value) for name, value in scores.items()}
 
     def baselines(
-        self, training: TrainingData[Questions, Floats]
-    ) -> dict[str, Callable[[Questions], pl.DataFrame]]:
+        self, training: TrainingData[TravelTimeQuestions, Floats]
+    ) -> dict[str, Callable[[TravelTimeQuestions], pl.DataFrame]]:
         protocol = training.train_set
         pace = protocol.answers.sum() / protocol.questions.routes.length_m.sum()
         return {"mean speed": lambda asked: pl.DataFrame({"seconds": asked.routes.length_m * pace})}

@@ -23,7 +23,7 @@ from waylore.engines.classic.destination.voting import (
 from waylore.evaluation.scoring import score
 from waylore.model.splits import split_trips
 from waylore.tasks import Dataset
-from waylore.tasks.destination import HORIZONS, TASK, Questions
+from waylore.tasks.destination import HORIZONS, TASK, DestinationQuestions
 from waylore.workflows.demo.simulator import HELSINKI
 
 PROBABILITIES = [f"probability_{place}" for place in range(1, 6)]
@@ -59,7 +59,7 @@ def test_each_horizon_is_the_better_one_for_its_own_protocol(model, prepared):
         protocol = TASK.protocol(prepared.test, 0, name)
         errors = {
             horizon: TASK.errors(
-                protocol, model.predict(Questions(protocol.questions.prefixes, horizon))
+                protocol, model.predict(DestinationQuestions(protocol.questions.prefixes, horizon))
             )
             for horizon in HORIZONS
         }
@@ -80,9 +80,9 @@ def test_probabilities_are_ordered_and_about_right(model, protocol):
 @pytest.mark.parametrize("horizon", HORIZONS)
 def test_no_row_depends_on_its_batch(model, protocol, horizon):
     prefixes = protocol.questions.prefixes
-    together = model.predict(Questions(prefixes, horizon))
+    together = model.predict(DestinationQuestions(prefixes, horizon))
     for rows in ([], [0], [123], [200, 3, 3, 77]):
-        alone = model.predict(Questions(prefixes.take(np.array(rows, int)), horizon))
+        alone = model.predict(DestinationQuestions(prefixes.take(np.array(rows, int)), horizon))
         assert alone.schema == together.schema
         assert alone.rows() == [together.row(row) for row in rows]
 
@@ -90,7 +90,7 @@ def test_no_row_depends_on_its_batch(model, protocol, horizon):
 def test_a_saved_model_answers_alike(model, protocol, tmp_path):
     model.save(tmp_path)
     for horizon in HORIZONS:
-        questions = Questions(protocol.questions.prefixes, horizon)
+        questions = DestinationQuestions(protocol.questions.prefixes, horizon)
         assert MODEL.load(tmp_path).predict(questions).equals(model.predict(questions))
 
 
@@ -111,7 +111,7 @@ def test_a_map_cropped_to_the_prefix_gives_the_same_answer(model, protocol, hels
 @pytest.mark.parametrize("alter", [lambda trips: first_fixes(trips, 1), untimed, at_sea])
 def test_a_poor_prefix_is_answered_near_where_it_is(model, protocol, helsinki, alter):
     trips = alter(protocol.questions.prefixes.trips)
-    answers = model.predict(Questions(Dataset(trips, helsinki).matched, "near"))
+    answers = model.predict(DestinationQuestions(Dataset(trips, helsinki).matched, "near"))
     here = (trips.at_end(trips.lon), trips.at_end(trips.lat))
     assert distance_m(*here, answers["lon"].to_numpy(), answers["lat"].to_numpy()).max() < 1_000
     assert answers.select(pl.all_horizontal(pl.col(PROBABILITIES).is_finite()).all()).item()

@@ -104,12 +104,10 @@ def test_failures_count_against_the_score(task, matched):
 
 
 def test_a_missing_anomaly_score_is_a_miss_or_a_false_alarm():
-    task, exam = (
-        find_task("anomaly"),
-        Protocol("", None, np.array([True, True, False, False]), None),
-    )
+    task = find_task("anomaly")
+    protocol = Protocol("", None, np.array([True, True, False, False]), None)
     right, missed, alarm = (
-        task.metrics(task.errors(exam, pl.DataFrame({"score": scores})))["average_precision"]
+        task.metrics(task.errors(protocol, pl.DataFrame({"score": scores})))["average_precision"]
         for scores in ([1, 1, 0, 0], [1, None, 0, 0], [1, 1, 0, None])
     )
     assert right == 1
@@ -132,7 +130,7 @@ def test_auto_never_asks(matched):
     with ChatServer(sensible) as server:
         with pytest.raises(wl.InputError, match="trajmllm engine only"):
             wl.fit("travel-time", matched, **at(server))
-        with pytest.raises(wl.InputError, match="--engine trajmllm"):
+        with pytest.raises(wl.InputError, match='engine="trajmllm"'):
             wl.fit("purpose", matched)
     assert not server.calls
     assert "trajmllm" not in wl.evaluate("travel-time", matched, budget=0).metrics

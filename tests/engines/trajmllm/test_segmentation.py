@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from waylore.engines.trajmllm.segmentation import MOST_PLACES, best_cuts
+from waylore.engines.trajmllm.segmentation import MOST_CUT_POINTS, best_cuts
 
 
 def cost(speed, road, bounds):
@@ -53,6 +53,6 @@ def test_cuts_where_speed_and_road_change():
 
 
 def test_a_very_long_track_is_cut_at_fewer_places():
-    speed = np.repeat([2.0, 20], [3 * MOST_PLACES + 1, 7 * MOST_PLACES - 1])
+    speed = np.repeat([2.0, 20], [3 * MOST_CUT_POINTS + 1, 7 * MOST_CUT_POINTS - 1])
     bounds = best_cuts(speed, np.zeros(len(speed), int), range(1, 3), 10)
-    assert bounds.tolist() == [0, 3 * MOST_PLACES, 10 * MOST_PLACES]
+    assert bounds.tolist() == [0, 3 * MOST_CUT_POINTS, 10 * MOST_CUT_POINTS]

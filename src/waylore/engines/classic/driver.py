@@ -30,8 +30,8 @@ from waylore.engines.common.trip_statistics import (
 )
 from waylore.matching import MatchedTrips
 from waylore.tasks import TrainingData
-from waylore.tasks.driver import as_predictions, numbers, roster
-from waylore.tasks.shortlist import NOTHING, Shortlist
+from waylore.tasks.driver import as_predictions, distinct_drivers, encode_drivers
+from waylore.tasks.top_k import NO_LABEL, TopK
 from waylore.trips.clock import local_time
 
 _SHIFTS = 14
@@ -399,11 +399,14 @@ class ClassicDriver(Estimator[MatchedTrips, pl.Series]):
     @classmethod
     def fit(cls, training: TrainingData[MatchedTrips, pl.Series], config: Config) -> Self:
         train, validation = training.train_set, training.validation_set
-        drivers = roster(train.answers)
-        driver, labels = numbers(train.answers, drivers), numbers(validation.answers, drivers)
+        drivers = distinct_drivers(train.answers)
+        driver, labels = (
+            encode_drivers(train.answers, drivers),
+            encode_drivers(validation.answers, drivers),
+        )
         extractor, seen = _DriverExtractor.of(train.questions)
 
-        some = np.flatnonzero(labels != NOTHING)
+        some = np.flatnonzero(labels != NO_LABEL)
         some = some[:: len(some) * len(drivers) // _VALIDATION_PAIRS + 1]
         held, labels = extractor.extract(validation.questions.take(some)), labels[some]
         bayes = {name: _fit_naive_bayes(name, seen, driver, held, labels) for name in seen.tokens}
@@ -421,11 +424,11 @@ class ClassicDriver(Estimator[MatchedTrips, pl.Series]):
         return ChoiceSets(np.broadcast_to(self.log_prior, shape), stacked)
 
     def predict(self, questions: MatchedTrips) -> pl.DataFrame:
-        found = Shortlist.empty(len(questions))
+        found = TopK.empty(len(questions))
 
         def answer(rows: Ints) -> None:
             choices = self._choices(self.extractor.extract(questions.take(rows)))
-            best = Shortlist.of_scores(choices.probabilities(self.weights))
+            best = TopK.of_scores(choices.probabilities(self.weights))
             found.labels[rows], found.probability[rows] = best
 
         in_batches(answer, np.arange(len(questions)), _BATCH_PAIRS // len(self.log_prior) + 1)

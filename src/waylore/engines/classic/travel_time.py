@@ -27,7 +27,7 @@ from waylore.engines.common.trip_statistics import (
     shrunk_ratio,
 )
 from waylore.tasks import TrainingData
-from waylore.tasks.travel_time import Questions
+from waylore.tasks.travel_time import TravelTimeQuestions
 from waylore.trips.clock import LocalTime, local_time
 
 _HOURS = 72  # of a weekday, a Saturday and a Sunday
@@ -242,7 +242,7 @@ class _TreeInputs(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class ClassicTravelTime(Estimator[Questions, Floats]):
+class ClassicTravelTime(Estimator[TravelTimeQuestions, Floats]):
     """Additive estimates, trees for the median on top of them, and trees for the spread."""
 
     traffic: _TrafficModel
@@ -251,7 +251,7 @@ class ClassicTravelTime(Estimator[Questions, Floats]):
     percentiles: Percentiles
 
     @classmethod
-    def fit(cls, training: TrainingData[Questions, Floats], config: Config) -> Self:
+    def fit(cls, training: TrainingData[TravelTimeQuestions, Floats], config: Config) -> Self:
         train_s, held_s = training.train_set.answers, training.validation_set.answers
         traffic, train = _learn_traffic(training)
         held = _inputs(training.validation_set.questions, traffic)
@@ -267,7 +267,7 @@ class ClassicTravelTime(Estimator[Questions, Floats]):
     def unfitted(cls) -> "PriorTravelTime":
         return PriorTravelTime()
 
-    def predict(self, questions: Questions) -> pl.DataFrame:
+    def predict(self, questions: TravelTimeQuestions) -> pl.DataFrame:
         inputs = _inputs(questions.routed(self.traffic.typical.router), self.traffic)
         spread = boosting.apply(self.spread, inputs.features)
         return self.percentiles.frame(inputs.seconds(self.median), spread)
@@ -294,18 +294,20 @@ class ClassicTravelTime(Estimator[Questions, Floats]):
         return {"trees": self.median.num_trees(), **_MEDIAN}
 
 
-def _describe(questions: Questions) -> tuple[_TimedRoutes, Floats]:
+def _describe(questions: TravelTimeQuestions) -> tuple[_TimedRoutes, Floats]:
     city, routes = questions.city, questions.routes
     clock = local_time(questions.departure, questions.timezone)
     return _TimedRoutes.of(city, routes, clock), _route_features(city, routes, clock)
 
 
-def _inputs(questions: Questions, traffic: _TrafficModel) -> _TreeInputs:
+def _inputs(questions: TravelTimeQuestions, traffic: _TrafficModel) -> _TreeInputs:
     timed, features = _describe(questions)
     return _TreeInputs.of(features, traffic.estimates(timed), questions.routes.length_m)
 
 
-def _learn_traffic(training: TrainingData[Questions, Floats]) -> tuple[_TrafficModel, _TreeInputs]:
+def _learn_traffic(
+    training: TrainingData[TravelTimeQuestions, Floats],
+) -> tuple[_TrafficModel, _TreeInputs]:
     """The traffic model of all training trips, and their out-of-fold inputs for the trees."""
     matched, actual_s = training.train.matched, training.train_set.answers
     timed, features = _describe(training.train_set.questions)
@@ -323,11 +325,11 @@ def _learn_traffic(training: TrainingData[Questions, Floats]) -> tuple[_TrafficM
     return traffic, _TreeInputs.of(features, estimates, matched.routes.length_m)
 
 
-class PriorTravelTime(Estimator[Questions, Floats]):
+class PriorTravelTime(Estimator[TravelTimeQuestions, Floats]):
     """Times from speed limits, signals, turns and rush hours. Percentiles are not calibrated."""
 
     @classmethod
-    def fit(cls, training: TrainingData[Questions, Floats], config: Config) -> Self:
+    def fit(cls, training: TrainingData[TravelTimeQuestions, Floats], config: Config) -> Self:
         return cls()
 
     def save(self, folder: Path) -> None:
@@ -337,7 +339,7 @@ class PriorTravelTime(Estimator[Questions, Floats]):
     def load(cls, folder: Path) -> Self:
         return cls()
 
-    def predict(self, questions: Questions) -> pl.DataFrame:
+    def predict(self, questions: TravelTimeQuestions) -> pl.DataFrame:
         city, routes = questions.city, questions.routes
         speed_mps = city.network.speed_mps[routes.segment] * _CRUISING_SHARE[city.profile]
         row_s = routes.metres / speed_mps + _SIGNAL_S * signals_passed(city, routes)

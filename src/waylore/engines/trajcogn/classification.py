@@ -32,10 +32,10 @@ from waylore.engines.trajcogn.examples import (
 from waylore.engines.trajcogn.network import PromptBatch
 from waylore.matching import MatchedTrips
 from waylore.tasks import Dataset, Protocol, TrainingData
-from waylore.tasks.driver import as_predictions, numbers, roster
-from waylore.tasks.mode import Questions
-from waylore.tasks.mode.steps import spaced
-from waylore.tasks.shortlist import LENGTH, NOTHING, Shortlist
+from waylore.tasks.driver import as_predictions, distinct_drivers, encode_drivers
+from waylore.tasks.legs import downsample
+from waylore.tasks.mode import ModeQuestions
+from waylore.tasks.top_k import NO_LABEL, TOP_K, TopK
 from waylore.trips import Trips
 from waylore.trips.clock import local_time
 
@@ -53,15 +53,15 @@ _INTERVAL_EDGES_S = (10, 30, 100)
 
 def top_classes(logits: Tensor) -> Tensor:
     """[B, 2 * LENGTH]: the indices of the likeliest classes, then their probabilities."""
-    probability, index = nn.functional.pad(logits.softmax(1), (0, LENGTH), value=-1).topk(LENGTH)
+    probability, index = nn.functional.pad(logits.softmax(1), (0, TOP_K), value=-1).topk(TOP_K)
     return torch.cat([index, probability], 1)
 
 
-def as_shortlist(top: Floats, labels: Ints) -> Shortlist:
+def as_shortlist(top: Floats, labels: Ints) -> TopK:
     """From rows of `top_classes`, and the label that each index stands for."""
     index, probability = np.split(top.astype(float), 2, axis=1)
-    chosen = np.append(labels, [NOTHING] * LENGTH)[index.astype(np.int64)]
-    return Shortlist(chosen, np.where(chosen == NOTHING, 0, probability))
+    chosen = np.append(labels, [NO_LABEL] * TOP_K)[index.astype(np.int64)]
+    return TopK(chosen, np.where(chosen == NO_LABEL, 0, probability))
 
 
 class _TrajCognClassifier(TrajCognEstimator[Q, pl.Series]):
@@ -70,7 +70,7 @@ class _TrajCognClassifier(TrajCognEstimator[Q, pl.Series]):
     classes: pl.Series
 
     def _labelled(self, protocol: Protocol[Q, pl.Series], rows: Ints) -> TripExamples:
-        targets = as_columns(numbers(protocol.answers[rows], self.classes))
+        targets = as_columns(encode_drivers(protocol.answers[rows], self.classes))
         return self.examples(protocol.questions, rows)._replace(targets=targets)
 
     def _validation_examples(self, training: TrainingData[Q, pl.Series]) -> TripExamples:
@@ -89,14 +89,14 @@ class _TrajCognClassifier(TrajCognEstimator[Q, pl.Series]):
             ones = mask.new_ones(len(labels), self.network.head.first.out_features)
             mask = nn.functional.dropout(ones, self.params.dropout)[own]
         logits = self.outputs(batch, dropout_mask=mask)[0]
-        losses = nn.functional.cross_entropy(logits, label, ignore_index=NOTHING, reduction="none")
+        losses = nn.functional.cross_entropy(logits, label, ignore_index=NO_LABEL, reduction="none")
         return gather(losses).mean()
 
     def decode(self, batch: PromptBatch) -> Tensor:
         return top_classes(self.outputs(batch)[0])
 
-    def _shortlist(self, questions: Q) -> Shortlist:
-        return as_shortlist(self.infer(questions, 2 * LENGTH), np.arange(len(self.classes)))
+    def _shortlist(self, questions: Q) -> TopK:
+        return as_shortlist(self.infer(questions, 2 * TOP_K), np.arange(len(self.classes)))
 
     def save(self, folder: Path) -> None:
         super().save(folder)
@@ -121,7 +121,7 @@ class TrajCognDriver(_TrajCognClassifier[MatchedTrips]):
 
     def fine_tuning_set(self, training: TrainingData[MatchedTrips, pl.Series]) -> FineTuningSet:
         train = training.train_set
-        self.classes = roster(train.answers)
+        self.classes = distinct_drivers(train.answers)
         traffic = FleetProfile.of(train.questions, self.space.known)
         readings, _ = driving_features(train.questions, self.space.known, traffic)
         bins = {
@@ -149,22 +149,22 @@ class TrajCognDriver(_TrajCognClassifier[MatchedTrips]):
         return as_predictions(self.classes, self._shortlist(questions))
 
 
-class TrajCognMode(_TrajCognClassifier[Questions]):
+class TrajCognMode(_TrajCognClassifier[ModeQuestions]):
     """The features are histograms of a leg's motion. It gets no coordinates, and works anywhere."""
 
     local = False
     suffix = " the mode of travel is"
 
     @classmethod
-    def pretraining_trips(cls, training: TrainingData[Questions, pl.Series]) -> Dataset:
+    def pretraining_trips(cls, training: TrainingData[ModeQuestions, pl.Series]) -> Dataset:
         """Not the common trips: the split is by user, and those may be the held-out users'."""
         legs = training.train_set.questions
         return Dataset(_thinned(legs.legs, _INTERVALS_S[0]), legs.map)
 
-    def fine_tuning_set(self, training: TrainingData[Questions, pl.Series]) -> FineTuningSet:
+    def fine_tuning_set(self, training: TrainingData[ModeQuestions, pl.Series]) -> FineTuningSet:
         train = training.train_set
-        self.classes = roster(train.answers)
-        targets = as_columns(numbers(train.answers, self.classes))
+        self.classes = distinct_drivers(train.answers)
+        targets = as_columns(encode_drivers(train.answers, self.classes))
         # The map is optional in this task, so legs that have one are also learnt without it.
         copies = [
             self._leg_examples(train.questions.legs, city, interval_s)._replace(targets=targets)
@@ -174,7 +174,7 @@ class TrajCognMode(_TrajCognClassifier[Questions]):
         validation = self._validation_examples(training)
         return FineTuningSet(TripExamples.concat(copies), validation, len(self.classes))
 
-    def examples(self, questions: Questions, rows: Ints) -> TripExamples:
+    def examples(self, questions: ModeQuestions, rows: Ints) -> TripExamples:
         return self._leg_examples(questions.legs.take(rows), questions.map, _INTERVALS_S[0])
 
     def _leg_examples(self, legs: Trips, city: City | None, interval_s: float) -> TripExamples:
@@ -200,13 +200,13 @@ class TrajCognMode(_TrajCognClassifier[Questions]):
         examples = trip_examples(Dataset(legs, city), self.space, max_points)
         return examples._replace(features=features, places=examples.places[:, :0])
 
-    def predict(self, questions: Questions) -> pl.DataFrame:
+    def predict(self, questions: ModeQuestions) -> pl.DataFrame:
         top = self._shortlist(questions)
         mode = self.classes.gather(top.labels[:, 0])
         return pl.DataFrame({"mode": mode, "probability": top.probability[:, 0]})
 
 
 def _thinned(legs: Trips, interval_s: float) -> Trips:
-    kept = spaced(legs, interval_s)
+    kept = downsample(legs, interval_s)
     offsets = ragged.offsets_from(ragged.sums(kept, legs.offsets).astype(np.int64))
     return legs.select(np.arange(len(legs)), offsets, np.flatnonzero(kept))

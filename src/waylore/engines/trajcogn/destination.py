@@ -20,8 +20,14 @@ from waylore.engines.trajcogn.examples import (
 )
 from waylore.engines.trajcogn.network import FOURIER_FEATURES, PromptBatch, fourier_features
 from waylore.tasks import Dataset, Protocol, TrainingData
-from waylore.tasks.destination import HORIZONS, Ends, Questions, any_stage_protocol, as_predictions
-from waylore.tasks.shortlist import LENGTH, NOTHING
+from waylore.tasks.destination import (
+    HORIZONS,
+    DestinationQuestions,
+    TripEnds,
+    any_stage_protocol,
+    as_predictions,
+)
+from waylore.tasks.top_k import NO_LABEL, TOP_K
 from waylore.trips.clock import local_time
 
 _MAX_ENDS = 20_000
@@ -32,7 +38,7 @@ _SEGMENT_LOSS_WEIGHT = 0.15
 """Of the cross-entropy, against the error in units of the mean remaining distance."""
 
 
-class TrajCognDestination(TrajCognEstimator[Questions, Ends]):
+class TrajCognDestination(TrajCognEstimator[DestinationQuestions, TripEnds]):
     """The first target is the horizon's mean remaining distance.
 
     In training, the true end follows: metres east and north, and its index in `ends` or NOTHING.
@@ -40,7 +46,9 @@ class TrajCognDestination(TrajCognEstimator[Questions, Ends]):
 
     suffix = " the destination is"
 
-    def fine_tuning_set(self, training: TrainingData[Questions, Ends]) -> FineTuningSet:
+    def fine_tuning_set(
+        self, training: TrainingData[DestinationQuestions, TripEnds]
+    ) -> FineTuningSet:
         train, held = training.train_set, training.validation_set
         self._list_ends(train.answers)
         # The horizon "any" is asked for less often, so a large training set is thinned for it.
@@ -48,7 +56,7 @@ class TrajCognDestination(TrajCognEstimator[Questions, Ends]):
         horizons = train, any_stage_protocol(training.train.take(rows), training.seed)
         # With dense fixes one horizon is ten times the other, and unscaled would dominate the loss.
         remaining_m = [
-            distance_m(*Ends.of(each.questions.prefixes)[:2], *each.answers[:2])
+            distance_m(*TripEnds.of(each.questions.prefixes)[:2], *each.answers[:2])
             for each in horizons
         ]
         self.arrays["typical_m"] = np.array([max(metres.mean(), 10) for metres in remaining_m])
@@ -56,24 +64,26 @@ class TrajCognDestination(TrajCognEstimator[Questions, Ends]):
         validation = self._labelled(held, self.validation_rows(len(held.rows), training.seed))
         return FineTuningSet(examples, validation, outputs=3, labels=len(self.arrays["ends"]))
 
-    def _list_ends(self, ends: Ends) -> None:
+    def _list_ends(self, ends: TripEnds) -> None:
         """Keep the commonest last segments, each with the mean place where trips ended on it."""
         ids, row, counts = np.unique(ends.segment_id, return_inverse=True, return_counts=True)
         metres = self.space.to_metres(ends.lon, ends.lat)
         places = as_columns(*(np.bincount(row, axis) / counts for axis in metres.T))
-        counts = np.where(ids == NOTHING, 0, counts)
+        counts = np.where(ids == NO_LABEL, 0, counts)
         kept = np.sort(np.argsort(-counts, kind="stable")[:_MAX_ENDS])
         self.arrays |= {"ends": ids[kept], "end_places": places[kept], "end_counts": counts[kept]}
 
-    def _labelled(self, protocol: Protocol[Questions, Ends], rows: Ints) -> TripExamples:
-        lon, lat, segment_id = Ends._make(column[rows] for column in protocol.answers)
+    def _labelled(
+        self, protocol: Protocol[DestinationQuestions, TripEnds], rows: Ints
+    ) -> TripExamples:
+        lon, lat, segment_id = TripEnds._make(column[rows] for column in protocol.answers)
         ids = self.arrays["ends"]
         label = np.searchsorted(ids, segment_id).clip(max=len(ids) - 1)
-        label = np.where((ids[label] == segment_id) & (segment_id != NOTHING), label, NOTHING)
+        label = np.where((ids[label] == segment_id) & (segment_id != NO_LABEL), label, NO_LABEL)
         examples, place = self.examples(protocol.questions, rows), self.space.to_metres(lon, lat)
         return examples._replace(targets=as_columns(examples.targets, place, label))
 
-    def examples(self, questions: Questions, rows: Ints) -> TripExamples:
+    def examples(self, questions: DestinationQuestions, rows: Ints) -> TripExamples:
         data = Dataset(questions.prefixes.take(rows))
         examples, trips = trip_examples(data, self.space, self.params.points), data.trips
         first, last = trips.offsets[:-1, None], trips.offsets[1:, None] - 1
@@ -130,21 +140,21 @@ class TrajCognDestination(TrajCognEstimator[Questions, Ends]):
             among = torch.cat([labels.clamp(min=0), drawn])
             place, logits = self._forward(batch, among)
             logits = logits - log_counts[among].clamp(min=0)
-            label = torch.where(label == NOTHING, label, torch.arange(len(labels))[own].to(label))
+            label = torch.where(label == NO_LABEL, label, torch.arange(len(labels))[own].to(label))
         else:
             place, logits = self._forward(batch, slice(None))
         error_m = ((place - batch.targets[:, 1:3]).square().sum(1) + 1).sqrt()
         if not is_training:
             return gather(error_m).mean()
-        nats = nn.functional.cross_entropy(logits, label, ignore_index=NOTHING, reduction="none")
+        nats = nn.functional.cross_entropy(logits, label, ignore_index=NO_LABEL, reduction="none")
         return gather(error_m / batch.targets[:, 0] + _SEGMENT_LOSS_WEIGHT * nats).mean()
 
     def decode(self, batch: PromptBatch) -> Tensor:
         place, logits = self._forward(batch, slice(None))
         return torch.cat([place, top_classes(logits)], 1)
 
-    def predict(self, questions: Questions) -> pl.DataFrame:
-        decoded = self.infer(questions, 2 + 2 * LENGTH).astype(float)
+    def predict(self, questions: DestinationQuestions) -> pl.DataFrame:
+        decoded = self.infer(questions, 2 + 2 * TOP_K).astype(float)
         assert self.space.frame is not None
         lon, lat = self.space.frame.to_degrees(decoded[:, 0], decoded[:, 1])
         return as_predictions(lon, lat, as_shortlist(decoded[:, 2:], self.arrays["ends"]))

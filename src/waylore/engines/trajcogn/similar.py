@@ -21,7 +21,7 @@ from waylore.engines.trajcogn.estimator import FineTuningSet, TrajCognEstimator
 from waylore.engines.trajcogn.examples import Kinematics, TripExamples, as_columns, trip_examples
 from waylore.engines.trajcogn.network import PromptBatch
 from waylore.tasks import Dataset, TrainingData
-from waylore.tasks.similar.questions import Questions, Targets, half, rankings
+from waylore.tasks.similar import SimilarQuestions, SimilarTargets, alternate_fixes, rankings
 from waylore.tasks.tracks import along_routes, along_tracks, track_length_m
 from waylore.trips import Trips
 
@@ -44,7 +44,7 @@ _SKETCH_BANDWIDTH_M = 120.0
 _SKETCH_CHUNK_TRIPS = 1_024
 
 
-class TrajCognSimilar(TrajCognEstimator[Questions, Targets]):
+class TrajCognSimilar(TrajCognEstimator[SimilarQuestions, SimilarTargets]):
     """The targets are a trip's waypoints and sketch: a fixed embedding that the head refines."""
 
     suffix = " this trajectory is like"
@@ -53,7 +53,9 @@ class TrajCognSimilar(TrajCognEstimator[Questions, Targets]):
     def pretraining_share(cls, params: Hyperparameters) -> float:
         return super().pretraining_share(params) if params.has("contrast") else 1.0
 
-    def fine_tuning_set(self, training: TrainingData[Questions, Targets]) -> FineTuningSet:
+    def fine_tuning_set(
+        self, training: TrainingData[SimilarQuestions, SimilarTargets]
+    ) -> FineTuningSet:
         data, held = training.train, training.validation
         group = min(_GROUP_TRIPS, len(data))
         size = min(_MAX_TRIPS if self.params.has("contrast") else group, len(data) // group * group)
@@ -68,10 +70,10 @@ class TrajCognSimilar(TrajCognEstimator[Questions, Targets]):
     def _pairs(self, data: Dataset, group: int) -> TripExamples:
         """The two halves of each trip in turn, with the trips in groups of neighbours."""
         order = block_order(self._waypoints(data.trips).reshape(len(data), -1), group)
-        halves = half(data, np.repeat(order, 2), np.tile([0, 1], len(order)))
+        halves = alternate_fixes(data, np.repeat(order, 2), np.tile([0, 1], len(order)))
         return self.examples(halves, np.arange(len(halves)))
 
-    def preprocess(self, questions: Questions | Dataset) -> Dataset:
+    def preprocess(self, questions: SimilarQuestions | Dataset) -> Dataset:
         return self.space.view(questions if isinstance(questions, Dataset) else questions.queries)
 
     def examples(self, questions: Dataset, rows: Ints) -> TripExamples:
@@ -138,7 +140,7 @@ class TrajCognSimilar(TrajCognEstimator[Questions, Targets]):
         logits = -_INVERSE_TEMPERATURE * torch.cat([distance, distance.T])
         return nn.functional.cross_entropy(logits, partner.repeat(2))
 
-    def embed(self, questions: Questions | Dataset) -> Floats:
+    def embed(self, questions: SimilarQuestions | Dataset) -> Floats:
         if not self.params.has("contrast"):
             return self.infer(questions, len(self.network.task_token))
         return self.infer(questions, _LEARNT_WIDTH + _SKETCH_WIDTH)
@@ -152,7 +154,7 @@ class TrajCognSimilar(TrajCognEstimator[Questions, Targets]):
         vectors = torch.from_numpy(self.embed(data)).double()
         return vectors, vectors.square().sum(1)
 
-    def predict(self, questions: Questions) -> pl.DataFrame:
+    def predict(self, questions: SimilarQuestions) -> pl.DataFrame:
         top = min(questions.top, len(questions.among) - questions.own)
         if not len(questions) or top < 1:
             return rankings(np.empty((len(questions), 0), int), np.empty((len(questions), 0)))

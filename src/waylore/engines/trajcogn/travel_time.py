@@ -35,14 +35,14 @@ from waylore.engines.trajcogn.examples import (
 from waylore.engines.trajcogn.network import PromptBatch
 from waylore.tasks import Protocol, TrainingData
 from waylore.tasks.tracks import along_routes
-from waylore.tasks.travel_time import Questions
+from waylore.tasks.travel_time import TravelTimeQuestions
 from waylore.trips.clock import LocalTime, local_time
 
 _INITIAL_SPREAD = 0.15
 _STRETCH_M = 250.0
 
 
-class TrajCognTravelTime(TrajCognEstimator[Questions, Floats]):
+class TrajCognTravelTime(TrajCognEstimator[TravelTimeQuestions, Floats]):
     """The targets are the route's usual seconds and, in training, the actual ones."""
 
     suffix = " the total travel time is"
@@ -51,7 +51,7 @@ class TrajCognTravelTime(TrajCognEstimator[Questions, Floats]):
     def times(self) -> SegmentTimes:
         return SegmentTimes.from_arrays(self.arrays)
 
-    def fine_tuning_set(self, training: TrainingData[Questions, Floats]) -> FineTuningSet:
+    def fine_tuning_set(self, training: TrainingData[TravelTimeQuestions, Floats]) -> FineTuningSet:
         matched, train, held = training.train.matched, training.train_set, training.validation_set
         city, observed = matched.city, ObservedTimes.of(matched)
         known = KnownSegments.among(city, matched.routes.segment)
@@ -67,16 +67,16 @@ class TrajCognTravelTime(TrajCognEstimator[Questions, Floats]):
         return FineTuningSet(TripExamples.concat(parts), self._labelled(held, rows, self.times), 2)
 
     def _labelled(
-        self, protocol: Protocol[Questions, Floats], rows: Ints, times: SegmentTimes
+        self, protocol: Protocol[TravelTimeQuestions, Floats], rows: Ints, times: SegmentTimes
     ) -> TripExamples:
         examples = self.examples(protocol.questions, rows, times)
         return examples._replace(targets=as_columns(examples.targets, protocol.answers[rows]))
 
-    def preprocess(self, questions: Questions) -> Questions:
+    def preprocess(self, questions: TravelTimeQuestions) -> TravelTimeQuestions:
         return questions.routed(self.times.router)
 
     def examples(
-        self, questions: Questions, rows: Ints, times: SegmentTimes | None = None
+        self, questions: TravelTimeQuestions, rows: Ints, times: SegmentTimes | None = None
     ) -> TripExamples:
         city, routes = questions.city, questions.routes.take(rows)
         clock = local_time(questions.departure[rows], questions.timezone)
@@ -164,7 +164,7 @@ class TrajCognTravelTime(TrajCognEstimator[Questions, Floats]):
         percentiles = Percentiles.calibrate(seconds, spread, examples.validation.targets[:, 1])
         self.arrays["percentiles"] = np.array(percentiles)
 
-    def predict(self, questions: Questions) -> pl.DataFrame:
+    def predict(self, questions: TravelTimeQuestions) -> pl.DataFrame:
         seconds, spread = self.infer(questions, 2).T.astype(float)
         return Percentiles(*self.arrays["percentiles"]).frame(seconds, spread)
 

@@ -1,50 +1,34 @@
-"""Questions to requests, and replies to a task's predictions."""
+"""The prompt builder: questions to requests, and replies to a task's predictions."""
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import polars as pl
 
-from waylore.engines.chat import Item
-from waylore.engines.trajmllm.anomaly import Anomaly
-from waylore.engines.trajmllm.config import ViewSettings
-from waylore.engines.trajmllm.destination import Destination
-from waylore.engines.trajmllm.mode import Mode
-from waylore.engines.trajmllm.own import Own
+from waylore.engines.chat import ChatBackend, Item
+from waylore.engines.trajmllm.config import ViewSettings, pop_names
 from waylore.engines.trajmllm.prompt import Prompt, read_part
-from waylore.engines.trajmllm.sequence import interleave
-from waylore.engines.trajmllm.subject import Row, Subject
-from waylore.engines.trajmllm.travel_time import TravelTime
+from waylore.engines.trajmllm.templates import Row, TaskTemplate, template_for
+from waylore.engines.trajmllm.views import interleave
 from waylore.errors import InputError, ModelError
 from waylore.language import Message, Picture, Reply, Request
 from waylore.tasks import Task
-from waylore.tasks.mode.task import MODES
-from waylore.tasks.own import OwnTask
 
-Ask: TypeAlias = Callable[[Iterable[Request], int], Iterable[Reply]]
-"""Gives a reply for each of so many requests, in order."""
+_Parse: TypeAlias = Callable[[Any], Row]
 
 _SETTINGS = "settings.json"
-_ACCOUNT = {
-    "reasoning": pl.String,
+_REPLY_COLUMNS = {
     "failure": pl.String,
     "prompt_tokens": pl.Int64,
     "completion_tokens": pl.Int64,
     "latency_s": pl.Float64,
     "cost_usd": pl.Float64,
 }
-"""The columns beside every task's own."""
-
-
-class Enquiry(NamedTuple):
-    """A request, and how to read the value of a reply to it."""
-
-    request: Request
-    read: Callable[[Any], Row]
+"""The columns that come from a `Reply`, after the task's own and `reasoning`."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,62 +36,55 @@ class PromptBuilder:
     """All that decides what a model is shown, whichever model that is."""
 
     task: Task[Any, Any]
+    template: TaskTemplate[Any, Any]
     prompt: Prompt
     settings: ViewSettings
-    modes: tuple[str, ...] = MODES
-
-    @classmethod
-    def initial(cls, task: Task[Any, Any]) -> Self:
-        return cls(task, _subject(task, MODES).prompt, ViewSettings())
-
-    @cached_property
-    def subject(self) -> Subject[Any, Any]:
-        return _subject(self.task, self.modes)
 
     @cached_property
     def system(self) -> str:
-        return self.prompt.text(self.subject.form, pictured=self.settings.pictures > 0)
+        return self.prompt.text(self.template.reply_keys, pictured=self.settings.pictures > 0)
 
-    def enquiry(self, questions: Any, item: Item) -> Enquiry:
-        case, schema, read = self.subject.pose(questions, item.position, item.hint)
-        shown = interleave(case, self.subject.layers, self.settings)
+    def request(self, questions: Any, item: Item) -> tuple[Request, _Parse]:
+        """The request, and the function that turns the value of its reply into a row."""
+        query, schema, parse = self.template.spec(questions, item.position, item.hint)
+        shown = interleave(query, self.template.layers, self.settings)
         parts = [part if isinstance(part, str) else Picture(part) for part in shown]
         messages = [Message("system", self.system), Message("user", parts)]
-        return Enquiry(Request(item.name, messages, schema), read)
+        return Request(item.name, messages, schema), parse
 
-    def answer(self, questions: Any, items: Sequence[Item], ask: Ask) -> pl.DataFrame:
-        """A row per item. Each request is drawn when it is wanted, and then let go."""
-        readers = []
+    def answer(self, questions: Any, items: Sequence[Item], backend: ChatBackend) -> pl.DataFrame:
+        """A row per item. Requests are built lazily, since their pictures take much memory."""
+        parsers = []
 
         def requests() -> Iterator[Request]:
             for item in items:
-                request, read = self.enquiry(questions, item)
-                readers.append(read)
+                request, parse = self.request(questions, item)
+                parsers.append(parse)
                 yield request
 
-        replies = list(ask(requests(), len(items))) if items else []
-        return self.frame(zip(readers, replies, strict=True))
+        replies = list(backend.ask(requests(), len(items))) if items else []
+        return self.frame(zip(parsers, replies, strict=True))
 
-    def frame(self, exchanges: Iterable[tuple[Callable[[Any], Row], Reply]]) -> pl.DataFrame:
+    def frame(self, replies: Iterable[tuple[_Parse, Reply]]) -> pl.DataFrame:
         """Where a reply failed, `failure` says why and the task's columns are null."""
         rows = []
-        for read, reply in exchanges:
-            row = {name: getattr(reply, name) for name in _ACCOUNT if name != "reasoning"}
+        for parse, reply in replies:
+            row = {name: getattr(reply, name) for name in _REPLY_COLUMNS}
             if reply.failure is None:
-                row |= {**read(reply.value), "reasoning": reply.value.reasoning}
+                row |= {**parse(reply.value), "reasoning": reply.value.reasoning}
             rows.append(row)
-        return pl.DataFrame(rows, {**self.subject.columns, **_ACCOUNT})
+        schema: dict[str, Any] = {**self.template.columns, "reasoning": pl.String, **_REPLY_COLUMNS}
+        return pl.DataFrame(rows, schema)
 
-    def facts(self) -> dict[str, Any]:
-        """The settings, ready for JSON."""
-        modes = {"modes": self.modes} if self.task.name == "mode" else {}
-        return asdict(self.settings) | modes
+    def stored_settings(self) -> dict[str, Any]:
+        """The content of settings.json."""
+        return asdict(self.settings) | self.template.settings()
 
     def save(self, folder: Path) -> None:
         """As text that a user may edit."""
         self.prompt.save(folder)
-        facts = json.dumps(self.facts(), indent=1, ensure_ascii=False)
-        (folder / _SETTINGS).write_text(facts + "\n", encoding="utf-8")
+        text = json.dumps(self.stored_settings(), indent=1, ensure_ascii=False)
+        (folder / _SETTINGS).write_text(text + "\n", encoding="utf-8")
 
     @classmethod
     def load(cls, task: Task[Any, Any], folder: Path) -> Self:
@@ -116,29 +93,9 @@ class PromptBuilder:
         except InputError as error:
             raise ModelError(str(error)) from error
         try:
-            facts = dict(json.loads(text))
-            modes, without = (_names(facts, key) for key in ("modes", "without"))
-            settings = ViewSettings(**facts, without=without)
+            stored = dict(json.loads(text))
+            template = template_for(task).with_settings(stored)
+            without = pop_names(stored, "without")
+            return cls(task, template, prompt, ViewSettings(**stored, without=without))
         except (ValueError, TypeError) as error:
             raise ModelError(f"{folder / _SETTINGS} cannot be used: {error}") from error
-        return cls(task, prompt, settings, modes or MODES)
-
-
-def _names(facts: dict[str, Any], key: str) -> tuple[str, ...]:
-    names = facts.pop(key, [])
-    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
-        raise ValueError(f"{key} must be a list of names.")
-    return tuple(names)
-
-
-def _subject(task: Task[Any, Any], modes: tuple[str, ...]) -> Subject[Any, Any]:
-    if isinstance(task, OwnTask):
-        return Own(task.definition)
-    if task.name == "mode":
-        return Mode(modes)
-    subjects: dict[str, Subject[Any, Any]] = {
-        "travel-time": TravelTime(),
-        "destination": Destination(),
-        "anomaly": Anomaly(),
-    }
-    return subjects[task.name]

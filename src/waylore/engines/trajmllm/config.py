@@ -1,4 +1,4 @@
-"""The options that users give, and the part of them that a saved model keeps."""
+"""The engine's options, and the settings among them that a saved model keeps."""
 
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
@@ -10,7 +10,7 @@ from waylore.engines.chat import ChatConfig, ChatEstimator
 from waylore.errors import InputError
 
 ABLATIONS = ("image", "segmentation", "order", "poi", "road")
-_USUAL_PICTURES = 8
+_DEFAULT_PICTURES = 8
 _MOST_PICTURES = 48
 _WIDEST_THETA_M = 1_000
 _TOKENS_PER_STRETCH = 250
@@ -18,11 +18,11 @@ _TOKENS_PER_STRETCH = 250
 
 @dataclass(frozen=True)
 class ViewSettings:
-    """The paper's theta and ablations, and the bound on a request."""
+    """The paper's theta and ablations, and a request's size. The fields are stored keys."""
 
     theta_m: float = 100.0
-    """A layer holds only what lies so near the trip."""
-    max_pictures: int = _USUAL_PICTURES
+    """A layer shows only what lies within this distance of the trip."""
+    max_pictures: int = _DEFAULT_PICTURES
     without: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
@@ -46,12 +46,12 @@ class ViewSettings:
 
     @property
     def most_stretches(self) -> int:
-        """Fewer pictures than usual leave the text as it is; more allow a finer cut."""
-        return max(self.max_pictures, _USUAL_PICTURES) // 2
+        """More pictures than the default allow more stretches; fewer leave the text unchanged."""
+        return max(self.max_pictures, _DEFAULT_PICTURES) // 2
 
     @property
     def trip_tokens(self) -> int:
-        """For the text about one trip, the prompt apart."""
+        """The token budget for the text about one trip, without the system prompt."""
         return _TOKENS_PER_STRETCH * self.most_stretches
 
 
@@ -65,10 +65,12 @@ class TrajMLLMConfig(ChatConfig):
         metavar="METRES",
         calls=ALL_CALLS,
     )
-    max_pictures: int | None = option(None, "For each trip; 8 by default.", calls=ALL_CALLS)
+    max_pictures: int | None = option(
+        None, "Pictures for each trip; 8 by default.", calls=ALL_CALLS
+    )
     without: tuple[str, ...] = option(
         (),
-        "Leave out a part of the method.",
+        "Leave out a part of the method, as an ablation.",
         metavar="PART",
         choices=ABLATIONS,
         repeatable=True,
@@ -89,10 +91,17 @@ class TrajMLLMConfig(ChatConfig):
         self.applied_to(ViewSettings())
 
     def applied_to(self, settings: ViewSettings) -> ViewSettings:
-        without = tuple(sorted(set(self.without))) or None
         given: dict[str, Any] = {
             "theta_m": self.theta,
             "max_pictures": self.max_pictures,
-            "without": without,
+            "without": tuple(sorted(set(self.without))) or None,
         }
         return replace(settings, **{name: one for name, one in given.items() if one is not None})
+
+
+def pop_names(stored: dict[str, Any], key: str) -> tuple[str, ...]:
+    """Take a list of strings out of a saved model's settings, which a user may have edited."""
+    names = stored.pop(key, [])
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ValueError(f"{key} must be a list of names.")
+    return tuple(names)

@@ -12,22 +12,15 @@ import polars as pl
 from waylore._core.display import log, progress
 from waylore._io.files import PathLike, as_path
 from waylore.engines.base import Explanation
-from waylore.engines.chat import (
-    AddHints,
-    ChatBackend,
-    ChatEstimator,
-    Item,
-    Refinement,
-    items_named,
-)
+from waylore.engines.chat import AddHints, ChatBackend, ChatEstimator, Item, Refinement, items_named
 from waylore.engines.trajmllm.builder import PromptBuilder
-from waylore.engines.trajmllm.config import TrajMLLMConfig
+from waylore.engines.trajmllm.config import TrajMLLMConfig, ViewSettings
 from waylore.engines.trajmllm.prompt import read_part
-from waylore.engines.trajmllm.refining import Lesson, refine
+from waylore.engines.trajmllm.refinement import PromptExamples, refine
+from waylore.engines.trajmllm.templates import template_for
 from waylore.errors import OutputError
 from waylore.language import ChatSettings, Request, export_requests
-from waylore.tasks import Dataset, Task, TrainingData, UnsuitableDataError
-from waylore.tasks.mode.labels import labelled_legs
+from waylore.tasks import Task, TrainingData
 
 _ROUNDS = 3
 _FOLLOW_UP = (
@@ -51,12 +44,14 @@ class TrajMLLM(ChatEstimator):
 
     @classmethod
     def uses_hints(cls) -> bool:
-        return cls.task.name in ("travel-time", "anomaly")
+        return template_for(cls.task).uses_hints
 
     @classmethod
     def unfitted(cls) -> Self:
         """With the shipped prompt and the default settings."""
-        return cls(PromptBuilder.initial(cls.task), ChatBackend(ChatSettings()))
+        template = template_for(cls.task)
+        builder = PromptBuilder(cls.task, template, template.prompt, ViewSettings())
+        return cls(builder, ChatBackend(ChatSettings()))
 
     def configured(self, config: TrajMLLMConfig) -> Self:
         builder = replace(self.builder, settings=config.applied_to(self.builder.settings))
@@ -73,30 +68,27 @@ class TrajMLLM(ChatEstimator):
         /,
         add_hints: AddHints | None = None,
     ) -> Self:
-        initial, pool, seed = cls.unfitted().configured(config), training.train, training.seed
-        if cls.task.name == "mode":
-            initial = replace(initial, builder=replace(initial.builder, modes=_modes(pool)))
+        pool, seed = training.train, training.seed
+        builder = cls.unfitted().configured(config).builder
+        builder = replace(builder, template=builder.template.fitted(pool))
         if not config.refines:
-            return initial
+            return cls(builder, config.backend)
         rows = np.random.default_rng(seed).permutation(len(pool))[: config.examples]
         train, validation = (pool.take(half) for half in np.array_split(rows, 2))
-
-        def examples(trips: Dataset) -> Lesson:
-            protocol = cls.task.protocol(trips, seed)
-            items: Sequence[Item] = items_named(trips.trips.ids.gather(protocol.rows))
+        examples = []
+        for data in (train, validation):
+            protocol = cls.task.protocol(data, seed)
+            items: Sequence[Item] = items_named(data.trips.ids.gather(protocol.rows))
             items = items if add_hints is None else add_hints(protocol.questions, items)
-            return Lesson(protocol, list(items))
-
+            examples.append(PromptExamples(protocol, items))
         rounds = _ROUNDS if config.rounds is None else config.rounds
         log.info("Refining the prompt on %d trips, in up to %d rounds.", len(rows), rounds)
-        best, account = refine(
-            initial.builder, examples(train), examples(validation), config.backend.ask, rounds
-        )
-        refinement = Refinement(train, validation, best.scores[1], account)
-        return replace(initial, builder=best.builder, refinement=refinement)
+        best, history = refine(builder, examples, config.backend, rounds)
+        refinement = Refinement(train, validation, best.scores[1], history)
+        return cls(best.builder, config.backend, refinement)
 
     def answer(self, questions: Any, items: Sequence[Item]) -> pl.DataFrame:
-        return self.builder.answer(questions, items, self.backend.ask)
+        return self.builder.answer(questions, items, self.backend)
 
     def export(self, questions: Any, items: Sequence[Item], output: PathLike) -> list[Path]:
         if as_path(output, "request file").suffix.lower() != ".jsonl":
@@ -105,7 +97,7 @@ class TrajMLLM(ChatEstimator):
         def requests() -> Iterator[Request]:
             with progress("Drawing", len(items)) as advance:
                 for item in items:
-                    yield self.builder.enquiry(questions, item).request
+                    yield self.builder.request(questions, item)[0]
                     advance(1)
 
         return export_requests(requests(), output, self.backend.settings)
@@ -117,18 +109,18 @@ class TrajMLLM(ChatEstimator):
             if follow_ups:
                 log.warning("The model was not asked about this trip, so takes no follow-up.")
             return self.builder.frame([]), Explanation()
-        request, read = self.builder.enquiry(questions, items[0])
+        request, parse = self.builder.request(questions, items[0])
         parts = request.messages[-1].parts
         shown = [part if isinstance(part, str) else part.data for part in parts]
         [reply] = self.backend.ask([request], 1)
-        answer, turns = self.builder.frame([(read, reply)]), []
+        answer, turns = self.builder.frame([(parse, reply)]), []
         for text in follow_ups:
             if reply.failure:
                 log.warning("There is no answer to follow up with %r.", text)
                 continue
             request = request.followed_by(reply.text, _FOLLOW_UP.format(text))
             [reply] = self.backend.ask([request], 1)
-            turns.append((text, self.builder.frame([(read, reply)])))
+            turns.append((text, self.builder.frame([(parse, reply)])))
         return answer, Explanation(prompt=self.builder.system, shown=shown, follow_ups=turns)
 
     def save(self, folder: Path) -> None:
@@ -137,21 +129,11 @@ class TrajMLLM(ChatEstimator):
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return replace(cls.unfitted(), builder=PromptBuilder.load(cls.task, folder))
+        return cls(PromptBuilder.load(cls.task, folder), ChatBackend(ChatSettings()))
 
     def settings(self) -> dict[str, Any]:
         return {"llm": self.backend.settings.llm}
 
     def prompt_digest(self) -> str:
-        editable = [self.builder.prompt, self.builder.facts()]
+        editable = [self.builder.prompt, self.builder.stored_settings()]
         return hashlib.sha256(repr(editable).encode()).hexdigest()
-
-
-def _modes(data: Dataset) -> tuple[str, ...]:
-    """The choices for mode are the labels of the user's own trips."""
-    modes = tuple(labelled_legs(data.trips).mode.cast(pl.String).unique().sort())
-    if len(modes) == 1:
-        raise UnsuitableDataError(
-            f"mode needs trips in two or more modes, and all are {modes[0]!r}."
-        )
-    return modes

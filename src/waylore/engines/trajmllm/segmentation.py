@@ -1,7 +1,7 @@
-"""The cheapest way to cut a run of steps into stretches, by dynamic programming.
+"""Trajectory segmentation: the least-cost cut of steps into stretches, by dynamic programming.
 
 A stretch costs its speed variance and its changes of road, each scaled and capped at 1, plus a
-tenth of the inverse of its length. Running totals give any stretch's cost in constant time.
+tenth of the inverse of its length. Prefix sums give any stretch's cost in constant time.
 """
 
 from typing import NamedTuple
@@ -14,12 +14,12 @@ from waylore._core.jit import kernel, lean_kernel
 _FULL_VARIANCE = 50.0
 _FULL_CHANGES = 20.0
 _LENGTH_WEIGHT = 0.1
-MOST_PLACES = 10_000
-"""Past this many steps a cut may fall only at every second one, or third: the work is quadratic."""
+MOST_CUT_POINTS = 10_000
+"""The work is quadratic, so a longer track may be cut only at every n-th step."""
 
 
-class _Totals(NamedTuple):
-    """Of the steps before each place where a cut may fall."""
+class _PrefixSums(NamedTuple):
+    """Over the steps before each place where a cut may fall."""
 
     steps: Floats
     speed: Floats
@@ -36,7 +36,7 @@ def best_cuts(speed_mps: Floats, road: Ints, counts: range, fewest_steps: int) -
     whole is one stretch.
     """
     steps = len(speed_mps)
-    places = np.append(np.arange(0, steps, max(-(-steps // MOST_PLACES), 1)), steps)
+    places = np.append(np.arange(0, steps, max(-(-steps // MOST_CUT_POINTS), 1)), steps)
     changes = np.cumsum(np.concatenate([[0, 0], road[1:] != road[:-1], [0]]))
     columns = (
         places,
@@ -45,8 +45,8 @@ def best_cuts(speed_mps: Floats, road: Ints, counts: range, fewest_steps: int) -
         changes[places],
         changes[places + 1],
     )
-    totals = _Totals._make(column.astype(float) for column in columns)
-    bounds = _solve(totals, counts.start, counts.stop - 1, float(fewest_steps))
+    sums = _PrefixSums._make(column.astype(float) for column in columns)
+    bounds = _solve(sums, counts.start, counts.stop - 1, float(fewest_steps))
     return places[bounds] if len(bounds) else np.array([0, steps])
 
 
@@ -59,21 +59,21 @@ def _cost(steps: float, speed: float, square: float, changes: float, fewest: flo
 
 
 @lean_kernel
-def _between(totals: _Totals, start: int, end: int, fewest: float) -> float:
+def _between(sums: _PrefixSums, start: int, end: int, fewest: float) -> float:
     return _cost(
-        totals.steps[end] - totals.steps[start],
-        totals.speed[end] - totals.speed[start],
-        totals.square[end] - totals.square[start],
-        totals.changes[end] - totals.changes_with_next[start],
+        sums.steps[end] - sums.steps[start],
+        sums.speed[end] - sums.speed[start],
+        sums.square[end] - sums.square[start],
+        sums.changes[end] - sums.changes_with_next[start],
         fewest,
     )
 
 
 @lean_kernel
-def _costs_from(totals: _Totals, start: int, fewest: float, costs: Floats) -> None:
+def _costs_from(sums: _PrefixSums, start: int, fewest: float, costs: Floats) -> None:
     """`_between` for every later end. Slices counted from 0 let the compiler vectorise it."""
-    steps, speed, square = totals.steps[start:], totals.speed[start:], totals.square[start:]
-    changes, opening = totals.changes[start:], totals.changes_with_next[start]
+    steps, speed, square = sums.steps[start:], sums.speed[start:], sums.square[start:]
+    changes, opening = sums.changes[start:], sums.changes_with_next[start]
     passed, summed, squared = steps[0], speed[0], square[0]
     for end in range(len(costs)):
         costs[end] = _cost(
@@ -86,23 +86,23 @@ def _costs_from(totals: _Totals, start: int, fewest: float, costs: Floats) -> No
 
 
 @lean_kernel
-def _lower(least: Floats, so_far: float, costs: Floats) -> None:
+def _relax(least: Floats, so_far: float, costs: Floats) -> None:
     for end in range(len(costs)):
         least[end] = min(least[end], so_far + costs[end])
 
 
 @kernel
-def _solve(totals: _Totals, fewest_count: int, most_count: int, fewest: float) -> Ints:
-    places = len(totals.steps)
+def _solve(sums: _PrefixSums, fewest_count: int, most_count: int, fewest: float) -> Ints:
+    places = len(sums.steps)
     least = np.full((most_count + 1, places), np.inf)  # [stretches, up to this place]
     least[0, 0] = 0
     costs = np.empty(places)
     for start in range(places - 1):
-        _costs_from(totals, start, fewest, costs[start:])
+        _costs_from(sums, start, fewest, costs[start:])
         for count in range(most_count):
             first = places - 1 if count + 1 == most_count else start  # the last one ends the trip
             if least[count, start] < np.inf:
-                _lower(least[count + 1, first:], least[count, start], costs[first:])
+                _relax(least[count + 1, first:], least[count, start], costs[first:])
     count = fewest_count + int(np.argmin(least[fewest_count:, -1]))
     if least[count, -1] == np.inf:
         return np.empty(0, np.int64)
@@ -110,6 +110,6 @@ def _solve(totals: _Totals, fewest_count: int, most_count: int, fewest: float) -
     for stretch in range(count - 1, -1, -1):
         end = bounds[stretch + 1]
         for start in range(end):
-            costs[start] = least[stretch, start] + _between(totals, start, end, fewest)
+            costs[start] = least[stretch, start] + _between(sums, start, end, fewest)
         bounds[stretch] = np.argmin(costs[:end])
     return bounds

@@ -16,7 +16,7 @@ from waylore.city.routes import Routes, locate
 from waylore.errors import InputError
 from waylore.routing.router import build_router, fastest_routes
 from waylore.tasks import Dataset
-from waylore.tasks.anomaly.generators import drive, shift
+from waylore.tasks.anomaly import inject_detour, inject_shift
 from waylore.trips import Trips
 from waylore.trips.clock import local_zone
 from waylore.workflows.demo.demand import (
@@ -107,8 +107,8 @@ def inject_anomalies(trips: Trips, city: City, seed: int) -> Trips:
     random = np.random.default_rng(seed)
     chosen = random.permutation(np.flatnonzero(trips.fix_counts >= _ANOMALY_MIN_FIXES))
     detoured, faulty = np.split(chosen[: 2 * _ANOMALY_CANDIDATES], [_ANOMALY_CANDIDATES])
-    detours = drive(Dataset(trips.take(detoured), city), random)
-    faults = shift(Dataset(trips.take(faulty), city), random, share=0.15, sideways_m=250)
+    detours = inject_detour(Dataset(trips.take(detoured), city), random)
+    faults = inject_shift(Dataset(trips.take(faulty), city), random, share=0.15, sideways_m=250)
     order, altered = np.arange(len(trips)), np.append(detoured[detours.rows], faulty[faults.rows])
     order[altered] = len(trips) + np.arange(len(altered))
     return Trips.join([trips, detours.trips, faults.trips]).take(order)

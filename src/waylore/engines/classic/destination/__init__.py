@@ -27,13 +27,13 @@ from waylore.engines.common.state import KnownSegments, flatten, load_state, sav
 from waylore.tasks import TrainingData
 from waylore.tasks.destination import (
     HORIZONS,
-    Ends,
+    DestinationQuestions,
     Horizon,
-    Questions,
+    TripEnds,
     any_stage_protocol,
     as_predictions,
 )
-from waylore.tasks.shortlist import NOTHING, Shortlist
+from waylore.tasks.top_k import NO_LABEL, TopK
 
 _Result = TypeVar("_Result")
 
@@ -82,15 +82,15 @@ class _HorizonModel:
     ends: voting.TrainingEnds
     tuned: _TunedParameters
 
-    def predict(self, prefixes: Prefixes) -> tuple[Array, Shortlist]:
+    def predict(self, prefixes: Prefixes) -> tuple[Array, TopK]:
         """The predicted places, and the likeliest segments by id."""
-        places, found = np.empty(len(prefixes.here), complex), Shortlist.empty(len(prefixes.here))
+        places, found = np.empty(len(prefixes.here), complex), TopK.empty(len(prefixes.here))
 
         def answer(rows: Ints, place: Array, ids: Ints, choices: ChoiceSets) -> None:
-            best = Shortlist.of_scores(choices.probabilities(self.tuned.weights)[:, :-1])
+            best = TopK.of_scores(choices.probabilities(self.tuned.weights)[:, :-1])
             places[rows], found.probability[rows] = place, best.probability
             chosen = np.take_along_axis(ids, best.labels, axis=1)
-            found.labels[rows] = np.where(best.labels == NOTHING, NOTHING, chosen)
+            found.labels[rows] = np.where(best.labels == NO_LABEL, NO_LABEL, chosen)
 
         self._map_batches(prefixes, answer)
         return places, found
@@ -111,7 +111,7 @@ class _HorizonModel:
         """Fit the conditional logit to the last segments of validation trips."""
 
         def label(rows: Ints, _: Array, ids: Ints, choices: ChoiceSets) -> tuple[Ints, ChoiceSets]:
-            right = (ids == segment_id[rows, None]) & (ids != NOTHING)
+            right = (ids == segment_id[rows, None]) & (ids != NO_LABEL)
             return np.where(right.any(axis=1), right.argmax(axis=1), voting.SHORTLIST_SIZE), choices
 
         chosen, batches = zip(*self._map_batches(held, label), strict=True)
@@ -124,7 +124,7 @@ class _HorizonModel:
     ) -> list[_Result]:
         """Call `use` on each batch's rows, predicted places, candidate ids and choice sets."""
         estimate = _estimate(self.trees, prefixes)
-        vectors, all_ids = prefixes.vectors(estimate), np.append(self.known.ids, NOTHING)
+        vectors, all_ids = prefixes.vectors(estimate), np.append(self.known.ids, NO_LABEL)
 
         def run(rows: Ints) -> _Result:
             batch = prefixes.take(rows)
@@ -179,14 +179,14 @@ def _estimate(trees: list[boosting.Booster], prefixes: Prefixes) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class ClassicDestination(Estimator[Questions, Ends]):
+class ClassicDestination(Estimator[DestinationQuestions, TripEnds]):
     """A model for each horizon."""
 
     projection: LocalProjection
     horizons: dict[Horizon, _HorizonModel]
 
     @classmethod
-    def fit(cls, training: TrainingData[Questions, Ends], config: Config) -> Self:
+    def fit(cls, training: TrainingData[DestinationQuestions, TripEnds], config: Config) -> Self:
         matched, validation, seed = training.train.matched, training.validation, training.seed
         projection = LocalProjection.around(matched.trips.lon, matched.trips.lat)
         known = KnownSegments.among(matched.city, matched.routes.segment)
@@ -201,7 +201,7 @@ class ClassicDestination(Estimator[Questions, Ends]):
             held = features.prefix_features(
                 held_set.questions.prefixes.take(some), projection, known
             )
-            lon, lat, segment_id = Ends._make(column[some] for column in held_set.answers)
+            lon, lat, segment_id = TripEnds._make(column[some] for column in held_set.answers)
             held_end = features.to_plane(projection, lon, lat)
 
             trees = _fit_trees(train, end, held, held_end, seed)
@@ -224,9 +224,9 @@ class ClassicDestination(Estimator[Questions, Ends]):
 
         return cls(projection, {horizon: fit_horizon(horizon) for horizon in HORIZONS})
 
-    def predict(self, questions: Questions) -> pl.DataFrame:
+    def predict(self, questions: DestinationQuestions) -> pl.DataFrame:
         if not len(questions):
-            return as_predictions(np.empty(0), np.empty(0), Shortlist.empty(0))
+            return as_predictions(np.empty(0), np.empty(0), TopK.empty(0))
         model = self.horizons[questions.horizon]
         prefixes = features.prefix_features(questions.prefixes, self.projection, model.known)
         places, segments = model.predict(prefixes)

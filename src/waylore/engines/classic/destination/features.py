@@ -14,7 +14,7 @@ from waylore.city import City
 from waylore.engines.common.spatial import block_means, block_order
 from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips
-from waylore.tasks.destination import HIDDEN_FIXES, Ends, Horizon
+from waylore.tasks.destination import HIDDEN_FIXES, Horizon, TripEnds
 from waylore.trips.clock import LocalTime, local_time
 
 _TIME_SLOTS = 48
@@ -116,7 +116,7 @@ def prefix_features(
         start,
         trips.fix_counts,
         np.where(on_road, known.rows(city)[segment], len(known)),
-        Ends.of(matched).segment_id,
+        TripEnds.of(matched).segment_id,
         _time_slots(clock),
         np.nan_to_num(np.array(context, np.float32).T),
         np.array(features, np.float32).T,

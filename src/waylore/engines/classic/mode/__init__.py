@@ -19,9 +19,8 @@ from waylore.engines.classic.mode.features import LegFeatures as LegFeatures
 from waylore.engines.classic.mode.priors import motion_log_odds, transit_log_odds
 from waylore.engines.common.state import load_state, save_state
 from waylore.tasks import TrainingData
-from waylore.tasks.mode import Questions
-from waylore.tasks.mode.steps import spaced
-from waylore.tasks.mode.task import MODES
+from waylore.tasks.legs import downsample
+from waylore.tasks.mode import MODES, ModeQuestions
 from waylore.trips import Trips
 
 _SETTINGS = {
@@ -42,7 +41,7 @@ _INVERSE_TEMPERATURES = np.linspace(0.4, 1.6, 25)
 
 
 @dataclass(eq=False)
-class ClassicMode(Estimator[Questions, pl.Series]):
+class ClassicMode(Estimator[ModeQuestions, pl.Series]):
     """The likeliest of `modes` for each leg."""
 
     modes: pl.Series
@@ -58,7 +57,7 @@ class ClassicMode(Estimator[Questions, pl.Series]):
         return cls(pl.Series("mode", MODES), {})
 
     @classmethod
-    def fit(cls, training: TrainingData[Questions, pl.Series], config: Config) -> Self:
+    def fit(cls, training: TrainingData[ModeQuestions, pl.Series], config: Config) -> Self:
         train, held, seed = training.train_set, training.validation_set, training.seed
         modes = train.answers.unique().sort()
         trees = _fit_trees(train.questions, _class_numbers(train.answers, modes), seed)
@@ -67,7 +66,7 @@ class ClassicMode(Estimator[Questions, pl.Series]):
         model.inverse_temperature = _fit_inverse_temperature(odds, labels)
         return model
 
-    def _log_odds(self, questions: Questions) -> Floats:
+    def _log_odds(self, questions: ModeQuestions) -> Floats:
         """[legs, modes], before temperature scaling."""
         use_map = "map" in self.trees and set(self.map_layers) <= set(transit_layers(questions.map))
         found = [np.empty((0, len(self.modes)))]
@@ -85,7 +84,7 @@ class ClassicMode(Estimator[Questions, pl.Series]):
             found.append(odds)
         return np.concatenate(found)
 
-    def predict(self, questions: Questions) -> pl.DataFrame:
+    def predict(self, questions: ModeQuestions) -> pl.DataFrame:
         probability = softmax(self.inverse_temperature * self._log_odds(questions), axis=1)
         best = self.modes.gather(probability.argmax(axis=1))
         return pl.DataFrame({"mode": best, "probability": probability.max(axis=1)})
@@ -117,7 +116,7 @@ def _class_numbers(labels: pl.Series, modes: pl.Series) -> Ints:
     return numbers.to_numpy()
 
 
-def _fit_trees(questions: Questions, mode: Ints, seed: int) -> dict[str, boosting.Booster]:
+def _fit_trees(questions: ModeQuestions, mode: Ints, seed: int) -> dict[str, boosting.Booster]:
     """The training data is augmented with a cropped and a downsampled copy of each leg."""
     random = np.random.default_rng(seed)
     legs = questions.legs
@@ -163,7 +162,7 @@ def _cropped(legs: Trips, random: np.random.Generator) -> Trips:
 
 def _thinned(legs: Trips, random: np.random.Generator) -> Trips:
     """Each leg, downsampled to a random longer interval."""
-    fixes = np.flatnonzero(spaced(legs, random.choice(_SPARSER_S, len(legs))))
+    fixes = np.flatnonzero(downsample(legs, random.choice(_SPARSER_S, len(legs))))
     return legs.select(np.arange(len(legs)), np.searchsorted(fixes, legs.offsets), fixes)
 
 

@@ -14,7 +14,7 @@ from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.geometry import METRES_PER_DEGREE, distance_m, mercator, turn_rad
 from waylore._core.jit import kernel
 from waylore.city import City
-from waylore.tasks.mode.steps import Steps, find_steps
+from waylore.tasks.legs import Steps, find_steps
 from waylore.trips import Trips
 
 FeatureColumns: TypeAlias = dict[str, Floats]

@@ -24,7 +24,7 @@ from waylore.engines.classic.similar.polylines import (
 )
 from waylore.engines.common.state import load_state, save_state
 from waylore.tasks import Dataset, Protocol, TrainingData
-from waylore.tasks.similar.questions import Questions, Targets, rankings
+from waylore.tasks.similar import SimilarQuestions, SimilarTargets, rankings
 
 _DURATION_WEIGHT = 0.7
 
@@ -84,13 +84,13 @@ def _vectors(lines: Polylines, rows: Ints, typical_mps: float) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class ClassicSimilar(Estimator[Questions, Targets]):
+class ClassicSimilar(Estimator[SimilarQuestions, SimilarTargets]):
     """Scores run from 1, for the same route at the same pace, down towards 0."""
 
     weights: Floats
 
     @classmethod
-    def fit(cls, training: TrainingData[Questions, Targets], config: Config) -> Self:
+    def fit(cls, training: TrainingData[SimilarQuestions, SimilarTargets], config: Config) -> Self:
         weights = _fit_weights(_training_distances(training.train_set))
         validation = _training_distances(training.validation_set)
         return cls(min(weights, _PRIOR, key=lambda choice: _loss(validation, choice)[0]))
@@ -99,7 +99,7 @@ class ClassicSimilar(Estimator[Questions, Targets]):
     def unfitted(cls) -> Self:
         return cls(_PRIOR)
 
-    def predict(self, questions: Questions) -> pl.DataFrame:
+    def predict(self, questions: SimilarQuestions) -> pl.DataFrame:
         top = min(questions.top, len(questions.among) - questions.own)
         if not len(questions) or top < 1:
             return rankings(np.empty((len(questions), 0), int), np.empty((len(questions), 0)))
@@ -135,7 +135,7 @@ class ClassicSimilar(Estimator[Questions, Targets]):
         return {"weights": dict(zip(DISTANCES, self.weights.round(2).tolist(), strict=True))}
 
 
-def _training_distances(protocol: Protocol[Questions, Targets]) -> Floats:
+def _training_distances(protocol: Protocol[SimilarQuestions, SimilarTargets]) -> Floats:
     """[queries, candidates, DISTANCES], with each query's target first and then hard negatives."""
     queries, index = to_polylines(protocol.questions.queries), _index_of(protocol.questions.among)
     rows, target = np.arange(len(protocol.questions)), protocol.answers.target

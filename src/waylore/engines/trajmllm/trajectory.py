@@ -1,18 +1,21 @@
-"""One trip, or a stretch of it, as far as a question shows it."""
+"""One trip, or a stretch of it, as far as a question shows it, and its motion in words."""
 
 import math
 from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property
 from itertools import pairwise
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from waylore._core.arrays import Floats, Ints
-from waylore._core.geometry import distance_m
+from waylore._core.geometry import bearing_rad, distance_m
 from waylore.city import City
 from waylore.city.routes import Routes, locate, route_points
 from waylore.city.spatial_index import nearest_roads
 from waylore.drawing import Line
+from waylore.engines.trajmllm.prompt import compass, metres
 from waylore.engines.trajmllm.segmentation import best_cuts
 from waylore.matching import MatchedTrips
 from waylore.trips import Trips
@@ -20,13 +23,16 @@ from waylore.trips import Trips
 _ROUTE_STEP_M = 25.0
 _MOST_ROUTE_STEPS = 2_000
 _STRETCH_M = 700.0
-"""A trip gets a stretch for each so many metres, up to a limit."""
+"""A trip gets at least one stretch for each such length, up to a limit."""
 _FEWEST_STEPS = 10
 _ON_ROAD_M = 50.0
 
+_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_STILL_MPS = 0.5
+
 
 @dataclass(frozen=True, eq=False)
-class Course:
+class Trajectory:
     """Points in the order of travel: fixes, or even steps along a route if the fixes are hidden."""
 
     city: City | None
@@ -45,8 +51,8 @@ class Course:
     """The number of the first point in the whole trip."""
 
     @classmethod
-    def of_route(cls, city: City, routes: Routes, index: int) -> "Course":
-        """From the route alone: the number and spacing of fixes would give the time away."""
+    def of_route(cls, city: City, routes: Routes, index: int) -> "Trajectory":
+        """From the route alone: the number and spacing of fixes would leak the travel time."""
         route = routes.take(np.array([index]))
         ends_m = np.cumsum(route.metres, dtype=float)
         steps = min(max(round(ends_m[-1] / _ROUTE_STEP_M), 1), _MOST_ROUTE_STEPS)
@@ -57,13 +63,13 @@ class Course:
         return cls(city, lon, lat, None, route, row, offset_m, has_fixes=False, drawn_on_route=True)
 
     @classmethod
-    def of_track(cls, city: City | None, trips: Trips, index: int) -> "Course":
+    def of_track(cls, city: City | None, trips: Trips, index: int) -> "Trajectory":
         own = slice(trips.offsets[index], trips.offsets[index + 1])
         elapsed_s = trips.time[own] - trips.time[own][0]
         return cls(city, trips.lon[own], trips.lat[own], elapsed_s if elapsed_s[-1] > 0 else None)
 
     @classmethod
-    def of_match(cls, matched: MatchedTrips, index: int, *, on_route: bool) -> "Course":
+    def of_match(cls, matched: MatchedTrips, index: int, *, on_route: bool) -> "Trajectory":
         """`on_route` shows the route and the fixes on it, if it accounts for the whole trip."""
         one = matched.take(np.array([index]))
         on_route = on_route and bool(one.whole[0])
@@ -106,11 +112,11 @@ class Course:
             return Line(*route_points(self.city, self.route)[0].T)
         return Line(self.lon, self.lat)
 
-    def stretches(self, most: int, *, evenly: bool = False) -> list["Course"]:
-        """Parts of like speed and road; or, `evenly`, as many parts with equal numbers of points.
+    def stretches(self, most: int, *, evenly: bool = False) -> list["Trajectory"]:
+        """Parts of similar speed and road; with `evenly`, as many parts of equal size.
 
-        Left free, the costs keep most real trips in one piece, since every further piece adds its
-        own variance. So the trip's length sets the least number, and no piece may be a sliver.
+        Unconstrained, the costs keep most real trips in one piece, since each further piece adds
+        its own variance. So the trip's length sets a minimum number and size of pieces.
         """
         steps = len(self.step_m)
         if not steps:
@@ -133,26 +139,70 @@ class Course:
             speed_mps = self.step_m / np.diff(self.elapsed_s).clip(1)
         return speed_mps, road
 
-    def _part(self, start: int, end: int) -> "Course":
+    def _part(self, start: int, end: int) -> "Trajectory":
         own = slice(start, end + 1)
-        part = replace(
+        return replace(
             self,
             lon=self.lon[own],
             lat=self.lat[own],
             elapsed_s=None if self.elapsed_s is None else self.elapsed_s[own],
-            route=None,
+            route=self._route_between(start, end),
             row=None,
             offset_m=None,
             first=self.first + start,
         )
+
+    def _route_between(self, start: int, end: int) -> Routes | None:
         if self.route is None or self.row is None or self.offset_m is None:
-            return part
-        placed = start + np.flatnonzero(self.row[own] >= 0)
+            return None
+        placed = start + np.flatnonzero(self.row[start : end + 1] >= 0)
         if len(placed) < 2:
-            return part
+            return None
         route, ends = self.route, placed[[0, -1]]
         rows = np.arange(self.row[ends[0]], self.row[ends[1]] + 1)
         from_m, to_m = route.from_m[rows], route.to_m[rows]
         from_m[0], to_m[-1] = self.offset_m[ends]
-        kept = Routes(np.array([0, len(rows)]), route.segment[rows], from_m, to_m, route.part[rows])
-        return replace(part, route=kept)
+        return Routes(np.array([0, len(rows)]), route.segment[rows], from_m, to_m, route.part[rows])
+
+    def describe_start(self, departure: float, timezone: str) -> str:
+        """Where it starts, and when by the local clock unless that is NaN."""
+        place = f"latitude {self.line.lat[0]:.3f}, longitude {self.line.lon[0]:.3f}"
+        if np.isnan(departure):
+            return f"Starts at {place}."
+        clock = datetime.fromtimestamp(departure, ZoneInfo(timezone))
+        day = _WEEKDAYS[clock.weekday()]
+        return f"Starts at {place} on {day} {clock:%Y-%m-%d at %H:%M} local time."
+
+    def describe_motion(self, *, numbered: bool) -> list[str]:
+        """Clauses on length, time and speed, the most important first."""
+        line = self.line
+        ends = line.lon[:1], line.lat[:1], line.lon[-1:], line.lat[-1:]
+        net = f"{metres(distance_m(*ends)[0])} {compass(bearing_rad(*ends)[0])}"
+        main = f"{metres(self.length_m)} long, ending {net} of its start"
+        if numbered:
+            main = f"fixes {self.first}-{self.last}, {main}"
+        elif self.has_fixes:
+            main = f"{len(self.lon)} fixes, {main}"
+        clauses = [main]
+        if self.elapsed_s is not None and self.elapsed_s[-1] > self.elapsed_s[0]:
+            timing, *speeds = self._describe_timing(self.elapsed_s)
+            clauses = [f"{main}; {timing}", *speeds]
+        if numbered and len(self.step_m):
+            longest = int(self.step_m.argmax())
+            step = f"longest step {metres(self.step_m[longest])}, after fix {self.first + longest}"
+            clauses.insert(1, step)
+        return clauses
+
+    def _describe_timing(self, elapsed_s: Floats) -> list[str]:
+        step_s, duration_s = np.diff(elapsed_s), elapsed_s[-1] - elapsed_s[0]
+        timed = step_s > 0
+        step_s, speed_mps = step_s[timed], self.step_m[timed] / step_s[timed]
+        # A single bad fix sets the top speed, so the 90th percentile goes beside it.
+        low, high, top = 3.6 * np.quantile(speed_mps, [0.1, 0.9, 1])
+        mean = 3.6 * self.length_m / duration_s
+        still = step_s[speed_mps < _STILL_MPS].sum() / duration_s
+        return [
+            f"from {elapsed_s[0]:.0f} s to {elapsed_s[-1]:.0f} s, mean {mean:.0f} km/h",
+            f"mostly {low:.0f}-{high:.0f}, top {top:.0f} km/h",
+            f"still {still:.0%} of the time",
+        ]

@@ -7,7 +7,7 @@ import waylore as wl
 from tests.asking import at, first, length_m, sensible
 from tests.chat_server import ChatServer
 from tests.journeys import labelled_trips
-from waylore.engines.trajmllm.wording import tokens_at_most
+from waylore.engines.trajmllm.prompt import tokens_at_most
 
 
 @pytest.fixture(autouse=True)
@@ -46,22 +46,18 @@ def fit(task, trips, script, **options):
 def test_only_a_better_prompt_is_kept(matched):
     script = learner("Go 90 m/s", "Go 9 m/s", "Go 20 m/s")
     model, server = fit("travel-time", first(matched, 12), script, max_pictures=2)
-    assert [past["kept"] for past in model.pipeline.chat.refinement.rounds] == [
-        True,
-        False,
-        True,
-        False,
-    ]
+    rounds = model.pipeline.chat.refinement.rounds
+    assert [past["kept"] for past in rounds] == [True, False, True, False]
     assert model.pipeline.chat.builder.prompt.knowledge == "Go 9 m/s"
-    assert model.record["scores"]["mae_s"] == model.pipeline.chat.refinement.rounds[2]["checking"]
+    assert model.record["scores"]["mae_s"] == rounds[2]["checking"]
     assert len(server.calls) == 4 * 10 + 3
 
     reflections = [call for call in server.calls if "Write revision" in call.text]
     assert "Already tried, with no gain: Try Go 90 m/s" in reflections[1].text
     assert all(len(call.pictures) == 2 for call in reflections)
     assert not any("It took" in call.text for call in server.calls if call not in reflections)
-    checking = [re.search(r"Starts at .*", call.text)[0] for call in server.calls[5:10]]
-    assert not any(start in call.text for start in checking for call in reflections)
+    validation = [re.search(r"Starts at .*", call.text)[0] for call in server.calls[5:10]]
+    assert not any(start in call.text for start in validation for call in reflections)
 
 
 def test_a_prompt_is_not_kept_for_failing_where_the_last_answered_wildly(matched):
@@ -76,7 +72,7 @@ def test_a_prompt_is_not_kept_for_failing_where_the_last_answered_wildly(matched
     assert not after["kept"]
 
 
-def test_a_prompt_that_learns_its_examples_by_heart_is_not_kept(matched):
+def test_a_prompt_that_overfits_its_examples_is_not_kept(matched):
     truths = {}
 
     def script(call):
@@ -104,8 +100,8 @@ def test_a_saved_model_is_text_that_can_be_edited(matched, tmp_path, caplog):
     folder, trip = tmp_path / "model", first(matched, 1)
     model, fitted_at = fit("travel-time", matched, learner("Go 9 m/s"), rounds=1, theta=50)
     model.save(folder)
-    texts = [path.read_text() for path in folder.rglob("*") if path.is_file()]
-    assert not any(fitted_at.url in text for text in texts)
+    files = [path.read_bytes() for path in folder.rglob("*") if path.is_file()]
+    assert not any(fitted_at.url.encode() in content for content in files)
     assert (folder / "trajmllm/knowledge.txt").read_text() == "Go 9 m/s\n"
     assert json.loads((folder / "trajmllm/settings.json").read_text())["theta_m"] == 50
     with pytest.raises(wl.InputError, match="Choose a language model"):
@@ -139,7 +135,7 @@ def test_a_grounded_model_keeps_its_ground(matched, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["destination", "anomaly", "mode"])
-def test_the_other_tasks_are_told_their_truth(task, matched, tmp_path):
+def test_the_other_tasks_are_told_the_true_answers(task, matched, tmp_path):
     names = ("foot", "vélo", "tram", "car", "TGV")
     trips = labelled_trips(10, names=names) if task == "mode" else matched
     revise = learner("Look harder.")
