@@ -21,7 +21,7 @@ import polars as pl
 from tokenizers import Tokenizer
 
 from waylore._core import ragged
-from waylore.engines.trajmllm.segmentation import best_cuts
+from waylore.engines.trajmllm.trajectory import best_cuts
 from waylore.trips import read_trips
 from waylore.trips.clock import as_datetimes
 

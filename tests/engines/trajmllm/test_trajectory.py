@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from waylore.engines.trajmllm.segmentation import MOST_CUT_POINTS, best_cuts
+from waylore.engines.trajmllm.trajectory import MOST_CUT_POINTS, best_cuts
 
 
 def cost(speed, road, bounds):
