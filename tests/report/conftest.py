@@ -39,4 +39,4 @@ def read(browser):
     yield read
     for reader in readers:
         reader.page.close()
-        assert reader.trouble == []
+        assert reader.problems == []

@@ -1,4 +1,4 @@
-"""Someone looking at a page in Chromium."""
+"""A page opened in Chromium, with the actions and queries that tests need."""
 
 import base64
 import gzip
@@ -31,19 +31,19 @@ def page_data(path):
 
 class Reader:
     def __init__(self, browser, path, width):
-        self.trouble, address = [], path.as_uri()
+        self.problems, address = [], path.as_uri()
         self.page = page = browser.new_page(viewport={"width": width, "height": 740})
         page.set_default_timeout(20_000)
-        page.on("pageerror", self.trouble.append)
+        page.on("pageerror", self.problems.append)
         page.on("console", self._logged)
-        page.on("request", lambda sent: sent.url == address or self.trouble.append(sent.url))
+        page.on("request", lambda sent: sent.url == address or self.problems.append(sent.url))
         page.goto(address)
         if page.locator("#map").count():
             page.wait_for_selector("body[data-drawn]")
 
     def _logged(self, message):
         if "willReadFrequently" not in message.text:  # a hint that `pixels` itself brings on
-            self.trouble.append(message.text)
+            self.problems.append(message.text)
 
     def text(self, selector="body"):
         return self.page.inner_text(selector)

@@ -14,18 +14,19 @@ from tests.asking import first
 from tests.report.reader import only_tasks, page_data
 from waylore._core import ragged
 from waylore.engines.classic.anomaly import ClassicAnomaly
-from waylore.report import base_map, traffic
-from waylore.report.overview import Hours
-from waylore.report.roads.layout import as_percent
-from waylore.report.scores import Entrant, Section
-from waylore.report.shapes import pack, pixels, simplified
-from waylore.report.wording import percent
+from waylore.report import base_map, trips_page
+from waylore.report.base_map import pack, pixels
+from waylore.report.page import percent
+from waylore.report.road_pages import _as_percent
+from waylore.report.scores import HeadlineScore, compare
+from waylore.report.trips_page import HourlyStats
+from waylore.tasks import Dataset, find_task
 from waylore.tasks.base import ReportModel, TripDetails
 from waylore.workflows import trip_report
 
 
 @pytest.mark.parametrize(
-    ("rival", "tested", "verdict"),
+    ("baseline", "tested", "verdict"),
     [
         ((100, 91, 110), 500, "better than the best simple method (near, 100 s)"),
         ((100, 89, 110), 500, "too close to call against the best simple method (near, 100 s)"),
@@ -33,32 +34,29 @@ from waylore.workflows import trip_report
         ((100, 99, 101), 5, "too few to rank"),
     ],
 )
-def test_only_a_gap_between_intervals_is_a_win(rival, tested, verdict):
-    entrants = [
-        Entrant("far", False, 300, 290, 310),
-        Entrant("near", False, *rival),
-        Entrant("classic", True, 80, 70, 90),
+def test_only_a_gap_between_intervals_is_a_win(baseline, tested, verdict):
+    scores = [
+        HeadlineScore("far", False, 300, 290, 310),
+        HeadlineScore("near", False, *baseline),
+        HeadlineScore("classic", True, 80, 70, 90),
     ]
-    assert (
-        verdict
-        in Section("travel-time", False, entrants, "classic", tested, [], []).finding().detail
-    )
+    assert verdict in compare(find_task("travel-time"), scores, "classic", tested).detail
 
 
 def test_a_slow_hour_is_named_only_if_it_is_clear(simulation, helsinki):
     matched = wl.match(simulation.trips, helsinki)
-    hour = int(Hours.of(matched).finding().claim.split("from ")[1][:2])
+    hour = int(HourlyStats.of(matched).finding().claim.split("from ")[1][:2])
     assert hour in (7, 8, 16, 17)
     shuffled = np.random.default_rng(0).permutation(simulation.trips.departure)
     anytime = replace(matched, trips=replace(simulation.trips, departure=shuffled))
-    assert Hours.of(anytime).finding().claim.startswith("No hour")
+    assert HourlyStats.of(anytime).finding().claim.startswith("No hour")
 
 
 def test_hours_as_slow_as_the_slowest_are_named_with_it():
     kmh, errors = np.full(24, 30.0), np.full(24, 0.5)
     kmh[[8, 17, 19]] = 24, 19.3, 18.7
-    assert Hours(kmh, kmh, errors).finding().detail.endswith("just as slow from 17:00.")
-    assert "just as slow" not in Hours(kmh, kmh, errors / 10).finding().detail
+    assert HourlyStats(kmh, kmh, errors).finding().detail.endswith("just as slow from 17:00.")
+    assert "just as slow" not in HourlyStats(kmh, kmh, errors / 10).finding().detail
 
 
 def test_a_share_is_never_rounded_to_all_or_none():
@@ -67,7 +65,7 @@ def test_a_share_is_never_rounded_to_all_or_none():
 
 
 def test_a_roads_probability_is_never_rounded_to_all_or_none():
-    shown = pl.DataFrame({"p": [0.002, 0.5, 0.999, None]}).select(as_percent("p"))
+    shown = pl.DataFrame({"p": [0.002, 0.5, 0.999, None]}).select(_as_percent("p"))
     assert shown.to_series().to_list() == ["under 1%", "50%", "over 99%", None]
 
 
@@ -78,9 +76,9 @@ def test_pixels_are_those_of_web_maps():
 
 
 @given(st.lists(st.lists(st.tuples(*[st.integers(0, 2**26)] * 2), min_size=2), min_size=1))
-def test_lines_keep_their_ends_however_they_are_cut_down(lines):
+def test_lines_keep_their_ends_when_simplified(lines):
     offsets = ragged.offsets_from([len(line) for line in lines])
-    packed = pack(*simplified(np.concatenate(lines), offsets, 4))
+    packed = pack(np.concatenate(lines), offsets, 4)
     points, offsets = (
         np.reshape(packed["steps"], (-1, 2)).cumsum(0),
         ragged.offsets_from(packed["counts"]),
@@ -92,15 +90,16 @@ def test_lines_keep_their_ends_however_they_are_cut_down(lines):
 def test_past_its_limits_a_page_keeps_the_busiest_and_says_so(
     simulation, helsinki, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(base_map, "MOST_PIECES", 100)
-    monkeypatch.setattr(traffic, "_MOST_CELLS", 150)
+    monkeypatch.setattr(base_map, "_MAX_PIECES", 100)
+    monkeypatch.setattr(trips_page, "_MAX_CELLS", 150)
     monkeypatch.setattr("waylore.tasks.similar.task._REPORT_SEARCH_FAST", 10)
     matched = wl.match(first(simulation.trips, 25), helsinki)
     wl.analyze(matched, output=tmp_path / "out", engine="classic")
     data, page = page_data(path := tmp_path / "out" / "report.html"), path.read_text()
     assert len(data["map"]["roads"]["counts"]) == 100
     assert 0 < len(data["traffic"]["cellSteps"]) <= 150
-    assert max(data["traffic"]["passes"]) == traffic.passes(matched).max()
+    driven = matched.routes.segment[matched.routes.metres > 0]
+    assert max(data["traffic"]["passes"]) == np.bincount(driven).max()
     assert f"100 of {len(helsinki.pieces):,} pieces of road" in page
     assert "only for roads driven more than" in page
     assert "among a random 10 trips" in page
@@ -111,7 +110,7 @@ def test_a_destination_is_asked_from_half_of_the_trip(simulation, helsinki):
     found = wl.evaluate("destination", trips, helsinki, engine="classic", exam="at 50%")
 
     def answer(trips):
-        data = trip_report.Dataset(trips, helsinki)
+        data = Dataset(trips, helsinki)
         details = TripDetails(data, np.array([0]), 0)
         model = ReportModel("classic", found.best.pipeline.tabulate, True, {0: ""})
         found.task.add_details(details, [model])
@@ -134,7 +133,7 @@ def test_a_score_counts_the_trips_that_were_asked(simulation, helsinki, tmp_path
 
 
 def test_a_trip_that_a_task_leaves_out_is_not_called_unseen(simulation, helsinki):
-    data = trip_report.Dataset(first(simulation.trips, 40), helsinki)
+    data = Dataset(first(simulation.trips, 40), helsinki)
     found = wl.evaluate("travel-time", data.matched, engine="classic")
     left_out, learnt = np.setdiff1d(np.arange(40), found.test_rows)[:2]
     found = replace(found, left_out={"over 60 minutes": 1})
@@ -142,11 +141,11 @@ def test_a_trip_that_a_task_leaves_out_is_not_called_unseen(simulation, helsinki
         data, pl.DataFrame(), {"travel-time": found}, {"travel-time": [learnt]}, 0
     )
     rows = np.array([left_out, learnt, found.test_rows[0]])
-    bases = list(trip_report._bases(results, found, "classic", rows).values())
-    assert "neither fitted nor scored" in bases[0]
-    assert "over 60 minutes" in bases[0]
-    assert "had seen" in bases[1]
-    assert "had not seen" in bases[2]
+    notes = list(trip_report._training_notes(results, found, "classic", rows).values())
+    assert "neither fitted nor scored" in notes[0]
+    assert "over 60 minutes" in notes[0]
+    assert "had seen" in notes[1]
+    assert "had not seen" in notes[2]
 
 
 def test_trips_off_the_map_do_not_fill_the_worst_matches():
@@ -156,11 +155,11 @@ def test_trips_off_the_map_do_not_fill_the_worst_matches():
         pl.lit(1.0).alias(name)
         for name in ("anomaly_score", "duration_s", "expected_s", "expected_s_p90")
     ).with_columns(fixes=9, anomaly_reason=pl.lit("ordinary"), expected_held_out=False)
-    _, worst, *_ = trip_report.listings(trip_report.Results(None, table, {}, {}, 0))
+    _, worst, *_ = trip_report._trip_lists(trip_report.Results(None, table, {}, {}, 0))
     assert worst.rows[:4].tolist() == [0, 41, 40, 1]
 
 
-def test_an_engine_that_gives_no_size_still_has_its_oddities_listed(
+def test_an_engine_that_gives_no_size_still_has_its_anomalies_listed(
     simulation, helsinki, tmp_path, monkeypatch
 ):
     predict = ClassicAnomaly.predict

@@ -65,7 +65,7 @@ def test_scores_leave_the_json_whole(read, roads, tmp_path):
     [errors] = [
         view for view in page_data(tmp_path / "page.html")["views"] if view["title"] == "Errors"
     ]
-    assert errors["grades"].count(2) == round(blocks["accuracy"] * blocks["pieces"])
+    assert errors["bins"].count(2) == round(blocks["accuracy"] * blocks["pieces"])
     assert "Answer when held out" in reader.tour()["Answers"]
 
 
@@ -80,7 +80,7 @@ def test_alignment(read, roads, tmp_path):
     assert "Predicted" in reader.tour()["Probability"]
 
 
-def test_a_layer_of_ones_own_owes_no_credit(roads, tmp_path):
+def test_a_layer_of_ones_own_is_not_credited_to_openstreetmap(roads, tmp_path):
     towns.write_lines(
         tmp_path / "own.gpkg",
         [[(0, 0), (100, 0)], [(100, 0), (100, 90)]],
@@ -93,7 +93,7 @@ def test_a_layer_of_ones_own_owes_no_credit(roads, tmp_path):
         assert "OpenStreetMap" not in (tmp_path / name).read_text()
 
 
-def test_embeddings_find_the_roads_with_like_vectors(read, town_file, tmp_path):
+def test_embeddings_find_the_roads_with_similar_vectors(read, town_file, tmp_path):
     city = wl.read_city(town_file)
     kind = city.network.road_class[::2]
     vectors = np.eye(24)[kind] + np.random.default_rng(0).normal(0, 0.01, (len(kind), 24))

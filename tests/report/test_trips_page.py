@@ -1,4 +1,4 @@
-"""report.html, as a reader meets it."""
+"""report.html, opened in a browser."""
 
 import re
 from dataclasses import replace
@@ -27,7 +27,9 @@ def analysis(simulation, helsinki, tmp_path_factory):
     trips = inject_anomalies(first(simulation.trips, 400), helsinki, 0)
     table = trips.table.with_columns(pl.lit(MARKUP).add(pl.all()).name.keep())
     city = replace(helsinki, pieces=helsinki.pieces.with_columns(name=MARKUP + pl.col("name")))
-    trips = replace(trips, table=table, reading=replace(trips.reading, dropped={"no time": 12}))
+    inferred = {"time zone": f"{MARKUP}; `timezone=` overrides it", "columns": "lon `x"}
+    reading = replace(trips.reading, dropped={"no time": 12}, inferred=inferred)
+    trips = replace(trips, table=table, reading=reading)
     return wl.analyze(trips, city, output=tmp_path_factory.mktemp("all") / "out", engine="classic")
 
 
@@ -58,6 +60,13 @@ def test_the_first_screen_gives_the_data_and_the_findings(read, report, analysis
     assert not re.search(r"[a-z\d]_[a-z]", reader.page.text_content("#engines"))
 
 
+def test_keywords_in_the_notes_on_reading_are_shown_as_code(read, report):
+    page = read(report).page
+    assert page.locator("#about code").all_inner_texts() == ["timezone="]
+    notes = page.locator("#about dd").all_inner_texts()
+    assert notes == [f"{MARKUP}; timezone= overrides it", "lon `x"]
+
+
 def test_the_policy_stops_any_request_or_other_script(read, report):
     reader = read(report)
     with ChatServer(sensible) as server:
@@ -67,9 +76,9 @@ def test_the_policy_stops_any_request_or_other_script(read, report):
         "document.body.append(Object.assign(document.createElement('script'), {text: 'ran = 1'}))"
     )
     assert reader.page.evaluate("window.ran") is None
-    assert all("Content Security Policy" in line for line in reader.trouble)
-    assert reader.trouble
-    reader.trouble.clear()
+    assert all("Content Security Policy" in line for line in reader.problems)
+    assert reader.problems
+    reader.problems.clear()
 
 
 def test_speeds_follow_the_hour_and_agree_with_the_table(read, report, analysis):

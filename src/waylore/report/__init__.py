@@ -1,1 +1,1 @@
-"""Results to one HTML file."""
+"""Rendering results as self-contained HTML pages. Nothing here fits a model."""

@@ -1,7 +1,7 @@
-"""Plots worked out as the coordinates that the `chart` macro draws in SVG."""
+"""Charts, laid out as the coordinates and paths that the `chart` macro writes as SVG."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ _WIDTH, _LEFT, _RIGHT, _TOP, _BELOW = 400, 48, 388, 8, 38
 
 
 class Series(NamedTuple):
-    """Points in the data's own units. A `guide` is a grey line with no place in the key."""
+    """Points in the data's own units. A `guide` is a reference line that the legend leaves out."""
 
     kind: Literal["bars", "line", "dots", "guide"]
     x: Floats
@@ -32,8 +32,8 @@ class Axis(NamedTuple):
     step: float
 
     @classmethod
-    def reaching(cls, label: str, value: float) -> "Axis":
-        """With round ticks, the last of which is `value` or more."""
+    def covering(cls, label: str, value: float) -> "Axis":
+        """An axis with round ticks, the last of which is `value` or more."""
         rough = (value if value > 0 else 1) / 5
         power = 10.0 ** math.floor(math.log10(rough))
         step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
@@ -51,19 +51,6 @@ class Axis(NamedTuple):
         return np.asarray(np.round(start + (end - start) * values / self.top, 1))
 
 
-HOURS = Axis("Local hour of departure", 24, 6)
-
-
-class Mark(NamedTuple):
-    """A series as an SVG path."""
-
-    kind: str
-    path: str
-    name: str
-    colour: str
-    dashes: str
-
-
 class Chart(NamedTuple):
     """A plot, with a `note` that says in words what it shows."""
 
@@ -79,25 +66,20 @@ class Chart(NamedTuple):
         """The width; then the left, right, top and bottom of the plotted area."""
         return _WIDTH, _LEFT, _RIGHT, _TOP, self.height - _BELOW
 
-    @property
-    def marks(self) -> list[Mark]:
-        marks, bottom = [], self.height - _BELOW
-        for number, (kind, x, y, name, colour) in enumerate(self.series):
-            shown = (x <= self.x.top) & (y <= self.y.top)
-            points = zip(
-                self.x.place(x[shown], _LEFT, _RIGHT).tolist(),
-                self.y.place(y[shown], bottom, _TOP).tolist(),
-                strict=True,
-            )
-            form = {"bars": f"M{{}} {bottom}V{{}}", "dots": "M{} {}h0"}.get(kind, "L{} {}")
-            path = "M" + "".join(form.format(*point) for point in points)[1:]
-            dashes = _DASHES[number % len(_DASHES)] if kind == "line" else "none"
+    def paths(self) -> Iterator[tuple[Series, str, str]]:
+        """Each series that has a point in range, with its SVG path and dash pattern."""
+        bottom = self.height - _BELOW
+        for number, series in enumerate(self.series):
+            shown = (series.x <= self.x.top) & (series.y <= self.y.top)
+            x = self.x.place(series.x[shown], _LEFT, _RIGHT).tolist()
+            y = self.y.place(series.y[shown], bottom, _TOP).tolist()
+            form = {"bars": f"M{{}} {bottom}V{{}}", "dots": "M{} {}h0"}.get(series.kind, "L{} {}")
+            dashes = _DASHES[number % len(_DASHES)] if series.kind == "line" else "none"
             if shown.any():
-                marks.append(Mark(kind, path, name, colour, dashes))
-        return marks
+                yield series, "M" + "".join(map(form.format, x, y))[1:], dashes
 
 
 def by_hour(title: str, note: str, label: str, values: Floats, height: int = 240) -> Chart:
     """A bar for each of 24 values that is not NaN."""
-    axis = Axis.reaching(label, float(np.nanmax(values)))
-    return Chart(title, note, HOURS, axis, [Series("bars", np.arange(24) + 0.5, values)], height)
+    x, y = Axis("Local hour of departure", 24, 6), Axis.covering(label, float(np.nanmax(values)))
+    return Chart(title, note, x, y, [Series("bars", np.arange(24) + 0.5, values)], height)

@@ -1,9 +1,8 @@
 """One trip's answer with whatever its engine can say about it, for a terminal or a page."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -13,63 +12,17 @@ from waylore._io.files import PathLike
 from waylore.city.routes import route_points
 from waylore.drawing import Line, Mark, View, draw, end_marks
 from waylore.engines.base import Explanation
-from waylore.report.assets import Assets
-from waylore.report.templates import render, write_page
+from waylore.report.page import render, write_page
 from waylore.tasks import Dataset
 
 _TOP_WORDS = 3
-_MOST_TAGS = 24
-_SMALL_PRINT = ("prompt_tokens", "completion_tokens", "latency_s", "cost_usd")
-
-
-class Card(NamedTuple):
-    """One row of an answer, by how much each part matters to a reader."""
-
-    answer: dict[str, str]
-    reasoning: str
-    small_print: dict[str, str]
-
-    @classmethod
-    def of(cls, facts: dict[str, str]) -> "Card":
-        answer = {name: fact for name, fact in facts.items() if (name, fact) != ("status", "ok")}
-        small_print = {name: answer.pop(name) for name in _SMALL_PRINT if name in answer}
-        return cls(answer, answer.pop("reasoning", ""), small_print)
-
-
-def captioned(shown: Sequence[str | bytes]) -> list[tuple[str, bytes | None]]:
-    """A request's texts, each with the picture that follows it."""
-    pairs = zip(shown, [*shown[1:], ""], strict=False)
-    return [
-        (text, after if isinstance(after, bytes) else None)
-        for text, after in pairs
-        if isinstance(text, str)
-    ]
-
-
-class Heat(NamedTuple):
-    """Attention by point and anchor word. The trained anchors are no words, and kept apart."""
-
-    words: list[str]
-    shares: list[tuple[float, ...]]
-    least: float
-    most: float
-    rest: list[float]
-
-    @classmethod
-    def of(cls, table: pl.DataFrame) -> "Heat":
-        rest = table.get_column("trained anchors", default=pl.zeros(len(table), eager=True))
-        words = table.drop("trained anchors", strict=False)
-        shares = words.to_numpy()
-        return cls(words.columns, words.rows(), shares.min(), shares.max(), rest.to_list())
-
-    def shade(self, share: float) -> float:
-        """From 0 to 1. Attention is often nearly even, so the palest cell is the least, not 0."""
-        return (share - self.least) / max(self.most - self.least, 1e-9)
+_MAX_NUMBERED_POINTS = 24
+_USAGE = ("prompt_tokens", "completion_tokens", "latency_s", "cost_usd")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Explained:
-    """Print it, or `save` it as a page."""
+    """One trip's answer and its explanation. Print it, or `save` it as a page."""
 
     answer: pl.DataFrame
     """The trip's rows, as `predict` gives them."""
@@ -82,14 +35,15 @@ class Explained:
         blocks = [self._title, *(_lines(row) for row in _facts(self.answer))]
         for text, frame in self._details.follow_ups:
             blocks.append(f"> {text}\n{_lines(_facts(frame)[0])}")
-        if heat := self._heat():
+        words, attention, _ = self._attention()
+        if attention:
             points = (
-                f"{number:4}  {', '.join(f'{heat.words[n]} {shares[n]:.0%}' for n in best)}"
-                for number, shares in enumerate(heat.shares, 1)
+                f"{number:4}  {', '.join(f'{words[n]} {shares[n]:.0%}' for n in best)}"
+                for number, shares in enumerate(attention, 1)
                 for best in [np.argsort(shares)[::-1][:_TOP_WORDS]]
             )
             blocks.append("\n".join(["The anchor words that each point attends to most:", *points]))
-        # A model's words, or a trip's id, must not steer the terminal.
+        # A model's words, or a trip's id, must not send control codes to the terminal.
         return "\n".join(map(printable, "\n\n".join(blocks).split("\n")))
 
     def _repr_html_(self) -> str:
@@ -99,27 +53,34 @@ class Explained:
     def html(self) -> str:
         """One page that makes no network request and runs no script."""
         details = self._details
+        words, attention, other_anchors = self._attention()
         return render(
             "explanation.html",
-            Assets.plain("explanation"),
             "" if self._trip.map is None else self._trip.map.credit,
             simulated=self._trip.trips.simulated,
             title=self._title,
-            rows=[Card.of(row) for row in _facts(self.answer)],
-            follow_ups=[(text, Card.of(_facts(frame)[0])) for text, frame in details.follow_ups],
-            heat=self._heat(),
+            rows=_facts(self.answer),
+            follow_ups=[(text, _facts(frame)[0]) for text, frame in details.follow_ups],
+            usage=_USAGE,
+            words=words,
+            attention=attention,
+            other_anchors=other_anchors,
             picture=self._picture(),
             prompt=details.prompt,
-            shown=captioned(details.shown),
+            shown=details.shown,
         )
 
     def save(self, path: PathLike) -> None:
-        """Write the page, whole or not at all."""
+        """Write the page atomically."""
         write_page(self.html(), path)
 
-    def _heat(self) -> Heat | None:
-        words = self._details.words
-        return None if words is None or not len(words) else Heat.of(words.drop("lon", "lat"))
+    def _attention(self) -> tuple[list[str], list[tuple[float, ...]], list[float]]:
+        """The anchor words; each point's attention to each; and that to the trained anchors."""
+        if (table := self._details.words) is None:
+            return [], [], []
+        trained = table.get_column("trained anchors", default=pl.zeros(len(table), eager=True))
+        words = table.drop("lon", "lat", "trained anchors", strict=False)
+        return words.columns, words.rows(), trained.to_list()
 
     def _picture(self) -> bytes | None:
         """The trip, with the points that were read and whatever places the answer names."""
@@ -131,15 +92,15 @@ class Explained:
         if self._trip.map is not None and self._trip.matched.whole[0]:
             lines[0] = Line(*route_points(self._trip.city, self._trip.matched.routes)[0].T)
         if row.get("first_fix") is not None:
-            odd = slice(max(row["first_fix"] - 1, 0), row["last_fix"] + 2)
-            lines.insert(1, Line(trips.lon[odd], trips.lat[odd], "suspect"))
+            part = slice(max(row["first_fix"] - 1, 0), row["last_fix"] + 2)
+            lines.insert(1, Line(trips.lon[part], trips.lat[part], "suspect"))
         marks = end_marks(track, "end" if self._finished else "now")
         if not self._finished and row.get("lon") is not None:
             marks.append(Mark(row["lon"], row["lat"], "point", "guess"))
         if self._details.words is not None:
             points = list(enumerate(self._details.words.select("lon", "lat").rows(), 1))
-            tagged = points[:: len(points) // (_MOST_TAGS + 1) + 1]
-            marks += [Mark(lon, lat, "point", str(number)) for number, (lon, lat) in tagged]
+            numbered = points[:: len(points) // (_MAX_NUMBERED_POINTS + 1) + 1]
+            marks += [Mark(lon, lat, "point", str(number)) for number, (lon, lat) in numbered]
         lon, lat = (
             np.concatenate([lines[0][axis], track[axis], [mark[axis] for mark in marks]])
             for axis in (0, 1)
@@ -149,12 +110,12 @@ class Explained:
 
 def _facts(frame: pl.DataFrame) -> list[dict[str, str]]:
     return [
-        {name: _shown(name, value) for name, value in row.items() if value is not None}
+        {name: _formatted(name, value) for name, value in row.items() if value is not None}
         for row in frame.drop("trip_id", strict=False).iter_rows(named=True)
     ]
 
 
-def _shown(name: str, value: Any) -> str:
+def _formatted(name: str, value: Any) -> str:
     if not isinstance(value, float):
         return str(value)
     if name.endswith(("lon", "lat")):

@@ -1,71 +1,101 @@
-"""The page that `analyze` writes."""
+"""What all pages share: tiles, findings, and rendering a template as one self-contained file."""
 
+import base64
+import gzip
+import hashlib
+import json
+import re
 from collections.abc import Sequence
-from typing import Any
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
 
-import polars as pl
+import jinja2
 
-from waylore._core.display import counted
-from waylore.matching import MatchedTrips
-from waylore.report import overview
-from waylore.report.assets import Assets
-from waylore.report.base_map import BaseMap
-from waylore.report.cases import MOST_FIXES, Showcase, listed_rows, trips_data
-from waylore.report.scores import Section
-from waylore.report.templates import render
-from waylore.report.traffic import passes, traffic_data
-from waylore.tasks import Task
+from waylore._io.files import PathLike, as_path, whole_file
+from waylore.errors import OutputError
 
 
-def render_report(
-    matched: MatchedTrips,
-    trips: pl.DataFrame,
-    speed_sums: pl.DataFrame,
-    shown: Showcase,
-    sections: Sequence[Section],
-    skipped: dict[Task[Any, Any], str],
+class Tile(NamedTuple):
+    """One figure at the top of a page."""
+
+    label: str
+    figure: str
+    lines: Sequence[str]
+    alarming: bool = False
+
+
+class Finding(NamedTuple):
+    """A short claim, and the sentence that backs it."""
+
+    claim: str
+    detail: str
+
+
+def percent(part: float, whole: float = 1) -> str:
+    """A share as text, never rounded to 0% or 100%."""
+    share = 100 * part / whole if whole else 0
+    if 0 < share < 0.1:
+        return "under 0.1%"
+    if 99.9 < share < 100:
+        return "over 99.9%"
+    return f"{share:.1f}%" if 0 < share < 10 or 90 < share < 100 else f"{share:.0f}%"
+
+
+def render(template: str, credit: str, **values: object) -> str:
+    """A template as HTML, with every value escaped. `credit` is the map's attribution, if any."""
+    return _environment().get_template(template).render(credit=credit, **values)
+
+
+def render_with_map(
+    template: str, credit: str, scripts: Sequence[str], data: dict[str, Any], **values: object
 ) -> str:
-    """The report on matched trips, from their tables of results and the scores of each task."""
-    base = BaseMap.of(matched.city, passes(matched).reshape(-1, 2).sum(axis=1).astype(float))
-    traffic, traffic_notes = traffic_data(matched, speed_sums, base)
-    on_road = matched.fixes.row >= 0
-    framed = on_road if on_road.any() else ~on_road
-    data = {
-        "map": base.data(matched.trips.lon[framed], matched.trips.lat[framed]),
-        "traffic": traffic,
-        **trips_data(matched, trips, shown),
+    """As `render`, with a map that these scripts fill with `data`, which is embedded in base 64."""
+    names = (f"scripts/{name}.js" for name in ("explorer", "map", "renderer", *scripts))
+    own = "\n".join(files("waylore.report").joinpath(name).read_text("utf-8") for name in names)
+    sources = _leaflet("leaflet.js"), own
+    text = json.dumps(data, separators=(",", ":"), allow_nan=False)
+    values |= {
+        "scripts": {_base64(hashlib.sha256(code.encode()).digest()): code for code in sources},
+        "leaflet_css": _leaflet("leaflet.css"),
+        "data": _base64(gzip.compress(text.encode(), 4, mtime=0)),
     }
-    hours, simulated = overview.Hours.of(matched), matched.trips.simulated
-    leading = (
-        one.finding()
-        for one in sections
-        if one.task.report_text.on_first_screen and not one.sampled
+    return render(template, credit, **values)
+
+
+def check_page_path(path: PathLike) -> PathLike:
+    """The same path, if it ends in .html. No input does, so none can be overwritten."""
+    if as_path(path, "output").suffix.lower() not in (".html", ".htm"):
+        raise OutputError(f"This is a web page; end {path} in .html.")
+    return path
+
+
+def write_page(html: str, path: PathLike) -> None:
+    """Write a page atomically."""
+    with whole_file(check_page_path(path)) as staged:
+        staged.write_text(html, encoding="utf-8")
+
+
+def _leaflet(name: str) -> str:
+    """One of Leaflet's files, without its links to others, none of which the page uses."""
+    text = files("xstatic.pkg.leaflet").joinpath("data", name).read_text(encoding="utf-8")
+    return re.sub(r"//# sourceMappingURL=.*|[\w-]+: url\(.*\);", "", text)
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("waylore.report", "templates"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
-    notes = [
-        "Counts, speeds and volumes are worked out from every trip.",
-        f"{len(listed_rows(shown.listings)):,} of {counted(len(trips), 'trip')} can be opened on "
-        f"the map, each with up to {MOST_FIXES:,} fixes. Their tracks, ids and drivers, and the "
-        "routes of trips like them, are in this file: mind whom you send it to.",
-        *shown.details.notes,
-        base.note("the most driven"),
-        *traffic_notes,
-    ]
-    return render(
-        "report.html",
-        Assets.with_map(["traffic", "trip", "trips_page"], data),
-        matched.city.credit,
-        title=counted(len(trips), "simulated trip" if simulated else "trip"),
-        subtitle=overview.period(matched.trips),
-        simulated=simulated,
-        tiles=overview.tiles(matched, trips),
-        findings=[*overview.data_findings(matched, trips, hours), *filter(None, leading)],
-        charts=hours.charts(),
-        sections=sections,
-        skipped=skipped,
-        inferred=matched.trips.reading.inferred,
-        listings=[
-            (one["title"], [(data["trips"][it["trip"]]["id"], it["line"]) for it in one["items"]])
-            for one in data["lists"]
-        ],
-        notes=notes,
-    )
+    environment.filters["number"] = lambda value, places=0: f"{value:,.{places}f}"
+    environment.filters["base64"] = _base64
+    environment.filters["split_at_code"] = re.compile(r"`([^`]+)`").split
+    return environment

@@ -9,16 +9,9 @@ from waylore._core.arrays import Floats, Ints
 from waylore._io.files import PathLike
 from waylore.city import City
 from waylore.errors import InputError
-from waylore.report.roads.layout import RoadPage, by_piece, render_road_page
-from waylore.report.roads.pages import (
-    EMBEDDING_COLUMNS,
-    RoadClusters,
-    alignment_page,
-    class_page,
-    embedding_page,
-    score_page,
-)
-from waylore.report.templates import check_page_path, write_page
+from waylore.report import road_pages
+from waylore.report.page import check_page_path, write_page
+from waylore.report.road_layout import by_piece
 from waylore.roads.io import Map, as_city
 
 _CLUSTERS = 7
@@ -32,27 +25,27 @@ def report_roads(table: pl.DataFrame, city: Map, output: PathLike, *, seed: int 
     For `evaluate`, pass the same `seed`: the cross-validation by blocks is repeated to map errors.
     """
     check_page_path(output)
-    city = as_city(city)
-    write_page(render_road_page(_page(table, city, seed), city), output)
+    write_page(_page(table, as_city(city), seed), output)
 
 
-def _page(table: pl.DataFrame, city: City, seed: int) -> RoadPage:
+def _page(table: pl.DataFrame, city: City, seed: int) -> str:
     columns = set(table.columns) if isinstance(table, pl.DataFrame) else set()
     if {"segment_id", "road_class", "suspect"} <= columns:
-        return class_page(by_piece(table, city))
+        return road_pages.class_page(by_piece(table, city), city)
     if {"segment_id", "label", "verified"} <= columns:
-        return alignment_page(by_piece(table, city))
+        return road_pages.alignment_page(by_piece(table, city), city)
     if {"segment_id", "e0"} <= columns:
         roads = by_piece(table, city)
-        return embedding_page(roads, city, _cluster(roads.select(EMBEDDING_COLUMNS).to_numpy()))
+        vectors = roads.select(road_pages.EMBEDDING_COLUMNS).to_numpy()
+        return road_pages.embedding_page(roads, city, _cluster(vectors))
     if {"model", "split", "macro_f1"} <= columns:
         from waylore.roads.classes.evaluation import held_out_classes  # loads LightGBM
 
-        return score_page(table, held_out_classes(city, seed))
+        return road_pages.score_page(table, held_out_classes(city, seed), city)
     raise InputError("This takes the table that roads.classify, align, embed or evaluate returned.")
 
 
-def _cluster(vectors: Floats) -> RoadClusters:
+def _cluster(vectors: Floats) -> road_pages.RoadClusters:
     """PCA and then k-means, both fitted on a random sample."""
     from scipy.cluster.vq import kmeans2, vq
 
@@ -64,7 +57,7 @@ def _cluster(vectors: Floats) -> RoadClusters:
         centres, _ = kmeans2(components[sample], starts, iter=30, minit="matrix")
     cluster, distance = vq(components, centres)
     rank_by_size = np.argsort(np.argsort(-np.bincount(cluster), kind="stable"))
-    return RoadClusters(sample, components, explained, rank_by_size[cluster], distance)
+    return road_pages.RoadClusters(sample, components, explained, rank_by_size[cluster], distance)
 
 
 def _pca(vectors: Floats, sample: Ints) -> tuple[Floats, float]:

@@ -1,122 +1,158 @@
+"use strict";
 // The buttons above the map, its legend, and the panel beside it.
-//
-// A view is {title, enter(), pick(place, reach)}: `enter` paints the map and returns the panel's
-// content. A card is opened over that content, and Escape goes back to where the reader was.
+// Text only ever becomes a text node, so no id or name is read as HTML.
 
+function build(node, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) node.addEventListener(name.slice(2), value);
+    else if (value !== false) node.setAttribute(name, value);
+  }
+  node.append(...present(children));
+  return node;
+}
+
+const range = (count) => Array.from({ length: count }, (_, at) => at);
+const present = (nodes) => nodes.flat(Infinity).filter((node) => node || node === 0);
+const el = (tag, attributes, ...children) =>
+  build(document.createElement(tag), attributes, children);
+const svg = (tag, attributes, ...children) =>
+  build(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+const note = (text) => text && el("p", { class: "note" }, text);
+const heading = (text) => el("h4", {}, text);
+const bdi = (text) => el("bdi", {}, text);
+const number = (value) => Math.round(value).toLocaleString("en");
+const fact = ([name, value]) => [el("dt", {}, name), el("dd", {}, bdi(value))];
+const facts = (pairs) => el("dl", {}, pairs.map(fact));
+const labelled = ({ name, line }) => [bdi(name), el("span", { class: "note" }, line)];
+
+/** A list of buttons, each {name, line, choose(button)} and perhaps `hover`, also run on focus. */
+function choices(items) {
+  const rows = items.map(({ choose, hover, ...text }) => {
+    const onclick = (event) => choose(event.currentTarget);
+    const button = el("button", { onclick, onmouseenter: hover, onfocus: hover }, labelled(text));
+    return el("li", {}, button);
+  });
+  return el("ol", { class: "choices" }, rows);
+}
+
+function checkbox(label, checked, change) {
+  const box = el("input", { type: "checkbox", checked, onchange: () => change(box.checked) });
+  return el("label", {}, box, " ", label);
+}
+
+function legendEntry({ label, colour, width = 4, dashed }) {
+  const style = `border-top: ${Math.max(width, 2)}px ${dashed ? "dotted" : "solid"} ${colour}`;
+  return el("span", {}, el("span", { class: "swatch", style }), bdi(label));
+}
+
+/**
+ * A view is {title, enter(), pick(place, reach)}: `enter` draws on the map and returns the panel's
+ * content. A card is opened over that content, and Escape goes back to it.
+ */
 class Explorer {
   constructor(base) {
-    this.atlas = new Atlas(base);
+    this.map = new RoadMap(base, (place, reach) => this.view.pick(place, reach));
     this.listing = el("div", {});
     this.card = el("div", { id: "card", hidden: true });
     this.panel = document.getElementById("panel");
     this.panel.append(this.listing, this.card);
-    document.getElementById("explore").addEventListener(
-      "keydown",
-      (event) => {
-        if (event.key === "Escape" && !this.card.hidden) this.close();
-      },
-      true,
-    );
+    const escape = (event) => event.key === "Escape" && !this.card.hidden && this.close();
+    document.getElementById("explore").addEventListener("keydown", escape, true);
   }
 
   start(views) {
-    this.buttons = views.map((view) =>
-      el("button", { onclick: () => this.show(view) }, view.title),
-    );
-    this.views = views;
-    document.getElementById("views").append(...this.buttons);
-    this.atlas.onPick = (place, reach) => this.view.pick(place, reach);
-    this.show(views[0]);
-    this.atlas.home();
+    const buttons = views.map((view, at) => el("button", { onclick: () => show(at) }, view.title));
+    const show = (chosen) => {
+      this.view = views[chosen];
+      buttons.forEach((button, at) => button.setAttribute("aria-pressed", at === chosen));
+      this.map.setOverlays([]);
+      this.listing.replaceChildren(...present(this.view.enter()));
+      this.showInPanel(this.listing);
+    };
+    document.getElementById("views").append(...buttons);
+    show(0);
+    this.map.home();
   }
 
-  show(view) {
-    this.view = view;
-    this.buttons.forEach((button, at) =>
-      button.setAttribute("aria-pressed", this.views[at] === view),
-    );
-    this.atlas.draw([]);
-    this.listing.replaceChildren(...present(view.enter()));
-    this.turnTo(this.listing);
-  }
-
-  /** Items are {label, colour, width, dashed}. */
   legend(title, items) {
-    const rows = items.map((item) => el("span", {}, swatch(item), el("bdi", {}, item.label)));
-    document.getElementById("legend").replaceChildren(el("strong", {}, title), ...rows);
+    const entries = items.map(legendEntry);
+    document.getElementById("legend").replaceChildren(el("strong", {}, title), ...entries);
   }
 
-  /** Open a card. `opener` gets the focus back, and `closed` puts the map as it was. */
-  open({ title, content, opener, steps = [], closed = () => this.atlas.draw([]) }) {
-    Object.assign(this, { opener: opener ?? this.atlas.map.getContainer(), closed });
-    const name = el("h3", { tabindex: -1 }, el("bdi", {}, title));
+  /** Open a card. On closing, `opener` gets the focus back and `closed` restores the map. */
+  open(title, content, { opener, steps = [], closed = () => this.map.setOverlays([]) }) {
+    Object.assign(this, { opener: opener ?? this.map.container, closed });
+    const name = el("h3", { tabindex: -1 }, bdi(title));
     const back = el("button", { onclick: () => this.close() }, "← Back");
-    this.card.replaceChildren(
-      el("div", { class: "steps" }, back, steps),
-      name,
-      ...present(content),
-    );
-    this.turnTo(this.card);
+    const toolbar = el("div", { class: "steps" }, back, steps);
+    this.card.replaceChildren(toolbar, name, ...present(content));
+    this.showInPanel(this.card);
     name.focus({ preventScroll: true });
     // In a narrow window the map lies above the list, perhaps out of sight.
     document.querySelector(".stage").scrollIntoView({ block: "nearest" });
   }
 
   close() {
-    this.turnTo(this.listing);
+    this.showInPanel(this.listing);
     this.closed();
     this.opener.focus();
   }
 
-  turnTo(part) {
+  showInPanel(part) {
     for (const other of [this.listing, this.card]) other.hidden = other !== part;
     this.panel.scrollTop = 0;
   }
 
-  /** The card of a road. One that was chosen from a list is brought into view. */
+  /** Open the card of a road. One that was chosen from a list is brought into view. */
   openRoad(pieces, content, { opener, closed, maxZoom }) {
-    const { atlas } = this,
-      [piece] = pieces;
-    const own = [
-      ["Way", decoded(atlas.base.way, piece)],
-      ["Map's class", decoded(atlas.base.class, piece)],
+    const { map } = this;
+    const tags = [
+      ["Way", decoded(map.base.way, pieces[0])],
+      ["Map's class", decoded(map.base.class, pieces[0])],
     ];
-    if (opener)
-      atlas.fit(
-        pieces.flatMap((one) => atlas.roads.points(one)),
-        maxZoom,
-      );
-    atlas.draw([], pieces);
-    this.open({ title: atlas.roadName(piece), content: [facts(own), content], opener, closed });
+    const places = pieces.flatMap((piece) => map.roads.points(piece));
+    if (opener) map.fit(places, maxZoom);
+    map.setOverlays([], pieces);
+    this.open(map.roadName(pieces[0]), [facts(tags), content], { opener, closed });
   }
 
-  /** A view's `pick`, for one in which roads are chosen. */
+  /** The `pick` of a view in which roads are chosen. */
   roadPicker(choose) {
     return (place, reach) => {
-      const { line } = this.atlas.roads.nearest(place, reach);
+      const { line } = this.map.roads.nearest(place, reach);
       if (line >= 0) choose(line);
     };
   }
+
+  /** Buttons for the first piece of each street, so that one long street does not fill the list. */
+  streetChoices(pieces, limit, describe, open) {
+    const items = new Map();
+    for (const [rank, piece] of pieces.entries()) {
+      const name = this.map.roadName(piece);
+      if (items.has(name)) continue;
+      items.set(name, { name, line: describe(rank), choose: (button) => open(piece, button) });
+      if (items.size === limit) break;
+    }
+    return choices([...items.values()]);
+  }
 }
 
-/** Strokes for the pieces whose value is not NaN: one of `styles` between each two of `breaks`. */
-function graded(values, breaks, styles, label = number) {
-  const strokes = range(breaks.length + 1).map((grade) => ({
-    ...styles[
-      breaks.length ? Math.round((grade * (styles.length - 1)) / breaks.length) : styles.length - 1
-    ],
-    label: !breaks.length
-      ? "all"
-      : grade === 0
-        ? `under ${label(breaks[0])}`
-        : grade === breaks.length
-          ? `${label(breaks.at(-1))} or more`
-          : `${label(breaks[grade - 1])} to ${label(breaks[grade])}`,
-    pieces: [],
-  }));
+/** Bin the pieces whose value is not NaN at `breaks`: a stroke for each bin, in one of `styles`. */
+function binned(values, breaks, styles, format = number) {
+  const bounds = breaks.map(format);
+  const strokes = range(breaks.length + 1).map((bin) => {
+    const style = breaks.length ? Math.round((bin * (styles.length - 1)) / breaks.length) : -1;
+    return { ...styles.at(style), label: binLabel(bounds[bin - 1], bounds[bin]), pieces: [] };
+  });
   values.forEach((value, piece) => {
     if (!Number.isNaN(value))
       strokes[breaks.filter((least) => value >= least).length].pieces.push(piece);
   });
   return strokes;
+}
+
+function binLabel(low, high) {
+  if (low === undefined) return high === undefined ? "all" : `under ${high}`;
+  return high === undefined ? `${low} or more` : `${low} to ${high}`;
 }

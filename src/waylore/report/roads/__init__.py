@@ -1,1 +1,0 @@
-"""Pages on the tables that `waylore.roads` gives."""
