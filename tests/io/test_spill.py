@@ -18,7 +18,7 @@ from waylore.trips.readers import frames
 
 
 def shrink(patch, held=16):
-    patch.setattr(spill, "MOST_HELD", held)
+    patch.setattr(spill, "MAX_IN_MEMORY", held)
     patch.setattr(spill, "CHUNK_ITEMS", 7)
     for module in (rows, frames, assembly, tracks, cutting):
         patch.setattr(module, "BATCH_ROWS", 40)

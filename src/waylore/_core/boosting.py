@@ -38,7 +38,7 @@ _CATEGORICAL, _DEFAULT_LEFT, _ZERO_IS_MISSING, _NAN_IS_MISSING = 1, 2, 4, 8
 
 @dataclass(frozen=True, eq=False)
 class TrainingRows:
-    """Training rows. The fields are the arguments of `lightgbm.Dataset`."""
+    """Features and labels to train on. The fields are the arguments of `lightgbm.Dataset`."""
 
     data: Array
     label: Array

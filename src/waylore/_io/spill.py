@@ -20,7 +20,7 @@ from waylore.errors import OutputError
 
 T = TypeVar("T")
 
-MOST_HELD = 4_000_000
+MAX_IN_MEMORY = 4_000_000
 """A column of more items goes to disk."""
 CHUNK_ITEMS = 1_000_000
 
@@ -49,7 +49,7 @@ class Column:
     def put(self, start: int, values: Array) -> None:
         self._length = max(self._length, start + len(values))
         try:
-            if self._length > MOST_HELD and isinstance(held := self._file, io.BytesIO):
+            if self._length > MAX_IN_MEMORY and isinstance(held := self._file, io.BytesIO):
                 # The system's temporary folder is often in memory itself.
                 cache_folder().mkdir(parents=True, exist_ok=True)
                 self._file = tempfile.TemporaryFile(dir=cache_folder())  # noqa: SIM115
@@ -76,7 +76,7 @@ class Column:
 
 
 def releasing(steps: Iterable[T]) -> Iterator[T]:
-    """Iterate, and release the resident pages of all memory maps after each step."""
+    """Iterate, releasing the resident pages of all memory maps after each step."""
     for step in steps:
         yield step
         for mapped in list(_maps) if hasattr(mmap, "MADV_DONTNEED") else ():
@@ -84,7 +84,7 @@ def releasing(steps: Iterable[T]) -> Iterator[T]:
 
 
 def chunks(length: int) -> Iterator[slice]:
-    """Slices of a column that each fit in memory. Their pages are released as in `releasing`."""
+    """Slices of a column that each fit in memory. Their pages are released as by `releasing`."""
     return releasing(slice(start, start + CHUNK_ITEMS) for start in range(0, length, CHUNK_ITEMS))
 
 
@@ -96,7 +96,7 @@ def concatenate(columns: list[Array]) -> Array:
 
 def take(column: Array, ascending: Ints) -> Array:
     """A column's values at ascending indexes."""
-    if len(column) <= MOST_HELD:
+    if len(column) <= MAX_IN_MEMORY:
         return column[ascending]
     ends = (np.searchsorted(ascending, (rows.start, rows.stop)) for rows in chunks(len(column)))
     return np.concatenate([column[ascending[first:last]] for first, last in ends])
@@ -119,7 +119,7 @@ def sort_by(keys: Ints, offsets: Ints, columns: list[Array]) -> list[Array]:
     overlapping = (keys[rows.start : rows.stop + 1] for rows in chunks(len(keys)))
     if not any((some[1:] < some[:-1]).any() for some in overlapping):
         return columns
-    buckets = ragged.batches(offsets, MOST_HELD)
+    buckets = ragged.batches(offsets, MAX_IN_MEMORY)
     if len(buckets) > 1:
         firsts = np.array([first for first, _ in buckets])
         *columns, keys = _distribute(keys, firsts, offsets[firsts], [*columns, keys])

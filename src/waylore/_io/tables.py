@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+import polars.selectors as cs
 
 from waylore._core.arrays import Floats
 from waylore._io.files import PathLike, as_path, whole_file
@@ -106,8 +107,8 @@ def parquet_writer(
         nonlocal writer
         table = frame.to_arrow()
         if writer is None:
-            times = [name for name, kind in frame.schema.items() if kind == pl.Datetime]
-            repeating = [name for name, kind in frame.schema.items() if _suits_dictionary(kind)]
+            times = frame.select(cs.datetime()).columns
+            repeating = frame.select(cs.integer() | cs.string()).columns
             writer = pq.ParquetWriter(
                 path,
                 table.schema.with_metadata(_metadata(frame, credit)),
@@ -120,10 +121,6 @@ def parquet_writer(
 
     with ExitStack() as stack:
         yield write
-
-
-def _suits_dictionary(kind: pl.DataType) -> bool:
-    return kind.is_integer() or kind == pl.String
 
 
 def _metadata(frame: pl.DataFrame, credit: str | None) -> dict[str, str]:
@@ -161,9 +158,7 @@ def _write_layer(
     import pyarrow as pa
     import pyogrio
 
-    kind = (
-        "Point" if "geometry" not in first.columns else (_geometry_types(first) or ["Unknown"])[0]
-    )
+    kinds = _geometry_types(first) if "geometry" in first.columns else ["Point"]
     head = _with_geometry(first, path).to_arrow()
     errors: list[BaseException] = []
 
@@ -179,21 +174,17 @@ def _write_layer(
         pa.RecordBatchReader.from_batches(head.schema, batches()),
         path,
         geometry_name="geometry",
-        geometry_type=kind,
+        geometry_type=kinds[0] if kinds else "Unknown",
         crs="EPSG:4326",
         layer_options={"DESCRIPTION": credit} if credit else None,
     )
     if errors:
         raise errors[0]
     # GDAL reports no error when there was room for the rows but not for their index.
-    if path.suffix.lower() == ".gpkg" and not _is_indexed(path):
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-
-
-def _is_indexed(path: Path) -> bool:
-    import pyogrio
-
-    return bool(pyogrio.read_info(path)["capabilities"]["fast_spatial_filter"])
+    if path.suffix.lower() == ".gpkg":
+        is_indexed = pyogrio.read_info(path)["capabilities"]["fast_spatial_filter"]
+        if not is_indexed:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
 def _with_geometry(table: pl.DataFrame, path: Path) -> pl.DataFrame:

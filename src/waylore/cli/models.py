@@ -224,7 +224,7 @@ def explain(
     reading: ReadFlags,
 ) -> None:
     """Show one trip's answer, and what lies behind it."""
-    from waylore.report.templates import check_page_path
+    from waylore.report.page import check_page_path
 
     mapping.require_for(task)
     if output is not None:

@@ -76,7 +76,7 @@ def _write_roads(table: "pl.DataFrame", path: Path, city: "City") -> None:
 def _check_report(path: Path | None) -> None:
     """Before any work, refuse a report path that is not an HTML file's."""
     if path is not None:
-        from waylore.report.templates import check_page_path
+        from waylore.report.page import check_page_path
 
         check_page_path(path)
 

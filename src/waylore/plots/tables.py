@@ -22,7 +22,6 @@ from waylore.plots.axes import (
 )
 
 if TYPE_CHECKING:
-    from matplotlib.artist import Artist
     from matplotlib.axes import Axes
     from matplotlib.collections import Collection
 
@@ -117,10 +116,7 @@ def _colour(chart: MapPlot, drawn: "Collection", values: pl.Series) -> None:
     colours = dict(zip(kinds, COLOURS, strict=False))
     if (number < 0).any():
         colours["other or none"] = GREY
-    keys: dict[str, Artist] = {
-        name: Line2D([], [], color=colour, linewidth=3) for name, colour in colours.items()
-    }
-    chart.legend(keys)
+    chart.legend({name: Line2D([], [], color=one, linewidth=3) for name, one in colours.items()})
 
 
 def _scores(table: pl.DataFrame, metric: str, ax: "Axes | None") -> "Axes":
