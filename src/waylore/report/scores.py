@@ -9,7 +9,6 @@ import polars as pl
 from waylore._core.arrays import Floats
 from waylore._core.display import counted
 from waylore.engines.registry import AUTO
-from waylore.evaluation.results import Evaluation, score_tables
 from waylore.report.charts import PALETTE, Axis, Chart, Series, by_hour
 from waylore.report.page import Finding
 from waylore.tasks import Task
@@ -49,28 +48,28 @@ class HeadlineScore(NamedTuple):
     high: float
 
 
-class ScoreSection:
-    """One evaluation on the page. `chosen` is the engine that its finding is about."""
+class ScoreSection(NamedTuple):
+    """One task's scores on one set of test trips."""
 
-    def __init__(
-        self, evaluation: Evaluation, chosen: str, charts: Sequence[Chart] = (), *, sampled: bool
-    ) -> None:
-        task, metric = evaluation.task, evaluation.task.headline
-        self.evaluation, self.task, self.chosen, self.charts = evaluation, task, chosen, charts
-        self.sampled = sampled  # whether the test trips are the few that a chat engine was asked
-        self.scores = [
-            HeadlineScore(
-                one.engine, one.engine in evaluation.models, value, *one.intervals[metric]
-            )
-            for one in evaluation.scores
-            if one.exam == task.protocol_names[0] and np.isfinite(value := one.metrics[metric])
-        ]
-        self.axis_top = Axis.covering("", max((one.high for one in self.scores), default=0)).top
-        self.finding = compare(task, self.scores, chosen, evaluation.scores[0].trips)
+    task: Task[Any, Any]
+    scores: Sequence[HeadlineScore]
+    chosen: str
+    """The engine that the finding is about. It was not picked by these scores."""
+    finding: Finding | None
+    tables: Sequence[tuple[str, list[str], list[list[str]]]]
+    """Every metric, as (title, header, rows)."""
+    notes: Sequence[str]
+    charts: Sequence[Chart] = ()
+    sampled: bool = False
+    """Whether the test trips are the few that a chat engine was asked about."""
 
-    def tables(self) -> Iterator[tuple[str, list[str], list[list[str]]]]:
-        """Every metric, with words in place of the names that metrics.json uses."""
-        for title, header, rows in score_tables(self.evaluation):
+    @property
+    def axis_top(self) -> float:
+        return Axis.covering("", max((one.high for one in self.scores), default=0)).top
+
+    def readable_tables(self) -> Iterator[tuple[str, list[str], list[list[str]]]]:
+        """`tables`, with words in place of the names that metrics.json uses."""
+        for title, header, rows in self.tables:
             words = [_COLUMNS.get(name, name.replace("_", " ").capitalize()) for name in header]
             yield title.replace(self.task.name, self.task.report_text.title, 1), words, rows
 

@@ -15,7 +15,7 @@ from waylore.matching import MatchedTrips
 from waylore.report.base_map import Packed, pack, pixels, segment_numbers
 from waylore.report.page import percent
 from waylore.tasks.base import TripDetails
-from waylore.tasks.shortlist import LENGTH
+from waylore.tasks.top_k import TOP_K
 
 MAX_DRAWN_FIXES = 1_500
 _MAX_ROUTE_POINTS = 2_000
@@ -181,7 +181,7 @@ def _destination(one: MatchedTrips, answer: dict[str, Any] | None, basis: str) -
     if answer is None:
         return {"text": basis, "places": []}
     trips, city, shown = one.trips, one.city, answer["shown"]
-    chance = {n: answer[f"probability_{n}"] or 0 for n in range(1, LENGTH + 1)}
+    chance = {n: answer[f"probability_{n}"] or 0 for n in range(1, TOP_K + 1)}
     ranks = [n for n in chance if chance[n] >= _MIN_PROBABILITY]
     segment = segment_numbers(city, np.array([answer[f"segment_id_{n}"] for n in ranks], np.int64))
     lon, lat = locate(city, segment, city.network.length_m[segment] / 2)

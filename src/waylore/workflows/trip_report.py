@@ -12,7 +12,7 @@ from waylore._core.display import counted, log
 from waylore.engines.base import Engine
 from waylore.engines.chat import ChatConfig
 from waylore.engines.registry import AUTO, find_engine
-from waylore.evaluation.results import Evaluation
+from waylore.evaluation.results import Evaluation, score_tables
 from waylore.evaluation.run import in_order
 from waylore.evaluation.scoring import score_all
 from waylore.model.files import unfitted_pipeline
@@ -20,7 +20,7 @@ from waylore.model.fitting import Fitted, fit_chat
 from waylore.model.model import Model
 from waylore.model.pipeline import Pipeline
 from waylore.report.charts import Chart
-from waylore.report.scores import ScoreSection, error_charts
+from waylore.report.scores import HeadlineScore, ScoreSection, compare, error_charts
 from waylore.report.trip_cards import ListedTrips, TripList
 from waylore.report.trips_page import render_report
 from waylore.tasks import OK, Dataset, Task, TrainingData, all_tasks, find_task
@@ -95,9 +95,9 @@ def report_page(
     sections = []
     for found in results.evaluations.values():
         chosen = next(name for name, model in found.models.items() if model is found.best)
-        sections.append(ScoreSection(found, chosen, _charts(results, found, chosen), sampled=False))
+        sections.append(_section(found, chosen)._replace(charts=_charts(results, found, chosen)))
         sections += [
-            ScoreSection(sample, review.engine.name, sampled=True)
+            _section(sample, review.engine.name)._replace(sampled=True)
             for sample in samples.values()
             if review is not None and sample.task is found.task
         ]
@@ -120,6 +120,17 @@ def best_or_priors(task: Task[Any, Any], evaluations: dict[str, Evaluation]) -> 
     engine = find_engine(AUTO)
     has_priors = engine.answers(task) and engine.estimator(task).unfitted() is not None
     return unfitted_pipeline(task, engine) if has_priors else None
+
+
+def _section(found: Evaluation, chosen: str) -> ScoreSection:
+    task, metric = found.task, found.task.headline
+    scores = [
+        HeadlineScore(one.engine, one.engine in found.models, value, *one.intervals[metric])
+        for one in found.scores
+        if one.exam == task.protocol_names[0] and np.isfinite(value := one.metrics[metric])
+    ]
+    finding = compare(task, scores, chosen, found.scores[0].trips)
+    return ScoreSection(task, scores, chosen, finding, score_tables(found), found.notes())
 
 
 def _charts(results: Results, found: Evaluation, chosen: str) -> list[Chart]:
