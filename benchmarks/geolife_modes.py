@@ -15,7 +15,7 @@ from sklearn.model_selection import GroupKFold
 from waylore._core import ragged
 from waylore._core.geometry import bearing_rad, turn_rad
 from waylore.engines import Config
-from waylore.engines.classic.mode import MODEL
+from waylore.engines.classic.mode import ClassicMode
 from waylore.tasks import Dataset, TrainingData, statuses
 from waylore.tasks.legs import find_legs
 from waylore.tasks.mode import TASK, labelled_legs, mode_errors
@@ -71,13 +71,13 @@ def five_folds(trips: Trips) -> pl.DataFrame:
         split = TASK.split(known, 0, 0)
         training = TrainingData(TASK, known.take(split.train), known.take(split.validation), 0)
         started = time.process_time()
-        model = MODEL.fit(training, Config())
+        model = ClassicMode.fit(training, Config())
         print(f"Fold {fold + 1}: fitted in {time.process_time() - started:.0f} s of CPU")
         plain = lgb.LGBMClassifier(verbose=-1).fit(kinematics[rest], modes[rest])
         answers = {
             "commonest mode": TASK.baselines(training)["commonest mode"](asked)["mode"],
             "plain kinematics": pl.Series(plain.predict(kinematics[test]).tolist()),
-            "classic, unfitted": MODEL.unfitted().predict(asked)["mode"],
+            "classic, unfitted": ClassicMode.unfitted().predict(asked)["mode"],
             "classic": model.predict(asked)["mode"],
         }
         found.append(table[test].with_columns(fold=fold, **answers))

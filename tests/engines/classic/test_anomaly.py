@@ -9,7 +9,7 @@ from tests.journeys import START, as_trips
 from tests.maps import Map, degrees
 from waylore.city import read_city
 from waylore.engines import Config
-from waylore.engines.classic.anomaly import MODEL
+from waylore.engines.classic.anomaly import ClassicAnomaly
 from waylore.engines.classic.anomaly.faults import FixDensity
 from waylore.evaluation.scoring import score
 from waylore.model.splits import split_trips
@@ -33,7 +33,7 @@ def prepared(helsinki, simulation):
 
 @pytest.fixture(scope="module")
 def fitted(prepared):
-    return MODEL.fit(prepared.training, Config())
+    return ClassicAnomaly.fit(prepared.training, Config())
 
 
 def predict(tracks, city):
@@ -174,4 +174,4 @@ def test_a_row_depends_on_neither_its_batch_nor_the_crop(prepared, fitted):
 def test_a_saved_model_answers_alike(prepared, fitted, tmp_path):
     questions = TASK.protocol(prepared.test, 0).questions
     fitted.save(tmp_path)
-    assert MODEL.load(tmp_path).predict(questions).equals(fitted.predict(questions))
+    assert ClassicAnomaly.load(tmp_path).predict(questions).equals(fitted.predict(questions))

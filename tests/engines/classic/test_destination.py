@@ -9,7 +9,7 @@ from tests.altered import at_sea, first_fixes, untimed
 from waylore._core.geometry import distance_m
 from waylore.city import read_city
 from waylore.engines import Config
-from waylore.engines.classic.destination import MODEL
+from waylore.engines.classic.destination import ClassicDestination
 from waylore.engines.classic.destination.features import Transitions
 from waylore.engines.classic.destination.voting import (
     ENDING,
@@ -36,7 +36,7 @@ def prepared(simulation, helsinki):
 
 @pytest.fixture(scope="module")
 def model(prepared):
-    return MODEL.fit(prepared.training, Config())
+    return ClassicDestination.fit(prepared.training, Config())
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +73,7 @@ def test_probabilities_are_ordered_and_about_right(model, protocol):
     assert (np.diff(probability) <= 0).all()
     assert probability.sum(axis=1).max() <= 1
     assert all(len(set(row)) == 5 for row in answers.select("^segment_id_.$").iter_rows())
-    listed = TASK.errors(protocol, answers)["listed"].mean()
+    listed = TASK.errors(protocol, answers)["top5"].mean()
     assert probability.sum(axis=1).mean() == pytest.approx(listed, abs=0.12)
 
 
@@ -91,7 +91,7 @@ def test_a_saved_model_answers_alike(model, protocol, tmp_path):
     model.save(tmp_path)
     for horizon in HORIZONS:
         questions = DestinationQuestions(protocol.questions.prefixes, horizon)
-        assert MODEL.load(tmp_path).predict(questions).equals(model.predict(questions))
+        assert ClassicDestination.load(tmp_path).predict(questions).equals(model.predict(questions))
 
 
 def test_a_map_cropped_to_the_prefix_gives_the_same_answer(model, protocol, helsinki):
@@ -121,9 +121,11 @@ def test_a_poor_prefix_is_answered_near_where_it_is(model, protocol, helsinki, a
 def test_the_fewest_trips_can_be_learnt_from(prepared, helsinki, alter, tmp_path):
     trips = alter(prepared.test.trips.take(np.arange(TASK.fewest_trips)))
     small = split_trips(TASK, Dataset(trips, helsinki), 0.1, 0)
-    MODEL.fit(small.training, Config()).save(tmp_path)
+    ClassicDestination.fit(small.training, Config()).save(tmp_path)
     for name in TASK.protocol_names[:2]:
-        scores = score(TASK, TASK.protocol(small.test, 0, name), MODEL.load(tmp_path).predict)
+        scores = score(
+            TASK, TASK.protocol(small.test, 0, name), ClassicDestination.load(tmp_path).predict
+        )
         assert scores["mean_error_m"] < 1_000
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.altered import at_sea, first_fixes, untimed
 from waylore._core import ragged
 from waylore.engines import Config
-from waylore.engines.classic.driver import _SHIFTS, MODEL, _NaiveBayes, _Tokens
+from waylore.engines.classic.driver import _SHIFTS, ClassicDriver, _NaiveBayes, _Tokens
 from waylore.engines.common.trip_statistics import QuantileBins
 from waylore.evaluation.scoring import score
 from waylore.model.splits import split_trips
@@ -26,7 +26,7 @@ def prepared(simulation, helsinki):
 
 @pytest.fixture(scope="module")
 def model(prepared):
-    return MODEL.fit(prepared.training, Config())
+    return ClassicDriver.fit(prepared.training, Config())
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,9 @@ def driven_by(trips, drivers):
 def fit_and_score(trips, city):
     prepared = split_trips(TASK, Dataset(trips, city), 0.25, 0)
     return score(
-        TASK, TASK.protocol(prepared.test, 0), MODEL.fit(prepared.training, Config()).predict
+        TASK,
+        TASK.protocol(prepared.test, 0),
+        ClassicDriver.fit(prepared.training, Config()).predict,
     )
 
 
@@ -90,7 +92,9 @@ def test_the_date_does_not_count(model, protocol, helsinki):
 def test_a_saved_model_answers_alike(model, protocol, tmp_path):
     model.save(tmp_path)
     assert (
-        MODEL.load(tmp_path).predict(protocol.questions).equals(model.predict(protocol.questions))
+        ClassicDriver.load(tmp_path)
+        .predict(protocol.questions)
+        .equals(model.predict(protocol.questions))
     )
 
 
@@ -100,8 +104,10 @@ def test_a_saved_model_answers_alike(model, protocol, tmp_path):
 def test_drivers_come_back_as_given(simulation, helsinki, names, tmp_path):
     trips = driven_by(simulation.trips.take(np.arange(60)), names.gather(np.arange(60) % 3))
     prepared = split_trips(TASK, Dataset(trips, helsinki), 0.1, 0)
-    MODEL.fit(prepared.training, Config()).save(tmp_path)
-    answers = MODEL.load(tmp_path).predict(TASK.ask(prepared.test, TASK.options()).questions)
+    ClassicDriver.fit(prepared.training, Config()).save(tmp_path)
+    answers = ClassicDriver.load(tmp_path).predict(
+        TASK.ask(prepared.test, TASK.options()).questions
+    )
     assert answers["driver"].dtype == names.dtype
     assert set(answers.row(0)[::2]) == {*names, None}
     assert sum(answers.row(0)[1:6:2]) == pytest.approx(1)
@@ -117,10 +123,10 @@ def test_a_poor_trip_is_still_answered_better_than_by_chance(model, prepared, al
 @pytest.mark.parametrize("alter", [lambda trips: trips, *POOR])
 def test_the_fewest_trips_can_be_learnt_from(prepared, protocol, alter, tmp_path):
     trips = alter(prepared.test.trips.take(np.arange(TASK.fewest_trips)))
-    MODEL.fit(split_trips(TASK, prepared.test.with_trips(trips), 0.1, 0).training, Config()).save(
-        tmp_path
-    )
-    assert MODEL.load(tmp_path).predict(protocol.questions)["probability"].is_between(0.1, 1).all()
+    small = split_trips(TASK, prepared.test.with_trips(trips), 0.1, 0)
+    ClassicDriver.fit(small.training, Config()).save(tmp_path)
+    answers = ClassicDriver.load(tmp_path).predict(protocol.questions)
+    assert answers["probability"].is_between(0.1, 1).all()
 
 
 def test_unseen_drivers_score_zero(simulation, helsinki):

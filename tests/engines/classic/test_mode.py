@@ -9,19 +9,18 @@ from tests.journeys import HABITS, as_trips, labelled_trips, speeds, track
 from tests.maps import Map
 from waylore.city import read_city
 from waylore.engines import Config
-from waylore.engines.classic.mode import features
+from waylore.engines.classic.mode import ClassicMode, features
 from waylore.engines.classic.mode.features import quantiles
-from waylore.engines.registry import ENGINES
 from waylore.evaluation.scoring import score
 from waylore.model.splits import split_trips
-from waylore.tasks import Dataset, find_task
+from waylore.tasks import Dataset
+from waylore.tasks.mode import TASK
 
-TASK, MODEL = find_task("mode"), ENGINES["classic"].estimator(find_task("mode"))
 RAIL_M, BUS_M = 1000, 2000
 
 
 def fit(trips, city=None):
-    return MODEL.fit(split_trips(TASK, Dataset(trips, city), 0, 0).training, Config())
+    return ClassicMode.fit(split_trips(TASK, Dataset(trips, city), 0, 0).training, Config())
 
 
 def predict(model, trips, city=None):
@@ -74,20 +73,20 @@ def test_a_few_trips_under_the_users_own_labels_are_enough():
 
 @pytest.mark.parametrize("every_s", [1, 15])
 def test_priors_know_the_five_modes(every_s):
-    assert accuracy(MODEL.unfitted(), labelled_trips(50, every_s=every_s)) >= 90
+    assert accuracy(ClassicMode.unfitted(), labelled_trips(50, every_s=every_s)) >= 90
 
 
 def test_priors_do_not_take_sparsely_logged_traffic_for_cycling():
     random = np.random.default_rng(0)
     from_light_to_light = np.tile(np.concatenate([np.full(20, 12.0), np.zeros(20)]), 30)
     trips = as_trips([track(from_light_to_light, random, every_s=60)])
-    assert predict(MODEL.unfitted(), trips)["mode"].item() in ("bus", "car")
+    assert predict(ClassicMode.unfitted(), trips)["mode"].item() in ("bus", "car")
 
 
 def test_priors_use_rails_and_bus_stops(city):
     trips = look_alikes(9, 0)
-    assert predict(MODEL.unfitted(), trips)["mode"].n_unique() == 1
-    assert accuracy(MODEL.unfitted(), trips, city) == 100
+    assert predict(ClassicMode.unfitted(), trips)["mode"].n_unique() == 1
+    assert accuracy(ClassicMode.unfitted(), trips, city) == 100
 
 
 def test_a_model_fitted_with_a_map_uses_it_and_also_works_without(city, tmp_path):
@@ -102,13 +101,13 @@ def test_a_model_fitted_with_a_map_uses_it_and_also_works_without(city, tmp_path
     no_stops = replace(city, stops=city.stops.clear())
     assert predict(mapped, asked, no_stops)["mode"].equals(predict(plain, asked, no_stops)["mode"])
     mapped.save(tmp_path)
-    assert predict(MODEL.load(tmp_path), asked, city).equals(predict(mapped, asked, city))
+    assert predict(ClassicMode.load(tmp_path), asked, city).equals(predict(mapped, asked, city))
 
 
 def test_saving_and_fitting_again_give_the_same_predictions(model, tmp_path):
     trips = labelled_trips(20, seed=2)
     model.save(tmp_path)
-    for same in (MODEL.load(tmp_path), fit(labelled_trips(100))):
+    for same in (ClassicMode.load(tmp_path), fit(labelled_trips(100))):
         assert predict(same, trips).equals(predict(model, trips))
 
 
@@ -120,7 +119,7 @@ def test_no_row_depends_on_its_batch(model, city, monkeypatch):
         for seconds, every_s, north_m in ((2, 1, 0), (500, 1, RAIL_M), (900, 60, 9000))
     ]
     trips = as_trips(tracks)
-    for each in (model, MODEL.unfitted()):
+    for each in (model, ClassicMode.unfitted()):
         together = predict(each, trips, city)
         assert together["probability"].is_between(0.2, 1).all()
         alone = [predict(each, trips.take(np.array([row])), city).row(0) for row in range(15)]
@@ -131,7 +130,7 @@ def test_no_row_depends_on_its_batch(model, city, monkeypatch):
 
 
 def test_no_questions_give_no_rows(model, city):
-    for each in (model, MODEL.unfitted()):
+    for each in (model, ClassicMode.unfitted()):
         found = predict(each, as_trips([np.zeros((1, 3))]), city)
         assert (found.columns, len(found)) == (["mode", "probability"], 0)
 
@@ -140,7 +139,7 @@ def test_outlying_fixes_do_not_turn_a_walk_into_a_ride(model):
     random = np.random.default_rng(4)
     rows = track(speeds("walk", 900, random), random)
     rows[[40, 110], 1] += 300
-    for each in (model, MODEL.unfitted()):
+    for each in (model, ClassicMode.unfitted()):
         assert predict(each, as_trips([rows]))["mode"].item() == "walk"
 
 

@@ -8,7 +8,7 @@ from tests.drives import drive, read_town
 from tests.journeys import as_trips
 from waylore.engines import Config
 from waylore.engines.classic import similar
-from waylore.engines.classic.similar import MODEL
+from waylore.engines.classic.similar import ClassicSimilar
 from waylore.evaluation.scoring import score
 from waylore.model.splits import split_trips
 from waylore.tasks import Dataset
@@ -30,7 +30,7 @@ def prepared(helsinki, simulation):
 
 @pytest.fixture(scope="module")
 def fitted(prepared):
-    return MODEL.fit(prepared.training, Config())
+    return ClassicSimilar.fit(prepared.training, Config())
 
 
 def search(tracks, city=None, among=None, top=10):

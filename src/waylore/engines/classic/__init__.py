@@ -2,10 +2,15 @@
 
 from waylore.engines.base import Engine
 
-_TASKS = ("travel-time", "destination", "similar", "driver", "anomaly", "mode")
+_ESTIMATORS = {
+    "travel-time": "travel_time:ClassicTravelTime",
+    "destination": "destination:ClassicDestination",
+    "similar": "similar:ClassicSimilar",
+    "driver": "driver:ClassicDriver",
+    "anomaly": "anomaly:ClassicAnomaly",
+    "mode": "mode:ClassicMode",
+}
 
 ENGINE = Engine(
-    "classic",
-    {task: f"{__name__}.{task.replace('-', '_')}:MODEL" for task in _TASKS},
-    joins_auto=True,
+    "classic", {task: f"{__name__}.{where}" for task, where in _ESTIMATORS.items()}, joins_auto=True
 )

@@ -72,8 +72,6 @@ class _Tokens(NamedTuple):
 
 
 class _DriverFeatures(NamedTuple):
-    """The features of some trips."""
-
     shift: Ints
     hour: Ints
     """The hour of departure, plus 24 at weekends; 48 if unknown."""
@@ -97,13 +95,11 @@ class _DriverExtractor:
     def of(cls, matched: MatchedTrips) -> tuple["_DriverExtractor", _DriverFeatures]:
         """The extractor fitted to some trips, and the features of those trips."""
         trips, known = matched.trips, KnownSegments.among(matched.city, matched.routes.segment)
-        projection, fleet = (
-            LocalProjection.around(trips.lon, trips.lat),
-            FleetProfile.of(matched, known),
-        )
+        projection = LocalProjection.around(trips.lon, trips.lat)
         start = np.column_stack(projection.to_metres(*map(trips.at_start, (trips.lon, trips.lat))))
         size = len(trips) // _CENTRES + 1
         centres = block_means(start[block_order(start, size)], size)
+        fleet = FleetProfile.of(matched, known)
         measurements, numeric = driving_features(matched, known, fleet)
         bins = {
             name: QuantileBins.of(measurements[name].value, n) for name, n in BIN_COUNTS.items()
@@ -122,7 +118,7 @@ class _DriverExtractor:
         hour, weekday = local_time(trips.departure, trips.timezone)
         shift_hour = (weekday * 24 + hour - 4) % 168
         tokens = _time_tokens(matched, hour, shift_hour) | _place_tokens(matched, self.projection)
-        columns = [numeric, self._memberships(matched)]
+        columns = [numeric, self._memberships(trips.at_start(trips.lon), trips.at_start(trips.lat))]
         for name, (trip, value) in measurements.items():
             bins = np.digitize(value, self.bins[name].edges)
             columns.append(self.bins[name].excess(trip, bins, len(trips)))
@@ -135,12 +131,9 @@ class _DriverExtractor:
             np.concatenate(columns, axis=1, dtype=np.float32),
         )
 
-    def _memberships(self, matched: MatchedTrips) -> Floats:
-        """[trips, clusters]: the soft assignment of each trip's start to the centres."""
-        trips = matched.trips
-        east, north = self.projection.to_metres(
-            trips.at_start(trips.lon), trips.at_start(trips.lat)
-        )
+    def _memberships(self, lon: Floats, lat: Floats) -> Floats:
+        """[trips, clusters]: the soft assignment of these starts to the centres."""
+        east, north = self.projection.to_metres(lon, lat)
         dx, dy = east[:, None] - self.centres[:, 0], north[:, None] - self.centres[:, 1]
         weights = 1 / (1 + (dx**2 + dy**2) / _CENTRE_M**2) ** 2
         return np.asarray(weights / weights.sum(axis=1, keepdims=True))
@@ -312,7 +305,9 @@ def _fit_discriminant(features: _DriverFeatures, driver: Ints, drivers: int) -> 
     whiten = _whitening(values)
     values = values @ whiten
 
-    late = _later_half(driver, drivers)
+    own_trips = np.bincount(driver, minlength=drivers)
+    rank = np.argsort(np.argsort(driver, kind="stable")) - ragged.offsets_from(own_trips)[driver]
+    late = 2 * rank // own_trips[driver]  # 1 in the later half of a driver's trips
     cell = (features.shift * drivers + driver) * 2 + late
     shape = (_SHIFTS + 1, drivers, 2, -1)
     sums = _sums(values, cell, 2 * (_SHIFTS + 1) * drivers).reshape(shape)
@@ -356,12 +351,6 @@ def _whitening(values: Floats) -> Floats:
     variance, directions = np.linalg.eigh(products / np.outer(spread, spread))
     ridge = 0.03 + len(spread) / len(values)
     return np.asarray(directions / spread[:, None] / np.sqrt(variance + ridge), np.float32)
-
-
-def _later_half(driver: Ints, drivers: int) -> Ints:
-    trips = np.bincount(driver, minlength=drivers)
-    rank = np.argsort(np.argsort(driver, kind="stable")) - ragged.offsets_from(trips)[driver]
-    return np.asarray(2 * rank // trips[driver])
 
 
 def _between_covariance(sums: Floats, trips: Floats) -> Floats:
@@ -467,6 +456,3 @@ class ClassicDriver(Estimator[MatchedTrips, pl.Series]):
             unflatten(arrays, "manner", _Discriminant, _STORED_AS),
             arrays["weights"],
         )
-
-
-MODEL = ClassicDriver

@@ -130,6 +130,3 @@ def _attribute_to_displacements(found: Array, scores: Floats) -> None:
     highest = (scores * explained).max(axis=1)
     scores[explained] = 0
     scores[:, DISPLACED] += highest
-
-
-MODEL = ClassicAnomaly

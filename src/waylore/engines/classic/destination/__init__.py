@@ -19,7 +19,7 @@ from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.geometry import LocalProjection
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.batches import in_batches
-from waylore.engines.classic.destination import features, ranking, voting
+from waylore.engines.classic.destination import features, voting
 from waylore.engines.classic.destination.features import CandidateSegments, Prefixes, Transitions
 from waylore.engines.classic.logit import ChoiceSets, fit_logit
 from waylore.engines.common.spatial import BlockIndex, block_order, to_blocks
@@ -116,7 +116,7 @@ class _HorizonModel:
 
         chosen, batches = zip(*self._map_batches(held, label), strict=True)
         choices = ChoiceSets(*(np.concatenate(parts, -2) for parts in zip(*batches, strict=True)))
-        weights = fit_logit(choices, np.concatenate(chosen), ranking.PRIOR_WEIGHTS, prior_sd=0.5)
+        weights = fit_logit(choices, np.concatenate(chosen), voting.PRIOR_WEIGHTS, prior_sd=0.5)
         self.tuned = self.tuned._replace(weights=weights)
 
     def _map_batches(
@@ -132,7 +132,7 @@ class _HorizonModel:
             place = self._place(near, *self.tuned.median.tolist())
             counts = voting.count_votes(near, self.candidates, self.transitions)
             ids = np.column_stack([batch.segment_id, all_ids[counts.candidate[:, 1:]]])
-            return use(rows, place, ids, ranking.choice_sets(self.candidates, counts, batch, place))
+            return use(rows, place, ids, voting.choice_sets(self.candidates, counts, batch, place))
 
         # Similar questions share a batch, so that their neighbours stay in the CPU cache.
         return in_batches(run, block_order(vectors * self.tuned.scales), _BATCH)
@@ -174,7 +174,7 @@ def _fit_trees(
 
 
 def _estimate(trees: list[boosting.Booster], prefixes: Prefixes) -> Array:
-    east, north = (boosting.apply(axis, prefixes.features) for axis in trees)
+    east, north = (axis.predict(prefixes.features) for axis in trees)
     return np.asarray(prefixes.here + east + 1j * north)
 
 
@@ -198,9 +198,8 @@ class ClassicDestination(Estimator[DestinationQuestions, TripEnds]):
             train_set = training.train_set if near else any_stage_protocol(training.train, seed)
             held_set = training.validation_set if near else any_stage_protocol(validation, seed)
             train = features.prefix_features(train_set.questions.prefixes, projection, known)
-            held = features.prefix_features(
-                held_set.questions.prefixes.take(some), projection, known
-            )
+            held_prefixes = held_set.questions.prefixes.take(some)
+            held = features.prefix_features(held_prefixes, projection, known)
             lon, lat, segment_id = TripEnds._make(column[some] for column in held_set.answers)
             held_end = features.to_plane(projection, lon, lat)
 
@@ -216,7 +215,7 @@ class ClassicDestination(Estimator[DestinationQuestions, TripEnds]):
             labels = to_blocks(end_candidate[order, None], len(known))[:, 0]
             ends = voting.TrainingEnds(labels, *places)
             transitions = features.count_transitions(matched, known, end_candidate, horizon, seed)
-            tuned = _TunedParameters(scales, np.empty(0), ranking.PRIOR_WEIGHTS)
+            tuned = _TunedParameters(scales, np.empty(0), voting.PRIOR_WEIGHTS)
             model = _HorizonModel(trees, known, candidates, transitions, index, ends, tuned)
             model.tune_place(held, held_estimate, held_end)
             model.tune_ranking(held, segment_id)
@@ -257,9 +256,5 @@ class ClassicDestination(Estimator[DestinationQuestions, TripEnds]):
             )
             return _HorizonModel(trees, known, candidates, (ending, onward), *rest)
 
-        return cls(
-            LocalProjection(*facts["origin"]), {horizon: read(horizon) for horizon in HORIZONS}
-        )
-
-
-MODEL = ClassicDestination
+        projection = LocalProjection(*facts["origin"])
+        return cls(projection, {horizon: read(horizon) for horizon in HORIZONS})

@@ -15,10 +15,10 @@ from waylore._core import boosting, ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.mode.features import FeatureColumns, leg_features, transit_layers
-from waylore.engines.classic.mode.features import LegFeatures as LegFeatures
 from waylore.engines.classic.mode.priors import motion_log_odds, transit_log_odds
 from waylore.engines.common.state import load_state, save_state
 from waylore.tasks import TrainingData
+from waylore.tasks.driver import encode_drivers
 from waylore.tasks.legs import downsample
 from waylore.tasks.mode import MODES, ModeQuestions
 from waylore.trips import Trips
@@ -60,9 +60,9 @@ class ClassicMode(Estimator[ModeQuestions, pl.Series]):
     def fit(cls, training: TrainingData[ModeQuestions, pl.Series], config: Config) -> Self:
         train, held, seed = training.train_set, training.validation_set, training.seed
         modes = train.answers.unique().sort()
-        trees = _fit_trees(train.questions, _class_numbers(train.answers, modes), seed)
+        trees = _fit_trees(train.questions, encode_drivers(train.answers, modes), seed)
         model = cls(modes, trees, transit_layers(train.questions.map))
-        odds, labels = model._log_odds(held.questions), _class_numbers(held.answers, modes)
+        odds, labels = model._log_odds(held.questions), encode_drivers(held.answers, modes)
         model.inverse_temperature = _fit_inverse_temperature(odds, labels)
         return model
 
@@ -72,13 +72,11 @@ class ClassicMode(Estimator[ModeQuestions, pl.Series]):
         found = [np.empty((0, len(self.modes)))]
         for motion, transit, mapped, step_s in leg_features(questions.legs, questions.map):
             if self.trees:
-                odds = np.log(boosting.apply(self.trees["motion"], _matrix(motion)))
+                odds = np.log(self.trees["motion"].predict(_matrix(motion)))
             else:
                 odds = motion_log_odds(motion, step_s)
             if transit and use_map:
-                odds[mapped] = np.log(
-                    boosting.apply(self.trees["map"], _matrix(motion | transit)[mapped])
-                )
+                odds[mapped] = np.log(self.trees["map"].predict(_matrix(motion | transit)[mapped]))
             elif transit:
                 odds[mapped] += transit_log_odds(transit, self.modes.to_list())[mapped]
             found.append(odds)
@@ -108,12 +106,6 @@ class ClassicMode(Estimator[ModeQuestions, pl.Series]):
             "map_showed": self.map_layers,
             "sharpness": self.inverse_temperature,
         }
-
-
-def _class_numbers(labels: pl.Series, modes: pl.Series) -> Ints:
-    """Each label's position in `modes`, or -1."""
-    numbers = labels.replace_strict(modes, range(len(modes)), default=-1, return_dtype=pl.Int64)
-    return numbers.to_numpy()
 
 
 def _fit_trees(questions: ModeQuestions, mode: Ints, seed: int) -> dict[str, boosting.Booster]:
@@ -174,6 +166,3 @@ def _fit_inverse_temperature(odds: Floats, mode: Ints) -> float:
         for factor in _INVERSE_TEMPERATURES
     ]
     return round(float(_INVERSE_TEMPERATURES[np.argmin(losses)]), 2)
-
-
-MODEL = ClassicMode

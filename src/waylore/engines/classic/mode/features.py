@@ -48,9 +48,7 @@ def quantiles(
 
 def _ratio(numerator: Array, denominator: Floats) -> Floats:
     """Quotients; NaN where there is nothing to divide by."""
-    found = np.full(numerator.shape, np.nan)
-    np.divide(numerator, denominator, out=found, where=denominator > 0)
-    return found
+    return np.asarray(numerator / np.where(denominator > 0, denominator, np.nan))
 
 
 @kernel
@@ -101,7 +99,6 @@ def _motion_features(motion: _LegMotion) -> FeatureColumns:
 
 
 def _median_step_s(steps: Steps) -> Floats:
-    """The median duration of each leg's steps."""
     ones = np.ones(len(steps.seconds))
     return quantiles("step", steps.seconds, ones, steps.offsets, [50])["step_p50"]
 
@@ -216,12 +213,10 @@ def _transit_features(motion: _LegMotion, city: City) -> FeatureColumns:
         return _ratio(steps.total(moved_m * _within(distance_m, within_m)), steps.total(moved_m))
 
     columns = {
-        "railway_share": share_of_way(_distance_m(index.get("railway"), lon, lat), _ON_RAIL_M),
-        "street_rail_share": share_of_way(
-            _distance_m(index.get("street_rail"), lon, lat), _ON_RAIL_M
-        ),
-        "halts": ragged.sums(halt, offsets),
+        f"{layer}_share": share_of_way(_distance_m(index.get(layer), lon, lat), _ON_RAIL_M)
+        for layer in ("railway", "street_rail")
     }
+    columns["halts"] = ragged.sums(halt, offsets)
     for name, layer, within_m in _STOPS:
         tree = index.get(layer)
         distance_m = _distance_m(tree, lon, lat)

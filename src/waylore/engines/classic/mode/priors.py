@@ -44,10 +44,8 @@ def motion_log_odds(columns: FeatureColumns, step_s: Floats) -> Floats:
 
 def _log_likelihood(values: Floats, median: Sequence[float], spread: Sequence[float]) -> Floats:
     off = np.log(values / np.array(median)) / np.array(spread)
-    density = -(_DEGREES_OF_FREEDOM + 1) / 2 * np.log1p(off**2 / _DEGREES_OF_FREEDOM) - np.log(
-        spread
-    )
-    return np.asarray(np.nan_to_num(density))
+    density = -(_DEGREES_OF_FREEDOM + 1) / 2 * np.log1p(off**2 / _DEGREES_OF_FREEDOM)
+    return np.asarray(np.nan_to_num(density - np.log(spread)))
 
 
 def transit_log_odds(columns: FeatureColumns, modes: Sequence[object]) -> Floats:
@@ -71,9 +69,8 @@ def _bus_log_odds(columns: FeatureColumns) -> Floats:
     """Any vehicle halts near a bus stop now and then; a bus does so more often than by chance."""
     beyond_chance = columns["stop_halt_share"] - columns["stop_way_share"]
     halts = np.minimum(columns["halts"], 6)
-    return halts * _ramp(beyond_chance, (0, 0.2, 0.6), (-0.15, 0, 0.5)) + _ramp(
-        columns["stop_farther_end_m"], (30, 80, 300), (1, 0, -1)
-    )
+    ends = _ramp(columns["stop_farther_end_m"], (30, 80, 300), (1, 0, -1))
+    return halts * _ramp(beyond_chance, (0, 0.2, 0.6), (-0.15, 0, 0.5)) + ends
 
 
 def _ramp(values: Floats, at: Sequence[float], log_odds: Sequence[float]) -> Floats:

@@ -6,7 +6,6 @@ The weights are learnt so that a trip's odd fixes retrieve its even ones.
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple, Self
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import polars as pl
@@ -56,19 +55,13 @@ class _PolylineIndex(NamedTuple):
         return np.asarray(nearest)
 
 
-_indexes: WeakKeyDictionary[Dataset, _PolylineIndex] = WeakKeyDictionary()
-
-
-def _index_of(among: Dataset) -> _PolylineIndex:
-    """The index of these trips, cached for as long as the dataset lives."""
-    if among not in _indexes:
-        lines, rows = to_polylines(among), np.arange(len(among))
-        seconds = _duration_s(lines, rows)
-        timed = seconds > 0
-        typical_mps = float(np.median(lines.length_m[timed] / seconds[timed])) if timed.any() else 0
-        tree = KDTree(_vectors(lines, rows, typical_mps), 32, balanced_tree=False)
-        _indexes[among] = _PolylineIndex(lines, tree, typical_mps)
-    return _indexes[among]
+def _build_index(among: Dataset) -> _PolylineIndex:
+    lines, rows = to_polylines(among), np.arange(len(among))
+    seconds = _duration_s(lines, rows)
+    timed = seconds > 0
+    typical_mps = float(np.median(lines.length_m[timed] / seconds[timed])) if timed.any() else 0
+    tree = KDTree(_vectors(lines, rows, typical_mps), 32, balanced_tree=False)
+    return _PolylineIndex(lines, tree, typical_mps)
 
 
 def _duration_s(lines: Polylines, rows: Ints) -> Floats:
@@ -103,7 +96,7 @@ class ClassicSimilar(Estimator[SimilarQuestions, SimilarTargets]):
         top = min(questions.top, len(questions.among) - questions.own)
         if not len(questions) or top < 1:
             return rankings(np.empty((len(questions), 0), int), np.empty((len(questions), 0)))
-        index = _index_of(questions.among)
+        index = questions.among.derived(_build_index)
         queries = index.lines if questions.own else to_polylines(questions.queries)
         count = min(max(_SHORTLIST, 4 * top), len(questions.among))
         weights = (self.weights / self.weights.sum() / _HALF_SCORE_DISTANCE).astype(np.float32)
@@ -137,7 +130,8 @@ class ClassicSimilar(Estimator[SimilarQuestions, SimilarTargets]):
 
 def _training_distances(protocol: Protocol[SimilarQuestions, SimilarTargets]) -> Floats:
     """[queries, candidates, DISTANCES], with each query's target first and then hard negatives."""
-    queries, index = to_polylines(protocol.questions.queries), _index_of(protocol.questions.among)
+    queries = to_polylines(protocol.questions.queries)
+    index = protocol.questions.among.derived(_build_index)
     rows, target = np.arange(len(protocol.questions)), protocol.answers.target
     candidates = index.shortlist(queries, rows, _TRAINING_CANDIDATES)
     # The target swaps with the first candidate. If it was not listed, the last one drops out.
@@ -168,6 +162,3 @@ def _fit_weights(distances: Floats) -> Floats:
 
     bounds = [(least, None) for least in _MIN_WEIGHT_SHARE * _PRIOR]
     return np.asarray(minimize(penalised, _PRIOR, jac=True, bounds=bounds).x)
-
-
-MODEL = ClassicSimilar
