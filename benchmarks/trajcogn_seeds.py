@@ -38,7 +38,7 @@ def fit(training, trips, steps, seed, road_model):
     train, validation = sample(training.train, trips, seed), sample(training.validation, 500, seed)
     few = replace(training, train=train, validation=validation, seed=seed, common=None)
     config = TrajCognConfig(steps=steps, pretraining_steps=0, road_model=road_model)
-    return ENGINES["trajcogn"].estimator(find_task(training.task.name)).fit(few, config)
+    return ENGINES["trajcogn"].estimator(training.task).fit(few, config)
 
 
 def compare(title, task, protocol, model_for, road_model):

@@ -66,10 +66,8 @@ def trainer(model, batch_of):
 def paper_preset(train, asked, steps):
     """Prints the comparison, and returns the plain recipe's trips a second when predicting."""
     fitted = wl.fit("travel-time", train, engine="trajcogn", preset="paper", steps=2)
-    model, protocol = (
-        fitted.pipeline.estimator,
-        find_task("travel-time").protocol(Dataset(asked), 0),
-    )
+    model = fitted.pipeline.estimator
+    protocol = find_task("travel-time").protocol(Dataset(asked), 0)
     for name, weight in model.weights.items():  # as after a long training
         weight += 0.01 * torch.randn_like(weight) * ("lora_" in name)
     model.set_weights(model.network.sizes, model.weights)

@@ -17,8 +17,8 @@ import torch
 from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 import waylore as wl
-from waylore.engines.registry import ENGINES
 from waylore.engines.trajcogn.config import PARTS, PRESETS, Hyperparameters, TrajCognConfig
+from waylore.engines.trajcogn.destination import TrajCognDestination
 from waylore.model.splits import split_trips
 from waylore.tasks import Dataset, find_task
 
@@ -85,7 +85,7 @@ def fit(run, training, config, folder):
         some = training.train.take(np.sort(rows[: len(rows) * int(run[5:]) // 100]))
         training = replace(training, train=some, common=None)
     with setting:
-        return ENGINES["trajcogn"].estimator(find_task("destination")).fit(training, config)
+        return TrajCognDestination.fit(training, config)
 
 
 def main():
@@ -105,10 +105,8 @@ def main():
         start = time.process_time()
         with tempfile.TemporaryDirectory() as folder:
             model = fit(run, training, config, folder)
-        spent_s, errors = (
-            time.process_time() - start,
-            task.errors(protocol, model.predict(protocol.questions)),
-        )
+        spent_s = time.process_time() - start
+        errors = task.errors(protocol, model.predict(protocol.questions))
         scores, error_m = task.metrics(errors), errors["error_m"].to_numpy()
         first = error_m if first is None else first
         change = error_m - first

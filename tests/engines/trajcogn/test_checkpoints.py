@@ -18,6 +18,8 @@ from waylore.engines.common import checkpoints
 from waylore.engines.trajcogn import training
 from waylore.engines.trajcogn.training import Trainer
 from waylore.model.blending import EarlyStopping
+from waylore.tasks import Dataset
+from waylore.tasks.travel_time import TASK
 from waylore.workflows.demo.simulator import HELSINKI
 
 
@@ -156,14 +158,14 @@ def test_a_fit_loads_its_backbone_once(fit, steps, monkeypatch):
     assert len(loaded) == 1
 
 
-def test_only_auto_without_steps_can_stop_it_early(fit, steps, monkeypatch, caplog):
-    def promising(trial, model):
-        seen.append(model.predict(trial.training.validation_set.questions))
+def test_only_auto_without_steps_can_stop_it_early(fit, few, steps, monkeypatch, caplog):
+    def keep_training(_, model):
+        seen.append(model.predict(questions))
         return len(seen) < 2
 
-    seen = []
+    seen, questions = [], TASK.ask(Dataset(few), TASK.options()).questions
     monkeypatch.setattr(training, "CHECKPOINT_EVERY_S", 600)
-    monkeypatch.setattr(EarlyStopping, "keep_training", promising)
+    monkeypatch.setattr(EarlyStopping, "keep_training", keep_training)
     with caplog.at_level(logging.INFO, "waylore"):
         fit(engine="auto", steps=None, pretraining_steps=None, budget="1h")
     assert "`pretraining_steps=2` `steps=40` " in caplog.text

@@ -104,9 +104,8 @@ def test_very_long_and_very_short_trips_are_answered_and_embedded(task, models, 
 
 @pytest.mark.parametrize("task", MAPPED)
 def test_attention_over_the_anchor_words_sums_to_one(task, models, few):
-    asked = find_task(task).ask(
-        Dataset(few.take(np.array([3]))), find_task(task).options(among=Dataset(few))
-    )
+    options = find_task(task).options(**{"among": Dataset(few)} if task == "similar" else {})
+    asked = find_task(task).ask(Dataset(few.take(np.array([3]))), options)
     words = models[task].pipeline.estimator.explain(asked.questions).words
     assert {"turn", "slow", "trained anchors"} < set(words.columns)
     np.testing.assert_allclose(words.drop("lon", "lat").sum_horizontal(), 1, rtol=1e-4)
@@ -154,7 +153,7 @@ def test_a_run_that_diverges_is_an_error():
         [weight], 10, lambda _: weight.sum() * torch.nan, 1, lambda _: torch.zeros(())
     )
     with pytest.raises(wl.WayloreError, match="diverged"):
-        Trainer(objective, Hyperparameters(), 0).run(StoppingRule(0, 0, steps=5))
+        list(Trainer(objective, Hyperparameters(), 0).train(StoppingRule(0, 0, steps=5)))
 
 
 def test_embeddings_are_what_similar_ranks_by(models, few, tmp_path):
@@ -169,7 +168,7 @@ def test_embeddings_are_what_similar_ranks_by(models, few, tmp_path):
     best = models["similar"].predict(few, top=1)
     assert best["trip_id"].to_list() == table["trip_id"].to_list()
     np.testing.assert_allclose(best["score"], similarity.max(axis=1), atol=1e-3)
-    with pytest.raises(wl.InputError, match="Only trajcogn gives embeddings"):
+    with pytest.raises(wl.InputError, match="The classic engine gives no embeddings"):
         wl.unfitted("similar").embed(few)
 
 
@@ -207,9 +206,9 @@ def test_every_part_that_is_left_out_changes_the_answers(few, fit):
 def test_tasks_share_one_pretraining_that_saw_no_held_out_trip(matched, fit, caplog):
     data, common = Dataset(matched), []
     for task in MAPPED:
-        history, test, _, _ = split_trips(find_task(task), data, 0.1, 0)
-        common.append(set(history.common().trips.ids))
-        assert common[-1].isdisjoint([*history.validation.trips.ids, *test.trips.ids])
+        training, test, _, _ = split_trips(find_task(task), data, 0.1, 0)
+        common.append(set(training.common().trips.ids))
+        assert common[-1].isdisjoint([*training.validation.trips.ids, *test.trips.ids])
     assert all(ids == common[0] for ids in common)
     with caplog.at_level(logging.INFO, "waylore"):
         for task, trips in (("driver", matched), ("anomaly", matched.take(np.arange(900)))) * 2:
@@ -229,7 +228,7 @@ def test_the_recorded_steps_repeat_a_run_that_the_clock_stopped(monkeypatch):
             lambda _: -weight.sum(),
         )
         trainer = Trainer(objective, Hyperparameters(), 3)
-        trainer.run(rule)
+        list(trainer.train(rule))
         return trainer.step, weight.item()
 
     monkeypatch.setattr(time, "monotonic", iter(range(10**6)).__next__)

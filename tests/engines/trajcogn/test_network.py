@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from transformers import AutoConfig, AutoModel, AutoTokenizer, PreTrainedModel
 
 import waylore as wl
-from waylore.engines.trajcogn import attention, pretraining
-from waylore.engines.trajcogn.backbone import load_backbone
+from waylore.engines.trajcogn import pretraining
+from waylore.engines.trajcogn.backbone import _LLAMA_FAMILIES, load_backbone
 from waylore.engines.trajcogn.config import PRESETS, Hyperparameters
 from waylore.engines.trajcogn.examples import SpatialContext, poi_phrases, trip_examples
 from waylore.engines.trajcogn.network import NetworkSizes, Standardiser, build_network
@@ -165,7 +165,7 @@ def test_it_overfits_by_lora_and_the_task_token_while_the_backbone_stays_frozen(
         return (network.head(*network(batch))[0][:, 0] - targets).square().mean()
 
     objective = TrainingObjective(network.trainable(), 4, loss, 4, loss)
-    Trainer(objective, params, 0).run(StoppingRule(0, 0, steps=70))
+    list(Trainer(objective, params, 0).train(StoppingRule(0, 0, steps=70)))
     assert loss() < 0.01
     changed = {name for name, now in network.named_parameters() if not now.equal(before[name])}
     lora = {name for name in before if "lora_" in name}
@@ -205,7 +205,7 @@ def tiny(kind, folder, **shape):
     return replace(PAPER, backbone=str(folder))
 
 
-@pytest.mark.parametrize("family", ["gpt2", *attention._LLAMA_FAMILIES, "gpt_neox", "gemma2"])
+@pytest.mark.parametrize("family", ["gpt2", *_LLAMA_FAMILIES, "gpt_neox", "gemma2"])
 @torch.no_grad()
 def test_packing_and_pruning_change_no_hidden_state(family, data, tmp_path, monkeypatch):
     shape = {"hidden_size": 32, "num_attention_heads": 4, "intermediate_size": 32}

@@ -122,24 +122,22 @@ class TrajCognDriver(_TrajCognClassifier[MatchedTrips]):
     def fine_tuning_set(self, training: TrainingData[MatchedTrips, pl.Series]) -> FineTuningSet:
         train = training.train_set
         self.classes = distinct_drivers(train.answers)
-        traffic = FleetProfile.of(train.questions, self.space.known)
-        readings, _ = driving_features(train.questions, self.space.known, traffic)
-        bins = {
-            name: QuantileBins.of(readings[name].value, count) for name, count in BIN_COUNTS.items()
-        }
-        self.arrays |= flatten({"traffic": traffic, **bins})
+        fleet = FleetProfile.of(train.questions, self.space.known)
+        measured, _ = driving_features(train.questions, self.space.known, fleet)
+        bins = {name: QuantileBins.of(measured[name].value, n) for name, n in BIN_COUNTS.items()}
+        self.arrays |= flatten({"traffic": fleet, **bins})
         validation = self._validation_examples(training)
         return FineTuningSet(self._labelled(train, train.rows), validation, len(self.classes))
 
     def examples(self, questions: MatchedTrips, rows: Ints) -> TripExamples:
         matched = questions.take(rows)
-        trips, traffic = matched.trips, unflatten(self.arrays, "traffic", FleetProfile)
-        readings, measures = driving_features(matched, self.space.known, traffic)
+        trips, fleet = matched.trips, unflatten(self.arrays, "traffic", FleetProfile)
+        measured, numeric = driving_features(matched, self.space.known, fleet)
         clock = local_time(trips.departure, trips.timezone)
         # Half-days from four o'clock, when taxi shifts change.
         shift = (clock.weekday * 24 + clock.hour - 4) % 168 // 12
-        features = [measures, clock_features(clock), shift[:, None] == np.arange(14)]
-        for name, (trip, value) in readings.items():
+        features = [numeric, clock_features(clock), shift[:, None] == np.arange(14)]
+        for name, (trip, value) in measured.items():
             bins = unflatten(self.arrays, name, QuantileBins)
             features.append(bins.excess(trip, np.digitize(value, bins.edges), len(trips)))
         examples = trip_examples(Dataset(matched), self.space, self.params.points)
@@ -207,6 +205,5 @@ class TrajCognMode(_TrajCognClassifier[ModeQuestions]):
 
 
 def _thinned(legs: Trips, interval_s: float) -> Trips:
-    kept = downsample(legs, interval_s)
-    offsets = ragged.offsets_from(ragged.sums(kept, legs.offsets).astype(np.int64))
-    return legs.select(np.arange(len(legs)), offsets, np.flatnonzero(kept))
+    fixes = np.flatnonzero(downsample(legs, interval_s))
+    return legs.select(np.arange(len(legs)), np.searchsorted(fixes, legs.offsets), fixes)

@@ -44,7 +44,7 @@ A = TypeVar("A")
 
 _PRETRAINING_SHARE = 0.1
 _PRETRAINING_EPOCHS = 20
-_TRIAL_PRETRAINING_EPOCHS = 2
+_SHORT_PRETRAINING_EPOCHS = 2
 """When `keep_training` may soon end the fit."""
 _VALIDATION_BATCHES = 20
 _ROAD_EMBEDDING_SCALE = 0.5
@@ -132,14 +132,12 @@ class TrajCognEstimator(Estimator[Q, A]):
         start, share = time.monotonic(), cls.pretraining_share(params)  # downloads are not timed
         trips = cls.pretraining_trips(training)
         space = SpatialContext.of(trips, cls.local, config.road_model is not None)
-        model, first = (
-            cls(cls.fine_tuning_params(params), backbone, space),
-            config.pretraining_steps,
-        )
+        model = cls(cls.fine_tuning_params(params), backbone, space)
+        first = config.pretraining_steps
         if first is None and config.steps:
             first = round(config.steps * share)
-        on_trial = training.keep_training is not None and first is None
-        epochs = _TRIAL_PRETRAINING_EPOCHS if on_trial else _PRETRAINING_EPOCHS
+        may_stop = training.keep_training is not None and first is None
+        epochs = _SHORT_PRETRAINING_EPOCHS if may_stop else _PRETRAINING_EPOCHS
         with capped_threads():
             initial = model.road_embeddings(config.road_model, trips)
             rule = StoppingRule(time.monotonic(), share * config.budget_s, first, epochs)
@@ -207,7 +205,7 @@ class TrajCognEstimator(Estimator[Q, A]):
             inputs = [*data.train.points, *data.train[4:], *data.validation[4:], train.words]
             inputs += [state[name].numpy() for name in sorted(state)]
             checkpoint = checkpoint_path("training", settings, inputs)
-            trainer.run_resumable("Training trajcogn", rule, checkpoint)
+            trainer.run("Training trajcogn", rule, checkpoint)
             if not trainer.best_step:
                 log.warning("Training did not improve trajcogn. It needs more time or more trips.")
         # Rebuilt as `load` does it: merging into weights already rounded would lose LoRA's detail.

@@ -237,8 +237,8 @@ def _trip_points(data: Dataset, space: SpatialContext, max_points: int) -> Traje
 
     lon, lat, time = trips.lon[last], trips.lat[last], trips.time[last]
     east, north = np.sin(step.heading), np.cos(step.heading)
-    day = 2 * np.pi * np.where(np.repeat(trips.departure, counts) > -np.inf, 1, np.nan)
-    day *= local_time(time, trips.timezone).hour / 24
+    day = 2 * np.pi * (local_time(time, trips.timezone).hour / 24)
+    day[np.isnan(np.repeat(trips.departure, counts))] = np.nan  # an undated trip starts at second 0
     named = {
         **dict(zip(("east", "north"), space.to_metres(lon, lat).T, strict=True)),
         "heading_east": east * step.confidence,

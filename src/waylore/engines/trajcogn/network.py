@@ -1,4 +1,4 @@
-"""The TrajCogn network: the point embedder, the frozen language model with LoRA, and the head.
+"""The TrajCogn network: the point embedder, the language model, and the head.
 
 In shapes, B counts examples, P trajectory points, T text tokens, N packed tokens and Q the
 positions that are read; D is the backbone's hidden size. The attribute names of these modules
@@ -10,17 +10,12 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
-from peft import LoraConfig, inject_adapter_in_model
-from peft.tuners.lora import LoraLayer
 from torch import Tensor, nn
-from transformers import Conv1D
 
-from waylore.engines.trajcogn.attention import PACKED_ATTENTION, PackedLayout, prune_last_block
-from waylore.engines.trajcogn.backbone import Backbone
+from waylore.engines.trajcogn.backbone import Backbone, LoraEncoder, PackedLayout
 from waylore.engines.trajcogn.config import Hyperparameters
 from waylore.engines.trajcogn.examples import CHANNELS, TripExamples
 from waylore.engines.trajcogn.hardware import device, precision
-from waylore.errors import InputError
 
 PATTERN_WORDS = (
     *("accelerate", "agile", "brake", "cautious", "constant", "cruise", "decelerate", "detour"),
@@ -35,8 +30,6 @@ _SCALING_ROWS = 30_000
 _OUTLIER_SHARE = 0.005
 _MAX_Z_SCORE = 6.0
 """An input far outside the training data must not give a wild answer."""
-_QKV_MODULES = ("c_attn", "qkv_proj", "query_key_value", "q_proj", "k_proj", "v_proj")
-"""What the families of causal models call their query, key and value projections."""
 
 
 class NetworkSizes(NamedTuple):
@@ -197,76 +190,6 @@ class PointEmbedder(nn.Module):
     def forward(self, batch: PointBatch) -> Tensor:
         points = self.unprojected(batch)  # [P, D]
         return points if self.projector is None else self.projector(points)
-
-
-class LoraEncoder(nn.Module):
-    """The frozen language model, with LoRA on its query, key and value projections."""
-
-    def __init__(self, params: Hyperparameters, backbone: Backbone) -> None:
-        super().__init__()
-        self.model, self.packed, self.dtype = backbone.copy_model(), False, torch.float32
-        names = {path.rpartition(".")[2] for path, _ in self.model.named_modules()}
-        qkv = [name for name in _QKV_MODULES if name in names]
-        if not qkv or not self._is_causal():
-            raise InputError(f"{params.backbone} is not a causal language model with attention.")
-        if self.model.is_backend_compatible():
-            padded = self._probe()
-            self.model.set_attn_implementation(PACKED_ATTENTION)
-            self.packed = True
-            # A family that also mixes tokens outside attention has to run on padded prompts.
-            if not torch.allclose(self._probe(), padded, atol=1e-3, rtol=1e-3):
-                self.model, self.packed = backbone.copy_model(), False
-        lora = LoraConfig(
-            r=params.lora_rank,
-            lora_alpha=params.lora_alpha,
-            target_modules=qkv,
-            fan_in_fan_out=any(isinstance(part, Conv1D) for part in self.model.modules()),
-        )
-        inject_adapter_in_model(lora, self.model)
-        if self.packed:
-            prune_last_block(self.model)
-
-    @property
-    def words(self) -> Tensor:
-        """The input embeddings [vocabulary, D]."""
-        return self.model.get_input_embeddings().weight  # type: ignore[no-any-return]
-
-    def forward(self, tokens: Tensor, layout: PackedLayout) -> Tensor:
-        """Packed tokens [N, D] to the hidden states [R, D] of `layout.read`."""
-        grid, home, read = layout
-        with torch.autocast(tokens.device.type, torch.bfloat16, self.dtype == torch.bfloat16):
-            if not self.packed:
-                return self._run(tokens[grid]).flatten(0, 1)[home[read]].float()
-            positions = home[None] % grid.shape[1]  # [1, N]
-            hidden = self._run(tokens[None], position_ids=positions, layout=layout)  # [1, N, D]
-            return hidden[0].index_select(0, read).float()
-
-    def _run(self, tokens: Tensor, **inputs: object) -> Tensor:
-        output = self.model(inputs_embeds=tokens, use_cache=False, **inputs)
-        return output.last_hidden_state  # type: ignore[no-any-return]
-
-    def _is_causal(self) -> bool:
-        if self.model.config.is_encoder_decoder:
-            return False
-        first, second = self._run(self.words[torch.tensor([[11, 12], [11, 13]])])
-        return torch.allclose(first[0], second[0], atol=1e-4)
-
-    def _probe(self) -> Tensor:
-        """The last hidden states of two short prompts that share their first token."""
-        grid, home = torch.tensor([[0, 1, 2], [0, 3, 4]]), torch.tensor([0, 1, 2, 4, 5])
-        return self.forward(self.words[11:16], PackedLayout(grid, home, torch.tensor([2, 4])))
-
-    def merge_lora(self) -> None:
-        for module in self.modules():
-            if isinstance(module, LoraLayer):
-                module.merge(safe_merge=True)  # into a copy, since the backbone is shared
-
-    def cast_frozen(self, dtype: torch.dtype) -> None:
-        """Store the frozen matrices in the precision that they will be multiplied in."""
-        self.dtype = dtype
-        for name, module in self.named_modules():
-            if isinstance(module, nn.Linear | Conv1D) and "lora_" not in name:
-                module.to(dtype)
 
 
 class PredictionHead(nn.Module):

@@ -131,5 +131,5 @@ class Pretrainer:
             lambda rows: pretraining_loss(network, held.batch(rows, FORMATS), params),
         )
         trainer = Trainer(objective, params, seed)
-        trainer.run_resumable("Pretraining trajcogn", rule, checkpoint)
+        trainer.run("Pretraining trajcogn", rule, checkpoint)
         return network.own_state() | {"steps": torch.tensor(trainer.step)}

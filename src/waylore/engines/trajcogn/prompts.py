@@ -12,8 +12,7 @@ from torch import Tensor
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Ints
-from waylore.engines.trajcogn.attention import PackedLayout
-from waylore.engines.trajcogn.backbone import Backbone
+from waylore.engines.trajcogn.backbone import Backbone, PackedLayout
 from waylore.engines.trajcogn.config import Hyperparameters
 from waylore.engines.trajcogn.examples import TripExamples
 from waylore.engines.trajcogn.hardware import device

@@ -103,9 +103,8 @@ class TrajCognSimilar(TrajCognEstimator[SimilarQuestions, SimilarTargets]):
         start = 2.0 * np.arange(len(trips))
         clock = clock / np.repeat(span, counts) + np.repeat(start, counts)
         at = start[:, None] + np.linspace(0, 1, _WAYPOINTS) * (counts > 1)[:, None]
-        return self.space.to_metres(
-            np.interp(at, clock, trips.lon), np.interp(at, clock, trips.lat)
-        )
+        lon, lat = np.interp(at, clock, trips.lon), np.interp(at, clock, trips.lat)
+        return self.space.to_metres(lon, lat)
 
     def _sketch(self, data: Dataset) -> Floats:
         """Unit vectors whose dot product is about the share of streets that two trips share."""

@@ -78,39 +78,28 @@ class Trainer:
         self._best = [weight.clone() for weight in self._averaged]
         self.step, self.best_step, self.best_score = 0, 0, math.inf
 
-    def run_resumable(self, label: str, rule: StoppingRule, checkpoint: Path) -> None:
-        """`run` with a progress bar and checkpoints. A resumed run gets the rest of its budget."""
+    def run(self, label: str, rule: StoppingRule, checkpoint: Path) -> None:
+        """Train with a progress bar and checkpoints. A resumed run gets the rest of its budget."""
         if state := load_cached(checkpoint):
             self._load_state(state)
             rule = rule._replace(start=min(rule.start, time.monotonic() - state["spent_s"].item()))
             log.info("Resuming an interrupted run from step %d.", self.step)
         shown, saved_at = 0.0, time.monotonic()
-
-        def write() -> None:
-            nonlocal saved_at
-            if not processes.rank():
-                spent_s = torch.tensor(time.monotonic() - rule.start)
-                write_checkpoint(checkpoint, save(self._state() | {"spent_s": spent_s}))
-            saved_at = time.monotonic()
-
         with progress(label, rule.steps or max(rule.budget_s, 1)) as advance:
-
-            def on_step() -> None:
-                nonlocal shown
-                done = self.step if rule.steps else time.monotonic() - rule.start
+            for step in self.train(rule):
+                done = step if rule.steps else time.monotonic() - rule.start
                 advance(done - shown)
                 shown = done
                 if time.monotonic() - saved_at >= CHECKPOINT_EVERY_S:
-                    write()
-
-            self.run(rule, on_step)
+                    self._save(checkpoint, rule)
+                    saved_at = time.monotonic()
         if time.monotonic() - rule.start >= CHECKPOINT_EVERY_S:
-            write()
+            self._save(checkpoint, rule)
         if not processes.rank():
             discard_checkpoint(checkpoint)
 
-    def run(self, rule: StoppingRule, on_step: Callable[[], object] = lambda: None) -> None:
-        """Train, and leave the best averaged weights in place."""
+    def train(self, rule: StoppingRule) -> Iterator[int]:
+        """Yield after each step but the last, and then leave the best averaged weights in place."""
         deadline, steps, epoch = rule.start + rule.budget_s, rule.steps, self._epoch_steps
         every = int(np.clip(epoch, *_VALIDATE_EVERY))
         next_check = max(rule.min_epochs * epoch, _WARM_UP_STEPS)
@@ -133,7 +122,7 @@ class Trainer:
                 self._validate()
             if last or (not steps and self.step - self.best_step >= _PATIENCE * every):
                 break
-            on_step()
+            yield self.step
         _copy(self._best, self._weights)
 
     def _batches(self) -> Iterator[Ints]:
@@ -183,14 +172,17 @@ class Trainer:
             self.best_score, self.best_step = score, self.step
             _copy(self._averaged, self._best)
 
-    def _state(self) -> dict[str, Tensor]:
+    def _save(self, checkpoint: Path, rule: StoppingRule) -> None:
+        if processes.rank():
+            return
         counters = [self.step, self.best_step, self.best_score]
         state = {"counters": torch.tensor(counters, dtype=torch.float64)}
+        state["spent_s"] = torch.tensor(time.monotonic() - rule.start)
         for i, weight in enumerate(self._weights):
             copies = {"weight": weight, "averaged": self._averaged[i], "best": self._best[i]}
             for name, tensor in (copies | self._optimiser.state[weight]).items():
                 state[f"{name}.{i}"] = tensor.detach().cpu()
-        return state
+        write_checkpoint(checkpoint, save(state))
 
     def _load_state(self, state: dict[str, Tensor]) -> None:
         step, best_step, self.best_score = state["counters"].tolist()
