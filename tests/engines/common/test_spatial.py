@@ -9,8 +9,7 @@ from waylore.engines.common.spatial import (
     MAX_DISTANCE,
     BlockIndex,
     block_order,
-    to_blocks,
-    weiszfeld,
+    geometric_median,
 )
 
 
@@ -50,5 +49,4 @@ def test_the_geometric_median_has_the_least_weighted_distance(count):
         return np.average(np.linalg.norm(points - place, axis=1), weights=weights)
 
     least_m = minimize(mean_m, [400, 400], method="Nelder-Mead").fun
-    blocks = to_blocks(np.column_stack([points, weights]).astype(np.float32), 0)
-    assert mean_m(weiszfeld(blocks, np.empty_like(blocks[0]), 50, 0.1)) < 1.002 * least_m + 0.1
+    assert mean_m(geometric_median(points, weights)) < 1.002 * least_m + 0.1
