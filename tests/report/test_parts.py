@@ -92,7 +92,7 @@ def test_past_its_limits_a_page_keeps_the_busiest_and_says_so(
 ):
     monkeypatch.setattr(base_map, "_MAX_PIECES", 100)
     monkeypatch.setattr(trips_page, "_MAX_CELLS", 150)
-    monkeypatch.setattr("waylore.tasks.similar.task._REPORT_SEARCH_FAST", 10)
+    monkeypatch.setattr("waylore.tasks.similar._REPORT_SEARCH_FAST", 10)
     matched = wl.match(first(simulation.trips, 25), helsinki)
     wl.analyze(matched, output=tmp_path / "out", engine="classic")
     data, page = page_data(path := tmp_path / "out" / "report.html"), path.read_text()
@@ -123,7 +123,7 @@ def test_a_destination_is_asked_from_half_of_the_trip(simulation, helsinki):
 
 def test_a_score_counts_the_trips_that_were_asked(simulation, helsinki, tmp_path, monkeypatch):
     only_tasks(monkeypatch, ("similar",))
-    monkeypatch.setattr("waylore.tasks.similar.task._QUERIES", 4)
+    monkeypatch.setattr("waylore.tasks.similar._QUERIES", 4)
     trips = first(simulation.trips, 100)
     found = wl.analyze(trips, helsinki, output=tmp_path / "out", engine="classic")
     assert found.evaluations["similar"].trips["test"] == 10

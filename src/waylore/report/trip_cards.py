@@ -169,10 +169,10 @@ def _travel_time(trip: dict[str, Any], basis: str) -> dict[str, Any]:
     if expected is None:
         why = "it has no departure time" if trip["departure"] is None else "not wholly matched"
         return {"facts": [*facts, ("Expected", f"none: {why}")], "basis": "", "bar": None}
-    facts += [
-        ("Expected", as_duration(expected)),
-        ("8 in 10 take", f"{as_duration(low)} to {as_duration(high)}"),
-    ]
+    facts.append(("Expected", as_duration(expected)))
+    if low is None or high is None:  # the engine gives no range
+        return {"facts": facts, "basis": basis, "bar": None}
+    facts.append(("8 in 10 take", f"{as_duration(low)} to {as_duration(high)}"))
     bar = {"actual": actual, "expected": expected, "low": low, "high": high}
     return {"facts": facts, "basis": basis, "bar": bar}
 

@@ -9,7 +9,8 @@ from waylore.engines.common.spatial import (
     MAX_DISTANCE,
     BlockIndex,
     block_order,
-    geometric_median,
+    to_blocks,
+    weiszfeld,
 )
 
 
@@ -49,4 +50,5 @@ def test_the_geometric_median_has_the_least_weighted_distance(count):
         return np.average(np.linalg.norm(points - place, axis=1), weights=weights)
 
     least_m = minimize(mean_m, [400, 400], method="Nelder-Mead").fun
-    assert mean_m(geometric_median(points, weights)) < 1.002 * least_m + 0.1
+    blocks = to_blocks(np.column_stack([points, weights]).astype(np.float32), 0)
+    assert mean_m(weiszfeld(blocks, np.empty_like(blocks[0]), 50, 0.1)) < 1.002 * least_m + 0.1

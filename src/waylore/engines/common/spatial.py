@@ -98,12 +98,6 @@ def _measure_blocks(points: Floats, queries: Floats, blocks: Ints, squares: Floa
             _measure(points[blocks[query, slot]], queries[query], squares[query, slot])
 
 
-def geometric_median(points: Floats, weights: Floats) -> tuple[float, float]:
-    """The point with the least weighted sum of distances to `points`: [n, 2], in local metres."""
-    blocks = to_blocks(np.column_stack([points, weights]).astype(np.float32), 0)
-    return weiszfeld(blocks, np.empty_like(blocks[0]), 50, 0.1)
-
-
 @lean_kernel
 def weiszfeld(blocks: Floats, scratch: Floats, steps: int, smooth_m: float) -> tuple[float, float]:
     """The geometric median by Weiszfeld's algorithm, starting from the weighted mean.

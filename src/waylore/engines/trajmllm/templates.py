@@ -20,7 +20,6 @@ from waylore._core.geometry import LocalProjection, bearing_rad, distance_m
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.area import Area
 from waylore.drawing import Line, Mark
-from waylore.engines.common.spatial import geometric_median
 from waylore.engines.trajmllm.candidates import DestinationCandidates, find_candidates
 from waylore.engines.trajmllm.config import pop_names
 from waylore.engines.trajmllm.prompt import Prompt, compass, metres
@@ -258,7 +257,11 @@ def _parse_ranking(found: DestinationCandidates, answer: Any) -> Row:
     weights /= max(weights.sum(), 1)
     frame = LocalProjection(found.lon[0], found.lat[0])
     places = np.column_stack(frame.to_metres(found.lon[rows], found.lat[rows]))
-    median = np.array(geometric_median(places, weights))
+    # Weiszfeld's geometric median. The shared kernel would differ in the last digits, which a
+    # request to refine the prompt quotes, and so are in the keys of cached replies.
+    median = np.average(places, 0, weights)
+    for _ in range(50):
+        median = np.average(places, 0, weights / np.linalg.norm(places - median, axis=1).clip(0.1))
     row: dict[str, Any] = dict(zip(("lon", "lat"), frame.to_degrees(*median), strict=True))
     on_road = found.segment[rows] >= 0
     listed = zip(found.segment[rows][on_road].tolist(), weights[on_road].tolist(), strict=True)
