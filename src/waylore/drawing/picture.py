@@ -10,6 +10,7 @@ import shapely
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore.city.area import Area
+from waylore.city.cropping import roads_only
 from waylore.city.model import ROAD_CLASSES, City
 from waylore.drawing.canvas import Canvas, Pen, pack_colour
 from waylore.drawing.geometry import Line, MapShapes, Mark, Role, View, piece_shapes
@@ -117,6 +118,7 @@ def draw(
     """
     canvas = Canvas(view, GROUND)
     if city is not None:
+        city = roads_only(city)
         _draw_base_map(canvas, city, pieces)
     if area is not None:
         canvas.mask_outside(area, _MASKED)

@@ -7,6 +7,7 @@ import numpy as np
 from waylore._core.arrays import Floats, Ints
 from waylore._core.geometry import mercator
 from waylore._core.jit import kernel, lean_kernel
+from waylore.city.cropping import roads_only
 from waylore.city.model import City
 from waylore.drawing.geometry import Line, MapShapes, piece_shapes, point_shapes, query_boxes
 
@@ -33,7 +34,7 @@ def nearby(city: City, line: Line, theta_m: float) -> Nearby:
     layers = (
         city.derived(point_shapes, "pois"),
         city.derived(point_shapes, "signals"),
-        city.derived(piece_shapes),
+        roads_only(city).derived(piece_shapes),
     )
     found = []
     for shapes in layers:

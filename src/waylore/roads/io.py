@@ -8,14 +8,14 @@ import polars as pl
 from waylore._core import ragged
 from waylore._core.arrays import Ints
 from waylore._io.files import PathLike
-from waylore.city import City, read_city
+from waylore.city import City, read_city, roads_only
 
 Map: TypeAlias = City | PathLike
 
 
 def as_city(given: Map) -> City:
-    """The city itself, or a whole map file read with the car profile."""
-    return given if isinstance(given, City) else read_city(given)
+    """The roads of a city, or of a whole map file read with the car profile."""
+    return roads_only(given if isinstance(given, City) else read_city(given))
 
 
 def segment_table(

@@ -9,7 +9,7 @@ from tests.altered import at_sea, first_fixes, untimed
 from waylore._core.geometry import distance_m
 from waylore.city import read_city
 from waylore.engines import Config
-from waylore.engines.classic.destination import MODEL
+from waylore.engines.classic.destination import ClassicDestination
 from waylore.engines.classic.destination.features import Transitions
 from waylore.engines.classic.destination.voting import (
     ENDING,
@@ -23,7 +23,7 @@ from waylore.engines.classic.destination.voting import (
 from waylore.evaluation.scoring import score
 from waylore.model.splits import split_trips
 from waylore.tasks import Dataset
-from waylore.tasks.destination import HORIZONS, TASK, Questions
+from waylore.tasks.destination import HORIZONS, TASK, DestinationQuestions
 from waylore.workflows.demo.simulator import HELSINKI
 
 PROBABILITIES = [f"probability_{place}" for place in range(1, 6)]
@@ -36,7 +36,7 @@ def prepared(simulation, helsinki):
 
 @pytest.fixture(scope="module")
 def model(prepared):
-    return MODEL.fit(prepared.training, Config())
+    return ClassicDestination.fit(prepared.training, Config())
 
 
 @pytest.fixture(scope="module")
@@ -59,7 +59,7 @@ def test_each_horizon_is_the_better_one_for_its_own_protocol(model, prepared):
         protocol = TASK.protocol(prepared.test, 0, name)
         errors = {
             horizon: TASK.errors(
-                protocol, model.predict(Questions(protocol.questions.prefixes, horizon))
+                protocol, model.predict(DestinationQuestions(protocol.questions.prefixes, horizon))
             )
             for horizon in HORIZONS
         }
@@ -73,16 +73,16 @@ def test_probabilities_are_ordered_and_about_right(model, protocol):
     assert (np.diff(probability) <= 0).all()
     assert probability.sum(axis=1).max() <= 1
     assert all(len(set(row)) == 5 for row in answers.select("^segment_id_.$").iter_rows())
-    listed = TASK.errors(protocol, answers)["listed"].mean()
+    listed = TASK.errors(protocol, answers)["top5"].mean()
     assert probability.sum(axis=1).mean() == pytest.approx(listed, abs=0.12)
 
 
 @pytest.mark.parametrize("horizon", HORIZONS)
 def test_no_row_depends_on_its_batch(model, protocol, horizon):
     prefixes = protocol.questions.prefixes
-    together = model.predict(Questions(prefixes, horizon))
+    together = model.predict(DestinationQuestions(prefixes, horizon))
     for rows in ([], [0], [123], [200, 3, 3, 77]):
-        alone = model.predict(Questions(prefixes.take(np.array(rows, int)), horizon))
+        alone = model.predict(DestinationQuestions(prefixes.take(np.array(rows, int)), horizon))
         assert alone.schema == together.schema
         assert alone.rows() == [together.row(row) for row in rows]
 
@@ -90,8 +90,8 @@ def test_no_row_depends_on_its_batch(model, protocol, horizon):
 def test_a_saved_model_answers_alike(model, protocol, tmp_path):
     model.save(tmp_path)
     for horizon in HORIZONS:
-        questions = Questions(protocol.questions.prefixes, horizon)
-        assert MODEL.load(tmp_path).predict(questions).equals(model.predict(questions))
+        questions = DestinationQuestions(protocol.questions.prefixes, horizon)
+        assert ClassicDestination.load(tmp_path).predict(questions).equals(model.predict(questions))
 
 
 def test_a_map_cropped_to_the_prefix_gives_the_same_answer(model, protocol, helsinki):
@@ -111,7 +111,7 @@ def test_a_map_cropped_to_the_prefix_gives_the_same_answer(model, protocol, hels
 @pytest.mark.parametrize("alter", [lambda trips: first_fixes(trips, 1), untimed, at_sea])
 def test_a_poor_prefix_is_answered_near_where_it_is(model, protocol, helsinki, alter):
     trips = alter(protocol.questions.prefixes.trips)
-    answers = model.predict(Questions(Dataset(trips, helsinki).matched, "near"))
+    answers = model.predict(DestinationQuestions(Dataset(trips, helsinki).matched, "near"))
     here = (trips.at_end(trips.lon), trips.at_end(trips.lat))
     assert distance_m(*here, answers["lon"].to_numpy(), answers["lat"].to_numpy()).max() < 1_000
     assert answers.select(pl.all_horizontal(pl.col(PROBABILITIES).is_finite()).all()).item()
@@ -121,9 +121,11 @@ def test_a_poor_prefix_is_answered_near_where_it_is(model, protocol, helsinki, a
 def test_the_fewest_trips_can_be_learnt_from(prepared, helsinki, alter, tmp_path):
     trips = alter(prepared.test.trips.take(np.arange(TASK.fewest_trips)))
     small = split_trips(TASK, Dataset(trips, helsinki), 0.1, 0)
-    MODEL.fit(small.training, Config()).save(tmp_path)
+    ClassicDestination.fit(small.training, Config()).save(tmp_path)
     for name in TASK.protocol_names[:2]:
-        scores = score(TASK, TASK.protocol(small.test, 0, name), MODEL.load(tmp_path).predict)
+        scores = score(
+            TASK, TASK.protocol(small.test, 0, name), ClassicDestination.load(tmp_path).predict
+        )
         assert scores["mean_error_m"] < 1_000
 
 

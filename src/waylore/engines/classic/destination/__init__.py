@@ -19,7 +19,7 @@ from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.geometry import LocalProjection
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.batches import in_batches
-from waylore.engines.classic.destination import features, ranking, voting
+from waylore.engines.classic.destination import features, voting
 from waylore.engines.classic.destination.features import CandidateSegments, Prefixes, Transitions
 from waylore.engines.classic.logit import ChoiceSets, fit_logit
 from waylore.engines.common.spatial import BlockIndex, block_order, to_blocks
@@ -27,13 +27,13 @@ from waylore.engines.common.state import KnownSegments, flatten, load_state, sav
 from waylore.tasks import TrainingData
 from waylore.tasks.destination import (
     HORIZONS,
-    Ends,
+    DestinationQuestions,
     Horizon,
-    Questions,
+    TripEnds,
     any_stage_protocol,
     as_predictions,
 )
-from waylore.tasks.shortlist import NOTHING, Shortlist
+from waylore.tasks.top_k import NO_LABEL, TopK
 
 _Result = TypeVar("_Result")
 
@@ -82,15 +82,15 @@ class _HorizonModel:
     ends: voting.TrainingEnds
     tuned: _TunedParameters
 
-    def predict(self, prefixes: Prefixes) -> tuple[Array, Shortlist]:
+    def predict(self, prefixes: Prefixes) -> tuple[Array, TopK]:
         """The predicted places, and the likeliest segments by id."""
-        places, found = np.empty(len(prefixes.here), complex), Shortlist.empty(len(prefixes.here))
+        places, found = np.empty(len(prefixes.here), complex), TopK.empty(len(prefixes.here))
 
         def answer(rows: Ints, place: Array, ids: Ints, choices: ChoiceSets) -> None:
-            best = Shortlist.of_scores(choices.probabilities(self.tuned.weights)[:, :-1])
+            best = TopK.of_scores(choices.probabilities(self.tuned.weights)[:, :-1])
             places[rows], found.probability[rows] = place, best.probability
             chosen = np.take_along_axis(ids, best.labels, axis=1)
-            found.labels[rows] = np.where(best.labels == NOTHING, NOTHING, chosen)
+            found.labels[rows] = np.where(best.labels == NO_LABEL, NO_LABEL, chosen)
 
         self._map_batches(prefixes, answer)
         return places, found
@@ -111,12 +111,12 @@ class _HorizonModel:
         """Fit the conditional logit to the last segments of validation trips."""
 
         def label(rows: Ints, _: Array, ids: Ints, choices: ChoiceSets) -> tuple[Ints, ChoiceSets]:
-            right = (ids == segment_id[rows, None]) & (ids != NOTHING)
+            right = (ids == segment_id[rows, None]) & (ids != NO_LABEL)
             return np.where(right.any(axis=1), right.argmax(axis=1), voting.SHORTLIST_SIZE), choices
 
         chosen, batches = zip(*self._map_batches(held, label), strict=True)
         choices = ChoiceSets(*(np.concatenate(parts, -2) for parts in zip(*batches, strict=True)))
-        weights = fit_logit(choices, np.concatenate(chosen), ranking.PRIOR_WEIGHTS, prior_sd=0.5)
+        weights = fit_logit(choices, np.concatenate(chosen), voting.PRIOR_WEIGHTS, prior_sd=0.5)
         self.tuned = self.tuned._replace(weights=weights)
 
     def _map_batches(
@@ -124,7 +124,7 @@ class _HorizonModel:
     ) -> list[_Result]:
         """Call `use` on each batch's rows, predicted places, candidate ids and choice sets."""
         estimate = _estimate(self.trees, prefixes)
-        vectors, all_ids = prefixes.vectors(estimate), np.append(self.known.ids, NOTHING)
+        vectors, all_ids = prefixes.vectors(estimate), np.append(self.known.ids, NO_LABEL)
 
         def run(rows: Ints) -> _Result:
             batch = prefixes.take(rows)
@@ -132,7 +132,7 @@ class _HorizonModel:
             place = self._place(near, *self.tuned.median.tolist())
             counts = voting.count_votes(near, self.candidates, self.transitions)
             ids = np.column_stack([batch.segment_id, all_ids[counts.candidate[:, 1:]]])
-            return use(rows, place, ids, ranking.choice_sets(self.candidates, counts, batch, place))
+            return use(rows, place, ids, voting.choice_sets(self.candidates, counts, batch, place))
 
         # Similar questions share a batch, so that their neighbours stay in the CPU cache.
         return in_batches(run, block_order(vectors * self.tuned.scales), _BATCH)
@@ -174,19 +174,19 @@ def _fit_trees(
 
 
 def _estimate(trees: list[boosting.Booster], prefixes: Prefixes) -> Array:
-    east, north = (boosting.apply(axis, prefixes.features) for axis in trees)
+    east, north = (axis.predict(prefixes.features) for axis in trees)
     return np.asarray(prefixes.here + east + 1j * north)
 
 
 @dataclass(frozen=True, eq=False)
-class ClassicDestination(Estimator[Questions, Ends]):
+class ClassicDestination(Estimator[DestinationQuestions, TripEnds]):
     """A model for each horizon."""
 
     projection: LocalProjection
     horizons: dict[Horizon, _HorizonModel]
 
     @classmethod
-    def fit(cls, training: TrainingData[Questions, Ends], config: Config) -> Self:
+    def fit(cls, training: TrainingData[DestinationQuestions, TripEnds], config: Config) -> Self:
         matched, validation, seed = training.train.matched, training.validation, training.seed
         projection = LocalProjection.around(matched.trips.lon, matched.trips.lat)
         known = KnownSegments.among(matched.city, matched.routes.segment)
@@ -198,10 +198,9 @@ class ClassicDestination(Estimator[Questions, Ends]):
             train_set = training.train_set if near else any_stage_protocol(training.train, seed)
             held_set = training.validation_set if near else any_stage_protocol(validation, seed)
             train = features.prefix_features(train_set.questions.prefixes, projection, known)
-            held = features.prefix_features(
-                held_set.questions.prefixes.take(some), projection, known
-            )
-            lon, lat, segment_id = Ends._make(column[some] for column in held_set.answers)
+            held_prefixes = held_set.questions.prefixes.take(some)
+            held = features.prefix_features(held_prefixes, projection, known)
+            lon, lat, segment_id = TripEnds._make(column[some] for column in held_set.answers)
             held_end = features.to_plane(projection, lon, lat)
 
             trees = _fit_trees(train, end, held, held_end, seed)
@@ -216,7 +215,7 @@ class ClassicDestination(Estimator[Questions, Ends]):
             labels = to_blocks(end_candidate[order, None], len(known))[:, 0]
             ends = voting.TrainingEnds(labels, *places)
             transitions = features.count_transitions(matched, known, end_candidate, horizon, seed)
-            tuned = _TunedParameters(scales, np.empty(0), ranking.PRIOR_WEIGHTS)
+            tuned = _TunedParameters(scales, np.empty(0), voting.PRIOR_WEIGHTS)
             model = _HorizonModel(trees, known, candidates, transitions, index, ends, tuned)
             model.tune_place(held, held_estimate, held_end)
             model.tune_ranking(held, segment_id)
@@ -224,9 +223,9 @@ class ClassicDestination(Estimator[Questions, Ends]):
 
         return cls(projection, {horizon: fit_horizon(horizon) for horizon in HORIZONS})
 
-    def predict(self, questions: Questions) -> pl.DataFrame:
+    def predict(self, questions: DestinationQuestions) -> pl.DataFrame:
         if not len(questions):
-            return as_predictions(np.empty(0), np.empty(0), Shortlist.empty(0))
+            return as_predictions(np.empty(0), np.empty(0), TopK.empty(0))
         model = self.horizons[questions.horizon]
         prefixes = features.prefix_features(questions.prefixes, self.projection, model.known)
         places, segments = model.predict(prefixes)
@@ -257,9 +256,5 @@ class ClassicDestination(Estimator[Questions, Ends]):
             )
             return _HorizonModel(trees, known, candidates, (ending, onward), *rest)
 
-        return cls(
-            LocalProjection(*facts["origin"]), {horizon: read(horizon) for horizon in HORIZONS}
-        )
-
-
-MODEL = ClassicDestination
+        projection = LocalProjection(*facts["origin"])
+        return cls(projection, {horizon: read(horizon) for horizon in HORIZONS})

@@ -15,13 +15,12 @@ from waylore._core import boosting, ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.mode.features import FeatureColumns, leg_features, transit_layers
-from waylore.engines.classic.mode.features import LegFeatures as LegFeatures
 from waylore.engines.classic.mode.priors import motion_log_odds, transit_log_odds
 from waylore.engines.common.state import load_state, save_state
 from waylore.tasks import TrainingData
-from waylore.tasks.mode import Questions
-from waylore.tasks.mode.steps import spaced
-from waylore.tasks.mode.task import MODES
+from waylore.tasks.driver import encode_drivers
+from waylore.tasks.legs import downsample
+from waylore.tasks.mode import MODES, ModeQuestions
 from waylore.trips import Trips
 
 _SETTINGS = {
@@ -42,7 +41,7 @@ _INVERSE_TEMPERATURES = np.linspace(0.4, 1.6, 25)
 
 
 @dataclass(eq=False)
-class ClassicMode(Estimator[Questions, pl.Series]):
+class ClassicMode(Estimator[ModeQuestions, pl.Series]):
     """The likeliest of `modes` for each leg."""
 
     modes: pl.Series
@@ -58,34 +57,32 @@ class ClassicMode(Estimator[Questions, pl.Series]):
         return cls(pl.Series("mode", MODES), {})
 
     @classmethod
-    def fit(cls, training: TrainingData[Questions, pl.Series], config: Config) -> Self:
+    def fit(cls, training: TrainingData[ModeQuestions, pl.Series], config: Config) -> Self:
         train, held, seed = training.train_set, training.validation_set, training.seed
         modes = train.answers.unique().sort()
-        trees = _fit_trees(train.questions, _class_numbers(train.answers, modes), seed)
+        trees = _fit_trees(train.questions, encode_drivers(train.answers, modes), seed)
         model = cls(modes, trees, transit_layers(train.questions.map))
-        odds, labels = model._log_odds(held.questions), _class_numbers(held.answers, modes)
+        odds, labels = model._log_odds(held.questions), encode_drivers(held.answers, modes)
         model.inverse_temperature = _fit_inverse_temperature(odds, labels)
         return model
 
-    def _log_odds(self, questions: Questions) -> Floats:
+    def _log_odds(self, questions: ModeQuestions) -> Floats:
         """[legs, modes], before temperature scaling."""
         use_map = "map" in self.trees and set(self.map_layers) <= set(transit_layers(questions.map))
         found = [np.empty((0, len(self.modes)))]
         for motion, transit, mapped, step_s in leg_features(questions.legs, questions.map):
             if self.trees:
-                odds = np.log(boosting.apply(self.trees["motion"], _matrix(motion)))
+                odds = np.log(self.trees["motion"].predict(_matrix(motion)))
             else:
                 odds = motion_log_odds(motion, step_s)
             if transit and use_map:
-                odds[mapped] = np.log(
-                    boosting.apply(self.trees["map"], _matrix(motion | transit)[mapped])
-                )
+                odds[mapped] = np.log(self.trees["map"].predict(_matrix(motion | transit)[mapped]))
             elif transit:
                 odds[mapped] += transit_log_odds(transit, self.modes.to_list())[mapped]
             found.append(odds)
         return np.concatenate(found)
 
-    def predict(self, questions: Questions) -> pl.DataFrame:
+    def predict(self, questions: ModeQuestions) -> pl.DataFrame:
         probability = softmax(self.inverse_temperature * self._log_odds(questions), axis=1)
         best = self.modes.gather(probability.argmax(axis=1))
         return pl.DataFrame({"mode": best, "probability": probability.max(axis=1)})
@@ -111,13 +108,7 @@ class ClassicMode(Estimator[Questions, pl.Series]):
         }
 
 
-def _class_numbers(labels: pl.Series, modes: pl.Series) -> Ints:
-    """Each label's position in `modes`, or -1."""
-    numbers = labels.replace_strict(modes, range(len(modes)), default=-1, return_dtype=pl.Int64)
-    return numbers.to_numpy()
-
-
-def _fit_trees(questions: Questions, mode: Ints, seed: int) -> dict[str, boosting.Booster]:
+def _fit_trees(questions: ModeQuestions, mode: Ints, seed: int) -> dict[str, boosting.Booster]:
     """The training data is augmented with a cropped and a downsampled copy of each leg."""
     random = np.random.default_rng(seed)
     legs = questions.legs
@@ -163,7 +154,7 @@ def _cropped(legs: Trips, random: np.random.Generator) -> Trips:
 
 def _thinned(legs: Trips, random: np.random.Generator) -> Trips:
     """Each leg, downsampled to a random longer interval."""
-    fixes = np.flatnonzero(spaced(legs, random.choice(_SPARSER_S, len(legs))))
+    fixes = np.flatnonzero(downsample(legs, random.choice(_SPARSER_S, len(legs))))
     return legs.select(np.arange(len(legs)), np.searchsorted(fixes, legs.offsets), fixes)
 
 
@@ -175,6 +166,3 @@ def _fit_inverse_temperature(odds: Floats, mode: Ints) -> float:
         for factor in _INVERSE_TEMPERATURES
     ]
     return round(float(_INVERSE_TEMPERATURES[np.argmin(losses)]), 2)
-
-
-MODEL = ClassicMode
