@@ -153,3 +153,31 @@ def test_the_order_is_cached_and_a_damaged_entry_is_rebuilt(tmp_path, monkeypatc
     np.testing.assert_equal(hierarchy.build_hierarchy(city), built)
     monkeypatch.delattr(hierarchy, "dissection_keys")
     np.testing.assert_equal(hierarchy.build_hierarchy(city), built)
+
+
+def test_a_route_obeys_a_restriction_through_a_way(tmp_path):
+    town = Map()
+    corners = [(0, 0), (500, 0), (500, 200), (0, 200)]
+    ways = [town.road(corners[side : side + 2], oneway="yes") for side in range(3)]
+    town.road([(500, 0), (900, 0), (900, 200), (500, 200)], oneway="yes")
+    town.road([(0, 200), (0, 0)], oneway="yes")
+    members = [("w", way, role) for way, role in zip(ways, ("from", "via", "to"), strict=True)]
+    town.relation(members, type="restriction", restriction="no_u_turn")
+    routing = build_router(read_city(town.write(tmp_path / "m.pbf")))
+    origins, destinations = (
+        degrees([250, 250, 500], [0, 0, 100]),
+        degrees([250, 500, 250], [200, 100, 200]),
+    )
+    routes = fastest_routes(routing, origins, destinations)
+    assert routes.length_m == pytest.approx([1500, 350, 350], abs=1)
+
+
+def test_a_route_may_take_a_ferry_but_not_begin_on_it(tmp_path):
+    town = Map()
+    town.road([(0, 0), (500, 0)])
+    town.road([(2500, 0), (3000, 0)])
+    town.way([(500, 0), (2500, 0)], route="ferry", motor_vehicle="yes", duration="00:20")
+    routing = build_router(read_city(town.write(tmp_path / "m.pbf")))
+    routes = fastest_routes(routing, degrees([0, 1500], [0, 0]), degrees([3000] * 2, [0] * 2))
+    assert routes.length_m == pytest.approx([3000, 0], abs=1)
+    assert routes.seconds[0] > 1200

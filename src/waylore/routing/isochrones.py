@@ -11,7 +11,7 @@ import numpy as np
 import shapely
 
 from waylore._core import ragged
-from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.geometry import LocalProjection
 from waylore._core.jit import lean_kernel
 from waylore.city.model import City, SegmentFlag
@@ -59,6 +59,11 @@ class _Entries(NamedTuple):
     seconds: Floats
     s_per_m: Floats
 
+    def where(self, kept: Bools) -> "_Entries":
+        return _Entries(
+            self.segment[kept], self.offset_m[kept], self.seconds[kept], self.s_per_m[kept]
+        )
+
 
 def isochrones(
     router: Router, origin: tuple[float, float] | SnappedPoints, limits_s: Sequence[float] | Floats
@@ -105,7 +110,7 @@ def _entries(router: Router, places: Array) -> _Entries:
         np.maximum(weight, 1) / UNITS_PER_S / graph.costs.length_m[segment],
     )
     is_road = ~router.city.flagged(SegmentFlag.FERRY | SegmentFlag.CONNECTOR)[segment]
-    return _Entries(*(column[is_road & (weight < INFINITE)] for column in entries))
+    return entries.where(is_road & (weight < INFINITE))
 
 
 @lean_kernel
@@ -127,7 +132,7 @@ def _sweep(graph: WeightedGraph, search: TreeSearch, places: Array) -> None:
 
 def _reached(city: City, entries: _Entries, limit_s: float) -> Routes:
     """The stretches of pieces that are reached, as routes of one row. No two overlap."""
-    segment, from_m, seconds, s_per_m = (column[entries.seconds < limit_s] for column in entries)
+    segment, from_m, seconds, s_per_m = entries.where(entries.seconds < limit_s)
     length_m = city.network.length_m[segment]
     to_m = np.minimum(from_m + (limit_s - seconds) / s_per_m, length_m)
     from_m, to_m = np.where(segment & 1, [length_m - to_m, length_m - from_m], [from_m, to_m])

@@ -44,7 +44,7 @@ class _Labels(NamedTuple):
     labels: Array
 
 
-class _Table(NamedTuple):
+class _OriginTable(NamedTuple):
     """The labels of a block of origins, in a row for each node that any of them reaches."""
 
     row_of: Ints  # per rank; -1 for a node that none reaches
@@ -135,7 +135,7 @@ def _label_points(
     return len(places), used
 
 
-def _tabulate(graph: WeightedGraph, block: _Labels) -> _Table:
+def _tabulate(graph: WeightedGraph, block: _Labels) -> _OriginTable:
     row_of, width = np.full(len(graph.hierarchy.rank), -1, np.int32), len(block.points)
     nodes = block.labels["node"].astype(np.intp)
     row_of[nodes] = 0
@@ -147,12 +147,16 @@ def _tabulate(graph: WeightedGraph, block: _Labels) -> _Table:
     weight.ravel()[cells], label.ravel()[cells] = block.labels["weight"], np.arange(len(cells))
     has_segment, segments = np.zeros(len(graph.costs.segment), bool), block.places["segment"]
     has_segment[segments[segments >= 0]] = True
-    return _Table(row_of, weight, label, has_segment, *np.empty((2, width), np.int64))
+    return _OriginTable(row_of, weight, label, has_segment, *np.empty((2, width), np.int64))
 
 
 @lean_kernel
 def _join(
-    costs: Costs, origins: _Labels, table: _Table, ends: _Labels, matrices: tuple[Floats, Floats]
+    costs: Costs,
+    origins: _Labels,
+    table: _OriginTable,
+    ends: _Labels,
+    matrices: tuple[Floats, Floats],
 ) -> None:
     """Fill the cells between a block of origins and a block of destinations."""
     seconds, metres = matrices
@@ -178,7 +182,7 @@ def _join(
 
 
 @lean_kernel
-def _least_sums(table: _Table, labels: Array) -> None:
+def _least_sums(table: _OriginTable, labels: Array) -> None:
     """Set `best` and `best_label` for the destination that has these labels."""
     best, best_label = table.best, table.best_label
     for lane in range(len(best)):
