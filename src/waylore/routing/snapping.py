@@ -117,8 +117,7 @@ def _reach_m(city: City) -> Floats:
     It is the greatest distance north, south, east or west, up to `_REACH_M`.
     """
     network, graph = city.network, city.derived(build_legal_graph)
-    first = graph.first_node[graph.segment]
-    reach_m = np.full(len(first), _REACH_M)
+    reach_m = np.full(len(city), _REACH_M, np.float32)
     start, end = (vertices[graph.segment] for vertices in city.end_vertices)
     for vertex, tail, head in (
         (end, graph.source, graph.target),
@@ -127,10 +126,11 @@ def _reach_m(city: City) -> Floats:
         x, y = mercator(network.lon[vertex], network.lat[vertex])
         own = np.array([x, -x, y, -y])
         farthest = (_reachable_maximum(own, tail, head) - own).max(axis=0)
-        reach_m = np.minimum(reach_m, farthest * np.cos(np.radians(network.lat[vertex])))
-    by_segment = np.full(len(city), -1, np.float32)
-    by_segment[graph.segment] = reach_m[first]
-    return by_segment
+        by_node = (farthest * np.cos(np.radians(network.lat[vertex]))).astype(np.float32)
+        by_segment = np.full(len(city), -1, np.float32)
+        np.maximum.at(by_segment, graph.segment, by_node)
+        reach_m = np.minimum(reach_m, by_segment)
+    return reach_m
 
 
 def _reachable_maximum(values: Floats, tail: Ints, head: Ints) -> Floats:
