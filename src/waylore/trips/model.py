@@ -48,7 +48,10 @@ class Trips(Summarised):
     """
 
     table: pl.DataFrame
-    """A row per trip: `trip_id` as the user gave it and, where known, `driver` and `mode`."""
+    """A row per trip: `trip_id` as the user gave it and, where known, `driver` and `mode`.
+
+    Trips under way add `destination_lon` and `destination_lat`, and plans the user's other columns.
+    """
     offsets: Ints
     lon: Floats
     lat: Floats

@@ -9,8 +9,10 @@ from waylore.trips.clock import zone_named
 _ROLES = (
     *("trip_id", "time", "date", "departure", "lon", "lat", "geometry"),
     *("driver", "vehicle", "mode", "occupied"),
+    *("origin_lon", "origin_lat", "destination_lon", "destination_lat"),
+    *("heading_deg", "speed_mps", "accuracy_m", "wait_s"),
 )
-UNTIMED = dict.fromkeys(("time", "date", "departure", "occupied"), "")
+UNTIMED = dict.fromkeys(("time", "date", "departure", "occupied", "wait_s"), "")
 """The `columns` that read positions only, so that times and occupancy raise no errors."""
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _DATUMS = ("wgs84", "gcj02", "bd09")

@@ -1,18 +1,19 @@
-"""The rows that readers append and cleaning works on, and the log of what was dropped."""
+"""The rows that readers append and cleaning works on."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 import numpy as np
 import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
-from waylore._core.display import log
 from waylore._core.geometry import distance_m
 from waylore._io import spill
-from waylore.trips.model import Reading
+from waylore.trips.encoding import distinct
+from waylore.trips.read_log import ReadLog
+from waylore.trips.user_columns import UserColumns
 
 BATCH_ROWS = 500_000
 _ROAD_M_S, TOP_M_S = 40, 100
@@ -31,53 +32,16 @@ _ATTRIBUTES: dict[str, pl.DataType | type[pl.DataType]] = {
     "generic_id": pl.Boolean,  # the id's column did not say whether it names trips or vehicles
     "vacant": pl.Boolean,  # null without an occupancy column
     "planned": pl.Boolean,  # the time is the trip's departure
+    "listed": pl.Boolean,  # a planned route that keeps its place in the file
+    "row_id": pl.Null,  # the user's id of an origin-destination row; `trip_id` numbers the rows
+    "user_row": pl.Int64,  # where the user's other columns are, in `UserColumns`
+    "speed_unit": pl.Float64,  # in m/s, if the source states it
     "route_key": pl.UInt64,  # tells apart planned routes that share an id or have none
     "naive": pl.Boolean,  # the time is local, without a UTC offset
     "zone": pl.Categorical(),  # the zone that the file names for a naive time, in capitals
     "date": pl.Categorical(),  # as written; the time then counts from its midnight
 }
 """What is known of a fix besides its position and time. Long runs of fixes share these."""
-
-
-class ReadLog:
-    """Collects the counts and notes that become `Trips.reading`."""
-
-    def __init__(self) -> None:
-        self.rows_read = 0
-        self._dropped: Counter[str] = Counter()
-        self._notes: dict[str, dict[str, None]] = {}
-        self._tallies: Counter[tuple[str, str]] = Counter()
-
-    def drop(self, reason: str, rows: int) -> None:
-        self._dropped[reason] += int(rows)
-
-    def reject(self, reason: str, rows: int) -> None:
-        """Count rows that never become fixes as both read and dropped."""
-        self.rows_read += int(rows)
-        self.drop(reason, rows)
-
-    def note(self, subject: str, text: str) -> None:
-        self._notes.setdefault(subject, {})[text] = None
-
-    def warn(self, subject: str, text: str) -> None:
-        """Add a note, and log it as a warning the first time."""
-        if text not in self._notes.get(subject, {}):
-            log.warning("%s: %s", subject.capitalize(), text)
-        self.note(subject, text)
-
-    def tally(self, subject: str, what: str, count: int) -> None:
-        """Add to a note that ends in a count."""
-        self._tallies[subject, what] += int(count)
-
-    def reading(self) -> Reading:
-        notes = {subject: list(texts) for subject, texts in self._notes.items()}
-        for (subject, what), count in (+self._tallies).items():
-            notes.setdefault(subject, []).append(f"{what}: {count:,}")
-        inferred = {
-            subject: "; ".join(texts if len(texts) <= 6 else [*texts[:6], "and more"])
-            for subject, texts in notes.items()
-        }
-        return Reading(self.rows_read, dict(sorted((+self._dropped).items())), inferred)
 
 
 @dataclass
@@ -88,16 +52,25 @@ class FixColumns:
     lat: Floats
     time: Floats
     code: Ints
+    values: dict[str, Floats] = field(default_factory=dict)
+    """The optional columns: those of `Trips.fix_values`, and the destination."""
 
     def __len__(self) -> int:
         return len(self.lon)
 
     def __getitem__(self, which: slice | Ints | Bools) -> "FixColumns":
-        return FixColumns(self.lon[which], self.lat[which], self.time[which], self.code[which])
+        return self._of([column[which] for column in self._columns()])
+
+    def _columns(self) -> list[Array]:
+        return [self.lon, self.lat, self.time, self.code, *self.values.values()]
+
+    def _of(self, columns: list[Array]) -> "FixColumns":
+        lon, lat, time, code, *values = columns
+        return FixColumns(lon, lat, time, code, dict(zip(self.values, values, strict=True)))
 
     def put(self, start: int, other: "FixColumns") -> None:
-        for column in fields(self):
-            getattr(self, column.name)[start : start + len(other)] = getattr(other, column.name)
+        for ours, theirs in zip(self._columns(), other._columns(), strict=True):
+            ours[start : start + len(other)] = theirs
 
     def step_m(self, lag: int = 1) -> Floats:
         """The distance from each fix to the one `lag` places after it."""
@@ -120,8 +93,8 @@ class FixColumns:
             found.append(part[wanted(part)])
             if most is not None and sum(map(len, found)) >= most:
                 break
-        joined = (np.concatenate([getattr(p, c.name) for p in found]) for c in fields(self))
-        return FixColumns(*joined)[:most]
+        columns = zip(*(part._columns() for part in found), strict=True)
+        return self._of([np.concatenate(pieces) for pieces in columns])[:most]
 
     def located(self, chosen: Bools, most: int | None = None) -> "FixColumns":
         """A copy of the rows that have a position and whose code is chosen, up to `most`."""
@@ -134,17 +107,23 @@ class FixColumns:
     def group(self, keys: Ints, count: int) -> Ints:
         """Sort the rows stably by a key below `count`, and return each key's offsets."""
         offsets = ragged.offsets_from(spill.bincount(keys, count))
-        columns = [self.lon, self.lat, self.time, self.code]
-        self.lon, self.lat, self.time, self.code = spill.sort_by(keys, offsets, columns)
+        columns = spill.sort_by(keys, offsets, self._columns())
+        self.lon, self.lat, self.time, self.code, *values = columns
+        self.values = dict(zip(self.values, values, strict=True))
         return offsets
 
 
 class RowBuffer:
-    """Collects rows at 28 bytes each, with their attributes dictionary-encoded."""
+    """Collects rows at 28 bytes each and 8 for each value, with attributes dictionary-encoded."""
 
     def __init__(self) -> None:
         self.report = ReadLog()
+        self.user_columns = UserColumns(self.report)
+        self.now_s = datetime.now(UTC).timestamp()
+        """What a departure of "now" means, throughout the source."""
         self._columns = [spill.Column(kind) for kind in (float, float, float, np.int32)]
+        self._values: dict[str, spill.Column] = {}
+        self._length = 0
         self._attrs = [pl.DataFrame(schema=_ATTRIBUTES)]
         self._pending: list[pl.DataFrame] = []
         self._attr_count = 0
@@ -152,7 +131,13 @@ class RowBuffer:
         self._merged_rows = 0
 
     def add(
-        self, lon: Floats, lat: Floats, time: Floats, attrs: pl.DataFrame, **shared: object
+        self,
+        lon: Floats,
+        lat: Floats,
+        time: Floats,
+        attrs: pl.DataFrame,
+        values: Mapping[str, Floats] | None = None,
+        **shared: object,
     ) -> None:
         """Append rows, each with its row of `attrs`. `shared` attributes apply to all of them."""
         codes, found = distinct(attrs)
@@ -166,19 +151,32 @@ class RowBuffer:
         if len(self._pending) == _PENDING_FRAMES:
             self._attrs.append(pl.concat(self._pending, how="diagonal_relaxed", rechunk=True))
             self._pending = []
-        values: tuple[Array, ...] = (lon, lat, time, codes + np.int32(self._attr_count))
-        for column, batch in zip(self._columns, values, strict=True):
+        batches: tuple[Array, ...] = (lon, lat, time, codes + np.int32(self._attr_count))
+        for column, batch in zip(self._columns, batches, strict=True):
             column.append(batch)
+        self._add_values(values or {}, len(lon))
         self._attr_count += len(found)
         # In unordered files, each batch repeats the attributes of most trips.
         if self._attr_count > 2 * self._merged_attrs + 4 * BATCH_ROWS:
             self._merge_attrs()
 
+    def _add_values(self, values: Mapping[str, Floats], count: int) -> None:
+        """Append to the optional columns, which are NaN in the rows of files that lack them."""
+        for name in (name for name in values if name not in self._values):
+            self._values[name] = spill.Column(float)
+            for rows in spill.chunks(self._length):
+                self._values[name].append(np.broadcast_to(np.nan, self._length)[rows])
+        for name, column in self._values.items():
+            column.append(values.get(name, np.broadcast_to(np.nan, count)))
+        self._length += count
+
     def finish(self) -> tuple[FixColumns, pl.DataFrame]:
         """Return the rows, and the attribute table in order of first appearance."""
         self._merge_attrs()
         columns, self._columns = self._columns, []
-        return FixColumns(*(column.array() for column in columns)), self._attrs.pop()
+        lon, lat, time, code = (column.array() for column in columns)
+        values = {name: self._values.pop(name).array() for name in list(self._values)}
+        return FixColumns(lon, lat, time, code, values), self._attrs.pop()
 
     def _merge_attrs(self) -> None:
         merged, attrs = distinct(pl.concat(self._attrs + self._pending, how="diagonal_relaxed"))
@@ -188,34 +186,3 @@ class RowBuffer:
             codes[rows] = merged[codes[rows]]
         self._attrs, self._merged_rows = [attrs], self._merged_rows + len(codes)
         self._attr_count = self._merged_attrs = len(attrs)
-
-
-def distinct(frame: pl.DataFrame) -> tuple[Ints, pl.DataFrame]:
-    """A code for each row, and the distinct rows in order of first appearance."""
-    filled = [c for c in frame if c.null_count() < len(frame)] if len(frame) > 1 else []
-    keys = [column for column in filled if column.ne_missing(column[:1]).any()]
-    if not keys:
-        return np.zeros(len(frame), np.int32), frame.head(1)
-    changed = np.zeros(len(frame), np.bool_)
-    changed[0] = True
-    for key in keys:
-        changed[1:] |= key[1:].ne_missing(key[:-1]).to_numpy()
-    starts = np.flatnonzero(changed)
-    runs = subset(pl.DataFrame(keys), starts)
-    first = runs.with_row_index("run").select(pl.col("run").first().over(runs.columns))
-    first_run = first.to_series().to_numpy()
-    is_first = first_run == np.arange(len(starts))
-    codes = (np.cumsum(is_first, dtype=np.int32) - 1)[first_run]
-    return np.repeat(codes, np.diff(starts, append=len(frame))), subset(frame, starts[is_first])
-
-
-def subset(frame: pl.DataFrame, rising: Ints) -> pl.DataFrame:
-    """The rows at ascending positions, without a copy if that is all of them."""
-    return frame if len(rising) == len(frame) else frame[rising]
-
-
-def flags(column: pl.Series) -> Bools:
-    """A true-or-false column as an array, in which null is false."""
-    if column.null_count() == len(column):
-        return np.zeros(len(column), np.bool_)
-    return column.fill_null(False).to_numpy()

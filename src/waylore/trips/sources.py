@@ -16,11 +16,12 @@ from waylore.errors import InputError
 from waylore.trips.cleaning.assembly import assemble
 from waylore.trips.model import Trips
 from waylore.trips.options import ReadOptions
+from waylore.trips.read_log import ReadLog
 from waylore.trips.readers import frames, geolife
 from waylore.trips.readers.delimited import read_delimited
 from waylore.trips.readers.gpx import read_gpx
 from waylore.trips.readers.table import read_table
-from waylore.trips.rows import ReadLog, RowBuffer
+from waylore.trips.rows import RowBuffer
 
 _PARQUET = (".parquet", ".geoparquet", ".pq")
 _LAYERS = (".geojson", ".gpkg", ".shp")
@@ -51,12 +52,14 @@ def read_trips(
     stop_s: float | None = None,
     stop_m: float = 50.0,
 ) -> Trips:
-    """Read trips, in order of departure. `Trips.reading` says what was inferred and dropped.
+    """Read recorded trips in order of departure, and planned routes in the order of their rows.
+
+    `Trips.reading` says what was inferred and dropped.
 
     Args:
         source: A file, folder or glob, a list of them, or a pandas, polars or GeoPandas frame.
         columns: Column names by role, such as {"lon": "x"}. An empty name leaves a role unfilled.
-        timezone: The zone of times that state none; by default the local one.
+        timezone: The zone of times that state none; by default the one where each trip starts.
         crs: The coordinate system, such as "EPSG:32629"; by default the file's own, or degrees.
         datum: "wgs84", or China's "gcj02" or "bd09".
         date_order: "dmy", "mdy" or "ymd", for dates that are ambiguous.

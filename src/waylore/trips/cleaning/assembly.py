@@ -1,7 +1,5 @@
 """Builds `Trips` from the rows that were read, a batch of whole tracks at a time."""
 
-from datetime import tzinfo
-
 import numpy as np
 import polars as pl
 
@@ -11,13 +9,17 @@ from waylore._io import spill
 from waylore.errors import InputError
 from waylore.trips.cleaning import timestamps
 from waylore.trips.cleaning.cutting import cut_logs, has_owner
+from waylore.trips.cleaning.sensors import check_sensors
 from waylore.trips.cleaning.timestamps import GPS_ERA_S, extremes, keep, steps
 from waylore.trips.cleaning.tracks import group_tracks, unify_numbers, without_placeholders
+from waylore.trips.cleaning.zones import to_utc
 from waylore.trips.clock import DAY_S, local_zone
+from waylore.trips.encoding import distinct, flags
 from waylore.trips.model import Trips
 from waylore.trips.options import ReadOptions
+from waylore.trips.read_log import ReadLog
 from waylore.trips.readers.times import read_dates
-from waylore.trips.rows import BATCH_ROWS, TOP_M_S, FixColumns, ReadLog, RowBuffer, distinct, flags
+from waylore.trips.rows import BATCH_ROWS, TOP_M_S, FixColumns, RowBuffer
 
 _FARTHEST_S = 7e9
 """Times further from 1970, such as the years 1 and 9999, are placeholders for unknown."""
@@ -35,16 +37,23 @@ def assemble(rows: RowBuffer, options: ReadOptions, source: str) -> Trips:
     if not options.columns.get("trip_id"):
         attrs = attrs.with_columns(without_placeholders(fixes, attrs, report))
     local = local_zone(fixes.lon, fixes.lat)
-    zone = timestamps.naive_zone(attrs, local, options.timezone, report)
-    trips = _find_trips(fixes, attrs, zone, options, report)
+    tracks, offsets, track_of_code = group_tracks(fixes, attrs, report)
+    trips = _in_order(_find_trips(fixes, attrs, tracks, offsets, options, report), tracks)
+    others = rows.user_columns.columns(attrs["user_row"], track_of_code, trips["track"])
+    del tracks, track_of_code
     if not trips["fixes"].sum():
         raise _no_trips(source, report)
+    if "destination_lon" not in fixes.values:  # a trip under way needs just one fix
+        _check_lone_fixes(trips, report)
     table = _name_trips(trips, attrs["file"].n_unique() > 1, report)
     fixes = fixes[: int(trips["fixes"].sum())]
     offsets = fixes.group(_owners(trips["start"].to_numpy(), trips["fixes"].to_numpy()), len(trips))
     mode, fix_mode = _modes(attrs["mode"], fixes.code, offsets, report)
+    table = table if mode is None else table.with_columns(mode=mode)
+    table = table.hstack([*_destinations(fixes, offsets), *others])
+    check_sensors(fixes, offsets, attrs, report)
     return Trips(
-        table if mode is None else table.with_columns(mode=mode),
+        table,
         offsets,
         fixes.lon,
         fixes.lat,
@@ -53,14 +62,19 @@ def assemble(rows: RowBuffer, options: ReadOptions, source: str) -> Trips:
         local,
         report.reading(),
         fix_mode=fix_mode,
+        fix_values=fixes.values,
     )
 
 
 def _find_trips(
-    fixes: FixColumns, attrs: pl.DataFrame, zone: tzinfo, options: ReadOptions, report: ReadLog
+    fixes: FixColumns,
+    attrs: pl.DataFrame,
+    tracks: pl.DataFrame,
+    offsets: Ints,
+    options: ReadOptions,
+    report: ReadLog,
 ) -> pl.DataFrame:
-    """Move kept fixes to the front. Returns each trip's names, `start`, `fixes`, `departure`."""
-    tracks, offsets = group_tracks(fixes, attrs, report)
+    """Move kept fixes to the front. Returns each trip's `track`, `start`, `fixes`, `departure`."""
     naive, planned = flags(attrs["naive"]), flags(attrs["planned"])
     vacant = attrs["vacant"].cast(pl.Float32).to_numpy()
     if not (vacant == 0).any():  # a meter that never says occupied is not connected
@@ -71,7 +85,7 @@ def _find_trips(
         bounds = bounds - bounds[0]
         part.time[np.abs(part.time) > _FARTHEST_S] = np.nan
         if naive.any():
-            timestamps.localise(part, bounds, naive[part.code], zone, report)
+            to_utc(part, bounds, attrs, options.timezone, report)
         stated = _stated_departures(part, bounds, planned[part.code])
         part, bounds = _clean(part, bounds, tracks[first:last], report)
         _check_pauses(part, bounds, tracks[first:last], options, report)
@@ -82,7 +96,7 @@ def _find_trips(
         found.append(trips.with_columns(*moved, departure))
         fixes.put(written, part)
         written += len(part)
-    return _by_departure(pl.concat(found), tracks)
+    return pl.concat(found)
 
 
 def _stated_departures(fixes: FixColumns, offsets: Ints, planned: Bools) -> Floats:
@@ -191,10 +205,10 @@ def _add_dates(fixes: FixColumns, dates: pl.Series, order: str | None, report: R
             part.time += midnight_s[part.code]
 
 
-def _by_departure(trips: pl.DataFrame, tracks: pl.DataFrame) -> pl.DataFrame:
-    """Trips with their tracks' names. Those without a departure come last, in file order."""
+def _in_order(trips: pl.DataFrame, tracks: pl.DataFrame) -> pl.DataFrame:
+    """Trips with their tracks' names, by departure; then plans and undated ones, in file order."""
     names = ["trip_id", "driver", "vehicle", "log", "file"]
-    departure = trips["departure"].to_numpy()
+    departure = np.where(flags(tracks["listed"])[trips["track"]], np.nan, trips["departure"])
     order = np.lexsort((trips["start"], trips["track"], departure))
     same = np.diff(departure[order], prepend=np.nan) == 0
     tied = same | np.roll(same, -1)
@@ -207,7 +221,7 @@ def _by_departure(trips: pl.DataFrame, tracks: pl.DataFrame) -> pl.DataFrame:
         keys = [key for name in names for key in (f"{name} length", name) if key in ties.columns]
         order[tied] = ties.sort("departure", *keys, "fixes", maintain_order=True)["row"].to_numpy()
     trips = trips[order]
-    return trips.drop("track").hstack(tracks.select(names)[trips["track"]])
+    return trips.hstack(tracks.select(*names, "row_id")[trips["track"]])
 
 
 def _owners(starts: Ints, counts: Ints) -> Ints:
@@ -242,9 +256,21 @@ def _modes(
     return names.gather(sole), pl.concat(each, rechunk=True)
 
 
-def _name_trips(trips: pl.DataFrame, several_files: bool, report: ReadLog) -> pl.DataFrame:
-    """The columns `trip_id` and `driver`, for trips in order of departure."""
-    given = trips["trip_id"]
+def _destinations(fixes: FixColumns, offsets: Ints) -> list[pl.Series]:
+    """Take the destinations out of the fixes' values, and return each trip's last stated one."""
+    if "destination_lon" not in fixes.values:
+        return []
+    axes = {name: fixes.values.pop(name) for name in ("destination_lon", "destination_lat")}
+    last = np.full(len(offsets) - 1, -1)
+    for rows in spill.chunks(len(fixes)):
+        stated = rows.start + np.flatnonzero(~np.isnan(axes["destination_lon"][rows]))
+        np.maximum.at(last, np.searchsorted(offsets, stated, side="right") - 1, stated)
+    found = np.full((2, len(last)), np.nan)
+    found[:, last >= 0] = [spill.take(values, last[last >= 0]) for values in axes.values()]
+    return [pl.Series(name, row, nan_to_null=True) for name, row in zip(axes, found, strict=True)]
+
+
+def _check_lone_fixes(trips: pl.DataFrame, report: ReadLog) -> None:
     lone_fixes = trips["fixes"].max() == 1
     if lone_fixes and "no trip id" in report.reading().dropped:
         raise InputError("Each trip id is on one row only. Fill it in on every row of its trip.")
@@ -254,11 +280,22 @@ def _name_trips(trips: pl.DataFrame, several_files: bool, report: ReadLog) -> pl
             "every trip has one fix. If a column of row numbers was taken for the trip or driver, "
             'leave it out with `columns={"trip_id": ""}` or `columns={"driver": ""}`',
         )
+
+
+def _name_trips(trips: pl.DataFrame, several_files: bool, report: ReadLog) -> pl.DataFrame:
+    """The columns `trip_id` and `driver`. Only origin-destination rows may share an id."""
+    row_ids = trips["row_id"]
+    if row_ids.count():
+        as_given = pl.coalesce("row_id", "trip_id") if row_ids.has_nulls() else row_ids
+        trips = trips.with_columns(trip_id=as_given)
+    given = trips["trip_id"]
     if given.has_nulls():
         trips = trips.with_columns(_default_ids(several_files))
     renamed = 0
-    if trips["trip_id"].n_unique() < len(trips):
-        trips = _make_unique(trips)
+    if row_ids.has_nulls() and trips["trip_id"].n_unique() < len(trips):
+        trips = _make_unique(trips).with_columns(
+            trip_id=pl.coalesce(pl.col("row_id").cast(pl.String), "trip_id")
+        )
         renamed = int((trips["trip_id"] != given.cast(pl.String)).sum())
     table = trips.select("trip_id")
     if owners := [name for name in ("driver", "vehicle") if trips[name].count()]:

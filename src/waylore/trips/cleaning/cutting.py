@@ -11,8 +11,10 @@ from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.geometry import distance_m
 from waylore.trips.cleaning.timestamps import steps
+from waylore.trips.encoding import flags
 from waylore.trips.options import ReadOptions
-from waylore.trips.rows import BATCH_ROWS, FixColumns, ReadLog, flags
+from waylore.trips.read_log import ReadLog
+from waylore.trips.rows import BATCH_ROWS, FixColumns
 
 GAP_S = 1200.0
 STOP_S = 600.0

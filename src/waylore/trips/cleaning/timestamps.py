@@ -1,10 +1,8 @@
 """Cleans each track's times: converts them to UTC, drops invalid ones, and sorts the fixes."""
 
-import re
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta, tzinfo
 from functools import lru_cache
-from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
@@ -12,9 +10,9 @@ import polars as pl
 from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.geometry import distance_m
-from waylore.errors import InputError
-from waylore.trips.clock import DAY_S, zone_named
-from waylore.trips.rows import FixColumns, ReadLog
+from waylore.trips.clock import DAY_S
+from waylore.trips.read_log import ReadLog
+from waylore.trips.rows import FixColumns
 
 GPS_ERA_S = 631_152_000
 """1990. Clocks that were never set show 1901, 1970 or 1980."""
@@ -148,29 +146,6 @@ def _spread_minutes(fixes: FixColumns, offsets: Ints, coarse: Bools, report: Rea
     slots = np.where(is_first | is_last, fullest, sizes[minute])
     slot = np.arange(len(fixes)) - minutes[minute] + is_first * (slots - sizes[minute])
     fixes.time += np.where(cut_off[track], np.round(60 * slot / slots, 3), 0)
-
-
-def naive_zone(attrs: pl.DataFrame, local: str, given: str | None, report: ReadLog) -> tzinfo:
-    """The zone of naive times: the user's, else the file's, else the local one."""
-    zone = zone_named(given) if given else ZoneInfo(local)
-    if not attrs["naive"].any():
-        return zone
-    said = given or f"{local}, the local zone; `timezone=` overrides it"
-    named = set(attrs["zone"].filter(attrs["naive"]).unique())
-    own = {None, local.upper(), *(datetime(2024, m, 1, tzinfo=zone).tzname() for m in (1, 7))}
-    if not given and (foreign := sorted(named - own)):
-        unclear = InputError(
-            f"Times are marked {foreign[0]}, which is not a name of the local zone, {local}. "
-            "Say which zone they are in with `timezone=`, such as America/Chicago or -06:00."
-        )
-        if len(named) > 1 or re.fullmatch(r"[+-]\d{3}", foreign[0]):  # -300 may be minutes
-            raise unclear
-        try:
-            zone, said = zone_named(foreign[0]), f"{foreign[0]}, which the file names"
-        except InputError:
-            raise unclear from None
-    report.note("time zone", f"times without a zone were read as {said}")
-    return zone
 
 
 def localise(fixes: FixColumns, offsets: Ints, naive: Bools, zone: tzinfo, report: ReadLog) -> None:

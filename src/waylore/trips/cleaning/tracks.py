@@ -10,7 +10,9 @@ from waylore._core import ragged
 from waylore._core.arrays import Bools, Ints
 from waylore._io import spill
 from waylore.trips.cleaning.cutting import STOP_S
-from waylore.trips.rows import BATCH_ROWS, TOP_M_S, FixColumns, ReadLog, distinct, flags, subset
+from waylore.trips.encoding import distinct, flags, subset
+from waylore.trips.read_log import ReadLog
+from waylore.trips.rows import BATCH_ROWS, TOP_M_S, FixColumns
 
 _LONGEST_TRIP_S = 12 * 3600
 _LONGEST_PAUSE_S = 3600
@@ -21,8 +23,11 @@ _NO_TRIP = ["0", "-1", "0.0", "-1.0"]
 
 def group_tracks(
     fixes: FixColumns, attrs: pl.DataFrame, report: ReadLog
-) -> tuple[pl.DataFrame, Ints]:
-    """Put each track's rows together, in file order. Returns a row per track, and offsets."""
+) -> tuple[pl.DataFrame, Ints, Ints]:
+    """Put each track's rows together, in file order.
+
+    Returns a row per track in order of first appearance, their offsets, and each code's track.
+    """
     attrs = _resolve_generic_ids(fixes, attrs, report)
     for owner in _OWNERS:
         attrs = attrs.with_columns(_unify_spellings(fixes, attrs[owner], report))
@@ -42,7 +47,7 @@ def group_tracks(
         file = pl.when(has_id).then(attrs["file"]).otherwise("file")
         track, _ = distinct(keys.with_columns(file=file))
     first_codes = np.flatnonzero(np.diff(np.maximum.accumulate(track), prepend=-1))
-    return subset(attrs, first_codes), _group(fixes, attrs, track)
+    return subset(attrs, first_codes), _group(fixes, attrs, track), track
 
 
 def _group(fixes: FixColumns, attrs: pl.DataFrame, track_of_code: Ints) -> Ints:
@@ -110,7 +115,8 @@ def _join_handovers(fixes: FixColumns, attrs: pl.DataFrame, report: ReadLog) -> 
     owner, owners = distinct(attrs.select(_OWNERS))
     ids = attrs.select("trip_id", owner=owner)
     shared = (pl.col("owner").n_unique().over("trip_id") > 1) & pl.col("trip_id").is_not_null()
-    part = fixes.located(ids.select(shared).to_series().to_numpy(), 4 * BATCH_ROWS)
+    chosen = ids.select(shared).to_series().to_numpy() & attrs["row_id"].is_null().to_numpy()
+    part = fixes.located(chosen, 4 * BATCH_ROWS)
     if not 0 < len(part) < 4 * BATCH_ROWS:  # beyond that, each vehicle counts its own trips
         return attrs
     trip, _ = distinct(attrs.select("trip_id"))

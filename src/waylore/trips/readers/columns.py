@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from itertools import product
 from typing import TypeAlias
 
 import polars as pl
@@ -65,6 +66,8 @@ _ENDS = {
     "origin": "(?:origin|orig|o|from|start|pickup|source|src)",
     "destination": "(?:destination|dest|dst|d|to|end|dropoff|target)",
 }
+_HEADED_FOR = "(?:destination|dest|dst|to|dropoff)"
+"""Beside a fix's own position, dx is a difference and end_lon the end of a step."""
 _BOTH = f"(?:location|position|coordinates|coords|gps)?(?:{_LAT}{_LON}|{_LON}{_LAT})"
 _ROUNDED = r"^\s*\d([.,]\d{1,7})?E\+(09|[1-9]\d)\s*$"
 """How a spreadsheet saves a long number, having lost its last digits."""
@@ -87,8 +90,8 @@ def name_words(name: str) -> set[str]:
 
 def position_roles(names: Sequence[str], given: NamedColumns) -> dict[str, str]:
     """The `lon` and `lat` columns or else the `geometry` column or a route's ends; or nothing."""
-    found = {role: _named(role, names, given) for role in ("lon", "lat", "geometry")}
-    ends = {} if given.get("lon") else _end_roles(names)
+    found = {role: named_for(role, names, given) for role in ("lon", "lat", "geometry")}
+    ends = {} if given.get("lon") else _end_roles(names, given)
     apart = found["lon"] and found["lat"] and found["lon"] != found["lat"]
     if apart and not given.get("geometry") and found["lon"][0] not in ends.values():
         return {"lon": found["lon"][0], "lat": found["lat"][0]}
@@ -101,16 +104,18 @@ def position_roles(names: Sequence[str], given: NamedColumns) -> dict[str, str]:
 
 def find_roles(sample: pl.DataFrame, given: NamedColumns, file: str) -> dict[str, str]:
     """The column for each role. `generic_id` is a column named just `id`."""
-    names = sample.columns
+    names, sample = sample.columns, _without_now(sample, given)
     for role, name in given.items():
-        if name and not _named(role, names, given):
+        if name and not named_for(role, names, given):
             raise InputError(f"{file} has no column {name!r} for {role}. {_listing(names)}")
-    shapes = [name for name in _named("geometry", names, given) if _prefers_geometry(sample[name])]
+    shapes = [
+        name for name in named_for("geometry", names, given) if _prefers_geometry(sample[name])
+    ]
     roles = position_roles(shapes[:1] if shapes and not given.get("lon") else names, given)
     if not roles:
         raise missing_position(file, names)
     for role in ("departure", "driver", "mode", "occupied", "trip_id", "vehicle"):
-        free = [name for name in _named(role, names, given) if name not in roles.values()]
+        free = [name for name in named_for(role, names, given) if name not in roles.values()]
         fitting = [name for name in free if role in given or _fits(role, sample[name], file)]
         roles |= {role: fitting[0]} if fitting else {}
     if "trip_id" not in given and normalise(roles.get("trip_id", "")) == "sessionid":
@@ -125,8 +130,9 @@ def find_roles(sample: pl.DataFrame, given: NamedColumns, file: str) -> dict[str
     if roles.get("time") == roles.get("departure"):
         roles.pop("departure", None)
     for role in ("zone", "half") if roles.keys() & {"time", "departure"} else ():
-        texts = [n for n in _named(role, names, given) if sample[n].dtype == pl.String]
+        texts = [n for n in named_for(role, names, given) if sample[n].dtype == pl.String]
         roles |= {role: texts[0]} if texts and sample[texts[0]].count() else {}
+    roles |= _destination_roles(sample, roles, given)
     if "trip_id" not in roles and "trip_id" not in given:
         roles |= _generic_id(sample, roles, file)
         # In a timed log, a route is a bus line that is driven again and again.
@@ -135,6 +141,23 @@ def find_roles(sample: pl.DataFrame, given: NamedColumns, file: str) -> dict[str
             roles = {role: name for role, name in roles.items() if role != "generic_id"}
             roles["trip_id"] = routes[0]
     return roles | _hemisphere_roles(sample, roles)
+
+
+def is_now(cells: pl.Series) -> pl.Series:
+    """Whether each cell of a text column says "now"."""
+    return cells.str.contains(r"(?i)^\s*now\s*$").fill_null(False)
+
+
+def _without_now(sample: pl.DataFrame, given: NamedColumns) -> pl.DataFrame:
+    """A sample whose departures are judged by their other cells, or else look like instants."""
+    names = named_for("departure", sample.columns, given)
+    if "lon" not in position_roles(sample.columns, given):
+        names += named_for("time", sample.columns, given)
+    for name in names:
+        if sample[name].dtype == pl.String and (now := is_now(sample[name])).any():
+            stand_in = "2000-01-01T00:00:00Z" if now.sum() == sample[name].count() else None
+            sample = sample.with_columns(sample[name].set(now, stand_in))
+    return sample
 
 
 def missing_position(file: str, names: Sequence[str]) -> InputError:
@@ -159,7 +182,7 @@ def _listing(names: Sequence[str]) -> str:
     return f"Found: {shown}{', ...' if len(names) > 30 else ''}."
 
 
-def _named(role: str, names: Sequence[str], given: NamedColumns) -> list[str]:
+def named_for(role: str, names: Sequence[str], given: NamedColumns) -> list[str]:
     """The columns whose names match a role, best match first."""
     if role in given:
         wanted = given[role]
@@ -178,6 +201,8 @@ def _named(role: str, names: Sequence[str], given: NamedColumns) -> list[str]:
         wordy = [name for name in free if name_words(name) & _AXIS_WORDS[role] and len(name) < 40]
         other = f"^({_HEMISPHERE_NAMES[role]})$|{_NOT_THE_FIX}"
         wordy = [name for name in wordy if not re.search(other, normalise(name))]
+        if len(wordy) > 1 and not found:
+            wordy = [name for name in wordy if "to" not in name_words(name)]
         return wordy if len(wordy) == 1 else found
     return found
 
@@ -229,7 +254,7 @@ def _time_roles(
     sample: pl.DataFrame, given: NamedColumns, file: str, departures: pl.Series | None
 ) -> dict[str, str]:
     """The `time` column, and the `date` column if it or the departure holds only times of day."""
-    named = _named("time", sample.columns, given)
+    named = named_for("time", sample.columns, given)
     if "time" in given and not named:
         return {}
     named = [name for name in named if sample[name].null_count() < len(sample)]
@@ -244,7 +269,7 @@ def _time_roles(
     kinds = {cells.name: time_kind(cells) for cells in sample}
     clocks = named or [name for name, kind in kinds.items() if kind == "clock"]
     clocks = [name for name in clocks if kinds[name] in ("clock", "elapsed")]
-    dates = _named("date", sample.columns, given)
+    dates = named_for("date", sample.columns, given)
     dates += [name for name, kind in kinds.items() if kind == "date" and "date" not in given]
     if departures is not None and dates and not named and time_kind(departures) == "clock":
         return {"date": dates[0]}
@@ -293,7 +318,17 @@ def _generic_id(sample: pl.DataFrame, roles: dict[str, str], file: str) -> dict[
     owners = [roles[role] for role in ("driver", "vehicle") if role in roles]
     rows = sample.select(*set(roles.values()), found[0]).unique()
     numbers_rows = rows.select(found[0], *owners).n_unique() > 0.9 * len(rows)
-    return {} if numbers_rows else {"generic_id": found[0]}
+    if numbers_rows and (owners or not _has_own_destinations(sample, roles)):
+        return {}
+    return {"generic_id": found[0]}
+
+
+def _has_own_destinations(sample: pl.DataFrame, roles: dict[str, str]) -> bool:
+    """Whether the rows are headed for different places, which are not just the next fixes."""
+    if not roles.keys() >= {"lon", "destination_lon"}:
+        return False
+    here, there = (sample[roles[role]].cast(pl.String) for role in ("lon", "destination_lon"))
+    return there.drop_nulls().n_unique() > len(sample) / 2 > (there == here.shift(-1)).sum()
 
 
 def _hemisphere_roles(sample: pl.DataFrame, roles: dict[str, str]) -> dict[str, str]:
@@ -313,14 +348,28 @@ def _hemisphere_roles(sample: pl.DataFrame, roles: dict[str, str]) -> dict[str, 
     return found | named if len(set(found.values())) == 2 else named
 
 
-def _end_roles(names: Sequence[str]) -> dict[str, str]:
-    """The columns of a route's origin and destination, if all are there."""
+def _end_roles(
+    names: Sequence[str], given: NamedColumns, ends: Mapping[str, str] = _ENDS
+) -> dict[str, str]:
+    """The columns of these ends of a route, if all are there."""
     found = {}
-    for role in END_ROLES:
-        end, axis = role.split("_")
-        if name := _first(names, f"{_ENDS[end]}{_AXES[axis]}|{_AXES[axis]}{_ENDS[end]}"):
+    for (end, stem), (axis, ending) in product(ends.items(), _AXES.items()):
+        role = f"{end}_{axis}"
+        usual = _first(names, f"{stem}{ending}|{ending}{stem}")
+        if name := next(iter(named_for(role, names, given)), None) if role in given else usual:
             found[role] = name
-    return found if len(found) == len(END_ROLES) else {}
+    return found if len(found) == 2 * len(ends) else {}
+
+
+def _destination_roles(
+    sample: pl.DataFrame, roles: dict[str, str], given: NamedColumns
+) -> dict[str, str]:
+    """The columns that say where a trip under way is going."""
+    if "time" not in roles or roles.keys() & END_ROLES:
+        return {}
+    unused = sample.drop(roles.values())
+    names = [c.name for c in unused if c.dtype == pl.String or c.dtype.is_numeric()]
+    return _end_roles(names, given, {"destination": _HEADED_FOR})
 
 
 def split_pair(cells: pl.Series, axis: str) -> pl.Series:

@@ -12,7 +12,7 @@ from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.geometry import Box
 from waylore._io import limits
 from waylore.errors import InputError
-from waylore.trips.rows import ReadLog
+from waylore.trips.read_log import ReadLog
 
 if TYPE_CHECKING:
     import pyproj

@@ -13,8 +13,8 @@ import polars as pl
 
 from waylore._io import limits
 from waylore.errors import InputError
+from waylore.trips.read_log import ReadLog
 from waylore.trips.readers.columns import NamedColumns, missing_position, position_roles
-from waylore.trips.rows import ReadLog
 
 _SEPARATORS = ",;\t| "
 _HEADER_LINES = 100

@@ -12,8 +12,9 @@ from waylore._io.limits import check_size
 from waylore.errors import InputError
 from waylore.trips.clock import as_datetimes
 from waylore.trips.options import ReadOptions
+from waylore.trips.read_log import ReadLog
 from waylore.trips.readers.coordinates import PositionConverter, read_coordinates
-from waylore.trips.rows import ReadLog, RowBuffer
+from waylore.trips.rows import RowBuffer
 
 _HEADER_LINES = 6
 _COLUMNS = ("lat", "lon", "zero", "altitude", "days", "date", "clock")

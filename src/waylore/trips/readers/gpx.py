@@ -14,11 +14,18 @@ from waylore._io import limits
 from waylore.errors import InputError
 from waylore.trips.options import ReadOptions
 from waylore.trips.readers.coordinates import PositionConverter, read_coordinates
+from waylore.trips.readers.measures import read_sensor
 from waylore.trips.readers.times import read_times
 from waylore.trips.rows import RowBuffer
 
 _BATCH_POINTS = 200_000
 _READ_BYTES = 1 << 20
+_SENSOR_TAGS = {
+    **dict.fromkeys(("course", "bearing", "heading"), "heading_deg"),
+    "speed": "speed_mps",
+    **dict.fromkeys(("accuracy", "hacc", "hAcc"), "accuracy_m"),
+}
+"""GPX 1.0's elements, and the usual extensions of 1.1. Their speeds are in m/s."""
 
 
 class _GpxLines:
@@ -32,6 +39,8 @@ class _GpxLines:
         self.lon: list[str | None] = []
         self.lat: list[str | None] = []
         self.time: list[str | None] = []
+        self.sensors: dict[str, dict[int, str]] = {}
+        """By role, the text of each row that has one."""
 
     def begin(self) -> None:
         self.names.append("")
@@ -81,6 +90,10 @@ class _GpxHandler:
         # A line that continues from an earlier batch keeps the name that it had there.
         elif tag == "name" and parent == self._line and lines.starts:
             lines.names[-1] = "".join(self._text).strip()
+        elif tag in _SENSOR_TAGS and self._point in self._open and lines.names:
+            lines.sensors.setdefault(_SENSOR_TAGS[tag], {})[len(lines.lon) - 1] = "".join(
+                self._text
+            )
         self._text, self._characters = [], 0
 
     def _with_room(self) -> _GpxLines:
@@ -110,7 +123,13 @@ def read_gpx(path: Path, file: str, options: ReadOptions, rows: RowBuffer) -> No
         line = ragged.owners(np.array([*carried, *lines.starts, len(x)]))
         names = pl.Series(lines.names)[line]
         attrs = times.drop("time").with_columns(log=names, part=line + lines.first)
-        rows.add(lon, lat, times["time"].to_numpy(), attrs, file=file, recorded=True)
+        values = {
+            role: read_sensor(role, pl.Series(list(map(text.get, range(len(x)))), dtype=pl.String))
+            for role, text in lines.sensors.items()
+            if timed and options.columns.get(role, role)
+        }
+        time = times["time"].to_numpy()
+        rows.add(lon, lat, time, attrs, values, file=file, recorded=True, speed_unit=1.0)
 
     content = _parse(path, file, _GpxHandler("trk", file, add))
     waypoints, track_points, route_points = content.counts.values()

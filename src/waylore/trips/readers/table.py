@@ -4,14 +4,16 @@ import numpy as np
 import polars as pl
 
 from waylore._core import ragged
-from waylore._core.arrays import Bools, Floats
+from waylore._core.arrays import Floats
 from waylore.errors import InputError
-from waylore.trips.clock import DAY_S
+from waylore.trips.encoding import distinct
 from waylore.trips.options import ReadOptions
-from waylore.trips.readers import columns, coordinates
+from waylore.trips.read_log import ReadLog
+from waylore.trips.readers import columns, coordinates, measures
 from waylore.trips.readers.columns import normalise
 from waylore.trips.readers.coordinates import Vertices
 from waylore.trips.readers.frames import TableBatches
+from waylore.trips.readers.mixed_logs import check_mixed_vehicles
 from waylore.trips.readers.times import (
     TimeKind,
     as_durations,
@@ -23,16 +25,12 @@ from waylore.trips.readers.times import (
     time_kind,
     with_header_zone,
 )
-from waylore.trips.rows import FixColumns, ReadLog, RowBuffer, distinct
+from waylore.trips.rows import FixColumns, RowBuffer
 
 _PORTO_INTERVAL_S = 15
 _ID_ROLES = ("trip_id", "generic_id", "driver", "vehicle")
 _SEQUENCE = ("seq", "sequence", "stopsequence", "shapeptsequence", "stoporder", "pointorder")
 _AMBIGUOUS_SEQUENCE = ("order", "stop", "stopno", "point", "step")
-_FEWEST_JUMPS = 10
-_LONGEST_STEP_S = 150
-_JUMP_SHARE = 0.15
-"""The least share of a column's changes that are jumps. Speed changes often, but not at jumps."""
 
 
 def read_table(table: TableBatches, file: str, options: ReadOptions, rows: RowBuffer) -> None:
@@ -64,12 +62,16 @@ class _TableParser:
         self.roles = columns.find_roles(sample, options.columns, file)
         crs = options.crs or (crs if "geometry" in self.roles else None)
         self.converter = coordinates.PositionConverter(file, crs, options.datum, rows.report)
+        # A destination that cannot be read drops no row, so its faults go to a log of their own.
+        self.destinations = coordinates.PositionConverter(file, crs, options.datum, ReadLog())
         self.nmea = crs is None and "lat" in self.roles and self._is_nmea(sample)
         self.time_role = next((role for role in ("time", "departure") if role in self.roles), None)
         dated = self.roles.keys() >= {"date", "time"}
         self.since_midnight = dated and is_since_midnight(sample[self.roles["time"]])
         named = self.roles.keys() | options.columns.keys()
         self.may_be_mixed = self.time_role == "time" and named.isdisjoint(_ID_ROLES)
+        self.has_ends = "origin_lon" in self.roles
+        self.measures: dict[str, str] | None = None
         self.kind: TimeKind | None = None
         self.lines_read = 0
         self.last_route: int | None = None
@@ -98,19 +100,54 @@ class _TableParser:
                 route_key = route_key.forward_fill().fill_null(pl.lit(self.last_route, pl.UInt64))
                 self.last_route = route_key[-1]
             attrs = attrs.with_columns(route_key)
+        values = self._values(batch)
+        if self.time_role == "departure" and (others := self._other_columns(batch)):
+            route, _ = distinct(attrs.drop("time"))
+            attrs = attrs.with_columns(self.rows.user_columns.add(others, route))
+        speeds = self.roles.get("speed_mps", "")
         placed = *self.converter.convert(vertices.x, vertices.y), attrs["time"].to_numpy()
         if self.may_be_mixed:
             self.may_be_mixed, unused = False, batch.drop(self.roles.values())
             fixes = FixColumns(*placed, np.arange(len(batch)))
-            _check_mixed_vehicles(fixes, attrs["date"], unused, self.file)
+            check_mixed_vehicles(fixes, attrs["date"], unused, self.file)
         self.rows.add(
             *placed,
             attrs.drop("time"),
+            values,
             file=self.file,
+            speed_unit=measures.stated_unit("speed_mps", speeds),
+            listed=self.time_role == "departure",
             log=None if "trip_id" in attrs.columns else "",
             generic_id="generic_id" in self.roles,
             planned=self.time_role == "departure",
         )
+
+    def _values(self, batch: pl.DataFrame) -> dict[str, Floats]:
+        """The optional columns of a row per point."""
+        given = self.options.columns
+        if self.measures is None:
+            sensors = () if self.time_role == "departure" else measures.SENSOR_ROLES
+            waits = ("wait_s",) if self.time_role == "departure" or given.get("wait_s") else ()
+            unused = batch.drop(self.roles.values())
+            self.measures = measures.measure_roles(unused, (*sensors, *waits), given)
+            self.roles |= self.measures
+        values = {
+            role: measures.read_waits(batch[name], role in given, self.file)
+            if role == "wait_s"
+            else measures.read_sensor(role, batch[name])
+            for role, name in self.measures.items()
+        }
+        if "destination_lon" in self.roles:
+            x, y = (self._axis(batch, f"destination_{axis}") for axis in ("lon", "lat"))
+            values["destination_lon"], values["destination_lat"] = self.destinations.convert(x, y)
+        return values
+
+    def _other_columns(self, batch: pl.DataFrame) -> list[pl.Series]:
+        """The columns of planned routes that `Trips` would not otherwise hold."""
+        idle = ("occupied", "vehicle") if "driver" in self.roles else ("occupied",)
+        used = {name for role, name in self.roles.items() if role not in idle}
+        made_up = ("fid", "ogcfid") if "geometry" in self.roles else ()  # GDAL's row numbers
+        return [c for c in batch if c.name not in used and normalise(c.name) not in made_up]
 
     def check(self) -> None:
         self.converter.check()
@@ -127,7 +164,10 @@ class _TableParser:
         line = ragged.owners(offsets)
         numbers = pl.Series("part", np.arange(len(batch)) + self.lines_read + 1)
         self.lines_read += len(batch)
+        if not self.has_ends:
+            self.roles = {r: name for r, name in self.roles.items() if r not in columns.END_ROLES}
         attrs = pl.DataFrame(self._line_attrs(batch, numbers))
+        listed = False
         times = self._times(batch).with_columns(planned=True)
         names = [normalise(self.roles.get(role, "")) for role in ("geometry", "time")]
         if names == ["polyline", "timestamp"]:  # Kaggle's Porto taxis
@@ -141,6 +181,9 @@ class _TableParser:
             self.report.note("layout", f"Kaggle Porto, fixes {_PORTO_INTERVAL_S} s apart")
         else:
             times = self._with_vertex_times(batch, pl.Series(slots), times[line])
+            listed = self.has_ends or (self.time_role is not None and times["planned"].all())
+        if listed:
+            attrs = attrs.with_columns(self.rows.user_columns.add(self._other_columns(batch)))
         keep = np.ones(len(line), np.bool_)
         if vertices.lone_points is not None:
             keep[offsets[vertices.lone_points]] = False
@@ -148,7 +191,8 @@ class _TableParser:
         attrs = attrs[line].hstack(times).filter(keep)
         is_row = (vertices.counts > 0)[line[keep]]
         lon, lat = self.converter.convert(vertices.x[keep], vertices.y[keep], is_row)
-        self.rows.add(lon, lat, attrs["time"].to_numpy(), attrs.drop("time"), file=self.file)
+        time = attrs["time"].to_numpy()
+        self.rows.add(lon, lat, time, attrs.drop("time"), file=self.file, listed=listed)
 
     def _line_attrs(self, batch: pl.DataFrame, numbers: pl.Series) -> list[pl.Series]:
         if "trip_id" not in self.roles and "trip_id" not in self.options.columns:
@@ -160,6 +204,11 @@ class _TableParser:
         attrs = {cells.name: cells for cells in self._attrs(batch)}
         if normalise(self.roles.get("trip_id", "name")) == "name":  # names need not be unique
             attrs["part"] = numbers
+        if self.has_ends and "trip_id" in attrs:  # each row is a route, whatever its id
+            ids = attrs.pop("trip_id")
+            if ids.has_nulls():
+                ids = ids.cast(pl.String).fill_null("row " + numbers.cast(pl.String))
+            attrs |= {"row_id": ids.alias("row_id"), "part": numbers}
         return list(({"trip_id": numbers.alias("trip_id")} | attrs).values())
 
     def _with_vertex_times(
@@ -241,6 +290,19 @@ class _TableParser:
         return join_date(batch[self.roles["date"]], cells) if "date" in self.roles else cells
 
     def _times(self, batch: pl.DataFrame) -> pl.DataFrame:
+        name = self.roles.get(self.time_role or "")
+        departs = self.time_role == "departure" or "lon" not in self.roles
+        if not (departs and name and batch[name].dtype == pl.String):
+            return self._written_times(batch)
+        if not (now := columns.is_now(batch[name])).any():
+            return self._written_times(batch)
+        times = self._written_times(batch.with_columns(batch[name].set(now, None)))
+        instant = {"time": self.rows.now_s, "naive": False, "zone": None, "date": None}
+        return times.with_columns(
+            pl.when(now).then(value).otherwise(key).alias(key) for key, value in instant.items()
+        )
+
+    def _written_times(self, batch: pl.DataFrame) -> pl.DataFrame:
         cells = self._time_cells(batch)
         if cells is None or cells.null_count() == len(batch):
             return read_times(pl.repeat(None, len(batch), dtype=pl.Float64, eager=True), "elapsed")
@@ -305,40 +367,3 @@ def _in_driving_order(batch: pl.DataFrame, ids: list[str], report: ReadLog) -> p
             report.note("order", f"points follow the column {name!r}")
             return batch.sort(pl.int_range(pl.len()).min().over(ids), number)
     return batch
-
-
-def _check_mixed_vehicles(
-    fixes: FixColumns, dates: pl.Series, unused: pl.DataFrame, file: str
-) -> None:
-    """Refuse a log without ids whose fixes jump between tracks that some column tells apart.
-
-    The `code` of each fix is its row in `unused`, the columns that have no role.
-    """
-    day, _ = distinct(dates.to_frame())
-    fixes = FixColumns(fixes.lon, fixes.lat, fixes.time + 2.0 * DAY_S * day, fixes.code)
-    fixes = fixes[np.isfinite(fixes.lon + fixes.time)]
-    fixes = fixes[np.argsort(fixes.time, kind="stable")]
-    jumping = fixes.jumps()
-    if jumping.sum() < _FEWEST_JUMPS:
-        return
-    names = [c for c in unused if c.dtype == pl.String or c.dtype.is_numeric()]
-    repeating = [c for c in names if 1 < c.n_unique() <= len(c) / 5]
-    found = {c.name: _explained_jumps(fixes, jumping, c) for c in repeating}
-    if max(found.values(), default=0) >= _FEWEST_JUMPS:
-        name = max(found, key=found.__getitem__)
-        raise InputError(
-            f"{file} seems to hold several vehicles at once, told apart by the column {name!r}. "
-            f'Pass `columns={{"driver": "{name}"}}`, or the same for vehicle or trip_id. '
-            'If the file holds only one vehicle, pass `columns={"vehicle": ""}`.'
-        )
-
-
-def _explained_jumps(fixes: FixColumns, jumping: Bools, cells: pl.Series) -> int:
-    value = distinct(cells.to_frame())[0][fixes.code]
-    order = np.argsort(value, kind="stable")
-    own, moving = fixes[order], np.zeros(len(fixes), bool)
-    follows = (np.diff(value[order]) == 0) & (np.diff(own.time) <= _LONGEST_STEP_S)
-    moving[order[1:]] = follows & (own.step_m() > 10) & ~own.jumps()
-    changes = (np.diff(value) != 0) & (np.diff(fixes.time) <= _LONGEST_STEP_S)
-    explained = int((changes & jumping & moving[:-1] & moving[1:]).sum())
-    return explained if explained >= max(_JUMP_SHARE * changes.sum(), jumping.sum() / 4) else 0

@@ -10,7 +10,7 @@ import polars as pl
 from waylore.errors import InputError
 from waylore.trips.clock import DAY_S, zone_named
 from waylore.trips.options import DATE_ORDERS
-from waylore.trips.rows import ReadLog
+from waylore.trips.read_log import ReadLog
 
 TimeKind: TypeAlias = Literal["instant", "date", "clock", "epoch", "serial", "elapsed"]
 """`clock` is a time of day, `serial` a spreadsheet's day number, `elapsed` seconds from zero."""

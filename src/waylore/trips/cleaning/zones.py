@@ -1,0 +1,128 @@
+"""Chooses the zone of each track's naive times: the user's, else the file's, else the local one."""
+
+import re
+from datetime import datetime, tzinfo
+from functools import lru_cache
+from zoneinfo import ZoneInfo
+
+import numpy as np
+import polars as pl
+import tzfpy
+
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.geometry import distance_m
+from waylore.errors import InputError
+from waylore.trips.cleaning.timestamps import GPS_ERA_S, localise
+from waylore.trips.clock import zone_named
+from waylore.trips.encoding import distinct, flags
+from waylore.trips.read_log import ReadLog
+from waylore.trips.rows import TOP_M_S, FixColumns
+
+_SQUARES_PER_DEGREE = 500
+"""A zone is looked up at the middle of a square of about 200 m."""
+_UNTIMED = 1e300
+"""Ranks a fix without a time of its own after all that have one."""
+
+
+def to_utc(
+    fixes: FixColumns, offsets: Ints, attrs: pl.DataFrame, given: str | None, report: ReadLog
+) -> None:
+    """Convert the naive times of whole tracks to UTC in place, each track by its own zone."""
+    naive = flags(attrs["naive"])[fixes.code] & ~np.isnan(fixes.time)
+    if not naive.any():
+        return
+    if given:
+        report.note("time zone", f"times without a zone were read as {given}")
+        localise(fixes, offsets, naive, zone_named(given), report)
+        return
+    first = _first_fixes(fixes, offsets, flags(attrs["planned"])[fixes.code])
+    tracks = pl.DataFrame({"local": _zones_at(fixes.lon[first], fixes.lat[first])})
+    if attrs["zone"].count():
+        tracks = tracks.with_columns(_marks(attrs["zone"], fixes.code, offsets, naive))
+    kind, kinds = distinct(tracks)
+    for number, track in enumerate(kinds.iter_rows(named=True)):
+        rows = naive if len(kinds) == 1 else naive & np.repeat(kind == number, np.diff(offsets))
+        if track["local"] is None:  # no position, and so no zone
+            fixes.time[rows] = np.nan
+        elif rows.any():
+            zone = _zone_of(track["local"], set(track.get("marks") or ()), report)
+            localise(fixes, offsets, rows, zone, report)
+
+
+def _marks(zones: pl.Series, code: Ints, offsets: Ints, naive: Bools) -> pl.Series:
+    """For each track, the list of zones that its naive times are marked with, null included."""
+    rows = pl.DataFrame({"track": ragged.owners(offsets)[naive], "marks": zones[code[naive]]})
+    found = rows.unique().cast({"marks": pl.String}).sort("marks").group_by("track").agg("marks")
+    tracks = pl.DataFrame({"track": np.arange(len(offsets) - 1)}).cast(rows["track"].dtype)
+    return tracks.join(found, "track", "left", maintain_order="left")["marks"]
+
+
+def _zone_of(local: str, marks: set[str | None], report: ReadLog) -> tzinfo:
+    """The zone of a track, from its local zone and the zones that its times are marked with."""
+    zone: tzinfo = ZoneInfo(local)
+    said = f"{local}, the local zone; `timezone=` overrides it"
+    own = {local.upper(), *(datetime(2024, m, 1, tzinfo=zone).tzname() for m in (1, 7))}
+    if foreign := sorted(mark for mark in marks if mark is not None and mark not in own):
+        unclear = InputError(
+            f"Times are marked {foreign[0]}, which is not a name of the local zone, {local}. "
+            "Say which zone they are in with `timezone=`, such as America/Chicago or -06:00."
+        )
+        if len(marks) > 1 or re.fullmatch(r"[+-]\d{3}", foreign[0]):  # -300 may be minutes
+            raise unclear
+        try:
+            zone, said = zone_named(foreign[0]), f"{foreign[0]}, which the file names"
+        except InputError:
+            raise unclear from None
+    report.note("time zone", f"times without a zone were read as {said}")
+    return zone
+
+
+def _first_fixes(fixes: FixColumns, offsets: Ints, planned: Bools) -> Ints:
+    """Each track's earliest located fix, or the next if that one is a stray. No track is empty."""
+    rank = np.where(planned | ~(fixes.time > GPS_ERA_S), _UNTIMED, fixes.time)
+    rank[np.isnan(fixes.lon)] = np.inf
+    (first, second, third), third_rank = _three_least(rank, offsets)
+
+    def jumps(a: Ints, b: Ints) -> Bools:
+        apart_m = distance_m(fixes.lon[a], fixes.lat[a], fixes.lon[b], fixes.lat[b])
+        return np.asarray(apart_m > 100 + TOP_M_S * (fixes.time[b] - fixes.time[a]))
+
+    strays = np.flatnonzero(third_rank < _UNTIMED)
+    strays = strays[jumps(first[strays], second[strays])]
+    strays = strays[~jumps(second[strays], third[strays])]
+    first[strays] = second[strays]
+    return first
+
+
+def _three_least(rank: Floats, offsets: Ints) -> tuple[list[Ints], Floats]:
+    """Each track's three rows of least rank, and the third's rank: infinite if it has fewer."""
+    starts, counts = offsets[:-1], np.diff(offsets)
+    falls = rank[1:] < rank[:-1]
+    falls[starts[1:] - 1] = False
+    if not falls.any():
+        found = [starts + np.minimum(place, counts - 1) for place in range(3)]
+        return found, np.where(counts < 3, np.inf, rank[found[-1]])
+    found, rank = [], rank.copy()
+    for _ in range(3):
+        least = np.minimum.reduceat(rank, starts)
+        rows = np.flatnonzero(rank == np.repeat(least, counts))
+        found.append(rows[np.searchsorted(rows, starts)])
+        rank[found[-1]] = np.inf
+    return found, least
+
+
+def _zones_at(lon: Floats, lat: Floats) -> pl.Series:
+    """The zone at each position; null where that is NaN."""
+    corners = pl.DataFrame({"x": lon, "y": lat}).select(
+        (pl.all() * _SQUARES_PER_DEGREE).floor().cast(pl.Int32, strict=False)
+    )
+    squares = corners.drop_nulls().unique()
+    names = pl.Series("zone", [_zone_in(*square) for square in squares.iter_rows()], pl.String)
+    return corners.join(squares.hstack([names]), ["x", "y"], "left", maintain_order="left")["zone"]
+
+
+@lru_cache(maxsize=50_000)
+def _zone_in(x: int, y: int) -> str:
+    lon, lat = (x + 0.5) / _SQUARES_PER_DEGREE, (y + 0.5) / _SQUARES_PER_DEGREE
+    return tzfpy.get_tz(min(lon, 180), min(lat, 90)) or "UTC"
