@@ -106,7 +106,7 @@ def test_values_follow_their_fixes_in_any_order_and_on_disk(seed, spills):
     messy = pl.concat([frame, frame.head(5)]).sample(fraction=1, shuffle=True, seed=seed)
     with pytest.MonkeyPatch.context() as patch:
         if spills:
-            patch.setattr(spill, "MOST_HELD", 10)
+            patch.setattr(spill, "MAX_IN_MEMORY", 10)
             patch.setattr(spill, "CHUNK_ITEMS", 7)
             patch.setattr(frames, "BATCH_ROWS", 20)
         trips = read_trips(messy.with_columns(accuracy="lat"))
