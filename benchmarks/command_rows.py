@@ -42,7 +42,7 @@ def task_rows(task):
     )
 
 
-TASKS = ("travel-time", "destination", "similar", "driver", "anomaly", "mode")
+TASKS = ("travel-time", "destination", "similar", "driver", "anomaly", "mode", "recovery")
 ROWS = [
     Row("--help", "--help", sizes=ONE),
     Row("inspect", "inspect {trips}", "wl.read_trips({trips})"),

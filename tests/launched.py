@@ -19,13 +19,12 @@ from tests.journeys import labelled_trips
 from waylore._core import processes
 from waylore.cli import main
 from waylore.engines.common import checkpoints
-from waylore.engines.trajcogn import network, training
+from waylore.engines.trajcogn import ENGINE, network, training
 from waylore.engines.trajcogn.prompts import PromptDataset
 from waylore.engines.trajcogn.training import Trainer
-from waylore.tasks import TASKS
 from waylore.workflows.demo.simulator import HELSINKI, simulate
 
-RUNS = {task: {"task": task} for task in TASKS} | {
+RUNS = {task: {"task": task} for task in ENGINE.estimators} | {
     "paper": {"task": "destination", "preset": "paper", "steps": 2, "pretraining_steps": 1}
 }
 KILLED = {"task": "travel-time", "steps": 9, "pretraining_steps": 0}

@@ -11,7 +11,7 @@ from typing import Any
 import polars as pl
 
 from waylore._core.options import check_count, listed
-from waylore._io.files import PathLike, check_folder
+from waylore._io.files import PathLike, as_path, check_folder
 from waylore.batch.partitions import Written
 from waylore.city import City, Profile
 from waylore.engines.base import Engine
@@ -37,12 +37,22 @@ from waylore.model.pipeline import Pipeline
 from waylore.model.splits import check_seed
 from waylore.tasks import Dataset, Task, find_task
 from waylore.workflows.analyze import Analysis, run_analysis, sample_review
-from waylore.workflows.matches import save_matches
+from waylore.workflows.matches import route_learner, save_matches
 
 
-def match(trips: object, city: City | PathLike, *, jobs: int | None = None) -> MatchedTrips:
-    """Put trips on roads, with `jobs` threads (by default, one for each core)."""
-    return as_dataset(trips, city, jobs).matched
+def match(
+    trips: object,
+    city: City | PathLike,
+    *,
+    model: Model | PathLike | None = None,
+    jobs: int | None = None,
+) -> MatchedTrips:
+    """Put trips on roads, with `jobs` threads (by default, one for each core).
+
+    `model` is a recovery model or its folder: its fleet's routes and speeds fill the gaps.
+    """
+    data, pipeline = _matching_inputs(trips, city, model, jobs)
+    return data.matched if pipeline is None else route_learner(pipeline, data).match(data)
 
 
 def match_to_folder(
@@ -50,6 +60,7 @@ def match_to_folder(
     city: City | PathLike,
     *,
     output: PathLike,
+    model: Model | PathLike | None = None,
     cluster: str | None = None,
     jobs: int | None = None,
 ) -> Written:
@@ -58,7 +69,20 @@ def match_to_folder(
     The folder gets `fixes.parquet`, `traversals.parquet` and `routes.parquet`.
     """
     check_folder(output, "matches")
-    return save_matches(as_dataset(trips, city, jobs), output, cluster)
+    data, pipeline = _matching_inputs(trips, city, model, jobs)
+    return save_matches(data, output, cluster, pipeline)
+
+
+def _matching_inputs(
+    trips: object, city: City | PathLike, model: Model | PathLike | None, jobs: int | None
+) -> tuple[Dataset, Pipeline | None]:
+    if model is None:
+        return as_dataset(trips, city, jobs), None
+    pipeline = (
+        model.pipeline if isinstance(model, Model) else read_pipeline(as_path(model, "model"))
+    )
+    profile = "car" if pipeline.coverage is None else pipeline.coverage.profile
+    return as_dataset(trips, city, jobs, profile=profile), pipeline
 
 
 def fit(
@@ -100,8 +124,8 @@ def load(path: PathLike, **options: Any) -> Model:
 def unfitted(task: PathLike, engine: str = "classic", **options: Any) -> Model:
     """A model that needs no training trips.
 
-    classic answers travel-time, similar, anomaly and mode from physical priors. trajmllm asks `llm`
-    at `base_url` about travel-time, destination, anomaly, mode or the task of a TOML file.
+    classic answers travel-time, similar, anomaly, mode and recovery from physical priors. trajmllm
+    asks `llm` at `base_url` about travel-time, destination, anomaly, mode or a TOML file's task.
     """
     found = find_task(task)
     return _ready(unfitted_pipeline(found, engine_for(found, engine)), options)

@@ -50,18 +50,28 @@ def match(
     output: Folder,
     *,
     mapping: MapFlags,
+    model: Annotated[
+        Path | None, Option(help="A folder that `fit recovery` wrote: prefer its fleet's routes.")
+    ] = None,
     cluster: Cluster = None,
     reading: ReadFlags,
 ) -> None:
     """Put trips on roads: fixes, traversals and routes."""
     from waylore._io.files import check_folder
+    from waylore.model.files import read_pipeline
     from waylore.model.inputs import as_dataset
-    from waylore.workflows.matches import save_matches
+    from waylore.workflows.matches import route_learner, save_matches
 
     mapping.require()
     check_folder(output, "matches")
+    pipeline = None if model is None else read_pipeline(model)
+    if pipeline is not None:
+        route_learner(pipeline)  # refuses another task's model before any trips are read
+        if pipeline.coverage is not None:
+            mapping = replace(mapping, profile=mapping.profile or pipeline.coverage.profile)
     trips = reading.trips(sources)
-    print(save_matches(as_dataset(trips, mapping.city(trips), mapping.jobs), output, cluster))
+    data = as_dataset(trips, mapping.city(trips), mapping.jobs)
+    print(save_matches(data, output, cluster, pipeline))
 
 
 def speeds(

@@ -16,7 +16,8 @@ import polars as pl
 from waylore._core.arrays import Floats
 from waylore._core.options import check_options, option
 from waylore.errors import InputError, ModelError, missing_extra
-from waylore.tasks import Task, TrainingData
+from waylore.matching import MatchedTrips
+from waylore.tasks import Dataset, Task, TrainingData
 
 Q = TypeVar("Q")
 A = TypeVar("A")
@@ -72,6 +73,13 @@ class Embedder(Protocol[Q_contra]):
     """An estimator that can also give a vector for each question."""
 
     def embed(self, questions: Q_contra) -> Floats: ...
+
+
+@runtime_checkable
+class RouteLearner(Protocol):
+    """An estimator that has learnt which routes a fleet takes, and can match trips by that."""
+
+    def match(self, data: Dataset) -> MatchedTrips: ...
 
 
 class Estimator(ABC, Generic[Q, A]):

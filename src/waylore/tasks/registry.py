@@ -16,6 +16,7 @@ TASKS: dict[str, Task[Any, Any] | str] = {
     "driver": "waylore.tasks.driver:TASK",
     "anomaly": "waylore.tasks.anomaly:TASK",
     "mode": "waylore.tasks.mode:TASK",
+    "recovery": "waylore.tasks.recovery:TASK",
 }
 """Each task, or where to import it from when it is first wanted."""
 

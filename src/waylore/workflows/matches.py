@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +13,17 @@ from waylore._core import ragged
 from waylore._core.arrays import Array
 from waylore._core.display import progress
 from waylore._io import spill
-from waylore._io.files import PathLike, whole_folder
+from waylore._io.files import MANIFEST, PathLike, temporary_file, whole_folder
 from waylore._io.tables import parquet_writer, write_table
 from waylore.batch.journal import Tables
 from waylore.batch.partitions import Frames, Job, Written, partition_spans, resumable, written
 from waylore.city.routes import Routes
+from waylore.engines.base import RouteLearner
+from waylore.errors import ModelError
 from waylore.matching import MatchedTrips
 from waylore.matching.matched_trips import MatchedFixes, speed_sums, speeds_frame
+from waylore.model.files import write_pipeline
+from waylore.model.pipeline import Pipeline
 from waylore.tasks import Dataset
 
 _TABLES = {
@@ -29,9 +33,31 @@ _TABLES = {
 }
 
 
-def _match(part: Dataset, first: int) -> Tables:
+def route_learner(model: Pipeline, data: Dataset | None = None) -> RouteLearner:
+    """The estimator of a model that can match trips. Refuses any other, or another place's."""
+    if not isinstance(model.estimator, RouteLearner):
+        raise ModelError(
+            f"`model=` takes a fitted recovery model. This one, for {model.task.name}, has "
+            "learnt no routes."
+        )
+    if data is not None and model.coverage is not None:
+        model.coverage.check(data)
+    return model.estimator
+
+
+def _manifest(model: Pipeline | None) -> bytes | None:
+    """It holds the digest of each of the model's files."""
+    if model is None:
+        return None
+    with temporary_file("model") as folder:
+        write_pipeline(model, folder)
+        return (folder / MANIFEST).read_bytes()
+
+
+def _match(learner: RouteLearner | None, part: Dataset, first: int) -> Tables:
     """The bare columns, which are smaller than the tables."""
-    matched, routes = part.matched, part.matched.routes
+    matched = part.matched if learner is None else learner.match(part)
+    routes = matched.routes
     rows = [routes.segment, routes.from_m, routes.to_m, routes.part]
     columns: dict[str, list[Array]] = {
         "counts": [routes.counts],
@@ -41,10 +67,14 @@ def _match(part: Dataset, first: int) -> Tables:
     return {name: pl.DataFrame(arrays, orient="col") for name, arrays in columns.items()}
 
 
-def save_matches(data: Dataset, output: PathLike, cluster: str | None) -> Written:
+def save_matches(
+    data: Dataset, output: PathLike, cluster: str | None, model: Pipeline | None = None
+) -> Written:
     """Write the tables as a folder of their own, whole or not at all."""
+    learner = None if model is None else route_learner(model, data)
+    job = Job(partial(_match, learner), "Matching", partial(_manifest, model))
     with (
-        resumable(Job(_match, "Matching"), data, output, cluster) as frames,
+        resumable(job, data, output, cluster) as frames,
         whole_folder(output, "matches") as folder,
     ):
         return written(output, _write(_matches(frames, data), folder, data), "trips")

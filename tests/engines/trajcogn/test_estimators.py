@@ -17,13 +17,14 @@ from tests.journeys import labelled_trips
 from waylore._core.geometry import distance_m
 from waylore._io.cache import cache_folder
 from waylore.cli import main
+from waylore.engines.trajcogn import ENGINE
 from waylore.engines.trajcogn.config import PARTS, Hyperparameters
 from waylore.engines.trajcogn.training import StoppingRule, Trainer, TrainingObjective
 from waylore.model.splits import split_trips
-from waylore.tasks import TASKS, Dataset, find_task
+from waylore.tasks import Dataset, find_task
 from waylore.workflows.demo.simulator import HELSINKI
 
-MAPPED = [task for task in TASKS if task != "mode"]
+MAPPED = [task for task in ENGINE.estimators if task != "mode"]
 ROUNDING_M = 5
 
 

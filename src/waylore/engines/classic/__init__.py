@@ -9,6 +9,7 @@ _ESTIMATORS = {
     "driver": "driver:ClassicDriver",
     "anomaly": "anomaly:ClassicAnomaly",
     "mode": "mode:ClassicMode",
+    "recovery": "recovery:ClassicRecovery",
 }
 
 ENGINE = Engine(
