@@ -10,8 +10,8 @@ import argparse
 import time
 
 from waylore.language import ChatSettings
-from waylore.roads.alignment import map_labels
 from waylore.roads.alignment.taxonomy import HIGHWAY_MEANINGS
+from waylore.roads.alignment.voting import map_labels
 
 # Each target label has its description, and the source labels that belong under it.
 LISTS = {

@@ -14,8 +14,7 @@ from scipy.sparse import csr_array
 
 from waylore.city import read_city
 from waylore.language import ChatSettings
-from waylore.roads.alignment import score_table
-from waylore.roads.alignment.api import compare, comparisons, pieces_to_score
+from waylore.roads.alignment import compare, comparisons, pieces_to_score, score_table
 from waylore.roads.alignment.streets import StreetModel, find_groups
 from waylore.roads.alignment.taxonomy import Term, read_taxonomy
 from waylore.roads.alignment.verified import read_verified
@@ -85,7 +84,7 @@ def plain_boosting(problem: AlignmentProblem):
 
 def whole_streets(problem: AlignmentProblem, truth: np.ndarray, pieces: np.ndarray) -> str:
     """Five folds of named streets, so that no label can be carried along the scored one."""
-    street, model = find_groups(problem.city).groups.street, StreetModel(problem)
+    street, model = find_groups(problem.city)[0].street, StreetModel(problem)
     fold = np.random.default_rng(0).integers(5, size=street.max() + 1)[street[pieces]]
     guess = np.empty(len(pieces), int)
     for number in range(5):

@@ -13,10 +13,8 @@ import numpy as np
 
 from waylore._core.arrays import f1_by_label
 from waylore.city import City, read_city
-from waylore.roads.classes.classifier import ALL_STREETS, RoadClassifier, review_tags
-from waylore.roads.classes.evaluation import cross_validate, predict_classes
-from waylore.roads.features import road_features
-from waylore.roads.graph import road_graph
+from waylore.roads.classes.classifier import ALL_STREETS, RoadClassifier, class_table
+from waylore.roads.classes.evaluation import cross_validate
 from waylore.roads.labels import (
     CLASSES,
     NO_CLASS,
@@ -25,6 +23,7 @@ from waylore.roads.labels import (
     scored_pieces,
     tagged_classes,
 )
+from waylore.roads.streets import street_network
 
 CITIES = ("malta", "honolulu", "copenhagen", "helsinki")
 NOISY_SHARE = 0.02
@@ -47,7 +46,7 @@ def report(label: str, city: City, predicted: np.ndarray) -> float:
 def within(data: Path, seed: int) -> None:
     porto = read(data / "porto")
     for kind in SPLIT_KINDS:
-        fold = folds(road_graph(porto), scored_pieces(porto), kind, seed)
+        fold = folds(porto, scored_pieces(porto), kind, seed)
         for model, predicted in cross_validate(porto, fold, seed).items():
             report(f"Porto, {kind}, {model}", porto, predicted)
 
@@ -55,10 +54,10 @@ def within(data: Path, seed: int) -> None:
 def apart(data: Path, seed: int) -> None:
     """Folds of whole ways, which share a tag, and of whole named streets."""
     porto, random = read(data / "porto"), np.random.default_rng(seed)
-    features = road_features(porto)
+    streets = street_network(porto)
     for unit, group in (
-        ("ways", features.streets.tags.way),
-        ("streets", features.continuity.street),
+        ("ways", streets.tags.way),
+        ("streets", streets.street),
     ):
         fold = random.integers(5, size=group.max() + 1)[group[scored_pieces(porto)]]
         for model, predicted in cross_validate(porto, fold, seed).items():
@@ -66,7 +65,7 @@ def apart(data: Path, seed: int) -> None:
 
 
 def score(classifier: RoadClassifier, name: str, city: City) -> float:
-    return report(name, city, predict_classes(classifier, city))
+    return report(name, city, classifier.probabilities(city)[1][scored_pieces(city)].argmax(axis=1))
 
 
 def score_four(classifier: RoadClassifier, data: Path) -> None:
@@ -109,19 +108,16 @@ def suspects(data: Path, seed: int) -> None:
         ("Malta, fitted on the noisy map", malta, "ways", None),
         ("Malta, fitted on Porto", malta, "ways", from_porto),
     ):
-        features, true = road_features(city), tagged_classes(city)
-        way = features.streets.tags.way
-        corrupted = with_label_noise(
-            city, way if unit == "ways" else features.continuity.street, seed + 1
-        )
+        streets, true = street_network(city), tagged_classes(city)
+        way = streets.tags.way
+        corrupted = with_label_noise(city, way if unit == "ways" else streets.street, seed + 1)
         tagged = tagged_classes(corrupted)
         classifier = classifier or RoadClassifier.fit([corrupted], seed, kinds=[ALL_STREETS])
         first = np.unique(way, return_index=True)[1]
         first = first[true[first] != NO_CLASS]
-        marked, off = (
-            review_tags(classifier, corrupted, tagged).suspect[first],
-            abs(tagged - true)[first],
-        )
+        flagged = class_table(classifier, corrupted).filter("suspect")["segment_id"]
+        marked = np.isin(city.network.segment_id[2 * first], flagged)
+        off = abs(tagged - true)[first]
         print(
             f"{label}, whole {unit}: {(off > 0).sum()} of {len(first):,} ways changed; found "
             f"{marked[off > 0].mean():.0%} ({marked[off == 1].mean():.0%} of those one class off, "

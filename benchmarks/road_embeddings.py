@@ -17,10 +17,17 @@ import pyogrio.raw
 import torch
 
 from waylore.city import read_city
-from waylore.roads.labels import CLASSES, SPLIT_KINDS, PieceSplit, scored_pieces, tagged_classes
+from waylore.roads.labels import (
+    CLASSES,
+    SPLIT_KINDS,
+    PieceSplit,
+    class_split,
+    scored_pieces,
+    tagged_classes,
+)
 from waylore.roads.semantic import Encoder, Settings
 from waylore.roads.semantic.encoder import batches, pretrain, seeded
-from waylore.roads.semantic.evaluation import class_gate, class_probe, class_scores, class_split
+from waylore.roads.semantic.evaluation import class_gate, class_probe
 from waylore.roads.semantic.inputs import ALONG, build_net, fit_scales
 from waylore.roads.semantic.network import SaRNSAGE
 
@@ -35,7 +42,7 @@ def show(label, scores):
 
 
 def f1(probe, embeddings, city, pieces):
-    return class_scores(probe, embeddings, city, pieces)["macro_f1"]
+    return probe.score(embeddings, city, pieces)["macro_f1"]
 
 
 def within(embeddings, city, seeds):

@@ -17,9 +17,9 @@ from road_embeddings import f1, show
 
 from waylore.city import read_city
 from waylore.roads.graph import road_graph
-from waylore.roads.labels import SPLIT_KINDS
+from waylore.roads.labels import SPLIT_KINDS, class_split
 from waylore.roads.semantic import Encoder
-from waylore.roads.semantic.evaluation import class_gate, class_probe, class_split
+from waylore.roads.semantic.evaluation import class_gate, class_probe
 
 IRRELEVANT = [
     *("geocache", "wifi network", "selfie", "lost cat", "pigeon nest", "puddle", "graffiti tag"),

@@ -13,7 +13,7 @@ from tests.report.reader import MARKUP, page_data
 from tests.roads.alignment import towns
 from tests.roads.ranked_town import ranked_town
 from waylore.cli import main
-from waylore.roads.io import segment_table
+from waylore.roads.graph import segment_table
 
 
 @pytest.fixture(scope="module")

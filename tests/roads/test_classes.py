@@ -10,8 +10,7 @@ from tests.roads.ranked_town import ranked_town, ways_named
 from waylore import InputError, ModelError, roads
 from waylore._io.files import write_manifest
 from waylore.city import read_city
-from waylore.roads.classes.classifier import RoadClassifier
-from waylore.roads.classes.postprocessing import correct_prior_shift
+from waylore.roads.classes.classifier import RoadClassifier, correct_prior_shift
 from waylore.roads.labels import scored_pieces
 
 
@@ -70,7 +69,7 @@ def test_held_out_classes_do_not_reach_the_classifier(ranked_map, read):
         pieces = scored_pieces(city)
         pieces = pieces[~np.isin(city.way_ids[2 * pieces], held)]
         classifier = RoadClassifier.fit([city], 0, [pieces], ["all-streets"])
-        answers.append(classifier.with_training_labels(city, classifier.base_probabilities(city)))
+        answers.append(classifier.probabilities(city))
     np.testing.assert_array_equal(*answers)
 
 

@@ -9,8 +9,8 @@ from polars.testing import assert_frame_equal
 
 from tests import maps
 from waylore.city import read_city
-from waylore.roads.features import road_features
-from waylore.roads.features.centrality import betweenness
+from waylore.roads.features import betweenness, road_features
+from waylore.roads.streets import street_network
 
 STREETS = ["motorway", "motorway_link", "trunk", "primary_link", "tertiary", "residential", "road"]
 
@@ -39,9 +39,7 @@ def test_features_are_finite_and_independent_of_the_class(drawn):
             town = maps.Map()
             for line, others, *highways in drawn:
                 town.road(line, others, highway=highways[version])
-            tables.append(
-                road_features(read_city(town.write(Path(folder, f"{version}.osm.pbf")))).table
-            )
+            tables.append(road_features(read_city(town.write(Path(folder, f"{version}.osm.pbf")))))
     assert np.isfinite(tables[0].to_numpy()).all()
     assert_frame_equal(*tables, check_exact=True)
 
@@ -59,7 +57,7 @@ def test_a_stroke_goes_straight_on_unless_the_name_turns(read):
         town.road([(100, 0), (200, 15)])
         town.road([(100, 0), (180, -60)], name=name)
         city = read(town)
-        assert groups(city, road_features(city).continuity.stroke) == expected
+        assert groups(city, street_network(city).stroke) == expected
 
 
 def test_a_stroke_crosses_a_roundabout(read):
@@ -68,7 +66,7 @@ def test_a_stroke_crosses_a_roundabout(read):
     for line in ([(-200, 0), (-20, 0)], [(20, 0), (200, 0)], [(0, 20), (0, 200)]):
         town.road(line)
     city = read(town)
-    assert groups(city, road_features(city).continuity.stroke) == [[1], [2, 3], [4]]
+    assert groups(city, street_network(city).stroke) == [[1], [2, 3], [4]]
 
 
 def test_a_named_street_spans_a_short_gap_but_not_a_long_one(read):
@@ -76,7 +74,7 @@ def test_a_named_street_spans_a_short_gap_but_not_a_long_one(read):
     for east_m in (0, 120, 3000):
         town.road([(east_m, 0), (east_m + 80, 0)], name="Church Street")
     city = read(town)
-    assert groups(city, road_features(city).continuity.street) == [[1, 2], [3]]
+    assert groups(city, street_network(city).street) == [[1, 2], [3]]
 
 
 def test_carriageways_pair_only_when_close_and_opposite(read):
@@ -84,7 +82,7 @@ def test_carriageways_pair_only_when_close_and_opposite(read):
     for north_m, oneway in ((0, "yes"), (20, "-1"), (200, "yes"), (220, "yes"), (320, "-1")):
         town.road([(0, north_m), (300, north_m)], oneway=oneway)
     city = read(town)
-    assert sorted(city.pieces["way_id"].filter(road_features(city).continuity.twin >= 0)) == [1, 2]
+    assert sorted(city.pieces["way_id"].filter(street_network(city).twin >= 0)) == [1, 2]
 
 
 def test_betweenness_on_a_line_is_the_product_of_both_sides(read):
@@ -92,7 +90,7 @@ def test_betweenness_on_a_line_is_the_product_of_both_sides(read):
     for step in range(41):
         town.road([(100 * step, 0), (100 * step + 100, 0)])
     city = read(town)
-    flow = betweenness(road_features(city).streets, np.ones(41), reach=1000, cover=82)
+    flow = betweenness(street_network(city), np.ones(41), reach=1000, cover=82)
     before = city.pieces["way_id"].to_numpy() - 1
     exact = before * (40 - before)
     assert flow / flow.max() == pytest.approx(exact / exact.max(), abs=0.05)
@@ -107,5 +105,5 @@ def test_betweenness_obeys_one_way_rules_and_skips_service_roads(read):
     town.road([(0, 0), (100, 0)], oneway="yes")
     town.road([(200, 0), (100, 0)], oneway="yes")
     city = read(town)
-    flow = betweenness(road_features(city).streets, np.ones(6), reach=100, cover=50)
+    flow = betweenness(street_network(city), np.ones(6), reach=100, cover=50)
     assert city.pieces["way_id"].filter(flow > 0).to_list() == [3]

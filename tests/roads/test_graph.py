@@ -4,17 +4,16 @@ import shapely
 from sklearn.metrics import f1_score
 
 from tests import maps
-from waylore.roads.graph import road_graph
-from waylore.roads.io import segment_table
+from waylore.roads.graph import road_graph, segment_table
 from waylore.roads.labels import (
     BLOCK_M,
     CLASSES,
     NO_CLASS,
+    class_split,
     folds,
     is_street,
     macro_f1,
     scored_pieces,
-    split,
     tagged_classes,
 )
 
@@ -59,13 +58,13 @@ def test_a_driveway_adds_no_scored_piece(read):
 
 @pytest.mark.parametrize("kind", ["random", "blocks"])
 def test_splits_share_no_piece_and_blocks_stay_whole(read, kind):
-    graph = road_graph(read(maps.grid(25, 25, 250)))
-    pieces = np.arange(graph.size)
-    parts = split(graph, pieces, kind)
+    city = read(maps.grid(25, 25, 250))
+    graph, pieces = road_graph(city), np.arange(len(city.pieces))
+    parts = class_split(city, kind, seed=0)
     np.testing.assert_array_equal(np.sort(np.concatenate(parts)), pieces)
     assert [len(part) / graph.size for part in parts] == pytest.approx([0.7, 0.2, 0.1], abs=0.03)
     block = graph.east_m // BLOCK_M + 1j * (graph.north_m // BLOCK_M)
-    assigned = set(zip(block, folds(graph, pieces, kind), strict=True))
+    assigned = set(zip(block, folds(city, pieces, kind), strict=True))
     assert (len(assigned) == len(set(block))) == (kind == "blocks")
 
 

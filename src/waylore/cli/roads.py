@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Option, Typer
 
+import waylore as wl
 from waylore.cli.options import ChatFlags, Folder, Json, Seed, Table, chat_settings
 from waylore.errors import InputError, OutputError
 
 if TYPE_CHECKING:
     import polars as pl
-
-    from waylore.city import City
 
 _MAP_HELP = "An OSM extract, or a layer of road lines."
 MapFile = Annotated[Path, Argument(metavar="MAP", help=_MAP_HELP)]
@@ -41,10 +40,9 @@ class RoadMapOptions:
     ] = None
     jobs: Annotated[int | None, Option(min=1, help="Threads. [default: one for each core]")] = None
 
-    def city(self, path: Path, pois: Path | None = None, *, whole: bool = False) -> "City":
+    def city(self, path: Path, pois: Path | None = None, *, whole: bool = False) -> "wl.City":
         """Read a map, cropped to --box unless `whole`."""
         from waylore._core.geometry import Box
-        from waylore.city import read_city
 
         try:
             box = None if whole or self.box is None else Box(*map(float, self.box.split(",")))
@@ -52,7 +50,7 @@ class RoadMapOptions:
             raise InputError(
                 f"--box takes west,south,east,north, such as -8.7,41.1,-8.5,41.2; not {self.box!r}."
             ) from error
-        return read_city(path, around=box, pois=pois)
+        return wl.read_city(path, around=box, pois=pois)
 
 
 def _check_output(output: Path, *inputs: Path | str | None) -> None:
@@ -62,15 +60,13 @@ def _check_output(output: Path, *inputs: Path | str | None) -> None:
     check_table_path(output, [path for path in inputs if path])
 
 
-def _write_roads(table: "pl.DataFrame", path: Path, city: "City") -> None:
+def _write_roads(table: "pl.DataFrame", path: Path, city: "wl.City") -> None:
     """Write a table with the map's attribution, which in a CSV file has to be a column."""
     import polars as pl
 
-    from waylore._io.tables import write_table
-
     if path.suffix.lower() == ".csv" and city.credit:
         table = table.with_columns(attribution=pl.lit(city.credit))
-    write_table(table, path, city.credit)
+    wl.write_table(table, path, city.credit)
 
 
 def _check_report(path: Path | None) -> None:
@@ -81,13 +77,12 @@ def _check_report(path: Path | None) -> None:
         check_page_path(path)
 
 
-def _write_report(table: "pl.DataFrame", path: Path | None, city: "City", seed: int) -> None:
+def _write_report(table: "pl.DataFrame", path: Path | None, city: "wl.City", seed: int) -> None:
     """Write the report, if asked for. Its path is logged, so that JSON output stays valid."""
     if path is not None:
         from waylore._core.display import log
-        from waylore.workflows.road_report import report_roads
 
-        report_roads(table, city, path, seed=seed)
+        wl.report_roads(table, city, path, seed=seed)
         log.info("Report: %s", path)
 
 
@@ -122,11 +117,10 @@ def fit(
 ) -> None:
     """Fit a model of road classes and embeddings, for these maps or any other."""
     from waylore._io.files import check_folder
-    from waylore.roads import model as road_model
 
     check_folder(output, "a model")
     cities = [roads.city(path, pois) for path in maps]
-    model = road_model.fit(cities, embeddings=embeddings, seed=seed, **encoding.given())
+    model = wl.roads.fit(cities, embeddings=embeddings, seed=seed, **encoding.given())
     model.save(output)
     print(f"{model}: {output}")
 
@@ -150,7 +144,7 @@ def embed(
     roads: RoadMapOptions,
 ) -> None:
     """Write a vector for each segment."""
-    from waylore.roads import model as road_model
+    from waylore.roads.model import fit_embeddings
 
     _check_report(report)
     for path in filter(None, (output, weights)):
@@ -159,9 +153,9 @@ def embed(
         raise OutputError("--weights and --output name the same file; give each its own.")
     if model and encoding.given():
         raise InputError("A fitted model's settings are fixed: give them to `roads fit`.")
-    fitted = road_model.load(model) if model else None
+    fitted = wl.roads.load(model) if model else None
     city = roads.city(source, pois)
-    fitted = fitted or road_model.fit_embeddings(
+    fitted = fitted or fit_embeddings(
         city, gate=gated or bool(weights), seed=seed, **encoding.given()
     )
     if weights:
@@ -185,12 +179,10 @@ def classify(
     roads: RoadMapOptions,
 ) -> None:
     """Give each street a class, and mark the tags that look wrong."""
-    from waylore.roads import model as road_model
-
     _check_output(output, source, model)
     _check_report(report)
-    fitted, city = road_model.load(model) if model else None, roads.city(source)
-    table = road_model.classify(city, fitted, seed=seed)
+    fitted, city = wl.roads.load(model) if model else None, roads.city(source)
+    table = wl.roads.classify(city, fitted, seed=seed)
     _write_roads(table, output, city)
     untagged, suspect = (
         table["way_id"].filter(marked).n_unique()
@@ -222,8 +214,6 @@ def evaluate(
     roads: RoadMapOptions,
 ) -> None:
     """Score road class on held-out roads, at random and by 1 km blocks, and in other cities."""
-    from waylore.roads import model as road_model
-
     _check_report(report)
     try:
         sizes = [int(size) for size in sweep.split(",")] if sweep else []
@@ -232,7 +222,7 @@ def evaluate(
     city = roads.city(source, pois)
     others = {str(path): roads.city(path, whole=True) for path in test or ()}
     options = {"embeddings": embeddings, "sweep": sizes, "seed": seed, **encoding.given()}
-    scores = road_model.evaluate(city, others, **options)
+    scores = wl.roads.evaluate(city, others, **options)
     print(json.dumps(scores.to_dicts(), indent=1) if as_json else _format_scores(scores))
     _write_report(scores, report, city, seed)
 
@@ -276,12 +266,10 @@ def align(
     report: Report = None,
 ) -> None:
     """Label every road in an agency's classes, with few verified labels or none."""
-    from waylore.roads import alignment
-
     _check_output(output, map_file, options.to, options.source, options.labels)
     _check_report(report)
     chat, city = chat_settings(chat_flags), roads.city(map_file)
-    table = alignment.align(city, **vars(options), method=method, chat=chat)
+    table = wl.roads.align(city, **vars(options), method=method, chat=chat)
     _write_roads(table, output, city)
     counts = table["label"].value_counts(sort=True).rows()
     print(f"{len(table):,} segments ({', '.join(f'{n:,} {c}' for c, n in counts)}): {output}")
@@ -298,13 +286,11 @@ def evaluate_alignment(
     as_json: Json = False,
 ) -> None:
     """Score alignment and its baselines on --labels, using 100, 10, 1 and 0.1% of them."""
-    from waylore.roads import alignment
+    from waylore.roads.alignment import score_table
 
-    chat = chat_settings(chat_flags)
-    scores = alignment.evaluate_alignment(
-        roads.city(map_file), **vars(options), draws=draws, chat=chat
-    )
-    print(json.dumps(scores.to_dicts(), indent=1) if as_json else alignment.score_table(scores))
+    chat, city = chat_settings(chat_flags), roads.city(map_file)
+    scores = wl.roads.evaluate_alignment(city, **vars(options), draws=draws, chat=chat)
+    print(json.dumps(scores.to_dicts(), indent=1) if as_json else score_table(scores))
 
 
 @app.command()
@@ -317,14 +303,13 @@ def map_labels(
     ] = None,
 ) -> None:
     """Map any list of labels onto another, such as two sets of POI categories."""
-    from waylore._io.tables import for_spreadsheets, write_table
-    from waylore.roads import alignment
+    from waylore._io.tables import for_spreadsheets
 
     if output:
         _check_output(output, source, to)
-    table = alignment.map_labels(source, to, chat=chat_settings(chat_flags))
+    table = wl.roads.map_labels(source, to, chat=chat_settings(chat_flags))
     if output:
-        write_table(table, output)
+        wl.write_table(table, output)
         print(f"{len(table):,} labels: {output}")
     else:
         print(for_spreadsheets(table).write_csv().rstrip())

@@ -9,7 +9,8 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from waylore.roads.alignment import align, evaluate_alignment, map_labels
+    from waylore.roads.alignment import align, evaluate_alignment
+    from waylore.roads.alignment.voting import map_labels
     from waylore.roads.model import RoadModel, classify, embed, evaluate, fit, load
 
 __all__ = [
@@ -24,7 +25,7 @@ __all__ = [
     "map_labels",
 ]
 
-_HOMES = dict.fromkeys(("align", "evaluate_alignment", "map_labels"), "alignment")
+_HOMES = {"align": "alignment", "evaluate_alignment": "alignment", "map_labels": "alignment.voting"}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,20 +1,32 @@
-"""The road network as a graph whose nodes are pieces: node p is row p of `city.pieces`."""
+"""A city as pieces of road: their graph, and tables of answers with a row for each segment.
+
+Piece p is row p of `city.pieces`, and its two directions are segments 2p and 2p + 1.
+"""
 
 from collections.abc import Callable
 from functools import wraps
-from typing import NamedTuple, TypeVar, cast
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
+import polars as pl
+import shapely
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
 from waylore._core.geometry import LocalProjection
-from waylore.city import City
+from waylore._io.files import PathLike
+from waylore.city import City, read_city
 from waylore.city.routes import locate
 
 F = TypeVar("F", bound=Callable[..., object])
+Map: TypeAlias = City | PathLike
+
+
+def as_city(given: Map) -> City:
+    """The city itself, or a whole map file read with the car profile."""
+    return given if isinstance(given, City) else read_city(given)
 
 
 def cached_on_city(build: F) -> F:
@@ -32,16 +44,13 @@ class RoadGraph(NamedTuple):
     neighbours: Ints
     """Symmetric, ascending within a piece, with no repeats and never the piece itself."""
     length_m: Floats
-    lon: Floats
-    """Of each piece's midpoint, as are `lat`, `east_m` and `north_m`."""
-    lat: Floats
     frame: LocalProjection
     east_m: Floats
+    """Of each piece's midpoint, as is `north_m`."""
     north_m: Floats
 
     @property
     def size(self) -> int:
-        """The number of pieces."""
         return len(self.length_m)
 
     @property
@@ -63,23 +72,16 @@ def road_graph(city: City) -> RoadGraph:
     source, target = consecutive_segments(network.source, np.arange(len(city)))
     pairs = np.sort((source >> 1) * size + (target >> 1))
     pairs = pairs[np.diff(pairs, prepend=-1) > 0]
-    lon, lat = points_along(city, network.length_m[::2] / 2)
+    lon, lat = locate(city, np.arange(0, len(city), 2), network.length_m[::2] / 2)
     frame = LocalProjection.around(lon, lat)
     return RoadGraph(
         network.source.reshape(-1, 2),
         ragged.offsets_from(np.bincount(pairs // size, minlength=size)),
         pairs % size,
         network.length_m[::2].copy(),
-        lon,
-        lat,
         frame,
         *frame.to_metres(lon, lat),
     )
-
-
-def points_along(city: City, offset_m: Floats) -> tuple[Floats, Floats]:
-    """The longitude and latitude at a distance from the start of every piece."""
-    return locate(city, np.arange(0, len(city), 2), offset_m)
 
 
 def consecutive_segments(junction: Ints, segments: Ints) -> tuple[Ints, Ints]:
@@ -99,3 +101,27 @@ def components(size: int, first: Ints, second: Ints) -> Ints:
     """The connected component of each of `size` nodes, given the edges `first` to `second`."""
     edges = coo_array((np.ones(len(first), bool), (first, second)), shape=(size, size))
     return np.asarray(connected_components(edges, directed=False)[1])
+
+
+def segment_table(
+    city: City, pieces: Ints, answers: pl.DataFrame, geometry: bool = True
+) -> pl.DataFrame:
+    """Both directions of each of `pieces`, each with that piece's row of `answers`.
+
+    `segment_id` and `way_id` come first, and `geometry`, a line in the segment's direction, last.
+    """
+    segments = np.add.outer(2 * pieces, [0, 1]).ravel()
+    ids = {"segment_id": city.network.segment_id[segments], "way_id": city.way_ids[segments]}
+    rows = answers[np.arange(len(segments)) >> 1]
+    table = pl.DataFrame(ids).hstack(rows)
+    return table.with_columns(geometry=_lines(city, segments)) if geometry else table
+
+
+def _lines(city: City, segments: Ints) -> pl.Series:
+    network = city.network
+    offsets, vertex = ragged.take(network.vertex_offsets, segments >> 1)
+    row = ragged.owners(offsets)
+    mirrored = (vertex[offsets[:-1]] + vertex[offsets[1:] - 1])[row] - vertex
+    vertex = np.where(segments[row] & 1, mirrored, vertex)
+    lines = shapely.linestrings(network.lon[vertex], network.lat[vertex], indices=row)
+    return pl.Series(shapely.to_wkb(lines).tolist(), dtype=pl.Binary)

@@ -1,6 +1,5 @@
 """The five road classes, the pieces on which they are scored, and the splits and metrics."""
 
-from collections.abc import Iterable
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from waylore._core.arrays import Bools, Ints, f1_by_label
 from waylore.city import ROAD_CLASSES, City
 from waylore.errors import InputError
-from waylore.roads.graph import RoadGraph, cached_on_city, components
+from waylore.roads.graph import cached_on_city, components, road_graph
 
 CLASSES = ROAD_CLASSES[:5]
 """motorway (with trunk), primary, secondary, tertiary and local. Links go with their class."""
@@ -25,11 +24,6 @@ def tagged_classes(city: City) -> Ints:
     """Each piece's index in CLASSES; NO_CLASS for `highway=road`, service roads and paths."""
     classes = city.network.road_class[::2].astype(np.int64)
     return np.where(classes < len(CLASSES), classes, NO_CLASS)
-
-
-def count_classes(cities: Iterable[City]) -> int:
-    """The number of classes that occur in these cities."""
-    return len({found for city in cities for found in np.unique(tagged_classes(city))} - {NO_CLASS})
 
 
 def is_street(city: City) -> Bools:
@@ -77,7 +71,7 @@ class PieceSplit(NamedTuple):
     test: Ints
 
 
-def folds(graph: RoadGraph, pieces: Ints, kind: SplitKind, seed: int = 0, count: int = 5) -> Ints:
+def folds(city: City, pieces: Ints, kind: SplitKind, seed: int = 0, count: int = 5) -> Ints:
     """The fold of each of `pieces`, from 0 to `count` - 1. Folds are about equal in size.
 
     A random split lets a model copy a label from the next piece of the same street; a split by
@@ -85,7 +79,7 @@ def folds(graph: RoadGraph, pieces: Ints, kind: SplitKind, seed: int = 0, count:
     """
     group = np.arange(len(pieces))
     if kind == "blocks":
-        group = np.unique(graph.blocks(BLOCK_M)[pieces], return_inverse=True)[1]
+        group = np.unique(road_graph(city).blocks(BLOCK_M)[pieces], return_inverse=True)[1]
     sizes = np.bincount(group)
     order = np.random.default_rng(seed).permutation(len(sizes))
     middle = np.empty(len(sizes))
@@ -93,10 +87,17 @@ def folds(graph: RoadGraph, pieces: Ints, kind: SplitKind, seed: int = 0, count:
     return np.asarray((middle * count // max(len(pieces), 1)).astype(np.int64)[group])
 
 
-def split(graph: RoadGraph, pieces: Ints, kind: SplitKind, seed: int = 0) -> PieceSplit:
-    """Divide `pieces` 7:2:1 for training, validation and test."""
-    tenth = folds(graph, pieces, kind, seed, count=10)
-    return PieceSplit(pieces[tenth < 7], pieces[(tenth == 7) | (tenth == 8)], pieces[tenth == 9])
+def class_split(city: City, kind: SplitKind, seed: int) -> PieceSplit:
+    """Divide the scored pieces 7:2:1 for training, validation and test."""
+    pieces = scored_pieces(city)
+    tenth = folds(city, pieces, kind, seed, count=10)
+    parts = PieceSplit(pieces[tenth < 7], pieces[np.isin(tenth, (7, 8))], pieces[tenth == 9])
+    if not all(map(len, parts)):
+        raise InputError(
+            f"The map has too few classed roads, or too small an area, for a {kind} split 7:2:1. "
+            "Give a larger extract."
+        )
+    return parts
 
 
 def macro_f1(actual: Ints, predicted: Ints) -> float:
@@ -104,7 +105,8 @@ def macro_f1(actual: Ints, predicted: Ints) -> float:
     return float(f1_by_label(actual, predicted)[0].mean())
 
 
-def label_scores(actual: Ints, predicted: Ints) -> dict[str, float]:
+def class_scores(city: City, pieces: Ints, predicted: Ints) -> dict[str, float]:
     """The `pieces`, `macro_f1` and `accuracy` columns of a table of scores."""
+    actual = tagged_classes(city)[pieces]
     accuracy = float(np.mean(actual == predicted))
     return {"pieces": len(actual), "macro_f1": macro_f1(actual, predicted), "accuracy": accuracy}

@@ -23,8 +23,8 @@ from waylore.roads.classes.classifier import (
     map_kind,
 )
 from waylore.roads.classes.evaluation import evaluate_classifier
-from waylore.roads.io import Map, as_city, segment_table
-from waylore.roads.labels import count_classes
+from waylore.roads.graph import Map, as_city, segment_table
+from waylore.roads.labels import NO_CLASS, tagged_classes
 
 if TYPE_CHECKING:
     from waylore.roads.semantic import Encoder, Gate
@@ -76,21 +76,19 @@ class _StoredEncoder:
             (folder / name).write_bytes(content)
 
     @cached_property
-    def encoder(self) -> "Encoder":
-        from waylore.roads.semantic import Encoder
+    def networks(self) -> "tuple[Encoder, Gate | None]":
+        from waylore.roads.semantic import Encoder, Gate
 
         with TemporaryDirectory() as name:
             self.save(Path(name))
-            return Encoder.load(Path(name, _ENCODER))
+            encoder, gate = Encoder.load(Path(name, _ENCODER)), Path(name, _GATE)
+            return encoder, Gate.load(gate, encoder) if gate.is_dir() else None
 
-    @cached_property
+    @property
     def gate(self) -> "Gate":
-        from waylore.roads.semantic import Gate
-
-        with TemporaryDirectory() as name:
-            self.save(Path(name))
-            if Path(name, _GATE).is_dir():
-                return Gate.load(Path(name, _GATE), self.encoder)
+        _, gate = self.networks
+        if gate:
+            return gate
         raise ModelError(
             "This model has no gate, which needs POIs or land use and roads of two classes or "
             "more. Fit it on a map that has them."
@@ -117,7 +115,8 @@ class RoadModel:
     def embed(self, city: Map, *, gated: bool = False, geometry: bool = True) -> pl.DataFrame:
         """A row for each segment: `e0`, `e1` and so on. `gated` uses only the admitted context."""
         stored, city = self._require_embedder(), as_city(city)
-        vectors = (stored.gate if gated else stored.encoder).embed(city)
+        encoder, _ = stored.networks
+        vectors = (stored.gate if gated else encoder).embed(city)
         return segment_table(city, np.arange(len(vectors)), vector_frame(vectors), geometry)
 
     def weights(self, city: Map) -> pl.DataFrame:
@@ -190,7 +189,8 @@ def fit(
     classifier = embedder = None
     try:
         if embeddings:
-            embedder = _StoredEncoder.fit(cities, count_classes(cities) > 1, seed, **settings)
+            classes = np.setdiff1d(np.hstack([tagged_classes(city) for city in cities]), NO_CLASS)
+            embedder = _StoredEncoder.fit(cities, len(classes) > 1, seed, **settings)
     except UnavailableError as error:
         log.warning("Fitting road classes only. %s", error)
     try:
@@ -209,9 +209,7 @@ def fit_embeddings(city: City, *, gate: bool, seed: int, **settings: Any) -> Roa
     )
 
 
-def load(path: PathLike) -> RoadModel:
-    """Read a saved `RoadModel`."""
-    return RoadModel.load(path)
+load = RoadModel.load
 
 
 def embed(

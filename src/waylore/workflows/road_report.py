@@ -12,7 +12,7 @@ from waylore.errors import InputError
 from waylore.report import road_pages
 from waylore.report.page import check_page_path, write_page
 from waylore.report.road_layout import by_piece
-from waylore.roads.io import Map, as_city
+from waylore.roads.graph import Map, as_city
 
 _CLUSTERS = 7
 _COMPONENTS = 16

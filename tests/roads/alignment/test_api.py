@@ -9,8 +9,7 @@ from tests.roads.alignment import towns
 from waylore.city import read_city
 from waylore.cli import main
 from waylore.errors import InputError
-from waylore.roads.alignment import align
-from waylore.roads.alignment.api import compare, pieces_to_score, score_table
+from waylore.roads.alignment import align, compare, pieces_to_score, score_table
 from waylore.roads.alignment.taxonomy import read_taxonomy
 from waylore.roads.alignment.voting import build_problem
 

@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.sparse import csr_array
 from scipy.spatial.distance import pdist
 
+from tests import maps
 from tests.roads.alignment import towns
 from waylore.roads.alignment import paper
 from waylore.roads.alignment.paper import WIDTH, deepwalk
@@ -19,14 +22,17 @@ def problem(town, chat):
 
 def test_deepwalk_puts_neighbours_together_and_repeats(town):
     graph = road_graph(town)
-    vectors = deepwalk(graph.offsets, graph.neighbours, 0)
+    vectors = deepwalk(town, 0)
     apart_m, unlike = pdist(np.column_stack([graph.east_m, graph.north_m])), pdist(vectors)
     assert unlike[apart_m < 400].mean() < 0.6 * unlike[apart_m > 1500].mean()
-    np.testing.assert_array_equal(vectors, deepwalk(graph.offsets, graph.neighbours, 0))
+    np.testing.assert_array_equal(vectors, deepwalk(replace(town), 0))
 
 
-def test_deepwalk_takes_pieces_with_no_neighbour():
-    vectors = deepwalk(np.zeros(3, int), np.zeros(0, int), 0)
+def test_deepwalk_takes_pieces_with_no_neighbour(read):
+    apart = maps.Map()
+    for north_m in (0, 100):
+        apart.road([(0, north_m), (100, north_m)])
+    vectors = deepwalk(read(apart), 0)
     assert vectors.shape == (2, WIDTH)
     assert np.linalg.norm(vectors, axis=1) == pytest.approx(1)
 

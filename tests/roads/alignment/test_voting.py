@@ -9,9 +9,14 @@ from hypothesis import strategies as st
 from tests.chat_server import ChatServer
 from waylore.errors import InputError
 from waylore.language import ChatError, ChatSettings
-from waylore.roads.alignment import map_labels
 from waylore.roads.alignment.taxonomy import HIGHWAY_MEANINGS, read_taxonomy
-from waylore.roads.alignment.voting import MAX_TARGETS, PROMPTS, LabelVotes, corrected_shares
+from waylore.roads.alignment.voting import (
+    MAX_TARGETS,
+    PROMPTS,
+    LabelVotes,
+    corrected_shares,
+    map_labels,
+)
 
 
 def key_of(call, text):

@@ -62,7 +62,9 @@ def test_far_from_the_edge_a_crop_changes_nothing(words, helsinki, read):
     encoder = Encoder.fit([helsinki], replace(QUICK, samples=4))
 
     def far_east(city):
-        pieces = np.flatnonzero(road_graph(city).lon > maps.degrees(8020, 0)[0])
+        graph = road_graph(city)
+        lon, _ = graph.frame.to_degrees(graph.east_m, graph.north_m)
+        pieces = np.flatnonzero(lon > maps.degrees(8020, 0)[0])
         return encoder.embed(city)[pieces[np.argsort(city.network.segment_id[2 * pieces])]]
 
     assert len(crop) < len(whole) * 0.9

@@ -1,7 +1,5 @@
 """The paper's method: an MLP on labels and DeepWalk vectors, pretrained on pseudo-labels."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from waylore._core.arrays import Floats, Ints
@@ -44,10 +42,13 @@ class PaperModel:
     ) -> None:
         self._seed, size = problem.seed, len(problem.source)
         pseudo = problem.pseudo_labels if pseudo_labels else np.full(size, -1)
-        views = [_semantic_view(problem, pseudo)] if semantic else []
+        views = []
+        if semantic:  # the pseudo-label and the source label, one-hot; zeros for no class
+            views.append(pseudo[:, None] == np.arange(len(problem.targets)))
+            views.append(problem.tag[:, None] == np.unique(problem.tag[problem.source >= 0]))
         self._semantic_width = sum(view.shape[1] for view in views)
         if structural:
-            views.append(_structural_view(problem.city, problem.seed))
+            views.append(deepwalk(problem.city, problem.seed))
         self._inputs = np.hstack(views).astype(np.float32)
         start = initial_weights(self._inputs.shape[1], _UNITS, len(problem.targets), problem.seed)
         self._pretrained = self._train(start, pseudo, _PRETRAINING_EPOCHS, _MASKED_SHARE)
@@ -72,44 +73,30 @@ class PaperModel:
         return train_mlp(model, sample, steps, _BATCH, _RATE)
 
 
-def _semantic_view(problem: AlignmentProblem, pseudo_labels: Ints) -> Floats:
-    """The pseudo-label and the source label, one-hot. A piece with no class is all zeros."""
-    pseudo = pseudo_labels[:, None] == np.arange(len(problem.targets))
-    tag = problem.tag[:, None] == np.unique(problem.tag[problem.source >= 0])
-    return np.hstack([pseudo, tag]).astype(np.float32)
-
-
 @cached_on_city
-def _structural_view(city: City, seed: int) -> Floats:
-    graph = road_graph(city)
-    return deepwalk(graph.offsets, graph.neighbours, seed)
-
-
-class _SkipGram(NamedTuple):
-    offsets: Ints
-    neighbours: Ints
-    vectors: Floats  # float32 [pieces, WIDTH]
-    contexts: Floats  # float32 [pieces, WIDTH]
-
-
-def deepwalk(offsets: Ints, neighbours: Ints, seed: int) -> Floats:
+def deepwalk(city: City, seed: int) -> Floats:
     """A unit vector for each piece, close for pieces that random walks visit together.
 
     This is skip-gram with negative sampling. Walks are generated as needed and never stored.
     """
-    random, count = np.random.default_rng(seed), len(offsets) - 1
-    vectors = (random.random((count, WIDTH), np.float32) - 0.5) / WIDTH
-    tables = _SkipGram(offsets, neighbours, vectors, np.zeros_like(vectors))
+    random, graph = np.random.default_rng(seed), road_graph(city)
+    vectors = (random.random((graph.size, WIDTH), np.float32) - 0.5) / WIDTH
+    tables = graph.offsets, graph.neighbours, vectors, np.zeros_like(vectors)
     with progress("Walking the roads", _WALKS_PER_PIECE) as advance:
         for done in range(_WALKS_PER_PIECE):
             rate = _FIRST_RATE * (1 - done / _WALKS_PER_PIECE)
-            _walk_from(random.permutation(count), tables, rate, random)
+            _walk_from(random.permutation(graph.size), tables, rate, random)
             advance(1)
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
 
 
 @kernel
-def _walk_from(starts: Ints, tables: _SkipGram, rate: float, random: np.random.Generator) -> None:
+def _walk_from(
+    starts: Ints,
+    tables: tuple[Ints, Ints, Floats, Floats],
+    rate: float,
+    random: np.random.Generator,
+) -> None:
     offsets, neighbours, vectors, contexts = tables
     walk = np.empty(_WALK_LENGTH, np.int64)
     change = np.empty(WIDTH, np.float32)

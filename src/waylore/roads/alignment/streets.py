@@ -9,27 +9,23 @@ from scipy.sparse import csr_array, hstack
 from scipy.sparse.csgraph import dijkstra
 from scipy.special import log_softmax, softmax
 
-from waylore._core import boosting
 from waylore._core.arrays import Bools, Floats, Ints
-from waylore._core.boosting import apply, boost
+from waylore._core.boosting import TrainingRows, boost
 from waylore.city import City
 from waylore.roads.alignment.voting import AlignmentProblem, corrected_shares
 from waylore.roads.features import road_features
-from waylore.roads.features.streets import text_codes
-from waylore.roads.graph import cached_on_city, components, road_graph
+from waylore.roads.graph import cached_on_city, components
 from waylore.roads.labels import SPLIT_KINDS, folds
+from waylore.roads.streets import street_network, text_codes
 
 _PRIOR_SMOOTHING = 0.9
-"""Additive smoothing of the prior, spread over the classes, so that a few labels can override
-it."""
+"""Additive smoothing of the prior, shared among the classes, so that labels can override it."""
 _SOURCE_SCALE = 1.5
 _EFFECT_SCALES = {"link": 4.0, "way": 0.5}
 """Prior standard deviations of the effects, where not 1. Agencies differ most on ramps."""
 _TREES_FROM = 100
 _TREES_EQUAL_AT = 400
 """The number of labels at which the trees weigh as much as the regression."""
-
-_MAX_ITERATIONS = 200
 
 _FAR_M = 3000
 _NEAR_M = 30
@@ -50,7 +46,7 @@ class StreetModel:
     """The regression and the trees, blended. Each call fits them anew to a set of labels."""
 
     def __init__(self, problem: AlignmentProblem) -> None:
-        self._problem, groups = problem, find_groups(problem.city).groups
+        self._problem, groups = problem, find_groups(problem.city)[0]
         effects = [
             indicators(g) * _EFFECT_SCALES.get(name, 1) for name, g in groups._asdict().items()
         ]
@@ -61,15 +57,13 @@ class StreetModel:
         """Each piece's probability of each class, after learning the labels that are not -1."""
         problem, count, wanted = self._problem, (labels >= 0).sum(), np.flatnonzero(labels < 0)
         classes = len(problem.targets)
-        learned = fit_effects(
-            np.log(self._prior + _PRIOR_SMOOTHING / classes), self._design, labels
-        )
+        prior_logits = np.log(self._prior + _PRIOR_SMOOTHING / classes)
+        learned = fit_effects(prior_logits, self._design, labels)
         if count >= _TREES_FROM and len(wanted):
             by_trees = tree_probabilities(problem.city, labels, classes, wanted, problem.seed)
             learned[wanted] += (by_trees - learned[wanted]) * count / (count + _TREES_EQUAL_AT)
-        return np.asarray(
-            learned + (self._prior - learned) * _omission_probability(problem, labels)[:, None]
-        )
+        omitted = _omission_probability(problem, labels)[:, None]
+        return np.asarray(learned + (self._prior - learned) * omitted)
 
 
 def _prior(problem: AlignmentProblem, street: Ints) -> Floats:
@@ -113,23 +107,15 @@ class PieceGroups(NamedTuple):
     way: Ints
 
 
-class GroupStructure(NamedTuple):
-    """The groups, and sparse matrices of metres between the midpoints of adjacent pieces."""
-
-    groups: PieceGroups
-    paths: tuple[csr_array, ...]
-    """Along a street; along a street within one class of the map; along any roads of one class."""
-
-
 @cached_on_city
-def find_groups(city: City) -> GroupStructure:
-    """A city's groups and path matrices."""
-    graph, features, pieces = road_graph(city), road_features(city), city.pieces
-    continuity, way, ref = (
-        features.continuity,
-        features.streets.tags.way,
-        features.streets.tags.ref - 1,
-    )
+def find_groups(city: City) -> tuple[PieceGroups, list[csr_array]]:
+    """The groups, and three sparse matrices of metres between the midpoints of adjacent pieces.
+
+    Their paths run along a street; along a street within one class of the map; and along any roads
+    of one class.
+    """
+    streets, pieces = street_network(city), city.pieces
+    graph, way, ref = streets.graph, streets.tags.way, streets.tags.ref - 1
     tag, network = (
         pieces.select(text_codes(text) - 1).to_series().to_numpy()
         for text in (pl.col("highway"), pl.col("ref").str.extract(r"^(\pL+)"))
@@ -140,7 +126,7 @@ def find_groups(city: City) -> GroupStructure:
     def same(group: Ints) -> Bools:
         return np.asarray((group[first] == group[second]) & (group[first] >= 0))
 
-    on_street = same(continuity.street) | same(way) | (same(ref) & same(tag))
+    on_street = same(streets.street) | same(way) | (same(ref) & same(tag))
     on_street |= link[first] & link[second]
     on_run = on_street & same(tag)
     apart_m = (graph.length_m[first] + graph.length_m[second]) / 2
@@ -148,17 +134,16 @@ def find_groups(city: City) -> GroupStructure:
         tag,
         np.where(link, 0, -1),
         network,
-        continuity.street,
-        np.unique(continuity.street * (tag.max() + 2) + tag + 1, return_inverse=True)[1],
-        continuity.stroke,
+        streets.street,
+        np.unique(streets.street * (tag.max() + 2) + tag + 1, return_inverse=True)[1],
+        streets.stroke,
         components(graph.size, first[on_run], second[on_run]),
         way,
     )
-    paths = (
+    return groups, [
         csr_array((apart_m[kept], (first[kept], second[kept])), shape=(graph.size,) * 2)
         for kept in (on_street, on_run, same(tag))
-    )
-    return GroupStructure(groups, tuple(paths))
+    ]
 
 
 def indicators(group: Ints) -> csr_array:
@@ -188,10 +173,8 @@ def fit_effects(prior_logits: Floats, design: csr_array, labels: Ints) -> Floats
         gradient = inputs.T @ (np.exp(logs) - one_hot) + weights
         return (weights**2).sum() / 2 - (logs * one_hot).sum(), (gradient * scale).ravel()
 
-    options = {"maxiter": _MAX_ITERATIONS, "ftol": 1e-5}
-    best = minimize(
-        loss, np.zeros(len(used) * classes), jac=True, method="L-BFGS-B", options=options
-    )
+    start, options = np.zeros(len(used) * classes), {"maxiter": 200, "ftol": 1e-5}
+    best = minimize(loss, start, jac=True, method="L-BFGS-B", options=options)
     weights = best.x.reshape(-1, classes) * scale
     return np.asarray(softmax(design[:, used] @ weights + prior_logits, axis=1))
 
@@ -206,20 +189,20 @@ def tree_probabilities(city: City, labels: Ints, classes: int, wanted: Ints, see
     known, random = np.flatnonzero(labels >= 0), np.random.default_rng(seed)
     inputs, targets = [], []
     for kind in SPLIT_KINDS:
-        fold = folds(road_graph(city), known, kind, int(random.integers(2**31)))
+        fold = folds(city, known, kind, int(random.integers(2**31)))
         for number in np.unique(fold):
             shown = labels.copy()
             shown[known[fold == number]] = -1
             hidden = random.permutation(known[fold == number])[: _TRAINING_ROWS // 10 // classes]
             inputs.append(_GroupFeatures(city, shown, classes).rows(hidden))
             targets.append((labels[hidden, None] == np.arange(classes)).ravel())
-    dataset = boosting.TrainingRows(
-        np.vstack(inputs), np.hstack(targets), categorical_feature=[0, 1]
-    )
+    dataset = TrainingRows(np.vstack(inputs), np.hstack(targets), categorical_feature=[0, 1])
     trees = boost(_TREE_SETTINGS, dataset, None, _ROUNDS, seed)
     group_features = _GroupFeatures(city, labels, classes)
     batches = np.array_split(wanted, 1 + len(wanted) * classes // _BATCH_ROWS)
-    scores = np.hstack([apply(trees, group_features.rows(b)) for b in batches]).reshape(-1, classes)
+    scores = np.hstack([trees.predict(group_features.rows(b)) for b in batches]).reshape(
+        -1, classes
+    )
     return np.asarray(scores / scores.sum(axis=1, keepdims=True))
 
 
@@ -228,23 +211,23 @@ class _GroupFeatures:
 
     def __init__(self, city: City, labels: Ints, classes: int) -> None:
         self._city, self._classes = city, classes
-        self._structure = find_groups(city)
+        self._groups, all_paths = find_groups(city)
         members = [np.flatnonzero(labels == label) for label in range(classes)]
         self._distances_m = [
             np.column_stack(
                 [dijkstra(paths, indices=m, min_only=True, limit=_FAR_M) for m in members]
             ).astype(np.float32)
-            for paths in self._structure.paths
+            for paths in all_paths
         ]
         self._counts = []
-        for group in self._structure.groups:
+        for group in self._groups:
             seen, size = (labels >= 0) & (group >= 0), (group.max() + 2) * classes
             counts = np.bincount(group[seen] * classes + labels[seen], minlength=size)
             self._counts.append(counts.reshape(-1, classes).astype(np.float32))  # -1 has a row of 0
 
     def rows(self, pieces: Ints) -> Floats:
         """A row for each of these pieces and each class."""
-        groups, columns = self._structure.groups, []
+        groups, columns = self._groups, []
         for distances_m in self._distances_m:
             own_m = np.minimum(distances_m[pieces], _FAR_M) + _NEAR_M
             first_m, second_m = np.hsplit(np.sort(own_m)[:, :2], 2)
@@ -253,7 +236,7 @@ class _GroupFeatures:
             for group, counts in zip(groups, self._counts, strict=True):
                 columns.append(counts[group[pieces]] / counts[group[pieces]].sum(1, keepdims=True))
         coded = [groups.tag[pieces], groups.network[pieces] + 1, groups.link[pieces]]
-        own = np.column_stack([*coded, road_features(self._city).table[pieces].to_numpy()])
+        own = np.column_stack([*coded, road_features(self._city)[pieces].to_numpy()])
         return np.hstack(
             [
                 np.repeat(own, self._classes, axis=0),

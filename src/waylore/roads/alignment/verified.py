@@ -101,9 +101,8 @@ def _label_column(
 def _holds_labels(column: pl.Series, taxonomy: Taxonomy) -> bool:
     """Whether most values are names of classes. Numbers do not count, since they may be lanes."""
     known = {key for key, label in _spellings(taxonomy).items() if label and not key.isdigit()}
-    keys = _spelling_keys(
-        column.drop_nulls().unique(maintain_order=True).head(1000), taxonomy
-    ).values()
+    values = column.drop_nulls().unique(maintain_order=True).head(1000)
+    keys = _spelling_keys(values, taxonomy).values()
     return 2 * sum(key in known for key in keys) >= max(len(keys), 1)
 
 
@@ -152,9 +151,7 @@ class _Stations(NamedTuple):
     length_m: Floats  # of line that each represents
 
     def take(self, rows: Array) -> "_Stations":
-        return _Stations(
-            self.line[rows], self.position[rows], self.heading[rows], self.length_m[rows]
-        )
+        return _Stations._make(column[rows] for column in self)
 
     def keys(self) -> Floats:
         """Position and undirected heading as coordinates, so that crossing lines are far apart."""
@@ -213,9 +210,8 @@ def _stations(lon: Floats, lat: Floats, line: Ints, frame: LocalProjection, box:
 
 def _nearest(stations: _Stations, others: _Stations) -> tuple[Ints, Ints]:
     """The stations that have a parallel one of `others` beside them, and the nearest such."""
-    _, other = KDTree(others.keys()).query(
-        stations.keys(), distance_upper_bound=1.3 * _MAX_OFFSET_M
-    )
+    reach_m = 1.3 * _MAX_OFFSET_M
+    _, other = KDTree(others.keys()).query(stations.keys(), distance_upper_bound=reach_m)
     rows = np.flatnonzero(other < len(others.line))
     stations, others = stations.take(rows), others.take(other[rows])
     parallel = np.abs(np.vecdot(stations.heading, others.heading)) >= np.cos(_MAX_TURN_RAD)

@@ -53,17 +53,12 @@ _MAX_CLASSES = 40
 _UNKNOWN_TAGS = ("", "road")
 
 
-class _PromptTemplate(NamedTuple):
-    text: str
-    names_options: bool
-    """If false, an option that has a description is shown without its name, which may mislead."""
-
-
 _TEMPLATES = (
-    _PromptTemplate(_CLOSEST, False),
-    _PromptTemplate(_CLOSEST, True),
-    _PromptTemplate("Categories:\n{options}\n\nWhich category does this belong to? {term}", False),
+    (_CLOSEST, False),
+    (_CLOSEST, True),
+    ("Categories:\n{options}\n\nWhich category does this belong to? {term}", False),
 )
+"""Each prompt, and whether it names an option that has a description. A name may mislead."""
 PROMPTS = _ROTATIONS * len(_TEMPLATES)
 
 
@@ -132,7 +127,7 @@ def collect_votes(
         for turn in range(_ROTATIONS)
     ]
     requests = (
-        _request(sources[source], template, [targets[target] for target in order])
+        _request(sources[source], *template, [targets[target] for target in order])
         for source, template, order in asked
     )
     keys = _option_keys(offered.shape[1])
@@ -143,9 +138,7 @@ def collect_votes(
             probabilities[source, order] += reply.probabilities or chosen
     if not votes.any():
         raise ChatError(f"{chat.name} answered none of the prompts; pass another as `llm=`.")
-    if unanswered := [
-        term.label for term, row in zip(sources, votes, strict=True) if not row.any()
-    ]:
+    if unanswered := [sources[row].label for row in np.flatnonzero(~votes.any(axis=1))]:
         log.warning("%s chose no label for %s.", chat.name, ", ".join(unanswered))
     return LabelVotes(votes, probabilities / np.maximum(votes.sum(axis=1, keepdims=True), 1))
 
@@ -166,13 +159,10 @@ def _by_similarity(sources: Taxonomy, targets: Taxonomy) -> Ints:
     return np.argsort(-first @ second.T, kind="stable")
 
 
-def _request(term: Term, template: _PromptTemplate, options: list[Term]) -> Request:
+def _request(term: Term, template: str, named: bool, options: list[Term]) -> Request:
     keys = _option_keys(len(options))
-    listed = (
-        f"({key}) {_text(option, template.names_options)}"
-        for key, option in zip(keys, options, strict=True)
-    )
-    prompt = template.text.format(term=_text(term), options="\n".join(listed))
+    listed = (f"({key}) {_text(option, named)}" for key, option in zip(keys, options, strict=True))
+    prompt = template.format(term=_text(term), options="\n".join(listed))
     return Request(term.label, [Message("user", prompt)], options=keys, max_tokens=32)
 
 
@@ -204,7 +194,10 @@ def corrected_shares(sources: Taxonomy, votes: LabelVotes) -> Floats:
     }
     ranked = [row_of[name] for name in _RANKED if name in row_of]
     if votes.probabilities[ranked].any():
-        shares[ranked] = _debiased(votes.probabilities[ranked])
+        # Discount the targets that the model favours whatever the source label.
+        scaled = votes.probabilities[ranked]
+        scaled /= scaled.sum(axis=0) + _DEBIAS_SMOOTHING
+        shares[ranked] = scaled / scaled.sum(axis=1, keepdims=True)
     shares[ranked] = _made_monotone(shares[ranked])
     if "residential" in row_of:
         *higher, lowest = shares[ranked].argmax(axis=1)
@@ -213,12 +206,6 @@ def corrected_shares(sources: Taxonomy, votes: LabelVotes) -> Floats:
             freed, shares[row, barred] = shares[row, barred].sum(), 0
             shares[row, lowest] += freed
     return shares
-
-
-def _debiased(probabilities: Floats) -> Floats:
-    """Discount the targets that the model favours whatever the source label."""
-    scaled = probabilities / (probabilities.sum(axis=0) + _DEBIAS_SMOOTHING)
-    return np.asarray(scaled / scaled.sum(axis=1, keepdims=True))
 
 
 def _made_monotone(shares: Floats) -> Floats:
@@ -280,6 +267,5 @@ def build_problem(
             raise InputError(f"Roads can have at most {_MAX_CLASSES} classes; {whose} {count:,}.")
     indices = {tag: sources.index(term) for tag, term in terms.items()}
     source = tags.replace_strict(indices, default=-1, return_dtype=pl.Int64).to_numpy()
-    return AlignmentProblem(
-        city, sources, targets, source, collect_votes(sources, targets, chat), seed
-    )
+    votes = collect_votes(sources, targets, chat)
+    return AlignmentProblem(city, sources, targets, source, votes, seed)

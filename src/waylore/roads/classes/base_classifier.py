@@ -9,16 +9,15 @@ import polars as pl
 from safetensors.numpy import load_file, save
 from scipy.special import expit
 
-from waylore._core import boosting
 from waylore._core.arrays import Floats, Ints
-from waylore._core.boosting import apply, boost, load_trees, save_trees
+from waylore._core.boosting import Booster, TrainingRows, boost, load_trees, save_trees
 from waylore.city import City
 from waylore.errors import ModelError
-from waylore.roads.classes.postprocessing import with_motorway
-from waylore.roads.features import RoadFeatures, masked_features, road_features
+from waylore.roads.features import feature_table, road_features
 from waylore.roads.graph import cached_on_city
 from waylore.roads.labels import CLASSES, NO_CLASS, is_street, scored_pieces, tagged_classes
 from waylore.roads.mlp import MLPWeights, initial_weights, train_mlp
+from waylore.roads.streets import StreetNetwork
 
 _BALANCE = 0.8
 """Class weights are inverse frequency to this power, since macro-F1 counts all classes equally."""
@@ -39,9 +38,9 @@ _MONOTONE = re.compile(
 """Features with a monotone constraint: a higher value never lowers the class."""
 _UNITS, _STEPS, _BATCH, _RATE = 96, 800, 256, 6e-3
 _NOISE = 1.3
-"""Gaussian noise on the MLP's inputs, in standard deviations, so that it relies on no single
-one."""
+"""Standard deviations of Gaussian noise on the MLP's inputs, so that it relies on no single one."""
 _PREDICTION_BATCH = 1 << 16
+_SAVED_KEYS = {"thresholds": "cuts", "mean": "mean", "scale": "scale", "shares": "shares"}
 
 LOCAL = CLASSES.index("local")
 
@@ -64,11 +63,10 @@ class BaseClassifier:
     roads does not hold in another.
     """
 
-    motorway: boosting.Booster
-    ordinal: boosting.Booster
+    motorway: Booster
+    ordinal: Booster
     thresholds: Floats
-    """Added to the ordinal score, they give the log odds of at least primary, secondary,
-    tertiary."""
+    """Offsets from the ordinal score to the log odds of at least primary, secondary, tertiary."""
     mlp: MLPWeights
     mean: Floats
     scale: Floats
@@ -86,9 +84,9 @@ class BaseClassifier:
             "monotone_constraints": [int(bool(_MONOTONE.search(name))) for name in names],
         }
 
-        def trees(rows: Ints, label: Ints, start: Floats | None = None) -> boosting.Booster:
-            data = boosting.TrainingRows(inputs[rows], label, weight=weight[rows], init_score=start)
-            return boost(settings, data.set_feature_name(names), None, _ROUNDS, seed)
+        def trees(rows: Ints, label: Ints, start: Floats | None = None) -> Booster:
+            data = TrainingRows(inputs[rows], label, weight[rows], start, names)
+            return boost(settings, data, None, _ROUNDS, seed)
 
         # Each example is compared with one random threshold, so all three share one set of trees.
         masses = np.bincount(classes, weight, len(CLASSES))[1:] + 1e-3
@@ -108,16 +106,17 @@ class BaseClassifier:
             counts / len(classes),
         )
 
-    def probabilities(self, features: RoadFeatures) -> Floats:
+    def probabilities(self, city: City) -> Floats:
         """[pieces, classes]; uniform for a piece that is not a street."""
-        if features.table.columns != self.ordinal.feature_name():
+        table = road_features(city)
+        if table.columns != self.ordinal.feature_name():
             raise ModelError("This model was fitted on other road features. Fit it again.")
-        result = np.ones((len(features.table), len(CLASSES)), np.float32) * (self.shares > 0)
-        pieces = np.flatnonzero(features.streets.kept)
+        result = np.ones((len(table), len(CLASSES)), np.float32) * (self.shares > 0)
+        pieces = np.flatnonzero(is_street(city))
         for rows in np.split(pieces, range(_PREDICTION_BATCH, len(pieces), _PREDICTION_BATCH)):
-            values = features.table[rows].to_numpy(order="c")
-            motorway = apply(self.motorway, values)[:, None]
-            ordinal = np.asarray(apply(self.ordinal, values)).clip(1e-9, 1 - 1e-9)[:, None]
+            values = table[rows].to_numpy(order="c")
+            motorway = self.motorway.predict(values)[:, None]
+            ordinal = self.ordinal.predict(values).clip(1e-9, 1 - 1e-9)[:, None]
             at_least = expit(np.log(ordinal / (1 - ordinal)) + self.thresholds)
             by_trees = with_motorway(motorway, at_least)
             by_mlp = self.mlp.probabilities(_standardise(values - self.mean, self.scale))
@@ -128,12 +127,7 @@ class BaseClassifier:
         folder.mkdir()
         save_trees(self.motorway, folder / "motorway.txt")
         save_trees(self.ordinal, folder / "grade.txt")
-        arrays = {
-            "cuts": self.thresholds,
-            "mean": self.mean,
-            "scale": self.scale,
-            "shares": self.shares,
-        }
+        arrays = {key: getattr(self, field) for field, key in _SAVED_KEYS.items()}
         (folder / "weights.safetensors").write_bytes(save(arrays | self.mlp._asdict()))
 
     @classmethod
@@ -142,10 +136,15 @@ class BaseClassifier:
         return cls(
             load_trees(folder / "motorway.txt"),
             load_trees(folder / "grade.txt"),
-            arrays["cuts"],
-            MLPWeights(*(arrays[name] for name in MLPWeights._fields)),
-            *(arrays[name] for name in ("mean", "scale", "shares")),
+            mlp=MLPWeights(*(arrays[name] for name in MLPWeights._fields)),
+            **{field: arrays[key] for field, key in _SAVED_KEYS.items()},
         )
+
+
+def with_motorway(motorway: Floats, at_least: Floats) -> Floats:
+    """[pieces, classes], from P(motorway) and the cumulative probabilities of the other classes."""
+    others = (1 - motorway) * np.diff(at_least, prepend=0, append=1)
+    return np.hstack([motorway, others], dtype=np.float32)
 
 
 def _standardise(centred: Floats, scale: Floats) -> Floats:
@@ -180,10 +179,9 @@ def augmented_examples(
     draws = min(_MAX_DRAWS_PER_PIECE, _MAX_EXAMPLES / sum(len(rows) for _, rows in training))
     for city, rows in (pair for pair in training if len(pair[1])):
         classes, scored = tagged_classes(city), scored_pieces(city)
+        drop_local = main_only and not lacks_local_streets(city)
         for hidden, share in (_MAIN_ROADS_MASKS if main_only else _ALL_STREETS_MASKS).items():
-            table = city.derived(
-                _augmented_table, main_only and not lacks_local_streets(city), hidden
-            )
+            table = _augmented_table(city, drop_local, hidden)
             drawn = random.permutation(rows)[: int(np.ceil(len(rows) * share * draws))]
             inputs.append(table[np.searchsorted(scored, drawn)].to_numpy(order="c"))
             labels.append(classes[drawn])
@@ -212,5 +210,6 @@ def may_have_local_streets(city: City) -> bool:
 def _augmented_table(city: City, main_only: bool, hidden: tuple[str, ...]) -> pl.DataFrame:
     """The features of the `scored_pieces` under one augmentation."""
     kept = is_street(city) & ((tagged_classes(city) != LOCAL) | (not main_only))
-    features = masked_features(city, kept, hidden) if main_only or hidden else road_features(city)
-    return features.table[scored_pieces(city)]
+    if main_only or hidden:
+        return feature_table(StreetNetwork(city, kept, hidden))[scored_pieces(city)]
+    return road_features(city)[scored_pieces(city)]

@@ -1,14 +1,17 @@
-"""The road classifier, and the table of classes and suspect tags that it gives."""
+"""The road classifier, and the table of classes and suspect tags that it gives.
+
+It adjusts the base classifier's probabilities by prior shift, smoothing and label propagation.
+"""
 
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from safetensors.numpy import load_file, save
+from scipy.special import expit, logit
 
 from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.display import log
@@ -21,16 +24,10 @@ from waylore.roads.classes.base_classifier import (
     augmented_examples,
     lacks_local_streets,
     may_have_local_streets,
-)
-from waylore.roads.classes.postprocessing import (
-    by_way,
-    correct_prior_shift,
-    propagate_labels,
-    smooth_along_streets,
+    with_motorway,
 )
 from waylore.roads.features import road_features
-from waylore.roads.graph import cached_on_city
-from waylore.roads.io import segment_table
+from waylore.roads.graph import cached_on_city, components, segment_table
 from waylore.roads.labels import (
     CLASSES,
     NO_CLASS,
@@ -39,6 +36,7 @@ from waylore.roads.labels import (
     stretches,
     tagged_classes,
 )
+from waylore.roads.streets import StreetNetwork, group_sum, street_network
 
 _LABELS_FILE = "known.safetensors"
 _SAME_PLACE_SHARE = 0.1
@@ -46,6 +44,21 @@ _SAME_PLACE_SHARE = 0.1
 ALL_STREETS, MAIN_ROADS = "all-streets", "main-roads"
 
 _SUSPECT_BELOW = 0.03
+
+_TYPICAL_SHARES = np.array([0.055, 0.15, 0.305])
+"""Among streets other than motorways, the typical shares that are at least primary, secondary and
+tertiary. Chosen on fifteen urban and rural maps in Europe and the Americas."""
+_MAX_SHIFT_LOG_ODDS = 1.5
+
+_SMOOTHING_STEPS = 6
+_MOTORWAY = CLASSES.index("motorway")
+_MIN_MOTORWAY_M, _SHORT_MOTORWAY_ODDS = 2000, 0.05
+_PRIOR_WEIGHT_M = 200
+"""The base classifier's prediction weighs as much as this length of labelled street."""
+_MAX_VOTE_M = 150
+_PROPAGATION_STEPS, _PRIOR_SHARE = 24, 0.06
+"""Labels propagate for this many steps, and each step mixes in this share of the prior."""
+_WAY_FOLDS = 8
 
 
 class TooFewClassesError(InputError):
@@ -83,7 +96,7 @@ class RoadClassifier:
             ]
             present = {c for city, rows in training for c in np.unique(tagged_classes(city)[rows])}
             if len(present) > 1:
-                names = road_features(cities[0]).table.columns
+                names = road_features(cities[0]).columns
                 examples = augmented_examples(training, kind == MAIN_ROADS, seed)
                 base_classifiers[kind] = BaseClassifier.fit(*examples, names, seed)
         if not base_classifiers:
@@ -106,25 +119,17 @@ class RoadClassifier:
             )
         return model
 
-    def base_probabilities(self, city: City) -> Floats:
-        """[pieces, classes]: smoothed probabilities from the features alone."""
-        model, features = self.base_for(city), road_features(city)
-        probabilities = model.probabilities(features)
-        same_place = (
-            np.mean(self._known_classes(city)[is_street(city)] != NO_CLASS) > _SAME_PLACE_SHARE
-        )
-        if not same_place and map_kind(city) == ALL_STREETS:
-            probabilities = correct_prior_shift(probabilities, model.shares)
-        return smooth_along_streets(features, probabilities)
-
-    def with_training_labels(self, city: City, base: Floats) -> Floats:
-        """The `base` probabilities, updated with the training labels of nearby ways."""
-        return propagate_labels(road_features(city), base, self._known_classes(city))
-
-    def _known_classes(self, city: City) -> Ints:
-        keys = _piece_keys(city)
+    def probabilities(self, city: City) -> tuple[Floats, Floats]:
+        """Twice [pieces, classes]: from the features alone, and with nearby training labels too."""
+        model, streets, keys = self.base_for(city), street_network(city), _piece_keys(city)
         place = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
-        return np.where((self.keys[place] == keys) & is_street(city), self.classes[place], NO_CLASS)
+        known = np.where((self.keys[place] == keys) & streets.kept, self.classes[place], NO_CLASS)
+        same_place = np.mean(known[streets.kept] != NO_CLASS) > _SAME_PLACE_SHARE
+        base = model.probabilities(city)
+        if not same_place and map_kind(city) == ALL_STREETS:
+            base = correct_prior_shift(base, model.shares)
+        base = _smooth_along_streets(streets, base)
+        return base, _propagate_labels(streets, base, known)
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
@@ -151,7 +156,6 @@ def overlaps(city: City, other: City) -> bool:
 
 
 def _check_streets(city: City) -> None:
-    """Refuse a map whose roads cannot be classified."""
     if city.profile != "car":
         raise InputError(f"Road classes need a map read for the car profile, not {city.profile}.")
     if not is_street(city).any():
@@ -181,58 +185,108 @@ def _training_labels(cities: Sequence[City], pieces: Sequence[Ints]) -> tuple[Ar
     return distinct, np.concatenate(classes)[first]
 
 
-class TagReview(NamedTuple):
-    """Each piece's predicted class, and how well its tag is supported."""
+def class_table(classifier: RoadClassifier, city: City) -> pl.DataFrame:
+    """The table that `roads.classify` returns, with a row for each segment of a street.
 
-    probabilities: Floats
-    """[pieces, classes], computed without the map's own class tags."""
-    support: Floats
-    """For the tagged class, from 0 to 1; NaN where there is none."""
-    suggested: Ints
-    """For a suspect or untagged piece, the class that its features and neighbours' tags favour."""
-    suspect: Bools
-
-
-def review_tags(classifier: RoadClassifier, city: City, tagged: Ints) -> TagReview:
-    """Classify every piece, and score the support for its `tagged` class.
-
-    Support is the geometric mean of two probabilities: from the road's features, and after
+    A tag's support is the geometric mean of two probabilities: from the road's features, and after
     propagating the tags of the ways that it continues. The first alone would flag another country's
     tagging conventions, and the second alone would miss a street that is wrong from end to end.
     """
-    base, features = classifier.base_probabilities(city), road_features(city)
-    probabilities = classifier.with_training_labels(city, base)
-    propagated = propagate_labels(features, base, tagged)
-    combined = np.sqrt(by_way(features, base) * propagated)
+    if map_kind(city) == MAIN_ROADS:
+        log.info("This map has no local streets, so its roads are ranked as main roads.")
+    base, probabilities = classifier.probabilities(city)
+    streets, tagged = street_network(city), tagged_classes(city)
+    propagated = _propagate_labels(streets, base, tagged)
+    combined = np.sqrt(streets.mean(base, streets.tags.way) * propagated)
     support = np.where(tagged == NO_CLASS, np.nan, combined[np.arange(len(tagged)), tagged])
     # The model cannot predict a class that the training maps lacked, so that tag is not disputed.
     learned = classifier.base_for(city).shares[tagged] > 0
     disputed = learned & (probabilities.argmax(axis=1) != tagged)
     suspect = disputed & (support < _SUSPECT_BELOW)
-    suggested = np.select(
-        [suspect, tagged == NO_CLASS],
-        [combined.argmax(axis=1), propagated.argmax(axis=1)],
-        NO_CLASS,
-    )
-    return TagReview(probabilities, support, suggested, suspect)
-
-
-def class_table(classifier: RoadClassifier, city: City) -> pl.DataFrame:
-    """The table that `roads.classify` returns, with a row for each segment of a street."""
-    if map_kind(city) == MAIN_ROADS:
-        log.info("This map has no local streets, so its roads are ranked as main roads.")
-    tagged = tagged_classes(city)
-    found, pieces = review_tags(classifier, city, tagged), np.flatnonzero(is_street(city))
+    suggested = np.where(suspect, combined.argmax(axis=1), propagated.argmax(axis=1))
     names = pl.Series([*CLASSES, None])  # NO_CLASS is the last
-    answers = pl.DataFrame(
-        {
-            "name": city.pieces["name"],
-            "road_class": names[found.probabilities.argmax(axis=1)],
-            "probability": found.probabilities.max(axis=1).clip(0, 1),
-            "tagged_class": names[tagged],
-            "suspect": found.suspect,
-            "tag_support": pl.Series(found.support, dtype=pl.Float32, nan_to_null=True),
-            "suggested_class": names[found.suggested],
-        }
-    )
-    return segment_table(city, pieces, answers[pieces])
+    answers = {
+        "name": city.pieces["name"],
+        "road_class": names[probabilities.argmax(axis=1)],
+        "probability": probabilities.max(axis=1).clip(0, 1),
+        "tagged_class": names[tagged],
+        "suspect": suspect,
+        "tag_support": pl.Series(support, dtype=pl.Float32, nan_to_null=True),
+        "suggested_class": names[np.where(suspect | (tagged == NO_CLASS), suggested, NO_CLASS)],
+    }
+    pieces = np.flatnonzero(streets.kept)
+    return segment_table(city, pieces, pl.DataFrame(answers)[pieces])
+
+
+def correct_prior_shift(probabilities: Floats, shares: Floats) -> Floats:
+    """Correct for prior shift, from the training maps' class `shares` to those of a typical city.
+
+    Mappers in different towns put the boundary between two classes in different places.
+    """
+    if not shares[1:].all():
+        return probabilities
+    shift = logit(_TYPICAL_SHARES) - logit(_cumulative_shares(shares))
+    shift = shift.clip(-_MAX_SHIFT_LOG_ODDS, _MAX_SHIFT_LOG_ODDS)
+    at_least = np.maximum.accumulate(expit(logit(_cumulative_shares(probabilities)) + shift), 1)
+    return with_motorway(probabilities[:, :1], at_least)
+
+
+def _cumulative_shares(shares: Floats) -> Floats:
+    totals = np.cumsum(shares[..., 1:], axis=-1, dtype=np.float64)
+    return np.asarray(totals[..., :-1] / totals[..., -1:])
+
+
+def _smooth_along_streets(streets: StreetNetwork, probabilities: Floats) -> Floats:
+    """Average the probabilities over the next few pieces, the stroke and the named street."""
+    stroke, street = (streets.mean(probabilities, by) for by in (streets.stroke, streets.street))
+    blend = 2 * streets.spread(probabilities, _SMOOTHING_STEPS) + stroke + street
+    blend[_short_motorways(streets, blend), _MOTORWAY] *= _SHORT_MOTORWAY_ODDS
+    return np.asarray(blend / blend.sum(axis=1, keepdims=True))
+
+
+def _propagate_labels(streets: StreetNetwork, base: Floats, known: Ints) -> Floats:
+    """Update the base probabilities with the `known` classes of nearby ways.
+
+    A way's own label is left out when predicting it. Otherwise a model applied to its training map
+    would repeat every tag, right or wrong.
+    """
+    has_class, result = known != NO_CLASS, base
+    if has_class.any():
+        result = _propagate(streets, base, known)
+        fold = splitmix64(streets.city.way_ids[::2]) % np.uint64(_WAY_FOLDS)
+        for number in np.unique(fold[has_class]):
+            held_out = has_class & (fold == number)
+            others = np.where(held_out, NO_CLASS, known)
+            result[held_out] = _propagate(streets, base, others)[held_out]
+    return streets.mean(result, streets.tags.way)  # since a way has one tag
+
+
+def _short_motorways(streets: StreetNetwork, probabilities: Floats) -> Bools:
+    """Predicted motorways too short to be real, such as ramps and roads without junctions."""
+    graph, (first, second) = streets.graph, streets.moves.pieces
+    predicted = streets.mean(probabilities, streets.tags.way).argmax(axis=1) == _MOTORWAY
+    joined = predicted[first] & predicted[second]
+    run_m = group_sum(graph.length_m, components(graph.size, first[joined], second[joined]))
+    across_m = np.hypot(np.ptp(graph.east_m), np.ptp(graph.north_m))
+    return np.asarray(predicted & (run_m < min(_MIN_MOTORWAY_M, across_m / 2)))
+
+
+def _propagate(streets: StreetNetwork, base: Floats, known: Ints) -> Floats:
+    labelled = np.flatnonzero(known != NO_CLASS)
+    one_hot = np.zeros_like(base)
+    one_hot[labelled, known[labelled]] = 1
+    vote_m = np.minimum(streets.graph.length_m, _MAX_VOTE_M) / 2
+    prior = _PRIOR_WEIGHT_M * base
+    for number in range(len(CLASSES)):
+        for group in (streets.stroke, streets.street):
+            prior[:, number] += group_sum(one_hot[:, number] * vote_m, group)
+    prior /= prior.sum(axis=1, keepdims=True)
+
+    # Labelled pieces are clamped, so only the others are iterated.
+    free = np.flatnonzero((known == NO_CLASS) & streets.kept)
+    step = (1 - _PRIOR_SHARE) * streets.step[free]
+    fixed, within, current = step @ one_hot + _PRIOR_SHARE * prior[free], step[:, free], prior[free]
+    for _ in range(_PROPAGATION_STEPS):
+        current = within @ current + fixed
+    prior[free] = current
+    return np.asarray(prior)

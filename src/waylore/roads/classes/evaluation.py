@@ -11,13 +11,12 @@ from waylore._core.display import progress
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.roads.classes.classifier import RoadClassifier, TooFewClassesError, map_kind, overlaps
-from waylore.roads.graph import road_graph
 from waylore.roads.labels import (
     CLASSES,
     SPLIT_KINDS,
     check_scorable,
+    class_scores,
     folds,
-    label_scores,
     scored_pieces,
     tagged_classes,
 )
@@ -26,7 +25,7 @@ from waylore.roads.labels import (
 def evaluate_classifier(
     city: City, others: Mapping[str, City], seed: int
 ) -> Iterator[dict[str, Any]]:
-    """Rows of `model`, `split`, `city` (None within the city), `pieces`, `macro_f1` and `accuracy`.
+    """Rows of `model`, `split`, `city` (for a transfer only) and the `class_scores`.
 
     `classify-form` is `classify` without label propagation from the training roads.
     """
@@ -35,22 +34,17 @@ def evaluate_classifier(
     for name, other in others.items():
         if overlaps(city, other):
             raise InputError(f"{name} has roads of the training map; test on another place.")
+    pieces = scored_pieces(city)
     for kind in SPLIT_KINDS:
-        fold = folds(road_graph(city), scored_pieces(city), kind, seed)
-        for model, predicted in cross_validate(city, fold, seed).items():
-            yield {"model": model, "split": kind, "city": None, **_scores(city, predicted)}
+        for model, predicted in cross_validate(city, folds(city, pieces, kind, seed), seed).items():
+            yield {"model": model, "split": kind, **class_scores(city, pieces, predicted)}
     if others:
         kinds = sorted({map_kind(each) for each in (city, *others.values())})
         classifier = RoadClassifier.fit([city], seed, kinds=kinds)
         for name, other in others.items():
-            scores = _scores(other, predict_classes(classifier, other))
+            pieces, (_, found) = scored_pieces(other), classifier.probabilities(other)
+            scores = class_scores(other, pieces, found[pieces].argmax(axis=1))
             yield {"model": "classify", "split": "transfer", "city": name, **scores}
-
-
-def predict_classes(classifier: RoadClassifier, city: City) -> Ints:
-    """The class of each of the `scored_pieces`, by a classifier fitted elsewhere."""
-    found = classifier.with_training_labels(city, classifier.base_probabilities(city))
-    return np.asarray(found[scored_pieces(city)].argmax(axis=1))
 
 
 def cross_validate(city: City, fold: Ints, seed: int) -> dict[str, Ints]:
@@ -66,9 +60,8 @@ def cross_validate(city: City, fold: Ints, seed: int) -> dict[str, Ints]:
                     "The map has too few classes of road, or too small an area, to hold out a "
                     "fifth of its 1 km blocks. Give a larger extract."
                 ) from error
-            base = classifier.base_probabilities(city)
-            by_form[held] = base[pieces[held]].argmax(axis=1)
-            full[held] = classifier.with_training_labels(city, base)[pieces[held]].argmax(axis=1)
+            both = classifier.probabilities(city)
+            by_form[held], full[held] = (found[pieces[held]].argmax(axis=1) for found in both)
             advance(1)
     return {"classify": full, "classify-form": by_form}
 
@@ -76,7 +69,7 @@ def cross_validate(city: City, fold: Ints, seed: int) -> dict[str, Ints]:
 def held_out_classes(city: City, seed: int) -> pl.DataFrame:
     """Each scored piece's `tag`, and the `answer` predicted while its block was held out."""
     pieces, names = scored_pieces(city), pl.Series(CLASSES)
-    predicted = cross_validate(city, folds(road_graph(city), pieces, "blocks", seed), seed)
+    predicted = cross_validate(city, folds(city, pieces, "blocks", seed), seed)
     return pl.DataFrame(
         {
             "piece": pieces,
@@ -86,7 +79,3 @@ def held_out_classes(city: City, seed: int) -> pl.DataFrame:
             "answer": names.gather(predicted["classify"]),
         }
     )
-
-
-def _scores(city: City, predicted: Ints) -> dict[str, float]:
-    return label_scores(tagged_classes(city)[scored_pieces(city)], predicted)

@@ -1,11 +1,12 @@
 """The road encoder: its self-supervised training, its batches and its files."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
+from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -28,8 +29,6 @@ _RATE = 1e-2
 _SCALE_KEYS = ("mean", "scale", "text_mean", "witness")
 """The keys under which the arrays of `InputScales` are saved."""
 
-B = TypeVar("B")
-
 _NEGATIVES = 32
 _PAIR_WIDTH = 64
 _RECONSTRUCTION_WEIGHT = 3.0
@@ -40,13 +39,8 @@ _BLOCK_M = 500
 _WEIGHTS_FILE = "weights.safetensors"
 _METADATA_FILE = "facts.json"
 
-
-class RoadBatch(NamedTuple):
-    """Some roads of one of the cities, and their subgraph."""
-
-    city: int
-    roads: Ints
-    net: HetSemNet
+RoadBatch: TypeAlias = tuple[int, Ints, HetSemNet]
+"""The number of a city, some of its roads, and their subgraph."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,13 +99,9 @@ def pretrain(
 ) -> None:
     """Train, without labels, any network that takes a HetSemNet to embeddings."""
     criterion = _PretrainingLoss(inputs, settings.width)
-
-    def loss(batch: RoadBatch) -> Tensor:
-        value: Tensor = criterion(network(batch.net), batch.net)
-        return value
-
+    losses = (criterion(network(net), net) for _, _, net in islice(loader, settings.steps))
     both = nn.ModuleList([network, criterion])
-    train(both, loss, loader, settings.steps, _RATE, "Training road embeddings")
+    train(both, losses, settings.steps, _RATE, "Training road embeddings")
 
 
 def _network(settings: Settings, scales: InputScales) -> SaRNSAGE:
@@ -126,29 +116,20 @@ def seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def train(
-    module: nn.Module,
-    loss: Callable[[B], Tensor],
-    batches: Iterator[B],
-    steps: int,
-    rate: float,
-    label: str,
-    after_step: Callable[[int], None] = lambda step: None,
-) -> None:
-    """Take AdamW steps with linear warm-up and decay. `after_step` gets the count so far."""
+def train(module: nn.Module, losses: Iterator[Tensor], steps: int, rate: float, label: str) -> None:
+    """AdamW with linear warm-up and decay. `losses` yields one for each step, lazily."""
     optimiser = torch.optim.AdamW(module.parameters(), rate, weight_decay=0.1, fused=True)
     warm = max(steps // 10, 1)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: min((step + 1) / warm, 1 - step / steps)
     )
     with progress(label, steps) as advance:
-        for step in range(1, steps + 1):
+        for loss in losses:
             optimiser.zero_grad()
-            loss(next(batches)).backward()  # type: ignore[no-untyped-call]
+            loss.backward()  # type: ignore[no-untyped-call]
             optimiser.step()
             schedule.step()
             advance(1)
-            after_step(step)
 
 
 class _PretrainingLoss(nn.Module):
@@ -169,8 +150,7 @@ class _PretrainingLoss(nn.Module):
         positive = functional.softplus(-near - self.bias).sum() / max(len(near), 1)
         negative = (functional.softplus(far + self.bias) * unconnected).mean()
         reconstruction = functional.mse_loss(self.reconstruct(embeddings), net.attributes)
-        loss: Tensor = positive + negative + _RECONSTRUCTION_WEIGHT * reconstruction
-        return loss
+        return positive + negative + _RECONSTRUCTION_WEIGHT * reconstruction
 
 
 def connected_pairs(net: HetSemNet) -> tuple[Tensor, Tensor]:
@@ -206,7 +186,7 @@ def batches(nets: Sequence[HetSemNet], cities: Sequence[City], seed: int) -> Ite
         ]
         for number in random.permutation(len(epoch)):
             city, roads = epoch[number]
-            yield RoadBatch(city, roads, subgraph(nets[city], roads))
+            yield city, roads, subgraph(nets[city], roads)
 
 
 def epoch_batches(block: Ints, random: np.random.Generator) -> list[Ints]:

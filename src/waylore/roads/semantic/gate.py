@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,6 @@ from waylore.roads.graph import road_graph
 from waylore.roads.labels import NO_CLASS, tagged_classes
 from waylore.roads.semantic.encoder import (
     Encoder,
-    RoadBatch,
     batches,
     reading_network,
     seeded,
@@ -111,12 +111,8 @@ class _GateLoss(nn.Module):
             outputs = torch.cat(
                 [own(side_embeddings.detach()), functional_call(other, fixed, side_embeddings)]
             )
-            loss += (
-                2
-                * self._error(outputs, targets[rows].repeat(2))
-                * len(side_embeddings)
-                / labelled.sum()
-            )
+            error = self._error(outputs, targets[rows].repeat(2))
+            loss += 2 * error * len(side_embeddings) / labelled.sum()
         return loss
 
     def _error(self, outputs: Tensor, targets: Tensor) -> Tensor:
@@ -150,25 +146,19 @@ class Gate:
         Floats are a quantity, such as a traffic count. Anything else names classes.
         """
         if labels is None:
-            labels = [class_labels(tagged_classes(city)) for city in cities]
+            labels = [pl.Series(tagged_classes(city)).replace(NO_CLASS, None) for city in cities]
         targets, class_weights = _targets(cities, labels)
-        nets = [encoder.net(city) for city in cities]
+        nets, steps = [encoder.net(city) for city in cities], encoder.settings.steps
         halves = [_halves(city, target) for city, target in zip(cities, targets, strict=True)]
         with seeded(seed):
             network = GateNetwork(len(encoder.scales.columns), _known_texts(nets, targets))
             task = _GateLoss(network, encoder.settings.width, class_weights)
-
-            def loss(batch: RoadBatch) -> Tensor:
-                target, half = (column[batch.city][batch.roads] for column in (targets, halves))
-                value: Tensor = task(encoder.network, batch.net, target, half)
-                return value
-
-            loader = (
-                batch
-                for batch in batches(nets, cities, seed)
-                if targets[batch.city][batch.roads].isfinite().any()
+            losses = (
+                task(encoder.network, net, targets[city][roads], halves[city][roads])
+                for city, roads, net in batches(nets, cities, seed)
+                if targets[city][roads].isfinite().any()
             )
-            train(task, loss, loader, encoder.settings.steps, _RATE, "Training the gate")
+            train(task, islice(losses, steps), steps, _RATE, "Training the gate")
         return cls(encoder, network.requires_grad_(False))
 
     def embed(self, city: City) -> Floats:
@@ -205,11 +195,6 @@ class Gate:
         return cls(encoder, network.requires_grad_(False))
 
 
-def class_labels(classes: Ints) -> pl.Series:
-    """Class numbers as a gate's labels."""
-    return pl.Series(classes).replace(NO_CLASS, None)
-
-
 def label_weights(labels: Ints) -> Tensor:
     """Inverse square-root frequency: macro-F1 counts rare classes, but also their false alarms."""
     return torch.from_numpy(np.bincount(labels).clip(min=1) ** -0.5).float()
@@ -223,16 +208,12 @@ def _halves(city: City, target: Tensor) -> Tensor:
 
 def _known_texts(nets: Sequence[HetSemNet], targets: Sequence[Tensor]) -> Tensor:
     """The vectors of the texts most often found beside a labelled road."""
-    counts = torch.cat(
-        [
-            torch.bincount(
-                net.link_text[target.isfinite()[net.link_road]], minlength=len(net.texts)
-            )
-            for net, target in zip(nets, targets, strict=True)
-        ]
-    )
-    commonest = counts.argsort(descending=True, stable=True)[:_MAX_KNOWN_TEXTS]
-    return torch.cat([net.texts for net in nets])[commonest[counts[commonest] > 0]]
+    counts = []
+    for net, target in zip(nets, targets, strict=True):
+        beside = net.link_text[target.isfinite()[net.link_road]]
+        counts.append(torch.bincount(beside, minlength=len(net.texts)))
+    ranked, order = torch.cat(counts).sort(descending=True, stable=True)
+    return torch.cat([net.texts for net in nets])[order[ranked > 0][:_MAX_KNOWN_TEXTS]]
 
 
 def _targets(
@@ -244,9 +225,8 @@ def _targets(
         raise InputError(
             f"A gate needs a label or null for each piece of each city: {pieces} of them."
         )
-    every = pl.concat(
-        [pl.Series("label", column).to_frame() for column in labels], how="vertical_relaxed"
-    ).to_series()
+    frames = [pl.Series("label", column).to_frame() for column in labels]
+    every = pl.concat(frames, how="vertical_relaxed").to_series()
     if quantity := every.dtype.is_float():
         every = every.set(~every.is_finite(), None)
     if (kinds := every.drop_nulls().n_unique()) < 2:

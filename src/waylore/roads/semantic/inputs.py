@@ -26,11 +26,9 @@ from waylore.city.spatial_index import (
 )
 from waylore.errors import InputError, ModelError
 from waylore.language.embedding import TEXT_MODEL, embed_texts
-from waylore.roads.features.form import measure_form
-from waylore.roads.features.streets import find_continuity, find_streets, group_sum
 from waylore.roads.graph import cached_on_city, road_graph
-from waylore.roads.labels import is_street
 from waylore.roads.semantic.network import HetSemNet
+from waylore.roads.streets import group_sum, street_network
 
 _LIMITS = {
     "radius_m": (10, 1000),
@@ -112,13 +110,8 @@ def fit_scales(cities: Sequence[City], settings: Settings) -> InputScales:
     if texts:
         vectors = embed_texts([_CHECK_WORD, *texts], settings.text_model)
         text_mean, check_vector = vectors.mean(axis=0), vectors[0]
-    return InputScales(
-        table.columns,
-        mean,
-        np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 1e-4),
-        text_mean,
-        check_vector,
-    )
+    scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 1e-4)
+    return InputScales(table.columns, mean, scale, text_mean, check_vector)
 
 
 def build_net(city: City, settings: Settings, scales: InputScales) -> HetSemNet:
@@ -182,12 +175,11 @@ def _road_attributes(city: City) -> pl.DataFrame:
     Only local features are used. Ranks and betweenness would make an embedding depend on how the
     map was cropped.
     """
-    streets = find_streets(city, is_street(city))
-    continuity, length_m = find_continuity(streets), streets.graph.length_m
+    streets, length_m = street_network(city), road_graph(city).length_m
     degree = streets.degree[streets.graph.ends]
     columns = {
         name: values if values.dtype == bool else np.log1p(values)
-        for name, values in measure_form(streets, continuity)._asdict().items()
+        for name, values in streets.form._asdict().items()
     }
     columns |= {
         "length": np.log1p(length_m),
@@ -196,15 +188,13 @@ def _road_attributes(city: City) -> pl.DataFrame:
         "most_degree": degree.max(axis=1),
     }
     for name in ("link", "stroke", "street"):
-        whole_m = group_sum(length_m, getattr(continuity, name))
+        whole_m = group_sum(length_m, getattr(streets, name))
         columns[f"{ALONG}_{name}_length"] = np.log1p(np.minimum(whole_m, _MAX_LENGTH_M))
     table = pl.DataFrame(columns).cast(pl.Float32)
     own, names = table.to_numpy(order="c"), table.columns
     for steps in _SMOOTHING_STEPS:
-        spread = continuity.spread(own, steps)
-        table = table.hstack(
-            pl.from_numpy(spread, [f"{ALONG}{steps}_{name}" for name in names], orient="row")
-        )
+        labels = [f"{ALONG}{steps}_{name}" for name in names]
+        table = table.hstack(pl.from_numpy(streets.spread(own, steps), labels, orient="row"))
     return table.with_columns(street=pl.Series(streets.kept, dtype=pl.Float32))
 
 
@@ -252,14 +242,15 @@ def link_context(
     count = len(city.pieces)
     grid, shapes = build_grid(city, radius_m), _shapes(city, nodes)
     reach = _PiecesInRange(np.empty(count, np.int32), np.full(count, np.inf, np.float32))
-    found = np.zeros(count, np.int64)
-    _count_links(grid, shapes, reach, found)
-    offsets = ragged.offsets_from(np.minimum(found, min(samples, len(nodes))))
-    links = ContextLinks(
-        offsets, np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.float32)
-    )
-    _sample_links(grid, shapes, reach, float(decay_m), np.zeros_like(found), links)
-    return links
+
+    def sample(slots: Ints) -> tuple[ContextLinks, Ints]:
+        offsets, found = ragged.offsets_from(slots), np.zeros(count, np.int64)
+        links = ContextLinks(offsets, np.empty(offsets[-1], "i4"), np.empty(offsets[-1], "f4"))
+        _sample_links(grid, shapes, reach, float(decay_m), found, links)
+        return links, found
+
+    _, found = sample(np.zeros(count, np.int64))  # with no slots, it only counts
+    return sample(np.minimum(found, min(samples, len(nodes))))[0]
 
 
 def _areas(city: City) -> Array:
@@ -308,12 +299,11 @@ def _find_pieces(grid: RoadGrid, shapes: _ContextShapes, node: int, reach: _Piec
     count = 0
     for index in range(shapes.point_offsets[node], shapes.point_offsets[node + 1]):
         point = point_at(shapes.points, index)
-        # `find_near` would sort the pieces, of which a town centre has a thousand in range.
+        # `find_near_pieces` would sort the pieces, of which a town centre has a thousand in range.
         bucket = bucket_of(grid, math.floor(point.x / grid.cell), math.floor(point.y / grid.cell))
         for edge in grid.members[grid.buckets[bucket] : grid.buckets[bucket + 1]]:
-            distance_m = (
-                math.sqrt(project_on_edge(grid.edges, edge, point, 0.0, 1.0)[0]) * point.scale
-            )
+            square, _ = project_on_edge(grid.edges, edge, point, 0.0, 1.0)
+            distance_m = math.sqrt(square) * point.scale
             if distance_m < grid.radius_m:
                 count = _add_piece(reach, count, grid.edges[edge].piece, distance_m)
     for piece in shapes.inside[shapes.inside_offsets[node] : shapes.inside_offsets[node + 1]]:
@@ -322,32 +312,21 @@ def _find_pieces(grid: RoadGrid, shapes: _ContextShapes, node: int, reach: _Piec
 
 
 @lean_kernel
-def _count_links(
-    grid: RoadGrid, shapes: _ContextShapes, reach: _PiecesInRange, found: Ints
-) -> None:
-    for node in range(len(shapes.noise)):
-        for piece in reach.pieces[: _find_pieces(grid, shapes, node, reach)]:
-            found[piece] += 1
-            reach.distance_m[piece] = math.inf
-
-
-@lean_kernel
 def _sample_links(
     grid: RoadGrid,
     shapes: _ContextShapes,
     reach: _PiecesInRange,
     decay_m: float,
-    held: Ints,
+    found: Ints,
     links: ContextLinks,
 ) -> None:
     for node in range(len(shapes.noise)):
         for piece in reach.pieces[: _find_pieces(grid, shapes, node, reach)]:
             distance_m, reach.distance_m[piece] = reach.distance_m[piece], math.inf
             first, end = links.offsets[piece], links.offsets[piece + 1]
-            slot = first + held[piece]
-            if slot < end:
-                held[piece] += 1
-            else:
+            slot = first + found[piece]
+            found[piece] += 1
+            if slot >= end:
                 slot, least = -1, shapes.noise[node] - distance_m / decay_m
                 for other in range(first, end):
                     key = shapes.noise[links.node[other]] - links.distance_m[other] / decay_m

@@ -1,4 +1,4 @@
-"""The street network on which features are measured, and its links, strokes and streets."""
+"""The street network on which features are measured: its tags, form, strokes and streets."""
 
 from typing import NamedTuple
 
@@ -12,20 +12,11 @@ from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.geometry import bearing_rad, turn_rad
 from waylore.city import City
 from waylore.city.routes import locate
-from waylore.roads.graph import (
-    RoadGraph,
-    cached_on_city,
-    components,
-    consecutive_segments,
-    points_along,
-    road_graph,
-)
+from waylore.roads.graph import cached_on_city, components, consecutive_segments, road_graph
+from waylore.roads.labels import is_street
 
 _HEADING_M = 20
 """A heading is measured this far from the junction, past the kink where carriageways join."""
-_RANK_WEIGHT_M = 150
-"""A piece's weight in a rank is its length up to this cap, so that rural roads do not dominate."""
-
 _STROKE_RAD = 0.7
 """A stroke continues through turns of up to 40 degrees, or more if the name or ref continues."""
 _NAME_GAP_M = 150
@@ -33,6 +24,8 @@ _NAME_GAP_M = 150
 _MEDIAN_M = 42
 """The greatest distance between the two halves of a dual carriageway."""
 _SAMPLE_M = 25
+_DEFAULT_LIMIT_KMH = 40
+_PRUNING_ROUNDS = 30
 
 
 class StreetTags(NamedTuple):
@@ -72,37 +65,76 @@ class StreetMoves(NamedTuple):
         return self.source >> 1, self.target >> 1
 
 
-class StreetNetwork(NamedTuple):
-    """The network of a city's `kept` pieces, with no trace of their road classes."""
+class RoadForm(NamedTuple):
+    """Per piece, amounts that can be averaged by length. Counts are per 100 m.
 
-    city: City
-    graph: RoadGraph
-    kept: Bools
-    tags: StreetTags
-    heading_rad: Floats
-    """Per segment, as it leaves its junction."""
-    degree: Ints
-    """Per junction: the streets that meet there."""
-    moves: StreetMoves
-    weight: Floats
-    """Each piece's weight in `rank`."""
+    Field names become feature names, which saved models store.
+    """
 
-    def rank(self, values: Array) -> Floats:
-        """The weighted percentile rank of each value, from 0 to 1; ties get their mid-rank.
+    oneway: Bools
+    dual: Bools
+    off_ground: Bools
+    named: Bools
+    ref: Bools
+    limit: Floats
+    """In km/h; 40 where the map does not say."""
+    lanes: Floats
+    """In each direction; 1 where the map does not say."""
+    dead_end: Bools
+    bend: Floats
+    junctions: Floats
+    square_junctions: Floats
+    """Ends with a right-angled turn, which a motorway does not have."""
+    two_way_junctions: Floats
+    signals: Floats
+    stated_lanes: Floats
+    stated_limit: Bools
 
-        Ranks transfer between cities better than amounts: one town tags speed limits on its main
-        roads only, another on every street.
-        """
-        distinct, place = np.unique(values.astype(np.float32), return_inverse=True)
-        weights = np.bincount(place, self.weight, len(distinct))
-        shares = (np.cumsum(weights) - weights / 2) / max(weights.sum(), 1e-9)
-        return np.asarray(shares, np.float32)[place]
+
+class StreetNetwork:
+    """The network of a city's `kept` pieces, with no trace of their classes or `hidden` tags.
+
+    `link`, `stroke` and `street` give each piece's group, numbered from 0 with no gaps.
+    """
+
+    def __init__(self, city: City, kept: Bools, hidden: tuple[str, ...] = ()) -> None:
+        self.city, self.kept, self.graph = city, kept, road_graph(city)
+        self.tags = _tags(city.pieces, hidden)
+        self.degree = np.bincount(self.graph.ends[kept].ravel(), None, self.graph.ends.max() + 1)
+        """Per junction: the streets that meet there."""
+        self.moves = _moves(self)
+        self.twin = _opposite_carriageways(self)
+        """The piece that takes the opposite traffic of a dual carriageway, or -1."""
+        (first, second), plain = self.moves.pieces, ~self.moves.at_junction
+        self.link = components(self.graph.size, first[plain], second[plain])
+        """The run of pieces between two junctions."""
+        self.stroke = _strokes(self)
+        """The line that a driver follows by going straight on."""
+        self.street = _named_streets(self)
+        """The connected pieces of one name; without a name, the way and its continuations."""
+        self.step = _smoothing_matrix(self)
+        """A smoothing matrix: each row averages over a piece and its likely continuations."""
+        self.form = _measure_form(self)
 
     def mean(self, values: Array, group: Ints) -> Floats:
-        """For each piece, the length-weighted mean over its group."""
+        """For each piece, the length-weighted mean over its group, of one or several columns."""
+        if values.ndim > 1:
+            return np.column_stack([self.mean(column, group) for column in values.T])
         length_m = self.graph.length_m
         means = np.bincount(group, values * length_m) / np.bincount(group, length_m)
         return np.asarray(means, np.float32)[group]
+
+    def spread(self, values: Floats, steps: int) -> Floats:
+        """Smooth values, [pieces, columns], along the streets."""
+        for _ in range(steps):
+            values = self.step @ values
+        return values
+
+
+@cached_on_city
+def street_network(city: City) -> StreetNetwork:
+    """The network of all a city's streets, with all their tags."""
+    return StreetNetwork(city, is_street(city))
 
 
 def group_sum(values: Array, group: Ints) -> Floats:
@@ -110,41 +142,26 @@ def group_sum(values: Array, group: Ints) -> Floats:
     return np.asarray(np.bincount(group, values)[group])
 
 
-def group_max(values: Array, group: Ints) -> Floats:
-    """For each piece, the greatest value in its group."""
-    tops = np.full(group.max() + 1, -np.inf)
-    np.maximum.at(tops, group, values.astype(float))
-    return tops[group]
-
-
 def _same_code(code: Ints, first: Ints, second: Ints) -> Bools:
     """Whether both pieces of each pair have the same text code, other than 0."""
     return np.asarray((code[first] == code[second]) & (code[first] > 0))
 
 
-def find_streets(city: City, kept: Bools, hidden: tuple[str, ...] = ()) -> StreetNetwork:
-    """The network of the `kept` pieces, with the `hidden` columns of `city.pieces` blanked."""
-    graph, network, tags = road_graph(city), city.network, _tags(city.pieces, hidden)
-    heading = _headings_rad(city)
-    segments = np.flatnonzero(np.repeat(kept, 2))
-    degree = np.bincount(network.source[segments], minlength=network.source.max() + 1)
-    source, target = consecutive_segments(network.source, segments)
-    same = [
-        _same_code(code, source >> 1, target >> 1) for code in (tags.name, tags.ref, tags.way + 1)
-    ]
-    moves = StreetMoves(
+def _moves(streets: StreetNetwork) -> StreetMoves:
+    tags, starts = streets.tags, streets.city.network.source
+    source, target = consecutive_segments(starts, np.flatnonzero(np.repeat(streets.kept, 2)))
+    codes = tags.name, tags.ref, tags.way + 1
+    return StreetMoves(
         source,
         target,
-        _turn_angles_rad(heading, source, target),
-        degree[network.source[target]] > 2,
-        np.logical_or.reduce(same),
+        _turn_angles_rad(streets.city, source, target),
+        streets.degree[starts[target]] > 2,
+        np.logical_or.reduce([_same_code(code, source >> 1, target >> 1) for code in codes]),
     )
-    weight = np.minimum(graph.length_m, _RANK_WEIGHT_M) * kept
-    return StreetNetwork(city, graph, kept, tags, heading, degree, moves, weight)
 
 
-def _turn_angles_rad(heading_rad: Floats, source: Ints, target: Ints) -> Floats:
-    """The absolute turning angle from each source segment to its target."""
+def _turn_angles_rad(city: City, source: Ints, target: Ints) -> Floats:
+    heading_rad = _headings_rad(city)
     return np.abs(turn_rad(heading_rad[source ^ 1] + np.pi, heading_rad[target]))
 
 
@@ -173,41 +190,11 @@ def _tags(pieces: pl.DataFrame, hidden: tuple[str, ...]) -> StreetTags:
 
 @cached_on_city
 def _headings_rad(city: City) -> Floats:
+    """Per segment, as it leaves its junction."""
     length_m, start = city.network.length_m[::2], city.end_vertices[0]
-    step_m = np.minimum(length_m, _HEADING_M)
-    inside = np.stack([points_along(city, step_m), points_along(city, length_m - step_m)], axis=2)
+    forward, step_m = np.arange(0, len(city), 2), np.minimum(length_m, _HEADING_M)
+    inside = np.stack([locate(city, forward, at_m) for at_m in (step_m, length_m - step_m)], axis=2)
     return bearing_rad(city.network.lon[start], city.network.lat[start], *inside.reshape(2, -1))
-
-
-class Continuity(NamedTuple):
-    """How pieces continue one another. Each piece's groups are numbered from 0 with no gaps."""
-
-    link: Ints
-    """The run of pieces between two junctions."""
-    stroke: Ints
-    """The line that a driver follows by going straight on."""
-    street: Ints
-    """The connected pieces of one name; without a name, the way and its continuations."""
-    twin: Ints
-    """The piece that takes the opposite traffic of a dual carriageway, or -1."""
-    step: csr_array
-    """A smoothing matrix: each row averages over a piece and its likely continuations."""
-
-    def spread(self, values: Floats, steps: int) -> Floats:
-        """Smooth values, [pieces, columns], along the streets."""
-        for _ in range(steps):
-            values = self.step @ values
-        return values
-
-
-def find_continuity(streets: StreetNetwork) -> Continuity:
-    """Find each piece's link, stroke, street and opposite carriageway."""
-    (first, second), plain = streets.moves.pieces, ~streets.moves.at_junction
-    twin = _opposite_carriageways(streets)
-    link = components(streets.graph.size, first[plain], second[plain])
-    return Continuity(
-        link, _strokes(streets), _named_streets(streets, twin), twin, _smoothing_matrix(streets)
-    )
 
 
 def _strokes(streets: StreetNetwork) -> Ints:
@@ -218,9 +205,7 @@ def _strokes(streets: StreetNetwork) -> Ints:
     source, target = consecutive_segments(
         junction, np.flatnonzero(np.repeat(streets.kept & ~ring, 2))
     )
-    cost = _turn_angles_rad(streets.heading_rad, source, target) - (
-        np.bincount(source)[source] == 1
-    )
+    cost = _turn_angles_rad(streets.city, source, target) - (np.bincount(source)[source] == 1)
     for code in (tags.name, tags.ref):
         cost -= 0.8 * _same_code(code, source >> 1, target >> 1)
     allowed = tags.allowed
@@ -235,19 +220,19 @@ def _strokes(streets: StreetNetwork) -> Ints:
     return components(size, *np.hstack([(source[best], target[best]), around]) >> 1)
 
 
-def _named_streets(streets: StreetNetwork, twin: Ints) -> Ints:
+def _named_streets(streets: StreetNetwork) -> Ints:
     graph, tags, (first, second) = streets.graph, streets.tags, streets.moves.pieces
     nameless = (tags.name == 0) & (tags.ref == 0)
     plain = ~streets.moves.at_junction | (tags.roundabout[first] & tags.roundabout[second])
     joined = _same_code(tags.name, first, second) | (tags.way[first] == tags.way[second])
     joined |= nameless[first] & nameless[second] & plain
-    dual = np.flatnonzero(twin >= 0)
-    dual = dual[_same_code(tags.name, dual, twin[dual])]
+    dual = np.flatnonzero(streets.twin >= 0)
+    dual = dual[_same_code(tags.name, dual, streets.twin[dual])]
     named = np.flatnonzero((tags.name > 0) & streets.kept)
     places = np.column_stack([graph.east_m, graph.north_m, tags.name * 2.0 * _NAME_GAP_M])[named]
     close = named[KDTree(places).query_pairs(_NAME_GAP_M, output_type="ndarray")].T
     return components(
-        graph.size, *np.hstack([(first[joined], second[joined]), (dual, twin[dual]), close])
+        graph.size, *np.hstack([(first[joined], second[joined]), (dual, streets.twin[dual]), close])
     )
 
 
@@ -282,3 +267,48 @@ def _smoothing_matrix(streets: StreetNetwork) -> csr_array:
     weights = csr_array((weight, (first, second)), shape=(streets.graph.size,) * 2)
     weights += diags_array(0.3 + streets.graph.length_m / 100)
     return (diags_array(1 / weights.sum(axis=1)) @ weights).astype(np.float32).tocsr()
+
+
+def _measure_form(streets: StreetNetwork) -> RoadForm:
+    graph, tags, moves = streets.graph, streets.tags, streets.moves
+    oneway, hundreds = tags.direction != 0, graph.length_m / 100
+
+    def ends_with(chosen: Bools) -> Floats:
+        counts = np.bincount(moves.source[chosen & moves.at_junction], minlength=2 * graph.size)
+        return np.asarray((counts > 0).reshape(-1, 2).mean(axis=1) / hundreds)
+
+    signals = streets.city.network.signals.reshape(-1, 2).sum(axis=1)
+    return RoadForm(
+        oneway=oneway,
+        dual=streets.twin >= 0,
+        off_ground=tags.off_ground,
+        named=tags.name > 0,
+        ref=tags.ref > 0,
+        limit=np.nan_to_num(tags.maxspeed_kmh, nan=_DEFAULT_LIMIT_KMH).clip(10, 130),
+        lanes=np.nan_to_num(tags.lanes / np.where(oneway, 1, 2), nan=1).clip(0.5, 4),
+        dead_end=_dead_ends(streets),
+        bend=_bend_rad(streets) / hundreds,
+        junctions=np.maximum(streets.degree[graph.ends] - 2, 0).mean(axis=1) / hundreds,
+        square_junctions=ends_with(np.abs(moves.angle_rad - np.pi / 2) < 0.55),
+        two_way_junctions=ends_with(~oneway[moves.target >> 1]),
+        signals=np.minimum(signals, 2) / hundreds,
+        stated_lanes=np.nan_to_num(tags.lanes),
+        stated_limit=~np.isnan(tags.maxspeed_kmh),
+    )
+
+
+def _dead_ends(streets: StreetNetwork) -> Bools:
+    """The pieces outside the network's 2-core, found by repeatedly removing its leaves."""
+    ends, left = streets.graph.ends, streets.kept.copy()
+    for _ in range(_PRUNING_ROUNDS):
+        degree = np.bincount(ends[left].ravel(), minlength=len(streets.degree))
+        left &= (degree[ends[:, 0]] > 1) & (degree[ends[:, 1]] > 1)
+    return ~left
+
+
+def _bend_rad(streets: StreetNetwork) -> Floats:
+    network = streets.city.network
+    east_m, north_m = streets.graph.frame.to_metres(network.lon, network.lat)
+    piece, bearing = ragged.owners(network.vertex_offsets), np.arctan2(*np.diff([east_m, north_m]))
+    turns = np.abs(turn_rad(bearing[:-1], bearing[1:])) * (piece[2:] == piece[:-2])
+    return np.asarray(np.bincount(piece[1:-1], turns, streets.graph.size), float)
