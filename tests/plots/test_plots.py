@@ -152,7 +152,7 @@ def test_a_model(evaluation, helsinki):
     loaded = replace(model, city=None)
     assert "roads it has seen" not in words(loaded.plot())
     assert "roads it has seen" in words(loaded.plot(city=helsinki))
-    anywhere = replace(model, place=None).plot()
+    anywhere = replace(model, pipeline=replace(model.pipeline, coverage=None)).plot()
     assert anywhere.patches[0].get_width() == model.record["scores"]["mae_s"]
     with pytest.raises(wl.InputError, match="not fitted"):
         wl.unfitted("travel-time").plot()

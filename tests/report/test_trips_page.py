@@ -155,7 +155,7 @@ def test_each_trip_says_whether_its_model_had_seen_it(report, analysis):
         assert ("had not seen" in trips[name]["time"]["basis"]) == held_out
         assert trips[name]["time"]["bar"]["expected"] == expected_s
         assert not any("under 0.1%" in it["line"] for it in trips[name]["destination"]["places"])
-        assert name not in [other["id"] for other in trips[name]["similar"]]
+        assert name not in [other["name"] for other in trips[name]["similar"]]
 
 
 def test_markup_in_ids_and_names_stays_text_in_a_narrow_window(read, report):
