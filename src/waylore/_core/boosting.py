@@ -6,7 +6,7 @@ prediction walks the trees in a kernel that gives the same numbers.
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -46,9 +46,6 @@ class TrainingRows:
     init_score: Array | None = None
     feature_name: list[str] | Literal["auto"] = "auto"
     categorical_feature: list[int] | Literal["auto"] = "auto"
-
-    def set_feature_name(self, names: list[str]) -> "TrainingRows":
-        return replace(self, feature_name=names)
 
 
 class _Trees(NamedTuple):
@@ -127,11 +124,6 @@ def boost(
             callbacks=[step, *stopping],
         )
     return Booster(trained.model_to_string())
-
-
-def apply(trees: Booster, features: Floats) -> Floats:
-    """The model's predictions."""
-    return trees.predict(features)
 
 
 def save_trees(trees: Booster, path: Path) -> None:

@@ -28,7 +28,8 @@ def matched(simulation, helsinki):
 @pytest.fixture(scope="module")
 def models(matched):
     earlier = matched.take(np.arange(900))
-    return {e: wl.fit("travel-time", earlier, engine=e, steps=25) for e in ("classic", "trajcogn")}
+    options = {"classic": {}, "trajcogn": {"steps": 25}}
+    return {e: wl.fit("travel-time", earlier, engine=e, **own) for e, own in options.items()}
 
 
 @pytest.fixture(params=["classic", "trajcogn"])

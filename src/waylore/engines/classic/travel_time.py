@@ -234,7 +234,7 @@ class _TreeInputs(NamedTuple):
         )
 
     def seconds(self, median: boosting.Booster) -> Floats:
-        return np.asarray(self.estimate_s * np.exp(boosting.apply(median, self.features)))
+        return np.asarray(self.estimate_s * np.exp(median.predict(self.features)))
 
     def error_dataset(self, median: boosting.Booster, actual_s: Floats) -> boosting.TrainingRows:
         errors = np.abs(np.log(actual_s / self.seconds(median)))
@@ -260,7 +260,7 @@ class ClassicTravelTime(Estimator[TravelTimeQuestions, Floats]):
         )
         errors = train.error_dataset(median, train_s), held.error_dataset(median, held_s)
         spread = boosting.boost(_SPREAD, *errors, 100, training.seed)
-        seconds, spreads = held.seconds(median), boosting.apply(spread, held.features)
+        seconds, spreads = held.seconds(median), spread.predict(held.features)
         return cls(traffic, median, spread, Percentiles.calibrate(seconds, spreads, held_s))
 
     @classmethod
@@ -269,7 +269,7 @@ class ClassicTravelTime(Estimator[TravelTimeQuestions, Floats]):
 
     def predict(self, questions: TravelTimeQuestions) -> pl.DataFrame:
         inputs = _inputs(questions.routed(self.traffic.typical.router), self.traffic)
-        spread = boosting.apply(self.spread, inputs.features)
+        spread = self.spread.predict(inputs.features)
         return self.percentiles.frame(inputs.seconds(self.median), spread)
 
     def save(self, folder: Path) -> None:
@@ -351,6 +351,3 @@ class PriorTravelTime(Estimator[TravelTimeQuestions, Floats]):
             delay = _RUSH_DELAY * rush * (weekday < 5)
         seconds = ragged.sums(row_s, routes.offsets) * (1 + delay)
         return _UNCALIBRATED.frame(seconds, np.ones(len(routes)))
-
-
-MODEL = ClassicTravelTime
