@@ -42,7 +42,7 @@ _PROTOCOLS = {
 }
 """The interval to thin to, and the longest mean interval of a trip that is dense enough for it."""
 _LEAST_DENSE_SHARE = 0.1
-_MOST_SCORED_TRIPS = 5_000
+_MOST_SCORED_TRIPS = 3_000
 _LISTS = ("lon", "lat", "segment_id")
 
 
@@ -101,10 +101,10 @@ def one_fix_in(trips: Trips, interval_s: float | Floats, phase: float | Floats =
     return _with_ends(trips, np.diff(interval, prepend=-1) != 0)
 
 
-def every_other_fix(trips: Trips, skip: int = 0) -> Bools:
-    """Which fixes are a trip's first, third and so on (or second, fourth), or one of its ends."""
+def every_other_fix(trips: Trips) -> Bools:
+    """Which fixes are a trip's first, third and so on, or its last."""
     number = np.arange(len(trips.lon)) - np.repeat(trips.offsets[:-1], trips.fix_counts)
-    return _with_ends(trips, number % 2 == skip)
+    return _with_ends(trips, number % 2 == 0)
 
 
 def _with_ends(trips: Trips, kept: Bools) -> Bools:
@@ -123,9 +123,9 @@ def hidden_instants(trips: Trips, kept: Bools) -> Instants:
     return Instants(ragged.offsets_from(~kept)[trips.offsets], trips.time[~kept])
 
 
-def spread(rows: Ints, most: int) -> Ints:
-    """At most so many of these rows, evenly spaced."""
-    return rows[np.linspace(0, len(rows) - 1, min(len(rows), most), dtype=np.int64)]
+def random_rows(rows: Ints, most: int, random: np.random.Generator) -> Ints:
+    """At most so many of these rows, in their order."""
+    return np.sort(random.permutation(rows)[:most])
 
 
 def position_lists(city: City, instants: Instants, found: Positions) -> pl.DataFrame:
@@ -225,13 +225,16 @@ class Recovery(Task[RecoveryQuestions, HiddenFixes]):
         self, data: Dataset, seed: int, name: str | None = None
     ) -> Protocol[RecoveryQuestions, HiddenFixes]:
         name = name or self.protocol_names[0]
-        interval_s, densest_s = _PROTOCOLS[name]
-        dense = mean_interval_s(data.trips) <= densest_s
+        interval_s, sparsest_s = _PROTOCOLS[name]
+        dense = mean_interval_s(data.trips) <= sparsest_s
         by_time = dense.mean() >= _LEAST_DENSE_SHARE
-        rows = spread(np.flatnonzero(dense | ~by_time), _MOST_SCORED_TRIPS)
+        rows = np.flatnonzero(dense | ~by_time)
+        rows = random_rows(rows, _MOST_SCORED_TRIPS, np.random.default_rng(seed))
         whole = data.take(rows)
         trips = whole.trips
         kept = one_fix_in(trips, interval_s) if by_time else every_other_fix(trips)
+        if kept.all():
+            kept = every_other_fix(trips)
         shown = whole.with_trips(thinned(trips, kept))
         ids = np.append(data.city.network.segment_id, -1)[whole.matched.fix_segments]
         answers = HiddenFixes(trips.lon[~kept], trips.lat[~kept], ids[~kept])

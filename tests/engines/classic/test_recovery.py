@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 import pytest
@@ -163,3 +165,26 @@ def test_the_commands(model, held_out, helsinki, tmp_path):
     assert_frame_equal(pl.read_parquet(tmp_path / "out" / "traversals.parquet"), expected)
     command(["predict", "recovery", "--every-s", "40", *given, str(tmp_path / "at.parquet")])
     assert_frame_equal(pl.read_parquet(tmp_path / "at.parquet"), model.predict(source, every_s=40))
+
+
+def test_trips_of_mixed_rates_are_each_matched_as_if_alone(model, held_out, helsinki):
+    some = held_out.trips.take(np.arange(9))
+    trips = thinned(some, one_fix_in(some, np.tile([150, 1, 70], 3)))
+    together = wl.match(trips, helsinki, model=model)
+    for table in ("fix_table", "traversal_table", "route_table"):
+        alone = (wl.match(trips.take([row]), helsinki, model=model) for row in range(9))
+        expected = pl.concat(getattr(one, table)() for one in alone)
+        assert_frame_equal(getattr(together, table)(), expected)
+
+
+def test_close_fixes_keep_their_plain_route(model, held_out, helsinki):
+    routes = wl.match(held_out.trips, helsinki, model=model).routes
+    assert np.array_equal(routes.segment, held_out.matched.routes.segment)
+
+
+def test_trips_that_never_match_whole_can_be_fitted(train, helsinki):
+    trips = train.take(np.arange(40))
+    lat = trips.lat.copy()
+    lat[trips.offsets[1:] - 1] += 0.03
+    model = wl.fit("recovery", replace(trips, lat=lat), helsinki)
+    assert np.isfinite(model.record["scores"]["mean_error_m"])

@@ -10,18 +10,17 @@ import polars as pl
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
 from waylore._core.boosting import Booster, load_trees, save_trees
-from waylore.city import City
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.recovery import timing
 from waylore.engines.classic.recovery.paces import Paces, learn_paces, route_clocks, segment_paces
 from waylore.engines.classic.recovery.preferences import (
     LearntCosts,
-    costs_on,
     learn_costs,
+    match_with,
     random_thinning,
 )
 from waylore.engines.common.state import KnownSegments, flatten, load_state, save_state, unflatten
-from waylore.matching import MatchedTrips, RoutePreferences, match_trips
+from waylore.matching import MatchedTrips
 from waylore.tasks import Dataset, TrainingData
 from waylore.tasks.gaps import Instants, RoutedGaps
 from waylore.tasks.recovery import (
@@ -30,7 +29,7 @@ from waylore.tasks.recovery import (
     hidden_instants,
     plain_match,
     position_lists,
-    spread,
+    random_rows,
     thinned,
 )
 
@@ -63,8 +62,9 @@ class ClassicRecovery(Estimator[RecoveryQuestions, HiddenFixes]):
 
     @classmethod
     def fit(cls, training: TrainingData[RecoveryQuestions, HiddenFixes], config: Config) -> Self:
-        data = training.train.take(spread(np.arange(len(training.train)), _MOST_TRIPS))
-        matched, random = data.matched, np.random.default_rng(training.seed)
+        random = np.random.default_rng(training.seed)
+        data = training.train.take(random_rows(np.arange(len(training.train)), _MOST_TRIPS, random))
+        matched = data.matched
         known = KnownSegments.among(data.city, matched.routes.segment)
         costs = learn_costs(data, random)
         # The trees must learn how good the paces are on trips that the paces have not seen.
@@ -86,17 +86,13 @@ class ClassicRecovery(Estimator[RecoveryQuestions, HiddenFixes]):
     def unfitted(cls) -> PlainRecovery:
         return PlainRecovery()
 
-    def _preferences(self, city: City) -> RoutePreferences:
-        usual, _ = segment_paces(city, self.known, self.paces)
-        return costs_on(city, self.costs)._replace(speed_mps=1 / usual)
-
     def predict(self, questions: RecoveryQuestions) -> pl.DataFrame:
         return self._place(self.match(questions.shown), questions.instants)
 
     def match(self, data: Dataset) -> MatchedTrips:
         """The likeliest routes for this fleet."""
-        preferences = self._preferences(data.city)
-        return match_trips(data.trips, data.city, jobs=data.jobs, preferences=preferences)
+        usual, _ = segment_paces(data.city, self.known, self.paces)
+        return match_with(data, self.costs, 1 / usual)
 
     def _place(self, matched: MatchedTrips, instants: Instants) -> pl.DataFrame:
         def place(rows: Ints) -> pl.DataFrame:

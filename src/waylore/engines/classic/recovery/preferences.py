@@ -5,29 +5,38 @@ structured perceptron (Collins, 2002) then corrects them. It thins the trips, ma
 raises the costs of what that match wrongly took, and lowers those of what it missed.
 """
 
-from typing import NamedTuple
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.display import progress
 from waylore.city import City
+from waylore.city.routes import Routes
 from waylore.engines.classic.recovery.paces import known_segments
 from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips, RoutePreferences, match_trips
 from waylore.routing.graph import list_turns
 from waylore.tasks import Dataset
-from waylore.tasks.recovery import mean_interval_s, one_fix_in, thinned
+from waylore.tasks.recovery import mean_interval_s, one_fix_in, random_rows, thinned
 from waylore.trips import Trips
 
-_LEAST_FACTOR = 0.5
-_BUSY_FACTOR, _UNSEEN_FACTOR = 0.7, 0.9
-_TURN_M_PER_NAT = 6.0
+_LEAST_FACTOR, _BUSY_FACTOR, _UNSEEN_FACTOR = 0.35, 0.6, 0.8
+"""All are below 1: over minutes, a longer route is less unlikely than the matcher assumes."""
+_TURN_M_PER_NAT = 5.0
 _PRIOR_TURNS = 3.0
-_ROUNDS = 10
+_DENSE_ROUNDS, _SPARSE_ROUNDS, _SPARSE_S = 16, 6, 45.0
+"""The matches of sparse trips are guesses themselves, so the perceptron gains little from them."""
 _ROUND_TRIPS = 8_000
-_FACTOR_STEP, _TURN_STEP_M = 0.08, 15.0
+_FACTOR_STEP, _TURN_STEP_M = 0.07, 15.0
 _PRIOR_SQUARES = 4.0
+"""Steps are AdaGrad's. This keeps a single wrong route from taking a whole one."""
+_BAND_EDGES_S, _STRENGTHS = (50.0, 100.0), (0.0, 0.5, 1.0)
+"""The share of the learnt change that applies, by a trip's typical gap. Costs that suit long gaps
+would overrule what close fixes show."""
+_TOWN_MPS = 8.0
 
 
 class LearntCosts(NamedTuple):
@@ -90,9 +99,11 @@ def learn_costs(data: Dataset, random: np.random.Generator) -> LearntCosts:
     factor, turn_m, _ = _from_counts(city, Usage.of(matched))
     rows, history = np.flatnonzero(matched.whole), []
     squares = Usage(np.full(len(factor), _PRIOR_SQUARES), np.full(len(turn_m), _PRIOR_SQUARES))
-    with progress("Learning routes", _ROUNDS) as advance:
-        for _ in range(_ROUNDS):
-            true = matched.take(np.sort(random.permutation(rows)[:_ROUND_TRIPS]))
+    is_sparse = np.median(mean_interval_s(data.trips)) > _SPARSE_S
+    rounds = _SPARSE_ROUNDS if is_sparse else _DENSE_ROUNDS
+    with progress("Learning routes", rounds) as advance:
+        for _ in range(rounds):
+            true = matched.take(random_rows(rows, _ROUND_TRIPS, random))
             sparse = thinned(true.trips, random_thinning(true.trips, random))
             preferences = RoutePreferences(factor, turn_m)
             found = match_trips(sparse, city, jobs=data.jobs, preferences=preferences)
@@ -103,7 +114,7 @@ def learn_costs(data: Dataset, random: np.random.Generator) -> LearntCosts:
             turn_m = np.maximum(turn_m + _TURN_STEP_M * step.turns, 0)
             history.append((factor, turn_m))
             advance(1)
-    factor, turn_m = (np.mean(one, axis=0) for one in zip(*history[_ROUNDS // 2 :], strict=True))
+    factor, turn_m = (np.mean(one, axis=0) for one in zip(*history[rounds // 2 :], strict=True))
     return _by_id(city, factor, turn_m)
 
 
@@ -126,8 +137,8 @@ def _by_id(city: City, factor: Floats, turn_m: Floats) -> LearntCosts:
     )
 
 
-def costs_on(city: City, costs: LearntCosts) -> RoutePreferences:
-    """The preferences for this city's segments and turns."""
+def _costs_on(city: City, costs: LearntCosts) -> tuple[Floats, Floats]:
+    """The factor of each of this city's segments, and the cost of each of its turns."""
     known = KnownSegments(costs.segment_id)
     factor = np.append(costs.factor, _UNSEEN_FACTOR)[known.rows(city)]
     # The matcher bounds its search by the least factor, which must not vary with the crop.
@@ -135,4 +146,49 @@ def costs_on(city: City, costs: LearntCosts) -> RoutePreferences:
     keys = _turn_keys(city, known)
     place = np.searchsorted(costs.turn_key, keys)
     listed = np.append(costs.turn_key, -1)[place] == keys
-    return RoutePreferences(factor, np.where(listed, np.append(costs.turn_cost_m, 0)[place], 0))
+    return factor, np.where(listed, np.append(costs.turn_cost_m, 0)[place], 0)
+
+
+def match_with(data: Dataset, costs: LearntCosts, speed_mps: Floats) -> MatchedTrips:
+    """Match each trip with the strength of preference that suits its own gaps."""
+    trips, city = data.trips, data.city
+    factor, turn_m = _costs_on(city, costs)
+    band = np.digitize(_typical_gap_s(trips), _BAND_EDGES_S)
+    parts = []
+    for number in np.unique(band) if len(band) else [0]:
+        strength, some = _STRENGTHS[number], trips.take(np.flatnonzero(band == number))
+        preferences = RoutePreferences(1 + strength * (factor - 1), strength * turn_m, speed_mps)
+        parts.append(match_trips(some, city, jobs=data.jobs, preferences=preferences))
+    joined = parts[0]
+    if len(parts) > 1:
+        joined = _joined(parts).take(np.argsort(np.argsort(band, kind="stable")))
+    return replace(joined, trips=trips)
+
+
+def _typical_gap_s(trips: Trips) -> Floats:
+    """The mean length of the gap that a random moment of each trip is in.
+
+    For a trip without times, it is reckoned from the distances at a town's speed.
+    """
+    step_s = np.diff(trips.time, prepend=0)
+    step_s = np.where(np.isnan(trips.time), trips.step_m() / _TOWN_MPS, step_s)
+    step_s[trips.offsets[:-1][trips.fix_counts > 0]] = 0
+    total_s = ragged.sums(step_s, trips.offsets)
+    return np.asarray(ragged.sums(step_s**2, trips.offsets) / np.maximum(total_s, 1e-3))
+
+
+def _joined(parts: list[MatchedTrips]) -> MatchedTrips:
+    first = parts[0]
+    per_row: dict[str, Any] = {
+        each.name: np.concatenate([getattr(part, each.name) for part in parts])
+        for each in fields(first)
+        if isinstance(getattr(first, each.name), np.ndarray)
+    }
+    fixes = map(np.concatenate, zip(*(part.fixes for part in parts), strict=True))
+    return replace(
+        first,
+        trips=Trips.join([part.trips for part in parts]),
+        fixes=first.fixes._make(fixes),
+        routes=Routes.join([part.routes for part in parts]),
+        **per_row,
+    )

@@ -18,13 +18,12 @@ _KNOTS = 10
 _SHORTEST_GAP_S = 20.0
 """Shorter gaps are divided by the paces alone: the trees have seen few, and would change little."""
 _FEWEST_ROWS = 500
-_ROUNDS = 150
+_ROUNDS = 60
 _SETTINGS = {
-    "objective": "huber",
-    "alpha": 25.0,
-    "learning_rate": 0.5,
-    "num_leaves": 48,
-    "min_data_in_leaf": 100,
+    "objective": "regression_l1",
+    "learning_rate": 0.18,
+    "num_leaves": 31,
+    "min_data_in_leaf": 200,
     "max_bin": 63,
 }
 
@@ -50,8 +49,8 @@ def describe(
         np.rint(1000 * seconds * one).astype(int) for one in (elapsed, 1 - elapsed)
     )
     # Where it would be with all its waiting still to come, and with all of it done.
-    farthest_mm = interpolate(moving_from + since_ms, clocks.moving_ms, edge_mm)
-    nearest_mm = interpolate(moving_to - until_ms, clocks.moving_ms, edge_mm)
+    most_mm = interpolate(moving_from + since_ms, clocks.moving_ms, edge_mm)
+    least_mm = interpolate(moving_to - until_ms, clocks.moving_ms, edge_mm)
     straight_m = distance_m(
         trips.lon[gaps.start], trips.lat[gaps.start], trips.lon[gaps.end], trips.lat[gaps.end]
     )
@@ -75,9 +74,9 @@ def describe(
         reported_mps[gaps.end[gap]],
         ahead_m(from_mm),
         ahead_m(to_mm),
-        ahead_m(farthest_mm),
-        ahead_m(nearest_mm),
-        ahead_m(farthest_mm) + ahead_m(nearest_mm),
+        ahead_m(most_mm),
+        ahead_m(least_mm),
+        ahead_m(most_mm) + ahead_m(least_mm),
         ahead_m(from_mm + np.rint(elapsed * (to_mm - from_mm)).astype(int)),
         *(
             ahead_m(routed.paced(gap, elapsed, edge_mm, one))
