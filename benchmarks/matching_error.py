@@ -37,7 +37,7 @@ def edges_of(city, segments):
 
 
 def length_m(edges):
-    return distance_m(*np.array(list(edges)).reshape(-1, 4).T).sum()
+    return distance_m(*np.array(list(edges), float).reshape(-1, 4).T).sum()
 
 
 def route_error(found, true):

@@ -10,13 +10,14 @@ import polars as pl
 from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.display import Facts, Summarised, as_distance, by_kind, counted
-from waylore._core.geometry import Box, distance_m
+from waylore._core.geometry import Box
 from waylore._io import spill
 from waylore.city import City
 from waylore.city.model import draw_roads, piece_lines
 from waylore.city.routes import ROW, Routes, locate, route_points, route_wkb
 from waylore.matching.costs import COSTS
-from waylore.matching.preprocessing import COARSEST_TICK_S, FIX_STATUSES, MATCHED, OUTLIER
+from waylore.matching.lengths import NOISE_M, PlacedFixes, TripLengths, measure_trips
+from waylore.matching.preprocessing import FIX_STATUSES, MATCHED, OUTLIER
 from waylore.plots.axes import BLUE, MOST_LINES, RED, Lines, MapPlot, padded, sample
 from waylore.trips import Trips
 from waylore.trips.clock import as_datetimes, local_time
@@ -26,7 +27,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _WHOLE_SHARE = 0.95
-_NOISE_M = 30.0
 _BATCH_FIXES = 250_000
 
 _FIX_STYLES: dict[str, dict[str, Any]] = {
@@ -51,15 +51,6 @@ class MatchedFixes(NamedTuple):
     """From the start of the route."""
 
 
-class _FixSteps(NamedTuple):
-    """The steps from each fix to the next of its trip, skipping outliers."""
-
-    trip: Ints
-    straight_m: Floats
-    on_route: Bools
-    plausible: Bools
-
-
 @dataclass(frozen=True, repr=False, eq=False)
 class MatchedTrips(Summarised):
     """Trips, their routes on a city, and when each row of a route was entered and left."""
@@ -70,6 +61,8 @@ class MatchedTrips(Summarised):
     routes: Routes
     enter: Floats
     exit: Floats
+    traversal_confidence: Floats
+    """The chance that each row of the routes was driven."""
 
     def __len__(self) -> int:
         return len(self.trips)
@@ -86,34 +79,23 @@ class MatchedTrips(Summarised):
         return np.asarray(np.append(self.routes.segment, -1)[self.fix_rows])
 
     @cached_property
-    def _steps(self) -> _FixSteps:
-        trips, kept = self.trips, np.flatnonzero(self.fixes.status != OUTLIER)
-        owner = ragged.owners(trips.offsets)[kept]
-        same = owner[1:] == owner[:-1]
-        start, end = kept[:-1][same], kept[1:][same]
-        part = np.append(self.routes.part, -1)[self.fix_rows]
-        driven_m = self.fixes.along_m[end] - self.fixes.along_m[start]
-        seconds = trips.time[end] - trips.time[start]
-        seconds[seconds == 0] = COARSEST_TICK_S
-        reach_m = COSTS[self.city.profile].top_speed_mps * seconds
-        return _FixSteps(
-            owner[1:][same],
-            distance_m(trips.lon[start], trips.lat[start], trips.lon[end], trips.lat[end]),
-            (part[start] >= 0) & (part[start] == part[end]),
-            ~(driven_m > reach_m + _NOISE_M),
+    def _lengths(self) -> TripLengths:
+        trips, fixes = self.trips, self.fixes
+        part = np.append(self.routes.part, np.int32(-1))[self.fix_rows]
+        placed = PlacedFixes(
+            trips.offsets, trips.lon, trips.lat, trips.time, fixes.status, part, fixes.along_m
         )
+        return measure_trips(placed, self.routes.counts > 0, COSTS[self.city.profile].top_speed_mps)
 
-    def _share(self, chosen: Bools) -> Floats:
-        """The chosen steps' share of each trip's straight length."""
-        steps = self._steps
-        total = np.bincount(steps.trip, steps.straight_m, len(self))
-        part = np.bincount(steps.trip, steps.straight_m * chosen, len(self))
-        return np.where(total > 0, part / np.maximum(total, 1e-9), self.routes.counts > 0)
-
-    @cached_property
+    @property
     def matched_share(self) -> Floats:
         """How much of each trip's length its route accounts for, from 0 to 1."""
-        return self._share(self._steps.on_route)
+        return self._lengths.matched_share
+
+    @property
+    def distance_m(self) -> Floats:
+        """Each trip's whole distance: its route, and straight lines where it is off the map."""
+        return self.routes.length_m + self._lengths.off_map_m
 
     @cached_property
     def duration_s(self) -> Floats:
@@ -128,11 +110,18 @@ class MatchedTrips(Summarised):
     @cached_property
     def quality(self) -> Floats:
         """From 0 to 1: the share matched at a possible speed, times the fixes' closeness."""
-        closeness = 1 / (1 + (self.fixes.distance_m / _NOISE_M) ** 2)
+        closeness = 1 / (1 + (self.fixes.distance_m / NOISE_M) ** 2)
         closeness = np.where(self.fixes.status == MATCHED, closeness, 0)
         counted = ragged.sums(self.fixes.status <= OUTLIER, self.trips.offsets)
         mean = ragged.sums(closeness, self.trips.offsets) / np.maximum(counted, 1)
-        return np.asarray(self._share(self._steps.on_route & self._steps.plausible) * mean)
+        return np.asarray(self._lengths.plausible_share * mean)
+
+    @cached_property
+    def confidence(self) -> Floats:
+        """The expected share of each route that is right; 0 where there is no route."""
+        offsets, metres = self.routes.offsets, self.routes.metres + 1e-3  # a route may be a point
+        right_m = ragged.sums(self.traversal_confidence * metres, offsets)
+        return np.asarray(right_m / np.maximum(ragged.sums(metres, offsets), 1e-9))
 
     def fix_table(self) -> pl.DataFrame:
         """A row for each fix: its status, its segment and where on it."""
@@ -167,12 +156,14 @@ class MatchedTrips(Summarised):
                 "enter": as_datetimes(self.enter),
                 "exit": as_datetimes(self.exit),
                 "length_m": routes.metres,
+                "confidence": self.traversal_confidence,
             }
         )
 
     def route_table(self) -> pl.DataFrame:
         """A row for each trip: how well it matched, and its route as WKB."""
-        return summary_frame(self).with_columns(route_wkb(self.city, self.routes))
+        distance_m = pl.Series("distance_m", self.distance_m)
+        return summary_frame(self).with_columns(distance_m, route_wkb(self.city, self.routes))
 
     def speed_table(self) -> pl.DataFrame:
         """The observed speed on each segment in each local hour."""
@@ -189,6 +180,7 @@ class MatchedTrips(Summarised):
             self.routes.take(trips),
             self.enter[rows],
             self.exit[rows],
+            self.traversal_confidence[rows],
         )
 
     def plot(self, ax: "Axes | None" = None, *, trip: object = None, **style: Any) -> "Axes":
@@ -246,19 +238,26 @@ def summary_frame(matched: MatchedTrips) -> pl.DataFrame:
             "length_m": routes.length_m,
             "matched_share": matched.matched_share,
             "quality": matched.quality,
+            "confidence": matched.confidence,
         }
     )
 
 
 def speed_sums(matched: MatchedTrips) -> pl.DataFrame:
-    """Traversals, metres and seconds by `key`, which is 24 * segment + the local hour of entry."""
+    """Traversals, metres and seconds by `key`, which is 24 * segment + the local hour of entry.
+
+    The metres and seconds of each traversal are weighted by its confidence.
+    """
     routes, seconds = matched.routes, matched.exit - matched.enter
     timed = np.flatnonzero((seconds > 0) & (routes.metres > 0))
     hour = local_time(matched.enter[timed], matched.trips.timezone).hour.astype(np.int64)
     keys = routes.segment[timed].astype(np.int64) * 24 + hour
     counts = np.bincount(keys)
     seen = np.flatnonzero(counts)
-    total_m, total_s = (np.bincount(keys, each[timed])[seen] for each in (routes.metres, seconds))
+    weight = matched.traversal_confidence[timed].astype(float)
+    total_m, total_s = (
+        np.bincount(keys, weight * each[timed])[seen] for each in (routes.metres, seconds)
+    )
     sums = {"key": seen, "traversals": counts[seen], "metres": total_m, "seconds": total_s}
     return pl.DataFrame(sums).cast({"metres": pl.Float64, "seconds": pl.Float64})
 

@@ -1,41 +1,48 @@
 """`match_trips`, which matches batches of trips on threads, and the check of their datum."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from waylore._core import ragged
-from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.display import progress
 from waylore._core.jit import lean_kernel
 from waylore._core.threads import thread_map
 from waylore.city import City
-from waylore.city.routes import ROW, Routes
+from waylore.city.routes import Routes
 from waylore.city.spatial_index import build_grid, mercator_points, nearest_roads
 from waylore.errors import InputError
+from waylore.matching.confidence import traversal_confidence
 from waylore.matching.costs import (
     COSTS,
     RoutePreferences,
     check_preferences,
-    entry_costs,
-    matching_graph,
-    sparse_graph,
+    describe_segments,
+    matching_graphs,
 )
+from waylore.matching.evidence import Evidence, gather_evidence
 from waylore.matching.interpolation import (
     FIX_POSITION,
+    RATED_ROW,
     RouteBuffers,
     build_route,
     drop_empty_rows,
     place_fixes,
     time_rows,
 )
+from waylore.matching.key_fixes import choose_key_fixes, describe_keys
+from waylore.matching.margins import RouteMarks, find_margins, new_marks
 from waylore.matching.matched_trips import MatchedFixes, MatchedTrips
-from waylore.matching.preprocessing import GpsTrack, choose_key_fixes
-from waylore.matching.viterbi import BUFFER_FULL, Matcher, Trellis, backtrack, decode, new_trellis
+from waylore.matching.preprocessing import READING, GpsTrack, mark_outliers
+from waylore.matching.search import BUFFER_FULL
+from waylore.matching.trellis import Matcher, Trellis, new_trellis, survey
+from waylore.matching.viterbi import backtrack, decode
 from waylore.trips import Trips
 from waylore.trips.readers.coordinates import CHINA, to_wgs84
 
-_BATCH_FIXES = 8_000
+_BATCH_FIXES = 12_500
 
 _DATUM_SAMPLE_FIXES = 2000
 _ON_ROAD_M = 15.0
@@ -46,10 +53,12 @@ class _MatchBatch(NamedTuple):
     """Several trips, concatenated, and the buffers for their results."""
 
     offsets: Ints
+    planned: Bools
     track: GpsTrack
     output: RouteBuffers
+    evidence: Floats  # [fields of `Evidence`, rows]
     counts: Ints
-    keys: Ints
+    marks: RouteMarks
 
 
 def match_trips(
@@ -63,63 +72,89 @@ def match_trips(
 
     `preferences` changes the costs of routes; `RoutePreferences` says how they are scaled.
     """
-    places, status = np.empty(len(trips.lon), FIX_POSITION), np.empty(len(trips.lon), np.uint8)
+    return match_and_rate(trips, city, traversal_confidence, jobs, preferences)
 
-    def run(span: tuple[int, int]) -> tuple[Routes, Floats]:
+
+def match_and_rate(
+    trips: Trips,
+    city: City,
+    rate: Callable[[Evidence], Floats],
+    jobs: int | None = None,
+    preferences: RoutePreferences | None = None,
+) -> MatchedTrips:
+    """Match trips, with `rate` giving the confidence of each batch's traversals."""
+    places, status = np.empty(len(trips.lon), FIX_POSITION), np.empty(len(trips.lon), np.uint8)
+    planned = ~trips.timed & (np.isfinite(trips.departure) | (trips.fix_counts == 2))
+
+    def run(span: tuple[int, int]) -> tuple[Routes, Floats, Floats]:
         offsets = trips.offsets[span[0] : span[1] + 1]
         fixes = slice(offsets[0], offsets[-1])
-        time = np.array(trips.time[fixes])  # numba would compile again for a read-only array
-        track = GpsTrack(mercator_points(trips.lon[fixes], trips.lat[fixes]), time, status[fixes])
-        result = _match_batch(matcher, offsets - offsets[0], track, places[fixes])
-        advance(len(time))
-        return result
+        track = _track(trips, fixes, status)
+        routes, times, evidence = _match_batch(
+            matcher, offsets - offsets[0], planned[span[0] : span[1]], track, places[fixes]
+        )
+        advance(len(track.time))
+        return routes, times, rate(Evidence(*evidence))
 
     with progress("Matching", len(trips.lon)) as advance:
         plain = preferences is None
         matcher = city.derived(_build_matcher) if plain else _build_matcher(city, preferences)
         results = thread_map(run, ragged.batches(trips.offsets, _BATCH_FIXES) or [(0, 0)], jobs)
-    times = np.concatenate([times for _, times in results])
+    routes, times, confidence = zip(*results, strict=True)
     columns = (np.ascontiguousarray(places[name]) for name in MatchedFixes._fields[1:])
+    enter, exit_ = (np.concatenate([each[:, side] for each in times]) for side in (0, 1))
     fixes = MatchedFixes(status, *columns)
-    routes = Routes.join([routes for routes, _ in results])
-    return MatchedTrips(trips, city, fixes, routes, times[:, 0], times[:, 1])
+    return MatchedTrips(
+        trips, city, fixes, Routes.join(routes), enter, exit_, np.concatenate(confidence)
+    )
+
+
+def _track(trips: Trips, fixes: slice, status: Ints) -> GpsTrack:
+    time = np.array(trips.time[fixes])  # numba would compile again for a read-only array
+    readings = np.empty(len(time), READING)
+    values = trips.fix_values
+    for name in READING.names or ():
+        readings[name] = values[name][fixes] if name in values else np.nan
+    points = mercator_points(trips.lon[fixes], trips.lat[fixes])
+    return GpsTrack(points, time, readings, status[fixes])
 
 
 def _build_matcher(city: City, preferences: RoutePreferences | None = None) -> Matcher:
-    costs, speed_mps, heuristic_per_m = COSTS[city.profile], city.network.speed_mps, 1.0
+    costs, heuristic_per_m = COSTS[city.profile], 1.0
     if preferences is not None:
         check_preferences(preferences, city)
         heuristic_per_m = float(preferences.segment_factor.min(initial=1.0))
-        speed_mps = speed_mps if preferences.speed_mps is None else preferences.speed_mps
     return Matcher(
-        matching_graph(city, costs, preferences),
-        sparse_graph(city, costs, preferences),
+        matching_graphs(city, costs, preferences),
+        describe_segments(city, costs, preferences),
         city.derived(build_grid, costs.radius_m),
-        np.array(speed_mps, np.float32),
-        entry_costs(city, costs),
         heuristic_per_m,
         costs,
     )
 
 
 def _match_batch(
-    matcher: Matcher, offsets: Ints, track: GpsTrack, places: Array
-) -> tuple[Routes, Floats]:
+    matcher: Matcher, offsets: Ints, planned: Bools, track: GpsTrack, places: Array
+) -> tuple[Routes, Floats, Floats]:
     """Allocate for the kernels. If a trip does not fit, resume at it with larger buffers."""
     longest = int(np.diff(offsets).max(initial=0))
-    counts, keys = np.zeros(len(offsets) - 1, np.int64), np.empty(longest, np.int64)
+    counts, marks = np.zeros(len(offsets) - 1, np.int64), new_marks(len(matcher.segments))
     rows: list[Array] = []
-    times, done, capacity = [], 0, 8
+    times, evidence, done, capacity = [], [], 0, 8
     while not rows or done < len(counts):
         size = capacity * (len(places) + 64)
-        output = RouteBuffers(np.empty(size, ROW), np.empty((size, 2)), places)
-        batch = _MatchBatch(offsets, track, output, counts, keys)
-        trellis = new_trellis(matcher.graph, longest, capacity)
+        output = RouteBuffers(np.empty(size, RATED_ROW), np.empty((size, 2)), places)
+        found = np.empty((len(Evidence._fields), size), np.float32)
+        batch = _MatchBatch(offsets, planned, track, output, found, counts, marks)
+        trellis = new_trellis(len(matcher.segments), longest, capacity)
         done, used = _match_from(matcher, trellis, batch, done)
         rows.append(output.rows[:used])
         times.append(output.times[:used])
+        evidence.append(found[:, :used])
         capacity *= 4
-    return Routes.of_rows(counts, np.concatenate(rows)), np.concatenate(times)
+    if len(rows) == 1:
+        return Routes.of_rows(counts, rows[0]), times[0].copy(), evidence[0]
+    return Routes.of_rows(counts, np.concatenate(rows)), np.concatenate(times), np.hstack(evidence)
 
 
 @lean_kernel
@@ -132,13 +167,17 @@ def _match_from(
         start, end = batch.offsets[trip], batch.offsets[trip + 1]
         if start == end:
             continue
-        track = GpsTrack(whole.points[start:end], whole.time[start:end], whole.status[start:end])
-        trip_output = RouteBuffers(
-            output.rows[used:], output.times[used:], output.places[start:end]
+        track = GpsTrack(
+            whole.points[start:end],
+            whole.time[start:end],
+            whole.readings[start:end],
+            whole.status[start:end],
         )
-        count = _match_trip(matcher, trellis, track, trip_output, batch.keys)
+        route = RouteBuffers(output.rows[used:], output.times[used:], output.places[start:end])
+        count = _match_trip(matcher, trellis, track, batch.planned[trip], route, batch.marks)
         if count == BUFFER_FULL:
             return trip, used
+        gather_evidence(matcher.segments, track, route, count, batch.evidence, used)
         batch.counts[trip] = count
         used += count
     return len(batch.counts), used
@@ -146,20 +185,31 @@ def _match_from(
 
 @lean_kernel
 def _match_trip(
-    matcher: Matcher, trellis: Trellis, track: GpsTrack, output: RouteBuffers, keys: Ints
+    matcher: Matcher,
+    trellis: Trellis,
+    track: GpsTrack,
+    planned: bool,
+    output: RouteBuffers,
+    marks: RouteMarks,
 ) -> int:
     """Match one trip. Returns the number of rows in its route, or BUFFER_FULL."""
-    last = decode(matcher, trellis, track, keys[: choose_key_fixes(track, matcher.costs, keys)])
+    mark_outliers(track, matcher.costs)
+    keys = trellis.keys[: choose_key_fixes(track, matcher.costs, trellis.keys)]
+    describe_keys(track, matcher.costs, keys, planned)
+    noise = survey(matcher.grid, trellis.hits, track, keys)
+    last = decode(matcher, trellis, track, keys, noise)
     if last == BUFFER_FULL:
         return BUFFER_FULL
     for place in output.places:
         place.row = -1
-    count = build_route(matcher, trellis, keys[backtrack(trellis, last, keys) :], output)
+    chain = trellis.chain[backtrack(trellis.states, last, trellis.chain) :]
+    count = build_route(matcher, trellis, chain, output)
     if count == BUFFER_FULL:
         return BUFFER_FULL
+    find_margins(matcher, trellis, chain, noise, output.rows[:count], output.places, marks)
     place_fixes(matcher, track, output)
     count = drop_empty_rows(output, count)
-    time_rows(matcher.speed_mps, track, output, count)
+    time_rows(matcher.segments, track, output, count)
     for place in output.places:
         if place.row < 0:
             place.offset_m = place.distance_m = place.along_m = np.nan

@@ -14,108 +14,51 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.arrays import Array, Ints
 from waylore._core.jit import lean_kernel
-from waylore.city.spatial_index import HIT, RoadGrid, find_near_pieces, point_at
+from waylore.city.spatial_index import point_at
 from waylore.matching.costs import (
     BIAS_M,
+    DENSE,
     OUTLIER_NATS,
-    SPARSE_M,
+    SILENT,
+    SILENT_FACTOR,
+    SPARSE,
     UNMATCHED_FACTOR,
-    WAYPOINT_SIGMA_M,
     CostParameters,
+    beam_width_m,
     break_cost,
-    emission_nats,
     error_correlation,
-    gps_sigma_m,
     metres_per_nat,
 )
-from waylore.matching.preprocessing import GpsTrack, gap_m, is_unreachable
-from waylore.routing.graph import (
-    GOAL,
-    START,
-    SearchMemory,
-    SearchTarget,
-    TurnGraph,
-    cost_per_m,
-    find_paths,
-    new_search,
-    trace_back,
+from waylore.matching.preprocessing import GpsTrack, gap_m
+from waylore.matching.search import BUFFER_FULL, CORRIDOR_M, SearchGraph, SearchTarget, find_paths
+from waylore.matching.trellis import (
+    BREAK,
+    MAX_ACTIVE,
+    REJOINED,
+    U_TURN,
+    Matcher,
+    Observation,
+    TrackNoise,
+    Trellis,
+    emission_cost,
+    is_dead_end_call,
+    list_candidates,
+    observe,
+    prefetch_candidates,
 )
-
-FORWARD, U_TURN, BREAK = 0, 1, 2
-_STATE = np.dtype(
-    [
-        ("fix", "i4"),
-        ("segment", "i4"),
-        ("offset_m", "f4"),
-        ("bias", "f4"),  # the part of the emission cost that a lasting offset could explain
-        ("previous", "i4"),  # the back pointer
-        ("arrival", "i4"),  # the kind of transition: FORWARD, U_TURN on the spot, or BREAK
-        ("path", "i4"),  # the index in `paths` of the segments in between, last first
-        ("path_length", "i4"),  # -1 if the previous state's segment was never left
-    ]
-)
-_ACTIVE = np.dtype([("state", "i4"), ("cost", "f4"), ("skipped", "i4"), ("skipped_m", "f4")])
-_MAX_PIECES = 12  # the most pieces near a fix; each gives two candidates
-_MAX_ACTIVE = 6 * _MAX_PIECES
-BUFFER_FULL = -2
-"""Returned by a kernel whose buffers are too small. The caller retries with larger ones."""
 
 _MAX_SKIP_M = 300.0  # a run of outliers that goes farther is a break
 _RETRY_BEAM_FACTOR = 4
-_REJOINED = -1
-"""A candidate's `step` after a break. It is -2 - n if it stayed on the segment of start n."""
+_CLOCK_ERROR_S = 2.0
 
 
-class Matcher(NamedTuple):
-    """The model for one city, shared by all trips and threads."""
+class _Roads(NamedTuple):
+    """The part of a `Matcher` that each column needs. A call copies every array's header."""
 
-    graph: TurnGraph
-    sparse_graph: TurnGraph
-    grid: RoadGrid
-    speed_mps: Floats
-    entry_cost: Floats
-    heuristic_per_m: float
+    segments: Array
     costs: CostParameters
-
-
-class _TrellisColumn(NamedTuple):
-    """Working memory for one column of the trellis."""
-
-    goals: Array  # the candidates
-    starts: Array  # two for each active state: forward, and after a U-turn
-    active: Array
-    added: Array  # the states added for this fix, before they become active
-
-
-class Trellis(NamedTuple):
-    """Working memory for one trip."""
-
-    hits: Array  # [keys, _MAX_PIECES]: the pieces near each key fix
-    hit_counts: Ints
-    states: Array
-    paths: Ints
-    column: _TrellisColumn
-    search: SearchMemory
-
-
-class _TrackNoise(NamedTuple):
-    """The estimated GPS noise of a track, and whether its fixes are sparse."""
-
-    sigma_m: float
-    sparse: bool
-
-
-class _Observation(NamedTuple):
-    """A key fix, the pieces near it, and the parameters of its emission cost."""
-
-    fix: int
-    hits: Array
-    noise: _TrackNoise
-    nat_m: float
-    correlation: float
-    beam_m: float
 
 
 class _PathEnd(NamedTuple):
@@ -125,40 +68,28 @@ class _PathEnd(NamedTuple):
     cost: float
 
 
-def new_trellis(graph: TurnGraph, fixes: int, capacity: int) -> Trellis:
-    """Allocate a trellis for a trip of this many fixes, with about `capacity` states for each."""
-    size = capacity * (fixes + 1000)
-    column = _TrellisColumn(
-        np.empty(2 * _MAX_PIECES, GOAL),
-        np.empty(2 * _MAX_ACTIVE, START),
-        np.empty(_MAX_ACTIVE, _ACTIVE),
-        np.empty(2 * _MAX_PIECES, _ACTIVE),
-    )
-    paths = np.empty(4 * size + len(graph.segments), np.int32)
-    hits, counts = np.empty((fixes, _MAX_PIECES), HIT), np.empty(fixes, np.int64)
-    return Trellis(hits, counts, np.empty(size, _STATE), paths, column, new_search(graph))
-
-
 @lean_kernel
-def decode(matcher: Matcher, trellis: Trellis, track: GpsTrack, keys: Ints) -> int:
+def decode(
+    matcher: Matcher, trellis: Trellis, track: GpsTrack, keys: Array, noise: TrackNoise
+) -> int:
     """The last state of the best path; -1 if no fix is matched, BUFFER_FULL if a buffer is full."""
-    noise, beam_m = _find_nearby_roads(matcher, trellis, track, keys), matcher.costs.beam_m
-    last = _forward_pass(matcher, trellis, track, keys, noise, beam_m)
-    if _has_avoidable_break(trellis, keys, last):
+    for factor in (1, _RETRY_BEAM_FACTOR):
+        last = _forward_pass(matcher, trellis, track, keys, noise, factor)
         # The beam may have pruned a road that takes a long route to reach, such as a loop ramp.
-        return _forward_pass(matcher, trellis, track, keys, noise, _RETRY_BEAM_FACTOR * beam_m)
+        if not _has_avoidable_break(trellis.states, keys, last):
+            break
     return last
 
 
 @lean_kernel
-def backtrack(trellis: Trellis, last: int, chain: Ints) -> int:
+def backtrack(states: Array, last: int, chain: Ints) -> int:
     """Write the states of the path to `last` at the end of `chain`; return the first index.
 
     A part of one fix is dropped unless it is the only part: any outlier is near some road.
     """
     first, state, alone = len(chain), last, True
     while state >= 0:
-        entry = trellis.states[state]
+        entry = states[state]
         only_part = state == last and entry.previous < 0
         if only_part or not (alone and entry.arrival == BREAK):
             first -= 1
@@ -168,20 +99,9 @@ def backtrack(trellis: Trellis, last: int, chain: Ints) -> int:
 
 
 @lean_kernel
-def _find_nearby_roads(
-    matcher: Matcher, trellis: Trellis, track: GpsTrack, keys: Ints
-) -> _TrackNoise:
-    """Find the pieces near each key fix, and estimate the noise from the nearest ones."""
-    total_m, seen, length_m = 0.0, 0, 0.0
-    for index, fix in enumerate(keys):
-        hits, point = trellis.hits[index], point_at(track.points, fix)
-        length_m += gap_m(track, keys[max(index - 1, 0)], fix)
-        trellis.hit_counts[index] = find_near_pieces(matcher.grid, point, hits)
-        if trellis.hit_counts[index]:
-            total_m, seen = total_m + min(hits[0].distance_m, 25.0), seen + 1
-    sparse = length_m > SPARSE_M * (len(keys) - 1)
-    by_hand = sparse and math.isnan(track.time[0])
-    return _TrackNoise(WAYPOINT_SIGMA_M if by_hand else gps_sigma_m(total_m, seen), sparse)
+def graph_kind(keys: Array, index: int, noise: TrackNoise) -> int:
+    """Which of the matcher's graphs prices the step to a key fix."""
+    return SILENT if keys[index].silent else SPARSE if noise.sparse else DENSE
 
 
 @lean_kernel
@@ -189,170 +109,230 @@ def _forward_pass(
     matcher: Matcher,
     trellis: Trellis,
     track: GpsTrack,
-    keys: Ints,
-    noise: _TrackNoise,
-    beam_m: float,
+    keys: Array,
+    noise: TrackNoise,
+    beam_factor: int,
 ) -> int:
     """Fill the trellis, a column for each key fix. Returns the same as `decode`."""
-    costs, column = matcher.costs, trellis.column
-    active, states, paths = 0, 0, 0
+    segments, costs = roads = _Roads(matcher.segments, matcher.costs)
+    active, states, steps = 0, 0, 0
     # The best path that is off the network and may rejoin it, and the best that ends for good.
     off_road = ended = _PathEnd(-1, 0.0)
-    for index, fix in enumerate(keys):
-        before, after = keys[max(index - 1, 0)], keys[min(index + 1, len(keys) - 1)]
-        step_m, step_s = gap_m(track, before, fix), track.time[fix] - track.time[before]
-        nat_m = metres_per_nat(step_m if index else gap_m(track, fix, after))
-        jump = is_unreachable(track, before, fix)
-        unmatched_cost = 0.0 if jump else UNMATCHED_FACTOR * step_m
+    for index, key in enumerate(keys):
+        step_m, step_s = key.step_m, track.time[key.fix] - track.time[keys[max(index - 1, 0)].fix]
+        nat_m = metres_per_nat(keys[min(max(index, 1), len(keys) - 1)].step_m)
+        beam_m = beam_factor * beam_width_m(costs, step_m, noise.sparse and index > 0)
+        unmatched_cost = 0.0 if key.jump else UNMATCHED_FACTOR * step_m
         off_road, ended = _plus(off_road, unmatched_cost), _plus(ended, unmatched_cost)
         if active:
-            leave_cost = 0.0 if jump else break_cost(costs, step_m, step_s)
-            off_road = _cheaper(off_road, _best(column.active[:active], leave_cost))
-            active = 0 if jump else active
-        hits = trellis.hits[index, : trellis.hit_counts[index]]
-        observation = _Observation(fix, hits, noise, nat_m, error_correlation(step_m), beam_m)
-        candidates = _list_candidates(matcher, column, observation, off_road.cost)
-        if candidates and active:
-            _relax_transitions(matcher, trellis, track, observation, active, candidates)
-        if states + candidates > len(trellis.states):
+            leave_cost = 0.0 if key.jump else break_cost(costs, step_m, step_s)
+            off_road = _cheaper(off_road, _best(trellis.active[:active], leave_cost))
+            active = 0 if key.jump else active
+        if index + 1 < len(keys):
+            nodes = matcher.graphs[graph_kind(keys, index + 1, noise)].nodes
+            hits = trellis.hits[index + 1, : keys[index + 1].hits]
+            prefetch_candidates(segments, nodes, trellis.search.labels, hits)
+        observation = observe(track, keys, trellis.hits, index, noise, (nat_m, beam_m))
+        spread = beam_factor * costs.candidate_m
+        goals = list_candidates(
+            segments, matcher.grid, trellis.goals, observation, off_road.cost, spread
+        )
+        key.first_step = steps
+        if goals and active:
+            kind = graph_kind(keys, index, noise)
+            graph, per_m = matcher.graphs[kind], matcher.heuristic_per_m
+            per_m *= SILENT_FACTOR if kind == SILENT else 1.0
+            counts = active, goals
+            steps = _relax_transitions(graph, roads, trellis, track, observation, counts, per_m)
+        key.end_step = steps
+        if steps == BUFFER_FULL or states + goals > len(trellis.states):
             return BUFFER_FULL
-        added, paths = _add_states(trellis, observation, candidates, off_road.state, states, paths)
-        if paths == BUFFER_FULL:
-            return BUFFER_FULL
-        states += added
+        added = _add_states(roads, trellis, track, observation, goals, (states, off_road.state))
+        states, key.states = states + added, added
         outlier_cost = OUTLIER_NATS * nat_m
-        active = _prune(column, active, added, outlier_cost + unmatched_cost, step_m, beam_m)
+        active = _prune(trellis, active, added, outlier_cost + unmatched_cost, step_m, beam_m)
         off_road = _plus(off_road, outlier_cost)
-        ended = _cheaper(_plus(ended, outlier_cost), _best(column.active[:active], 0.0))
+        ended = _cheaper(_plus(ended, outlier_cost), _best(trellis.active[:active], 0.0))
         floor = min(ended.cost, off_road.cost)  # rescaling keeps float32 precise on long trips
-        for entry in column.active[:active]:
+        for entry in trellis.active[:active]:
             entry.cost -= floor
         off_road, ended = _plus(off_road, -floor), _plus(ended, -floor)
     return ended.state
 
 
 @lean_kernel
-def _emission_cost(observation: _Observation, distance_m: float) -> float:
-    return observation.nat_m * emission_nats(distance_m / observation.noise.sigma_m)
-
-
-@lean_kernel
-def _list_candidates(
-    matcher: Matcher, column: _TrellisColumn, observation: _Observation, rejoin_cost: float
-) -> int:
-    """List the fix's candidates, each at the cost of rejoining the network; return the count."""
-    graph, count = matcher.graph, 0
-    for hit in observation.hits:
-        penalty = _emission_cost(observation, hit.distance_m)
-        if count and penalty > column.goals[0].penalty + 1.3 * observation.beam_m:
-            break
-        length_m = graph.length_m[2 * hit.piece]
-        along_m = min(hit.along_m, length_m)
-        for segment in (2 * hit.piece, 2 * hit.piece + 1):
-            goal = column.goals[count]
-            goal.segment, goal.penalty, goal.step = segment, penalty, _REJOINED
-            goal.offset_m = length_m - along_m if segment & 1 else along_m
-            goal.cost = rejoin_cost + penalty + matcher.entry_cost[segment]
-            count += 1
-    return count
-
-
-@lean_kernel
 def _relax_transitions(
-    matcher: Matcher,
+    graph: SearchGraph,
+    roads: _Roads,
     trellis: Trellis,
     track: GpsTrack,
-    observation: _Observation,
-    active: int,
-    goals: int,
-) -> None:
-    """Lower each candidate's cost to that of its best transition from an active state."""
-    graph = matcher.sparse_graph if observation.noise.sparse else matcher.graph
-    costs, column = matcher.costs, trellis.column
-    for index in range(active):
-        state = trellis.states[column.active[index].state]
-        ahead, turned = column.starts[2 * index], column.starts[2 * index + 1]
-        ahead.segment, ahead.offset_m = state.segment, state.offset_m
-        ahead.cost = column.active[index].cost - gap_m(track, state.fix, observation.fix)
-        turned.segment, turned.cost = state.segment ^ 1, ahead.cost + costs.u_turn_m
-        turned.cost += 2 * matcher.entry_cost[turned.segment]  # rarer than driving in
-        turned.offset_m = graph.length_m[state.segment] - state.offset_m
-    starts = column.starts[: 2 * active]
-    _stay_on_segment(matcher, column, starts, goals, observation)
+    observation: Observation,
+    counts: tuple[int, int],
+    heuristic_per_m: float,
+) -> int:
+    """Lower each candidate's cost to that of its best transition from an active state.
+
+    `counts` are those of the active states and the candidates. Returns what `find_paths` does.
+    """
+    keys, points, index = trellis.keys, track.points, observation.key
+    active, goals = trellis.active[: counts[0]], trellis.goals[: counts[1]]
     slack_m = -np.inf
-    for number in range(0, goals, 2):  # a candidate may be nearer than the fix itself
-        distance_m = observation.hits[number // 2].distance_m
-        slack_m = max(slack_m, distance_m - column.goals[number].penalty)
-    point = point_at(track.points, observation.fix)
-    target = SearchTarget(point, matcher.heuristic_per_m, slack_m, np.inf, observation.beam_m)
-    find_paths(graph, trellis.search, starts, column.goals[:goals], target)
+    for number, goal in enumerate(goals):  # a candidate may be nearer than the fix itself
+        slack_m = max(slack_m, observation.hits[number // 2].distance_m - goal.penalty)
+    target = SearchTarget(
+        point_at(points, observation.fix),
+        heuristic_per_m,
+        slack_m,
+        observation.beam_m,
+        keys[index].step_s,
+        (point_at(points, keys[max(index - 2, 0)].fix), point_at(points, keys[index - 1].fix)),
+        CORRIDOR_M,
+    )
+    # States far behind the best seldom matter. They get a search of their own if they still can.
+    low, high = -np.inf, _best(active, 0.0).cost + 3 * observation.beam_m
+    steps, first = keys[index].first_step, 0
+    for _ in range(2):
+        end, least = first, np.inf
+        for entry in active:
+            if entry.cost > high:
+                least = min(least, entry.cost)
+            elif entry.cost > low:
+                state = trellis.states[entry.state]
+                state.start_cost = entry.cost - gap_m(track, keys[state.key].fix, observation.fix)
+                _write_starts(roads.segments, trellis.states, entry.state, trellis.starts, end)
+                end += 2
+        starts, labels = trellis.starts[first:end], trellis.search.labels
+        _stay_on_segment(graph.nodes, roads.costs, labels, starts, goals, observation, first)
+        steps = find_paths(graph, trellis.search, starts, goals, target, steps)
+        limit = np.inf
+        for goal in goals:
+            limit = min(limit, goal.cost + observation.beam_m + 2 * roads.costs.radius_m)
+        if steps == BUFFER_FULL or least > limit:
+            break
+        low, high, first = high, limit, end
+    return int(steps)
+
+
+@lean_kernel
+def _write_starts(segments: Array, states: Array, number: int, starts: Array, at: int) -> None:
+    """Write a state's two starts: forward, and after a U-turn."""
+    state, ahead, turned = states[number], starts[at], starts[at + 1]
+    ahead.segment, ahead.offset_m, ahead.cost = state.segment, state.offset_m, state.start_cost
+    ahead.origin, turned.origin = 2 * number, 2 * number + U_TURN
+    turned.segment, turned.cost = state.segment ^ 1, ahead.cost + state.u_turn_m
+    turned.cost += 2 * segments[turned.segment].entry_cost  # rarer than driving in
+    turned.offset_m = segments[state.segment].length_m - state.offset_m
 
 
 @lean_kernel
 def _stay_on_segment(
-    matcher: Matcher, column: _TrellisColumn, starts: Array, goals: int, observation: _Observation
+    nodes: Array,
+    costs: CostParameters,
+    labels: Array,
+    starts: Array,
+    goals: Array,
+    observation: Observation,
+    first: int,
 ) -> None:
-    """Try the transitions within one segment. A small step backwards is treated as noise."""
+    """Try the transitions within one segment. A small step backwards is treated as noise.
+
+    `first` is the index of the first of these starts among all.
+    """
+    for number, goal in enumerate(goals):
+        labels[goal.segment].goal = number  # `find_paths` clears these
     for index, start in enumerate(starts):
-        for hit in range(goals // 2):
-            if observation.hits[hit].piece != start.segment >> 1:
-                continue
-            goal = column.goals[2 * hit + (start.segment & 1)]
-            moved_m = goal.offset_m - start.offset_m
-            if moved_m < -matcher.costs.radius_m:
-                continue
-            if moved_m >= 0:
-                cost = goal.penalty + moved_m * cost_per_m(matcher.graph, goal.segment)
-            else:
-                distance_m = math.sqrt(moved_m**2 + observation.hits[hit].distance_m ** 2)
-                cost = _emission_cost(observation, distance_m) - moved_m
-            if start.cost + cost < goal.cost:
-                goal.cost, goal.step = start.cost + cost, -2 - index
+        number = labels[start.segment].goal
+        if number < 0:
+            continue
+        goal = goals[number]
+        moved_m = goal.offset_m - start.offset_m
+        if moved_m < -costs.radius_m:
+            continue
+        if moved_m >= 0:
+            cost = goal.penalty + moved_m * nodes[goal.segment].cost_per_m
+        else:
+            distance_m = observation.hits[number // 2].distance_m
+            cost = goal.penalty - emission_cost(observation, distance_m) - moved_m
+            cost += emission_cost(observation, math.sqrt(moved_m**2 + distance_m**2))
+        if start.cost + cost < goal.cost:
+            goal.cost, goal.step = start.cost + cost, -2 - first - index
 
 
 @lean_kernel
 def _add_states(
+    roads: _Roads,
     trellis: Trellis,
-    observation: _Observation,
+    track: GpsTrack,
+    observation: Observation,
     goals: int,
-    last_on_road: int,
-    states: int,
-    paths: int,
-) -> tuple[int, int]:
-    """Add the candidates within the beam as states. Returns their count and the end of `paths`."""
-    column, best, count = trellis.column, np.inf, 0
-    max_bias = _emission_cost(observation, BIAS_M)
-    for goal in column.goals[:goals]:
+    after: tuple[int, int],
+) -> int:
+    """Add the candidates within the beam as states, and return their count.
+
+    `after` is the number of states so far, and the last state before a break.
+    """
+    (segments, costs), states = roads, trellis.states
+    key, best, count = trellis.keys[observation.key], np.inf, 0
+    max_bias, correlation = emission_cost(observation, BIAS_M), error_correlation(key.step_m)
+    turns_back = is_dead_end_call(segments, costs, track, observation)
+    for goal in trellis.goals[:goals]:
         best = min(best, goal.cost)
-    for goal in column.goals[:goals]:
+    for number, goal in enumerate(trellis.goals[:goals]):
         if goal.cost > best + observation.beam_m:
             continue
-        if paths + len(trellis.search.labels) > len(trellis.paths):
-            return 0, BUFFER_FULL
-        state = trellis.states[states + count]
-        state.fix, state.segment, state.offset_m = observation.fix, goal.segment, goal.offset_m
-        state.bias = min(goal.penalty, max_bias)
-        state.previous, state.arrival = last_on_road, BREAK
-        state.path, state.path_length = paths, -1
-        if goal.step != _REJOINED:
-            start = -2 - goal.step
+        state = states[after[0] + count]
+        state.key, state.segment, state.offset_m = observation.key, goal.segment, goal.offset_m
+        bias = goal.penalty
+        if segments[goal.segment].covered or observation.has_readings:
+            bias = emission_cost(observation, observation.hits[number // 2].distance_m)
+        state.bias = min(bias, max_bias)
+        state.u_turn_m = costs.turnaround_m if turns_back else costs.u_turn_m
+        state.previous, state.arrival, state.step = after[1], BREAK, max(goal.step, -1)
+        if goal.step != REJOINED:
             if goal.step >= 0:
-                paths, start = trace_back(trellis.search, goal.step, trellis.paths, paths)
-                state.path_length = paths - state.path
+                origin = trellis.search.steps[goal.step].origin
             else:
-                state.offset_m = max(goal.offset_m, column.starts[start].offset_m)
-            state.previous, state.arrival = column.active[start // 2].state, start % 2
-            shared_bias = min(state.bias, trellis.states[state.previous].bias)
-            goal.cost -= observation.correlation * shared_bias
-        entry = column.added[count]
-        entry.state, entry.cost, entry.skipped, entry.skipped_m = states + count, goal.cost, 0, 0
+                start = trellis.starts[-2 - goal.step]
+                origin, state.offset_m = start.origin, max(goal.offset_m, start.offset_m)
+            state.previous, state.arrival = origin // 2, origin % 2
+            state.leaving, previous = goal.cost + goal.rebate, states[origin // 2]
+            seconds = track.time[key.fix] - track.time[trellis.keys[previous.key].fix]
+            reach_m = key.pace_mps * (seconds + _CLOCK_ERROR_S) + 2 * costs.spacing_m
+            hasty = seconds > 0 and goal.cost - goal.penalty - previous.start_cost > reach_m
+            minor = min(segments[goal.segment].surcharge, segments[previous.segment].surcharge) > 0
+            if hasty or minor:
+                steps = trellis.search.steps
+                route_m, surcharge = _measure(segments, states, steps, after[0] + count)
+                goal.cost += costs.haste_factor * max(route_m - reach_m, 0.0) if hasty else 0.0
+                goal.cost -= surcharge
+            goal.cost -= correlation * min(state.bias, previous.bias)
+        entry, state.cost = trellis.added[count], goal.cost
+        entry.state, entry.cost, entry.skipped, entry.skipped_m = after[0] + count, goal.cost, 0, 0
         count += 1
-    return count, paths
+    return count
+
+
+@lean_kernel
+def _measure(segments: Array, states: Array, steps: Array, number: int) -> tuple[float, float]:
+    """The length of the transition to a state, and its surcharge if it keeps to minor roads.
+
+    Few vehicles enter such a road, but it is no surprise that one which did carries on along it.
+    """
+    state = states[number]
+    previous, road = states[state.previous], segments[state.segment]
+    behind_m = previous.offset_m
+    if state.arrival == U_TURN:
+        behind_m = segments[previous.segment].length_m - behind_m
+    route_m, least, step = state.offset_m - behind_m, road.surcharge, state.step
+    while step >= 0:
+        road, step = segments[steps[step].segment], steps[step].parent
+        route_m, least = route_m + road.length_m, min(least, road.surcharge)
+    return route_m, route_m * least
 
 
 @lean_kernel
 def _prune(
-    column: _TrellisColumn,
+    trellis: Trellis,
     active: int,
     added: int,
     outlier_cost: float,
@@ -360,35 +340,35 @@ def _prune(
     beam_m: float,
 ) -> int:
     """Update the active states: the new ones, and older ones that skip this fix as an outlier."""
-    skipping = _best(column.active[:active], outlier_cost)
-    limit = min(_best(column.added[:added], 0.0).cost, skipping.cost)
+    skipping = _best(trellis.active[:active], outlier_cost)
+    limit = min(_best(trellis.added[:added], 0.0).cost, skipping.cost)
     limit += beam_m + 2 * outlier_cost + step_m
     count = 0
     for index in range(active):
-        entry = column.active[index]
+        entry = trellis.active[index]
         entry.cost, entry.skipped = entry.cost + outlier_cost, entry.skipped + 1
         entry.skipped_m += step_m
         near = entry.skipped == 1 or entry.skipped_m < _MAX_SKIP_M
-        if near and entry.cost < limit and count + added < _MAX_ACTIVE:
-            column.active[count] = entry
+        if near and entry.cost < limit and count + added < MAX_ACTIVE:
+            trellis.active[count] = entry
             count += 1
     for index in range(added):
-        column.active[count + index] = column.added[index]
+        trellis.active[count + index] = trellis.added[index]
     return count + added
 
 
 @lean_kernel
-def _has_avoidable_break(trellis: Trellis, keys: Ints, state: int) -> bool:
+def _has_avoidable_break(states: Array, keys: Array, state: int) -> bool:
     """Whether the path to a state has a break in which every fix has candidates."""
-    index, off_map = len(keys) - 1, False
-    while state >= 0 and trellis.states[state].previous >= 0:
-        entry = trellis.states[state]
-        while keys[index] > trellis.states[entry.previous].fix:
-            off_map |= keys[index] < entry.fix and trellis.hit_counts[index] == 0
-            index -= 1
-        if entry.arrival == BREAK and not off_map:
-            return True
-        state, off_map = entry.previous, False
+    while state >= 0 and states[state].previous >= 0:
+        entry = states[state]
+        if entry.arrival == BREAK:
+            off_map = False
+            for key in keys[states[entry.previous].key + 1 : entry.key]:
+                off_map |= key.hits == 0
+            if not off_map:
+                return True
+        state = entry.previous
     return False
 
 

@@ -62,7 +62,7 @@ def _match(learner: RouteLearner | None, part: Dataset, first: int) -> Tables:
     columns: dict[str, list[Array]] = {
         "counts": [routes.counts],
         "fixes": list(matched.fixes),
-        "rows": [*rows, matched.enter, matched.exit],
+        "rows": [*rows, matched.enter, matched.exit, matched.traversal_confidence],
     }
     return {name: pl.DataFrame(arrays, orient="col") for name, arrays in columns.items()}
 
@@ -89,12 +89,12 @@ def write_matches(data: Dataset, folder: Path) -> None:
 def _matches(frames: Frames, data: Dataset) -> Iterator[MatchedTrips]:
     spans = spill.releasing(partition_spans(data))
     for span, *tables in zip(spans, *map(frames, ("counts", "fixes", "rows")), strict=True):
-        (counts,), fixes, (*rows, enter, exit_) = (
+        (counts,), fixes, (*rows, enter, exit_, confidence) = (
             [column.to_numpy(writable=True) for column in table] for table in tables
         )
         trips = data.trips.take(np.arange(*span))
         routes = Routes(ragged.offsets_from(counts), *rows)
-        yield MatchedTrips(trips, data.city, MatchedFixes(*fixes), routes, enter, exit_)
+        yield MatchedTrips(trips, data.city, MatchedFixes(*fixes), routes, enter, exit_, confidence)
 
 
 def _write(parts: Iterable[MatchedTrips], folder: Path, data: Dataset) -> list[pl.DataFrame]:

@@ -23,18 +23,18 @@ from waylore.engines.classic.anomaly.findings import (
     record,
 )
 from waylore.matching import OUTLIER
-from waylore.routing.graph import (
+from waylore.matching.search import (
     GOAL,
     START,
+    SearchGraph,
     SearchMemory,
     SearchTarget,
-    TurnGraph,
     build_graph,
     find_paths,
-    list_turns,
     new_search,
     trace_back,
 )
+from waylore.routing.graph import list_turns
 
 # A longer route on larger roads is no detour. Costs are in metres of an ordinary main street.
 _CAR_FACTORS = {"motorway": 0.75, "primary": 0.9, "secondary": 0.95, "local": 1.15}
@@ -58,7 +58,7 @@ _WAYPOINT = np.dtype([("fix", "i8"), ("cost", "f8")])
 class _PricedRoutes(NamedTuple):
     """The rows of all routes, and the graph in which to find their alternatives."""
 
-    graph: TurnGraph
+    graph: SearchGraph
     factor: Floats
     """The cost of a metre of each segment, whether or not it is open."""
     segment: Ints
@@ -80,16 +80,17 @@ def find_detours(city: City, routes: Routes, offsets: Ints, tracks: Track, found
     rows = _PricedRoutes(graph, factor, routes.segment, routes.from_m, routes.to_m)
     points = np.empty(np.diff(offsets).max(initial=0), _WAYPOINT)
     ends, path = (np.zeros(1, START), np.zeros(1, GOAL)), np.empty(len(city), np.int32)
-    _scan(rows, offsets, tracks, _DetourScratch(new_search(graph), *ends, path, points), found)
+    search = new_search(len(city), 8 * len(city) + 4096)
+    _scan(rows, offsets, tracks, _DetourScratch(search, *ends, path, points), found)
 
 
-def _detour_graph(city: City) -> tuple[TurnGraph, Floats]:
+def _detour_graph(city: City) -> tuple[SearchGraph, Floats]:
     network, turns = city.network, city.derived(list_turns)
     by_class = _CAR_FACTORS if city.profile == "car" else {}
     factor = np.array([by_class.get(name, 1.0) for name in ROAD_CLASSES])[network.road_class]
-    cost = network.length_m * factor * np.array(_ACCESS_FACTORS)[network.access]
+    per_m = factor * np.array(_ACCESS_FACTORS)[network.access]
     turn_m = _U_TURN_M * turns.reverses + _BANNED_TURN_M * turns.banned
-    return build_graph(city, cost, turn_m), factor
+    return build_graph(city, per_m, turn_m, 0.0), factor
 
 
 @lean_kernel
@@ -155,14 +156,15 @@ def _test_stretch(
     if goal.segment == start.segment:
         goal.cost = best_m * rows.factor[goal.segment]
     else:
-        aim = SearchTarget(point_at(track.points, last), _HEURISTIC_FACTOR, 0.0, np.inf, 0.0)
-        find_paths(rows.graph, scratch.search, scratch.starts, scratch.goals, aim)
+        end = point_at(track.points, last)
+        aim = SearchTarget(end, _HEURISTIC_FACTOR, 0.0, 0.0, np.inf, (end, end), np.inf)
+        find_paths(rows.graph, scratch.search, scratch.starts, scratch.goals, aim, 0)
         if goal.step < 0:
             return
-        between, _ = trace_back(scratch.search, goal.step, scratch.path, 0)
-        best_m = rows.graph.length_m[start.segment] - start.offset_m + goal.offset_m
+        between = trace_back(scratch.search.steps, goal.step, scratch.path)
+        best_m = rows.graph.nodes[start.segment].length_m - start.offset_m + goal.offset_m
         for segment in scratch.path[:between]:
-            best_m += rows.graph.length_m[segment]
+            best_m += rows.graph.nodes[segment].length_m
     extra_m = max(track.along_m[last] - track.along_m[first] - best_m, 0.0)
     first, last = _divergence(rows, track, points, scratch.path[:between])
     kind = ROUND_TRIP if _is_round_trip(track) else DETOUR
