@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from waylore.plots import plot
     from waylore.trips import Trips, read_trips
     from waylore.workflows.analyze import Analysis
+    from waylore.workflows.dispatch import isochrones, matrix
     from waylore.workflows.road_report import report_roads
 
 # OpenMP's threads spin while they wait, so that beside any other busy program torch and LightGBM
@@ -59,9 +60,11 @@ __all__ = [
     "evaluate",
     "export_exam",
     "fit",
+    "isochrones",
     "load",
     "match",
     "match_to_folder",
+    "matrix",
     "plot",
     "read_city",
     "read_trips",
@@ -78,6 +81,8 @@ _HOMES = {
     "Trips": "trips",
     "download_map": "datasets",
     "download_porto": "datasets",
+    "isochrones": "workflows.dispatch",
+    "matrix": "workflows.dispatch",
     "plot": "plots",
     "read_city": "city",
     "read_trips": "trips",

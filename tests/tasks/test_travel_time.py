@@ -19,7 +19,12 @@ def town(tmp_path_factory):
 
 def everything_in(questions):
     found = {field.name: getattr(questions, field.name) for field in fields(questions)}
-    routes = found.pop("routes")
+    routes = found.pop("known")
+    found |= {
+        "driver": found["driver"].to_list(),
+        "wants_geometry": None,
+        "stops": list(found["stops"]),
+    }
     return found | {field.name: getattr(routes, field.name) for field in fields(Routes)}
 
 
@@ -63,28 +68,14 @@ def test_metrics_on_round_numbers():
         }
     )
     assert TASK.metrics(errors) == pytest.approx(
-        {"mae_s": 20, "rmse_s": 500**0.5, "mape_pct": 12.5, "inside_p10_p90_pct": 50}
+        {
+            "mae_s": 20,
+            "rmse_s": 500**0.5,
+            "mape_pct": 12.5,
+            "median_error_s": -10,
+            "inside_p10_p90_pct": 50,
+        }
     )
-
-
-def test_every_planned_route_gets_a_time_or_a_reason(town):
-    routes = trips_through(
-        [(100, 0), (1400, 1300)],
-        [(100, 0), (1400, 0), (1400, 1300)],
-        [(100, 0)],
-        [(100, 0), (9000, 0)],
-        [(100, 0), (700, 0), (5000, 0)],
-        [(100, 0), (700, 0)],
-        step_s=None,
-    )
-    routes.departure[-1] = np.nan
-    table = wl.unfitted("travel-time").predict(routes, town)
-    assert table["status"].to_list() == [
-        *("ok", "ok", "fewer than two fixes", "no route", "not wholly matched", "no departure time")
-    ]
-    assert table["seconds"][0] == pytest.approx(table["seconds"][1])
-    assert 2600 / table["seconds"][0] == pytest.approx(7, abs=2)
-    assert table["seconds"].null_count() == 4
 
 
 def test_a_fleet_of_long_trips_is_not_left_out(town):

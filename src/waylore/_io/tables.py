@@ -76,7 +76,12 @@ def write_frames(frames: Iterable[pl.DataFrame], path: PathLike, credit: str | N
     """As `write_table`, for a table in parts. One part at a time is held in memory."""
     suffix, rest = check_table_path(path), iter(frames)
     first = next(rest)
-    has_roads = "geometry" in first.columns and {"segment_id", "matched_share"} & set(first.columns)
+    has_roads = "geometry" in first.columns and {
+        "segment_id",
+        "matched_share",
+        "distance_m",
+        "road_m",
+    } & set(first.columns)
     if credit is None and has_roads:
         credit = ATTRIBUTION
     with whole_file(path) as staged:

@@ -42,6 +42,11 @@ class Routes:
         return cls(ragged.offsets_from(counts), *columns)
 
     @classmethod
+    def empty(cls, count: int) -> "Routes":
+        """So many routes with no rows."""
+        return Routes.of_rows(np.zeros(count, np.int64), np.empty(0, ROW))
+
+    @classmethod
     def join(cls, parts: Sequence["Routes"]) -> "Routes":
         counts, *columns = (
             np.concatenate([getattr(routes, name) for routes in parts])

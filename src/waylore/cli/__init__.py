@@ -15,6 +15,7 @@ import typer
 
 from waylore._core import processes
 from waylore._core.threads import tune_garbage_collector
+from waylore.cli.dispatch import isochrones, matrix
 from waylore.cli.flags import expanded, with_flags
 from waylore.cli.models import embed, evaluate, explain, fit, leave_to_main_process, predict
 from waylore.cli.roads import app as roads
@@ -28,7 +29,20 @@ _app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo, analyze, inspect, match, speeds, fit, predict, embed, evaluate, explain):
+for command in (
+    demo,
+    analyze,
+    inspect,
+    match,
+    speeds,
+    fit,
+    predict,
+    embed,
+    evaluate,
+    explain,
+    matrix,
+    isochrones,
+):
     _app.command()(command)
 _app.add_typer(roads, name="roads")
 _app.add_typer(download, name="download")

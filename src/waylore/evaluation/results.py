@@ -155,6 +155,17 @@ class Evaluation:
         return "\n\n".join([*blocks, "\n".join(self.notes())])
 
 
+def featured_scores(evaluation: Evaluation) -> list[Score]:
+    """Those of the task's featured protocol if that was scored, and else of the first."""
+    scored = [score.exam for score in evaluation.scores]
+    featured = evaluation.task.featured_protocol
+    return [
+        one
+        for one in evaluation.scores
+        if one.exam == (featured if featured in scored else scored[0])
+    ]
+
+
 def score_tables(evaluation: Evaluation) -> list[ScoreTable]:
     """A table for each protocol, and one for what chat models took."""
     tables = []
@@ -199,7 +210,7 @@ def plot_headlines(evaluations: Mapping[str, Evaluation], ax: "Axes | None") -> 
     groups = {
         _heading(name, one.task, exam, one.task.headline): _bars(one, exam, one.task.headline)
         for name, one in evaluations.items()
-        for exam in [one.scores[0].exam]
+        for exam in [featured_scores(one)[0].exam]
     }
     simulated = any(one.simulated for one in evaluations.values())
     title = f"on {'simulated ' if simulated else ''}test trips, with 95% intervals"

@@ -107,6 +107,10 @@ def run_evaluation(
             for name in experiment.protocols:
                 scores += score_all(task, test, name, baselines, scored, seed)
                 advance(1)
+    if not scores:
+        raise UnsuitableDataError(
+            f"The test trips give no question for {experiment.protocols[0]!r}."
+        )
     trips = {"test": len(test)}
     if training is not None:
         trips = {"train": len(training.train), "validation": len(training.validation)} | trips

@@ -48,6 +48,8 @@ def score_all(
 ) -> list[Score]:
     """Every baseline and model on the protocol of this name."""
     protocol = task.protocol(test, seed, name)
+    if not len(protocol.rows):  # as when no two test trips make a round
+        return []
     ids, trips = test.trips.ids.gather(protocol.rows), len(np.unique(protocol.rows))
     answered: dict[object, tuple[pl.DataFrame, float]] = {}
 

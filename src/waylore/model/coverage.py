@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core import ragged
-from waylore._core.arrays import Bools, Ints
+from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.display import log
 from waylore._core.geometry import Box
 from waylore._io import spill
@@ -57,15 +57,23 @@ class Coverage:
             return data
         return data.with_trips(replace(trips, timezone=self.timezone))
 
+    def holds(self, lon: Floats, lat: Floats) -> Bools:
+        """Which points lie in or near the area."""
+        return self.box.grown(_MARGIN_M).holds(lon, lat)
+
+    def check_profile(self, city: City) -> None:
+        if len(self.known) and city.profile != self.profile:
+            raise ModelError(
+                f"The model is for the {self.profile} profile, not for {city.profile}."
+            )
+
     def check(self, data: Dataset) -> None:
         """Refuse a map of another profile, and trips that were all made somewhere else."""
-        trips, near = data.trips, self.box.grown(_MARGIN_M)
-        if data.map is not None and len(self.known) and data.map.profile != self.profile:
-            raise ModelError(
-                f"The model is for the {self.profile} profile, not for {data.city.profile}."
-            )
+        trips = data.trips
+        if data.map is not None:
+            self.check_profile(data.map)
         if len(trips.lon) and not any(
-            near.holds(trips.lon[fixes], trips.lat[fixes]).any()
+            self.holds(trips.lon[fixes], trips.lat[fixes]).any()
             for fixes in spill.chunks(len(trips.lon))
         ):
             raise ModelError(
@@ -76,7 +84,7 @@ class Coverage:
     def out_of_area(self, data: Dataset) -> Bools:
         """Which trips have no fix near the area."""
         trips = data.trips
-        inside = self.box.grown(_MARGIN_M).holds(trips.lon, trips.lat)
+        inside = self.holds(trips.lon, trips.lat)
         return np.asarray((ragged.sums(inside, trips.offsets) == 0) & (trips.fix_counts > 0))
 
 
@@ -84,7 +92,7 @@ def known_metres(coverage: Coverage | None, data: Dataset) -> pl.DataFrame:
     """One row: the length of the routes, and how much of it the model has `seen`."""
     if coverage is None or data.map is None or not len(coverage.known):
         return pl.DataFrame({"seen": 0.0, "all": 0.0})
-    routes = data.matched.routes
+    routes = data.take(np.flatnonzero(data.trips.timed)).matched.routes  # plans need no match
     seen = coverage.known.rows(data.city)[routes.segment] < len(coverage.known)
     metres = routes.metres.astype(float)
     return pl.DataFrame({"seen": metres[seen].sum(), "all": metres.sum()})

@@ -1,6 +1,7 @@
 """A model as a folder: a JSON manifest, and a subfolder for each engine.
 
-Format 2 adds `seen.safetensors` to format 1, and puts the labels into the hashes of the input.
+Format 2 adds `seen.safetensors`, the `training` facts and travel time's further forms to format 1,
+and puts the labels into the hashes of the input.
 """
 
 from pathlib import Path
@@ -84,7 +85,9 @@ def read_pipeline(path: PathLike) -> Pipeline:
             coverage = Coverage(Box(*box), known, profile, timezone)
         seen = load_file(folder / _SEEN)["trip_hash"] if _SEEN in files else None
         notes = {ROUNDS: (folder / ROUNDS).read_text(encoding="utf-8")} if ROUNDS in files else {}
-        record = {key: manifest[key] for key in _RECORD}
+        record = {key: manifest[key] for key in _RECORD} | {
+            "training": manifest.get("training", {})
+        }
         return Pipeline(task, members, coverage, record, seen, notes)
 
 

@@ -177,6 +177,7 @@ def _described(training: TrainingData[Any, Any]) -> Pipeline:
         "inputs": {name: _input_hash(training.task, data) for name, data in shares.items()},
         "map_fingerprint": None if city is None else city.fingerprint,
         "simulated": training.train.trips.simulated,
+        "training": training.task.training_facts(training.train),
         "trips": {name: len(data) for name, data in shares.items()},
     }
     seen = np.unique(np.concatenate([trip_hashes(data.trips) for data in shares.values()]))

@@ -12,7 +12,7 @@ from waylore._core.options import listed, option_fields
 from waylore._io.files import PathLike, whole_folder
 from waylore._io.tables import check_table_path
 from waylore.batch.partitions import Written
-from waylore.city import City
+from waylore.city import City, covering
 from waylore.city.reading import overlaps
 from waylore.engines.base import Explanation
 from waylore.engines.chat import items_named
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
     from waylore.report.explanation import Explained
+
+_MAP_MARGIN_M = 5_000.0
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -243,9 +245,11 @@ class Model:
         """That of the other trips, or else the model's own if it is needed or covers the trips."""
         if others and isinstance(others[0], MatchedTrips):
             return others[0].city
-        if self.city is not None and (self.task.needs_map or overlaps(trips, self.city)):
-            return self.city
-        return None
+        if self.city is None or not (self.task.needs_map or overlaps(trips, self.city)):
+            return None
+        # The model remembers the map file, of which its own city may be a crop.
+        every = Trips.join([trips, *(getattr(one, "trips", one) for one in others)])
+        return covering(self.city, every.box.grown(_MAP_MARGIN_M)) if len(every.lon) else self.city
 
     def _repr_html_(self) -> str:
         members, record = self.pipeline.members, self.record

@@ -92,7 +92,7 @@ class Pipeline:
             trips = data.trips
             fixes = ragged.spans(trips.offsets[:-1], trips.fix_counts * ~outside)
             data = data.with_trips(trips.select(np.arange(len(trips)), *fixes))
-        return self.task.ask(data, options), outside
+        return self.task.ask(data, options.for_model(self.record.get("training", {}))), outside
 
     def tabulate(
         self,

@@ -46,10 +46,12 @@ class Prediction:
             raise InputError(f"{self.pipeline.name} does not run on a cluster.{advice}")
         if is_layer(output):  # the answer for no trips shows the columns, before any work is done
             probe = Prediction(self.pipeline, self.options and self.pipeline.task.options())
-            check_places(probe(data.take(np.arange(0)), 0)["answers"], output)
+            if "geometry" not in (columns := probe(data.take(np.arange(0)), 0)["answers"]):
+                check_places(columns, output)
         with resumable(job, data, output, cluster) as frames:
             report_known_share(frames("known"))
-            write_frames(frames("answers"), output)
+            has_routes = data.map is not None and getattr(self.options, "geometry", False)
+            write_frames(frames("answers"), output, data.city.credit if has_routes else None)
             return written(output, frames("counts"))
 
     def __call__(self, part: Dataset, first: int) -> Tables:

@@ -62,6 +62,10 @@ class TaskOptions:
         """Called once with the whole input, before that is cut into partitions."""
         return self
 
+    def for_model(self, facts: Mapping[str, Any]) -> Self:
+        """Called with the `training_facts` of the model that will answer, if it has any."""
+        return self
+
     def for_partition(self, first: int) -> Self:
         """Called for each partition, with the position in the input of its first trip."""
         return self
@@ -175,6 +179,8 @@ class Task(ABC, Generic[Q, A]):
     """Those that every engine's predictions must have."""
     protocol_names: ClassVar[tuple[str, ...]] = ("",)
     """The first is the main one."""
+    featured_protocol: ClassVar[str | None] = None
+    """The one whose score leads a report, if users ask it more than the main one."""
     options: ClassVar[type[TaskOptions]] = TaskOptions
     needs_map: ClassVar[bool] = True
     """Also: whether a fitted model belongs to one place."""
@@ -234,6 +240,10 @@ class Task(ABC, Generic[Q, A]):
     def label_columns(self, data: Dataset) -> list[pl.Series]:
         """Answers that are not in the fixes, for a manifest's hash of the input."""
         return []
+
+    def training_facts(self, data: Dataset) -> dict[str, Any]:
+        """What a manifest should record of the training trips, to check later questions by."""
+        return {}
 
     def standalone_options(self, data: Dataset) -> TaskOptions:
         """Options under which each of these trips is asked about, even with no other beside it."""

@@ -3,10 +3,10 @@
 A prefix is matched on its own, because a match of the whole trip would leak the later fixes.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -40,6 +40,8 @@ HORIZONS: tuple[Horizon, ...] = ("near", "any")
 HIDDEN_FIXES = 5
 _MAIN_PROTOCOL = "last 5 fixes hidden"
 _SHOWN_PCT = {"at 30%": 30, "at 50%": 50, "at 70%": 70}
+_RATE_FACTOR = 3.0
+"""A trip whose fixes are so many times closer or further apart is unlike the training trips."""
 _NEIGHBOURS = 200
 _FEWEST_FIXES_TO_HALVE = 4
 """With fewer, the first half of a trip has no direction."""
@@ -53,6 +55,12 @@ class DestinationOptions(TaskOptions):
     horizon: Horizon = option(
         "near", "About five fixes from the end, or at any stage.", choices=HORIZONS
     )
+
+    interval_s: float | None = None
+    """The usual time between the fixes of the model's training trips."""
+
+    def for_model(self, facts: Mapping[str, Any]) -> Self:
+        return replace(self, interval_s=facts.get("interval_s"))
 
     @property
     def assumption(self) -> str | None:
@@ -118,6 +126,29 @@ def _protocol(
     return Protocol(name, questions, TripEnds.of(data.matched), np.arange(len(data)))
 
 
+def _interval_s(trips: Trips) -> Floats:
+    """The median time between each trip's fixes; NaN if it has no times or under four fixes."""
+    owner = ragged.owners(trips.offsets)
+    steps = pl.DataFrame({"trip": owner[1:], "step_s": np.diff(trips.time)}).filter(
+        np.diff(owner) == 0
+    )
+    trip, median_s = (column.to_numpy() for column in steps.group_by("trip").median())
+    found = np.full(len(trips), np.nan)
+    found[trip] = median_s
+    return np.where(trips.fix_counts >= 4, found, np.nan)
+
+
+def _thinned(trips: Trips, every_s: Floats) -> Trips:
+    """The first fix, and one for each so many seconds counted back from the last; 0 keeps all."""
+    owner = ragged.owners(trips.offsets)
+    slot = (trips.at_end(trips.time)[owner] - trips.time) // np.maximum(every_s, 1e-9)[owner]
+    kept = (every_s[owner] == 0) | (np.diff(slot, append=-1) != 0)
+    for ends in (trips.offsets[:-1], trips.offsets[1:] - 1):
+        kept[ends[trips.fix_counts > 0]] = True
+    offsets = ragged.offsets_from(np.bincount(owner[kept], minlength=len(trips)))
+    return trips.select(np.arange(len(trips)), offsets, np.flatnonzero(kept))
+
+
 def _stay_put(questions: DestinationQuestions) -> pl.DataFrame:
     here = TripEnds.of(questions.prefixes)
     return as_predictions(here.lon, here.lat, TopK.of_votes(here.segment_id[:, None], 1.0))
@@ -168,12 +199,27 @@ class Destination(Task[DestinationQuestions, TripEnds]):
         return {"fewer than six fixes": data.trips.fix_counts <= HIDDEN_FIXES}
 
     def ask(self, data: Dataset, options: DestinationOptions) -> QuestionSet[DestinationQuestions]:
+        ratio = _interval_s(data.trips) / (options.interval_s or np.nan)
+        too_dense, too_sparse = ratio < 1 / _RATE_FACTOR, ratio > _RATE_FACTOR
+        if options.horizon == "any" and options.interval_s and too_dense.any():
+            data = data.with_trips(_thinned(data.trips, np.where(too_dense, options.interval_s, 0)))
+            too_dense[:] = False
         exclusions = {
             "no fixes": data.trips.fix_counts == 0,
+            "not at the model's sampling rate": too_dense | too_sparse,
             "no fix near a road": ragged.sums(data.matched.fixes.row >= 0, data.trips.offsets) == 0,
         }
         table, rows = statuses(data, exclusions)
         return QuestionSet(table, DestinationQuestions(data.take(rows).matched, options.horizon))
+
+    def training_facts(self, data: Dataset) -> dict[str, Any]:
+        interval_s = _interval_s(data.trips)
+        known = interval_s[np.isfinite(interval_s)]
+        if not len(known):
+            return {}
+        low, usual, high = np.quantile(known, [0.05, 0.5, 0.95])
+        is_one_rate = low * _RATE_FACTOR >= usual >= high / _RATE_FACTOR
+        return {"interval_s": float(usual)} if is_one_rate else {}
 
     def protocol(
         self, data: Dataset, seed: int, name: str | None = None

@@ -17,6 +17,8 @@ from waylore.errors import InputError
 
 DAY_S = 86_400
 _STRIPS_PER_DEGREE = 200
+_ZONE_DECIMALS = 3
+"""Places within about 100 m share one look-up of their zone."""
 _VOTERS = 5
 """This many fixes decide the zone of a strip, so that one wrong position cannot."""
 
@@ -41,6 +43,23 @@ def local_time(seconds: Floats, timezone: str) -> LocalTime:
     wall = as_datetimes(seconds).dt.convert_time_zone(timezone).dt.replace_time_zone(None)
     hours = wall.cast(pl.Int64).cast(pl.Float64).to_numpy() / 3_600_000
     return LocalTime(hours % 24, (hours // 24 + 3) % 7)  # 1 January 1970 was a Thursday
+
+
+def utc_offsets_s(lon: Floats, lat: Floats, seconds: Floats) -> Floats:
+    """How far the local time at each place is ahead of UTC at each instant; NaN if unknown."""
+    known = np.flatnonzero(np.isfinite(lon + lat + seconds))
+    squares, square = np.unique(
+        np.round(lon[known], _ZONE_DECIMALS) + 1j * np.round(lat[known], _ZONE_DECIMALS),
+        return_inverse=True,
+    )
+    zones = [tzfpy.get_tz(at.real, at.imag) or "UTC" for at in squares]
+    names, zone = np.unique(zones, return_inverse=True)
+    offsets = np.full(len(lon), np.nan)
+    for number, name in enumerate(names.tolist()):
+        rows = known[zone[square] == number]
+        local = as_datetimes(seconds[rows]).dt.convert_time_zone(name).dt
+        offsets[rows] = (local.base_utc_offset() + local.dst_offset()).dt.total_seconds()
+    return offsets
 
 
 def zone_named(name: str) -> tzinfo:

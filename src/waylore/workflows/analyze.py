@@ -18,7 +18,7 @@ from waylore.engines.base import Estimator
 from waylore.engines.chat import ChatConfig
 from waylore.engines.registry import AUTO, ENGINES, find_engine
 from waylore.errors import InputError
-from waylore.evaluation.results import Evaluation, plot_headlines
+from waylore.evaluation.results import Evaluation, featured_scores, plot_headlines
 from waylore.evaluation.run import Experiment, run_evaluation
 from waylore.matching.matched_trips import speed_sums, speeds_frame, summary_frame
 from waylore.model.files import write_pipeline
@@ -61,9 +61,12 @@ class Analysis:
         """The task, its main metric, and the scores."""
         rows = []
         for name, evaluation in self.evaluations.items():
-            metric, metrics = evaluation.task.headline, evaluation.metrics.items()
-            scores = (f"{engine} {as_figure(found[metric])}" for engine, found in metrics)
-            rows.append((name, metric, ", ".join(scores)))
+            metric, featured = evaluation.task.headline, featured_scores(evaluation)
+            scores = (f"{one.engine} {as_figure(one.metrics[metric])}" for one in featured)
+            is_main = featured[0].exam == evaluation.task.protocol_names[0]
+            rows.append(
+                (name, metric if is_main else f"{featured[0].exam}/{metric}", ", ".join(scores))
+            )
         return rows
 
     def _notes(self) -> list[str]:
@@ -176,7 +179,7 @@ def _trip_table(data: Dataset, evaluations: dict[str, Evaluation]) -> pl.DataFra
     for task in all_tasks():
         model = best_or_priors(task, evaluations) if task.trip_columns else None
         if model is not None:
-            answers = model.tabulate(data, task.options().for_input(data))
+            answers = model.tabulate(data, task.standalone_options(data))
             table = table.with_columns(
                 answers.get_column(old, default=absent).alias(new)
                 for old, new in task.trip_columns.items()

@@ -12,7 +12,7 @@ from waylore._core.display import counted, log
 from waylore.engines.base import Engine
 from waylore.engines.chat import ChatConfig
 from waylore.engines.registry import AUTO, find_engine
-from waylore.evaluation.results import Evaluation, score_tables
+from waylore.evaluation.results import Evaluation, featured_scores, score_tables
 from waylore.evaluation.run import in_order
 from waylore.evaluation.scoring import score_all
 from waylore.model.files import unfitted_pipeline
@@ -126,8 +126,8 @@ def _section(found: Evaluation, chosen: str) -> ScoreSection:
     task, metric = found.task, found.task.headline
     scores = [
         HeadlineScore(one.engine, one.engine in found.models, value, *one.intervals[metric])
-        for one in found.scores
-        if one.exam == task.protocol_names[0] and np.isfinite(value := one.metrics[metric])
+        for one in featured_scores(found)
+        if np.isfinite(value := one.metrics[metric])
     ]
     finding = compare(task, scores, chosen, found.scores[0].trips)
     return ScoreSection(task, scores, chosen, finding, score_tables(found), found.notes())
@@ -135,7 +135,7 @@ def _section(found: Evaluation, chosen: str) -> ScoreSection:
 
 def _charts(results: Results, found: Evaluation, chosen: str) -> list[Chart]:
     """Charts of the main protocol's errors, if it asks one question of each trip."""
-    main = {one.engine: one for one in found.scores if one.exam == found.task.protocol_names[0]}
+    main = {one.engine: one for one in featured_scores(found)}
     chosen = chosen if chosen in main else found.best.engine
     if len(main[chosen].predictions) != len(found.test_rows):
         return []
@@ -229,7 +229,9 @@ class SampleReview:
             rows, task = listing.rows[: self.sample], tasks.get(listing.kind)
             if task is None or not len(rows):
                 continue
-            table = self._model(task, results).tabulate(results.data.take(rows), task.options())
+            table = self._model(task, results).tabulate(
+                results.data.take(rows), task.standalone_options(results.data)
+            )
             for row, answer in zip(rows.tolist(), table.iter_rows(named=True), strict=True):
                 texts = f"No answer on {task.name}: {answer['status']}.", ""
                 if answer["status"] == OK:
@@ -253,7 +255,7 @@ class SampleReview:
         models = {name: model for name, model in whole.models.items() if name in fit_s}
         models[self.engine.name] = Model(self._model(task, results))
         fitted = {name: Fitted(one.pipeline, fit_s.get(name, 0)) for name, one in models.items()}
-        test, main = results.data.take(rows), task.protocol_names[0]
+        test, main = results.data.take(rows), task.featured_protocol or task.protocol_names[0]
         return replace(
             whole,
             scores=score_all(task, test, main, {}, in_order(fitted), results.seed),

@@ -44,7 +44,7 @@ def later(matched):
 
 def test_it_beats_mean_speed_with_a_calibrated_interval(model, later):
     history = split_trips(TASK, Dataset(later), 0, 0).training
-    found = score(TASK, history.train_set, model.answer)
+    found = score(TASK, history.train_set, model.pipeline.estimator.predict)
     mean_speed = score(TASK, history.train_set, TASK.baselines(history)["mean speed"])
     assert found["mae_s"] < 0.95 * mean_speed["mae_s"]
     assert 65 < found["inside_p10_p90_pct"] < 93
@@ -109,4 +109,4 @@ def test_segments_that_training_never_saw_get_a_sensible_time(tmp_path):
     history = trips_through(*[[(0, 0), (700, 0), (1400, 0)]] * 60, step_s=140)
     model = wl.fit("travel-time", history, city, engine="classic")
     unseen = trips_through([(0, 1400), (700, 1400), (1400, 1400)], step_s=None)
-    assert model.predict(unseen)["seconds"][0] == pytest.approx(280, rel=0.1)
+    assert model.predict(unseen, points="line")["seconds"][0] == pytest.approx(280, rel=0.1)

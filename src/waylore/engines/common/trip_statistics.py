@@ -1,6 +1,6 @@
 """Statistics of matched trips that the classic and the neural engine both use.
 
-For travel time: segment times, their cross-fitting, and calibrated percentiles. For driver
+For travel time: segment times and their cross-fitting. For driver
 identification: features of driving style and of the receiver's sampling.
 """
 
@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
@@ -113,23 +112,6 @@ def cross_fitting_folds(matched: MatchedTrips) -> Iterator[tuple[Bools, Bools]]:
     owner_fold = fold.astype(np.int8)[ragged.owners(matched.routes.offsets)]
     for number in range(_FOLDS):
         yield fold == number, owner_fold != number
-
-
-class Percentiles(NamedTuple):
-    """A travel time's 10th and 90th percentiles, as multiples of its spread in log time."""
-
-    low: float
-    high: float
-
-    @classmethod
-    def calibrate(cls, seconds: Floats, spread: Floats, actual_s: Floats) -> "Percentiles":
-        """From held-out trips. Weibull plotting positions are unbiased in small samples."""
-        low, high = np.quantile(np.log(actual_s / seconds) / spread, [0.1, 0.9], method="weibull")
-        return cls(min(float(low), 0.0), max(float(high), 0.0))
-
-    def frame(self, seconds: Floats, spread: Floats) -> pl.DataFrame:
-        low, high = seconds * np.exp(self.low * spread), seconds * np.exp(self.high * spread)
-        return pl.DataFrame({"seconds": seconds, "seconds_p10": low, "seconds_p90": high})
 
 
 class Measurements(NamedTuple):

@@ -4,6 +4,7 @@ The points are stretches of equal length along the route: a point per fix would 
 """
 
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 import polars as pl
@@ -14,13 +15,14 @@ from waylore._core import ragged
 from waylore._core.arrays import Array, Floats, Ints
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.routes import Routes, route_ends, signals_passed, turns_rad
+from waylore.engines.common.journeys import JourneyModel, LegModel, percentile_range
 from waylore.engines.common.state import KnownSegments
 from waylore.engines.common.trip_statistics import (
     ObservedTimes,
-    Percentiles,
     SegmentTimes,
     cross_fitting_folds,
 )
+from waylore.engines.trajcogn.config import TrajCognConfig
 from waylore.engines.trajcogn.distributed import gather
 from waylore.engines.trajcogn.estimator import FineTuningSet, TrajCognEstimator
 from waylore.engines.trajcogn.examples import (
@@ -35,14 +37,16 @@ from waylore.engines.trajcogn.examples import (
 from waylore.engines.trajcogn.network import PromptBatch
 from waylore.tasks import Protocol, TrainingData
 from waylore.tasks.tracks import along_routes
-from waylore.tasks.travel_time import TravelTimeQuestions
-from waylore.trips.clock import LocalTime, local_time
+from waylore.tasks.travel_time import Form, TravelTimeQuestions
+from waylore.trips.clock import LocalTime
 
 _INITIAL_SPREAD = 0.15
 _STRETCH_M = 250.0
+_CALIBRATION_TRIPS = 1_000
+"""The latest validation trips, on which each form of question is calibrated."""
 
 
-class TrajCognTravelTime(TrajCognEstimator[TravelTimeQuestions, Floats]):
+class TrajCognTravelTime(TrajCognEstimator[TravelTimeQuestions, Floats], LegModel):
     """The targets are the route's usual seconds and, in training, the actual ones."""
 
     suffix = " the total travel time is"
@@ -50,6 +54,19 @@ class TrajCognTravelTime(TrajCognEstimator[TravelTimeQuestions, Floats]):
     @cached_property
     def times(self) -> SegmentTimes:
         return SegmentTimes.from_arrays(self.arrays)
+
+    @classmethod
+    def fit(
+        cls, training: TrainingData[TravelTimeQuestions, Floats], config: TrajCognConfig
+    ) -> Self:
+        """The network learns driven routes. The other forms get a factor and a range each."""
+        model, held_out = super().fit(training, config), training.validation
+        count = _CALIBRATION_TRIPS // (1 if cls.validation_limit(config) is None else 10)
+        latest = held_out.take(np.arange(len(held_out))[-count:])
+        journeys = JourneyModel.fit(model, training.train, latest, training.seed, correct_bias=True)
+        journeys.percentiles[0, Form.DRIVEN] = model.arrays["percentiles"]  # from more trips
+        model.arrays |= journeys.arrays()
+        return model
 
     def fine_tuning_set(self, training: TrainingData[TravelTimeQuestions, Floats]) -> FineTuningSet:
         matched, train, held = training.train.matched, training.train_set, training.validation_set
@@ -73,13 +90,24 @@ class TrajCognTravelTime(TrajCognEstimator[TravelTimeQuestions, Floats]):
         return examples._replace(targets=as_columns(examples.targets, protocol.answers[rows]))
 
     def preprocess(self, questions: TravelTimeQuestions) -> TravelTimeQuestions:
-        return questions.routed(self.times.router)
+        return questions.with_routes(questions.routes)
+
+    def route(self, questions: TravelTimeQuestions) -> Routes:
+        keys = np.zeros(len(questions), int)
+        return questions.routed(lambda _: questions.city.derived(self.times.router), keys)
+
+    def time(self, questions: TravelTimeQuestions, routes: Routes) -> tuple[Floats, Floats]:
+        seconds, spread = self.infer(questions.with_routes(routes), 2).T.astype(float)
+        return seconds, spread
+
+    def row_seconds(self, city: City, routes: Routes) -> Floats:
+        return self.times.seconds(city, routes)
 
     def examples(
         self, questions: TravelTimeQuestions, rows: Ints, times: SegmentTimes | None = None
     ) -> TripExamples:
         city, routes = questions.city, questions.routes.take(rows)
-        clock = local_time(questions.departure[rows], questions.timezone)
+        clock = LocalTime(*(column[rows] for column in questions.clock))
         usual_s = (self.times if times is None else times).seconds(city, routes)
         ends, length_m = route_ends(city, routes), np.maximum(routes.length_m, 1)
         total_s = np.maximum(ragged.sums(usual_s, routes.offsets), 1)
@@ -161,12 +189,12 @@ class TrajCognTravelTime(TrajCognEstimator[TravelTimeQuestions, Floats]):
 
     def calibrate(self, examples: FineTuningSet) -> None:
         seconds, spread = self.run(examples.validation).T
-        percentiles = Percentiles.calibrate(seconds, spread, examples.validation.targets[:, 1])
-        self.arrays["percentiles"] = np.array(percentiles)
+        log_error = np.log(examples.validation.targets[:, 1] / seconds)
+        self.arrays["percentiles"] = np.array(percentile_range(log_error, spread))
 
     def predict(self, questions: TravelTimeQuestions) -> pl.DataFrame:
-        seconds, spread = self.infer(questions, 2).T.astype(float)
-        return Percentiles(*self.arrays["percentiles"]).frame(seconds, spread)
+        journeys = JourneyModel.from_arrays(self.arrays, self.arrays["percentiles"])
+        return journeys.predict(self, questions)
 
 
 def _overlaps(routes: Routes, length_m: Floats, offsets: Ints) -> tuple[Ints, Ints, Floats]:

@@ -87,7 +87,7 @@ def _find_trips(
         if naive.any():
             to_utc(part, bounds, attrs, options.timezone, report)
         stated = _stated_departures(part, bounds, planned[part.code])
-        part, bounds = _clean(part, bounds, tracks[first:last], report)
+        part, bounds = _clean(part, bounds, tracks[first:last], planned[part.code], report)
         _check_pauses(part, bounds, tracks[first:last], options, report)
         _check_jumps(part, bounds, tracks[first:last], report)
         part, trips = _cut(part, bounds, tracks[first:last], vacant, options, report)
@@ -108,13 +108,18 @@ def _stated_departures(fixes: FixColumns, offsets: Ints, planned: Bools) -> Floa
 
 
 def _clean(
-    fixes: FixColumns, offsets: Ints, tracks: pl.DataFrame, report: ReadLog
+    fixes: FixColumns, offsets: Ints, tracks: pl.DataFrame, planned: Bools, report: ReadLog
 ) -> tuple[FixColumns, Ints]:
     is_log, recorded = tracks["log"].is_not_null().to_numpy(), flags(tracks["recorded"])
     placed = ~np.isnan(fixes.lon)
     stray = np.repeat(~is_log & tracks["trip_id"].is_null().to_numpy(), np.diff(offsets))
     report.drop("no trip id", (placed & stray).sum())
-    fixes, offsets = keep(fixes, offsets, placed & ~stray)
+    # Without one of its stops, a round would get a time that looks right and is too short.
+    counts = np.diff(offsets)
+    lost = (ragged.sums(planned & ~placed, offsets) > 0) & (counts > 2) & ~is_log
+    incomplete = np.repeat(lost, counts) & placed & ~stray
+    report.drop("in a plan with an unreadable point", incomplete.sum())
+    fixes, offsets = keep(fixes, offsets, placed & ~stray & ~incomplete)
     fixes, offsets = timestamps.resolve_missing_times(fixes, offsets, report)
     return timestamps.sort_by_time(fixes, offsets, recorded, report)
 

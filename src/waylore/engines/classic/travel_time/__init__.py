@@ -1,0 +1,183 @@
+"""Travel time from segment times and boosted trees, or from physical priors."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from waylore._core.arrays import Floats
+from waylore._core.geometry import LocalProjection
+from waylore.city import City
+from waylore.city.routes import Routes
+from waylore.engines.base import Config, Estimator
+from waylore.engines.classic.travel_time.legs import ClassicLegs, fit_legs
+from waylore.engines.classic.travel_time.matrix import MatrixTrees
+from waylore.engines.classic.travel_time.traffic import ARRAYS, TrafficModel, period_of
+from waylore.engines.classic.travel_time.trees import MEDIAN, DriverEffects, Trees
+from waylore.engines.common.journeys import (
+    JourneyModel,
+    LegModel,
+    MatrixModel,
+    prior_router,
+    prior_seconds,
+    rush_factor,
+)
+from waylore.engines.common.state import flatten, load_state, save_state, unflatten
+from waylore.engines.common.trip_statistics import SegmentTimes
+from waylore.routing.matrix import travel_matrix
+from waylore.routing.router import Router
+from waylore.routing.snapping import snap
+from waylore.tasks import TrainingData
+from waylore.tasks.travel_time import Form, TravelTimeQuestions
+from waylore.tasks.travel_time.questions import RoadPoints
+from waylore.trips.clock import LocalTime
+
+_PREFIXES = {Form.DRIVEN: "", Form.PAIR: "pair_", Form.UNDER_WAY: "under_way_"}
+"""Of the files of each form's trees."""
+_DISTILLED_PAIRS = 50_000
+_LEAST_PRIOR_WEIGHT = 0.05
+"""A matrix ignores a smaller one, for which the priors' routes are not worth finding."""
+_PROBES, _FASTEST_MPS, _GOLDEN_RAD = 192, 15.0, 2.39996
+_UNCALIBRATED = JourneyModel.uniform(-0.3, 0.45)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassicTravelTime(Estimator[TravelTimeQuestions, Floats], MatrixModel):
+    """Times for single legs, and their calibration for each form of question."""
+
+    legs: ClassicLegs
+    journeys: JourneyModel
+    matrix_trees: MatrixTrees | None
+    """None in a model of format 1."""
+
+    @classmethod
+    def fit(cls, training: TrainingData[TravelTimeQuestions, Floats], config: Config) -> Self:
+        legs, pairs = fit_legs(training)
+        shares = training.train, training.validation
+        journeys = JourneyModel.fit(legs, *shares, training.seed, correct_bias=False)
+        if Form.PAIR not in legs.trees:  # no trip's ends have a legal route between them
+            return cls(legs, journeys, None)
+        some = pairs.take(np.arange(0, len(pairs), len(pairs) // _DISTILLED_PAIRS + 1))
+        anonymous = replace(some, driver=some.driver.clear(len(some)))
+        return cls(legs, journeys, MatrixTrees.fit(legs, anonymous, training.seed))
+
+    @classmethod
+    def unfitted(cls) -> "PriorTravelTime":
+        return PriorTravelTime()
+
+    def predict(self, questions: TravelTimeQuestions) -> pl.DataFrame:
+        return self.journeys.predict(self.legs, questions)
+
+    def matrix(
+        self, city: City, origins: RoadPoints, destinations: RoadPoints, clock: LocalTime
+    ) -> tuple[Floats, Floats]:
+        seconds, metres = travel_matrix(
+            self._router(city, clock), origins.places, destinations.places
+        )
+        if self.matrix_trees is not None:
+            self.matrix_trees.correct(
+                self.legs, city, clock, (origins, destinations), (seconds, metres)
+            )
+        rows, columns = np.nonzero((metres > self.journeys.longest_m) & np.isfinite(metres))
+        weight = self.journeys.prior_weight(metres[rows, columns])
+        rows, columns, weight = (
+            one[weight >= _LEAST_PRIOR_WEIGHT] for one in (rows, columns, weight)
+        )
+        if len(rows):
+            (starts, row), (ends, column) = (
+                np.unique(one, return_inverse=True) for one in (rows, columns)
+            )
+            prior_s, _ = PriorTravelTime().matrix(
+                city, origins.take(starts), destinations.take(ends), clock
+            )
+            seconds[rows, columns] *= (prior_s[row, column] / seconds[rows, columns]) ** weight
+        return seconds, metres
+
+    def reach(
+        self, city: City, origin: RoadPoints, clock: LocalTime, limits_s: Floats
+    ) -> tuple[Router, Floats]:
+        """The two kinds of time are compared on a spiral of points round the origin."""
+        from scipy.optimize import isotonic_regression
+
+        router, turn = self._router(city, clock), np.arange(1, _PROBES + 1)
+        radius_m = _FASTEST_MPS * limits_s.max() * (turn / _PROBES) ** 2
+        plane = LocalProjection(float(origin.lon[0]), float(origin.lat[0]))
+        spiral = plane.to_degrees(
+            radius_m * np.cos(_GOLDEN_RAD * turn), radius_m * np.sin(_GOLDEN_RAD * turn)
+        )
+        probes = RoadPoints(*spiral, snap(city, spiral))
+        [by_router], _ = travel_matrix(router, origin.places, probes.places)
+        [expected_s], _ = self.matrix(city, origin, probes, clock)
+        order = np.argsort(by_router)[: np.isfinite(by_router).sum()]
+        order = order[by_router[order] > 0]
+        if not len(order):
+            return router, limits_s
+        rising_s = isotonic_regression(expected_s[order]).x
+        return router, limits_s * np.interp(limits_s, rising_s, by_router[order] / rising_s)
+
+    def _router(self, city: City, clock: LocalTime) -> Router:
+        return city.derived(self.legs.traffic.routers)(period_of(clock).item())
+
+    def save(self, folder: Path) -> None:
+        legs, traffic = self.legs, self.legs.traffic
+        arrays = traffic.typical.arrays() | {name: getattr(traffic, name) for name in ARRAYS}
+        if legs.drivers is not None and legs.pair_correction is not None:
+            arrays |= flatten({"drivers": legs.drivers}) | {"pair_correction": legs.pair_correction}
+        save_state(folder, arrays | self.journeys.arrays(), {})
+        for form, trees in legs.trees.items():
+            trees.save(folder, _PREFIXES[form])
+        if self.matrix_trees is not None:
+            self.matrix_trees.save(folder)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        arrays, facts = load_state(folder)
+        traffic = TrafficModel(SegmentTimes.from_arrays(arrays), *(arrays[name] for name in ARRAYS))
+        trees = {
+            form: Trees.load(folder, prefix)
+            for form, prefix in _PREFIXES.items()
+            if (folder / f"{prefix}middle.txt").exists()
+        }
+        drivers = unflatten(arrays, "drivers", DriverEffects) if "drivers.key" in arrays else None
+        legs = ClassicLegs(traffic, trees, arrays.get("pair_correction"), drivers)
+        return cls(
+            legs,
+            JourneyModel.from_arrays(arrays, facts.get("percentiles")),
+            MatrixTrees.load(folder),
+        )
+
+    def settings(self) -> dict[str, Any]:
+        return {"trees": self.legs.trees[Form.DRIVEN].median.num_trees(), **MEDIAN}
+
+
+class PriorTravelTime(Estimator[TravelTimeQuestions, Floats], LegModel, MatrixModel):
+    """Times from speed limits, signals, turns and rush hours. Percentiles are not calibrated."""
+
+    @classmethod
+    def fit(cls, training: TrainingData[TravelTimeQuestions, Floats], config: Config) -> Self:
+        return cls()
+
+    def route(self, questions: TravelTimeQuestions) -> Routes:
+        keys = np.zeros(len(questions), int)
+        return questions.routed(lambda _: questions.city.derived(prior_router), keys)
+
+    def time(self, questions: TravelTimeQuestions, routes: Routes) -> tuple[Floats, Floats]:
+        return prior_seconds(questions, routes), np.ones(len(routes))
+
+    def predict(self, questions: TravelTimeQuestions) -> pl.DataFrame:
+        return _UNCALIBRATED.predict(self, questions)
+
+    def matrix(
+        self, city: City, origins: RoadPoints, destinations: RoadPoints, clock: LocalTime
+    ) -> tuple[Floats, Floats]:
+        seconds, metres = travel_matrix(
+            city.derived(prior_router), origins.places, destinations.places
+        )
+        return seconds * rush_factor(city, clock).item(), metres
+
+    def reach(
+        self, city: City, origin: RoadPoints, clock: LocalTime, limits_s: Floats
+    ) -> tuple[Router, Floats]:
+        return city.derived(prior_router), limits_s / rush_factor(city, clock)
