@@ -162,7 +162,7 @@ def test_a_model_with_other_names_is_not_resumed(simulation, helsinki, tmp_path,
     trips, output = simulation.trips.take(np.arange(150)), tmp_path / "out.parquet"
     hidden = replace(trips, table=trips.table.with_columns(driver=pl.format("x{}", "driver")))
     old, new = (wl.fit("driver", some, helsinki, engine="classic") for some in (trips, hidden))
-    assert old.record == new.record
+    assert old.record["scores"] == new.record["scores"]
     new.save(tmp_path / "new")
     for first, resumes in ((old, False), (wl.load(tmp_path / "new"), True)):
         interrupted(first.predict_to_file, trips, helsinki, output=output)

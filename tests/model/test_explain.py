@@ -23,7 +23,7 @@ def test_anchor_words_are_listed_and_drawn(simulation, helsinki):
     shares = {"slow": [0.5, 0.1], "turn": [0.2, 0.4], "trained anchors": [0.3, 0.5]}
     words = pl.DataFrame({"lon": trips.lon[[2, 5]], "lat": trips.lat[[2, 5]], **shares})
     plain = wl.unfitted("anomaly").explain(trips, helsinki, trip=trips.ids[0])
-    explained = replace(plain, details=Explanation(words=words))
+    explained = replace(plain, _details=Explanation(words=words))
     assert repr(explained).endswith("1  slow 50%, turn 20%\n   2  turn 40%, slow 10%")
     page = explained.html()
     shades = [float(shade) for shade in re.findall(r"/ ([\d.]+)\)", page)]

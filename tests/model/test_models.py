@@ -192,4 +192,4 @@ def test_an_argument_of_the_wrong_kind_is_an_input_error(matched, call):
 
 
 def test_a_few_trips_are_fitted_on_one_thread(model):
-    assert model.pipeline.estimator.middle.params["num_threads"] == 1
+    assert "[num_threads: 1]" in model.pipeline.estimator.legs.trees[0].median.text

@@ -81,7 +81,7 @@ def _read(
     from waylore import api
     from waylore._io.tables import check_table_path
     from waylore.trips import Trips
-    from waylore.trips.options import UNTIMED
+    from waylore.trips.options import POINTS
 
     mapping.require()
     check_table_path(output, [*files, *mapping.files])
@@ -90,8 +90,8 @@ def _read(
     model = None if folder is None else api.load(folder)
     if model is not None and model.pipeline.coverage is not None:
         mapping = replace(mapping, profile=mapping.profile or model.pipeline.coverage.profile)
-    untimed = [*(f"{role}=" for role in UNTIMED), *(reading.column or ())]
-    points = [replace(reading, column=untimed, cut=False).trips([file]) for file in files]
+    columns = [*(f"{role}={name}" for role, name in POINTS.items()), *(reading.column or ())]
+    points = [replace(reading, column=columns, cut=False).trips([file]) for file in files]
     city = mapping.city(Trips.join(points))
     assert city is not None
     return model, city, points

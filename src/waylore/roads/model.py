@@ -209,7 +209,9 @@ def fit_embeddings(city: City, *, gate: bool, seed: int, **settings: Any) -> Roa
     )
 
 
-load = RoadModel.load
+def load(path: PathLike) -> RoadModel:
+    """Read a saved road model."""
+    return RoadModel.load(path)
 
 
 def embed(

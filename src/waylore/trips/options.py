@@ -14,6 +14,9 @@ _ROLES = (
 )
 UNTIMED = dict.fromkeys(("time", "date", "departure", "occupied", "wait_s"), "")
 """The `columns` that read positions only, so that times and occupancy raise no errors."""
+ANY_ID = "(any id)"
+POINTS = UNTIMED | {"trip_id": ANY_ID, "driver": "", "vehicle": "", "mode": ""}
+"""The `columns` that read each row as a place, under whatever id or name it has."""
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _DATUMS = ("wgs84", "gcj02", "bd09")
 

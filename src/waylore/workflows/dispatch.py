@@ -27,7 +27,7 @@ from waylore.tasks.travel_time import TASK
 from waylore.tasks.travel_time.questions import RoadPoints, map_within
 from waylore.trips import Trips, read_trips
 from waylore.trips.clock import LocalTime, local_time, utc_offsets_s
-from waylore.trips.options import UNTIMED
+from waylore.trips.options import POINTS
 
 MOST_CELLS = 25_000_000
 _MOST_MINUTES = 600
@@ -57,7 +57,7 @@ def matrix(
     departure: str | datetime = "now",
     jobs: int | None = None,
 ) -> pl.DataFrame:
-    """The time and distance from each point to each other, or to each of `to`, a row a pair.
+    """The time and distance from each point to each other, or to each of `to`.
 
     Points are a file or frame with a row for each, or (longitude, latitude) pairs. Without a
     `model`, the times come from physical priors.
@@ -193,7 +193,7 @@ def _read_points(source: object) -> _Points:
         ):
             raise InputError("Points are pairs of longitude and latitude, in degrees.")
         return _Points(pl.Series(np.arange(len(places))), *places.T.copy())
-    trips = source if isinstance(source, Trips) else read_trips(source, columns=UNTIMED, cut=False)
+    trips = source if isinstance(source, Trips) else read_trips(source, columns=POINTS, cut=False)
     if trips.fix_counts.max() <= 1:
         return _Points(trips.ids, trips.at_start(trips.lon), trips.at_start(trips.lat))
     if len(trips) > 1:

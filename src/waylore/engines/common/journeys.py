@@ -37,6 +37,8 @@ _RUSH_DELAY = 0.25
 
 _LEG_CORRELATION = 0.1
 """Of the errors of two legs of a round, which share a day and usually a driver."""
+_LEAST_SPREADS = 0.5
+"""A range reaches this far to each side, even if the validation trips all erred to one."""
 _MOST_ROUND_BIAS = 0.06
 _FEWEST_TO_CALIBRATE = 20
 _FAR_FACTOR = 3.0
@@ -303,4 +305,4 @@ def percentile_range(log_error: Floats, spread: Floats) -> tuple[float, float]:
     """The 10th and 90th percentiles, in spreads. Weibull's are unbiased in small samples."""
     scaled = log_error / np.maximum(spread, 1e-9)
     low, high = np.quantile(scaled[np.isfinite(scaled)], [0.1, 0.9], method="weibull")
-    return min(float(low), 0.0), max(float(high), 0.0)
+    return min(float(low), -_LEAST_SPREADS), max(float(high), _LEAST_SPREADS)

@@ -16,7 +16,7 @@ from waylore.trips.cleaning.zones import to_utc
 from waylore.trips.clock import DAY_S, local_zone
 from waylore.trips.encoding import distinct, flags
 from waylore.trips.model import Trips
-from waylore.trips.options import ReadOptions
+from waylore.trips.options import ANY_ID, ReadOptions
 from waylore.trips.read_log import ReadLog
 from waylore.trips.readers.times import read_dates
 from waylore.trips.rows import BATCH_ROWS, TOP_M_S, FixColumns, RowBuffer
@@ -43,7 +43,8 @@ def assemble(rows: RowBuffer, options: ReadOptions, source: str) -> Trips:
     del tracks, track_of_code
     if not trips["fixes"].sum():
         raise _no_trips(source, report)
-    if "destination_lon" not in fixes.values:  # a trip under way needs just one fix
+    # A trip under way needs just one fix, and a place is one.
+    if "destination_lon" not in fixes.values and options.columns.get("trip_id") != ANY_ID:
         _check_lone_fixes(trips, report)
     table = _name_trips(trips, attrs["file"].n_unique() > 1, report)
     fixes = fixes[: int(trips["fixes"].sum())]

@@ -10,6 +10,7 @@ from typing import TypeAlias
 import polars as pl
 
 from waylore.errors import InputError
+from waylore.trips.options import ANY_ID
 from waylore.trips.readers.coordinates import hemisphere_signs
 from waylore.trips.readers.times import is_day_fraction, is_hhmmss, is_since_midnight, time_kind
 
@@ -105,6 +106,10 @@ def position_roles(names: Sequence[str], given: NamedColumns) -> dict[str, str]:
 def find_roles(sample: pl.DataFrame, given: NamedColumns, file: str) -> dict[str, str]:
     """The column for each role. `generic_id` is a column named just `id`."""
     names, sample = sample.columns, _without_now(sample, given)
+    if given.get("trip_id") == ANY_ID:
+        ids = [name for name in names if normalise(name) == "id"]
+        ids += [name for name in names if re.search(r"(?i)[\W_]id$|^(name|label)$", name)]
+        given = {**given, "trip_id": next(iter(ids), "")}
     for role, name in given.items():
         if name and not named_for(role, names, given):
             raise InputError(f"{file} has no column {name!r} for {role}. {_listing(names)}")
