@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
@@ -49,7 +49,11 @@ def matrix(
     loaded, city, (origins, *others) = _read(
         [points, *filter(None, [to])], output, model, mapping, reading
     )
-    options = {"to": others[0] if others else None, "departure": departure, "jobs": mapping.jobs}
+    options: dict[str, Any] = {
+        "to": others[0] if others else None,
+        "departure": departure,
+        "jobs": mapping.jobs,
+    }
     _write(dispatch.matrix(origins, city, model=loaded, **options), output, city)
 
 

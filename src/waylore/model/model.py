@@ -248,7 +248,9 @@ class Model:
         if self.city is None or not (self.task.needs_map or overlaps(trips, self.city)):
             return None
         # The model remembers the map file, of which its own city may be a crop.
-        every = Trips.join([trips, *(getattr(one, "trips", one) for one in others)])
+        every = Trips.join(
+            [trips, *(one.trips if isinstance(one, MatchedTrips) else one for one in others)]
+        )
         return covering(self.city, every.box.grown(_MAP_MARGIN_M)) if len(every.lon) else self.city
 
     def _repr_html_(self) -> str:

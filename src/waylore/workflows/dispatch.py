@@ -68,8 +68,8 @@ def matrix(
     shape = len(origins.ids), len(destinations.ids)
     if shape[0] * shape[1] > MOST_CELLS:
         raise InputError(
-            f"{shape[0]:,} by {shape[1]:,} points are over {MOST_CELLS:,} pairs. Give fewer origins "
-            "at a time, with all the destinations in `to=`."
+            f"{shape[0]:,} by {shape[1]:,} points are over {MOST_CELLS:,} pairs. Give fewer "
+            "origins at a time, with all the destinations in `to=`."
         )
     clocks = list(_clocks(origins, departure))
     timer, coverage, city = _setting(model, city, origins, destinations)
@@ -116,7 +116,9 @@ def isochrones(
 ) -> pl.DataFrame:
     """For each point and each of `minutes`, the area that can be reached from it in that time."""
     limits = listed(minutes)
-    if not limits or not all(isinstance(one, Real) and 0 < one <= _MOST_MINUTES for one in limits):
+    if not limits or not all(
+        isinstance(one, Real) and 0 < float(one) <= _MOST_MINUTES for one in limits
+    ):
         raise InputError(
             f"`minutes=` takes numbers above 0 and up to {_MOST_MINUTES}, not {minutes!r}."
         )

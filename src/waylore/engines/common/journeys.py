@@ -5,7 +5,7 @@ priors far outside the training trips, and a calibrated range for each form.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -201,7 +201,7 @@ class JourneyModel:
         counts, stops = np.maximum(questions.stops.leg_counts, 1), questions.stops
         offsets, after_s = ragged.offsets_from(counts), np.zeros(len(questions))
         leg_s, leg_spread = np.zeros((2, offsets[-1]))
-        parts, places = [Routes.empty(0)], [np.arange(0)]
+        parts, places = [Routes.empty(0)], [offsets[:0]]
         for number in range(counts.max(initial=0)):
             rows = np.flatnonzero(counts > number)
             if number:
@@ -286,10 +286,8 @@ class JourneyModel:
         """Format 1 has only the percentiles for driven routes."""
         if "journeys.percentiles" not in arrays:
             return cls.uniform(*driven)
-        names = ("percentiles", "log_bias", "recent_weights")
-        return cls(
-            *(arrays[f"journeys.{name}"] for name in names), arrays["journeys.longest_m"].item()
-        )
+        stored = {one.name: arrays[f"journeys.{one.name}"] for one in fields(cls)}
+        return cls(**stored | {"longest_m": stored["longest_m"].item()})
 
 
 def _round_share(questions: TravelTimeQuestions) -> Floats:

@@ -119,7 +119,7 @@ def under_way(data: Dataset, seed: int, most: int = _SAMPLE) -> Made:
     trips = data.trips.take(rows)
     shown = np.random.default_rng(seed).integers(2, trips.fix_counts)
     left_s = trips.at_end(trips.time) - trips.time[trips.offsets[:-1] + shown - 1]
-    rows, shown, left_s = (column[left_s > 0] for column in (rows, shown, left_s))
+    rows, shown, left_s = rows[left_s > 0], shown[left_s > 0], left_s[left_s > 0]
     so_far = data.trips.select(rows, *ragged.spans(data.trips.offsets[rows], shown))
     stops = Stops.pairs(
         _at(so_far, so_far.offsets[1:] - 1), _at(data.trips, data.trips.offsets[rows + 1] - 1)

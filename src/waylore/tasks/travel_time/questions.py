@@ -284,7 +284,9 @@ def routing_map(city: City, stops: Stops) -> City:
         points, starts = snap(city, (stops.lon, stops.lat)), stops.leg_starts
         starts = starts[points.on_map[starts] & points.on_map[starts + 1]]
         ends = points.take(starts), points.take(starts + 1)
-        return _DETOUR * fastest_routes(city.derived(build_router), *ends).seconds.max(initial=0)
+        return _DETOUR * float(
+            fastest_routes(city.derived(build_router), *ends).seconds.max(initial=0)
+        )
 
     return map_within(city, Box.of(stops.lon, stops.lat), longest_s) if len(stops.lon) else city
 

@@ -106,10 +106,7 @@ def position_roles(names: Sequence[str], given: NamedColumns) -> dict[str, str]:
 def find_roles(sample: pl.DataFrame, given: NamedColumns, file: str) -> dict[str, str]:
     """The column for each role. `generic_id` is a column named just `id`."""
     names, sample = sample.columns, _without_now(sample, given)
-    if given.get("trip_id") == ANY_ID:
-        ids = [name for name in names if normalise(name) == "id"]
-        ids += [name for name in names if re.search(r"(?i)[\W_]id$|^(name|label)$", name)]
-        given = {**given, "trip_id": next(iter(ids), "")}
+    given = _with_any_id(names, given)
     for role, name in given.items():
         if name and not named_for(role, names, given):
             raise InputError(f"{file} has no column {name!r} for {role}. {_listing(names)}")
@@ -146,6 +143,15 @@ def find_roles(sample: pl.DataFrame, given: NamedColumns, file: str) -> dict[str
             roles = {role: name for role, name in roles.items() if role != "generic_id"}
             roles["trip_id"] = routes[0]
     return roles | _hemisphere_roles(sample, roles)
+
+
+def _with_any_id(names: list[str], given: NamedColumns) -> NamedColumns:
+    """With `ANY_ID` replaced by the likeliest column of ids or names, if there is one."""
+    if given.get("trip_id") != ANY_ID:
+        return given
+    ids = [name for name in names if normalise(name) == "id"]
+    ids += [name for name in names if re.search(r"(?i)[\W_]id$|^(name|label)$", name)]
+    return {**given, "trip_id": next(iter(ids), "")}
 
 
 def is_now(cells: pl.Series) -> pl.Series:

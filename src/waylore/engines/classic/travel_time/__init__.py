@@ -82,9 +82,8 @@ class ClassicTravelTime(Estimator[TravelTimeQuestions, Floats], MatrixModel):
             )
         rows, columns = np.nonzero((metres > self.journeys.longest_m) & np.isfinite(metres))
         weight = self.journeys.prior_weight(metres[rows, columns])
-        rows, columns, weight = (
-            one[weight >= _LEAST_PRIOR_WEIGHT] for one in (rows, columns, weight)
-        )
+        far = weight >= _LEAST_PRIOR_WEIGHT
+        rows, columns, weight = rows[far], columns[far], weight[far]
         if len(rows):
             (starts, row), (ends, column) = (
                 np.unique(one, return_inverse=True) for one in (rows, columns)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from waylore._core.arrays import Floats, Ints
+from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.display import progress
 from waylore.city import City
 from waylore.city.routes import Routes
@@ -158,7 +158,7 @@ def fit_legs(
     train, held = (_examples(legs, data, seed) for data in (training.train, training.validation))
     pairs, pairs_timed = train[Form.PAIR], train[Form.PAIR].timed
 
-    def with_correction(traffic: TrafficModel, used: Floats) -> ClassicLegs:
+    def with_correction(traffic: TrafficModel, used: Bools) -> ClassicLegs:
         timed = pairs_timed.where(used[pairs.rows])
         row_s = traffic.row_seconds(timed)[-1]
         return ClassicLegs(

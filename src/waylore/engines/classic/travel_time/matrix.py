@@ -77,8 +77,8 @@ class MatrixTrees(NamedTuple):
         ends = (_point_features(legs, city, *one) for one in enumerate((origins, destinations)))
         route = np.log(seconds), metres / seconds, straight_m / np.maximum(metres, 1)
         features = np.column_stack([*pairs.clock, *ends, *route])
-        rows = boosting.TrainingRows(features, (target_s - seconds) / np.sqrt(seconds))
-        return cls(boosting.boost(_SETTINGS, rows, None, _ROUNDS, seed))
+        examples = boosting.TrainingRows(features, (target_s - seconds) / np.sqrt(seconds))
+        return cls(boosting.boost(_SETTINGS, examples, None, _ROUNDS, seed))
 
     def correct(
         self,
@@ -94,15 +94,15 @@ class MatrixTrees(NamedTuple):
         table[:, _CLOCK] = np.ravel(clock)
         table[:count, _ORIGIN] = _point_features(legs, city, 0, ends[0])
         table[count : count + others, _DESTINATION] = _point_features(legs, city, 1, ends[1])
-        for number, limits in enumerate(_RANGES):
+        for number, (low, high) in enumerate(_RANGES):
             first = count + others + number * _KNOTS
-            table[first : first + _KNOTS, _ROUTE.start + number] = np.linspace(*limits, _KNOTS)
+            table[first : first + _KNOTS, _ROUTE.start + number] = np.linspace(low, high, _KNOTS)
         # The last row is all zeros. Each other row differs from it in one term alone.
         values = self.trees.predict(table)
         origin, destination, curves = np.split(values[:-1] - values[-1], [count, count + others])
         terms = _Terms(origin + values[-1], destination, curves.reshape(3, _KNOTS))
-        places = (np.column_stack([points.lon, points.lat]) for points in ends)
-        _apply(terms, *places, *matrices)
+        starts, stops = (np.column_stack([points.lon, points.lat]) for points in ends)
+        _apply(terms, starts, stops, *matrices)
 
     def save(self, folder: Path) -> None:
         boosting.save_trees(self.trees, folder / _FILE)

@@ -46,7 +46,7 @@ def _hour(clock: LocalTime) -> Ints:
 
 
 def _period(hour: Ints) -> Ints:
-    return np.minimum(hour // 24, 1) * 8 + (hour + 23) % 24 // 3
+    return np.asarray(np.minimum(hour // 24, 1) * 8 + (hour + 23) % 24 // 3)
 
 
 def period_of(clock: LocalTime) -> Ints:
