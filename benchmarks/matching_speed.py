@@ -1,6 +1,6 @@
 """Fixes matched per second and peak memory, beside fastmm and Leuven. Each runs in its own process.
 
-    python benchmarks/matching_speed.py TRIPS MAP --table-m 2000
+    python benchmarks/matching_speed.py TRIPS MAP --table-m 2000 [--no-leuven]
 
 Preparation and reading are outside the timed loops, but inside "whole command" and every peak.
 """
@@ -65,14 +65,16 @@ def main():
     parser.add_argument("trips")
     parser.add_argument("map")
     parser.add_argument("--table-m", type=float, default=2000, help="the reach of fastmm's table")
+    parser.add_argument("--no-leuven", action="store_true")
     parser.add_argument("--only", choices=RUNS, help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.only:
         print(f"\nrate={loop_rate(options)}", flush=True)
         return
-    for run in RUNS:
+    rates = {}
+    for run in RUNS[: -1 if options.no_leuven else None]:
         output, _, megabytes = measured([sys.executable, *sys.argv, "--only", run])
-        rate = float(output.split("rate=")[1].split()[0])
+        rates[run] = rate = float(output.split("rate=")[1].split()[0])
         print(f"{run:24}{rate:12,.0f} fixes/s{megabytes:8,.0f} MB", flush=True)
     waylore = [sys.executable, "-m", "waylore"]
     fixes = json.loads(measured([*waylore, "inspect", options.trips, "--json"])[0])["rows_kept"]
@@ -81,6 +83,8 @@ def main():
         _, seconds, megabytes = measured([*command, "-o", f"{folder}/out"], WAYLORE_CACHE=folder)
     run, rate = "waylore, whole command", fixes / seconds
     print(f"{run:24}{rate:12,.0f} fixes/s{megabytes:8,.0f} MB{seconds:8.1f} s")
+    loop, whole = rates[RUNS[0]] / rates["fastmm"], rate / rates["fastmm"]
+    print(f"Against fastmm's loop: {loop:.1f}x on one thread, {whole:.1f}x for the whole command")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import geopandas
 import numpy as np
 import polars as pl
@@ -45,6 +47,8 @@ def check_invariants(matched):
     gaps = distance_m(*(fixes[n].to_numpy() for n in ("lon", "lat", "matched_lon", "matched_lat")))
     assert gaps == pytest.approx(matched.fixes.distance_m[placed], abs=0.1)
     assert np.all((matched.quality >= 0) & (matched.quality <= 1))
+    assert np.all((matched.traversal_confidence > 0) & (matched.traversal_confidence < 1))
+    assert np.all(matched.distance_m >= routes.length_m)
     if not trips.timed.all():
         return
     assert np.array_equal(matched.exit[later - 1], matched.enter[later])
@@ -113,3 +117,13 @@ def test_speeds_are_by_segment_and_local_hour(town):
     speeds = wl.match(trips, town).speed_table()
     assert speeds.select("hour", "traversals").rows() == [(0, 2)]
     assert speeds["speed_kmh"][0] == pytest.approx(3.6 * 300 / 45, rel=1e-3)
+
+
+@given(random_walk, st.sampled_from([1, 15, 120]), st.integers(0, 2**32))
+def test_any_sensor_values_give_a_valid_match(town, track, step_s, seed):
+    trips, random = trips_through(track, step_s=step_s), np.random.default_rng(seed)
+    values = {
+        name: random.choice([np.nan, 0, 1, 20, 100, 359], len(track))
+        for name in ("heading_deg", "speed_mps", "accuracy_m")
+    }
+    check_invariants(matcher.match_trips(replace(trips, fix_values=values), town))

@@ -156,7 +156,7 @@ def new_search(segments: int, steps: int) -> SearchMemory:
     """Allocate the working memory for searches whose trees have this many steps together."""
     labels = np.empty(segments, _LABEL)
     labels["cost"], labels["goal"] = np.inf, -1
-    return SearchMemory(labels, np.empty(steps, _STEP), np.full(_BUCKETS + 1, -1, np.int32))
+    return SearchMemory(labels, np.empty(steps, _STEP), np.full(_BUCKETS + 2, -1, np.int32))
 
 
 @lean_kernel
@@ -201,7 +201,7 @@ def find_paths(
                 search.buckets[slot] = count
             count += 1
     count, full = _expand(graph, search, goals, target, (base, per_cost, limit, lowest), count)
-    for slot in range(int((limit - base) * per_cost) + 1):
+    for slot in range(int((limit - base) * per_cost) + 2):  # one more for rounding in float32
         search.buckets[_index(slot)] = -1
     for index in range(first_step, count):
         labels[_index(search.steps[_index(index)].segment)].cost = np.inf
