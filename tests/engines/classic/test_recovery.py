@@ -104,6 +104,13 @@ def test_an_answer_depends_on_neither_other_trips_nor_the_crop(model, held_out):
         assert_frame_equal(alone, together.filter(trip_id=trips.ids[row]), check_exact=True)
 
 
+def test_a_saved_model_keeps_its_trees(model, held_out, helsinki, tmp_path):
+    assert model.pipeline.estimator.trees is not None
+    model.save(tmp_path / "model")
+    trips = sparse(held_out.trips.take(np.arange(20)), 45)
+    assert_frame_equal(wl.load(tmp_path / "model").predict(trips, helsinki), model.predict(trips))
+
+
 def test_another_tasks_model_is_refused(held_out, helsinki):
     for other in (wl.unfitted("travel-time"), wl.unfitted("recovery")):
         with pytest.raises(wl.ModelError, match="has learnt no routes"):

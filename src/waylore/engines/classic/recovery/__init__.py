@@ -9,7 +9,7 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
-from waylore._core.boosting import Booster, load_trees, save_trees
+from waylore._core.boosting import load_trees, save_trees
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.recovery import timing
 from waylore.engines.classic.recovery.paces import Paces, learn_paces, route_clocks, segment_paces
@@ -58,7 +58,7 @@ class ClassicRecovery(Estimator[RecoveryQuestions, HiddenFixes]):
     known: KnownSegments
     costs: LearntCosts
     paces: Paces
-    trees: Booster | None = None
+    trees: timing.TimingTrees | None = None
 
     @classmethod
     def fit(cls, training: TrainingData[RecoveryQuestions, HiddenFixes], config: Config) -> Self:
@@ -122,20 +122,25 @@ class ClassicRecovery(Estimator[RecoveryQuestions, HiddenFixes]):
         return features, (true_mm - base_mm) / 1000
 
     def settings(self) -> dict[str, Any]:
-        return {"timing_trees": 0 if self.trees is None else self.trees.num_trees()}
+        return {"timing_trees": 0 if self.trees is None else self.trees.booster.num_trees()}
 
     def save(self, folder: Path) -> None:
         arrays = flatten({"costs": self.costs, "paces": self.paces})
-        save_state(folder, arrays | {"segment_id": self.known.ids}, {})
+        facts = {}
         if self.trees is not None:
-            save_trees(self.trees, folder / _TREES)
+            save_trees(self.trees.booster, folder / _TREES)
+            facts["short_gap_s"] = self.trees.short_gap_s
+        save_state(folder, arrays | {"segment_id": self.known.ids}, facts)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        arrays, _ = load_state(folder)
+        arrays, facts = load_state(folder)
+        trees = None
+        if "short_gap_s" in facts:
+            trees = timing.TimingTrees(load_trees(folder / _TREES), facts["short_gap_s"])
         return cls(
             KnownSegments(arrays["segment_id"]),
             unflatten(arrays, "costs", LearntCosts),
             unflatten(arrays, "paces", Paces),
-            load_trees(folder / _TREES) if (folder / _TREES).exists() else None,
+            trees,
         )

@@ -4,6 +4,8 @@ The learnt paces give a first answer. Boosted trees correct it towards the media
 longer than usual had a wait somewhere, rather than a lower speed throughout.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from waylore._core import ragged
@@ -11,12 +13,14 @@ from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.boosting import Booster, TrainingRows, boost
 from waylore._core.geometry import distance_m
 from waylore.engines.classic.recovery.paces import RouteClocks
-from waylore.tasks.gaps import RoutedGaps, interpolate
+from waylore.tasks.gaps import RoutedGaps, interpolate, thousandths
 
 _KNOTS = 10
 """The trees are asked at every tenth of a gap's time, whichever times are wanted."""
 _SHORTEST_GAP_S = 20.0
 """Shorter gaps are divided by the paces alone: the trees have seen few, and would change little."""
+_SECONDS = 0
+"""The feature that holds the gap's duration."""
 _FEWEST_ROWS = 500
 _ROUNDS = 60
 _SETTINGS = {
@@ -26,6 +30,19 @@ _SETTINGS = {
     "min_data_in_leaf": 200,
     "max_bin": 63,
 }
+
+
+class TimingTrees(NamedTuple):
+    """Trees for how far ahead of the paces' answer a vehicle was, in metres."""
+
+    booster: Booster
+    short_gap_s: float
+    """The lower quartile of the gaps that they learnt from. Trees cannot extrapolate, so their
+    correction is scaled down with any shorter gap."""
+
+    def ahead_m(self, features: Floats) -> Floats:
+        scale = np.minimum(features[:, _SECONDS] / self.short_gap_s, 1)
+        return np.asarray(self.booster.predict(features) * scale)
 
 
 def describe(
@@ -59,8 +76,8 @@ def describe(
     here_ms = clock_at(base_mm, clocks.cell_ms)
     reported_mps = trips.fix_value("speed_mps")
     columns = [
-        elapsed,
         seconds,
+        elapsed,
         since_ms,
         until_ms,
         length_m,
@@ -116,15 +133,16 @@ def nearest_mm(routed: RoutedGaps, gap: Ints, lon: Floats, lat: Floats) -> Ints:
     return np.asarray(best_mm)
 
 
-def fit_trees(features: Floats, ahead_m: Floats, seed: int) -> Booster | None:
-    """Trees for how far ahead of the paces' answer the vehicle was; None from too few fixes."""
+def fit_trees(features: Floats, ahead_m: Floats, seed: int) -> TimingTrees | None:
+    """Learn from the features of hidden fixes; None if there are too few."""
     if len(ahead_m) < _FEWEST_ROWS:
         return None
-    return boost(_SETTINGS, TrainingRows(features, ahead_m), None, _ROUNDS, seed)
+    booster = boost(_SETTINGS, TrainingRows(features, ahead_m), None, _ROUNDS, seed)
+    return TimingTrees(booster, float(np.quantile(features[:, _SECONDS], 0.25)))
 
 
 def reached_mm(
-    routed: RoutedGaps, clocks: RouteClocks, trees: Booster | None, gap: Ints, elapsed: Floats
+    routed: RoutedGaps, clocks: RouteClocks, trees: TimingTrees | None, gap: Ints, elapsed: Floats
 ) -> Ints:
     """The distance along the routes at these shares of these gaps. It never decreases with time."""
     found = routed.paced(gap, elapsed, clocks.edge_mm, clocks.cell_ms)
@@ -134,9 +152,7 @@ def reached_mm(
     gaps, which = np.unique(gap[chosen], return_inverse=True)
     offsets, knot = ragged.spans(np.ones(len(gaps), np.int64), np.full(len(gaps), _KNOTS - 1))
     base_mm, features = describe(routed, clocks, gaps[ragged.owners(offsets)], knot / _KNOTS)
-    inner_mm = (base_mm + np.rint(1000 * trees.predict(features)).astype(int)).reshape(
-        len(gaps), -1
-    )
+    inner_mm = (base_mm + thousandths(trees.ahead_m(features))).reshape(len(gaps), -1)
     from_mm, to_mm = routed.from_mm[gaps, None], routed.to_mm[gaps, None]
     knots_mm = np.hstack([from_mm, np.sort(inner_mm.clip(from_mm, to_mm)), to_mm])
     before, share = np.divmod(elapsed[chosen] * _KNOTS, 1)
