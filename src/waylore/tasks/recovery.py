@@ -228,8 +228,8 @@ class Recovery(Task[RecoveryQuestions, HiddenFixes]):
         interval_s, sparsest_s = _PROTOCOLS[name]
         dense = mean_interval_s(data.trips) <= sparsest_s
         by_time = dense.mean() >= _LEAST_DENSE_SHARE
-        rows = np.flatnonzero(dense | ~by_time)
-        rows = random_rows(rows, _MOST_SCORED_TRIPS, np.random.default_rng(seed))
+        usable = np.flatnonzero(dense | ~by_time)
+        rows = random_rows(usable, _MOST_SCORED_TRIPS, np.random.default_rng(seed))
         whole = data.take(rows)
         trips = whole.trips
         kept = one_fix_in(trips, interval_s) if by_time else every_other_fix(trips)

@@ -1,5 +1,6 @@
 """The tables of matches and speeds, for any amount of trips."""
 
+import json
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -45,13 +46,13 @@ def route_learner(model: Pipeline, data: Dataset | None = None) -> RouteLearner:
     return model.estimator
 
 
-def _manifest(model: Pipeline | None) -> bytes | None:
-    """It holds the digest of each of the model's files."""
+def _file_digests(model: Pipeline | None) -> object:
+    """What tells one model from another, whether it was just fitted or loaded."""
     if model is None:
         return None
     with temporary_file("model") as folder:
         write_pipeline(model, folder)
-        return (folder / MANIFEST).read_bytes()
+        return json.loads((folder / MANIFEST).read_bytes())["files"]
 
 
 def _match(learner: RouteLearner | None, part: Dataset, first: int) -> Tables:
@@ -72,7 +73,7 @@ def save_matches(
 ) -> Written:
     """Write the tables as a folder of their own, whole or not at all."""
     learner = None if model is None else route_learner(model, data)
-    job = Job(partial(_match, learner), "Matching", partial(_manifest, model))
+    job = Job(partial(_match, learner), "Matching", partial(_file_digests, model))
     with (
         resumable(job, data, output, cluster) as frames,
         whole_folder(output, "matches") as folder,

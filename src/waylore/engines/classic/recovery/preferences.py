@@ -18,6 +18,7 @@ from waylore.city.routes import Routes
 from waylore.engines.classic.recovery.paces import known_segments
 from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips, RoutePreferences, match_trips
+from waylore.matching.matched_trips import MatchedFixes
 from waylore.routing.graph import list_turns
 from waylore.tasks import Dataset
 from waylore.tasks.recovery import mean_interval_s, one_fix_in, random_rows, thinned
@@ -188,7 +189,7 @@ def _joined(parts: list[MatchedTrips]) -> MatchedTrips:
     return replace(
         first,
         trips=Trips.join([part.trips for part in parts]),
-        fixes=first.fixes._make(fixes),
+        fixes=MatchedFixes(*fixes),
         routes=Routes.join([part.routes for part in parts]),
         **per_row,
     )
