@@ -150,7 +150,7 @@ def test_a_trip_that_a_task_leaves_out_is_not_called_unseen(simulation, helsinki
 
 def test_trips_off_the_map_do_not_fill_the_worst_matches():
     status = ["not matched"] * 40 + ["partly matched", "matched"]
-    table = pl.DataFrame({"status": status, "quality": [0] * 40 + [0.5, 0.3]}, strict=False)
+    table = pl.DataFrame({"status": status, "confidence": [0] * 40 + [0.5, 0.3]}, strict=False)
     table = table.with_columns(
         pl.lit(1.0).alias(name)
         for name in ("anomaly_score", "duration_s", "expected_s", "expected_s_p90")

@@ -26,7 +26,7 @@ FORMAT_VERSION = 2
 ROUNDS = "rounds.json"
 _SEGMENTS, _SEEN, _TASK, _GROUND = "segments.safetensors", "seen.safetensors", "task.toml", "ground"
 _COVERAGE = ("box", "profile", "timezone")
-_RECORD = ("seed", "inputs", "map_fingerprint", "simulated", "trips", "scores")
+_RECORD = ("seed", "inputs", "map_fingerprint", "simulated", "training", "trips", "scores")
 
 
 def write_pipeline(pipeline: Pipeline, folder: Path) -> None:
@@ -85,9 +85,7 @@ def read_pipeline(path: PathLike) -> Pipeline:
             coverage = Coverage(Box(*box), known, profile, timezone)
         seen = load_file(folder / _SEEN)["trip_hash"] if _SEEN in files else None
         notes = {ROUNDS: (folder / ROUNDS).read_text(encoding="utf-8")} if ROUNDS in files else {}
-        record = {key: manifest[key] for key in _RECORD} | {
-            "training": manifest.get("training", {})
-        }
+        record = {key: ({"training": {}} | manifest)[key] for key in _RECORD}
         return Pipeline(task, members, coverage, record, seen, notes)
 
 

@@ -75,13 +75,19 @@ class ScoreSection(NamedTuple):
 
 
 def compare(
-    task: Task[Any, Any], scores: Sequence[HeadlineScore], chosen: str, test_trips: int
+    task: Task[Any, Any],
+    scores: Sequence[HeadlineScore],
+    chosen: str,
+    test_trips: int,
+    protocol: str = "",
 ) -> Finding | None:
     """The chosen engine against the best baseline and against each other engine."""
     own = next((one for one in scores if one.name == chosen), None)
     if own is None:
         return None
-    claim = task.report_text.claim.format(task.report_text.amount.format(own.value))
+    claim = task.report_text.claim.format(
+        task.report_text.amount.format(own.value), protocol=protocol
+    )
     name = "a blend of engines" if chosen == AUTO else f"the {chosen} engine"
     source = f"Measured for {name} on {counted(test_trips, 'trip')} that it had not seen"
     if test_trips < _MIN_TEST_TRIPS:

@@ -79,7 +79,7 @@ def _summary(kind: str, trip: dict[str, Any]) -> str:
         size = "" if size_m is None else ", " + _SIZES[reason].format(as_distance(size_m))
         return f"{reason}{size} · score {trip['anomaly_score']:.2f}"
     if kind == "worst":
-        return f"{trip['status']} · quality {trip['quality']:.2f}"
+        return f"{trip['status']} · confidence {trip['confidence']:.2f}"
     duration = None if trip["duration_s"] is None else as_duration(trip["duration_s"])
     if kind == "late":
         return f"took {duration} · expected {as_duration(trip['expected_s'])}"
@@ -131,7 +131,7 @@ def _facts(trip: dict[str, Any], one: MatchedTrips) -> list[tuple[str, str]]:
         "Mode": trip.get("mode"),
         "Fixes": fixes,
         "Route": route,
-        "Quality": f"{trip['quality']:.2f} of 1",
+        "Confidence": f"{trip['confidence']:.2f} of 1",
     }
     return [(name, str(value)) for name, value in facts.items() if value is not None]
 

@@ -69,7 +69,7 @@ class SnappedPoints:
         return SnappedPoints(np.ascontiguousarray(self.places[points]))
 
 
-class _Roads(NamedTuple):
+class _SnapIndex(NamedTuple):
     grid: RoadGrid
     length_m: Floats
     reach_m: Floats
@@ -102,8 +102,8 @@ def snap(
     return SnappedPoints(places)
 
 
-def _index_roads(city: City, radius_m: float) -> _Roads:
-    return _Roads(
+def _index_roads(city: City, radius_m: float) -> _SnapIndex:
+    return _SnapIndex(
         city.derived(build_grid, radius_m),
         city.network.length_m.astype(np.float32),
         np.where(city.flagged(SegmentFlag.FERRY), np.float32(-1), city.derived(_reach_m)),
@@ -151,7 +151,7 @@ def _reachable_maximum(values: Floats, tail: Ints, head: Ints) -> Floats:
 
 
 @lean_kernel
-def _snap_points(roads: _Roads, points: Floats, rows: Ints, hits: Array, places: Array) -> int:
+def _snap_points(roads: _SnapIndex, points: Floats, rows: Ints, hits: Array, places: Array) -> int:
     """Fill these rows of `places`. Move those that need more hits to the front, and count them."""
     left = 0
     for index, row in enumerate(rows):
@@ -171,7 +171,7 @@ def _snap_points(roads: _Roads, points: Floats, rows: Ints, hits: Array, places:
 
 
 @lean_kernel
-def _write_places(roads: _Roads, hits: Array, least_reach_m: float, places: Array) -> bool:
+def _write_places(roads: _SnapIndex, hits: Array, least_reach_m: float, places: Array) -> bool:
     """Write the usable directions of the nearest hits; return whether no farther hit can count."""
     count, pieces = 0, 0
     for hit in hits:

@@ -130,7 +130,7 @@ class ReportText(NamedTuple):
     measure: str
     """What the headline metric measures."""
     claim: str
-    """A sentence with `{}` for the headline score."""
+    """A sentence with `{}` for the headline score, and any `{protocol}` for its protocol."""
     amount: str = "{:.3g}"
     """The format of that score."""
     key: str = ""

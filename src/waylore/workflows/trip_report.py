@@ -58,10 +58,10 @@ def _trip_lists(results: Results) -> Iterator[TripList]:
     note = "odd trips: the highest scores for each reason. A score of 1 or more is odd."
     yield _trip_list("odd", "Oddest trips", odd, note, "No trip looks odd.")
 
-    # Trips off the map all have a quality of 0, and would hide every route that went wrong.
-    worst = table.filter(pl.col("fixes") > 1).sort("quality", -pl.col("fixes").cast(int), "row")
+    # Trips off the map all have a confidence of 0, and would hide every route that went wrong.
+    worst = table.filter(pl.col("fixes") > 1).sort("confidence", -pl.col("fixes").cast(int), "row")
     worst = worst.sort(pl.int_range(pl.len()).over("status"), maintain_order=True)
-    note = "trips: the lowest quality among those not, partly and wholly matched."
+    note = "trips: the lowest confidence among those not, partly and wholly matched."
     yield _trip_list("worst", "Worst matches", worst, note, "No trip has two fixes.")
 
     late = table.filter(pl.col("duration_s") > pl.col("expected_s_p90"))
@@ -123,13 +123,13 @@ def best_or_priors(task: Task[Any, Any], evaluations: dict[str, Evaluation]) -> 
 
 
 def _section(found: Evaluation, chosen: str) -> ScoreSection:
-    task, metric = found.task, found.task.headline
+    task, metric, featured = found.task, found.task.headline, featured_scores(found)
     scores = [
         HeadlineScore(one.engine, one.engine in found.models, value, *one.intervals[metric])
-        for one in featured_scores(found)
+        for one in featured
         if np.isfinite(value := one.metrics[metric])
     ]
-    finding = compare(task, scores, chosen, found.scores[0].trips)
+    finding = compare(task, scores, chosen, featured[0].trips, featured[0].exam)
     return ScoreSection(task, scores, chosen, finding, score_tables(found), found.notes())
 
 
@@ -255,7 +255,7 @@ class SampleReview:
         models = {name: model for name, model in whole.models.items() if name in fit_s}
         models[self.engine.name] = Model(self._model(task, results))
         fitted = {name: Fitted(one.pipeline, fit_s.get(name, 0)) for name, one in models.items()}
-        test, main = results.data.take(rows), task.featured_protocol or task.protocol_names[0]
+        test, main = results.data.take(rows), task.protocol_names[0]
         return replace(
             whole,
             scores=score_all(task, test, main, {}, in_order(fitted), results.seed),

@@ -81,8 +81,8 @@ class TravelTimeTask(Task[TravelTimeQuestions, Floats]):
     held_out_column = "expected_held_out"
     report_text = ReportText(
         "Travel time",
-        "Mean error, given only the origin, the destination and the departure",
-        "From origin and destination, travel times are off by {} on average.",
+        "Mean error",
+        "Given the {protocol}, travel times are off by {} on average.",
         "{:,.0f} s",
         "The baseline divides the distance by the mean speed of earlier trips.",
         on_first_screen=True,
