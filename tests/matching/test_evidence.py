@@ -229,3 +229,9 @@ def test_a_long_gap_is_matched_alike_on_any_crop(tmp_path, gap_m, aside_m, gap_s
     cropped, whole = wl.match(trips, path), wl.match(trips, wl.read_city(path))
     assert len(cropped.city) < len(whole.city)
     assert cropped.traversal_table().equals(whole.traversal_table())
+
+
+def test_frequent_fixes_while_parked_do_not_make_the_drive_silent(tmp_path):
+    city = read(bypass(90, "primary", highway="primary", tunnel="yes"), tmp_path)
+    points = np.vstack([[(-550, 0), (-50, 0), (850, 0)], noisy([(1350, 0)] * 600, 1)])
+    assert ways(wl.match(timed(points, [0, 60, 120, *range(180, 780)]), city)) == [1, 2, 3]

@@ -216,7 +216,7 @@ def choose_key_fixes(track: GpsTrack, costs: CostParameters, keys: Array) -> int
 @lean_kernel
 def describe_keys(track: GpsTrack, costs: CostParameters, keys: Array, planned: bool) -> None:
     """Fill in what the fixes around each key fix say about the step to it."""
-    silence_s = max(3 * _usual_interval_s(track), _LEAST_SILENCE_S)
+    silence_s = max(3 * _usual_interval_s(track, keys), _LEAST_SILENCE_S)
     for index, key in enumerate(keys):
         fix, before = key.fix, keys[max(index - 1, 0)].fix
         key.step_m, seconds = gap_m(track, before, fix), track.time[fix] - track.time[before]
@@ -233,11 +233,14 @@ def describe_keys(track: GpsTrack, costs: CostParameters, keys: Array, planned: 
 
 
 @lean_kernel
-def _usual_interval_s(track: GpsTrack) -> float:
-    """The geometric mean of a sample of the times between fixes, which a few gaps hardly move."""
+def _usual_interval_s(track: GpsTrack, keys: Array) -> float:
+    """The usual time between fixes on the move: a geometric mean, which a few gaps hardly change.
+
+    It is sampled at key fixes, so that a long stop with frequent fixes does not decide it.
+    """
     product, count = 1.0, 0
-    for fix in range(1, len(track.time), len(track.time) // 24 + 1):
-        product, count = product * gap_s(track, fix - 1, fix), count + 1
+    for index in range(1, len(keys), len(keys) // 24 + 1):
+        product, count = product * gap_s(track, keys[index].fix - 1, keys[index].fix), count + 1
     return float(product ** (1 / max(count, 1)))
 
 
