@@ -160,6 +160,8 @@ def evaluate(
     main one and 200. `llm` may list several models to compare.
     """
     check_seed(seed)
+    if "model" in options:
+        raise TypeError("To score a saved model, pass `engine=wl.load(folder)`.")
     found, given = find_task(task, labels), _labelled(engine)
     models = {str(name): one.pipeline for name, one in given.items() if isinstance(one, Model)}
     to_fit = {name: one for name, one in given.items() if not isinstance(one, Model)}

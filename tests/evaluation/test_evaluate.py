@@ -97,6 +97,19 @@ def test_wrong_predictions_are_explained(predict, message, matched):
         wl.evaluate("travel-time", matched, engine=broken())
 
 
+@pytest.mark.parametrize("seconds", [float("nan"), -1.0])
+def test_an_impossible_prediction_is_not_ok(seconds, late):
+    fitted = wl.fit("travel-time", late, engine=Constant(seconds=seconds))
+    assert fitted.predict(late.take([0, 1]))["status"].to_list() == ["no answer"] * 2
+
+
+def test_a_fit_that_is_not_one_says_how_to_mend_it(late):
+    with pytest.raises(wl.InputError, match=r"pass an object: Constant\(\)"):
+        wl.fit("travel-time", late, engine=Constant)
+    with pytest.raises(wl.ModelError, match="must return"):
+        wl.fit("travel-time", late, engine=type("Mute", (Constant,), {"fit": lambda *_: None})())
+
+
 def test_an_unregistered_estimator_predicts_but_is_not_saved(matched, tmp_path):
     fitted = wl.fit("travel-time", matched, engine=Constant(seconds=60.0))
     assert set(fitted.predict(matched).filter(status="ok")["seconds"]) == {60}

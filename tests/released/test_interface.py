@@ -146,7 +146,7 @@ def test_predict_takes_each_tasks_options(method, city, tmp_path):
     assert answer("similar", among=cases.read("clean", 9), top=5).height == 15
     assert "leg" in answer("mode", legs=True).columns
     with pytest.raises(wl.InputError):
-        answer("travel-time", legs=True)
+        answer("anomaly", legs=True)
 
 
 def test_explain_and_export_requests_take_each_tasks_options(city, tmp_path):

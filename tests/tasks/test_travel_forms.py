@@ -136,13 +136,47 @@ def test_a_round_visits_every_stop_and_waits_there(town, priors):
     )
 
 
-def test_a_round_with_an_unreadable_stop_gets_no_time(town, priors):
-    lon, lat = degrees(*np.array([(100, 0), (1300, 0), (100, 0)] * 2).T)
+def test_a_round_that_cannot_be_timed_as_given_says_why(town, priors):
+    lon, lat = degrees(*np.array([(100, 0), (1300, 0), (100, 0)] * 3).T)
     plan = pl.DataFrame(
-        {"trip_id": [1, 1, 1, 2, 2, 2], "lon": lon, "lat": lat, "departure": MONDAY}
+        {"trip_id": np.repeat([1, 2, 3], 3), "lon": lon, "lat": lat, "departure": MONDAY}
     )
-    plan[1, "lon"] = None
-    assert priors.predict(plan, town)["seconds"].is_null().to_list() == [True, False]
+    plan[1, "lon"], plan[4, "departure"], plan[5, "departure"] = (
+        None,
+        "2025-06-16T09:00",
+        "2025-06-16T09:30",
+    )
+    table = priors.predict(plan, town)
+    assert table["status"].to_list() == [
+        "a point is unreadable",
+        "its stops have different departures",
+        "ok",
+    ]
+    assert table["seconds"].is_null().to_list() == [True, True, False]
+    plan[7, "trip_id"] = None
+    with pytest.raises(wl.InputError, match="no id"):
+        priors.predict(plan, town)
+
+
+def test_a_trip_under_way_without_a_destination_gets_no_arrival(town, priors):
+    lon, lat = degrees(*np.array([(100, 0), (700, 0)] * 2 + [(1300, 0)]).T)
+    fixes = pl.DataFrame(
+        {
+            "trip_id": [1, 1, 2, 2],
+            "time": 1.75e9 + np.array([0, 60, 100, 160]),
+            "lon": lon[:4],
+            "lat": lat[:4],
+        }
+    )
+    known = pl.col("trip_id") == 1
+    fixes = fixes.with_columns(
+        destination_lon=pl.when(known).then(lon[4]), destination_lat=pl.when(known).then(lat[4])
+    )
+    table = priors.predict(fixes, town)
+    assert table.select("status", pl.col("distance_m").round()).rows() == [
+        ("ok", 600),
+        ("no destination", None),
+    ]
 
 
 def test_rows_keep_their_order_ids_and_columns(model, later):
@@ -288,7 +322,9 @@ def test_a_matrix_agrees_with_asking_pair_by_pair(fitted, model, priors, later, 
         asked.with_columns(departure=pl.lit(MONDAY)), helsinki
     )
     assert table["distance_m"].to_list() == pytest.approx(apart["distance_m"].to_list(), abs=0.5)
-    assert (table["seconds"] / apart["seconds"]).log().abs().median() < (0.08 if fitted else 0.02)
+    assert (table["seconds"] / apart["seconds"]).log().abs().quantile(0.5 if fitted else 1) < (
+        0.08 if fitted else 0.01
+    )
 
 
 def test_an_isochrone_holds_the_places_within_its_time(model, later):

@@ -84,8 +84,10 @@ def _read(
 ) -> "tuple[Model | None, City, list[Trips]]":
     from waylore import api
     from waylore._io.tables import check_table_path
+    from waylore.city import read_city
     from waylore.trips import Trips
     from waylore.trips.options import POINTS
+    from waylore.workflows.dispatch import MARGIN_M
 
     mapping.require()
     check_table_path(output, [*files, *mapping.files])
@@ -96,8 +98,9 @@ def _read(
         mapping = replace(mapping, profile=mapping.profile or model.pipeline.coverage.profile)
     columns = [*(f"{role}={name}" for role, name in POINTS.items()), *(reading.column or ())]
     points = [replace(reading, column=columns, cut=False).trips([file]) for file in files]
-    city = mapping.city(Trips.join(points))
-    assert city is not None
+    assert mapping.map is not None
+    around, profile = Trips.join(points).box.grown(MARGIN_M), mapping.profile or "car"
+    city = read_city(mapping.map, around=around, profile=profile, pois=mapping.pois)
     return model, city, points
 
 

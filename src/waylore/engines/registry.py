@@ -1,6 +1,7 @@
 """The engines by name, and the options that each is given."""
 
 import copy
+import inspect
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -43,7 +44,7 @@ def engine_for(task: Task[Any, Any], name: str) -> Engine:
     if name == AUTO:
         engine = next((ENGINES[one] for one in able if ENGINES[one].joins_auto), engine)
     if not engine.answers(task):
-        tasks = ", ".join(kind for kind in engine.estimators if kind in TASKS)
+        tasks = ", ".join([one for one in engine.estimators if one in TASKS] or engine.estimators)
         advice = f'For {task.name}, pass `engine="{able[0]}"`.' if able else ""
         raise InputError(f"The {engine.name} engine answers only {tasks}. {advice}".strip())
     engine.check_installed()
@@ -57,6 +58,9 @@ def engine_of(estimator: object, task: Task[Any, Any], name: str | None = None) 
         raise InputError(
             f"`engine=` takes a name, a model or a waylore.Estimator; not {kind.__name__}."
         )
+
+    if estimator is kind and not inspect.ismethod(kind.fit):
+        raise InputError(f"`fit` is no class method, so pass an object: {kind.__name__}().")
 
     class Prototype(kind):  # type: ignore[misc, valid-type]
         @classmethod

@@ -1,5 +1,6 @@
 """`MatchedTrips`: the result of matching, with its tables, summary and plot."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -21,7 +22,7 @@ from waylore.matching.preprocessing import FIX_STATUSES, MATCHED, OUTLIER
 from waylore.plots.axes import BLUE, MOST_LINES, RED, Lines, MapPlot, padded, sample
 from waylore.trips import Trips
 from waylore.trips.clock import as_datetimes, local_time
-from waylore.trips.model import FEW_TRIPS, count_of, mark_ends, title_of
+from waylore.trips.model import FEW_TRIPS, as_positions, count_of, mark_ends, title_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -169,8 +170,9 @@ class MatchedTrips(Summarised):
         """The observed speed on each segment in each local hour."""
         return speeds_frame(speed_sums(self), self.city, self.trips.simulated)
 
-    def take(self, trips: Ints) -> "MatchedTrips":
+    def take(self, trips: Sequence[int] | Ints | pl.Series) -> "MatchedTrips":
         """The trips at these positions, in this order."""
+        trips = as_positions(self.trips, trips)
         _, fixes = ragged.take(self.trips.offsets, trips)
         _, rows = ragged.take(self.routes.offsets, trips)
         return MatchedTrips(

@@ -15,11 +15,11 @@ from waylore._core import processes
 from waylore._core.display import by_kind, log
 from waylore._core.threads import limit_jobs
 from waylore._io.files import as_path
-from waylore.engines.base import Config, Engine
+from waylore.engines.base import Config, Engine, Estimator
 from waylore.engines.chat import ChatConfig, ChatEstimator
 from waylore.engines.common.checkpoints import checkpoints_held
 from waylore.engines.registry import AUTO, ENGINES, engine_for
-from waylore.errors import InputError, UnavailableError
+from waylore.errors import InputError, ModelError, UnavailableError
 from waylore.model.blending import Blend, EarlyStopping, Validated, merit, validation_scores
 from waylore.model.coverage import Coverage, trip_hashes
 from waylore.model.files import ROUNDS, read_pipeline, unfitted_pipeline
@@ -88,6 +88,8 @@ def fit_engines(training: TrainingData[Any, Any], plan: Plan) -> dict[str, Fitte
             given = replace(training, keep_training=stopping.keep_training)
         with _skipped_if_unavailable(engine, named):
             estimator = engine.estimator(task).fit(given, plan.configs[engine.name])
+            if not isinstance(estimator, Estimator):
+                raise ModelError(f"{engine.name}'s `fit` must return the fitted estimator.")
             seconds = time.perf_counter() - start
             pipeline = replace(
                 cast(Pipeline, described),

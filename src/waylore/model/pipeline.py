@@ -1,6 +1,6 @@
 """A task with its fitted estimator: from trips to questions, and from answers to a row for each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -72,7 +72,7 @@ class Pipeline:
         found = self.estimator.predict(questions)
         if not isinstance(found, pl.DataFrame):
             raise ModelError(
-                f"{self.name} must predict a polars frame, not {type(found).__name__}."
+                f"{self.name} must predict a polars frame, not a {type(found).__module__} one."
             )
         if len(found) != len(ids):
             raise ModelError(f"{self.name} gave {len(found):,} rows for {len(ids):,} questions.")
@@ -106,12 +106,16 @@ class Pipeline:
         asked, outside = self.ask(data, options)
         with limit_jobs(data.jobs):
             predictions = (answer or self.answer)(asked.questions, asked.ids)
-        table = _with_answers(asked.table, predictions, outside)
+        table = _with_answers(
+            asked.table, predictions, outside, self.task.columns if present else ()
+        )
         table = self.task.present(table, options, data) if present else table
         return table.with_columns(simulated=True) if data.trips.simulated else table
 
 
-def _with_answers(table: pl.DataFrame, predictions: pl.DataFrame, outside: Bools) -> pl.DataFrame:
+def _with_answers(
+    table: pl.DataFrame, predictions: pl.DataFrame, outside: Bools, required: Sequence[str]
+) -> pl.DataFrame:
     status = table["status"]
     answered = (status == OK).to_numpy()
     source = np.cumsum(answered) - 1
@@ -121,6 +125,9 @@ def _with_answers(table: pl.DataFrame, predictions: pl.DataFrame, outside: Bools
     if not answered.all():
         rows = pl.Series(source).set(pl.Series(~answered), None)
         predictions = predictions.select(pl.all().gather(rows))
+    for column in predictions.select(required):
+        missing = (column.fill_nan(None) if column.dtype.is_float() else column).is_null()
+        status = status.clone().scatter((missing & (status == OK)).arg_true(), "no answer")
     if "failure" in predictions.columns:
         kind = predictions["failure"].str.split(":").list.first()
         status = kind.zip_with(kind.is_not_null(), status).alias("status")

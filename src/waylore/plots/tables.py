@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.collections import Collection
 
-_DEFAULT_COLUMNS = ("road_class", "label", "speed_kmh", "score", "quality")
+_DEFAULT_COLUMNS = ("minutes", "road_class", "label", "speed_kmh", "score", "quality")
 """A table is coloured by the first of these that it has, by default."""
 _POSITION_COLUMNS = (("geometry",), ("lon", "lat"), ("first_lon", "first_lat"))
 _MAX_ROUTES = 5_000
@@ -83,12 +83,14 @@ def plot(
 
 
 def _lines(geometry: pl.Series) -> tuple[Lines, Ints]:
-    """The lines in a column of WKB, and the row that each comes from."""
+    """The lines or outlines in a column of WKB, and the row that each comes from."""
     import shapely
 
     if geometry.dtype != pl.Binary:
         raise InputError("`geometry` must hold WKB, as in Parquet; a CSV file has it as text.")
-    parts, rows = shapely.get_parts(shapely.from_wkb(geometry.to_numpy()), return_index=True)
+    shapes = shapely.from_wkb(geometry.to_numpy())
+    outlines = np.where(shapely.get_dimensions(shapes) == 2, shapely.boundary(shapes), shapes)
+    parts, rows = shapely.get_parts(outlines, return_index=True)
     lon, lat = shapely.get_coordinates(parts).T
     return Lines(lon, lat, ragged.offsets_from(shapely.get_num_coordinates(parts))), rows
 

@@ -115,12 +115,12 @@ class TrainingData(Generic[Q, A]):
     @cached_property
     def train_set(self) -> Protocol[Q, A]:
         """The training trips as questions and answers, by the main protocol."""
-        return self.task.protocol(self.train, self.seed)
+        return self.task.protocol(self.train, self.seed, self.task.protocol_names[0])
 
     @cached_property
     def validation_set(self) -> Protocol[Q, A]:
         """The same for the validation trips."""
-        return self.task.protocol(self.validation, self.seed)
+        return self.task.protocol(self.validation, self.seed, self.task.protocol_names[0])
 
 
 class ReportText(NamedTuple):

@@ -116,7 +116,10 @@ def _shown_counts(trips: Trips, horizon: Horizon, seed: int) -> Ints:
 
 
 def _prefixes(trips: Trips, shown: Ints) -> Trips:
-    return trips.select(np.arange(len(trips)), *ragged.spans(trips.offsets[:-1], shown))
+    so_far = trips.select(np.arange(len(trips)), *ragged.spans(trips.offsets[:-1], shown))
+    return replace(
+        so_far, table=so_far.table.drop("destination_lon", "destination_lat", strict=False)
+    )
 
 
 def _protocol(

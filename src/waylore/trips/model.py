@@ -21,6 +21,8 @@ from waylore.plots.axes import BLUE, GREEN, RED, Lines, MapPlot, sample
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+PLAN_FAULT = "plan_fault"
+"""A column of `Trips.table`, if any plan cannot be timed as it was given."""
 _SAMPLE_TRIPS = 5_000
 _SAMPLE_FIXES = 500_000
 _NAMED_MODES = 6
@@ -165,13 +167,7 @@ class Trips(Summarised):
 
     def take(self, rows: Sequence[int] | Ints | pl.Series) -> "Trips":
         """The trips at these positions, in this order. Negative ones count from the end."""
-        rows = np.asarray(rows)
-        if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "iu"):
-            raise InputError("`take` needs a sequence of integers. For ids, use `find` first.")
-        rows = rows.astype(np.int64, copy=False)
-        if len(rows) and not -len(self) <= rows.min() <= rows.max() < len(self):
-            raise IndexError(f"A position is out of range for {count_of(self)}.")
-        rows = np.where(rows < 0, rows + len(self), rows)
+        rows = as_positions(self, rows)
         return self.select(rows, *ragged.take(self.offsets, rows))
 
     def select(self, rows: Ints, offsets: Ints, fixes: Ints) -> "Trips":
@@ -301,3 +297,14 @@ def title_of(shown: Trips) -> str:
     if len(shown) == 1:
         return f"{'simulated ' if shown.simulated else ''}trip {shown.ids[0]}"
     return count_of(shown)
+
+
+def as_positions(trips: Trips, rows: Sequence[int] | Ints | pl.Series) -> Ints:
+    """Any sequence of integers as checked, non-negative positions of these trips."""
+    rows = np.asarray(rows)
+    if rows.ndim != 1 or (len(rows) and rows.dtype.kind not in "iu"):
+        raise InputError("`take` needs a sequence of integers. For ids, use `find` first.")
+    rows = rows.astype(np.int64, copy=False)
+    if len(rows) and not -len(trips) <= rows.min() <= rows.max() < len(trips):
+        raise IndexError(f"A position is out of range for {count_of(trips)}.")
+    return np.where(rows < 0, rows + len(trips), rows)

@@ -30,6 +30,8 @@ from waylore.trips.clock import LocalTime, local_time, utc_offsets_s
 from waylore.trips.options import POINTS
 
 MOST_CELLS = 25_000_000
+MARGIN_M = 20_000.0
+"""Points with no road this near are on another map."""
 _MOST_MINUTES = 600
 _STATUSES = pl.Enum([OK, "a stop is off the map", "no route", OUT_OF_AREA])
 
@@ -94,6 +96,7 @@ def matrix(
     status = np.where(on_map, 2 * ~np.isfinite(seconds), 1).astype(np.uint8)
     if coverage is not None:
         status[~(coverage.holds(*origins[1:])[:, None] | coverage.holds(*destinations[1:]))] = 3
+    seconds[metres == 0] = 0
     seconds[status > 0] = metres[status > 0] = np.nan
     rows, columns = np.divmod(np.arange(status.size, dtype=np.uint32), np.uint32(max(shape[1], 1)))
     table = {
@@ -169,7 +172,9 @@ def _setting(
         raise InputError("This needs a map: pass `city=`.")
     if not isinstance(city, City):
         city = read_city(
-            city, around=_box(*points), profile=coverage.profile if coverage else "car"
+            city,
+            around=_box(*points).grown(MARGIN_M),
+            profile=coverage.profile if coverage else "car",
         )
     if coverage is not None:
         coverage.check_profile(city)
@@ -183,6 +188,8 @@ def _box(*points: _Points) -> Box:
 
 def _read_points(source: object) -> _Points:
     """Points without ids are numbered from 0."""
+    if isinstance(source, tuple) and all(isinstance(one, Real) for one in source):
+        source = [source]
     if isinstance(source, np.ndarray) or (
         isinstance(source, list) and source and isinstance(source[0], list | tuple)
     ):

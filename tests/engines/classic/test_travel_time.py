@@ -7,10 +7,11 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+import shapely
 from polars.testing import assert_frame_equal
 
 import waylore as wl
-from tests.maps import grid, trips_through
+from tests.maps import degrees, grid, trips_through
 from waylore.evaluation.scoring import score
 from waylore.model.splits import split_trips
 from waylore.tasks import Dataset
@@ -100,8 +101,11 @@ def test_two_ends_are_routed_by_learnt_times(tmp_path):
             trips, time=(start[:, None] + step_s[:, None] * np.arange(3)).ravel(), departure=start
         )
         model = wl.fit("travel-time", history, city, engine="classic")
-        seconds = model.predict(trips_through([(0, 0), (1000, 1000)], step_s=None))["seconds"]
-        assert seconds[0] == pytest.approx(200, rel=0.15)
+        answer = model.predict(trips_through([(0, 0), (1000, 1000)], step_s=None))
+        corner = shapely.get_coordinates(shapely.from_wkb(answer["geometry"][0]))[1]
+        assert corner == pytest.approx(degrees(*ways[1 - jammed][1]), abs=1e-6)
+        # Half of the drivers take the jam, and the answer is for whichever way they go.
+        assert 190 < answer["seconds"][0] < 610
 
 
 def test_segments_that_training_never_saw_get_a_sensible_time(tmp_path):

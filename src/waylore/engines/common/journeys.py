@@ -99,6 +99,10 @@ def rush_factor(city: City, clock: LocalTime) -> Floats:
 def prior_seconds(questions: TravelTimeQuestions, routes: Routes) -> Floats:
     """The time for each route from physical priors alone."""
     seconds = ragged.sums(prior_row_seconds(questions.city, routes), routes.offsets)
+    if questions.city.profile in ("car", "bus"):  # a U-turn costs what it does in `prior_router`
+        reverses = (routes.segment == np.roll(routes.segment, 1) ^ 1) & ~routes.part_starts
+        u_turns = ragged.sums(reverses, routes.offsets) * ~questions.has_route
+        seconds += u_turns * (_U_TURN_S - 2 * _RIGHT_ANGLE_S)
     return seconds * rush_factor(questions.city, questions.clock)
 
 
@@ -241,7 +245,8 @@ class JourneyModel:
                 log_factor = (
                     log_factor + self._log_ratios(legs, questions, found) @ self.recent_weights
                 )
-            seconds[rows] = median * np.exp(log_factor)
+            goes_nowhere = ~questions.has_route & (found.length_m == 0)
+            seconds[rows] = np.where(goes_nowhere, 0, median * np.exp(log_factor))
         return routes, seconds, spread
 
     def prior_weight(self, length_m: Floats) -> Floats:

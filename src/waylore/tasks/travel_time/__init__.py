@@ -14,7 +14,7 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats
-from waylore._core.display import as_duration
+from waylore._core.display import as_duration, log
 from waylore._core.geometry import distance_m
 from waylore._core.options import option
 from waylore.tasks.base import (
@@ -41,6 +41,7 @@ from waylore.tasks.travel_time.tables import TIMES, answer_table, read_journeys
 __all__ = ["TASK", "Form", "TravelTimeQuestions"]
 
 _SHORTEST_M = 300
+_RECENT_S = 7 * 86_400
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,8 @@ class TravelTimeOptions(TaskOptions):
         choices=("auto", "stops", "line"),
     )
     geometry: bool = option(True, "Give each route's line.")
+    finished: bool = False
+    """Whether recorded trips are whole, even if their rows name a destination."""
 
 
 class TravelTimeTask(Task[TravelTimeQuestions, Floats]):
@@ -103,12 +106,17 @@ class TravelTimeTask(Task[TravelTimeQuestions, Floats]):
         }
 
     def ask(self, data: Dataset, options: TravelTimeOptions) -> QuestionSet[TravelTimeQuestions]:
-        asked = read_journeys(data, options.points, options.geometry)
+        asked = read_journeys(data, options.points, options.geometry, options.finished)
         recent = None if options.recent is None else options.recent.derived(RecentTrips.of)
+        asked_at = asked.questions.asked_at
+        if recent is not None and len(asked_at):
+            in_time = recent.count_before(asked_at) > recent.count_before(asked_at - _RECENT_S)
+            if not in_time.any():
+                log.warning("No recent trip was matched and ended in the week before a departure.")
         return QuestionSet(asked.table, replace(asked.questions, recent=recent))
 
     def standalone_options(self, data: Dataset) -> TravelTimeOptions:
-        return TravelTimeOptions(geometry=False)
+        return TravelTimeOptions(geometry=False, finished=True)
 
     def present(
         self, table: pl.DataFrame, options: TravelTimeOptions, data: Dataset

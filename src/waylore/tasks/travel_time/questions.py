@@ -288,7 +288,10 @@ def routing_map(city: City, stops: Stops) -> City:
             fastest_routes(city.derived(build_router), *ends).seconds.max(initial=0)
         )
 
-    return map_within(city, Box.of(stops.lon, stops.lat), longest_s) if len(stops.lon) else city
+    known = np.isfinite(stops.lon + stops.lat)
+    if not known.any():
+        return city
+    return map_within(city, Box.of(stops.lon[known], stops.lat[known]), longest_s)
 
 
 def map_within(

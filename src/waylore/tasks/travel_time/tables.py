@@ -22,6 +22,7 @@ from waylore.tasks.travel_time.questions import (
 )
 from waylore.trips import Trips
 from waylore.trips.clock import as_datetimes
+from waylore.trips.model import PLAN_FAULT
 
 TIMES = ("seconds", "seconds_p10", "seconds_p90")
 _DESTINATION = ("destination_lon", "destination_lat")
@@ -31,9 +32,11 @@ _LINE_POINTS, _LINE_STEP_M, _LINE_STRETCH = 5, 500.0, 1.2
 """Fewer or sparser points are stops, as are those whose route is so much longer than their line."""
 
 
-def read_journeys(data: Dataset, points: str, geometry: bool) -> QuestionSet[TravelTimeQuestions]:
+def read_journeys(
+    data: Dataset, points: str, geometry: bool, finished: bool
+) -> QuestionSet[TravelTimeQuestions]:
     """A question for each trip that has an answer. The `_` columns are for `answer_table`."""
-    trips, form = data.trips, _forms(data, points)
+    trips, form = data.trips, _forms(data, points, finished)
     stops = _stops(trips, form)
     if (city := routing_map(data.city, stops)) is not data.city:
         data = Dataset(trips, city, data.jobs)
@@ -45,9 +48,13 @@ def read_journeys(data: Dataset, points: str, geometry: bool) -> QuestionSet[Tra
         known = Routes.join([matched.routes, Routes.empty(1)]).take(position)
     questions = make_questions(city, trips, form, known, stops)
     off_map = ~questions.snapped.on_map if len(stops.lon) else np.empty(0, bool)
+    faults = trips.table.get_column(PLAN_FAULT, default=pl.Series([], dtype=pl.String))
     exclusions = {
+        **{one: faults.eq_missing(one).to_numpy() for one in faults.drop_nulls().unique()},
         "fewer than two fixes": trips.fix_counts < 2 - (form == Form.UNDER_WAY),
         "no departure time": np.isnan(trips.departure),
+        "no destination": (form == Form.UNDER_WAY)
+        & (ragged.sums(np.isnan(stops.lon + stops.lat), stops.offsets) > 0),
         "a stop is off the map": ragged.sums(off_map, stops.offsets) > 0,
         "no route": questions.routes.counts == 0,
         # The time for a part of a trip would pass for the time of all of it.
@@ -64,7 +71,7 @@ def read_journeys(data: Dataset, points: str, geometry: bool) -> QuestionSet[Tra
     return QuestionSet(table, replace(questions.take(rows), wants_geometry=geometry))
 
 
-def _forms(data: Dataset, points: str) -> Ints:
+def _forms(data: Dataset, points: str, finished: bool) -> Ints:
     trips = data.trips
     form = np.where(trips.fix_counts > 2, Form.ROUND, Form.PAIR)
     planned = np.flatnonzero(~trips.timed & (trips.fix_counts > 2))
@@ -74,10 +81,8 @@ def _forms(data: Dataset, points: str) -> Ints:
         )
         form[planned[is_line]] = Form.LINE
     form[trips.timed] = Form.DRIVEN
-    if set(_DESTINATION) <= set(trips.table.columns):
-        form[trips.timed & np.isfinite(trips.table[_DESTINATION].to_numpy().sum(axis=1))] = (
-            Form.UNDER_WAY
-        )
+    if not finished and set(_DESTINATION) <= set(trips.table.columns):
+        form[trips.timed] = Form.UNDER_WAY
     return form
 
 
@@ -145,6 +150,10 @@ def answer_table(
     table: pl.DataFrame, own: pl.DataFrame, legs: bool, geometry: bool
 ) -> pl.DataFrame:
     """The answers with waits, arrivals and the user's `own` columns, for each journey or leg."""
+    negative = (pl.col("status") == OK) & (pl.col("seconds") < 0)
+    table = table.with_columns(
+        status=pl.when(negative).then(pl.lit("no answer")).otherwise("status")
+    )
     free_flow = (name for name in ("distance_m", "leg_m", "geometry") if f"_{name}" in table)
     table = table.with_columns(
         pl.when(pl.col("status") == OK).then(f"_{name}").alias(name)
@@ -161,6 +170,7 @@ def answer_table(
     first = ["trip_id", *["leg"] * legs, *times, "distance_m", "arrival", "form"]
     rest = [name for name in table.columns if not name.startswith(("_", "leg_"))]
     names = [name for name in dict.fromkeys([*first, *rest]) if name not in ("geometry", "status")]
+    own = own.drop(PLAN_FAULT, strict=False)
     taken = (*names, "geometry", "status", "simulated")
     own = own.rename({name: f"{name}_input" for name in own.columns[1:] if name in taken})
     return table.with_columns(arrival=arrival).select(

@@ -15,7 +15,7 @@ from waylore.trips.cleaning.tracks import group_tracks, unify_numbers, without_p
 from waylore.trips.cleaning.zones import to_utc
 from waylore.trips.clock import DAY_S, local_zone
 from waylore.trips.encoding import distinct, flags
-from waylore.trips.model import Trips
+from waylore.trips.model import PLAN_FAULT, Trips
 from waylore.trips.options import ANY_ID, ReadOptions
 from waylore.trips.read_log import ReadLog
 from waylore.trips.readers.times import read_dates
@@ -52,6 +52,7 @@ def assemble(rows: RowBuffer, options: ReadOptions, source: str) -> Trips:
     mode, fix_mode = _modes(attrs["mode"], fixes.code, offsets, report)
     table = table if mode is None else table.with_columns(mode=mode)
     table = table.hstack([*_destinations(fixes, offsets), *others])
+    table = table.hstack([trips[PLAN_FAULT]] if trips[PLAN_FAULT].count() else [])
     check_sensors(fixes, offsets, attrs, report)
     return Trips(
         table,
@@ -87,17 +88,31 @@ def _find_trips(
         part.time[np.abs(part.time) > _FARTHEST_S] = np.nan
         if naive.any():
             to_utc(part, bounds, attrs, options.timezone, report)
+        faults = _plan_faults(part, bounds, planned[part.code])
+        listed = planned[part.code] | (options.columns.get("trip_id") == ANY_ID)
         stated = _stated_departures(part, bounds, planned[part.code])
-        part, bounds = _clean(part, bounds, tracks[first:last], planned[part.code], report)
+        part, bounds = _clean(part, bounds, tracks[first:last], listed, report)
         _check_pauses(part, bounds, tracks[first:last], options, report)
         _check_jumps(part, bounds, tracks[first:last], report)
         part, trips = _cut(part, bounds, tracks[first:last], vacant, options, report)
         departure = pl.col("departure").fill_nan(pl.lit(pl.Series(stated).gather(trips["track"])))
         moved = pl.col("track") + first, pl.col("start") + written
-        found.append(trips.with_columns(*moved, departure))
+        found.append(trips.with_columns(*moved, departure, faults.gather(trips["track"])))
         fixes.put(written, part)
         written += len(part)
     return pl.concat(found)
+
+
+def _plan_faults(fixes: FixColumns, offsets: Ints, planned: Bools) -> pl.Series:
+    """For each track, why a time for it as a plan would look right and be wrong; mostly null."""
+    reasons = pl.Series(
+        PLAN_FAULT, [None, "a point is unreadable", "its stops have different departures"]
+    )
+    if not planned.any():
+        return reasons.new_from_index(0, len(offsets) - 1)
+    first, last = extremes(np.where(planned, fixes.time, np.nan), offsets)
+    unreadable = ragged.sums(planned & np.isnan(fixes.lon), offsets) > 0
+    return reasons.gather(np.select([unreadable, first < last], [1, 2], 0) * (np.diff(offsets) > 2))
 
 
 def _stated_departures(fixes: FixColumns, offsets: Ints, planned: Bools) -> Floats:
@@ -109,18 +124,15 @@ def _stated_departures(fixes: FixColumns, offsets: Ints, planned: Bools) -> Floa
 
 
 def _clean(
-    fixes: FixColumns, offsets: Ints, tracks: pl.DataFrame, planned: Bools, report: ReadLog
+    fixes: FixColumns, offsets: Ints, tracks: pl.DataFrame, listed: Bools, report: ReadLog
 ) -> tuple[FixColumns, Ints]:
     is_log, recorded = tracks["log"].is_not_null().to_numpy(), flags(tracks["recorded"])
     placed = ~np.isnan(fixes.lon)
     stray = np.repeat(~is_log & tracks["trip_id"].is_null().to_numpy(), np.diff(offsets))
+    if (placed & stray & listed).any():  # a round or a matrix would silently lack a stop
+        raise InputError("Some points have no id, though others do. Fill it in on every row.")
     report.drop("no trip id", (placed & stray).sum())
-    # Without one of its stops, a round would get a time that looks right and is too short.
-    counts = np.diff(offsets)
-    lost = (ragged.sums(planned & ~placed, offsets) > 0) & (counts > 2) & ~is_log
-    incomplete = np.repeat(lost, counts) & placed & ~stray
-    report.drop("in a plan with an unreadable point", incomplete.sum())
-    fixes, offsets = keep(fixes, offsets, placed & ~stray & ~incomplete)
+    fixes, offsets = keep(fixes, offsets, placed & ~stray)
     fixes, offsets = timestamps.resolve_missing_times(fixes, offsets, report)
     return timestamps.sort_by_time(fixes, offsets, recorded, report)
 

@@ -150,7 +150,11 @@ def _with_any_id(names: list[str], given: NamedColumns) -> NamedColumns:
     if given.get("trip_id") != ANY_ID:
         return given
     ids = [name for name in names if normalise(name) == "id"]
-    ids += [name for name in names if re.search(r"(?i)[\W_]id$|^(name|label)$", name)]
+    ids += [
+        name
+        for name in names
+        if re.search(r"(?i)[\W_]id$|^(name|label|depot|store|stop|site|zone|customer)$", name)
+    ]
     return {**given, "trip_id": next(iter(ids), "")}
 
 

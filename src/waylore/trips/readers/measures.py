@@ -44,7 +44,7 @@ _MEASURES = {
         {"m meters metres": 1.0, "cm": 0.01, "mm": 0.001, "ft feet": 0.3048},
     ),
     "wait_s": _Measure(
-        "(stop)?(wait|waiting|dwell)(time|duration)?|(service|stop)(time|duration)|stopservicetime",
+        "(stop)?(wait|waiting|dwell|unload|unloading)(time|duration)?|(service|stop)(time|duration)|stopservicetime",
         {"s sec secs second seconds": 1.0, "m min mins minute minutes": 60.0, "h hours": 3600.0},
     ),
 }
