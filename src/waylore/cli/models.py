@@ -272,7 +272,7 @@ def _model(task: str, folder: Path | None, engine: str | None, options: dict[str
         return api.unfitted(task, engine, **options)
     if folder is None or engine is not None:
         raise InputError(
-            "Pass either --model MODEL, or --engine classic or trajmllm to answer without one."
+            "Pass either --model MODEL or, to answer without one, --engine; but not both."
         )
     model, named = api.load(folder, **options), find_task(task)
     if model.task.name != named.name:

@@ -22,7 +22,7 @@ TaskName = Annotated[
     str,
     Argument(
         metavar="TASK",
-        help="travel-time, destination, similar, driver, anomaly or mode; "
+        help="travel-time, destination, similar, driver, anomaly, mode or recovery; "
         "for trajmllm also purpose, or a .toml file.",
     ),
 ]
