@@ -85,7 +85,8 @@ def read_pipeline(path: PathLike) -> Pipeline:
             coverage = Coverage(Box(*box), known, profile, timezone)
         seen = load_file(folder / _SEEN)["trip_hash"] if _SEEN in files else None
         notes = {ROUNDS: (folder / ROUNDS).read_text(encoding="utf-8")} if ROUNDS in files else {}
-        record = {key: ({"training": {}} | manifest)[key] for key in _RECORD}
+        manifest.setdefault("training", {})
+        record = {key: manifest[key] for key in _RECORD}
         return Pipeline(task, members, coverage, record, seen, notes)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from waylore._core.arrays import Bools, Floats, Ints
-from waylore._core.display import progress
+from waylore._core.display import log, progress
 from waylore.city import City
 from waylore.city.routes import Routes
 from waylore.engines.classic.travel_time.traffic import (
@@ -50,6 +50,8 @@ class ClassicLegs(LegModel):
     drivers: DriverEffects | None = None
 
     def route(self, questions: TravelTimeQuestions) -> Routes:
+        if self.drivers is None and self.trees and not questions.has_route.all():
+            log.warning("This model was fitted on driven routes alone. For stops, fit it again.")
         return questions.routed(
             questions.city.derived(self.traffic.routers), period_of(questions.clock)
         )
