@@ -176,6 +176,53 @@ def test_a_detour_needs_the_time_to_drive_it(tmp_path):
     assert ways(wl.match(timed(points, [0, 40, 62]), city)) == [1, 3]
 
 
+@pytest.mark.parametrize(("gap_s", "driven"), [(120, False), (300, True)])
+def test_a_detour_that_no_car_could_drive_in_time_is_a_break(tmp_path, gap_s, driven):
+    roads = Map()
+    roads.road([(-4000, 0), (0, 0), (0, 1950), (3000, 1950), (3000, 0), (7000, 0)], highway="trunk")
+    east = np.array([-3900, -2000, -100, 3100, 5000, 6900])
+    trips = timed([(x, 0) for x in east], 120 * np.arange(6) + (gap_s - 120) * (east > 0))
+    matched = wl.match(trips, read(roads, tmp_path))
+    assert matched.whole[0] == driven
+    assert matched.routes.length_m[0] == pytest.approx(14_700 if driven else 7600, abs=20)
+
+
+@pytest.mark.parametrize(("round_m", "kept"), [(300, True), (900, False)])
+def test_a_fix_that_there_was_time_to_reach_is_kept_or_leaves_doubt(tmp_path, round_m, kept):
+    roads = Map()
+    roads.road([(x, 0) for x in (-1000, -100, 0, 100, 200, 1200)])
+    roads.road([(0, 0), (0, round_m + 300), (100, round_m + 300), (100, 300)])
+    roads.road([(100, 0), (100, -50)])
+    points = [(-900, 0), (-100, 0), (100, 300), (300, 0), (1100, 0)]
+    matched = drive(read(roads, tmp_path), points, 120)
+    assert matched.fixes.status.tolist() == [0, 0, 0 if kept else OUTLIER, 0, 0]
+    assert kept or matched.traversal_confidence.min() == pytest.approx(0.5)
+
+
+@pytest.fixture(scope="module")
+def strait(tmp_path_factory):
+    roads = Map()
+    roads.road([(-900, 0), (0, 0)], highway="secondary")
+    roads.way([(0, 0), (4000, 0)], route="ferry", motor_vehicle="yes", duration="00:15")
+    roads.road([(4000, 0), (4900, 0)], highway="secondary")
+    return read(roads, tmp_path_factory.mktemp("strait"))
+
+
+@pytest.mark.parametrize("step_s", [2, 15, 60])
+@pytest.mark.parametrize("aside_m", [60, 150, 400])
+def test_a_boat_may_stray_from_the_line_of_its_ferry(strait, step_s, aside_m):
+    line = [(-800, 0), (0, 0), (700, aside_m), (3300, aside_m), (4000, 0), (4800, 0)]
+    matched = drive(strait, noisy(along(line, 5 * step_s)), step_s)
+    assert ways(matched) == [1, 2, 3]
+    assert matched.whole[0]
+    assert not matched.fixes.status.any()
+    assert matched.routes.length_m[0] == pytest.approx(5600, abs=20)
+
+
+def test_a_track_beside_a_ferry_that_it_never_boarded_is_off_the_map(strait):
+    assert drive(strait, along([(500, 200), (3500, 200)], 150), 15).routes.counts[0] == 0
+
+
 @pytest.fixture(scope="module")
 def town(tmp_path_factory):
     return read(grid(8, 8, 200), tmp_path_factory.mktemp("town"))

@@ -8,11 +8,13 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 import waylore as wl
+from tests.maps import Map, trips_through
+from tests.matching.test_viterbi import read
 from waylore._core import ragged
 from waylore._core.geometry import distance_m
 from waylore.tasks import Dataset
 from waylore.tasks.gaps import interpolate
-from waylore.tasks.recovery import OFF_MAP, TASK, every_other_fix, one_fix_in, thinned
+from waylore.tasks.recovery import OFF_MAP, TASK, TOO_FAST, every_other_fix, one_fix_in, thinned
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +113,47 @@ def test_a_gap_off_the_map_is_a_straight_line_with_no_segment(data, plain):
         distance_m(*end, away["lon"].to_numpy(), away["lat"].to_numpy()) for end in ends
     )
     assert np.abs(by_way_of - distance_m(*ends[0], *ends[1])).max() < 1
+
+
+@pytest.fixture(scope="module")
+def highway(tmp_path_factory):
+    road = Map()
+    road.road([(-100, 0), (20_000, 0)], highway="trunk")
+    return read(road, tmp_path_factory.mktemp("highway"))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{3: (3600, 9000)}, {3: (2400, 0), 4: (2400, 0), 5: (2400, 0)}],
+    ids=["spike", "frozen"],
+)
+def test_outliers_are_passed_over(highway, plain, wrong):
+    true = [(1200 * fix, 0) for fix in range(9)]
+    given = [wrong.get(fix, point) for fix, point in enumerate(true)]
+    found, wanted = (plain.predict(trips_through(one, step_s=90), highway) for one in (given, true))
+    assert_frame_equal(found.drop("confidence"), wanted.drop("confidence"), rel_tol=1e-7)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_outlier_at_an_end_takes_the_nearest_position(highway, plain, order):
+    points = [(0, 9000), *((150 * fix, 0) for fix in range(9))][::order]
+    table = plain.predict(trips_through(points, step_s=15), highway)[::order]
+    assert set(table["status"]) == {"ok"}
+    assert table.select("lon", "lat").row(0) == table.select("lon", "lat").row(1)
+
+
+def test_a_gap_at_an_impossible_speed_is_not_ok(highway, plain):
+    trips = trips_through([(x, 0) for x in (0, 2000, 4000, 7800, 9800, 11_800)], step_s=60)
+    table = plain.predict(trips, highway, every_s=20)
+    assert table["status"].to_list() == ["ok"] * 7 + [TOO_FAST] * 3 + ["ok"] * 6
+
+
+def test_a_row_has_the_confidence_of_its_traversal(data, plain):
+    trips = sparse(data.trips.take([0, 1, 2]))
+    columns = ("trip_id", "segment_id", "confidence")
+    found = set(plain.predict(trips, data.city).select(columns).rows())
+    assert len({row[2] for row in found}) > 3
+    assert found <= set(wl.match(trips, data.city).traversal_table().select(columns).rows())
 
 
 def test_trips_without_times_or_fixes_keep_a_row(data, plain):

@@ -82,7 +82,10 @@ UNMATCHED_FACTOR = 2.5
 """The transition cost per metre to such a fix. It must exceed the circuity of real routes."""
 BIAS_M = 25.0
 """The largest lasting offset from the road that GPS drift or a shifted map can explain."""
+TURN_BACK_S = 20.0
+"""Between fixes this far apart, a vehicle can turn back and keep its speed."""
 _BREAK_M = 300.0
+_USUAL_CIRCUITY = 1.5
 _RESTRICTED_FACTOR = 1.5
 _BUS_LANE_FACTOR = 1.25  # taxis use them, and buses are often matched as cars
 _CONNECTOR_FACTOR = 1.02
@@ -120,6 +123,7 @@ _SEGMENT = np.dtype(
         ("entry_cost", "f4"),  # for starting on it, at the beginning of a part or after a U-turn
         ("surcharge", "f4"),  # its cost per metre above a local street's, if it is a minor road
         ("covered", "?"),
+        ("ferry", "?"),
         ("unusual", "?"),  # a service road, a restricted one, or the wrong way
         ("dead_end", "?"),  # part of a street with no other way out
     ],
@@ -221,6 +225,7 @@ def describe_segments(
     segments["entry_cost"] += city.flagged(SegmentFlag.CONNECTOR)  # the road itself wins a tie
     segments["surcharge"] = np.where(wrong_way | (unusual == 0), 0, factor - _CAR_FACTORS["local"])
     segments["covered"] = city.flagged(SegmentFlag.COVERED)
+    segments["ferry"] = city.flagged(SegmentFlag.FERRY)
     segments["unusual"] = unusual > 0
     dead_end = np.zeros(len(city), bool)
     for _ in range(_DEAD_END_PIECES):
@@ -272,6 +277,26 @@ def break_cost(costs: CostParameters, gap_m: float, gap_s: float) -> float:
     # A detour that needs a far higher speed than the fixes show means a road missing from the map.
     drivable_m = max(0.45 * costs.top_speed_mps * gap_s - gap_m, unmatched_m + 150)
     return _BREAK_M + min(unmatched_m + costs.break_mps * min(gap_s, 300.0), drivable_m)
+
+
+@lean_kernel
+def side_trip_cost(costs: CostParameters, gap_m: float, gap_s: float) -> float:
+    """The extra cost of skipping a fix on a road, if there was time to drive to it. Else 0."""
+    if not gap_s > TURN_BACK_S:
+        return 0.0
+    spare_m = min(
+        costs.break_mps * (min(gap_s, 300.0) - TURN_BACK_S), costs.spike_mps * gap_s - gap_m
+    )
+    return max(spare_m, 0.0)
+
+
+@lean_kernel
+def is_impossible_detour(costs: CostParameters, route_m: float, gap_m: float, gap_s: float) -> bool:
+    """Whether a route is both indirect and too long for its time.
+
+    A direct one is allowed at any speed at which the fixes are: the fault is then in the clock.
+    """
+    return route_m > max(costs.top_speed_mps * gap_s, _USUAL_CIRCUITY * gap_m + _BREAK_M)
 
 
 @lean_kernel

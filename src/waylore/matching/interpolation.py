@@ -8,6 +8,7 @@ from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.jit import lean_kernel
 from waylore.city.routes import ROW
 from waylore.city.spatial_index import RoadGrid, point_at, project_on_piece
+from waylore.matching.ferries import FERRY_RADIUS_M
 from waylore.matching.preprocessing import MATCHED, OFF_ROAD, OUTLIER, GpsTrack, gap_m
 from waylore.matching.search import BUFFER_FULL
 from waylore.matching.trellis import BREAK, U_TURN, Matcher, Trellis
@@ -95,8 +96,10 @@ def _place_between(
     for fix in range(first + 1, last):
         if track.status[fix] == MATCHED:
             _place(matcher.segments, matcher.grid, track.points, output, (fix, first, last))
-            if output.places[fix].distance_m > 1.5 * matcher.costs.radius_m:
-                output.places[fix].row, track.status[fix] = -1, OUTLIER
+            place = output.places[fix]
+            afloat = matcher.segments[output.rows[place.row].segment].ferry
+            if place.distance_m > (FERRY_RADIUS_M if afloat else 1.5 * matcher.costs.radius_m):
+                place.row, track.status[fix] = -1, OUTLIER
             else:
                 first = fix
 

@@ -32,6 +32,7 @@ KEY = np.dtype(
         ("jump", "?"),  # no route is sought for that step
         ("silent", "?"),  # fixes that were due on that step did not come
         ("hits", "i4"),  # set by the decoder: the number of pieces near it
+        ("credible", "?"),  # set by the decoder: it is on a road, and there was time to get there
         ("states", "i4"),  # set by the decoder
         ("first_step", "i4"),  # set by the decoder: its search tree
         ("end_step", "i4"),

@@ -62,6 +62,9 @@ def find_margins(
             graph = matcher.graphs[graph_kind(keys, state.key, noise)]
             tree, span = (key.first_step, key.end_step), (first, last, state.previous)
             _rejoining_rivals(graph, states, steps, tree, rows, span, marks)
+            for skipped in keys[states[state.previous].key + 1 : state.key]:
+                if skipped.credible:  # a route by way of it is as likely
+                    _lower(rows, first, last, 0.0)
         if position + 1 == len(chain) or states[chain[position + 1]].arrival == BREAK:
             _ending_rivals(trellis, number, rows[: last + 1], marks.segment_row)
     for row in rows:

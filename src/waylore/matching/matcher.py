@@ -23,6 +23,7 @@ from waylore.matching.costs import (
     matching_graphs,
 )
 from waylore.matching.evidence import Evidence, gather_evidence
+from waylore.matching.ferries import list_ferries
 from waylore.matching.interpolation import (
     FIX_POSITION,
     RATED_ROW,
@@ -128,6 +129,7 @@ def _build_matcher(city: City, preferences: RoutePreferences | None = None) -> M
         matching_graphs(city, costs, preferences),
         describe_segments(city, costs, preferences),
         city.derived(build_grid, costs.radius_m),
+        city.derived(list_ferries),
         heuristic_per_m,
         costs,
     )
@@ -196,7 +198,7 @@ def _match_trip(
     mark_outliers(track, matcher.costs)
     keys = trellis.keys[: choose_key_fixes(track, matcher.costs, trellis.keys)]
     describe_keys(track, matcher.costs, keys, planned)
-    noise = survey(matcher.grid, trellis.hits, track, keys)
+    noise = survey(matcher.grid, matcher.ferries, trellis.hits, track, keys)
     last = decode(matcher, trellis, track, keys, noise)
     if last == BUFFER_FULL:
         return BUFFER_FULL

@@ -7,7 +7,7 @@ import numpy as np
 
 from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.jit import lean_kernel
-from waylore.matching.costs import CostParameters
+from waylore.matching.costs import TURN_BACK_S, CostParameters
 
 MATCHED, OUTLIER, OFF_ROAD = 0, 1, 2
 FIX_STATUSES = ("matched", "outlier", "off-road")
@@ -20,7 +20,6 @@ _FEW_FIXES = 5
 _LONGEST_RUN = 128
 _FAULT_S = 120.0  # a GPS fault seldom lasts longer
 _FROZEN_M = 0.5
-_TURN_BACK_S = 20.0  # between fixes this far apart, a vehicle can turn back and keep its speed
 
 COARSEST_TICK_S = 60.0
 """The coarsest timestamp resolution: two fixes with the same time may be this far apart."""
@@ -90,7 +89,7 @@ def _is_spike(track: GpsTrack, costs: CostParameters, before: int, fix: int) -> 
     back_mps = _speed_mps(track, fix, fix + 1)
     if not (sharp and back_mps > costs.spike_mps):
         return False
-    if min(gap_s(track, before, fix), gap_s(track, fix, fix + 1)) < _TURN_BACK_S:
+    if min(gap_s(track, before, fix), gap_s(track, fix, fix + 1)) < TURN_BACK_S:
         return True
     # With sparse fixes, the far end of a real trip there and back looks the same but for its speed.
     fastest_mps = max(_speed_mps(track, before, fix), back_mps)

@@ -19,6 +19,7 @@ from waylore.matching.costs import (
     heading_nats,
     speeding_nats,
 )
+from waylore.matching.ferries import find_near_ferries, straying_nats
 from waylore.matching.key_fixes import KEY, is_call
 from waylore.matching.prefetch import prefetch
 from waylore.matching.preprocessing import GpsTrack, gap_m
@@ -57,6 +58,7 @@ class Matcher(NamedTuple):
     graphs: tuple[SearchGraph, SearchGraph, SearchGraph]  # from `matching_graphs`
     segments: Array  # from `describe_segments`
     grid: RoadGrid
+    ferries: Array  # from `list_ferries`
     heuristic_per_m: float
     costs: CostParameters
 
@@ -114,7 +116,7 @@ def new_trellis(segments: int, fixes: int, capacity: int) -> Trellis:
 
 
 @lean_kernel
-def survey(grid: RoadGrid, hits: Array, track: GpsTrack, keys: Array) -> TrackNoise:
+def survey(grid: RoadGrid, ferries: Array, hits: Array, track: GpsTrack, keys: Array) -> TrackNoise:
     """Find the pieces near each key fix, and estimate the noise from the nearest ones."""
     total_m, seen, length_m = 0.0, 0, 0.0
     for index, key in enumerate(keys):
@@ -124,6 +126,10 @@ def survey(grid: RoadGrid, hits: Array, track: GpsTrack, keys: Array) -> TrackNo
         length_m += key.step_m
         if key.hits:
             total_m, seen = total_m + min(hits[index, 0].distance_m, 25.0), seen + 1
+        else:
+            key.hits = find_near_ferries(
+                grid, ferries, point_at(track.points, key.fix), hits[index]
+            )
     sparse = length_m > SPARSE_M * (len(keys) - 1)
     by_hand = sparse and math.isnan(track.time[0])
     sigma_m = WAYPOINT_SIGMA_M if by_hand else gps_sigma_m(total_m, seen)
@@ -225,6 +231,8 @@ def list_candidates(
     count, nearest_cost = 0, np.inf
     for hit in observation.hits:
         cost, road = emission_cost(observation, hit.distance_m), segments[2 * hit.piece]
+        if road.ferry and segments[2 * observation.hits[0].piece].ferry:
+            cost = min(cost, observation.nat_m * straying_nats(hit.distance_m))
         nearest_cost = min(nearest_cost, cost)
         if cost > nearest_cost + spread:
             break

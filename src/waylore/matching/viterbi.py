@@ -29,7 +29,9 @@ from waylore.matching.costs import (
     beam_width_m,
     break_cost,
     error_correlation,
+    is_impossible_detour,
     metres_per_nat,
+    side_trip_cost,
 )
 from waylore.matching.preprocessing import GpsTrack, gap_m
 from waylore.matching.search import BUFFER_FULL, CORRIDOR_M, SearchGraph, SearchTarget, find_paths
@@ -147,10 +149,12 @@ def _forward_pass(
         key.end_step = steps
         if steps == BUFFER_FULL or states + goals > len(trellis.states):
             return BUFFER_FULL
-        added = _add_states(roads, trellis, track, observation, goals, (states, off_road.state))
+        added = _add_states(roads, trellis, track, observation, goals, (states, off_road))
         states, key.states = states + added, added
         outlier_cost = OUTLIER_NATS * nat_m
-        active = _prune(trellis, active, added, outlier_cost + unmatched_cost, step_m, beam_m)
+        side_trip = _side_trip_cost(costs, track, keys, observation) if noise.sparse else 0.0
+        key.credible, skip_cost = side_trip > 0, outlier_cost + unmatched_cost + side_trip
+        active = _prune(trellis, active, added, skip_cost, step_m, beam_m)
         off_road = _plus(off_road, outlier_cost)
         ended = _cheaper(_plus(ended, outlier_cost), _best(trellis.active[:active], 0.0))
         floor = min(ended.cost, off_road.cost)  # rescaling keeps float32 precise on long trips
@@ -158,6 +162,22 @@ def _forward_pass(
             entry.cost -= floor
         off_road, ended = _plus(off_road, -floor), _plus(ended, -floor)
     return ended.state
+
+
+@lean_kernel
+def _side_trip_cost(
+    costs: CostParameters, track: GpsTrack, keys: Array, observation: Observation
+) -> float:
+    """What skipping a key fix costs beyond an outlier, by the tighter of the steps beside it."""
+    index, hits = observation.key, observation.hits
+    if not (0 < index < len(keys) - 1 and len(hits) and hits[0].distance_m < BIAS_M):
+        return 0.0
+    # The times are to the very next fixes: any between two key fixes would have seen the drive.
+    fix, time = observation.fix, track.time
+    return min(
+        side_trip_cost(costs, keys[index].step_m, time[fix] - time[fix - 1]),
+        side_trip_cost(costs, keys[index + 1].step_m, time[fix + 1] - time[fix]),
+    )
 
 
 @lean_kernel
@@ -265,11 +285,11 @@ def _add_states(
     track: GpsTrack,
     observation: Observation,
     goals: int,
-    after: tuple[int, int],
+    after: tuple[int, _PathEnd],
 ) -> int:
     """Add the candidates within the beam as states, and return their count.
 
-    `after` is the number of states so far, and the last state before a break.
+    `after` is the number of states so far, and the best path that is off the network.
     """
     (segments, costs), states = roads, trellis.states
     key, best, count = trellis.keys[observation.key], np.inf, 0
@@ -287,7 +307,7 @@ def _add_states(
             bias = emission_cost(observation, observation.hits[number // 2].distance_m)
         state.bias = min(bias, max_bias)
         state.u_turn_m = costs.turnaround_m if turns_back else costs.u_turn_m
-        state.previous, state.arrival, state.step = after[1], BREAK, max(goal.step, -1)
+        state.previous, state.arrival, state.step = after[1].state, BREAK, max(goal.step, -1)
         if goal.step != REJOINED:
             if goal.step >= 0:
                 origin = trellis.search.steps[goal.step].origin
@@ -300,12 +320,18 @@ def _add_states(
             reach_m = key.pace_mps * (seconds + _CLOCK_ERROR_S) + 2 * costs.spacing_m
             hasty = seconds > 0 and goal.cost - goal.penalty - previous.start_cost > reach_m
             minor = min(segments[goal.segment].surcharge, segments[previous.segment].surcharge) > 0
+            goal.cost -= correlation * min(state.bias, previous.bias)
             if hasty or minor:
                 steps = trellis.search.steps
                 route_m, surcharge = _measure(segments, states, steps, after[0] + count)
                 goal.cost += costs.haste_factor * max(route_m - reach_m, 0.0) if hasty else 0.0
                 goal.cost -= surcharge
-            goal.cost -= correlation * min(state.bias, previous.bias)
+                straight_m = gap_m(track, trellis.keys[previous.key].fix, key.fix)
+                if hasty and is_impossible_detour(costs, route_m, straight_m, seconds):
+                    state.previous, state.arrival, state.step = after[1].state, BREAK, -1
+                    goal.cost = after[1].cost + goal.penalty + segments[goal.segment].entry_cost
+        if state.arrival == BREAK and observation.hits[number // 2].distance_m > costs.radius_m:
+            continue  # only a vehicle that boarded a ferry can be so far from its line
         entry, state.cost = trellis.added[count], goal.cost
         entry.state, entry.cost, entry.skipped, entry.skipped_m = after[0] + count, goal.cost, 0, 0
         count += 1

@@ -4,7 +4,7 @@ Distances and times along routes are whole millimetres and milliseconds. Running
 trips are then exact, so that no trip's answer depends on the trips before it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,10 +15,6 @@ from waylore._core.arrays import Bools, Floats, Ints
 from waylore.city.routes import locate
 from waylore.matching import OUTLIER, MatchedTrips
 from waylore.trips import Trips
-
-_SPIKE_S = 60.0
-"""A fix that the matcher skipped is a spike if its neighbours are no farther apart than this.
-Otherwise the vehicle had time to be there, on a road that the map lacks."""
 
 
 class Instants(NamedTuple):
@@ -35,6 +31,8 @@ class Positions(NamedTuple):
     lat: Floats
     segment: Ints
     """-1 off the map."""
+    confidence: Floats
+    """That of its traversal; NaN off the map."""
 
 
 def thousandths(values: Floats) -> Ints:
@@ -92,25 +90,39 @@ class Gaps:
         east = (lon[end] - lon[start] + 180) % 360 - 180
         found = lon[start] + elapsed * east
         found -= 360 * np.sign(found) * (np.abs(found) > 180)
+        north = elapsed * (lat[end] - lat[start])
         return Positions(
-            found, lat[start] + elapsed * (lat[end] - lat[start]), np.full(len(gap), -1)
+            found, lat[start] + north, np.full(len(gap), -1), np.full(len(gap), np.nan)
         )
 
 
+def _stand_ins(trips: Trips, usable: Bools) -> Ints:
+    """Each fix itself; but for a trip's first and last, the nearest usable one if it has any."""
+    fixes, before = np.arange(len(usable)), ragged.offsets_from(usable)[trips.offsets]
+    some, chosen = np.diff(before) > 0, np.flatnonzero(usable)
+    fixes[trips.offsets[:-1][some]] = chosen[before[:-1][some]]
+    fixes[trips.offsets[1:][some] - 1] = chosen[before[1:][some] - 1]
+    return fixes
+
+
 class RoutedGaps:
-    """Gaps with their stretches of route. A distance is counted along all routes, end to end."""
+    """Gaps with their stretches of route. A distance is counted along all routes, end to end.
+
+    Outliers bound no gap. One that begins or ends a trip takes the place of the nearest other fix.
+    """
 
     def __init__(self, matched: MatchedTrips) -> None:
         self.matched, trips, routes = matched, matched.trips, matched.routes
-        around_s = np.roll(trips.time, -1) - np.roll(trips.time, 1)
-        is_spike = (matched.fixes.status == OUTLIER) & (around_s <= _SPIKE_S)
-        self.gaps = gaps = Gaps.between(trips, ~is_spike)
+        usable = matched.fixes.status != OUTLIER
+        fixes = _stand_ins(trips, usable)
+        self.gaps = Gaps.between(replace(trips, lon=trips.lon[fixes], lat=trips.lat[fixes]), usable)
+        start, end = fixes[self.gaps.start], fixes[self.gaps.end]
         self.row_mm = ragged.offsets_from(thousandths(routes.to_m) - thousandths(routes.from_m))
-        self.first_row, self.last_row = matched.fix_rows[gaps.start], matched.fix_rows[gaps.end]
+        self.first_row, self.last_row = matched.fix_rows[start], matched.fix_rows[end]
         part = np.append(routes.part, -1)
         self.on_route = (self.first_row >= 0) & (part[self.first_row] == part[self.last_row])
-        self.from_mm = self._distance_mm(gaps.start)
-        self.to_mm = np.where(self.on_route, self._distance_mm(gaps.end), self.from_mm)
+        self.from_mm = self._distance_mm(start)
+        self.to_mm = np.where(self.on_route, self._distance_mm(end), self.from_mm)
 
     def _distance_mm(self, fixes: Ints) -> Ints:
         row = self.matched.fix_rows[fixes]
@@ -146,5 +158,6 @@ class RoutedGaps:
         row = row.clip(first_row, np.where(at_fix, first_row, self.last_row[gap]))
         offset_m = routes.from_m[row] + (reached_mm - self.row_mm[row]) / 1000
         found.segment[routed] = segment = routes.segment[row]
+        found.confidence[routed] = self.matched.traversal_confidence[row]
         found.lon[routed], found.lat[routed] = locate(self.matched.city, segment, offset_m)
         return found

@@ -16,6 +16,8 @@ from waylore._core.geometry import distance_m
 from waylore._core.options import option
 from waylore.city import City
 from waylore.errors import InputError
+from waylore.matching.costs import COSTS
+from waylore.matching.preprocessing import JITTER_M
 from waylore.tasks.base import (
     OK,
     Exclusions,
@@ -33,6 +35,7 @@ from waylore.trips import Trips
 from waylore.trips.clock import as_datetimes
 
 OFF_MAP = "off the map"
+TOO_FAST = "too fast"
 MOST_ROWS = 50_000_000
 
 _PROTOCOLS = {
@@ -132,9 +135,9 @@ def position_lists(city: City, instants: Instants, found: Positions) -> pl.DataF
     """The frame that every engine answers with: for each trip, lists with an item per instant."""
     ids = pl.Series(np.append(city.network.segment_id, -1)[found.segment])
     columns = (pl.Series(found.lon), pl.Series(found.lat), ids.set(ids < 0, None))
-    return pl.DataFrame(
-        {name: _lists(instants.offsets, one) for name, one in zip(_LISTS, columns, strict=True)}
-    )
+    named = dict(zip(_LISTS, columns, strict=True))
+    named["confidence"] = pl.Series(found.confidence, dtype=pl.Float32).fill_nan(None)
+    return pl.DataFrame({name: _lists(instants.offsets, one) for name, one in named.items()})
 
 
 def _lists(offsets: Ints, values: pl.Series) -> pl.Series:
@@ -170,6 +173,18 @@ def _wanted_instants(trips: Trips, every_s: int) -> tuple[Instants, Bools]:
     return Instants(offsets, time), first < len(trips.time)
 
 
+def _too_fast(
+    instants: Instants, observed: Bools, answers: pl.DataFrame, top_speed_mps: float
+) -> Bools:
+    """Which instants are in a gap with an impossible step. A gap includes the fix that ends it."""
+    lon, lat = (_items(answers, axis, np.diff(instants.offsets), np.nan) for axis in ("lon", "lat"))
+    step_m = distance_m(np.roll(lon, 1), np.roll(lat, 1), lon, lat)
+    reach_m = np.maximum(top_speed_mps * (instants.time - np.roll(instants.time, 1)), JITTER_M)
+    reach_m[instants.offsets[:-1]] = np.inf
+    gap: Ints = np.cumsum(observed) - observed
+    return np.isin(gap, gap[step_m > reach_m])
+
+
 def _all_gaps(trips: Trips) -> Gaps:
     return Gaps.between(trips, np.ones(len(trips.lon), bool))
 
@@ -189,7 +204,10 @@ def plain_match(questions: RecoveryQuestions) -> pl.DataFrame:
 
 
 class Recovery(Task[RecoveryQuestions, HiddenFixes]):
-    """Predictions have `lon`, `lat` and `segment_id`: lists with an item for each instant."""
+    """Predictions have `lon`, `lat` and `segment_id`: lists with an item for each instant.
+
+    They may also have such lists of `confidence`.
+    """
 
     name = "recovery"
     headline = "mean_error_m"
@@ -288,15 +306,26 @@ class Recovery(Task[RecoveryQuestions, HiddenFixes]):
         trips = data.trips.take(np.flatnonzero(answered))
         instants, observed = _wanted_instants(trips, options.every_s)
         source = pl.Series(np.cumsum(answered) - 1).set(pl.Series(~answered), None)
-        added = {"time": as_datetimes(instants.time), "observed": pl.Series(observed)}
+        top_speed_mps = COSTS[data.city.profile].top_speed_mps
+        too_fast = _too_fast(instants, observed, table.filter(answered), top_speed_mps)
+        added = {
+            "time": as_datetimes(instants.time),
+            "observed": pl.Series(observed),
+            "_too_fast": pl.Series(too_fast),
+        }
+        if "confidence" not in table.columns:
+            added["confidence"] = pl.repeat(None, len(observed), dtype=pl.Float32, eager=True)
         table = table.with_columns(
             _lists(instants.offsets, values).gather(source).alias(name)
             for name, values in added.items()
         )
         columns = ("time", *_LISTS, "observed")
         off_map = (pl.col("status") == OK) & pl.col("segment_id").is_null()
-        status = pl.when(off_map).then(pl.lit(OFF_MAP)).otherwise("status").alias("status")
-        return table.explode(columns).select("trip_id", *columns, status)
+        status = pl.when("_too_fast").then(pl.lit(TOO_FAST)).when(off_map).then(pl.lit(OFF_MAP))
+        rows = table.explode(*columns, "_too_fast", "confidence")
+        return rows.select(
+            "trip_id", *columns, status.otherwise("status").alias("status"), "confidence"
+        )
 
 
 TASK = Recovery()
