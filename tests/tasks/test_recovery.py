@@ -134,6 +134,13 @@ def test_outliers_are_passed_over(highway, plain, wrong):
     assert_frame_equal(found.drop("confidence"), wanted.drop("confidence"), rel_tol=1e-7)
 
 
+def test_a_fix_off_the_map_that_there_was_time_to_reach_is_visited(highway, plain):
+    trips = trips_through([(1200 * fix, 200 * (fix == 3)) for fix in range(7)], step_s=90)
+    assert wl.match(trips, highway).fix_table()["status"][3] == "outlier"
+    seen = plain.predict(trips, highway).filter("observed")
+    assert (seen["status"][3], seen["lat"][3]) == (OFF_MAP, trips.lat[3])
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_an_outlier_at_an_end_takes_the_nearest_position(highway, plain, order):
     points = [(0, 9000), *((150 * fix, 0) for fix in range(9))][::order]

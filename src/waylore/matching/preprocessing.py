@@ -19,7 +19,7 @@ LOOK_AHEAD = 30
 _FEW_FIXES = 5
 _LONGEST_RUN = 128
 _FAULT_S = 120.0  # a GPS fault seldom lasts longer
-_FROZEN_M = 0.5
+FROZEN_M = 0.5
 
 COARSEST_TICK_S = 60.0
 """The coarsest timestamp resolution: two fixes with the same time may be this far apart."""
@@ -188,7 +188,7 @@ def _mark_frozen(track: GpsTrack, costs: CostParameters) -> None:
     """Mark the repeats of a position, if a jump then shows that the vehicle had driven on."""
     first = 0
     for fix in range(1, len(track.time)):
-        if gap_m(track, first, fix) < _FROZEN_M:
+        if gap_m(track, first, fix) < FROZEN_M:
             continue
         if 0 < first < fix - 1:
             mean_mps = _speed_mps(track, first, fix)

@@ -12,9 +12,15 @@ import numpy as np
 
 from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.geometry import distance_m
 from waylore.city.routes import locate
 from waylore.matching import OUTLIER, MatchedTrips
+from waylore.matching.costs import COSTS
+from waylore.matching.preprocessing import FROZEN_M
 from waylore.trips import Trips
+
+_SPIKE_S = 60.0
+"""An outlier is a spike if its neighbours are no farther apart than this."""
 
 
 class Instants(NamedTuple):
@@ -96,6 +102,29 @@ class Gaps:
         )
 
 
+def _usable_fixes(matched: MatchedTrips) -> Bools:
+    """The fixes that are no outliers, and those that only the map speaks against.
+
+    Such a fix is neither frozen nor inaccurate, and there was time to drive to it and back at an
+    ordinary speed. The vehicle was probably there, on a road that the map lacks.
+    """
+    trips, costs = matched.trips, COSTS[matched.city.profile]
+    usable = np.asarray(matched.fixes.status != OUTLIER)
+    good, fix = np.flatnonzero(usable), np.flatnonzero(~usable)
+    slot = np.searchsorted(good, fix)
+    inner = (slot > 0) & (slot < len(good))
+    fix, before, after = fix[inner], good[slot[inner] - 1], good[slot[inner]]
+    lon, lat, time, trip = trips.lon, trips.lat, trips.time, ragged.owners(trips.offsets)
+    real = (trip[before] == trip[after]) & (time[fix + 1] - time[fix - 1] > _SPIKE_S)
+    real &= distance_m(lon[fix - 1], lat[fix - 1], lon[fix], lat[fix]) >= FROZEN_M
+    real &= ~(trips.fix_value("accuracy_m")[fix] > costs.radius_m)
+    for other in (before, after, fix - 1, fix + 1):
+        reach_m = costs.spike_mps * np.abs(time[other] - time[fix])
+        real &= distance_m(lon[other], lat[other], lon[fix], lat[fix]) <= reach_m
+    usable[fix[real]] = True
+    return usable
+
+
 def _stand_ins(trips: Trips, usable: Bools) -> Ints:
     """Each fix itself; but for a trip's first and last, the nearest usable one if it has any."""
     fixes, before = np.arange(len(usable)), ragged.offsets_from(usable)[trips.offsets]
@@ -108,12 +137,12 @@ def _stand_ins(trips: Trips, usable: Bools) -> Ints:
 class RoutedGaps:
     """Gaps with their stretches of route. A distance is counted along all routes, end to end.
 
-    Outliers bound no gap. One that begins or ends a trip takes the place of the nearest other fix.
+    Faulty fixes bound no gap. One at the end of a trip takes the place of the nearest other fix.
     """
 
     def __init__(self, matched: MatchedTrips) -> None:
         self.matched, trips, routes = matched, matched.trips, matched.routes
-        usable = matched.fixes.status != OUTLIER
+        usable = _usable_fixes(matched)
         fixes = _stand_ins(trips, usable)
         self.gaps = Gaps.between(replace(trips, lon=trips.lon[fixes], lat=trips.lat[fixes]), usable)
         start, end = fixes[self.gaps.start], fixes[self.gaps.end]
