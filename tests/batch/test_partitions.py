@@ -184,7 +184,7 @@ def test_a_second_run_to_one_output_is_refused(rows, trips, helsinki, tmp_path, 
         wl.match_to_folder(trips.take(np.array(rows)), helsinki, output=tmp_path / "out")
 
 
-@pytest.mark.parametrize("task", ["mode", "similar", "mode"])
+@pytest.mark.parametrize("task", ["similar", "mode"])
 def test_answers_without_places_are_refused_before_the_work(task, trips, helsinki, tmp_path, small):
     with pytest.MonkeyPatch.context() as patch, pytest.raises(wl.InputError, match="no places"):  # noqa: PT012
         stop_after(patch, 1)
