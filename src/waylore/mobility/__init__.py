@@ -1,0 +1,1 @@
+"""What trips say about a place: road speeds, stays, summaries and flows."""
