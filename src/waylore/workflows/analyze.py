@@ -28,7 +28,9 @@ from waylore.model.splits import usable_trips
 from waylore.tasks import Dataset, UnsuitableDataError, all_tasks
 from waylore.trips.clock import as_datetimes
 from waylore.workflows.matches import write_matches
-from waylore.workflows.trip_report import Results, SampleReview, best_or_priors, report_page
+from waylore.workflows.results import Results
+from waylore.workflows.review import SampleReview
+from waylore.workflows.trip_report import best_or_priors, report_page
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -1,50 +1,28 @@
 """What the report of `analyze` shows: the listed trips, what models say of them, and scores."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Ints
-from waylore._core.display import counted, log
-from waylore.engines.base import Engine
-from waylore.engines.chat import ChatConfig
 from waylore.engines.registry import AUTO, find_engine
 from waylore.evaluation.results import Evaluation, featured_scores, score_tables
-from waylore.evaluation.run import in_order
-from waylore.evaluation.scoring import score_all
 from waylore.model.files import unfitted_pipeline
-from waylore.model.fitting import Fitted, fit_chat
-from waylore.model.model import Model
 from waylore.model.pipeline import Pipeline
 from waylore.report.charts import Chart
 from waylore.report.scores import HeadlineScore, ScoreSection, compare, error_charts
 from waylore.report.trip_cards import ListedTrips, TripList
 from waylore.report.trips_page import render_report
-from waylore.tasks import OK, Dataset, Task, TrainingData, all_tasks, find_task
+from waylore.tasks import Task, all_tasks, find_task
 from waylore.tasks.base import ReportModel, TripDetails
 from waylore.trips.clock import local_time
+from waylore.workflows.results import Results
+from waylore.workflows.review import SampleReview
 
 _LISTED = 30
 _PLOTTED_TRIPS = 2_000
-
-
-@dataclass(frozen=True, eq=False)
-class Results:
-    """What `analyze` has found."""
-
-    data: Dataset
-    table: pl.DataFrame
-    evaluations: dict[str, Evaluation]
-    learnt: dict[str, Ints]
-    """By task, the trips that its models were fitted or tuned on."""
-    seed: int
-
-    def sample_rows(self, rows: Ints, limit: int) -> Ints:
-        """A random sample, in random order. A smaller one is a prefix of a larger one."""
-        return np.random.default_rng(self.seed).permutation(np.sort(rows))[:limit]
 
 
 def _trip_lists(results: Results) -> Iterator[TripList]:
@@ -89,7 +67,7 @@ def report_page(
     speed_sums: pl.DataFrame,
     skipped: dict[str, str],
     samples: dict[str, Evaluation],
-    review: "SampleReview | None",
+    review: SampleReview | None,
 ) -> str:
     """The report as HTML. `samples` are the scores on the trips that `review` asked about."""
     sections = []
@@ -199,67 +177,3 @@ def _attention(results: Results, rows: Ints) -> tuple[dict[int, pl.DataFrame], s
         f"What {model.name}'s {model.task.name} model attends to most, from start to end. It reads "
         f"{reads}. The words show how it encodes a trip, not why it answers as it does."
     )
-
-
-@dataclass(frozen=True, eq=False)
-class SampleReview:
-    """A chat engine that is asked about a few trips for each task, under one limit on cost."""
-
-    engine: Engine
-    config: ChatConfig
-    sample: int
-
-    def evaluations(self, results: Results) -> dict[str, Evaluation]:
-        """For each task that it answers, every engine on the same few test trips."""
-        trips = counted(self.sample, "trip")
-        log.info("Asking %s about up to %s for each task.", self.engine.name, trips)
-        return {
-            f"{name} (sample)": self._evaluation(results, found)
-            for name, found in results.evaluations.items()
-            if self.engine.answers(found.task)
-        }
-
-    def answers(
-        self, results: Results, lists: Sequence[TripList], notes: list[str]
-    ) -> dict[int, list[tuple[str, str]]]:
-        """Its answers and reasoning for the first trips of the lists. Adds notes on which."""
-        answers: dict[int, list[tuple[str, str]]] = {}
-        tasks = {one.report_text.listing: one for one in all_tasks() if self.engine.answers(one)}
-        for listing in lists:
-            rows, task = listing.rows[: self.sample], tasks.get(listing.kind)
-            if task is None or not len(rows):
-                continue
-            table = self._model(task, results).tabulate(
-                results.data.take(rows), task.standalone_options(results.data)
-            )
-            for row, answer in zip(rows.tolist(), table.iter_rows(named=True), strict=True):
-                texts = f"No answer on {task.name}: {answer['status']}.", ""
-                if answer["status"] == OK:
-                    texts = task.answer_text(answer), answer["reasoning"]
-                answers.setdefault(row, []).append(texts)
-            notes.append(
-                f"{self.engine.name} ({self.config.backend.settings.llm}) was asked about "
-                f"{task.name} for the first {len(rows):,} under {listing.title}."
-            )
-        return answers
-
-    def _model(self, task: Task[Any, Any], results: Results) -> Pipeline:
-        """A pipeline with the default prompt, which takes only label names from training trips."""
-        known = results.data.take(results.learnt.get(task.name, np.arange(0)))
-        training = TrainingData(task, known, known, results.seed)
-        return fit_chat(training, self.engine, self.config, {})
-
-    def _evaluation(self, results: Results, whole: Evaluation) -> Evaluation:
-        task, rows = whole.task, results.sample_rows(whole.test_rows, self.sample)
-        fit_s = {score.engine: score.fit_s for score in whole.scores}
-        models = {name: model for name, model in whole.models.items() if name in fit_s}
-        models[self.engine.name] = Model(self._model(task, results))
-        fitted = {name: Fitted(one.pipeline, fit_s.get(name, 0)) for name, one in models.items()}
-        test, main = results.data.take(rows), task.protocol_names[0]
-        return replace(
-            whole,
-            scores=score_all(task, test, main, {}, in_order(fitted), results.seed),
-            models=models,
-            trips=whole.trips | {"test": len(rows)},
-            test_rows=rows,
-        )
