@@ -12,15 +12,15 @@ from waylore import OutputError, read_trips
 from waylore._core import ragged
 from waylore._io import spill
 from waylore._io.cache import cache_folder
-from waylore.trips import rows
-from waylore.trips.cleaning import assembly, cutting, tracks
+from waylore.trips import rows, stops
+from waylore.trips.cleaning import assembly, tracks
 from waylore.trips.readers import frames
 
 
 def shrink(patch, held=16):
     patch.setattr(spill, "MAX_IN_MEMORY", held)
     patch.setattr(spill, "CHUNK_ITEMS", 7)
-    for module in (rows, frames, assembly, tracks, cutting):
+    for module in (rows, frames, assembly, tracks, stops):
         patch.setattr(module, "BATCH_ROWS", 40)
 
 

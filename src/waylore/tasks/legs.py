@@ -13,8 +13,8 @@ from waylore._core.geometry import bearing_rad, distance_m
 from waylore._core.jit import lean_kernel
 from waylore.trips import Trips
 from waylore.trips.cleaning import timestamps
-from waylore.trips.cleaning.cutting import GAP_S, still_steps
-from waylore.trips.rows import FixColumns
+from waylore.trips.cleaning.cutting import GAP_S
+from waylore.trips.stops import still_steps
 
 _STAY_S, _STAY_M = 300.0, 50.0
 _SMALLEST_EXTENT_M = 100
@@ -115,11 +115,10 @@ def find_legs(trips: Trips) -> Legs:
 
 def _moving_stretches(trips: Trips) -> tuple[Ints, Ints, Ints]:
     """The trip, first fix and number of fixes of each stretch between stays and gaps."""
-    fixes = FixColumns(trips.lon, trips.lat, trips.time, np.zeros(len(trips.lon), np.int32))
     step_s = timestamps.steps(trips.time, trips.offsets)
-    still = still_steps(fixes, trips.offsets, step_s, np.full(len(trips), _STAY_S), _STAY_M)
+    still = still_steps(trips, trips.offsets, _STAY_S, _STAY_M)
     first = np.flatnonzero(still | (step_s > GAP_S) | np.isnan(step_s))
-    offsets = np.append(first, len(fixes))
+    offsets = np.append(first, len(trips.lon))
     west, east = timestamps.extremes(trips.lon, offsets)
     south, north = timestamps.extremes(trips.lat, offsets)
     moves = distance_m(west, south, east, north) >= _SMALLEST_EXTENT_M

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -31,6 +31,20 @@ FEW_TRIPS = 20
 _MOST_DOTS = 20_000
 
 
+class BetweenTrips(NamedTuple):
+    """The fixes that belong to no trip: parked, vacant or without a trip id. They are unordered."""
+
+    lon: Floats
+    lat: Floats
+    time: Floats
+    owner: Ints
+    """Each fix's row of `owners`."""
+    owners: pl.DataFrame
+    """`driver`, as in `Trips.table`, and `file`."""
+    trip_owner: Ints
+    """Each trip's row of `owners`."""
+
+
 @dataclass(frozen=True)
 class Reading:
     """What the reader did with a source. `rows_read` is the kept rows plus all of `dropped`."""
@@ -40,6 +54,8 @@ class Reading:
     """Rows, by reason."""
     inferred: dict[str, str] = field(default_factory=dict)
     """What the reader inferred, by subject."""
+    between: BetweenTrips | None = field(default=None, repr=False, compare=False)
+    """The dropped rows that stays and summaries still need."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)

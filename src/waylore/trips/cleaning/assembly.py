@@ -1,5 +1,7 @@
 """Builds `Trips` from the rows that were read, a batch of whole tracks at a time."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -15,7 +17,7 @@ from waylore.trips.cleaning.tracks import group_tracks, unify_numbers, without_p
 from waylore.trips.cleaning.zones import to_utc
 from waylore.trips.clock import DAY_S, local_zone
 from waylore.trips.encoding import distinct, flags
-from waylore.trips.model import PLAN_FAULT, Trips
+from waylore.trips.model import PLAN_FAULT, BetweenTrips, Trips
 from waylore.trips.options import ANY_ID, ReadOptions
 from waylore.trips.read_log import ReadLog
 from waylore.trips.readers.times import read_dates
@@ -24,6 +26,28 @@ from waylore.trips.rows import BATCH_ROWS, TOP_M_S, FixColumns, RowBuffer
 _FARTHEST_S = 7e9
 """Times further from 1970, such as the years 1 and 9999, are placeholders for unknown."""
 _FILE_STEM = pl.col("file").cast(pl.String).str.replace(r"(?i)\.\w+(\.gz)?$", "")
+
+
+class _SetAside:
+    """Collects the fixes that are left out for lying between trips."""
+
+    def __init__(self) -> None:
+        self._columns = [spill.Column(kind) for kind in (float, float, float, np.int32)]
+
+    def add(self, fixes: FixColumns, chosen: Bools) -> None:
+        values = fixes.lon, fixes.lat, fixes.time, fixes.code
+        for column, value in zip(self._columns, values, strict=True):
+            column.append(value[chosen])
+
+    def finish(
+        self, tracks: pl.DataFrame, track_of_code: Ints, track_of_trip: pl.Series
+    ) -> BetweenTrips:
+        known = [name for name in ("driver", "vehicle") if tracks[name].count()]
+        owner, owners = distinct(tracks.select(driver=pl.coalesce(known or "driver"), file="file"))
+        lon, lat, time, code = (column.array() for column in self._columns)
+        for rows in spill.chunks(len(code)):
+            code[rows] = owner[track_of_code[code[rows]]]
+        return BetweenTrips(lon, lat, time, code, owners, owner[track_of_trip])
 
 
 def assemble(rows: RowBuffer, options: ReadOptions, source: str) -> Trips:
@@ -38,7 +62,9 @@ def assemble(rows: RowBuffer, options: ReadOptions, source: str) -> Trips:
         attrs = attrs.with_columns(without_placeholders(fixes, attrs, report))
     local = local_zone(fixes.lon, fixes.lat)
     tracks, offsets, track_of_code = group_tracks(fixes, attrs, report)
-    trips = _in_order(_find_trips(fixes, attrs, tracks, offsets, options, report), tracks)
+    aside = _SetAside()
+    trips = _in_order(_find_trips(fixes, attrs, tracks, offsets, options, report, aside), tracks)
+    between = aside.finish(tracks, track_of_code, trips["track"])
     others = rows.user_columns.columns(attrs["user_row"], track_of_code, trips["track"])
     del tracks, track_of_code
     if not trips["fixes"].sum():
@@ -62,7 +88,7 @@ def assemble(rows: RowBuffer, options: ReadOptions, source: str) -> Trips:
         fixes.time,
         trips["departure"].to_numpy(writable=True),
         local,
-        report.reading(),
+        replace(report.reading(), between=between),
         fix_mode=fix_mode,
         fix_values=fixes.values,
     )
@@ -75,6 +101,7 @@ def _find_trips(
     offsets: Ints,
     options: ReadOptions,
     report: ReadLog,
+    aside: _SetAside,
 ) -> pl.DataFrame:
     """Move kept fixes to the front. Returns each trip's `track`, `start`, `fixes`, `departure`."""
     naive, planned = flags(attrs["naive"]), flags(attrs["planned"])
@@ -91,10 +118,10 @@ def _find_trips(
         faults = _plan_faults(part, bounds, planned[part.code])
         listed = planned[part.code] | (options.columns.get("trip_id") == ANY_ID)
         stated = _stated_departures(part, bounds, planned[part.code])
-        part, bounds = _clean(part, bounds, tracks[first:last], listed, report)
+        part, bounds = _clean(part, bounds, tracks[first:last], listed, report, aside)
         _check_pauses(part, bounds, tracks[first:last], options, report)
         _check_jumps(part, bounds, tracks[first:last], report)
-        part, trips = _cut(part, bounds, tracks[first:last], vacant, options, report)
+        part, trips = _cut(part, bounds, tracks[first:last], vacant, options, report, aside)
         departure = pl.col("departure").fill_nan(pl.lit(pl.Series(stated).gather(trips["track"])))
         moved = pl.col("track") + first, pl.col("start") + written
         found.append(trips.with_columns(*moved, departure, faults.gather(trips["track"])))
@@ -124,7 +151,12 @@ def _stated_departures(fixes: FixColumns, offsets: Ints, planned: Bools) -> Floa
 
 
 def _clean(
-    fixes: FixColumns, offsets: Ints, tracks: pl.DataFrame, listed: Bools, report: ReadLog
+    fixes: FixColumns,
+    offsets: Ints,
+    tracks: pl.DataFrame,
+    listed: Bools,
+    report: ReadLog,
+    aside: _SetAside,
 ) -> tuple[FixColumns, Ints]:
     is_log, recorded = tracks["log"].is_not_null().to_numpy(), flags(tracks["recorded"])
     placed = ~np.isnan(fixes.lon)
@@ -132,6 +164,7 @@ def _clean(
     if (placed & stray & listed).any():  # a round or a matrix would silently lack a stop
         raise InputError("Some points have no id, though others do. Fill it in on every row.")
     report.drop("no trip id", (placed & stray).sum())
+    aside.add(fixes, placed & stray)
     fixes, offsets = keep(fixes, offsets, placed & ~stray)
     fixes, offsets = timestamps.resolve_missing_times(fixes, offsets, report)
     return timestamps.sort_by_time(fixes, offsets, recorded, report)
@@ -144,6 +177,7 @@ def _cut(
     vacant: Floats,
     options: ReadOptions,
     report: ReadLog,
+    aside: _SetAside,
 ) -> tuple[FixColumns, pl.DataFrame]:
     counts = np.diff(offsets)
     track: Ints = np.flatnonzero(counts)
@@ -151,6 +185,7 @@ def _cut(
     if options.cut and tracks["log"].count() and len(fixes):
         opens, kept = cut_logs(fixes, offsets, tracks, vacant[fixes.code], options, report)
         track, starts = ragged.owners(offsets)[opens & kept], np.flatnonzero(opens[kept])
+        aside.add(fixes, ~kept)
         fixes = fixes[kept]
     named = tracks["trip_id"].is_not_null().to_numpy() | flags(tracks["log"] != "")
     empty = np.flatnonzero((counts == 0) & named)

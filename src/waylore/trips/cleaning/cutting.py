@@ -14,7 +14,8 @@ from waylore.trips.cleaning.timestamps import steps
 from waylore.trips.encoding import flags
 from waylore.trips.options import ReadOptions
 from waylore.trips.read_log import ReadLog
-from waylore.trips.rows import BATCH_ROWS, FixColumns
+from waylore.trips.rows import FixColumns
+from waylore.trips.stops import still_steps
 
 GAP_S = 1200.0
 STOP_S = 600.0
@@ -25,7 +26,6 @@ _GPX_PAUSE_S = 3600.0
 """The shortest stop or gap that cuts a GPX track, which was recorded as one outing."""
 _SPARSE_GAP_S = 6 * 3600.0
 """The gap limit for a log whose usual interval is over half the default limit."""
-_PROBES = 8
 
 
 def has_owner(tracks: pl.DataFrame) -> Bools:
@@ -56,7 +56,7 @@ def cut_logs(
     empty = in_log & (vacant == 1)
     stop_s = np.select([recorded, has_owner(tracks)], [_GPX_PAUSE_S, STOP_S], _UNOWNED_STOP_S)
     stop_s = np.where(is_log & ~metered, options.stop_s or stop_s, np.inf)
-    still = still_steps(fixes, offsets, step_s, stop_s, options.stop_m)
+    still = still_steps(fixes, offsets, stop_s, options.stop_m)
     still |= _drift(fixes, offsets, still, 3 * options.stop_m)
     still &= np.repeat(ragged.sums(~still, offsets) > 1, counts)  # a log that never moves is kept
 
@@ -71,31 +71,6 @@ def cut_logs(
     report.tally("trips", "cuts at gaps", (gaps & ~still).sum())
     report.tally("trips", "stops", (still & ~np.roll(still, 1)).sum())
     return starts, ~(parked | empty)
-
-
-def still_steps(
-    fixes: FixColumns, offsets: Ints, step_s: Floats, stop_s: Floats, stop_m: float
-) -> Bools:
-    """Whether the step to each fix lies within a stop.
-
-    A stop is a union of windows of `stop_s` in which evenly sampled fixes stay near the first. An
-    outlier rules out only the few windows that sample it, and the others cover it.
-    """
-    clock = np.cumsum(np.rint(np.nan_to_num(step_s) * 1000))
-    edges = np.zeros(len(fixes) + 1, np.int32)
-    for begin in range(0, len(fixes), BATCH_ROWS):
-        first = np.arange(begin, min(begin + BATCH_ROWS, len(fixes)))
-        track = np.searchsorted(offsets, first, side="right") - 1
-        last = np.searchsorted(clock, clock[first] + stop_s[track] * 1000)
-        inside = last < offsets[track + 1]
-        first, last = first[inside], last[inside]
-        for probe in range(_PROBES, 0, -1):
-            at = first + (last - first) * probe // _PROBES
-            away_m = distance_m(fixes.lon[first], fixes.lat[first], fixes.lon[at], fixes.lat[at])
-            first, last = first[away_m <= stop_m], last[away_m <= stop_m]
-        edges[first + 1] += 1
-        np.subtract.at(edges, last + 1, 1)
-    return np.cumsum(edges[:-1], dtype=np.int32) > 0
 
 
 def _drift(fixes: FixColumns, offsets: Ints, still: Bools, reach_m: float) -> Bools:
