@@ -91,9 +91,32 @@ def test_a_prompt_that_overfits_its_examples_is_not_kept(matched):
 
 
 def test_a_refined_prompt_stays_within_the_bound(matched):
-    model, _ = fit("travel-time", matched, learner("Go 9 m/s. " + "Really. " * 400), rounds=1)
-    assert "too long" in model.pipeline.chat.refinement.rounds[1]["failure"]
+    model, server = fit("travel-time", matched, learner("Go 9 m/s. " + "Really. " * 400), rounds=1)
+    assert model.pipeline.chat.refinement.rounds[1]["failure"] == "invalid reply"
+    assert "too long" in server.calls[-1].text
     assert tokens_at_most(model.pipeline.chat.builder.system) <= 500
+
+
+@pytest.mark.parametrize("detail", [r'"([A-Z][^"]{6,})"', r"\b(\d\d:\d[1-9])\b", r"(\d\d[1-9]) s"])
+def test_a_saved_model_says_nothing_about_its_examples(matched, tmp_path, detail):
+    copied = []
+
+    def script(call):
+        if "Write revision" not in call.text:
+            return learner()(call)
+        copied.append(re.search(detail, call.text.partition("# Trip 1")[2])[1])
+        mended = "leave out" in call.text and "Write revision 2" in call.text
+        knowledge = "Go 9 m/s" if mended else f"Go 9 m/s, as at {copied[-1]}"
+        return {"reflection": f"See {copied[-1]}.", "task": "Time it.", "knowledge": knowledge}
+
+    model, _ = fit("travel-time", matched, script, rounds=2)
+    model.save(tmp_path / "model")
+    saved = {path.name: path.read_text() for path in (tmp_path / "model").rglob("*.txt")}
+    assert saved["knowledge.txt"] == "Go 9 m/s\n"
+    assert not any(one in text for one in copied for text in saved.values())
+    rounds = json.loads((tmp_path / "model/rounds.json").read_text())
+    assert [past["kept"] for past in rounds] == [True, False, True]
+    assert {v for past in rounds for v in past.values() if isinstance(v, str)} == {"invalid reply"}
 
 
 def test_a_saved_model_is_text_that_can_be_edited(matched, tmp_path, caplog):
