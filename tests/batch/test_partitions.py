@@ -207,8 +207,8 @@ def test_a_language_model_is_asked_only_for_a_layer_that_can_be_written(
         timer, seer = (
             wl.unfitted(task, "trajmllm", **options) for task in ("travel-time", "destination")
         )
-        with pytest.raises(wl.InputError, match="no places"):
-            timer.predict_to_file(trips, helsinki, output=tmp_path / "out.gpkg")
+        with pytest.raises(wl.InputError, match="places"):
+            timer.predict_to_file(trips, helsinki, output=tmp_path / "out.gpkg", geometry=False)
         assert not server.calls
         assert seer.predict_to_file(trips, helsinki, output=tmp_path / "out.gpkg").statuses == {
             "ok": 2

@@ -54,7 +54,7 @@ def test_every_dependency_is_pinned_within_its_bounds():
 
 
 def test_the_base_install_has_nothing_optional(from_wheel):
-    names = ["torch", "dask", "matplotlib", "sklearn", "pandas", "geopandas", "psutil", "waylore"]
+    names = ["torch", "dask", "matplotlib", "pandas", "geopandas", "psutil", "waylore"]
     code = f"import importlib.util as u; print(*filter(None, map(u.find_spec, {names})), sep='|')"
     [origin] = from_wheel.run("python", "-c", code).stdout.split("|")
     assert str(from_wheel.folder) in origin

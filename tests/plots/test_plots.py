@@ -134,7 +134,7 @@ def test_road_scores():
 
 def test_scores(evaluation, matched):
     for metric in ("mae_s", "mape_pct"):
-        ax = evaluation.plot(metric=None if metric == "mae_s" else metric)
+        ax = evaluation.plot(metric=None if metric == "mae_s" else metric, exam="driven route")
         names = [label.get_text() for label in ax.get_yticklabels()]
         drawn = dict(zip(names, (bar.get_width() for bar in ax.patches), strict=True))
         assert drawn == {name: found[metric] for name, found in evaluation.metrics.items()}

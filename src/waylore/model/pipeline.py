@@ -109,7 +109,7 @@ class Pipeline:
         table = _with_answers(
             asked.table, predictions, outside, self.task.columns if present else ()
         )
-        table = self.task.present(table, options, data) if present else table
+        table = self.task.present(table, options, data) if present else table.drop("^_.*$")
         return table.with_columns(simulated=True) if data.trips.simulated else table
 
 

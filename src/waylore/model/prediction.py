@@ -46,7 +46,10 @@ class Prediction:
             raise InputError(f"{self.pipeline.name} does not run on a cluster.{advice}")
         if is_layer(output):  # the answer for no trips shows the columns, before any work is done
             probe = Prediction(self.pipeline, self.options and self.pipeline.task.options())
-            if "geometry" not in (columns := probe(data.take(np.arange(0)), 0)["answers"]):
+            columns = probe(data.take(np.arange(0)), 0)["answers"]
+            if not getattr(self.options, "geometry", True):
+                columns = columns.drop("geometry", strict=False)
+            if "geometry" not in columns:
                 check_places(columns, output)
         with resumable(job, data, output, cluster) as frames:
             report_known_share(frames("known"))

@@ -59,8 +59,11 @@ class DestinationOptions(TaskOptions):
     interval_s: float | None = None
     """The usual time between the fixes of the model's training trips."""
 
+    any_rate: bool = False
+    """Ask about trips as they are, whatever their sampling rate."""
+
     def for_model(self, facts: Mapping[str, Any]) -> Self:
-        return replace(self, interval_s=facts.get("interval_s"))
+        return self if self.any_rate else replace(self, interval_s=facts.get("interval_s"))
 
     @property
     def assumption(self) -> str | None:
@@ -214,6 +217,9 @@ class Destination(Task[DestinationQuestions, TripEnds]):
         }
         table, rows = statuses(data, exclusions)
         return QuestionSet(table, DestinationQuestions(data.take(rows).matched, options.horizon))
+
+    def standalone_options(self, data: Dataset) -> DestinationOptions:
+        return DestinationOptions(any_rate=True)
 
     def training_facts(self, data: Dataset) -> dict[str, Any]:
         interval_s = _interval_s(data.trips)

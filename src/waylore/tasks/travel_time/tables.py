@@ -64,7 +64,7 @@ def read_journeys(
     leg_offsets = ragged.offsets_from(stops.leg_counts)
     table = table.with_columns(
         *route_columns(city, questions.routes, geometry).select(pl.all().name.prefix("_")),
-        form=pl.Series(FORM_NAMES).gather(form),
+        _form=pl.Series(FORM_NAMES).gather(form),
         _departure=questions.departure,
         _wait_s=as_lists(stops.wait_s[stops.leg_starts], leg_offsets),
     )
@@ -159,7 +159,7 @@ def answer_table(
         pl.when(pl.col("status") == OK).then(f"_{name}").alias(name)
         for name in free_flow
         if name not in table
-    ).with_row_index("_row")
+    ).with_columns(_row=pl.int_range(pl.len()), form="_form")
     times = [name for name in TIMES if name in table]
     if legs:
         table = _by_leg(table, times)
