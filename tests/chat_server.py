@@ -14,7 +14,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from waylore.language.endpoint import PROBE
+from waylore.language.truncation import PROBE
 
 
 @dataclass
@@ -97,7 +97,7 @@ def _response(said, call, picture_tokens, context=None):
 class ChatServer:
     """`calls` holds what arrived, but for the client's measuring `probes`."""
 
-    def __init__(self, script, picture_tokens=800, context=None):
+    def __init__(self, script, picture_tokens=800, context=None, route="/v1/chat/completions"):
         if isinstance(script, list):
             lines = iter(script)
             script = lambda call: next(lines)  # noqa: E731
@@ -106,7 +106,7 @@ class ChatServer:
         self._at_once, self._seen = 0, Counter()
         self._lock, self._closed = threading.Lock(), threading.Event()
         self._http = _Server(("127.0.0.1", 0), _Handler)
-        self._http.respond = self._respond
+        self._http.respond, self._http.route = self._respond, route
         self.url = f"http://127.0.0.1:{self._http.server_port}/v1"
 
     def __enter__(self):
@@ -146,7 +146,7 @@ class _Handler(BaseHTTPRequestHandler):
                 return
             headers = {name.lower(): value for name, value in self.headers.items()}
             response = error(404, "Not found")
-            if self.path == "/v1/chat/completions":
+            if self.path == self.server.route:
                 response = self.server.respond(json.loads(raw), headers)
             body = response.body
             data = body if isinstance(body, bytes) else json.dumps(body).encode()

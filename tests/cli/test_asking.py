@@ -57,6 +57,9 @@ def test_predict_through_batch_files(waylore, tmp_path):
     assert seconds[0] is None
     assert seconds[1:] == pytest.approx(routes.length_m[1:] / 5, abs=1.1)
     assert "None of the 3 replies" in waylore(f"{line} --theta 30", code=2).err
+    waylore(line.replace("-o times.csv", "--export-requests again.jsonl"))
+    first_request = (tmp_path / "in.jsonl").read_text().splitlines()[:1]
+    assert (tmp_path / "again.jsonl").read_text().splitlines() == first_request
 
 
 def test_evaluate_scores_a_batch_as_it_would_a_server(waylore, tmp_path):
@@ -64,6 +67,8 @@ def test_evaluate_scores_a_batch_as_it_would_a_server(waylore, tmp_path):
     waylore(f"{line} --export-requests in.jsonl")
     (tmp_path / "out.jsonl").write_text("".join(batch_output(tmp_path / "in.jsonl", sensible)))
     imported = json.loads(waylore(f"{line} --import-replies out.jsonl").out)
+    again = f"{line} --import-replies out.jsonl --export-requests again.jsonl"
+    assert "none is left" in waylore(again, code=2).err
     with ChatServer(sensible) as server:
         asked = json.loads(waylore(f"{line} --llm a", server=server).out)
     assert imported["metrics"] == asked["metrics"]

@@ -16,6 +16,7 @@ import pytest
 
 from tests.chat_server import ChatServer, completion, error, hang
 from tests.language.asking import GOOD, Answer, ask_one, chat_with, picture, question, questions
+from waylore.engines.chat import ChatConfig
 from waylore.language import ChatError, Message, Picture, Request
 from waylore.language.chat import _ReplyCache
 
@@ -164,6 +165,36 @@ def test_a_run_estimated_over_max_cost_sends_nothing():
     assert not server.calls
 
 
+def test_a_paid_run_over_five_dollars_needs_max_cost():
+    prices = {"input_price": 0.0, "output_price": 1000.0}  # $0.30 a request, by the estimate
+    with ChatServer(lambda call: GOOD) as server:
+        with pytest.raises(ChatError, match=r"\$6.00.*`max_cost=` is \$5.00 by default"):
+            list(chat_with(server, **prices).ask(questions(20)))
+        assert not server.calls
+        assert all(r.value for r in chat_with(server, max_cost_usd=6, **prices).ask(questions(20)))
+        assert all(r.cached for r in chat_with(server, **prices).ask(questions(20)))
+
+
+def test_the_default_limit_holds_when_the_estimate_was_too_low():
+    expensive = completion(json.dumps(GOOD), prompt_tokens=1500)  # $1.50
+    with ChatServer(lambda call: expensive) as server, pytest.raises(ChatError, match=r"at \$4.50"):
+        list(chat_with(server, **PRICED).ask(questions(20)))
+
+
+def test_a_hosted_model_of_unknown_price_has_the_default_limit_and_ones_own_has_none(monkeypatch):
+    monkeypatch.setenv("WAYLORE_API_KEY", "made-up")
+    with ChatServer(lambda call: GOOD) as server:
+        assert next(chat_with(server).ask(questions(1), total=100_000)).value
+        monkeypatch.setattr("waylore.language.endpoint.is_self_hosted", lambda url: False)
+        with pytest.raises(ChatError, match="`input_price=`"):
+            next(chat_with(server).ask([question(1)], total=100_000))
+
+
+def test_several_models_share_the_default_limit():
+    variants = ChatConfig(llm=("a/a", "b/b")).variants().values()
+    assert [one.backend.settings.default_max_cost_usd for one in variants] == [2.5, 2.5]
+
+
 def test_max_cost_holds_when_prompts_cost_far_more_than_estimated_and_a_rerun_goes_on():
     expensive = completion(json.dumps(GOOD), prompt_tokens=300, delay_s=0.01)  # $0.30
     with ChatServer(lambda call: expensive) as server:
@@ -177,8 +208,8 @@ def test_max_cost_holds_when_prompts_cost_far_more_than_estimated_and_a_rerun_go
 
 def test_a_request_that_timed_out_counts_against_max_cost():
     with ChatServer(lambda call: hang()) as server, pytest.raises(ChatError, match="Stopped"):
-        ask_one(chat_with(server, max_cost_usd=0.03, timeout_s=0.2, **PRICED), question())
-    assert len(server.calls) <= 2
+        ask_one(chat_with(server, max_cost_usd=0.02, timeout_s=0.2, **PRICED), question())
+    assert len(server.calls) <= 1
 
 
 def test_the_upload_warning_comes_before_anything_leaves_and_only_then(monkeypatch, caplog):

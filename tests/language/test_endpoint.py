@@ -24,7 +24,7 @@ def test_the_body_is_minimal_and_keeps_pictures_in_their_place():
     with ChatServer([GOOD]) as server:
         reply = ask_one(chat_with(server), question(1, picture(), "Then this."))
     [call] = server.calls
-    assert set(call.body) == {"model", "messages", "max_tokens", "temperature"}
+    assert set(call.body) == {"model", "messages", "max_tokens", "temperature", "response_format"}
     assert [part["type"] for part in call.parts] == ["text", "image_url", "text"]
     assert call.pictures[0].startswith("data:image/jpeg;base64,")
     assert reply.value == Answer(**GOOD)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tests.chat_server import ChatServer, batch_output, error
+from tests.chat_server import ChatServer, Response, batch_output, error
 from tests.language.asking import GOOD, chat_with, picture, question, questions
 from waylore.errors import InputError, OutputError
 from waylore.language import DEFAULT_LLM, ChatSettings, export_requests, import_replies, jsonl
@@ -24,11 +24,15 @@ def test_an_export_is_in_the_batch_format_and_repeats_exactly(tmp_path):
     assert len({row["custom_id"] for row in rows}) == len(rows) == 2
     assert len(rows[0]["custom_id"]) <= 64
     assert (rows[0]["method"], rows[0]["url"]) == ("POST", "/v1/chat/completions")
-    assert set(rows[0]["body"]) == {"model", "messages", "max_completion_tokens"}
+    assert rows[0]["body"]["store"] is False
+    assert rows[0]["body"]["response_format"]["json_schema"]["strict"]
+    assert rows[0]["body"]["prompt_cache_options"] == {"mode": "explicit"}
+    [older] = export_requests(asked, tmp_path / "c", ChatSettings("gpt-4o"))
+    assert "prompt_cache_options" not in older.read_text()
     assert rows[0]["body"]["model"] == DEFAULT_LLM
 
 
-@pytest.mark.parametrize(("limit", "value"), [("MAX_REQUESTS", 2), ("MAX_BYTES", 500)])
+@pytest.mark.parametrize(("limit", "value"), [("MAX_REQUESTS", 2), ("MAX_BYTES", 1300)])
 def test_an_export_is_split_and_leaves_no_stale_part(tmp_path, monkeypatch, limit, value):
     monkeypatch.setattr(jsonl, limit, value)
     parts = export_requests(questions(5), tmp_path / "r.jsonl")
@@ -50,6 +54,7 @@ def test_a_failed_export_changes_nothing_and_other_files_are_safe(tmp_path, monk
 
 
 def test_replies_come_in_any_order_with_missing_duplicate_and_unknown_ids(tmp_path, caplog):
+    caplog.set_level("INFO", "waylore")
     [sent] = export_requests(questions(6), tmp_path / "r.jsonl")
     good, failed, prose = (
         batch_output(sent, script) for script in (by_number, lambda c: error(400), lambda c: "Hm.")
@@ -66,6 +71,29 @@ def test_replies_come_in_any_order_with_missing_duplicate_and_unknown_ids(tmp_pa
     for note in ("2 requests have no reply", "1 replies belong to other", "1 ids recur"):
         assert note in caplog.text
     assert len((tmp_path / "corpus").read_text().splitlines()) == 4
+
+
+def test_only_the_failures_of_a_batch_are_exported_again(tmp_path):
+    def unreliable(call):
+        broken = Response({"choices": [{"finish_reason": "error", "message": {"content": "{"}}]})
+        unfit = error(400, "'response_format' of type 'json_schema' is not supported.")
+        return {"Trip 1.": unfit, "Trip 2.": "Hm.", "Trip 3.": broken}.get(call.text, GOOD)
+
+    first, second, sent = (tmp_path / f"{name}.jsonl" for name in ("first", "second", "r"))
+    export_requests(questions(6), sent)
+    first.write_text("".join(batch_output(sent, unreliable)[:5]))
+    with pytest.raises(InputError, match="None of the 5 replies"):
+        export_requests([question(0, "Another prompt.")], sent, reply_files=[first])
+    export_requests(questions(6), sent, reply_files=[first])
+    rows = [json.loads(line) for line in sent.read_text().splitlines()]
+    assert [row["custom_id"][0] for row in rows] == ["1", "2", "3", "5"]
+    assert "response_format" not in rows[0]["body"]
+
+    second.write_text("".join(batch_output(sent, by_number)))
+    replies = import_replies(questions(6), [first, second])
+    assert [reply.value.minutes for reply in replies] == [7, 2, 3, 4, 7, 6]
+    with pytest.raises(InputError, match="none is left"):
+        export_requests(questions(6), sent, reply_files=[first, second])
 
 
 def test_an_export_does_not_replace_replies(tmp_path):

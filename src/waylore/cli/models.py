@@ -38,7 +38,11 @@ Unfitted = Annotated[
 ]
 ExportRequests = Annotated[
     Path | None,
-    Option(metavar="F.jsonl", help="Write a chat engine's requests as a Batch file; ask nothing."),
+    Option(
+        metavar="F.jsonl",
+        help="Write a chat engine's requests as a Batch file; ask nothing. With --import-replies, "
+        "only those that failed.",
+    ),
 ]
 Labels = Annotated[
     Path | None, Option(help="For a task of your own: a table of trip_id and the true answer.")
@@ -115,12 +119,9 @@ def evaluate(
     from waylore.workflows.analyze import as_json as json_text
 
     mapping.require_for(task)
-    if export_requests and (
-        model or predictions or "import_replies" in options or not _any_paid(engines)
-    ):
+    if export_requests and (model or predictions or not _any_paid(engines)):
         raise InputError(
-            "--export-requests needs --engine trajmllm, and no --import-replies, --model or "
-            "--predictions."
+            "--export-requests needs --engine trajmllm, and no --model or --predictions."
         )
     if predictions is not None:
         check_table_path(
@@ -167,9 +168,8 @@ def predict(
     from waylore.model.inputs import paths_among
 
     mapping.require_for(task)
-    exporting = export_requests is not None
-    if (output is not None) == exporting or (exporting and "import_replies" in options):
-        raise InputError("Pass either -o OUT, with any --import-replies, or --export-requests.")
+    if (output is None) == (export_requests is None):
+        raise InputError("Pass either -o OUT or --export-requests.")
     if output is not None:
         lists = (value for value in asked.values() if isinstance(value, list))
         check_table_path(output, paths_among(sources, mapping.files, *lists))

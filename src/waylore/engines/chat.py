@@ -43,7 +43,7 @@ class ChatModelOptions:
         calls=ALL_CALLS,
     )
     max_cost: float | None = option(
-        None, "Stop before the run costs more.", metavar="USD", calls=ALL_CALLS
+        None, "Stop before the run costs more; 5 by default.", metavar="USD", calls=ALL_CALLS
     )
     input_price: float | None = option(
         None, "For a million tokens, if not the list price.", metavar="USD", calls=ALL_CALLS
@@ -104,6 +104,8 @@ class ChatConfig(ChatModelOptions, Config):
     )
     refines: bool = True
     """Whether `fit` asks the chat model about examples."""
+    cost_share: float = 1.0
+    """This model's share of the default limit on cost."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -117,13 +119,15 @@ class ChatConfig(ChatModelOptions, Config):
         """What `evaluate` compares: one for each `llm`. They share `max_cost` equally."""
         names: list[str | None] = [*dict.fromkeys(self.llm)] or [None]
         limit = None if self.max_cost is None else self.max_cost / len(names)
-        shared = replace(self, max_cost=limit, refines=bool(self.rounds))
+        shared = replace(self, max_cost=limit, cost_share=1 / len(names), refines=bool(self.rounds))
         return {name: replace(shared, llm=() if name is None else (name,)) for name in names}
 
     @cached_property
     def backend(self) -> "ChatBackend":
         """Estimators with the same config share it, and so one limit on cost."""
-        return ChatBackend(self.chat_settings(), self.import_replies)
+        settings = self.chat_settings()
+        limit = settings.default_max_cost_usd * self.cost_share
+        return ChatBackend(replace(settings, default_max_cost_usd=limit), self.import_replies)
 
     def check_ready(self) -> None:
         """Refuse, before any long work, a run that has no way to get its replies."""

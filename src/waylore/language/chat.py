@@ -6,7 +6,6 @@ import json
 import math
 import queue
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict
@@ -18,6 +17,7 @@ from waylore._core.display import log, progress
 from waylore._io.cache import cache_folder, read_entry, write_entry
 from waylore.errors import missing_extra
 from waylore.language.cost import estimate_tokens, format_usd
+from waylore.language.failures import FailureMonitor
 from waylore.language.jsonl import Corpus
 from waylore.language.messages import Completion, NoAnswerError, Reply, Request
 from waylore.language.parsing import ChatTurn, ask_with_repair
@@ -26,6 +26,7 @@ from waylore.language.settings import ChatError, ChatSettings, is_loopback
 if TYPE_CHECKING:
     from waylore.language.decoding import LocalLLM
 
+_EMPTY = "empty reply"
 _LOCAL_BATCH = 8
 _ESTIMATE_SAMPLE = 16
 """The number of requests from which the cost of a run is estimated."""
@@ -39,6 +40,7 @@ class Chat:
         self.settings = settings
         self.name = settings.model_name(local_default)
         self._corpus = Corpus(settings.corpus, self.name) if settings.corpus else None
+        self._monitor = FailureMonitor()
 
     def ask(self, requests: Iterable[Request], total: int | None = None) -> Iterator[Reply]:
         """A reply for each request, in order. The requests are consumed lazily.
@@ -50,19 +52,12 @@ class Chat:
             if not isinstance(requests, Sized):
                 raise TypeError("A stream of requests needs its total.")
             total = len(requests)
-        failures = Counter[str]()
+        model, monitor = self._model, self._monitor
         with progress(f"Asking {self.name}", total) as advance:
-            for reply in self._model.replies(iter(requests), total, self._corpus):
-                if reply.failure:
-                    kind = reply.failure.partition(":")[0]
-                    if kind not in failures:
-                        log.warning("No answer for %s (%s).", reply.id, reply.failure)
-                    failures[kind] += 1
+            stream = monitor.guard(model.with_estimate(iter(requests), total))
+            for reply in monitor.watch(model.replies(stream, self._corpus)):
                 advance(1)
                 yield reply
-        if failures.total() > 1:
-            kinds = ", ".join(f"{count:,} {kind}" for kind, count in failures.most_common())
-            log.warning("%s of %s requests failed: %s.", failures.total(), total, kinds)
 
     @cached_property
     def _model(self) -> "_LocalModel | _RemoteModel":
@@ -133,26 +128,39 @@ class _RemoteModel:
     """A model behind an OpenAI-compatible endpoint."""
 
     def __init__(self, settings: ChatSettings, name: str, url: str) -> None:
-        from waylore.language.endpoint import ChatEndpoint, TruncationDetector  # loads openai
+        from waylore.language.endpoint import ChatEndpoint  # loads openai
+        from waylore.language.truncation import TruncationDetector
 
         self._endpoint = ChatEndpoint(settings, name, url)
-        self._cache = _ReplyCache(url, name, max_tokens=settings.max_tokens)
+        self._cache = _ReplyCache(self._endpoint.url, name, max_tokens=settings.max_tokens)
         self._truncation = TruncationDetector(lambda probe, stop: self._completion(probe, stop)[0])
         self._settings, self._warned, self._lock = settings, is_loopback(url), threading.Lock()
 
-    def replies(
-        self, requests: Iterator[Request], total: int, corpus: Corpus | None
-    ) -> Iterator[Reply]:
+    def replies(self, requests: Iterator[Request], corpus: Corpus | None) -> Iterator[Reply]:
         stop = threading.Event()
 
         def work(request: Request) -> Reply:
-            reply = ask_with_repair(request, partial(self._turn, stop=stop))
+            reply = self._reply(request, stop)
+            if reply.cached and reply.failure == _EMPTY:  # 0.1.0 cached some errors as such
+                reply = self._reply(request, stop)
             if corpus and not (reply.failure and stop.is_set()):
                 corpus.add(request, reply)
             return reply
 
-        stream = self._with_estimate(requests, total)
-        return _map_in_order(work, stream, self._settings.concurrency, stop)
+        return _map_in_order(work, requests, self._endpoint.concurrency, stop)
+
+    def _reply(self, request: Request, stop: threading.Event) -> Reply:
+        asked: list[Request] = []
+
+        def turn(each: Request) -> ChatTurn:
+            asked.append(each)
+            return self._turn(each, stop)
+
+        reply = ask_with_repair(request, turn)
+        if reply.failure == _EMPTY:  # a fault of the server, such as a model still warming up
+            for each in asked:
+                self._cache.discard(each)
+        return reply
 
     def _turn(self, request: Request, stop: threading.Event) -> ChatTurn:
         completion, cached = self._completion(request, stop)
@@ -173,7 +181,7 @@ class _RemoteModel:
             self._cache.put(request, completion)
             return completion, False
 
-    def _with_estimate(self, requests: Iterator[Request], total: int) -> Iterator[Request]:
+    def with_estimate(self, requests: Iterator[Request], total: int) -> Iterator[Request]:
         """Yield the requests, logging a cost estimate before the first that is not cached."""
         for done, request in enumerate(requests):
             if self._cache.get(request) is None:
@@ -192,16 +200,17 @@ class _RemoteModel:
         scale, cap = left / len(sample), self._settings.max_tokens or math.inf
         tokens = scale * sum(map(estimate_tokens, new))
         reply_tokens = scale * sum(min(cap, r.max_tokens / 2) for r in new)
-        usd = endpoint.prices.usd(tokens, reply_tokens) if endpoint.prices else None
+        usd = budget.prices.usd(tokens, reply_tokens)
+        usd += tokens * budget.prices.cache_write / 1e6 if endpoint.writes_prompt_cache else 0
         estimate = (
             f"About {round(scale * len(new)):,} request(s) to {endpoint.model}: "
             f"{tokens:,.0f} tokens in, {reply_tokens:,.0f} out, "
-            + ("price unknown." if usd is None else f"{format_usd(usd)}.")
+            + (f"{format_usd(usd)}." if endpoint.prices else "price unknown.")
         )
-        if usd and budget.limit_usd is not None and budget.spent_usd + usd > budget.limit_usd:
+        if usd and budget.spent_usd + usd > budget.limit_usd:
             raise ChatError(
-                f"{estimate} That exceeds `max_cost=` ({format_usd(budget.limit_usd)}), so they "
-                "were not sent. Raise the limit, or make fewer requests."
+                f"{estimate} They were not sent, since {budget.limit_text}. Raise it to at least "
+                f"{math.ceil(budget.spent_usd + usd):,}, or make fewer requests."
             )
         # For another machine it is a warning, which a Python caller sees by default.
         (log.info if self._warned else log.warning)("%s", estimate)
@@ -230,9 +239,11 @@ class _LocalModel:
         # Constrained decoding ends strings by the tokens left, so the cap is in every key.
         self._cache = _ReplyCache("in process", name, stamps, max_tokens)
 
-    def replies(
-        self, requests: Iterator[Request], total: int, corpus: Corpus | None
-    ) -> Iterator[Reply]:
+    def with_estimate(self, requests: Iterator[Request], total: int) -> Iterator[Request]:
+        """It costs nothing, so there is no estimate."""
+        return requests
+
+    def replies(self, requests: Iterator[Request], corpus: Corpus | None) -> Iterator[Reply]:
         while batch := list(itertools.islice(requests, _LOCAL_BATCH)):
             # Multiple-choice requests are scored as one batch.
             new = {r.digest: r for r in batch if r.options and self._cache.get(r) is None}
@@ -266,9 +277,12 @@ class _LocalModel:
 
 
 def _map_in_order(
-    work: Callable[[Request], Reply], requests: Iterator[Request], width: int, stop: threading.Event
+    work: Callable[[Request], Reply],
+    requests: Iterator[Request],
+    width: Callable[[], int],
+    stop: threading.Event,
 ) -> Iterator[Reply]:
-    """A lazy, ordered map on up to `width` threads. A slow request does not hold up later ones.
+    """A lazy, ordered map on up to `width()` threads. A slow request holds up no later one.
 
     The first error sets `stop`, and is raised once the requests in flight have ended, since they
     are paid for. The threads are daemons because Ctrl-C would have to wait for an executor's.
@@ -294,7 +308,7 @@ def _map_in_order(
     try:
         while True:
             with stopping_on_error():
-                while running < width and not errors and (job := next(waiting, None)):
+                while running < width() and not errors and (job := next(waiting, None)):
                     threading.Thread(target=run, args=job, daemon=True).start()
                     running += 1
             if not running:

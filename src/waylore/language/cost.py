@@ -37,10 +37,19 @@ class Prices(NamedTuple):
         return self.usd(read, written) + completion.stored_tokens * self.cache_write / 1e6
 
 
+_TYPICAL_PRICES = Prices(1.0, 5.0)
+"""Those of the default model, for keeping a paid model of unknown price to the default limit."""
+
+
 def find_prices(settings: ChatSettings, model: str, url: str) -> Prices | None:
-    """The user's prices, or else the provider's in the list that genai-prices ships."""
+    """The user's prices, or else the provider's."""
     if settings.input_price is not None and settings.output_price is not None:
         return Prices(settings.input_price, settings.output_price)
+    return list_prices(model, url)
+
+
+def list_prices(model: str, url: str) -> Prices | None:
+    """The provider's prices, if genai-prices has them."""
     from genai_prices import Usage, calc_price
 
     def list_price(**tokens: int) -> float:
@@ -76,9 +85,19 @@ def estimate_tokens(request: Request) -> int:
 class CostBudget:
     """Reserves a request's highest likely cost before it is sent, and records the actual after."""
 
-    def __init__(self, limit_usd: float | None, prices: Prices | None) -> None:
-        self.limit_usd, self.spent_usd = limit_usd, 0.0
-        self._prices = prices or Prices(0, 0)
+    def __init__(self, settings: ChatSettings, prices: Prices | None, paid: bool) -> None:
+        """`paid` says whether a model of unknown price is likely to cost money."""
+        self.prices = prices or (_TYPICAL_PRICES if paid else Prices(0, 0))
+        self.spent_usd = 0.0
+        given = settings.max_cost_usd
+        self.limit_usd = settings.default_max_cost_usd if given is None else given
+        self.limit_text = f"`max_cost=` is {format_usd(self.limit_usd)}"
+        self.limit_text += " by default" if given is None else ""
+        if paid and prices is None:
+            self.limit_text += (
+                f" (at a typical ${self.prices.input:g} and ${self.prices.output:g} for a million "
+                "tokens in and out: pass the true `input_price=` and `output_price=`)"
+            )
         self._reserved_usd: list[float] = []
         self._overrun: float | None = None  # the highest ratio of actual to estimated tokens
         self._changed = threading.Condition()
@@ -88,8 +107,8 @@ class CostBudget:
         with self._changed:
             while True:
                 read = prompt_tokens * _MARGIN * (self._overrun or 1)
-                most = self._prices.usd(read, max_tokens) + read * self._prices.cache_write / 1e6
-                if self.limit_usd is None:
+                most = self.prices.usd(read, max_tokens) + read * self.prices.cache_write / 1e6
+                if not most:
                     break
                 # Some models charge 30 times the usual for a picture: send the first one alone.
                 known = self._overrun is not None or not self._reserved_usd
@@ -98,8 +117,8 @@ class CostBudget:
                 if not self._reserved_usd:
                     raise ChatError(
                         f"Stopped at {format_usd(self.spent_usd)}: the next request may cost "
-                        f"{format_usd(most)}, and `max_cost=` is {format_usd(self.limit_usd)}. The "
-                        "replies so far are cached, so another run continues from here."
+                        f"{format_usd(most)}, and {self.limit_text}. The replies so far are "
+                        "cached, so another run continues from here."
                     )
                 self._changed.wait()
             self._reserved_usd.append(most)

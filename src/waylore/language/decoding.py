@@ -22,6 +22,7 @@ from waylore._core.options import listed
 from waylore.errors import InputError
 from waylore.language.messages import Completion, Message, NoAnswerError, Request
 from waylore.language.pretrained import load_pretrained, weight_options
+from waylore.language.schemas import closed
 from waylore.language.settings import ChatError
 
 _DEFAULT_CONTEXT_TOKENS = 2048
@@ -249,7 +250,7 @@ class JsonLogitsProcessor(hf.LogitsProcessor):
         self, vocabulary: LLTokenizer, schema: dict[str, Any], eos_ids: list[int], max_tokens: int
     ) -> None:
         grammar = LLMatcher.grammar_from_json_schema(
-            _without_extra_keys(schema),
+            closed(schema),
             overrides={
                 "whitespace_flexible": False,  # or a small model writes blank lines for ever
                 "item_separator": ", ",
@@ -297,15 +298,3 @@ class JsonLogitsProcessor(hf.LogitsProcessor):
         string, n = self._string, _REPEAT_TOKENS
         repeats = any(string[at : at + n] == string[-n:] for at in range(len(string) - n))
         return int(scores.argmax()) in self._eos_ids or repeats or len(string) >= self._tokens_left
-
-
-def _without_extra_keys(schema: Any) -> Any:
-    """Pydantic allows further keys by default, and a small model would invent them without end."""
-    if isinstance(schema, list):
-        return [_without_extra_keys(item) for item in schema]
-    if not isinstance(schema, dict):
-        return schema
-    closed = {key: _without_extra_keys(value) for key, value in schema.items()}
-    if closed.get("type") == "object" and "properties" in closed:
-        closed.setdefault("additionalProperties", False)
-    return closed

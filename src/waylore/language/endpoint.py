@@ -1,65 +1,59 @@
-"""The client of an OpenAI-compatible server: retries, quirks, keys and context overflow."""
+"""The client of an OpenAI-compatible server: keys, retries, and adapting to what it accepts."""
 
-import io
 import json
-import math
 import os
 import random
 import re
 import threading
 import time
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
+from urllib.parse import parse_qsl
 
 import httpx2
 import openai
-from PIL import Image
 
-from waylore._core.display import log
 from waylore._io.limits import MB, NESTING, REPLY, check_json_nesting
 from waylore.errors import InputError
 from waylore.language import cost
-from waylore.language.messages import Completion, Message, NoAnswerError, Picture, Request
-from waylore.language.parsing import REASONING_TOKENS, error_message, parse_completion
-from waylore.language.settings import ChatError, ChatSettings, is_loopback, is_openai, key_variable
+from waylore.language.failures import MORE_TIME
+from waylore.language.messages import Completion, NoAnswerError, Request
+from waylore.language.parsing import REASONING_TOKENS, ReplyError, parse_completion, parse_reply
+from waylore.language.rejections import Rejection
+from waylore.language.schemas import response_format
+from waylore.language.settings import (
+    NO_PROMPT_CACHE,
+    NOT_STORED,
+    ChatError,
+    ChatSettings,
+    is_loopback,
+    is_openai,
+    is_self_hosted,
+    key_variable,
+)
 
 ATTEMPTS = 6
 FIRST_BACKOFF_S = 0.5
-_MAX_RETRY_AFTER_S = 120.0
+_RATE_LIMIT_BACKOFF = 6
+"""How much longer to wait after a rate limit, so that the attempts span more than a minute."""
+_FEWEST_REPLY_TOKENS = 100
+"""A context with less room than this is full."""
 
 _PLAIN_HEADERS = {"host", "accept", "accept-encoding", "content-type", "content-length"}
-_NO_CREDIT = re.compile(r"insufficient_quota|credit balance|billing_hard_limit", re.I)
-_BAD_KEY = re.compile(r"api.key.*(not valid|invalid)|(invalid|incorrect|valid).api.key", re.I)
-_NO_MODEL = re.compile(r"model_not_found|(invalid|unknown|not a valid) model|is pinned to", re.I)
-_NO_VISION = re.compile(
-    r"mmproj|projector|not a multimodal|image.{0,40}(not|only) supported"
-    r"|not support.{0,20}(image|vision|multimodal)|missing data required for image",
-    re.I,
-)
-_NO_SYSTEM_ROLE = re.compile(r"system.{0,20}role|role.{0,60}system|developer instruction", re.I)
-_TOO_LONG = re.compile(r"context|at most \d+ image|too many (images|tokens)|too (long|large)", re.I)
-
-PROBE = "Say OK."
-_MIN_CONTEXT_TOKENS = 1024
-
-
-class _Quirks(NamedTuple):
-    """The request fields that this server accepts, as learned from its responses."""
-
-    cap_field: str = "max_tokens"  # Ollama would ignore the newer name, and so have no cap
-    temperature: bool = True
-    system_role: bool = True
-    reasons: bool = False
 
 
 class _TransientError(NoAnswerError):
-    """A failure worth retrying, after the server's Retry-After if it gave one."""
+    """A failure worth retrying, after the wait that the server asked for, if any."""
 
-    def __init__(self, reason: str, retry_after_s: float | None = None) -> None:
+    def __init__(self, reason: str, wait_s: float | None = None) -> None:
         super().__init__(reason)
-        self.retry_after_s = retry_after_s
+        self.wait_s = wait_s
+
+
+class _RejectedError(Exception):
+    def __init__(self, rejection: Rejection) -> None:
+        self.rejection = rejection
 
 
 class _BoundedClient(openai.DefaultHttpxClient):
@@ -86,22 +80,36 @@ class ChatEndpoint:
     """A model on a server. Thread-safe."""
 
     def __init__(self, settings: ChatSettings, model: str, url: str) -> None:
-        self.model, self.url, self._settings = model, url, settings
-        self.prices = cost.find_prices(settings, model, url)
+        self.model, self._settings = model, settings
+        self.url, _, query = url.partition("?")
+        self._is_azure = bool(query)
+        self.prices = cost.find_prices(settings, model, self.url)
         if settings.max_cost_usd is not None and self.prices is None:
             raise ChatError(
-                f"`max_cost=` needs the price of {model} at {url}, which is not known. Pass "
+                f"`max_cost=` needs the price of {model} at {self.url}, which is not known. Pass "
                 "`input_price=` and `output_price=`, in dollars per million tokens."
             )
-        self.budget = cost.CostBudget(settings.max_cost_usd, self.prices)
-        self._quirks, self._last_response = _Quirks(), 0.0
-        self._key = os.environ.get(key_variable(url), "").strip()
+        self._key_variable = key_variable(self.url)
+        self._key = os.environ.get(self._key_variable, "").strip()
         if not re.fullmatch(r"[!-~]*", self._key):
-            raise ChatError(f"{key_variable(url)} must be printable ASCII, with no spaces.")
+            raise ChatError(f"{self._key_variable} must be printable ASCII, with no spaces.")
+        paid = bool(self._key) and not is_self_hosted(self.url)
+        self.budget = cost.CostBudget(settings, self.prices, paid)
+
+        # What is learned of the server. Each is a single assignment, and so needs no lock.
+        self._refused: set[str] = set()
+        if self._key_variable != "OPENAI_API_KEY":  # Gemini, for one, refuses unknown fields
+            self._refused |= {*NOT_STORED, *NO_PROMPT_CACHE}
+        self._reasons: bool | None = None
+        self._takes_schemas = False
+        self._first_latency_s: float | None = None
+        self._last_response = self._last_success = 0.0
+
         # The SDK would also retry fatal errors (no credit, no vision), so `complete` retries.
         self._client = openai.OpenAI(
             api_key="unset",
-            base_url=url,
+            base_url=self.url,
+            default_query=dict(parse_qsl(query)),
             max_retries=0,
             timeout=httpx2.Timeout(settings.timeout_s, connect=min(settings.timeout_s, 10)),
             http_client=_BoundedClient(
@@ -115,64 +123,159 @@ class ChatEndpoint:
         if is_openai(self.url) and not self._key:
             raise ChatError("Set OPENAI_API_KEY, or export the requests as a batch, with no key.")
 
+    @property
+    def writes_prompt_cache(self) -> bool:
+        """Whether the provider may charge for writing prompts to its cache."""
+        return bool(NO_PROMPT_CACHE.keys() & self._refused)
+
+    def concurrency(self) -> int:
+        """How many requests may be in flight. One, until a reply shows what the server accepts."""
+        if self._first_latency_s is None:
+            return 1
+        if not is_self_hosted(self.url):
+            return self._settings.concurrency
+        # Ollama answers one at a time, and a request's wait in its queue counts as its time.
+        in_time = int(self._settings.timeout_s / 2 / max(self._first_latency_s, 1e-3))
+        return max(1, min(in_time, self._settings.concurrency))
+
     def complete(self, request: Request, stop: threading.Event) -> Completion:
         """Send a request, with retries. NoAnswerError fails this request, and ChatError the run."""
-        started, failures, wasted = time.monotonic(), 0, Completion("")
-        while not stop.is_set():
-            quirks = self._quirks
-            try:
-                completion = self._attempt(request, quirks, stop)
-            except _TransientError as error:
-                failures += 1
-                if failures < ATTEMPTS:
-                    backoff_s = FIRST_BACKOFF_S * 2 ** (failures - 1) * random.uniform(0.75, 1)
-                    stop.wait(backoff_s if error.retry_after_s is None else error.retry_after_s)
-                    continue
-                if self._last_response < started and str(error).startswith("no connection"):
-                    raise ChatError(f"{self.url} cannot be reached ({error}).") from None
-                raise
-            if completion is None:
-                continue
-            # Under a byte of answer per allowed token means that reasoning used up the cap.
-            spent = completion.cut_short and len(completion.answer.encode()) < request.max_tokens
-            if spent and not quirks.reasons and not self._settings.max_tokens:
-                self._quirks, wasted = self._quirks._replace(reasons=True), completion
-                continue
-            return replace(
-                completion,
-                lost_prompt_tokens=wasted.prompt_tokens,
-                completion_tokens=completion.completion_tokens + wasted.completion_tokens,
-                latency_s=completion.latency_s + wasted.latency_s,
+        cap = self._settings.max_tokens or request.max_tokens
+        if self._reasons and not self._settings.max_tokens:
+            cap += REASONING_TOKENS
+        first, allowed = self._send(request, cap, stop)
+        if first.cut_short and allowed == request.max_tokens and self._may_reason(request, first):
+            certain = _hides_reasoning(request, first)
+            second, allowed = self._send(request, allowed + REASONING_TOKENS, stop)
+            if not self._reasons:
+                self._reasons = certain or not second.cut_short or "</think>" in second.text
+            cap = request.max_tokens + REASONING_TOKENS
+            first = replace(
+                second,
+                lost_prompt_tokens=first.prompt_tokens,
+                completion_tokens=first.completion_tokens + second.completion_tokens,
+                latency_s=first.latency_s + second.latency_s,
             )
-        raise NoAnswerError("stopped")
+        if first.cut_short and allowed < cap:  # not to be cached: the context can be made longer
+            raise NoAnswerError(f"too long: the server has room for a reply of {allowed:,} tokens")
+        return first
 
     def usd(self, request: Request, completion: Completion) -> float | None:
         return self.prices.cost_of(request, completion) if self.prices else None
 
+    def _may_reason(self, request: Request, cut: Completion) -> bool:
+        """Whether to try again, with more tokens, a reply that was cut short."""
+        if self._settings.max_tokens or parse_reply(request, cut).failure is None:
+            return False
+        # Some chat templates open <think> themselves, so reasoning looks like prose until it ends.
+        prose = not cut.answer.startswith(("{", "```"))
+        return _hides_reasoning(request, cut) or (prose and self._reasons is not False)
+
+    def _send(self, request: Request, cap: int, stop: threading.Event) -> tuple[Completion, int]:
+        """A completion, and the cap on its tokens, which the server may have made smaller."""
+        started = failed_at = time.monotonic()
+        failures, on_trial = 0, set[str]()
+        while not stop.is_set():
+            body = self._body(request, cap, without := self._refused | on_trial)
+            try:
+                try:
+                    completion = self._attempt(request, body, cap, stop)
+                except _RejectedError as error:
+                    cap = self._adapt(error.rejection, request, body, without, cap, on_trial)
+                    continue
+            except _TransientError as error:
+                # While others get through, a request that is rate limited only awaits its turn.
+                limited = str(error).startswith("rate limited")
+                failures += not (limited and self._last_success > failed_at)
+                failed_at = time.monotonic()
+                self._give_up_or_wait(error, failures, started, stop)
+                continue
+            self._refused |= on_trial
+            self._takes_schemas |= "response_format" in body
+            return completion, cap
+        raise NoAnswerError("stopped")
+
+    def _body(self, request: Request, cap: int, without: set[str]) -> dict[str, Any]:
+        messages = (request.without_system_turn() if "system" in without else request).as_json()
+        # Ollama would ignore the newer name, and so have no cap.
+        cap_field = "max_completion_tokens" if "max_tokens" in without else "max_tokens"
+        optional = {"temperature": 0, **response_format(request), **NOT_STORED, **NO_PROMPT_CACHE}
+        accepted = {name: value for name, value in optional.items() if name not in without}
+        return {"model": self.model, "messages": messages, cap_field: cap, **accepted}
+
+    def _adapt(
+        self,
+        rejection: Rejection,
+        request: Request,
+        body: dict[str, Any],
+        without: set[str],
+        cap: int,
+        on_trial: set[str],
+    ) -> int:
+        """Change what the server objects to and return the next cap, or raise."""
+        said = self._redacted(f"{rejection.status} {rejection.message}")
+        if rejection.flags_input:
+            raise NoAnswerError(f"refused: {said}") from None
+        state = "Check it" if self._key else "It is not set"
+        key_advice = f"The key for this server is read from {self._key_variable}. {state}."
+        if advice := rejection.fatal_advice(self.model, key_advice):
+            raise ChatError(f"{self.url} answered {said.rstrip('.')}. {advice}") from None
+        if named := set(rejection.named_fields) - without:
+            self._refused |= named
+        elif rejection.transient:
+            kind = "rate limited" if rejection.rate_limited else "server error"
+            raise _TransientError(f"{kind}: {said}", rejection.wait_s) from None
+        elif rejection.too_long:
+            room = rejection.room_tokens
+            smaller = max(cap // 2, request.max_tokens) if room is None else room
+            if not _FEWEST_REPLY_TOKENS <= smaller < cap:
+                raise NoAnswerError(f"too long: {said}") from None
+            return smaller
+        elif "max_tokens" in body and "max_tokens" in rejection.message:
+            self._refused.add("max_tokens")
+            self._reasons = True  # as do the models that need the newer name
+            return self._settings.max_tokens or request.max_tokens + REASONING_TOKENS
+        elif "response_format" in body and not self._takes_schemas:
+            on_trial.add("response_format")  # some servers do not say what they object to
+        else:
+            raise NoAnswerError(f"rejected: {said}") from None
+        return cap
+
+    def _give_up_or_wait(
+        self, error: _TransientError, failures: int, started: float, stop: threading.Event
+    ) -> None:
+        kind = str(error).partition(":")[0]
+        if kind == "timed out" and failures > 1 and not self._last_response:
+            raise ChatError(f"{self.url} has answered nothing ({error}). {MORE_TIME}") from None
+        if failures >= ATTEMPTS:
+            if kind == "no connection" and self._last_response < started:
+                raise ChatError(
+                    f"{self.url} cannot be reached ({error}). Start the server, or check "
+                    "`base_url=`."
+                ) from None
+            raise error
+        backoff_s = FIRST_BACKOFF_S * 2 ** (failures - 1) * random.uniform(0.75, 1)
+        backoff_s *= _RATE_LIMIT_BACKOFF if kind == "rate limited" else 1
+        stop.wait(backoff_s if error.wait_s is None else error.wait_s)
+
     def _attempt(
-        self, request: Request, quirks: _Quirks, stop: threading.Event
-    ) -> Completion | None:
-        """Send a request once. None means that the run stopped, or that the quirks changed."""
-        cap = self._settings.max_tokens or request.max_tokens + REASONING_TOKENS * quirks.reasons
-        messages = (request if quirks.system_role else request.without_system_turn()).as_json()
-        body = {"model": self.model, "messages": messages, quirks.cap_field: cap}
-        if quirks.temperature:
-            body["temperature"] = 0
+        self, request: Request, body: dict[str, Any], cap: int, stop: threading.Event
+    ) -> Completion:
+        """Send a request once, within the budget."""
         estimate = cost.estimate_tokens(request)
         reserved = self.budget.reserve(estimate, cap)
         spent, overrun = 0.0, None
         try:
             if stop.is_set():
-                return None
+                raise NoAnswerError("stopped")
             spent = reserved  # a request whose answer is lost may be billed all the same
             completion = self._post(body)
-            spent = self.usd(request, completion) or 0
+            spent = self.budget.prices.cost_of(request, completion)
             overrun = completion.prompt_tokens / estimate
             return completion
-        except openai.APIStatusError as error:
-            spent, self._last_response = 0.0, time.monotonic()
-            self._adapt_or_raise(error, quirks)
-            return None
+        except _RejectedError:
+            spent = 0.0
+            raise
         except openai.APIConnectionError as error:
             if isinstance(error.__cause__, NoAnswerError):
                 raise error.__cause__ from None
@@ -187,52 +290,34 @@ class ChatEndpoint:
 
     def _post(self, body: dict[str, Any]) -> Completion:
         started = time.monotonic()
-        response = self._client.post("/chat/completions", body=body, cast_to=httpx2.Response)
+        try:
+            response = self._client.post("/chat/completions", body=body, cast_to=httpx2.Response)
+        except openai.APIStatusError as error:
+            self._last_response, response = time.monotonic(), error.response
+            rejection = Rejection.of(error.status_code, error.body, response.headers, response.text)
+            raise _RejectedError(rejection) from None
         self._last_response = ended = time.monotonic()
         try:
             completion = parse_completion(json.loads(response.content), ended - started)
+        except ReplyError as error:
+            rejection = Rejection.of(error.status, error.body, response.headers, response.text)
+            raise _RejectedError(rejection) from None
         except (ValueError, NoAnswerError):
             raise _TransientError("server error: its response is not a chat completion") from None
+        self._last_success = ended
+        if self._first_latency_s is None:
+            self._first_latency_s = completion.latency_s
         refusal = completion.refusal and self._redacted(completion.refusal)
         return replace(completion, text=self._without_key(completion.text), refusal=refusal)
-
-    def _adapt_or_raise(self, error: openai.APIStatusError, quirks: _Quirks) -> None:
-        status, message = error.status_code, self._redacted(error_message(error.body))
-        if advice := self._fatal_advice(status, message):
-            raise ChatError(f"{self.url} answered {status} ({message}). {advice}") from None
-        if status in (408, 409, 429) or status >= 500:
-            kind = "rate limited" if status == 429 else "server error"
-            wait_s = _retry_after_s(error.response)
-            raise _TransientError(f"{kind}: {status} {message}", wait_s) from None
-        if quirks.temperature and "temperature" in message:
-            self._quirks = self._quirks._replace(temperature=False)
-        elif quirks.system_role and _NO_SYSTEM_ROLE.search(message):
-            self._quirks = self._quirks._replace(system_role=False)
-        elif _TOO_LONG.search(message) or status == 413:
-            raise NoAnswerError(f"too long: {message}") from None
-        elif quirks.cap_field == "max_tokens" and "max_tokens" in message:
-            self._quirks = self._quirks._replace(cap_field="max_completion_tokens", reasons=True)
-        else:
-            raise NoAnswerError(f"rejected: {status} {message}") from None
-
-    def _fatal_advice(self, status: int, message: str) -> str | None:
-        if status == 402 or _NO_CREDIT.search(message):
-            return "The account has no credit left. The replies so far are cached."
-        if status in (401, 403) or _BAD_KEY.search(message):
-            state = "Check it" if self._key else "It is not set"
-            return f"The key for this server is read from {key_variable(self.url)}. {state}."
-        if _NO_VISION.search(message):
-            return f"{self.model} cannot see pictures there: name a vision model with `llm=`."
-        if status in (404, 405) or 300 <= status < 400 or _NO_MODEL.search(message):
-            return f"Check `llm=` ({self.model}) and `base_url=`, which usually ends in /v1."
-        return None
 
     def _set_headers(self, request: httpx2.Request) -> None:
         """Add the key, and strip the OpenAI account headers that the SDK sends to any server."""
         if not is_openai(self.url):
             for name in set(request.headers) - _PLAIN_HEADERS - {"user-agent"}:
                 del request.headers[name]
-        if self._key:
+        if self._key and self._is_azure:  # its dated versions read a bearer as an Entra ID token
+            request.headers["api-key"] = self._key
+        elif self._key:
             request.headers["Authorization"] = f"Bearer {self._key}"
 
     def _without_key(self, text: str) -> str:
@@ -244,53 +329,6 @@ class ChatEndpoint:
         return re.sub(r"\S*\*{3,}\S*", "[key]", self._without_key(message)[:400])
 
 
-def _retry_after_s(response: httpx2.Response) -> float | None:
-    for header, unit_s in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        if re.fullmatch(r"\d+(\.\d+)?", asked := response.headers.get(header, "")):
-            return min(float(asked) * unit_s, _MAX_RETRY_AFTER_S)
-    return None
-
-
-class TruncationDetector:
-    """Detects silent context overflow, where a server such as Ollama drops part of the prompt.
-
-    It compares the reported prompt tokens with a lower bound. A picture takes from 64 tokens to
-    thousands, so when a count looks low, two small probes measure this model's tokens per picture.
-    """
-
-    def __init__(self, ask: Callable[[Request, threading.Event], Completion]) -> None:
-        self._ask, self._lock = ask, threading.Lock()
-        self._picture_tokens: dict[tuple[int, int], int] = {}
-
-    def check(self, request: Request, reported: int, stop: threading.Event) -> str | None:
-        """The failure to report, if the server cannot have read the whole request."""
-        minimum, pictures = cost.min_tokens(request.text), request.pictures
-        if pictures and reported >= max(minimum, _MIN_CONTEXT_TOKENS):
-            near_power_of_two = reported >= 0.97 * 2 ** math.ceil(math.log2(reported))
-            if near_power_of_two or reported < minimum + sum(map(cost.picture_tokens, pictures)):
-                smallest = min((picture.size_px for picture in pictures), key=math.prod)
-                minimum += int(0.95 * len(pictures) * self._measure(smallest, stop))
-        if not 0 < reported < minimum:
-            return None
-        advice = " or lower `max_pictures=`" if pictures else ""
-        return (
-            f"prompt cut: the server read {reported:,} tokens of at least {minimum:,}; raise its "
-            f"context (Ollama: OLLAMA_CONTEXT_LENGTH){advice}"
-        )
-
-    def _measure(self, size_px: tuple[int, int], stop: threading.Event) -> int:
-        with self._lock:
-            if size_px not in self._picture_tokens:
-                Image.new("RGB", size_px, "white").save(blank := io.BytesIO(), "PNG")
-                picture = Picture(blank.getvalue())
-                turns = Message("user", [PROBE]), Message("user", [picture, PROBE])
-                probes = (Request("probe", [turn], max_tokens=16) for turn in turns)
-                try:
-                    bare, shown = (self._ask(probe, stop).prompt_tokens for probe in probes)
-                except NoAnswerError as error:
-                    if stop.is_set():
-                        raise
-                    log.warning("Whether the server drops pictures cannot be checked (%s).", error)
-                    bare = shown = 0
-                self._picture_tokens[size_px] = shown - bare
-            return self._picture_tokens[size_px]
+def _hides_reasoning(request: Request, cut: Completion) -> bool:
+    """Whether reasoning used up the cap: it is marked, or under a byte of answer came per token."""
+    return "</think>" in cut.text or len(cut.answer.encode()) < request.max_tokens

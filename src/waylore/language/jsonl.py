@@ -10,16 +10,24 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
 from waylore._core.display import log
 from waylore._io import limits
 from waylore._io.files import PathLike, as_path, whole_files
 from waylore.errors import InputError, OutputError
-from waylore.language.cost import Prices, estimate_tokens, find_prices, format_usd
+from waylore.language.cost import Prices, estimate_tokens, find_prices, format_usd, list_prices
 from waylore.language.messages import Completion, NoAnswerError, Reply, Request
 from waylore.language.parsing import REASONING_TOKENS, error_message, parse_completion, parse_reply
-from waylore.language.settings import DEFAULT_LLM, OPENAI_URL, ChatSettings
+from waylore.language.rejections import Rejection
+from waylore.language.schemas import response_format
+from waylore.language.settings import (
+    DEFAULT_LLM,
+    NO_PROMPT_CACHE,
+    NOT_STORED,
+    OPENAI_URL,
+    ChatSettings,
+)
 
 MAX_REQUESTS = 50_000
 MAX_BYTES = 200_000_000
@@ -35,20 +43,33 @@ class _BatchResult(NamedTuple):
     outcome: Completion | str
 
 
+_Results: TypeAlias = dict[str, list[_BatchResult]]
+"""By custom_id."""
+
+
 def export_requests(
-    requests: Iterable[Request], path: PathLike, settings: ChatSettings | None = None
+    requests: Iterable[Request],
+    path: PathLike,
+    settings: ChatSettings | None = None,
+    reply_files: Sequence[PathLike] = (),
 ) -> list[Path]:
-    """Write F.jsonl, then F.2.jsonl and so on as the API's limits demand; return the files."""
+    """Write F.jsonl, then F.2.jsonl and so on as the API's limits demand; return the files.
+
+    Requests that have a valid reply in `reply_files`, the output of earlier batches, are left out.
+    """
     settings, first = settings or ChatSettings(), as_path(path, "request file")
     first = first.resolve() if first.is_symlink() else first
     model, parts = settings.llm or DEFAULT_LLM, list[Path]()
+    results = _results(reply_files)
+    without = _refused_fields(model, results)
+    requests = _unanswered(requests, results, settings) if reply_files else requests
     written, tokens, reply_tokens = set[str](), 0, 0
     with whole_files(first) as staged, ExitStack() as files:
         requests_left = bytes_left = 0
         for request in requests:
             if (name := _custom_id(request)) in written:
                 continue
-            line = _request_line(name, request, model, settings.max_tokens)
+            line = _request_line(name, request, model, settings.max_tokens, without)
             if not requests_left or len(line) > bytes_left:
                 parts.append(part := _part(first, len(parts) + 1))
                 # Batch output and corpora are JSONL too, and were paid for.
@@ -80,10 +101,7 @@ def import_replies(
     requests: Iterable[Request], paths: Sequence[PathLike], settings: ChatSettings | None = None
 ) -> list[Reply]:
     """A reply for each request, in order, from Batch output and error files. Nothing is sent."""
-    settings, rows = settings or ChatSettings(), dict[str, list[_BatchResult]]()
-    for path in paths:
-        for name, row in _read_results(as_path(path, "reply file")):
-            rows.setdefault(name, []).append(row)
+    settings, rows = settings or ChatSettings(), _results(paths)
     model = next((row.model for found in rows.values() for row in found if row.model), "")
     corpus = Corpus(settings.corpus, model) if settings.corpus else None
     replies, asked = [], set()
@@ -95,19 +113,61 @@ def import_replies(
         replies.append(min(outcomes, key=lambda reply: reply.failure is not None, default=missing))
         if corpus and outcomes:
             corpus.add(request, replies[-1])
+    _check_belonging(asked, rows)
+    for count, note in (
+        (len(asked - rows.keys()), "requests have no reply"),
+        (sum(len(found) > 1 for found in rows.values()), "ids recur; the first valid reply counts"),
+    ):
+        if count:
+            log.warning("%s %s.", f"{count:,}", note)
+    if others := len(rows.keys() - asked):  # such as those for another step of the same run
+        log.info("%s replies belong to other requests, and were left out.", f"{others:,}")
+    if failed := sum(reply.failure is not None for reply in replies):
+        log.warning(
+            "%s requests failed. Exporting with the same `import_replies=` writes those alone.",
+            f"{failed:,}",
+        )
+    return replies
+
+
+def _results(paths: Sequence[PathLike]) -> _Results:
+    rows: _Results = {}
+    for path in paths:
+        for name, row in _read_results(as_path(path, "reply file")):
+            rows.setdefault(name, []).append(row)
+    return rows
+
+
+def _check_belonging(asked: set[str], rows: _Results) -> None:
     if not asked & rows.keys():
         raise InputError(
             f"None of the {len(rows):,} replies belongs to these requests. Import with the same "
             "input, map and options as the export, and leave each custom_id as it is."
         )
-    for count, note in (
-        (len(asked - rows.keys()), "requests have no reply"),
-        (len(rows.keys() - asked), "replies belong to other requests, and were left out"),
-        (sum(len(found) > 1 for found in rows.values()), "ids recur; the first valid reply counts"),
-    ):
-        if count:
-            log.warning("%s %s.", f"{count:,}", note)
-    return replies
+
+
+def _unanswered(
+    requests: Iterable[Request], rows: _Results, settings: ChatSettings
+) -> Iterator[Request]:
+    asked, any_left = set(), False
+    for request in requests:
+        asked.add(name := _custom_id(request))
+        if all(_reply(request, row, settings).failure for row in rows.get(name, ())):
+            any_left = True
+            yield request
+    _check_belonging(asked, rows)
+    if not any_left:
+        raise InputError("Every request has a valid reply in `import_replies=`; none is left.")
+
+
+def _refused_fields(model: str, earlier: _Results) -> set[str]:
+    """A batch cannot adapt to a 400, except by leaving out what an earlier one was refused for."""
+    outcomes = (row.outcome for rows in earlier.values() for row in rows)
+    errors = {Rejection(400, said) for said in outcomes if isinstance(said, str)}
+    refused = {name for error in errors for name in error.named_fields}
+    # The models that take the option are those that charge for writing to the cache.
+    prices = list_prices(model, OPENAI_URL)
+    return refused if prices and prices.cache_write else refused | NO_PROMPT_CACHE.keys()
 
 
 def _custom_id(request: Request) -> str:
@@ -116,10 +176,13 @@ def _custom_id(request: Request) -> str:
     return f"{re.sub(r'[^A-Za-z0-9_-]', '_', request.id[:47])}-{digest[:16]}"
 
 
-def _request_line(name: str, request: Request, model: str, max_tokens: int | None) -> bytes:
-    # A batch cannot retry after a 400, so it has only fields that all of OpenAI's models accept.
+def _request_line(
+    name: str, request: Request, model: str, max_tokens: int | None, without: set[str]
+) -> bytes:
     cap = max_tokens or request.max_tokens + REASONING_TOKENS
     body = {"model": model, "messages": request.as_json(), "max_completion_tokens": cap}
+    optional = {**response_format(request), **NOT_STORED, **NO_PROMPT_CACHE}
+    body |= {field: value for field, value in optional.items() if field not in without}
     row = {"custom_id": name, "method": "POST", "url": "/v1/chat/completions", "body": body}
     line = json.dumps(row).encode() + b"\n"
     if len(line) > MAX_BYTES:

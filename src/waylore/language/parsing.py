@@ -20,15 +20,30 @@ _TRAILING_COMMA = re.compile(r",(?=[ \r]*\n\s*[}\]])")
 _DECORATION = " \t\r\n\"'`*.:()[]“”"
 
 
+class ReplyError(NoAnswerError):
+    """An error inside a 200, as OpenRouter sends once a model has begun to answer."""
+
+    def __init__(self, body: Any) -> None:
+        super().__init__(f"server error: {error_message(body)[:400]}")
+        code = body.get("code") if isinstance(body, dict) else None
+        self.body, self.status = body, code if isinstance(code, int) and code >= 400 else 502
+
+
 def parse_completion(body: Any, latency_s: float = 0.0) -> Completion:
     """The first choice of a response body. Token counts are 0 where the server gave none."""
     try:
+        if error := body.get("error") or body["choices"][0].get("error"):
+            raise ReplyError(error)
         choice, usage = body["choices"][0], body.get("usage") or {}
-        content = choice["message"].get("content") or ""
+        finish = choice.get("finish_reason") or ""
+        if finish in ("error", "abort"):
+            raise ReplyError(f"the reply broke off with finish_reason {finish}")
+        # Gemini adds its cause to the finish reason, and sends no message.
+        filtered = finish.startswith("content_filter") and finish
+        message = choice.get("message") or {} if finish else choice["message"]
+        content = message.get("content") or ""
         if isinstance(content, list):
             content = "".join(part["text"] for part in content if part["type"] == "text")
-        finish = choice.get("finish_reason")
-        refusal = choice["message"].get("refusal") or (finish == "content_filter" and "filtered")
         prompt_tokens = int(usage.get("prompt_tokens") or 0)
         details = usage.get("prompt_tokens_details") or {}
         # Gemini bills its reasoning, but counts it only in the total.
@@ -41,7 +56,7 @@ def parse_completion(body: Any, latency_s: float = 0.0) -> Completion:
             max(int(usage.get("completion_tokens") or 0), rest),
             latency_s,
             cut_short=finish == "length",
-            refusal=error_message(refusal) or None,
+            refusal=error_message(message.get("refusal") or filtered) or None,
             stored_tokens=int(details.get("cache_write_tokens") or 0),
         )
     except (LookupError, TypeError, AttributeError, ValueError, OverflowError):
@@ -55,7 +70,10 @@ def error_message(body: Any) -> str:
     if isinstance(body, dict):
         if inner := body.get("error") or body.get("detail"):
             return error_message(inner)
-        fields = (body.get(key) for key in ("message", "msg", "loc", "param", "code", "type"))
+        fields = [body.get(key) for key in ("message", "msg", "loc", "param", "code", "type")]
+        if isinstance(metadata := body.get("metadata"), dict):  # OpenRouter's holds the cause
+            fields += [metadata.get("raw"), metadata.get("reasons")]
+        fields = [part for part in fields if not isinstance(part, int)]  # the status, repeated
         body = " ".join(dict.fromkeys(str(part) for part in fields if part))
     return " ".join("".join(c if c.isprintable() else " " for c in str(body or "")).split())
 
@@ -70,7 +88,7 @@ class ChatTurn(NamedTuple):
 
 def ask_with_repair(request: Request, ask: Callable[[Request], ChatTurn]) -> Reply:
     """Ask, and after an invalid reply ask once more with the error. A refusal is final."""
-    turns, reply = [], Reply(request.id)
+    turns, reply, finished = [], Reply(request.id), True
     try:
         turns.append(ask(request))
         reply = parse_reply(request, first := turns[0].completion)
@@ -78,7 +96,7 @@ def ask_with_repair(request: Request, ask: Callable[[Request], ChatTurn]) -> Rep
             turns.append(ask(_repair_request(request, first, reply.failure)))
             reply = parse_reply(request, turns[1].completion)
     except NoAnswerError as error:
-        reply = replace(reply, failure=str(error))
+        reply, finished = replace(reply, failure=str(error)), False
     completions = [turn.completion for turn in turns]
     costs = [turn.cost_usd for turn in turns if turn.cost_usd is not None]
     return replace(
@@ -87,7 +105,7 @@ def ask_with_repair(request: Request, ask: Callable[[Request], ChatTurn]) -> Rep
         completion_tokens=sum(each.completion_tokens for each in completions),
         latency_s=sum(each.latency_s for each in completions),
         cost_usd=sum(costs) if costs else None,
-        cached=bool(turns) and all(turn.cached for turn in turns),
+        cached=finished and all(turn.cached for turn in turns),
         repaired=len(turns) == 2 and not reply.failure,
     )
 

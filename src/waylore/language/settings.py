@@ -3,6 +3,7 @@
 import ipaddress
 import math
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -13,6 +14,12 @@ from waylore.language.pretrained import full_name
 OPENAI_URL = "https://api.openai.com/v1"
 DEFAULT_LLM = "gpt-6.1-terra"
 """The default model at OpenAI and in exported requests."""
+DEFAULT_MAX_COST_USD = 5.0
+
+NOT_STORED = {"store": False}
+"""Without this field, an OpenAI project may log its requests."""
+NO_PROMPT_CACHE = {"prompt_cache_options": {"mode": "explicit"}}
+"""Without this field, OpenAI's newer models charge extra to cache prompts that never recur."""
 
 
 class ChatError(WayloreError):
@@ -26,6 +33,7 @@ class ChatSettings:
     llm: str | None = None
     base_url: str | None = None
     max_cost_usd: float | None = None
+    """Without it, a paid model may cost `default_max_cost_usd`."""
     input_price: float | None = None
     """US dollars per million tokens, like `output_price`."""
     output_price: float | None = None
@@ -35,6 +43,7 @@ class ChatSettings:
     """A cap on each reply, reasoning tokens included, in place of the request's own."""
     corpus: Path | None = None
     """A JSONL file to which requests and their replies are added."""
+    default_max_cost_usd: float = DEFAULT_MAX_COST_USD
 
     def __post_init__(self) -> None:
         if self.base_url is not None:
@@ -76,13 +85,14 @@ def _checked_url(url: str) -> str:
         usable = False
     if not usable:
         raise InputError(f"`base_url=` must be an http:// or https:// address like {OPENAI_URL}.")
-    if "@" in parts.netloc or parts.query or parts.fragment:
+    azure = re.fullmatch(r"api-version=(\d{4}-\d\d-\d\d(-preview)?|preview|v1)", parts.query)
+    if "@" in parts.netloc or (parts.query and not azure) or parts.fragment:
         raise InputError(
-            "`base_url=` must hold no password or ?query, which would end up in logs: "
-            "put the key in the environment variable WAYLORE_API_KEY."
+            "`base_url=` must hold no password, and no ?query but Azure's api-version, since they "
+            "would end up in logs: put the key in the environment variable WAYLORE_API_KEY."
         )
     path = parts.path.rstrip("/").removesuffix("/chat/completions")
-    return f"{parts.scheme}://{parts.netloc.lower()}{path}"
+    return f"{parts.scheme}://{parts.netloc.lower()}{path}" + (f"?{parts.query}" if azure else "")
 
 
 def is_openai(url: str) -> bool:
@@ -99,6 +109,11 @@ def is_loopback(url: str) -> bool:
     except ValueError:
         return host == "localhost"
     return address.is_loopback or address.is_unspecified  # servers print 0.0.0.0 as their address
+
+
+def is_self_hosted(url: str) -> bool:
+    """Whether the server seems to be the user's own: on this machine, or reached without TLS."""
+    return is_loopback(url) or url.startswith("http:")
 
 
 def key_variable(url: str) -> str:

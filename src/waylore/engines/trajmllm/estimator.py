@@ -100,7 +100,7 @@ class TrajMLLM(ChatEstimator):
                     yield self.builder.request(questions, item)[0]
                     advance(1)
 
-        return export_requests(requests(), output, self.backend.settings)
+        return export_requests(requests(), output, self.backend.settings, self.backend.reply_files)
 
     def converse(
         self, questions: Any, items: Sequence[Item], follow_ups: Sequence[str]
