@@ -7,7 +7,7 @@ import re
 import threading
 import time
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -56,6 +56,19 @@ class _RejectedError(Exception):
         self.rejection = rejection
 
 
+@dataclass
+class _Job:
+    """A request, and what has been changed for it alone."""
+
+    request: Request
+    cap: int
+    stop: threading.Event
+    lacks_room: bool = False
+    """Whether the cap was lowered to fit the server's context."""
+    without: set[str] = field(default_factory=set)
+    """Fields left out as a trial. If the request then succeeds, all later ones leave them out."""
+
+
 class _BoundedClient(openai.DefaultHttpxClient):
     """Limits the size and the JSON nesting of every response, errors included."""
 
@@ -100,7 +113,7 @@ class ChatEndpoint:
         self._refused: set[str] = set()
         if self._key_variable != "OPENAI_API_KEY":  # Gemini, for one, refuses unknown fields
             self._refused |= {*NOT_STORED, *NO_PROMPT_CACHE}
-        self._reasons: bool | None = None
+        self._reasons: bool | None = None  # None until more tokens have been tried
         self._takes_schemas = False
         self._first_latency_s: float | None = None
         self._last_response = self._last_success = 0.0
@@ -140,79 +153,72 @@ class ChatEndpoint:
 
     def complete(self, request: Request, stop: threading.Event) -> Completion:
         """Send a request, with retries. NoAnswerError fails this request, and ChatError the run."""
-        cap = self._settings.max_tokens or request.max_tokens
-        if self._reasons and not self._settings.max_tokens:
-            cap += REASONING_TOKENS
-        first, allowed = self._send(request, cap, stop)
-        if first.cut_short and allowed == request.max_tokens and self._may_reason(request, first):
-            certain = _hides_reasoning(request, first)
-            second, allowed = self._send(request, allowed + REASONING_TOKENS, stop)
-            if not self._reasons:
-                self._reasons = certain or not second.cut_short or "</think>" in second.text
-            cap = request.max_tokens + REASONING_TOKENS
-            first = replace(
-                second,
-                lost_prompt_tokens=first.prompt_tokens,
-                completion_tokens=first.completion_tokens + second.completion_tokens,
-                latency_s=first.latency_s + second.latency_s,
+        job = _Job(request, self._cap(request, bool(self._reasons)), stop)
+        completion = self._send(job)
+        if job.cap == request.max_tokens and self._may_reason(request, completion):
+            job = _Job(request, self._cap(request, reasons=True), stop)
+            cut, completion = completion, self._send(job)
+            ended = not completion.cut_short or "</think>" in completion.text
+            self._reasons = self._reasons or ended or _hides_reasoning(request, cut)
+            completion = replace(
+                completion,
+                lost_prompt_tokens=cut.prompt_tokens,
+                completion_tokens=cut.completion_tokens + completion.completion_tokens,
+                latency_s=cut.latency_s + completion.latency_s,
             )
-        if first.cut_short and allowed < cap:  # not to be cached: the context can be made longer
-            raise NoAnswerError(f"too long: the server has room for a reply of {allowed:,} tokens")
-        return first
+        if completion.cut_short and job.lacks_room:  # not cached: the context can be made longer
+            raise NoAnswerError(f"too long: the server has room for a reply of {job.cap:,} tokens")
+        return completion
 
     def usd(self, request: Request, completion: Completion) -> float | None:
         return self.prices.cost_of(request, completion) if self.prices else None
 
-    def _may_reason(self, request: Request, cut: Completion) -> bool:
-        """Whether to try again, with more tokens, a reply that was cut short."""
-        if self._settings.max_tokens or parse_reply(request, cut).failure is None:
+    def _cap(self, request: Request, reasons: bool) -> int:
+        return self._settings.max_tokens or request.max_tokens + REASONING_TOKENS * reasons
+
+    def _may_reason(self, request: Request, reply: Completion) -> bool:
+        """Whether to try a reply again with more tokens."""
+        if not reply.cut_short or self._settings.max_tokens:
             return False
         # Some chat templates open <think> themselves, so reasoning looks like prose until it ends.
-        prose = not cut.answer.startswith(("{", "```"))
-        return _hides_reasoning(request, cut) or (prose and self._reasons is not False)
+        prose = self._reasons is None and not reply.answer.startswith(("{", "```"))
+        usable = parse_reply(request, reply).failure is None
+        return not usable and (prose or _hides_reasoning(request, reply))
 
-    def _send(self, request: Request, cap: int, stop: threading.Event) -> tuple[Completion, int]:
-        """A completion, and the cap on its tokens, which the server may have made smaller."""
+    def _send(self, job: _Job) -> Completion:
         started = failed_at = time.monotonic()
-        failures, on_trial = 0, set[str]()
-        while not stop.is_set():
-            body = self._body(request, cap, without := self._refused | on_trial)
+        failures = 0
+        while not job.stop.is_set():
             try:
-                try:
-                    completion = self._attempt(request, body, cap, stop)
-                except _RejectedError as error:
-                    cap = self._adapt(error.rejection, request, body, without, cap, on_trial)
-                    continue
+                if completion := self._attempt(job):
+                    return completion
             except _TransientError as error:
                 # While others get through, a request that is rate limited only awaits its turn.
                 limited = str(error).startswith("rate limited")
                 failures += not (limited and self._last_success > failed_at)
                 failed_at = time.monotonic()
-                self._give_up_or_wait(error, failures, started, stop)
-                continue
-            self._refused |= on_trial
-            self._takes_schemas |= "response_format" in body
-            return completion, cap
+                self._give_up_or_wait(error, failures, started, job.stop)
         raise NoAnswerError("stopped")
 
-    def _body(self, request: Request, cap: int, without: set[str]) -> dict[str, Any]:
+    def _attempt(self, job: _Job) -> Completion | None:
+        """None means that the request has been changed to suit the server."""
+        without, request = self._refused | job.without, job.request
         messages = (request.without_system_turn() if "system" in without else request).as_json()
         # Ollama would ignore the newer name, and so have no cap.
         cap_field = "max_completion_tokens" if "max_tokens" in without else "max_tokens"
         optional = {"temperature": 0, **response_format(request), **NOT_STORED, **NO_PROMPT_CACHE}
-        accepted = {name: value for name, value in optional.items() if name not in without}
-        return {"model": self.model, "messages": messages, cap_field: cap, **accepted}
+        body = {"model": self.model, "messages": messages, cap_field: job.cap}
+        body |= {name: value for name, value in optional.items() if name not in without}
+        try:
+            completion = self._post_within_budget(job, body)
+        except _RejectedError as error:
+            self._adapt_or_raise(job, error.rejection, without)
+            return None
+        self._refused |= job.without
+        self._takes_schemas |= "response_format" in body
+        return completion
 
-    def _adapt(
-        self,
-        rejection: Rejection,
-        request: Request,
-        body: dict[str, Any],
-        without: set[str],
-        cap: int,
-        on_trial: set[str],
-    ) -> int:
-        """Change what the server objects to and return the next cap, or raise."""
+    def _adapt_or_raise(self, job: _Job, rejection: Rejection, without: set[str]) -> None:
         said = self._redacted(f"{rejection.status} {rejection.message}")
         if rejection.flags_input:
             raise NoAnswerError(f"refused: {said}") from None
@@ -227,19 +233,18 @@ class ChatEndpoint:
             raise _TransientError(f"{kind}: {said}", rejection.wait_s) from None
         elif rejection.too_long:
             room = rejection.room_tokens
-            smaller = max(cap // 2, request.max_tokens) if room is None else room
-            if not _FEWEST_REPLY_TOKENS <= smaller < cap:
+            smaller = max(job.cap // 2, job.request.max_tokens) if room is None else room
+            if not _FEWEST_REPLY_TOKENS <= smaller < job.cap:
                 raise NoAnswerError(f"too long: {said}") from None
-            return smaller
-        elif "max_tokens" in body and "max_tokens" in rejection.message:
+            job.cap, job.lacks_room = smaller, True
+        elif "max_tokens" in rejection.message and "max_tokens" not in without:
             self._refused.add("max_tokens")
             self._reasons = True  # as do the models that need the newer name
-            return self._settings.max_tokens or request.max_tokens + REASONING_TOKENS
-        elif "response_format" in body and not self._takes_schemas:
-            on_trial.add("response_format")  # some servers do not say what they object to
+            job.cap = self._cap(job.request, reasons=True)
+        elif job.request.schema and not (self._takes_schemas or "response_format" in without):
+            job.without.add("response_format")  # some servers do not say what they object to
         else:
             raise NoAnswerError(f"rejected: {said}") from None
-        return cap
 
     def _give_up_or_wait(
         self, error: _TransientError, failures: int, started: float, stop: threading.Event
@@ -258,19 +263,16 @@ class ChatEndpoint:
         backoff_s *= _RATE_LIMIT_BACKOFF if kind == "rate limited" else 1
         stop.wait(backoff_s if error.wait_s is None else error.wait_s)
 
-    def _attempt(
-        self, request: Request, body: dict[str, Any], cap: int, stop: threading.Event
-    ) -> Completion:
-        """Send a request once, within the budget."""
-        estimate = cost.estimate_tokens(request)
-        reserved = self.budget.reserve(estimate, cap)
+    def _post_within_budget(self, job: _Job, body: dict[str, Any]) -> Completion:
+        estimate = cost.estimate_tokens(job.request)
+        reserved = self.budget.reserve(estimate, job.cap)
         spent, overrun = 0.0, None
         try:
-            if stop.is_set():
+            if job.stop.is_set():
                 raise NoAnswerError("stopped")
             spent = reserved  # a request whose answer is lost may be billed all the same
             completion = self._post(body)
-            spent = self.budget.prices.cost_of(request, completion)
+            spent = self.budget.prices.cost_of(job.request, completion)
             overrun = completion.prompt_tokens / estimate
             return completion
         except _RejectedError:
