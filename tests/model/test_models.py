@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 
 import waylore as wl
@@ -128,9 +129,9 @@ def test_the_known_share_is_told_unless_it_is_all(matched, caplog):
         assert "knows" in caplog.text
 
 
-def test_hours_are_counted_in_the_models_zone(saved, matched):
+def test_hours_are_counted_in_each_trips_zone(saved, matched):
     model, local = wl.load(saved), matched.trips.take(np.arange(20))
-    among_strangers = replace(local, timezone="Asia/Tokyo")
+    among_strangers = replace(local, timezone="Asia/Tokyo", zones=pl.Series([local.timezone] * 20))
     assert model.predict(among_strangers, matched.city).equals(model.predict(local, matched.city))
 
 

@@ -118,6 +118,7 @@ def trips_digest(trips: Trips) -> str:
     columns = trips.offsets, trips.lon, trips.lat, trips.time, trips.departure
     parts: list[str | Array | pl.DataFrame] = [repr([trips.timezone, trips.simulated]), trips.table]
     parts += columns
+    parts += [] if trips.zones is None else [trips.zones.to_frame()]
     for name in sorted(trips.fix_values):
         parts += name, trips.fix_values[name]
     return _digest(parts)

@@ -195,7 +195,6 @@ def _fair_to(trips: _Trips, name: str, pipeline: Pipeline) -> _Trips:
     if (coverage := pipeline.coverage) is not None:
         coverage.check(trips.test)
         trips = _without(trips, coverage.out_of_area(trips.test), OUT_OF_AREA)
-        trips = trips._replace(test=coverage.in_own_timezone(trips.test))
     return trips
 
 

@@ -1,7 +1,7 @@
 """What a model was fitted on: its area, its segments and its trips."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,16 +46,6 @@ class Coverage:
         box = Box.of(trips.lon[on_road], trips.lat[on_road]) if on_road.any() else city.box
         known = KnownSegments.among(city, matched.routes.segment)
         return cls(box, known, city.profile, trips.timezone)
-
-    def in_own_timezone(self, data: Dataset) -> Dataset:
-        """Count hours in this place's zone, not in that of most of the trips asked about.
-
-        Times that stated no zone were read in the latter, so only it gives their hours back.
-        """
-        trips = data.trips
-        if trips.timezone == self.timezone or "time zone" in trips.reading.inferred:
-            return data
-        return data.with_trips(replace(trips, timezone=self.timezone))
 
     def holds(self, lon: Floats, lat: Floats) -> Bools:
         """Which points lie in or near the area."""

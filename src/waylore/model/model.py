@@ -236,10 +236,9 @@ class Model:
             also_around=others,
             for_pictures=self.pipeline.has(lambda engine: engine.draws_map),
         )
-        if coverage is None:
-            return data
-        coverage.check(data)
-        return coverage.in_own_timezone(data)
+        if coverage is not None:
+            coverage.check(data)
+        return data
 
     def _default_map(self, trips: Trips, others: list[Trips | MatchedTrips]) -> City | None:
         """That of the other trips, or else the model's own if it is needed or covers the trips."""

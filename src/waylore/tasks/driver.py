@@ -24,7 +24,6 @@ from waylore.tasks.dataset import Dataset
 from waylore.tasks.top_k import NO_LABEL, TOP_K, TopK, accuracies
 from waylore.tasks.tracks import anonymous_matches, endpoints_m
 from waylore.trips import Trips
-from waylore.trips.clock import local_time
 
 _NEIGHBOURS = 200
 _METRES_PER_HOUR = 400
@@ -67,7 +66,7 @@ def _top_k(predictions: pl.DataFrame, known: pl.Series) -> TopK:
 
 
 def _place_and_hour(trips: Trips, frame: LocalProjection) -> Floats:
-    angle = local_time(trips.departure, trips.timezone).hour * (np.pi / 12)
+    angle = trips.local_time(trips.departure).hour * (np.pi / 12)
     hour = np.nan_to_num([np.cos(angle), np.sin(angle)]) * (_METRES_PER_HOUR * 12 / np.pi)
     return np.column_stack([endpoints_m(trips, frame)[:, :2], *hour])
 

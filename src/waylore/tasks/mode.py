@@ -145,9 +145,10 @@ def _questions(data: Dataset, starts: Ints, counts: Ints) -> ModeQuestions:
     offsets, fixes = ragged.spans(starts, counts)
     table = pl.DataFrame({"trip_id": np.arange(len(starts))})
     columns = trips.lon[fixes], trips.lat[fixes], trips.time[fixes]
-    return ModeQuestions(
-        Trips(table, offsets, *columns, trips.time[starts], trips.timezone), data.map
-    )
+    owners = np.searchsorted(trips.offsets, starts, side="right") - 1
+    zones = None if trips.zones is None else trips.zones.gather(owners)
+    legs = Trips(table, offsets, *columns, trips.time[starts], trips.timezone, zones=zones)
+    return ModeQuestions(legs, data.map)
 
 
 def _unanswerable(trips: Trips) -> Exclusions:

@@ -17,6 +17,8 @@ from waylore._core.geometry import Box, distance_m
 from waylore._io import spill
 from waylore.errors import InputError
 from waylore.plots.axes import BLUE, GREEN, RED, Lines, MapPlot, sample
+from waylore.trips.clock import LocalTime, local_time
+from waylore.trips.encoding import distinct
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -78,7 +80,7 @@ class Trips(Summarised):
     departure: Floats
     """The same for each trip: its first fix's time or its planned departure; NaN if unknown."""
     timezone: str = "UTC"
-    """The local time zone, in which hours and weekdays are counted."""
+    """The time zone of most fixes, and of every trip unless there are `zones`."""
     reading: Reading = field(default_factory=Reading)
     simulated: bool = False
     fix_mode: pl.Series | None = None
@@ -87,6 +89,8 @@ class Trips(Summarised):
     """What else the source says of each fix: `heading_deg` (clockwise from north), `speed_mps`,
     `accuracy_m`, and `wait_s` at a planned stop. A key is absent if the source has no such column,
     and a value is NaN where its cell is empty. Whoever moves or retimes fixes must clear these."""
+    zones: pl.Series | None = None
+    """The zone in which each trip starts, if any differs from `timezone`."""
 
     def __post_init__(self) -> None:
         for name, values in self.fix_values.items():
@@ -98,10 +102,11 @@ class Trips(Summarised):
 
     @classmethod
     def join(cls, parts: Sequence["Trips"]) -> "Trips":
-        """Concatenate trips that share a time zone. `reading` and `fix_mode` are not kept."""
+        """Concatenate trips. `reading` and `fix_mode` are not kept."""
         if len(parts) == 1:
             return parts[0]
         names = dict.fromkeys(name for trips in parts for name in trips.fix_values)
+        same_zone = all(p.zones is None and p.timezone == parts[0].timezone for p in parts)
         return cls(
             pl.concat([trips.table for trips in parts], how="diagonal_relaxed"),
             ragged.offsets_from(np.concatenate([trips.fix_counts for trips in parts])),
@@ -115,6 +120,7 @@ class Trips(Summarised):
                 name: spill.concatenate([trips.fix_value(name) for trips in parts])
                 for name in names
             },
+            zones=None if same_zone else pl.concat(trips._each_zone() for trips in parts),
         )
 
     def __len__(self) -> int:
@@ -141,6 +147,27 @@ class Trips(Summarised):
     @property
     def timed(self) -> Bools:
         return np.isfinite(self.duration_s)
+
+    def zone_of(self, trip: int) -> str:
+        """The time zone of the trip at this position."""
+        return self.timezone if self.zones is None else str(self.zones[int(trip)])
+
+    def local_time(self, seconds: Floats, trip: Ints | None = None) -> LocalTime:
+        """The hour and weekday of an instant for each trip, by that trip's own clock.
+
+        With `trip`, there may be any number of instants, and it gives the position of each's trip.
+        """
+        if self.zones is None:
+            return local_time(seconds, self.timezone)
+        code, names = distinct(self.zones.to_frame())
+        code, found = code if trip is None else code[trip], np.empty((2, len(seconds)))
+        for number, name in enumerate(names.to_series()):
+            found[:, code == number] = local_time(seconds[code == number], name)
+        return LocalTime(*found)
+
+    def _each_zone(self) -> pl.Series:
+        same = pl.repeat(self.timezone, len(self), dtype=pl.String, eager=True)
+        return (same if self.zones is None else self.zones).alias("zone")
 
     def fix_value(self, name: str) -> Floats:
         """One of `fix_values`; read-only and NaN throughout if the source has no such column."""
@@ -198,6 +225,7 @@ class Trips(Summarised):
             reading=Reading(rows_read=len(fixes)),
             fix_mode=None if self.fix_mode is None else self.fix_mode.gather(fixes),
             fix_values={name: values[fixes] for name, values in self.fix_values.items()},
+            zones=None if self.zones is None else self.zones.gather(rows),
         )
         start = part.at_start(part.time)
         return replace(part, departure=np.where(np.isnan(start), self.departure[rows], start))

@@ -1,8 +1,9 @@
+import numpy as np
 import polars as pl
 import pytest
 
 from tests.trips.samples import START
-from waylore.trips import read_trips
+from waylore.trips import Trips, read_trips
 
 PORTO, MADRID, CHICAGO, SHANGHAI = (-8.61, 41.1), (-3.7, 40.4), (-87.7, 41.9), (121.4, 31.2)
 
@@ -47,3 +48,20 @@ def test_marked_and_unmarked_trips_and_one_without_positions():
     marked = track("a", PORTO, PORTO, mark=" Asia/Tokyo"), track("b", MADRID, mark="Z")
     found = hours(*marked, track("c", MADRID), track("d", (0.0, 0.0)))
     assert pytest.approx({"a": -9, "b": 0, "c": -1, "d": float("nan")}, nan_ok=True) == found
+
+
+def test_hours_are_counted_by_each_trips_own_clock():
+    places = {"a": [CHICAGO, PORTO, PORTO], "b": [MADRID] * 9, "c": [CHICAGO]}
+    trips = read_trips(pl.concat(track(name, *at, mark="Z") for name, at in places.items()))
+    assert trips.local_time(trips.departure).hour.tolist() == [8, 9, 2]
+    assert trips.local_time(trips.departure[:2], np.array([2, 2])).hour.tolist() == [2, 2]
+    alone = read_trips(track("d", SHANGHAI, mark="Z"))
+    assert alone.zones is None
+    joined = Trips.join([alone, trips.take([2])])
+    assert [joined.zone_of(n) for n in (0, 1)] == ["Asia/Shanghai", "America/Chicago"]
+
+
+def test_each_trip_of_a_log_is_read_in_its_own_zone():
+    later = track("", MADRID, MADRID).with_columns(pl.col("time").str.replace(" 08", " 18"))
+    log = pl.concat([later, track("", PORTO, PORTO)]).drop("trip_id")
+    assert (read_trips(log).departure - START).tolist() == [0, 9 * 3600]

@@ -32,7 +32,6 @@ from waylore.matching import MatchedTrips
 from waylore.tasks import TrainingData
 from waylore.tasks.driver import as_predictions, distinct_drivers, encode_drivers
 from waylore.tasks.top_k import NO_LABEL, TopK
-from waylore.trips.clock import local_time
 
 _SHIFTS = 14
 """The half-days of a week. They start at 04:00 and 16:00, when taxis change drivers."""
@@ -115,7 +114,7 @@ class _DriverExtractor:
         self, matched: MatchedTrips, measurements: dict[str, Measurements], numeric: Floats
     ) -> _DriverFeatures:
         trips = matched.trips
-        hour, weekday = local_time(trips.departure, trips.timezone)
+        hour, weekday = trips.local_time(trips.departure)
         shift_hour = (weekday * 24 + hour - 4) % 168
         tokens = _time_tokens(matched, hour, shift_hour) | _place_tokens(matched, self.projection)
         columns = [numeric, self._memberships(trips.at_start(trips.lon), trips.at_start(trips.lat))]

@@ -14,7 +14,7 @@ from waylore.trips.cleaning.cutting import cut_logs, has_owner
 from waylore.trips.cleaning.sensors import check_sensors
 from waylore.trips.cleaning.timestamps import GPS_ERA_S, extremes, keep, steps
 from waylore.trips.cleaning.tracks import group_tracks, unify_numbers, without_placeholders
-from waylore.trips.cleaning.zones import to_utc
+from waylore.trips.cleaning.zones import to_utc, trip_zones
 from waylore.trips.clock import DAY_S, local_zone
 from waylore.trips.encoding import distinct, flags
 from waylore.trips.model import PLAN_FAULT, BetweenTrips, Trips
@@ -91,6 +91,7 @@ def assemble(rows: RowBuffer, options: ReadOptions, source: str) -> Trips:
         replace(report.reading(), between=between),
         fix_mode=fix_mode,
         fix_values=fixes.values,
+        zones=trip_zones(fixes, offsets, local),
     )
 
 

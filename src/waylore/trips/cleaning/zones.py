@@ -1,7 +1,7 @@
 """Chooses the zone of each track's naive times: the user's, else the file's, else the local one."""
 
 import re
-from datetime import datetime, tzinfo
+from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
 from zoneinfo import ZoneInfo
 
@@ -12,8 +12,10 @@ import tzfpy
 from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.geometry import distance_m
+from waylore._io import spill
 from waylore.errors import InputError
-from waylore.trips.cleaning.timestamps import GPS_ERA_S, localise
+from waylore.trips.cleaning.cutting import GAP_S
+from waylore.trips.cleaning.timestamps import GPS_ERA_S, extremes, localise
 from waylore.trips.clock import zone_named
 from waylore.trips.encoding import distinct, flags
 from waylore.trips.read_log import ReadLog
@@ -23,6 +25,8 @@ _SQUARES_PER_DEGREE = 500
 """A zone is looked up at the middle of a square of about 200 m."""
 _UNTIMED = 1e300
 """Ranks a fix without a time of its own after all that have one."""
+_TOWN_M = 30_000
+"""A log that stays within this distance keeps one clock, even beside a border."""
 
 
 def to_utc(
@@ -36,6 +40,9 @@ def to_utc(
         report.note("time zone", f"times without a zone were read as {given}")
         localise(fixes, offsets, naive, zone_named(given), report)
         return
+    is_log = attrs["log"].is_not_null().to_numpy() & ~flags(attrs["planned"])
+    offsets = _split_at_zone_changes(fixes, offsets, is_log[fixes.code[offsets[:-1]]])
+    naive = flags(attrs["naive"])[fixes.code] & ~np.isnan(fixes.time)
     first = _first_fixes(fixes, offsets, flags(attrs["planned"])[fixes.code])
     tracks = pl.DataFrame({"local": _zones_at(fixes.lon[first], fixes.lat[first])})
     if attrs["zone"].count():
@@ -48,6 +55,52 @@ def to_utc(
         elif rows.any():
             zone = _zone_of(track["local"], set(track.get("marks") or ()), report)
             localise(fixes, offsets, rows, zone, report)
+
+
+def trip_zones(fixes: FixColumns, offsets: Ints, usual: str) -> pl.Series | None:
+    """The zone in which each trip starts; None if that is the `usual` one for all."""
+    filled = np.flatnonzero(np.diff(offsets))
+    heads = np.minimum(offsets[filled, None] + np.arange(3), offsets[filled + 1, None] - 1).ravel()
+    lon, lat, time = (spill.take(values, heads) for values in (fixes.lon, fixes.lat, fixes.time))
+    bounds = np.arange(len(filled) + 1) * 3
+    first = _first_fixes(FixColumns(lon, lat, time, heads), bounds, np.zeros(len(heads), np.bool_))
+    found = _zones_at(lon[first], lat[first])
+    if (found == usual).all():
+        return None
+    return pl.Series("zone", [usual]).new_from_index(0, len(offsets) - 1).scatter(filled, found)
+
+
+def _split_at_zone_changes(fixes: FixColumns, offsets: Ints, is_log: Bools) -> Ints:
+    """Offsets that also divide a log wherever it resumes in another zone after a long gap.
+
+    Such a log is sorted by time in place. The gap must outlast the change of the clock, or the
+    stretches would overlap.
+    """
+    (west, east), (south, north) = extremes(fixes.lon, offsets), extremes(fixes.lat, offsets)
+    wide = is_log & (distance_m(west, south, east, north) > _TOWN_M)
+    found = [offsets]
+    for start, end in zip(offsets[:-1][wide], offsets[1:][wide], strict=True):
+        log = fixes[start:end]
+        placed_s = np.where(np.isnan(log.lon), np.nan, log.time)
+        order = np.argsort(placed_s, kind="stable")
+        order_s = placed_s[order]
+        gaps_s = np.diff(order_s, prepend=-np.inf)
+        resumes = np.flatnonzero(gaps_s > GAP_S)
+        zones = _zones_at(log.lon[order[resumes]], log.lat[order[resumes]])
+        splits, zone = [], zones.first()
+        for at, name in zip(resumes[1:], zones[1:], strict=True):
+            if name != zone and gaps_s[at] > _clock_change_s(str(zone), name, order_s[at]):
+                splits.append(start + at)
+                zone = name
+        if splits:
+            log.put(0, log[order])
+            found.append(np.array(splits))
+    return np.sort(np.concatenate(found))
+
+
+def _clock_change_s(old: str, new: str, seconds: float) -> float:
+    before, after = (datetime.fromtimestamp(seconds, ZoneInfo(z)).utcoffset() for z in (old, new))
+    return ((after or timedelta()) - (before or timedelta())).total_seconds()
 
 
 def _marks(zones: pl.Series, code: Ints, offsets: Ints, naive: Bools) -> pl.Series:

@@ -15,7 +15,7 @@ from waylore.engines.common.spatial import block_means, block_order
 from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips
 from waylore.tasks.destination import HIDDEN_FIXES, Horizon, TripEnds
-from waylore.trips.clock import LocalTime, local_time
+from waylore.trips.clock import LocalTime
 
 _TIME_SLOTS = 48
 _LOOK_BACK_FIXES = (1, 2, 4)
@@ -93,7 +93,7 @@ def prefix_features(
     heading[on_road] = _headings(city, segment[on_road])
     limit_mps[on_road] = city.network.speed_mps[segment[on_road]]
 
-    clock = local_time(trips.time[last], trips.timezone)
+    clock = trips.local_time(trips.time[last])
     driven_m = matched.routes.length_m
     context = [
         *_components(start, direction(here - start, 200), np.exp(1j * clock.hour * np.pi / 12)),
@@ -180,7 +180,7 @@ def summarise_arrivals(
     in_zones = np.bincount(zones[:, 0], ended, len(centres))[zones]
     trips_around = np.column_stack([in_zones[:, :CLOSE_ZONES].sum(axis=1), in_zones.sum(axis=1)])
 
-    slot = _time_slots(local_time(trips.time[last], trips.timezone))
+    slot = _time_slots(trips.local_time(trips.time[last]))
     candidates = CandidateSegments(
         as_pairs(place),
         as_pairs(heading),
