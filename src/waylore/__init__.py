@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from waylore.workflows.analyze import Analysis
     from waylore.workflows.dispatch import isochrones, matrix
     from waylore.workflows.road_report import report_roads
+    from waylore.workflows.speeds import speeds
 
 # OpenMP's threads spin while they wait, so that beside any other busy program torch and LightGBM
 # run many times slower. A very short spin keeps their speed alone. It reads these when loaded.
@@ -70,6 +71,7 @@ __all__ = [
     "read_trips",
     "report_roads",
     "roads",
+    "speeds",
     "unfitted",
     "write_table",
 ]
@@ -87,6 +89,7 @@ _HOMES = {
     "read_city": "city",
     "read_trips": "trips",
     "report_roads": "workflows.road_report",
+    "speeds": "workflows.speeds",
     "write_table": "_io.tables",
 }
 

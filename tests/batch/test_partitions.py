@@ -15,10 +15,9 @@ from tests.asking import sensible
 from tests.chat_server import ChatServer
 from waylore.batch import journal, partitions
 from waylore.cli import main
-from waylore.tasks import TASKS, Dataset
+from waylore.tasks import TASKS
 from waylore.workflows import matches
 from waylore.workflows.demo.simulator import HELSINKI
-from waylore.workflows.matches import save_speeds
 
 KILLED_AFTER_THREE = """
 import os, signal, sys
@@ -99,7 +98,7 @@ def test_partitions_change_no_match(trips, helsinki, tmp_path, small):
 
 
 def test_partitions_change_no_speed(trips, helsinki, tmp_path, small):
-    save_speeds(Dataset(trips, helsinki), tmp_path / "speeds.parquet", None)
+    wl.speeds(trips, helsinki, output=tmp_path / "speeds.parquet")
     whole = wl.match(trips, helsinki).speed_table()
     assert len(whole) > 500
     assert_frame_equal(pl.read_parquet(tmp_path / "speeds.parquet"), whole, rel_tol=1e-12)

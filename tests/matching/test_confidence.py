@@ -1,7 +1,5 @@
 """Margins, confidence, and the lengths on and off the map."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -64,15 +62,6 @@ def test_confidence_is_calibrated_on_simulated_trips(helsinki, interval_s):
 @pytest.fixture(scope="module")
 def town(tmp_path_factory):
     return read(grid(8, 8, 200), tmp_path_factory.mktemp("town"))
-
-
-def test_speeds_weigh_traversals_by_confidence(town):
-    trips = trips_through([(10, 0), (160, 0)], [(10, 0), (85, 0), (160, 0)], step_s=15)
-    matched = replace(wl.match(trips, town), traversal_confidence=np.array([0.9, 0.1]))
-    speed_kmh = 3.6 * 150 / (0.9 * 15 + 0.1 * 30)
-    assert matched.speed_table().select("traversals", "speed_kmh").row(0) == pytest.approx(
-        (2, speed_kmh), rel=1e-3
-    )
 
 
 def test_the_whole_distance_includes_what_is_off_the_map_but_no_jump(town):

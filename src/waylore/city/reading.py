@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import get_args
 
 import numpy as np
+import polars as pl
 
 from waylore._core.arrays import Floats
 from waylore._core.geometry import Box
@@ -91,6 +92,14 @@ def covering(city: City, box: Box | None) -> City:
         wider = _read(source._replace(area=area), city.profile)
     known[:] = [wider, *known[: _MAX_WIDER_CITIES - 1]]
     return wider
+
+
+def read_way_nodes(source: MapSource, profile: Profile) -> pl.DataFrame:
+    """`way_nodes` of the OpenStreetMap file that a city was read from."""
+    from waylore.city.osm.reader import way_nodes
+
+    _check_unchanged(source)
+    return way_nodes(source.path, source.area or Area.everywhere(), profile)
 
 
 def check_overlap(trips: Trips, city: City) -> None:

@@ -84,7 +84,7 @@ def _parameters(fields: Iterable[tuple[str, Field[Any]]]) -> list[inspect.Parame
         kind: Any = str if str in kinds else next(iter({bool, int, float} & kinds), str)
         if rules["repeatable"] or rules["trips"]:
             kind, text = list[str], f"{text} Repeatable."
-        elif field.default is True:
+        elif field.default is True or (kind is bool and field.default is None):
             flag += f"/--no-{flag[2:]}"
         metavar = rules["metavar"] or "|".join(rules["choices"]) or None
         annotation = Annotated[kind | None, Option(flag, help=text, metavar=metavar)]

@@ -135,11 +135,18 @@ def _chat_fields() -> Iterator[tuple[str, Field[Any]]]:
     yield from (("", field) for field in option_fields(ChatModelOptions).values())
 
 
+def _speed_fields() -> Iterator[tuple[str, Field[Any]]]:
+    from waylore.mobility.speed_options import SpeedOptions
+
+    yield from (("", field) for field in option_fields(SpeedOptions).values())
+
+
 TaskFlags = Annotated[dict[str, Any], FlagsOf(_task_fields)]
 FitFlags = Annotated[dict[str, Any], FlagsOf(partial(_engine_fields, "fit"))]
 EvaluateFlags = Annotated[dict[str, Any], FlagsOf(partial(_engine_fields, "evaluate"))]
 AnalyzeFlags = Annotated[dict[str, Any], FlagsOf(partial(_engine_fields, "analyze"))]
 PredictFlags = Annotated[dict[str, Any], FlagsOf(partial(_engine_fields, "predict"))]
+SpeedFlags = Annotated[dict[str, Any], FlagsOf(_speed_fields)]
 ChatFlags = Annotated[dict[str, Any], FlagsOf(_chat_fields)]
 
 

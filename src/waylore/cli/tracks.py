@@ -18,6 +18,7 @@ from waylore.cli.options import (
     ReadFlags,
     Seed,
     Sources,
+    SpeedFlags,
     Table,
     engines_named,
 )
@@ -79,21 +80,20 @@ def speeds(
     output: Table,
     *,
     mapping: MapFlags,
+    options: SpeedFlags,
     cluster: Cluster = None,
     reading: ReadFlags,
 ) -> None:
-    """Write the observed speed on each segment in each hour."""
-    from waylore._io.tables import check_table_path
-    from waylore.model.inputs import as_dataset
-    from waylore.workflows.matches import save_speeds
+    """Observed speeds by road and hour, their change between periods, or a street's times."""
+    from waylore.workflows.speeds import checked_options, speeds
 
     mapping.require()
-    check_table_path(output, [*sources, *mapping.files])
+    checked_options(options, output, [*sources, *mapping.files])
     trips = reading.trips(sources)
-    if not trips.timed.any():
-        raise InputError("Speeds need times, and these trips have none.")
-    rows = save_speeds(as_dataset(trips, mapping.city(trips), mapping.jobs), output, cluster)
-    print(f"{rows:,} rows: {output}")
+    table = speeds(
+        trips, mapping.city(trips), output=output, cluster=cluster, jobs=mapping.jobs, **options
+    )
+    print(f"{len(table):,} rows: {output}")
 
 
 def analyze(

@@ -167,8 +167,10 @@ class MatchedTrips(Summarised):
         return summary_frame(self).with_columns(distance_m, route_wkb(self.city, self.routes))
 
     def speed_table(self) -> pl.DataFrame:
-        """The observed speed on each segment in each local hour."""
-        return speeds_frame(speed_sums(self), self.city, self.trips.simulated)
+        """The observed speed on each segment in each local hour: `waylore.speeds` as it comes."""
+        from waylore.mobility.speeds import speed_table
+
+        return speed_table(self)
 
     def take(self, trips: Sequence[int] | Ints | pl.Series) -> "MatchedTrips":
         """The trips at these positions, in this order."""

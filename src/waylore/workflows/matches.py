@@ -1,10 +1,10 @@
-"""The tables of matches and speeds, for any amount of trips."""
+"""The tables of matches, for any amount of trips."""
 
 import json
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from functools import partial, reduce
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,14 +15,14 @@ from waylore._core.arrays import Array
 from waylore._core.display import progress
 from waylore._io import spill
 from waylore._io.files import MANIFEST, PathLike, temporary_file, whole_folder
-from waylore._io.tables import parquet_writer, write_table
+from waylore._io.tables import parquet_writer
 from waylore.batch.journal import Tables
 from waylore.batch.partitions import Frames, Job, Written, partition_spans, resumable, written
 from waylore.city.routes import Routes
 from waylore.engines.base import RouteLearner
 from waylore.errors import ModelError
 from waylore.matching import MatchedTrips
-from waylore.matching.matched_trips import MatchedFixes, speed_sums, speeds_frame
+from waylore.matching.matched_trips import MatchedFixes
 from waylore.model.files import write_pipeline
 from waylore.model.pipeline import Pipeline
 from waylore.tasks import Dataset
@@ -118,19 +118,3 @@ def _write(parts: Iterable[MatchedTrips], folder: Path, data: Dataset) -> list[p
             advance(len(matched))
             counts.append(routes["status"].value_counts())
     return counts
-
-
-def save_speeds(data: Dataset, output: PathLike, cluster: str | None) -> int:
-    """Write the speed on each segment in each hour; returns the number of rows."""
-    with resumable(Job(_sum_speeds, "Matching for speeds"), data, output, cluster) as frames:
-        sums = reduce(_added, frames("sums"))
-        write_table(speeds_frame(sums, data.city, data.trips.simulated), output, data.city.credit)
-    return len(sums)
-
-
-def _added(first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
-    return pl.concat([first, second]).group_by("key").sum()
-
-
-def _sum_speeds(part: Dataset, first: int) -> Tables:
-    return {"sums": speed_sums(part.matched)}

@@ -42,6 +42,13 @@ def prepare_osm(path: Path, area: Area, profile: Profile) -> PreparedMap:
     return PreparedMap(network, tables, extract.box)
 
 
+def way_nodes(path: Path, area: Area, profile: Profile) -> pl.DataFrame:
+    """`way_id`, `node`, `lon` and `lat` along each road. A prepared map does not keep node ids."""
+    roads = _roads(_read(path, area), profile)
+    way_id = np.repeat(roads.table["way_id"].to_numpy(), np.diff(roads.offsets))
+    return pl.DataFrame({"way_id": way_id, "node": roads.node, "lon": roads.lon, "lat": roads.lat})
+
+
 def _read(path: Path, area: Area) -> OsmExtract:
     """Read the area's elements. XML is first converted to a temporary PBF file."""
     if path.suffix.lower() == ".pbf":

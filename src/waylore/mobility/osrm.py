@@ -1,0 +1,94 @@
+"""OSRM's segment-speed file: a speed for each pair of consecutive nodes, in one direction."""
+
+import numpy as np
+import polars as pl
+
+from waylore._core import ragged
+from waylore._core.arrays import Floats
+from waylore._io.files import PathLike, whole_file
+from waylore.city import City
+from waylore.city.model import Access, MapSource, SegmentFlag
+from waylore.city.reading import read_way_nodes
+from waylore.errors import InputError
+
+_SQUARE_DEGREES = 0.01
+_LEAST_KMH = 1.0
+"""OSRM closes a road whose speed is 0."""
+
+
+def osm_source(city: City) -> MapSource:
+    """The file that has the city's node ids; an error if there is none."""
+    if city.source is None or not city.from_osm:
+        raise InputError(
+            "OSRM names roads by their nodes' ids, so `osrm=` needs the OpenStreetMap file that "
+            "OSRM itself is built from as `city=`."
+        )
+    return city.source
+
+
+def node_speeds(speeds: pl.DataFrame, city: City) -> pl.DataFrame:
+    """`from_node`, `to_node`, `speed_kmh` and `observed`, from an ungrouped `summarise`."""
+    network, kmh = city.network, _with_unobserved(speeds, city)
+    usable = (network.access != Access.WRONG_WAY) & ~city.flagged(SegmentFlag.CONNECTOR)
+    segment = np.flatnonzero(np.isfinite(kmh) & usable)
+    first = network.vertex_offsets[segment >> 1]
+    offsets, vertex = ragged.spans(first, network.vertex_offsets[(segment >> 1) + 1] - first - 1)
+    segment = segment[ragged.owners(offsets)]
+    steps = pl.DataFrame(
+        {
+            "way_id": city.way_ids[segment],
+            "lon": network.lon[vertex],
+            "lat": network.lat[vertex],
+            "next_lon": network.lon[vertex + 1],
+            "next_lat": network.lat[vertex + 1],
+            "backward": segment & 1 == 1,
+            "speed_kmh": np.maximum(kmh[segment], _LEAST_KMH).round(1),
+            "observed": np.isin(segment, speeds["segment"].to_numpy()),
+        }
+    )
+    nodes = read_way_nodes(osm_source(city), city.profile)
+    pairs = nodes.with_columns(pl.all().shift(-1).name.prefix("next_")).filter(
+        pl.col("way_id") == pl.col("next_way_id"), pl.min_horizontal("node", "next_node") > 0
+    )
+    return (
+        steps.join(pairs, ["way_id", "lon", "lat", "next_lon", "next_lat"])
+        .select(
+            from_node=pl.when("backward").then("next_node").otherwise("node"),
+            to_node=pl.when("backward").then("node").otherwise("next_node"),
+            speed_kmh="speed_kmh",
+            observed="observed",
+        )
+        .sort("from_node", "to_node", "observed", "speed_kmh")
+        .unique(["from_node", "to_node"], keep="last", maintain_order=True)  # ways may overlap
+    )
+
+
+def write_speed_file(table: pl.DataFrame, path: PathLike) -> None:
+    """Write `node_speeds` as OSRM reads them: three columns and no header."""
+    with whole_file(path) as staged:
+        table.select("from_node", "to_node", "speed_kmh").write_csv(staged, include_header=False)
+
+
+def _with_unobserved(speeds: pl.DataFrame, city: City) -> Floats:
+    """Each segment's speed; NaN far from any that was observed.
+
+    A road left at OSRM's own speed would draw routes off the observed roads around it. So within
+    about a kilometre of those, it gets the map's speed times the fleet's usual ratio for its class.
+    """
+    network, seen = city.network, speeds["segment"].to_numpy()
+    mapped_kmh, kind = 3.6 * network.speed_mps.astype(float), network.road_class.astype(np.int64)
+    mapped, taken = (
+        np.bincount(kind[seen], network.length_m[seen] / kmh, kind.max() + 1)
+        for kmh in (mapped_kmh[seen], speeds["speed_kmh"].to_numpy())
+    )
+    overall = mapped.sum() / taken.sum() if len(seen) else np.nan
+    ratio = np.divide(mapped, taken, out=np.full(len(taken), overall), where=taken > 0)
+    east, north = (np.floor(axis / _SQUARE_DEGREES) for axis in (network.lon, network.lat))
+    square = (east * 2**16 + north).astype(np.int64)
+    covered = np.unique(square[ragged.take(network.vertex_offsets, seen >> 1)[1]])
+    around = np.add.outer([-(2**16), 0, 2**16], [-1, 0, 1]).ravel()
+    near = np.isin(square[city.end_vertices[0]], np.add.outer(covered, around))
+    near &= ~city.flagged(SegmentFlag.AUXILIARY)
+    kmh = np.where(near, mapped_kmh * np.minimum(ratio, 1)[kind], np.nan)
+    kmh[seen] = speeds["speed_kmh"].to_numpy()
+    return kmh

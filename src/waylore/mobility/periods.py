@@ -1,0 +1,139 @@
+"""Periods of local time, such as "mon-fri 07:00-09:30", and grouping by hour, day or period."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from waylore._core.arrays import Bools, Floats, Ints
+from waylore.errors import InputError
+from waylore.trips.clock import as_datetimes
+
+DAY_MINUTES = 1440
+_WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
+_DAY_TYPES = {"weekday": "mon-fri", "weekend": "sat-sun"}
+USUAL_PERIODS = {
+    "am_peak": "7-10",
+    "midday": "10-16",
+    "pm_peak": "16-19",
+    "evening": "19-23",
+    "night": "23-7",
+}
+GROUPINGS = ("hour", "weekday", "day_type", "period")
+
+_THROUGH = r"(?:-|\.\.)"
+_DATE, _CLOCK = r"(\d{4}-\d\d-\d\d)", r"(\d\d?)(?::([0-5]\d))?"
+
+
+def local_minutes(seconds: Floats, timezone: str) -> Ints:
+    """Instants as minutes since 1970 on the local clock."""
+    wall = as_datetimes(seconds).dt.convert_time_zone(timezone).dt.replace_time_zone(None)
+    return (wall.cast(pl.Int64) // 60_000).cast(pl.Int32).to_numpy()
+
+
+def _weekdays(minute: Ints) -> Ints:
+    return np.asarray((minute // DAY_MINUTES + 3) % 7)  # 1 January 1970 was a Thursday
+
+
+class Period(NamedTuple):
+    """Ranges, with both ends included. A moment must lie in one of each kind that has any."""
+
+    days: list[tuple[int, int]]
+    weekdays: list[tuple[int, int]]
+    minutes: list[tuple[int, int]]
+
+    @classmethod
+    def parse(cls, text: object, keyword: str) -> "Period":
+        """Read the value of the option `keyword`."""
+        period = cls([], [], [])
+        words = re.sub(r"\s*(-|\.\.)\s*", r"\1", re.sub("[\u2013\u2014]| to ", "-", str(text)))
+        for word in re.findall(r"[^\s,]+", words.lower()) or [""]:
+            try:
+                period._add(_DAY_TYPES.get(word.removesuffix("s"), word))
+            except ValueError:
+                raise InputError(
+                    f"Cannot read {word!r} in `{keyword}=`. Give dates (2024-03-01..2024-03-31), "
+                    "days (mon-fri, weekend), times of day (07:00-09:30), or several of these."
+                ) from None
+        return period
+
+    def _add(self, word: str) -> None:
+        if found := re.fullmatch(rf"{_DATE}(?:{_THROUGH}{_DATE})?", word):
+            first, last = (
+                (date.fromisoformat(one) - date(1970, 1, 1)).days for one in found.groups(found[1])
+            )
+            if first > last:
+                raise ValueError
+            self.days.append((first, last))
+        elif found := re.fullmatch(rf"([a-z]{{3,}})(?:{_THROUGH}([a-z]{{3,}}))?", word):
+            first, last = (
+                [name.startswith(one) for name in _WEEKDAYS].index(True)
+                for one in found.groups(found[1])
+            )
+            self.weekdays.append((first, last))
+        elif found := re.fullmatch(rf"{_CLOCK}{_THROUGH}{_CLOCK}", word):
+            hour, minute, end_hour, end_minute = map(int, found.groups(0))
+            first, end = 60 * hour + minute, 60 * end_hour + end_minute
+            if first == end or max(first + 1, end) > DAY_MINUTES:
+                raise ValueError
+            self.minutes.append((first, (end - 1) % DAY_MINUTES))
+        else:
+            raise ValueError
+
+    def holds(self, minute: Ints) -> Bools:
+        """Which of these `local_minutes` lie in the period."""
+        held = np.ones(len(minute), bool)
+        clocks = (minute // DAY_MINUTES, _weekdays(minute), minute % DAY_MINUTES)
+        for ranges, value in zip(self, clocks, strict=True):
+            inside = np.full(len(minute), not ranges)
+            for first, last in ranges:
+                join = np.logical_and if first <= last else np.logical_or  # as in 23-7 or sat-mon
+                inside |= join(value >= first, value <= last)
+            held &= inside
+        return held
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """Numbers each combination of the groups in `by`, for the moments that lie in `when`."""
+
+    by: Sequence[str]
+    periods: Mapping[str, Period]
+    when: Period | None
+
+    @property
+    def count(self) -> int:
+        return int(np.prod([len(self._labels(name)) for name in self.by]))
+
+    def groups(self, minute: Ints) -> Ints:
+        """The group of each of these `local_minutes`, or -1."""
+        group = np.zeros(len(minute), np.int64)
+        kept = np.ones(len(minute), bool) if self.when is None else self.when.holds(minute)
+        for name in self.by:
+            code = self._codes(name, minute)
+            group, kept = group * len(self._labels(name)) + code, kept & (code >= 0)
+        return np.where(kept, group, -1)
+
+    def columns(self, group: Ints) -> list[pl.Series]:
+        """A column of labels for each name in `by`."""
+        columns = []
+        for name in reversed(self.by):
+            group, code = np.divmod(group, len(labels := self._labels(name)))
+            columns.append(pl.Series(name, labels).gather(code))
+        return columns[::-1]
+
+    def _labels(self, name: str) -> Sequence[int | str]:
+        names = {"weekday": [day[:3] for day in _WEEKDAYS], "day_type": list(_DAY_TYPES)}
+        return list(range(24)) if name == "hour" else names.get(name, list(self.periods))
+
+    def _codes(self, name: str, minute: Ints) -> Ints:
+        if name == "hour":
+            return np.asarray(minute % DAY_MINUTES // 60)
+        if name == "period":
+            held = [period.holds(minute) for period in self.periods.values()]
+            return np.select(held, list(range(len(held))), -1)
+        return _weekdays(minute) // (5 if name == "day_type" else 1)
