@@ -15,7 +15,7 @@ from waylore._core.geometry import Box
 from waylore._io import spill
 from waylore.city import City
 from waylore.city.model import draw_roads, piece_lines
-from waylore.city.routes import ROW, Routes, locate, route_points, route_wkb
+from waylore.city.routes import Routes, locate, route_points, route_wkb
 from waylore.matching.costs import COSTS
 from waylore.matching.lengths import NOISE_M, PlacedFixes, TripLengths, measure_trips
 from waylore.matching.preprocessing import FIX_STATUSES, MATCHED, OUTLIER
@@ -264,27 +264,6 @@ def speed_sums(matched: MatchedTrips) -> pl.DataFrame:
     )
     sums = {"key": seen, "traversals": counts[seen], "metres": total_m, "seconds": total_s}
     return pl.DataFrame(sums).cast({"metres": pl.Float64, "seconds": pl.Float64})
-
-
-def speeds_frame(sums: pl.DataFrame, city: City, simulated: bool) -> pl.DataFrame:
-    """Total distance over total time, waits included, from `speed_sums`."""
-    sums = sums.sort("key")
-    seen = sums["key"].to_numpy()
-    segments, which = np.unique(seen // 24, return_inverse=True)
-    rows = np.zeros(len(segments), ROW)
-    rows["segment"], rows["to_m"] = segments, city.network.length_m[segments]
-    whole = Routes.of_rows(np.ones(len(rows), np.int64), rows)
-    table = pl.DataFrame(
-        {
-            "segment_id": city.network.segment_id[seen // 24],
-            "way_id": city.way_ids[seen // 24],
-            "hour": seen % 24,
-            "traversals": sums["traversals"],
-            "speed_kmh": 3.6 * (sums["metres"] / sums["seconds"]),
-            "geometry": route_wkb(city, whole).gather(which),
-        }
-    )
-    return table.with_columns(simulated=True) if simulated else table
 
 
 def _trip_columns(trips: Trips, rows: Ints) -> dict[str, pl.Series]:

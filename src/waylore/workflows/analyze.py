@@ -20,7 +20,7 @@ from waylore.engines.registry import AUTO, ENGINES, find_engine
 from waylore.errors import InputError
 from waylore.evaluation.results import Evaluation, featured_scores, plot_headlines
 from waylore.evaluation.run import Experiment, run_evaluation
-from waylore.matching.matched_trips import speed_sums, speeds_frame, summary_frame
+from waylore.matching.matched_trips import speed_sums, summary_frame
 from waylore.model.files import write_pipeline
 from waylore.model.fitting import Plan
 from waylore.model.model import Model
@@ -106,8 +106,7 @@ def run_analysis(
     with processes.alone(), whole_folder(output, "an analysis") as folder:
         write_matches(Dataset(data.matched, jobs=data.jobs), folder)
         sums = speed_sums(data.matched)
-        speeds = speeds_frame(sums, data.city, data.trips.simulated)
-        write_table(speeds, folder / "speeds.parquet", data.city.credit)
+        write_table(data.matched.speed_table(), folder / "speeds.parquet", data.city.credit)
         evaluations, learnt, skipped = _evaluate_all(data, plan, seed)
         for name, evaluation in evaluations.items():
             if _can_save(evaluation.best):
