@@ -53,6 +53,13 @@ def test_a_reply_that_vllm_has_no_room_for_is_not_cached(prompt, thinks):
         assert not ask_one(chat_with(server), question()).repaired
 
 
+def test_a_reply_that_fills_llama_servers_context_is_neither_retried_nor_cached():
+    full = completion('{"reasoning": "Once', finish="length", prompt_tokens=4096 - 5)
+    with ChatServer([full, GOOD]) as server:
+        assert ask_one(chat_with(server), question()).failure.startswith("too long")
+        assert not ask_one(chat_with(server), question()).repaired
+
+
 UPSTREAM = {"code": 502, "message": "Provider returned error", "metadata": {"raw": "GPU fell over"}}
 
 

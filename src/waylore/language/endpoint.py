@@ -166,8 +166,6 @@ class ChatEndpoint:
                 completion_tokens=cut.completion_tokens + completion.completion_tokens,
                 latency_s=cut.latency_s + completion.latency_s,
             )
-        if completion.cut_short and job.lacks_room:  # not cached: the context can be made longer
-            raise NoAnswerError(f"too long: the server has room for a reply of {job.cap:,} tokens")
         return completion
 
     def usd(self, request: Request, completion: Completion) -> float | None:
@@ -216,6 +214,11 @@ class ChatEndpoint:
             return None
         self._refused |= job.without
         self._takes_schemas |= "response_format" in body
+        if _filled_context(job, completion):  # not to be cached: the context can be made longer
+            written = completion.completion_tokens
+            raise NoAnswerError(
+                f"too long: the context was full after a reply of {written:,} tokens"
+            )
         return completion
 
     def _adapt_or_raise(self, job: _Job, rejection: Rejection, without: set[str]) -> None:
@@ -329,6 +332,13 @@ class ChatEndpoint:
     def _redacted(self, message: str) -> str:
         """A server's error message without the key, which it may quote whole or starred out."""
         return re.sub(r"\S*\*{3,}\S*", "[key]", self._without_key(message)[:400])
+
+
+def _filled_context(job: _Job, reply: Completion) -> bool:
+    """llama-server reports a full context as it does the cap. Its contexts are multiples of 256."""
+    total = reply.prompt_tokens + reply.completion_tokens
+    early = 0 < reply.completion_tokens < job.cap and total % 256 == 0
+    return reply.cut_short and (job.lacks_room or early)
 
 
 def _hides_reasoning(request: Request, cut: Completion) -> bool:
