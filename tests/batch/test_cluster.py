@@ -105,6 +105,14 @@ def test_a_killed_worker_changes_nothing(command, dask, trips, helsinki, tmp_pat
         assert (remote / name).read_bytes() == (local / name).read_bytes()
 
 
+def test_workers_give_the_same_speeds(dask, trips, helsinki, tmp_path):
+    options = {"before": "0-12", "after": "12-24", "min_traversals": 2}
+    wl.speeds(trips, helsinki, output=tmp_path / "local.csv", **options)
+    table = wl.speeds(trips, helsinki, output=tmp_path / "far.csv", cluster=dask.address, **options)
+    assert len(table) > 100
+    assert table["traversals_after"].equals(pl.read_csv(tmp_path / "local.csv")["traversals_after"])
+
+
 def test_trips_search_each_other_across_workers(dask, trips, helsinki, tmp_path):
     model = wl.unfitted("similar")
     model.predict_to_file(trips, helsinki, output=tmp_path / "local.csv")

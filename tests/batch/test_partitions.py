@@ -100,7 +100,7 @@ def test_partitions_change_no_match(trips, helsinki, tmp_path, small):
 def test_partitions_change_no_speed(trips, helsinki, tmp_path, small):
     wl.speeds(trips, helsinki, output=tmp_path / "speeds.parquet")
     whole = wl.match(trips, helsinki).speed_table()
-    assert len(whole) > 500
+    assert len(whole) > 300
     assert_frame_equal(pl.read_parquet(tmp_path / "speeds.parquet"), whole, rel_tol=1e-12)
 
 

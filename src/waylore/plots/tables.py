@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.collections import Collection
 
-_DEFAULT_COLUMNS = ("minutes", "road_class", "label", "speed_kmh", "score", "quality")
+_DEFAULT_COLUMNS = ("minutes", "change_pct", "speed_kmh", "road_class", "label", "score", "quality")
 """A table is coloured by the first of these that it has, by default."""
 _POSITION_COLUMNS = (("geometry",), ("lon", "lat"), ("first_lon", "first_lat"))
 _MAX_ROUTES = 5_000
