@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from waylore.trips import Trips, read_trips
     from waylore.workflows.analyze import Analysis
     from waylore.workflows.dispatch import isochrones, matrix
+    from waylore.workflows.mobility import flows, stays, summary
     from waylore.workflows.road_report import report_roads
     from waylore.workflows.speeds import speeds
 
@@ -61,6 +62,7 @@ __all__ = [
     "evaluate",
     "export_exam",
     "fit",
+    "flows",
     "isochrones",
     "load",
     "match",
@@ -72,6 +74,8 @@ __all__ = [
     "report_roads",
     "roads",
     "speeds",
+    "stays",
+    "summary",
     "unfitted",
     "write_table",
 ]
@@ -83,6 +87,7 @@ _HOMES = {
     "Trips": "trips",
     "download_map": "datasets",
     "download_porto": "datasets",
+    "flows": "workflows.mobility",
     "isochrones": "workflows.dispatch",
     "matrix": "workflows.dispatch",
     "plot": "plots",
@@ -90,6 +95,8 @@ _HOMES = {
     "read_trips": "trips",
     "report_roads": "workflows.road_report",
     "speeds": "workflows.speeds",
+    "stays": "workflows.mobility",
+    "summary": "workflows.mobility",
     "write_table": "_io.tables",
 }
 

@@ -94,21 +94,25 @@ class VectorLayer(NamedTuple):
 
 def read_layer(path: Path, what: str, kinds: tuple[str, ...]) -> VectorLayer:
     """Read the one layer of a file that has these geometry types, such as LineString."""
+    try:
+        return as_layer(_open(path, what, kinds), path, what, kinds)
+    except _READ_ERRORS as error:
+        raise InputError(f"Cannot read {path} as a layer of {what}: {error}") from error
+
+
+def as_layer(opened: TableBatches, path: object, what: str, kinds: tuple[str, ...]) -> VectorLayer:
+    """The rows of a table that have these geometry types. `path` names it in messages."""
     types = [
         shapely.GeometryType[(multi + kind).upper()] for kind in kinds for multi in ("", "multi")
     ]
-    try:
-        opened = _open(path, what, kinds)
-        table, crs = opened.whole(), opened.crs
-        if table.schema.get("geometry") != pl.Binary:
-            raise InputError(f"{path} holds no {what} (GeoParquet must have them as WKB).")
-        shapes = from_wkb(table["geometry"], path, "ignore")
-        kept = np.isin(shapely.get_type_id(shapes), types) & ~shapely.is_empty(shapes)
-        if not kept.any():
-            raise InputError(f"{path} holds no {what}.")
-        return VectorLayer(_in_degrees(shapes[kept], crs, path), table.filter(kept))
-    except _READ_ERRORS as error:
-        raise InputError(f"Cannot read {path} as a layer of {what}: {error}") from error
+    table, crs = opened.whole(), opened.crs
+    if table.schema.get("geometry") != pl.Binary:
+        raise InputError(f"{path} holds no {what} (GeoParquet must have them as WKB).")
+    shapes = from_wkb(table["geometry"], path, "ignore")
+    kept = np.isin(shapely.get_type_id(shapes), types) & ~shapely.is_empty(shapes)
+    if not kept.any():
+        raise InputError(f"{path} holds no {what}.")
+    return VectorLayer(_in_degrees(shapes[kept], crs, path), table.filter(kept))
 
 
 def prepare_lines(path: Path, profile: Profile) -> PreparedMap:
@@ -172,7 +176,7 @@ def _open(path: Path, what: str, kinds: tuple[str, ...]) -> TableBatches:
     return open_source(suitable[0], path, str(path))
 
 
-def _in_degrees(shapes: Array, crs: str | None, path: Path) -> Array:
+def _in_degrees(shapes: Array, crs: str | None, path: object) -> Array:
     if crs:
         transformer = pyproj.Transformer.from_crs(crs, "OGC:CRS84", always_xy=True)
         shapes = shapely.transform(shapes, transformer.transform, interleaved=False)

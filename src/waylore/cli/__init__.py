@@ -17,6 +17,7 @@ from waylore._core import processes
 from waylore._core.threads import tune_garbage_collector
 from waylore.cli.dispatch import isochrones, matrix
 from waylore.cli.flags import expanded, with_flags
+from waylore.cli.mobility import flows, stays, summary
 from waylore.cli.models import embed, evaluate, explain, fit, leave_to_main_process, predict
 from waylore.cli.roads import app as roads
 from waylore.cli.tracks import analyze, demo, download, inspect, match, speeds
@@ -35,6 +36,9 @@ for command in (
     inspect,
     match,
     speeds,
+    stays,
+    summary,
+    flows,
     fit,
     predict,
     embed,

@@ -27,7 +27,7 @@ class Fixes(Protocol):
     def time(self) -> Floats: ...
 
 
-class Stops(NamedTuple):
+class FoundStops(NamedTuple):
     """Stops in order. `first` and `last` are fixes, counted among those of all the tracks."""
 
     trip: Ints
@@ -35,12 +35,12 @@ class Stops(NamedTuple):
     last: Ints
 
 
-def find_stops(fixes: Fixes, offsets: Ints, least_s: float, radius_m: float) -> Stops:
+def find_stops(fixes: Fixes, offsets: Ints, least_s: float, radius_m: float) -> FoundStops:
     """The runs of `still_steps`, those at a track's start and end included."""
     still = still_steps(fixes, offsets, least_s, radius_m)
     edges = np.flatnonzero(np.diff(still, prepend=False, append=False))
     first, last = edges[::2] - 1, edges[1::2] - 1
-    return Stops(np.searchsorted(offsets, first, side="right") - 1, first, last)
+    return FoundStops(np.searchsorted(offsets, first, side="right") - 1, first, last)
 
 
 def still_steps(fixes: Fixes, offsets: Ints, least_s: float | Floats, radius_m: float) -> Bools:
