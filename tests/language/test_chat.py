@@ -11,13 +11,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from tests.chat_server import ChatServer, completion, error, hang
 from tests.language.asking import GOOD, Answer, ask_one, chat_with, picture, question, questions
 from waylore.engines.chat import ChatConfig
-from waylore.language import ChatError, Message, Picture, Request
+from waylore.language import Chat, ChatError, ChatSettings, Message, Picture, Request
 from waylore.language.chat import _ReplyCache
 
 SLOW = completion(json.dumps(GOOD), delay_s=0.05)
@@ -233,6 +234,15 @@ def test_the_upload_warning_comes_when_only_a_repair_is_left_to_send(monkeypatch
         caplog.clear()
         assert ask_one(chat_with(server), question()).repaired
     assert "leaving this machine" in caplog.text
+
+
+def test_a_library_that_one_local_model_lacks_is_named(monkeypatch):
+    def lacking(name):
+        raise ImportError("\nIts processor requires the Torchvision\nlibrary. See its page.")
+
+    monkeypatch.setitem(sys.modules, "waylore.language.decoding", SimpleNamespace(LocalLLM=lacking))
+    with pytest.raises(ChatError, match=r"Torchvision library\)\. Install that"):
+        ask_one(Chat(ChatSettings("some/model")), question())
 
 
 def test_cache_keys_are_those_of_version_0_1_0():

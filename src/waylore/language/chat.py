@@ -268,12 +268,18 @@ class _LocalModel:
     def _llm(self) -> "LocalLLM":
         try:
             from waylore.language.decoding import LocalLLM
-
-            return LocalLLM(self._name)
         except ImportError as error:
             cause = str(error).strip().partition("\n")[0]
             need = f"Running {self._name} in process failed ({cause}). It needs"
             raise missing_extra("neural", need, " (or name a server with `base_url=`)") from error
+        try:
+            return LocalLLM(self._name)
+        except ImportError as error:  # such as torchvision, for a model that also reads videos
+            cause = " ".join(str(error).split()).partition(". ")[0]
+            raise ChatError(
+                f"{self._name} needs a library of its own ({cause}). Install that with pip, or "
+                "name a server with `base_url=`."
+            ) from error
 
 
 def _map_in_order(

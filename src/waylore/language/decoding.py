@@ -44,6 +44,9 @@ def _load(name: str, options: dict[str, Any]) -> tuple[Any, Any]:
     preprocessor: Any = hf.AutoTokenizer
     if type(config) in hf.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
         kind, preprocessor = hf.AutoModelForImageTextToText, hf.AutoProcessor
+    if config.model_type == "smolvlm":
+        # Its own processor adds only video to this one, and needs torchvision and num2words.
+        preprocessor = hf.Idefics3Processor
     processor = preprocessor.from_pretrained(name, **options)
     device, dtype = ("cuda", "auto") if torch.cuda.is_available() else ("cpu", torch.float32)
     model = kind.from_pretrained(name, dtype=dtype, **weight_options(options), **options)
