@@ -32,8 +32,8 @@ def read(browser):
     """Opens a page. No test passes if its page made a request or logged anything."""
     readers = []
 
-    def read(path, width=1280):
-        readers.append(Reader(browser, path, width))
+    def read(path, width=1280, link=""):
+        readers.append(Reader(browser, path, width, link))
         return readers[-1]
 
     yield read

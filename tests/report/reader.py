@@ -22,6 +22,15 @@ _COUNT_PIXELS = """async (colour) => {
   return count;
 }"""
 
+_CENTRE_OF_DOT = """() => {
+  const canvas = document.querySelector(".leaflet-overlay-pane canvas");
+  const { data } = canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height);
+  const drawn = range(data.length / 4).filter((at) => data[4 * at + 3]);
+  const mean = (of) => drawn.reduce((sum, at) => sum + of(at), 0) / drawn.length;
+  const { x, y } = canvas.getBoundingClientRect();
+  return [x + mean((at) => at % canvas.width), y + mean((at) => Math.floor(at / canvas.width))];
+}"""
+
 
 def page_data(path):
     """What a page hands to its scripts."""
@@ -30,14 +39,17 @@ def page_data(path):
 
 
 class Reader:
-    def __init__(self, browser, path, width):
+    def __init__(self, browser, path, width, link=""):
         self.problems, address = [], path.as_uri()
         self.page = page = browser.new_page(viewport={"width": width, "height": 740})
         page.set_default_timeout(20_000)
         page.on("pageerror", self.problems.append)
         page.on("console", self._logged)
-        page.on("request", lambda sent: sent.url == address or self.problems.append(sent.url))
-        page.goto(address)
+        page.on(
+            "request",
+            lambda sent: sent.url.split("#")[0] == address or self.problems.append(sent.url),
+        )
+        page.goto(address + link)
         if page.locator("#map").count():
             page.wait_for_selector("body[data-drawn]")
 
@@ -55,9 +67,18 @@ class Reader:
         self.page.get_by_role("button", name=view, exact=True).click()
 
     def choose(self, position=0):
-        """The text of the card that opens."""
+        """The text of what opens."""
         self.page.locator("#panel .choices button:visible").nth(position).click()
-        return self.text("#card")
+        return self.text("#panel")
+
+    def listed(self):
+        return self.page.locator("#panel .choices bdi:visible").all_inner_texts()
+
+    def find(self, text):
+        """What the panel shows after typing an id and Enter."""
+        self.page.fill("#find", text)
+        self.page.press("#find", "Enter")
+        return self.text("#panel")
 
     def tour(self):
         """Open every view and the first thing in its list; the cards' texts, by view."""
@@ -73,6 +94,13 @@ class Reader:
     def pixels(self, colour):
         """How many of the map's are this colour."""
         return self.page.evaluate(_COUNT_PIXELS, colour)
+
+    def click_dot(self, aside_px):
+        """Click near the centre of the only dot on the map."""
+        self.page.locator("#map").scroll_into_view_if_needed()
+        self.pixels("#000000")  # waits for the drawing
+        x, y = self.page.evaluate(_CENTRE_OF_DOT)
+        self.page.mouse.click(x + aside_px, y + aside_px)
 
     def focused(self):
         return self.page.evaluate("document.activeElement.id || document.activeElement.innerText")

@@ -13,15 +13,15 @@ import waylore as wl
 from tests.asking import first
 from tests.report.reader import only_tasks, page_data
 from waylore._core import ragged
+from waylore._core.display import percent
 from waylore.engines.classic.anomaly import ClassicAnomaly
 from waylore.report import base_map, trips_page
 from waylore.report.base_map import pack, pixels
-from waylore.report.page import percent
 from waylore.report.road_pages import _as_percent
 from waylore.report.scores import HeadlineScore, compare
 from waylore.report.trips_page import HourlyStats
 from waylore.tasks import Dataset, find_task
-from waylore.tasks.base import ReportModel, TripDetails
+from waylore.tasks.cards import ReportModel, TripDetails
 from waylore.workflows import trip_report
 
 
@@ -55,8 +55,16 @@ def test_a_slow_hour_is_named_only_if_it_is_clear(simulation, helsinki):
 def test_hours_as_slow_as_the_slowest_are_named_with_it():
     kmh, errors = np.full(24, 30.0), np.full(24, 0.5)
     kmh[[8, 17, 19]] = 24, 19.3, 18.7
-    assert HourlyStats(kmh, kmh, errors).finding().detail.endswith("just as slow from 17:00.")
-    assert "just as slow" not in HourlyStats(kmh, kmh, errors / 10).finding().detail
+    assert HourlyStats(kmh, kmh, errors, kmh).finding().detail.endswith("just as slow from 17:00.")
+    assert "just as slow" not in HourlyStats(kmh, kmh, errors / 10, kmh).finding().detail
+
+
+def test_an_hour_with_few_trips_is_not_called_the_slowest():
+    kmh, errors, trips = np.full(24, 30.0), np.full(24, 0.5), np.full(24, 200.0)
+    kmh[[8, 19]], errors[19], trips[19] = (20, 19), 2, 12
+    finding = HourlyStats(trips, kmh, errors, trips).finding()
+    assert finding.claim == "Trips are slowest from 08:00 to 09:00."
+    assert finding.detail.startswith("The 200 trips then")
 
 
 def test_a_share_is_never_rounded_to_all_or_none():
@@ -111,10 +119,11 @@ def test_a_destination_is_asked_from_half_of_the_trip(simulation, helsinki):
 
     def answer(trips):
         data = Dataset(trips, helsinki)
-        details = TripDetails(data, np.array([0]), 0)
+        details = TripDetails(data, pl.DataFrame(), np.array([0]), np.array([0]), 0)
         model = ReportModel("classic", found.best.pipeline.tabulate, True, {0: ""})
         found.task.add_details(details, [model])
-        return details.destinations[0]
+        [part] = details.parts[0]
+        return part.layers[0].pins
 
     lat = trips.lat.copy()
     lat[trips.fix_counts[0] // 2 : trips.fix_counts[0]] += 0.003
@@ -151,22 +160,22 @@ def test_a_trip_that_a_task_leaves_out_is_not_called_unseen(simulation, helsinki
 def test_trips_off_the_map_do_not_fill_the_worst_matches():
     status = ["not matched"] * 40 + ["partly matched", "matched"]
     table = pl.DataFrame({"status": status, "confidence": [0] * 40 + [0.5, 0.3]}, strict=False)
-    table = table.with_columns(
-        pl.lit(1.0).alias(name)
-        for name in ("anomaly_score", "duration_s", "expected_s", "expected_s_p90")
-    ).with_columns(fixes=9, anomaly_reason=pl.lit("ordinary"), expected_held_out=False)
-    _, worst, *_ = trip_report._trip_lists(trip_report.Results(None, table, {}, {}, 0))
+    table = table.with_row_index("row").with_columns(
+        fixes=9, parts=1, left_map=pl.col("status") == "not matched"
+    )
+    worst = trip_report._worst_matches(table)
+    assert worst.kinds[:3] == ["left the map", "matched", "partly matched"]
     assert worst.rows[:4].tolist() == [0, 41, 40, 1]
 
 
-def test_an_engine_that_gives_no_size_still_has_its_anomalies_listed(
+def test_an_engine_that_gives_only_a_score_still_has_its_anomalies_listed(
     simulation, helsinki, tmp_path, monkeypatch
 ):
     predict = ClassicAnomaly.predict
-    monkeypatch.setattr(ClassicAnomaly, "predict", lambda *given: predict(*given).drop("size_m"))
+    monkeypatch.setattr(ClassicAnomaly, "predict", lambda *given: predict(*given).select("score"))
     trips = first(simulation.trips, 1)
     lat = trips.lat.copy()
     lat[5] += 0.02
     wl.analyze(replace(trips, lat=lat), helsinki, output=tmp_path / "out")
-    [item] = page_data(tmp_path / "out" / "report.html")["lists"][0]["items"]
-    assert re.fullmatch(r"GPS fault: [a-z ]+ · score [\d.]+", item["line"])
+    [line] = page_data(tmp_path / "out" / "report.html")["lists"][0]["lines"]
+    assert re.fullmatch(r"odd · score [\d.]+", line)

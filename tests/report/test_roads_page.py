@@ -53,6 +53,11 @@ def test_classes_with_a_suspect_tag(read, roads, town_file, tmp_path):
     card = reader.tour()["Suspect tags"]
     assert f"{MARKUP}\nWay\n{long_id}" in card
     assert "Suggested tag\nprimary" in card
+    reader = read(tmp_path / "page.html", width=360, link="#view=suspect-tags")
+    for aside_px in (-5, 0, 5):
+        reader.click_dot(aside_px)
+        assert f"Way\n{long_id}" in reader.text("#card")
+        reader.page.go_back()
     cells = reader.page.locator("table", has_text="Tags against").locator("td").all_inner_texts()
     assert sum(map(int, cells)) == len(table) // 2
 

@@ -1,7 +1,10 @@
 """report.html, opened in a browser."""
 
 import re
+import shlex
+import shutil
 from dataclasses import replace
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import polars as pl
@@ -13,24 +16,30 @@ from tests.asking import at, first, sensible
 from tests.chat_server import ChatServer
 from tests.report.reader import MARKUP, only_tasks, page_data
 from tests.roads.alignment.towns import write_lines
-from waylore._core.display import as_distance
+from waylore.cli import main
 from waylore.language.settings import ChatError
+from waylore.mobility.speeds import segment_speeds
+from waylore.report import trip_cards
 from waylore.workflows.demo.simulator import inject_anomalies
 
-ROUTE, ODD, SIMILAR, SLOWEST, WATER = "#0072b2", "#e69f00", "#009e73", "#a50026", "#cfdfe8"
+ROUTE, ODD, SIMILAR, SLOWEST, WATER = "#0072b2", "#e69f00", "#7b5bd6", "#a50026", "#cfdfe8"
 FASTEST = "#2a2a7c"
 PATH = [(0, 0), (100, 0), (200, 0), (200, 100), (200, 200), (300, 200)]
 
 
 @pytest.fixture(scope="module")
-def analysis(simulation, helsinki, tmp_path_factory):
+def matched(simulation, helsinki):
     trips = inject_anomalies(first(simulation.trips, 400), helsinki, 0)
     table = trips.table.with_columns(pl.lit(MARKUP).add(pl.all()).name.keep())
     city = replace(helsinki, pieces=helsinki.pieces.with_columns(name=MARKUP + pl.col("name")))
     inferred = {"time zone": f"{MARKUP}; `timezone=` overrides it", "columns": "lon `x"}
     reading = replace(trips.reading, dropped={"no time": 12}, inferred=inferred)
-    trips = replace(trips, table=table, reading=reading)
-    return wl.analyze(trips, city, output=tmp_path_factory.mktemp("all") / "out", engine="classic")
+    return wl.match(replace(trips, table=table, reading=reading), city)
+
+
+@pytest.fixture(scope="module")
+def analysis(matched, tmp_path_factory):
+    return wl.analyze(matched, output=tmp_path_factory.mktemp("all") / "out", engine="classic")
 
 
 @pytest.fixture
@@ -47,9 +56,16 @@ def test_the_first_screen_gives_the_data_and_the_findings(read, report, analysis
     reader = read(report)
     assert reader.text("h1") == "400 simulated trips"
     assert "12 no time" in reader.text(".tiles")
-    findings, odd = reader.text(".findings"), (analysis.trips["anomaly_reason"] != "ordinary").sum()
-    assert f"{odd} trips" in findings
-    assert f"off by {analysis.metrics['travel-time']['classic']['mae_s']:.0f} s" in findings
+    findings, scores = reader.text(".findings"), analysis.metrics["travel-time"]["classic"]
+    mae_s, bias_s, inside = (
+        scores[f"origin and destination/{name}"]
+        for name in ("mae_s", "median_error_s", "inside_p10_p90_pct")
+    )
+    assert f"off by {mae_s:.0f} s" in findings
+    assert f"{abs(bias_s):.0f} s too {'long' if bias_s > 0 else 'short'}" in findings
+    assert f"{inside:.0f}% of trips fell in the range" in findings
+    for finding in reader.page.locator(".findings li").all_inner_texts():
+        assert re.search(r"\d trips", finding)
     assert reader.page.locator(".findings").bounding_box()["y"] < 400
     assert reader.page.locator("#engines .whisker").count() == sum(
         map(len, analysis.metrics.values())
@@ -63,7 +79,7 @@ def test_the_first_screen_gives_the_data_and_the_findings(read, report, analysis
 def test_keywords_in_the_notes_on_reading_are_shown_as_code(read, report):
     page = read(report).page
     assert page.locator("#about code").all_inner_texts() == ["timezone="]
-    notes = page.locator("#about dd").all_inner_texts()
+    notes = page.locator("#about dd").all_inner_texts()[:2]
     assert notes == [f"{MARKUP}; timezone= overrides it", "lon `x"]
 
 
@@ -81,23 +97,27 @@ def test_the_policy_stops_any_request_or_other_script(read, report):
     reader.problems.clear()
 
 
-def test_speeds_follow_the_hour_and_agree_with_the_table(read, report, analysis):
-    reader = read(report)
+def test_speeds_follow_the_hour_and_no_slower_street_is_left_out(read, report, analysis, matched):
+    reader = read(report, link="#view=speeds")
     all_day = reader.pixels(SLOWEST)
     reader.page.locator("#hour").fill("17")
     assert "17:00 to 18:00" in reader.text("#legend")
     assert 0 < reader.pixels(SLOWEST) != all_day
+    least = int(reader.page.input_value("#menu-passes"))
+    cells = segment_speeds(matched, by="hour", min_traversals=least).filter(hour=17)
+    cells = cells.filter(matched.city.network.length_m[cells["segment"]].round() >= 50)
+    slowest = cells.sort("speed_kmh").row(0, named=True)
     kmh, passes = re.search(r"([\d.]+) km/h · (\d+)", reader.text("#panel .choices")).groups()
-    way = int(re.search(r"Way\s+(\d+)", reader.choose())[1])
-    cells = pl.read_parquet(analysis.folder / "speeds.parquet")
-    speeds = cells.filter(way_id=way, hour=17, traversals=int(passes))["speed_kmh"]
-    assert (speeds - float(kmh)).abs().min() < 0.051
+    assert float(kmh) == pytest.approx(slowest["speed_kmh"], abs=0.051)
+    assert int(passes) == slowest["traversals"]
+    assert f"Way\n{matched.city.way_ids[slowest['segment']]}" in reader.choose()
+    assert f"{kmh}\t{passes}" in reader.text(".hours .chosen")
 
 
 @pytest.fixture(scope="module")
 def street(town, tmp_path_factory):
-    """East at 36 km/h and west at 9; an hour later, one more creeps two metres east on it."""
-    drives = [([(0, 0), (100, 0)], 10), ([(100, 0), (0, 0)], 40), ([(40, 0), (42, 0)], 10)]
+    """East at 36 km/h and west at 9; an hour later, one more goes east at 18."""
+    drives = [([(0, 0), (100, 0)], 10), ([(100, 0), (0, 0)], 40), ([(0, 0), (100, 0)], 20)]
     parts = [maps.trips_through(path, step_s=step_s) for path, step_s in drives]
     late = parts[2]
     parts[2] = replace(late, time=late.time + 3600, departure=late.departure + 3600)
@@ -111,7 +131,7 @@ def test_a_days_speed_is_distance_over_time_in_each_direction(read, street):
     driven = pl.read_parquet(street / "traversals.parquet").filter(pl.col("length_m") > 0)
     speeds = driven.group_by("segment_id").agg(kmh=3.6 * pl.sum("length_m") / seconds, n=pl.len())
     assert sorted(speeds["n"]) == [1, 2]
-    card = read(street / "report.html").choose()
+    card = read(street / "report.html", link="#view=speeds").choose()
     shown = dict(re.findall(r"(\w+)bound\s+.* · ([\d.]+) km/h all day", card))
     west, east = speeds.sort("n")["kmh"]
     assert float(shown["East"]) == pytest.approx(east, abs=0.1)
@@ -119,63 +139,133 @@ def test_a_days_speed_is_distance_over_time_in_each_direction(read, street):
 
 
 def test_from_close_by_each_direction_has_its_own_colour(read, street):
-    reader = read(street / "report.html")
+    reader = read(street / "report.html", link="#view=speeds")
     assert reader.text("#panel .choices .note").startswith("Westbound · 9.0 km/h")
     assert min(reader.pixels(SLOWEST), reader.pixels(FASTEST)) > 100
-    reader.show("Sample trips")
+    reader.show("Sample")
     reader.choose()
     assert reader.page.locator("#map .arrow").count() > 1
 
 
-def test_choosing_a_trip(read, report, analysis):
-    reader = read(report)
-    reader.show("Oddest trips")
-    card, oddest = reader.choose(), analysis.trips.sort("anomaly_score").row(-1, named=True)
-    assert reader.text("#card h3") == oddest["trip_id"]
-    assert f"{oddest['anomaly_reason']}, {as_distance(oddest['anomaly_size_m'])} " in card
-    assert f"· score {oddest['anomaly_score']:.2f} · fix" in card
-    assert f"first {oddest['fixes'] // 2} of {oddest['fixes']} fixes" in card
-    assert min(reader.pixels(ROUTE), reader.pixels(ODD)) > 100
-    assert reader.pixels(SIMILAR) == 0
-    reader.page.get_by_label("Show the similar trips").check()
-    reader.page.get_by_label("Show the matched route").uncheck()
+def test_guesses_and_similar_trips_are_drawn_only_on_request(read, report):
+    reader = read(report, width=390, link="#view=sample")
+    assert "had not seen this trip" in reader.choose()
+    assert reader.page.locator("#map .pin").all_inner_texts()[-2:] == ["Start", "End"]
+    assert "★" not in reader.text("#map")
+    assert reader.pixels(ROUTE) > 100 > reader.pixels(SIMILAR)
+    reader.page.locator("summary", has_text="Likely destinations").click()
+    reader.page.wait_for_selector("#map .pin span:has-text('★')")
+    reader.page.locator("summary", has_text="Similar trips").click()
+    reader.page.get_by_label("Show the driven route").uncheck()
     assert reader.pixels(SIMILAR) > 100 > reader.pixels(ROUTE)
-    reader.show("Sample trips")
-    assert "had not seen this trip" in reader.choose().split("Likely destinations")[0]
+    similar = reader.page.locator("#card li a").first
+    name = similar.inner_text()
+    assert name != reader.text("#card h3")
+    similar.click()
+    assert reader.text("#card h3") == name
+
+
+def test_any_trip_or_driver_is_found_by_id(read, report, analysis):
+    reader, trip = read(report), analysis.trips.row(237, named=True)
+    card = reader.find(f" {trip['trip_id'].upper()} ")
+    assert reader.text("#card h3") == trip["trip_id"]
+    assert f"{trip['departure'].astimezone(ZoneInfo('Europe/Helsinki')):%-d %b %Y, %H:%M}" in card
+    assert reader.pixels(ROUTE) > 100
+    own = analysis.trips.filter(driver=trip["driver"])["trip_id"]
+    assert f"{len(own)} trips, " in reader.find(trip["driver"])
+    assert set(reader.listed()) <= set(own)
+    assert len(reader.listed()) == min(len(own), 30)
+    assert "400 trips" in reader.find("trip")
+    reader.page.get_by_role("button", name="Show more").click()
+    assert len(reader.listed()) == 60
+    assert "No id in this page" in reader.find("nobody")
+
+
+def test_a_filtered_view_has_a_link_and_back_and_reload_keep_it(read, report, analysis):
+    reader = read(report)
+    page, start = reader.page, reader.text("#panel")
+    page.locator(".findings li", has_text="slowest").get_by_role("link").click()
+    assert ":00 to " in reader.text("#legend")
+    reader.show("Delays")
+    driver = page.locator("#menu-driver option").nth(1).get_attribute("value")
+    page.select_option("#menu-driver", driver)
+    listed = reader.listed()
+    late = analysis.trips.filter(pl.col("duration_s") > pl.col("expected_s_p90"), driver=driver)
+    assert sorted(listed) == sorted(late["trip_id"])
+    card = reader.choose()
+    page.press("#map", "ArrowRight")
+    page.wait_for_url(re.compile("at="))
+    link = page.url
+    page.reload()
+    page.wait_for_selector("#card h3")
+    assert (reader.text("#panel"), page.url) == (card, link)
+    page.get_by_role("link", name="About the data").click()
+    page.go_back()
+    assert reader.listed() == listed
+    for _ in range(3):
+        page.go_back()
+    assert reader.text("#panel") == start
+
+
+@pytest.mark.parametrize(
+    ("link", "shown"),
+    [
+        ("#view=delays&trip=nobody", "No trip has this id"),
+        ("#view=drivers&driver=nobody", "No driver has this id"),
+        ("#view=speeds&hour=99&road=-1&passes=x&at=1_x", "Hour: any"),
+    ],
+)
+def test_a_mistyped_link_still_opens(read, report, link, shown):
+    assert shown in read(report, link=link).text("#panel")
+
+
+@pytest.mark.parametrize("indexed", [100, 1])
+def test_a_trip_that_is_not_drawn_opens_with_the_command_given(
+    read, town, tmp_path, monkeypatch, capsys, indexed
+):
+    for name, value in (("FEATURED", 1), ("_MAX_DRAWN_TRIPS", 1), ("_MAX_INDEXED", indexed)):
+        monkeypatch.setattr(trip_cards, name, value)
+    ids = [f"-O'Neil $HOME {number}" for number in range(6)]
+    trips = replace(maps.trips_through(*[PATH] * 6), table=pl.DataFrame({"trip_id": ids}))
+    wl.analyze(trips, town, output=tmp_path / "out")
+    drawn = page_data(report := tmp_path / "out" / "report.html")["drawn"]
+    wanted, reader = next(name for at, name in enumerate(ids) if at not in drawn), read(report)
+    assert "track is not in this page" in reader.find(wanted)
+    monkeypatch.chdir(tmp_path / "out")
+    shutil.copy(town.source.path, ".")
+    with pytest.raises(SystemExit, match="0"):
+        main(shlex.split(reader.text(".command"))[1:])
+    assert wanted in read(tmp_path / "out" / "trip.html").text("h1")
 
 
 def test_each_trip_says_whether_its_model_had_seen_it(report, analysis):
-    trips = {trip["id"]: trip for trip in page_data(report)["trips"]}
-    table = analysis.trips.filter(pl.col("trip_id").is_in(list(trips)))
-    rows = (
-        table.drop_nulls("expected_s").select("trip_id", "expected_held_out", "expected_s").rows()
-    )
-    assert {held_out for _, held_out, _ in rows} == {True, False}
-    for name, held_out, expected_s in rows:
-        assert ("had not seen" in trips[name]["time"]["basis"]) == held_out
-        assert trips[name]["time"]["bar"]["expected"] == expected_s
-        assert not any("under 0.1%" in it["line"] for it in trips[name]["destination"]["places"])
-        assert name not in [other["name"] for other in trips[name]["similar"]]
+    cards = page_data(report)["cards"]
+    for card, trip in zip(cards, analysis.trips.iter_rows(named=True), strict=True):
+        if trip["expected_s"] is not None:
+            [part] = [one for one in card["parts"] if one.get("title", "").startswith("Time")]
+            assert ("had not seen" in part["note"]) == trip["expected_held_out"]
+            assert part["comparisons"][0][2][0] == round(trip["expected_s"])
 
 
 def test_markup_in_ids_and_names_stays_text_in_a_narrow_window(read, report):
     reader = read(report, width=360)
     cards = reader.tour()
-    assert len(cards) == 6
-    assert all(MARKUP in card for card in cards.values())
+    assert len(cards) == len(reader.views())
+    assert all(MARKUP in card or "Unnamed road" in card for card in cards.values())
+    assert MARKUP in cards["Traffic volume"]
     reader.page.evaluate("document.querySelectorAll('details').forEach((it) => it.open = true)")
     assert reader.fits()
     assert MARKUP in reader.text("#about")
     assert reader.page.locator("img").count() == 0
     assert reader.page.locator("#map").bounding_box()["width"] > 320
-    reader.show("Oddest trips")
+    reader.show("Delays")
     reader.page.evaluate("document.querySelector('#panel').scrollIntoView()")
     reader.choose()
     assert reader.page.locator("#map").bounding_box()["y"] > -1
 
 
 def test_the_keyboard_reaches_everything(read, report):
-    reader = read(report)
+    reader = read(report, link="#view=speeds")
     keys, visited = reader.page.keyboard, []
     outlined = """() => ["", "::before"]
         .map((part) => getComputedStyle(document.activeElement, part))
@@ -184,13 +274,13 @@ def test_the_keyboard_reaches_everything(read, report):
         keys.press("Tab")
         visited.append(reader.focused())
         assert reader.page.evaluate(outlined), visited
-        assert len(visited) < 20
-    assert {*reader.views(), "map", "+"} <= set(visited)
+        assert len(visited) < 35
+    assert {*reader.views(), "find", "map", "+"} <= set(visited)
     keys.press("ArrowRight")
     assert "09:00 to 10:00" in reader.text("#legend")
 
-    keys.press("Tab")
-    keys.press("Enter")
+    for key in ("Tab", "Tab", "Tab", "Enter"):  # past two menus
+        keys.press(key)
     road = reader.text("#card h3")
     keys.press("Escape")
     reader.page.focus("#map")
@@ -215,12 +305,10 @@ def test_ids_come_back_unchanged_from_planned_routes(read, town, tmp_path, ids):
     wl.analyze(replace(trips, table=pl.DataFrame({"trip_id": ids})), town, output=tmp_path / "out")
     reader = read(tmp_path / "out" / "report.html")
     assert "Road speeds" not in reader.views()
-    card = reader.tour()["Sample trips"]
-    assert "the fixes have no times" in card
+    card = reader.tour()["Sample"]
     assert "No model could be fitted" in card
-    assert set(reader.page.locator("#panel > :first-child bdi").all_text_contents()) == set(
-        map(str, ids)
-    )
+    reader.find("")
+    assert reader.listed() == list(map(str, ids))
 
 
 def test_one_untimed_gpx_file_on_the_users_own_layer(read, tmp_path):
@@ -236,7 +324,7 @@ def test_one_untimed_gpx_file_on_the_users_own_layer(read, tmp_path):
         tmp_path / "walk.gpx", wl.read_city(tmp_path / "roads.gpkg"), output=tmp_path / "out"
     )
     reader = read(tmp_path / "out" / "report.html")
-    assert "it has no departure time" in reader.tour()["Sample trips"]
+    assert "has no departure time" in reader.tour()["Sample"]
     assert "The trips have no times" in reader.text("header")
     assert "Similar trips: needs 30 usable trips, and there is 1." in reader.text("#engines")
     assert "OpenStreetMap" not in reader.text()
@@ -248,9 +336,12 @@ def test_trips_that_hardly_match_are_the_first_finding(read, town, tmp_path):
     trips = wl.Trips.join([trips, replace(nothing, table=pl.DataFrame({"trip_id": [9]}))])
     wl.analyze(trips, town, output=tmp_path / "out")
     reader = read(tmp_path / "out" / "report.html")
-    assert "of 5 trips did not match wholly" in reader.text(".findings li")
+    assert "of 5 trips could not be traced" in reader.text(".findings li")
+    assert "20% left the map (1)" in reader.text(".tiles")
     assert "Route\nnone" in reader.tour()["Worst matches"]
-    assert "no route" in reader.text("#panel .choices")
+    reader.show("Worst matches")
+    reader.page.select_option("#menu-kind", "left the map")
+    assert reader.listed() == [str(trips.ids[2])]
 
 
 def test_trajmllm_is_asked_about_a_sample_under_one_limit(
@@ -276,31 +367,10 @@ def test_trajmllm_is_asked_about_a_sample_under_one_limit(
     assert analysis.evaluations["travel-time"].trips["test"] > 2
     reader = read(tmp_path / "out" / "report.html")
     assert "trajmllm engine on 2 trips that it had not seen, too few" in reader.text("#engines")
-    for view in ("Oddest trips", "Sample trips"):
+    for view in (reader.views()[0], "Sample"):
         reader.show(view)
         reader.choose()
         assert reader.text("#card blockquote") == MARKUP
-
-
-def test_trajcogn_adds_its_scores_and_movement_words(
-    read, simulation, helsinki, tmp_path, monkeypatch
-):
-    from tests.backbones import narrow_backbone
-
-    only_tasks(monkeypatch, ("travel-time", "similar"))
-    monkeypatch.setattr("waylore.workflows.trip_report._LISTED", 2)
-    trips = first(simulation.trips, 40)
-    trips = replace(trips, table=trips.table.select("trip_id"))
-    options = {"backbone": narrow_backbone(tmp_path / "lm"), "steps": 1, "pretraining_steps": 0}
-    wl.analyze(trips, helsinki, output=tmp_path / "out", **options)
-    reader = read(tmp_path / "out" / "report.html")
-    assert {"classic", "trajcogn"} <= set(reader.text("#engines .key:has(span)").split())
-    reader.show("Sample trips")
-    assert "Driver" not in reader.choose()
-    words = reader.text("#card .choices bdi")
-    assert re.fullmatch(r"([\w-]+ [\d.]+%(, )?){3}", words)
-    reader.choose()
-    assert words in reader.text("#map")
 
 
 def test_an_explanation_shares_the_look_and_the_policy(read, simulation, helsinki, tmp_path):

@@ -94,6 +94,16 @@ def by_kind(counts: Iterable[tuple[str, int]]) -> str:
     return ", ".join(f"{count:,} {kind}" for kind, count in counts if count)
 
 
+def percent(part: float, whole: float = 1) -> str:
+    """A share as text, never rounded to 0% or 100%."""
+    share = 100 * part / whole if whole else 0
+    if 0 < share < 0.1:
+        return "under 0.1%"
+    if 99.9 < share < 100:
+        return "over 99.9%"
+    return f"{share:.1f}%" if 0 < share < 10 or 90 < share < 100 else f"{share:.0f}%"
+
+
 def as_distance(metres: float) -> str:
     """A distance in m or km."""
     if metres < 999.5:

@@ -237,6 +237,17 @@ class City(Summarised):
         ]
 
 
+def segment_numbers(city: City, ids: Ints) -> Ints:
+    """The number of the segment with each id; -1 where the city has none."""
+    known, order = city.network.segment_id, city.derived(_id_order)
+    found = order[np.searchsorted(known, ids, sorter=order).clip(max=len(order) - 1)]
+    return np.where(known[found] == ids, found, -1)
+
+
+def _id_order(city: City) -> Ints:
+    return np.argsort(city.network.segment_id)
+
+
 def draw_roads(chart: MapPlot, city: City, box: Box | None, style: dict[str, Any]) -> None:
     """Draw the roads near a box as the bottom layer. If there are too many, omit minor ones."""
     width, lightness = np.array([_ROAD_STYLES[name] for name in ROAD_CLASSES]).T

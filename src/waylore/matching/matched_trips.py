@@ -21,7 +21,7 @@ from waylore.matching.lengths import NOISE_M, PlacedFixes, TripLengths, measure_
 from waylore.matching.preprocessing import FIX_STATUSES, MATCHED, OUTLIER
 from waylore.plots.axes import BLUE, MOST_LINES, RED, Lines, MapPlot, padded, sample
 from waylore.trips import Trips
-from waylore.trips.clock import as_datetimes, local_time
+from waylore.trips.clock import as_datetimes
 from waylore.trips.model import FEW_TRIPS, as_positions, count_of, mark_ends, title_of
 
 if TYPE_CHECKING:
@@ -245,25 +245,6 @@ def summary_frame(matched: MatchedTrips) -> pl.DataFrame:
             "confidence": matched.confidence,
         }
     )
-
-
-def speed_sums(matched: MatchedTrips) -> pl.DataFrame:
-    """Traversals, metres and seconds by `key`, which is 24 * segment + the local hour of entry.
-
-    The metres and seconds of each traversal are weighted by its confidence.
-    """
-    routes, seconds = matched.routes, matched.exit - matched.enter
-    timed = np.flatnonzero((seconds > 0) & (routes.metres > 0))
-    hour = local_time(matched.enter[timed], matched.trips.timezone).hour.astype(np.int64)
-    keys = routes.segment[timed].astype(np.int64) * 24 + hour
-    counts = np.bincount(keys)
-    seen = np.flatnonzero(counts)
-    weight = matched.traversal_confidence[timed].astype(float)
-    total_m, total_s = (
-        np.bincount(keys, weight * each[timed])[seen] for each in (routes.metres, seconds)
-    )
-    sums = {"key": seen, "traversals": counts[seen], "metres": total_m, "seconds": total_s}
-    return pl.DataFrame(sums).cast({"metres": pl.Float64, "seconds": pl.Float64})
 
 
 def _trip_columns(trips: Trips, rows: Ints) -> dict[str, pl.Series]:

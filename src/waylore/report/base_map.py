@@ -87,14 +87,6 @@ class BaseMap:
         return f"The map draws {roads}.{land}"
 
 
-def segment_numbers(city: City, ids: Ints) -> Ints:
-    """The number of the segment with each id; -1 where the city has none."""
-    known = city.network.segment_id
-    order = np.argsort(known)
-    found = order[np.searchsorted(known, ids, sorter=order).clip(max=len(order) - 1)]
-    return np.where(known[found] == ids, found, -1)
-
-
 def pixels(lon: Floats, lat: Floats) -> Ints:
     """[points, 2], from the world's north-west corner."""
     east, north = mercator(lon, lat)
@@ -102,10 +94,13 @@ def pixels(lon: Floats, lat: Floats) -> Ints:
     return np.asarray(np.rint((turns + 0.5) * 256 * 2**_ZOOM), np.int64)
 
 
-def pack(points: Ints, offsets: Ints, max_points: int) -> Packed:
-    """Lines for `Polylines` in map.js, simplified just enough to leave about `max_points`."""
+def pack(points: Ints, offsets: Ints, max_points: int, *, always_simplify: bool = False) -> Packed:
+    """Lines for `Polylines` in map.js, simplified just enough to leave about `max_points`.
+
+    With `always_simplify`, points that move a line by about a metre go even below that limit.
+    """
     counts = np.diff(offsets)
-    if len(points) > max_points:
+    if len(points) > (0 if always_simplify else max_points):
         lines = shapely.linestrings(points, indices=ragged.owners(offsets))
         for tolerance in 2.0 ** np.arange(1, 14):
             lines = shapely.simplify(lines, tolerance, preserve_topology=False)

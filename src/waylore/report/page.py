@@ -25,23 +25,6 @@ class Tile(NamedTuple):
     alarming: bool = False
 
 
-class Finding(NamedTuple):
-    """A short claim, and the sentence that backs it."""
-
-    claim: str
-    detail: str
-
-
-def percent(part: float, whole: float = 1) -> str:
-    """A share as text, never rounded to 0% or 100%."""
-    share = 100 * part / whole if whole else 0
-    if 0 < share < 0.1:
-        return "under 0.1%"
-    if 99.9 < share < 100:
-        return "over 99.9%"
-    return f"{share:.1f}%" if 0 < share < 10 or 90 < share < 100 else f"{share:.0f}%"
-
-
 def render(template: str, credit: str, **values: object) -> str:
     """A template as HTML, with every value escaped. `credit` is the map's attribution, if any."""
     return _environment().get_template(template).render(credit=credit, **values)

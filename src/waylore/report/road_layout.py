@@ -7,12 +7,13 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats, Ints
-from waylore._core.display import as_distance
-from waylore.city import City
+from waylore._core.display import as_distance, percent
+from waylore.city.model import City, segment_numbers
 from waylore.errors import InputError
-from waylore.report.base_map import BaseMap, dictionary_encoded, segment_numbers
+from waylore.report.base_map import BaseMap, dictionary_encoded
 from waylore.report.charts import PALETTE, Chart
-from waylore.report.page import Finding, Tile, percent, render_with_map
+from waylore.report.page import Tile, render_with_map
+from waylore.tasks.cards import Finding
 
 MAX_LISTED = 50
 """The most ways in a list beside the map."""

@@ -9,10 +9,9 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats, Ints
-from waylore._core.display import as_distance, counted
+from waylore._core.display import as_distance, counted, percent
 from waylore.city import ROAD_CLASSES, City
 from waylore.report.charts import PALETTE, Axis, Chart, Series
-from waylore.report.page import percent
 from waylore.report.road_layout import MAX_LISTED, UNSURE_BELOW, RoadPage, by_way, lengths_by, ranks
 from waylore.roads.labels import CLASSES
 

@@ -10,8 +10,8 @@ from waylore._core.arrays import Floats
 from waylore._core.display import counted
 from waylore.engines.registry import AUTO
 from waylore.report.charts import PALETTE, Axis, Chart, Series, by_hour
-from waylore.report.page import Finding
 from waylore.tasks import Task
+from waylore.tasks.cards import Finding
 
 _MIN_TEST_TRIPS = 30
 """With fewer, a bootstrap interval is too narrow to rank engines by."""
@@ -20,6 +20,8 @@ _COLUMNS = {
     "mae_s": "Mean error, s",
     "rmse_s": "Root mean square error, s",
     "mape_pct": "Mean error, %",
+    "median_error_s": "Bias (median error), s",
+    "inside_longest_fifth_pct": "The same on the longest fifth, %",
     "inside_p10_p90_pct": "Inside the 8 in 10 range, %",
     "mean_error_m": "Mean error, m",
     "median_error_m": "Median error, m",
@@ -60,6 +62,8 @@ class ScoreSection(NamedTuple):
     """Every metric, as (title, header, rows)."""
     notes: Sequence[str]
     charts: Sequence[Chart] = ()
+    summary: Finding | None = None
+    """The finding in plain words, for the first screen."""
     sampled: bool = False
     """Whether the test trips are the few that a chat engine was asked about."""
 

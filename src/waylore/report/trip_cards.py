@@ -1,218 +1,196 @@
-"""The lists of trips beside the report's map, and the card that each trip opens."""
+"""The trips in a report: an index of all, the lists, the drivers, and a card for each drawn one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import polars as pl
 
-from waylore._core.arrays import Ints
-from waylore._core.display import as_distance, as_duration, counted
-from waylore._core.geometry import distance_m
-from waylore.city.routes import locate, route_points
+from waylore._core import ragged
+from waylore._core.arrays import Floats, Ints
+from waylore._core.display import as_distance, percent
+from waylore.city.routes import route_points
 from waylore.matching import MatchedTrips
-from waylore.report.base_map import Packed, pack, pixels, segment_numbers
-from waylore.report.page import percent
-from waylore.tasks.base import TripDetails
-from waylore.tasks.top_k import TOP_K
+from waylore.report.base_map import Packed, dictionary_encoded, pack, pixels
+from waylore.tasks.cards import CardPart, DriverRates, Layer, TripDetails, TripList
+from waylore.trips import Trips
+from waylore.trips.clock import local_time
 
 MAX_DRAWN_FIXES = 1_500
-_MAX_ROUTE_POINTS = 2_000
-_MAX_SIMILAR_POINTS = 300
-_ATTENTION_POINTS, _TOP_WORDS = 6, 3
-_MIN_PROBABILITY = 0.001
-"""Less likely roads are not listed as destinations, as when a trip has left the map."""
-_SIZES = {
-    "detour": "{} longer than need be",
-    "round trip": "{} longer than need be",
-    "GPS fault: displaced stretch": "{} aside",
-    "GPS fault: jump": "{} long",
-    "GPS fault: wild fix": "{} out",
-}
-"""What an anomaly's `size_m` measures, by its reason."""
-
-
-class TripList(NamedTuple):
-    """Trips under one heading, by their positions among all."""
-
-    kind: str
-    """odd, worst, late or sample."""
-    title: str
-    note: str
-    rows: Ints
+FEATURED = 30
+"""The trips at the head of each list, which are always drawn."""
+_MAX_DRAWN_TRIPS = 4_000
+_MAX_DRAWN_POINTS = 300_000
+"""Fixes and segments of route together."""
+_MAX_LINE_POINTS = 400_000
+_MAX_INDEXED = 500_000
+_EXACT_IN_JAVASCRIPT = 2**52
 
 
 @dataclass(frozen=True, eq=False)
 class ListedTrips:
-    """The lists, and what models say of their trips. Each dict is by a trip's position."""
+    """The lists, and what models say of the drawn trips."""
 
     lists: Sequence[TripList]
     details: TripDetails
-    attention: dict[int, pl.DataFrame]
-    """A neural model's attention to its anchor words."""
-    attention_note: str
-    chat_answers: dict[int, list[tuple[str, str]]]
-    """A chat model's answers, each with its reasoning."""
+    rates: DriverRates | None
+    command: str
+    """What opens a trip that is not drawn, if its id is added."""
+
+    @property
+    def indexed(self) -> Ints:
+        """The trips that can be found by id: all, up to a limit, and else those in a list."""
+        if (count := len(self.details.table)) <= _MAX_INDEXED:
+            return np.arange(count)
+        return np.unique(np.concatenate([self.details.rows, *(one.rows for one in self.lists)]))
 
 
-def trips_data(matched: MatchedTrips, table: pl.DataFrame, listed: ListedTrips) -> dict[str, Any]:
-    """The data for trips_page.js, with figures formatted as text."""
-    rows = listed.details.rows.tolist()
-    local = pl.col("departure").dt.convert_time_zone(matched.trips.timezone)
-    table = table.with_columns(local.dt.strftime("%a %-d %b %Y, %H:%M"))
-    lists = []
-    for kind, title, note, members in listed.lists:
-        items = [
-            {"trip": rows.index(row), "line": _summary(kind, table.row(row, named=True))}
-            for row in members.tolist()
-        ]
-        lists.append({"title": title, "note": note, "items": items})
-    cards = [_card(matched, table, listed, row) for row in rows]
-    return {"lists": lists, "trips": cards, "attentionNote": listed.attention_note}
+def drawn_trips(matched: MatchedTrips, lists: Sequence[TripList]) -> tuple[Ints, Ints]:
+    """The trips to draw, and the featured ones among them.
+
+    A small fleet is drawn whole. Of a large one, the lists' trips are taken in turn, up to a limit.
+    """
+    trips = matched.trips
+    rank = np.concatenate([np.arange(len(one.rows)) for one in lists])
+    listed = np.concatenate([one.rows for one in lists])
+    featured = np.unique(listed[rank < FEATURED])
+    points = trips.fix_counts.clip(max=MAX_DRAWN_FIXES) + matched.routes.counts
+    if len(trips) <= _MAX_DRAWN_TRIPS and points.sum() <= _MAX_DRAWN_POINTS:
+        return np.flatnonzero(trips.fix_counts), featured
+    in_turn = pl.Series(listed[np.argsort(rank, kind="stable")]).unique(maintain_order=True)
+    first = in_turn.head(_MAX_DRAWN_TRIPS).to_numpy()
+    return np.union1d(featured, first[points[first].cumsum() <= _MAX_DRAWN_POINTS]), featured
 
 
-def _summary(kind: str, trip: dict[str, Any]) -> str:
-    """Why a trip is in a list of this kind."""
-    if kind == "odd":
-        reason, size_m = trip["anomaly_reason"], trip["anomaly_size_m"]
-        size = "" if size_m is None else ", " + _SIZES[reason].format(as_distance(size_m))
-        return f"{reason}{size} · score {trip['anomaly_score']:.2f}"
-    if kind == "worst":
-        return f"{trip['status']} · confidence {trip['confidence']:.2f}"
-    duration = None if trip["duration_s"] is None else as_duration(trip["duration_s"])
-    if kind == "late":
-        return f"took {duration} · expected {as_duration(trip['expected_s'])}"
-    route = as_distance(trip["length_m"]) if trip["parts"] else "no route"
-    return f"{route} in {duration}" if duration else route
-
-
-def _card(
-    matched: MatchedTrips, table: pl.DataFrame, listed: ListedTrips, row: int
-) -> dict[str, Any]:
-    trip, one = table.row(row, named=True), matched.take(np.array([row]))
-    details, fixes = listed.details, pixels(one.trips.lon, one.trips.lat)
-    destination = details.destinations.get(row)
+def trips_data(matched: MatchedTrips, listed: ListedTrips) -> dict[str, Any]:
+    """The data for trips.js, which numbers trips by their positions in the index."""
+    details, indexed, lines = listed.details, listed.indexed, _Lines()
+    drawn = matched.take(details.rows)
+    points, offsets = route_points(drawn.city, drawn.routes)
+    fixes, unmatched = _tracks(drawn)
+    cards = [
+        {
+            "facts": _facts(trip, int(np.count_nonzero(statuses))),
+            "parts": [lines.part_data(part) for part in details.parts.get(row, ())],
+        }
+        for (row, trip), statuses in zip(
+            details.trips(), np.split(drawn.fixes.status, drawn.trips.offsets[1:-1]), strict=False
+        )
+    ]
     return {
-        "id": str(trip["trip_id"]),
-        "facts": _facts(trip, one),
-        "fixes": _track(fixes),
-        "unmatched": np.flatnonzero(one.fixes.status[_evenly_spaced(len(fixes))]).tolist(),
-        "route": _route(one, _MAX_ROUTE_POINTS),
-        "anomaly": _anomaly(trip, fixes),
-        "time": _travel_time(trip, details.time_basis[row]),
-        "destination": _destination(one, destination, details.destination_basis[row]),
-        "similar": [
-            {
-                "name": str(other["trip_id"]),
-                "line": f"{_summary('sample', other)} · similarity {score:.2f}",
-                "route": _route(matched.take(np.array([match])), _MAX_SIMILAR_POINTS),
-            }
-            for match, score in details.similar.get(row, ())
-            for other in [table.row(match, named=True)]
+        "index": _index(details.table[indexed], _local_minutes(matched.trips)[indexed]),
+        "unindexed": len(matched) - len(indexed),
+        "drawn": np.searchsorted(indexed, details.rows).tolist(),
+        "cards": cards,
+        "fixes": fixes,
+        "unmatched": unmatched,
+        "routes": pack(pixels(*points.T), offsets, _MAX_LINE_POINTS, always_simplify=True),
+        "routeOffsets": ragged.offsets_from(drawn.routes.parts).tolist(),
+        "lines": lines.packed(),
+        "lists": [
+            {name: getattr(one, name) for name in ("name", "title", "note", "lines", "kinds")}
+            | {"trips": np.searchsorted(indexed, one.rows).tolist(), "total": one.total}
+            | {"isFlagged": one.finding is not None}
+            for one in listed.lists
         ],
-        "attention": _top_words(listed.attention[row]) if row in listed.attention else [],
-        "chatAnswers": listed.chat_answers.get(row, []),
+        "drivers": _drivers(details.table, listed.rates),
+        "command": listed.command,
     }
 
 
-def _facts(trip: dict[str, Any], one: MatchedTrips) -> list[tuple[str, str]]:
-    fixes, unmatched = f"{trip['fixes']:,}", int(np.count_nonzero(one.fixes.status))
-    fixes += f", of which {unmatched:,} not matched" if unmatched else ""
+def _local_minutes(trips: Trips) -> pl.Series:
+    """Each departure by its trip's own clock, in minutes since 1970."""
+    local, utc = trips.local_time(trips.departure), local_time(trips.departure, "UTC")
+    ahead_h = 24 * ((local.weekday - utc.weekday + 1) % 7 - 1) + local.hour - utc.hour
+    return pl.Series(trips.departure // 60 + np.rint(60 * ahead_h), nan_to_null=True)
+
+
+def _index(table: pl.DataFrame, minutes: pl.Series) -> dict[str, Any]:
+    """Each trip's id, driver, departure, distance and duration, rounded so as to compress well."""
+    ids = table["trip_id"]
+    is_exact = ids.dtype.is_integer() and (ids.cast(float).abs() < _EXACT_IN_JAVASCRIPT).all()
+    drivers = table.get_column("driver", default=pl.Series([None] * len(table), dtype=pl.String))
+    return {
+        **({"idSteps": _steps(ids)} if is_exact else {"ids": ids.cast(pl.String).to_list()}),
+        "driver": dictionary_encoded(drivers),
+        "minuteSteps": _steps(minutes),
+        "hectometres": (table["distance_m"] / 100).round().cast(int).to_list(),
+        "minutes": (table["duration_s"] / 60).round().cast(int).to_list(),
+    }
+
+
+def _steps(numbers: pl.Series) -> list[int | None]:
+    """Each number's difference from the last that is not null."""
+    numbers = numbers.cast(pl.Int64)
+    return (numbers - numbers.forward_fill().shift().fill_null(0)).to_list()
+
+
+def _drivers(table: pl.DataFrame, rates: DriverRates | None) -> dict[str, Any]:
+    """Each driver's totals, in the order of `rates` or else of the distance driven."""
+    if "driver" not in table:
+        return {"rows": []}
+    name = pl.col("driver").cast(pl.String)
+    totals = table.drop_nulls("driver").group_by(name)
+    rows = totals.agg(all=pl.len(), metres=pl.sum("distance_m").round())
+    rows = rows.sort("metres", "driver", descending=[True, False])
+    if rates is None:
+        return {"rows": rows.to_dicts()}
+    ranked = rates.table.with_columns(name, pl.col("low", "high").round(5)).with_row_index("rank")
+    rows = rows.join(ranked, "driver", "left", maintain_order="left")
+    rows = rows.sort("rank", nulls_last=True, maintain_order=True).drop("rank")
+    fleet = ranked["count"].sum() / max(ranked["trips"].sum(), 1)
+    return {"rows": rows.to_dicts(), "noun": rates.noun, "fleetRate": fleet}
+
+
+def _facts(trip: dict[str, Any], unmatched: int) -> list[tuple[str, str]]:
+    """Those that the index does not hold."""
+    fixes = f"{trip['fixes']:,}" + (f", {unmatched:,} not on the route" if unmatched else "")
     fixes += f" ({MAX_DRAWN_FIXES:,} are drawn)" if trip["fixes"] > MAX_DRAWN_FIXES else ""
-    route = "none"
+    facts = {"Mode": trip.get("mode"), "GPS positions": fixes, "Route": "none"}
     if trip["parts"]:
-        parts = f" in {trip['parts']} parts" if trip["parts"] > 1 else ""
-        share = percent(trip["matched_share"])
-        route = f"{as_distance(trip['length_m'])}{parts}, {share} of the track"
-    facts = {
-        "Left": trip["departure"],
-        "Driver": trip.get("driver"),
-        "Mode": trip.get("mode"),
-        "Fixes": fixes,
-        "Route": route,
-        "Confidence": f"{trip['confidence']:.2f} of 1",
-    }
+        facts["Route"] = as_distance(trip["length_m"])
+        facts["Route"] += f" in {trip['parts']} parts" if trip["parts"] > 1 else ""
+        if trip["matched_share"] < 1:
+            facts["Route"] += f", {percent(trip['matched_share'])} of the track"
+        facts["Likely right"] = f"{percent(trip['confidence'])} of the route"
     return [(name, str(value)) for name, value in facts.items() if value is not None]
 
 
-def _evenly_spaced(count: int, limit: int = MAX_DRAWN_FIXES) -> Ints:
-    """Up to `limit` positions among `count`, with the first and the last."""
-    return np.asarray(np.rint(np.linspace(0, count - 1, min(count, limit))), np.int64)
+def _tracks(drawn: MatchedTrips) -> tuple[Packed, list[int]]:
+    """A line of fixes for each trip, and which of all those fixes are not matched."""
+    trips = drawn.trips
+    counts = trips.fix_counts.clip(max=MAX_DRAWN_FIXES)
+    offsets, step = ragged.spans(np.zeros_like(counts), counts)
+    trip, stride = ragged.owners(offsets), (trips.fix_counts - 1) / (counts - 1).clip(1)
+    fixes = trips.offsets[trip] + np.rint(step * stride[trip]).astype(np.int64)
+    packed = pack(pixels(trips.lon[fixes], trips.lat[fixes]), offsets, len(fixes))
+    return packed, np.flatnonzero(drawn.fixes.status[fixes]).tolist()
 
 
-def _track(fixes: Ints) -> Packed:
-    drawn = fixes[_evenly_spaced(len(fixes))]
-    return pack(drawn, np.array([0, len(drawn)]), MAX_DRAWN_FIXES)
+@dataclass
+class _Lines:
+    """The lines of all the cards' layers, which refer to them by number."""
+
+    lines: list[Floats] = field(default_factory=list)
+
+    def part_data(self, part: CardPart) -> dict[str, Any]:
+        layers = [layer for one in part.layers if (layer := self._layer_data(one))]
+        given = part._asdict() | {"layers": layers}
+        return {name: value for name, value in given.items() if value}
+
+    def _layer_data(self, layer: Layer) -> dict[str, Any] | None:
+        first = len(self.lines)
+        self.lines += [line for line in layer.lines if len(line) > 1]
+        lines = list(range(first, len(self.lines)))
+        pins = [(_place(pin.lon, pin.lat), pin.text) for pin in layer.pins]
+        return layer._asdict() | {"lines": lines, "pins": pins} if lines or pins else None
+
+    def packed(self) -> Packed:
+        points = np.concatenate([np.empty((0, 2)), *self.lines])
+        offsets = ragged.offsets_from(np.array([len(line) for line in self.lines], np.int64))
+        return pack(pixels(*points.T), offsets, _MAX_LINE_POINTS, always_simplify=True)
 
 
-def _route(one: MatchedTrips, max_points: int) -> Packed:
-    points, offsets = route_points(one.city, one.routes)
-    return pack(pixels(points[:, 0], points[:, 1]), offsets, max_points)
-
-
-def _anomaly(trip: dict[str, Any], fixes: Ints) -> dict[str, Any] | None:
-    if trip["anomaly_reason"] in (None, "ordinary"):
-        return None
-    first, last, text = trip["anomaly_first_fix"], trip["anomaly_last_fix"], _summary("odd", trip)
-    if first is None:
-        return {"text": text, "fixes": _track(fixes[:0])}
-    single = int(first == last)  # a single outlier is shown with the steps to it and back
-    text += f" · fix {first + 1}" if single else f" · fixes {first + 1} to {last + 1}"
-    return {"text": text, "fixes": _track(fixes[max(first - single, 0) : last + 1 + single])}
-
-
-def _travel_time(trip: dict[str, Any], basis: str) -> dict[str, Any]:
-    actual, expected = trip["duration_s"], trip["expected_s"]
-    low, high = trip["expected_s_p10"], trip["expected_s_p90"]
-    facts = [("Actual", "the fixes have no times" if actual is None else as_duration(actual))]
-    if expected is None:
-        why = "it has no departure time" if trip["departure"] is None else "not wholly matched"
-        return {"facts": [*facts, ("Expected", f"none: {why}")], "basis": "", "bar": None}
-    facts.append(("Expected", as_duration(expected)))
-    if low is None or high is None:  # the engine gives no range
-        return {"facts": facts, "basis": basis, "bar": None}
-    facts.append(("8 in 10 take", f"{as_duration(low)} to {as_duration(high)}"))
-    bar = {"actual": actual, "expected": expected, "low": low, "high": high}
-    return {"facts": facts, "basis": basis, "bar": bar}
-
-
-def _destination(one: MatchedTrips, answer: dict[str, Any] | None, basis: str) -> dict[str, Any]:
-    if answer is None:
-        return {"text": basis, "places": []}
-    trips, city, shown = one.trips, one.city, answer["shown"]
-    chance = {n: answer[f"probability_{n}"] or 0 for n in range(1, TOP_K + 1)}
-    ranks = [n for n in chance if chance[n] >= _MIN_PROBABILITY]
-    segment = segment_numbers(city, np.array([answer[f"segment_id_{n}"] for n in ranks], np.int64))
-    lon, lat = locate(city, segment, city.network.length_m[segment] / 2)
-    off_m = distance_m(lon, lat, trips.lon[-1], trips.lat[-1])
-    places = [
-        {
-            "name": city.pieces["name"][int(segment[at]) >> 1]
-            or f"Unnamed road, way {city.way_ids[segment[at]]}",
-            "line": f"{percent(chance[n])} likely · {as_distance(off_m[at])} from the true end",
-            "at": pixels(lon, lat)[at].tolist(),
-        }
-        for at, n in enumerate(ranks)
-        if segment[at] >= 0
-    ]
-    first = f"{shown:,} of {counted(len(trips.lon), 'fix')}"
-    error_m = float(distance_m(answer["lon"], answer["lat"], trips.lon[-1], trips.lat[-1]))
-    return {
-        "text": f"Asked with only the first {first}. "
-        f"The best guess lay {as_distance(error_m)} from the true end. {basis}",
-        "askedAt": pixels(trips.lon, trips.lat)[shown - 1].tolist(),
-        "guess": pixels(answer["lon"], answer["lat"])[0].tolist(),
-        "places": places,
-    }
-
-
-def _top_words(attention: pl.DataFrame) -> list[dict[str, Any]]:
-    """At a few points along the trip, the anchor words with the most attention."""
-    words, points = attention.drop("trained anchors", strict=False), []
-    for shares in words[_evenly_spaced(len(words), _ATTENTION_POINTS)].iter_rows(named=True):
-        place = pixels(shares.pop("lon"), shares.pop("lat"))[0].tolist()
-        top = sorted(shares, key=shares.__getitem__, reverse=True)[:_TOP_WORDS]
-        text = ", ".join(f"{word} {percent(shares[word])}" for word in top)
-        points.append({"at": place, "text": text})
-    return points
+def _place(lon: float, lat: float) -> list[int]:
+    return list(pixels(np.array([lon]), np.array([lat]))[0].tolist())

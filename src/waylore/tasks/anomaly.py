@@ -4,7 +4,7 @@ There are no labels, so the protocols inject anomalies into copies of test trips
 from them. Each `inject_` function changes raw fixes only, and omits a trip that it cannot alter.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from types import MappingProxyType
@@ -22,6 +22,7 @@ from waylore.city.spatial_index import nearest_roads
 from waylore.matching.costs import COSTS
 from waylore.routing.router import Router, build_router, fastest_routes
 from waylore.routing.snapping import SNAP_M
+from waylore.tasks import anomaly_report
 from waylore.tasks.base import (
     Exclusions,
     Protocol,
@@ -32,6 +33,7 @@ from waylore.tasks.base import (
     TrainingData,
     statuses,
 )
+from waylore.tasks.cards import DriverRates, ReportModel, TripDetails, TripList
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.tracks import (
     along_routes,
@@ -336,7 +338,7 @@ class Anomaly(Task[Dataset, Bools]):
         "{:.2f}",
         "A perfect score is 1, and guessing gives 0.05. The main protocol moves a stretch of fixes "
         "300 m aside. iBAT looks for places that trips with the same ends seldom pass.",
-        listing="odd",
+        listing="detours",
     )
 
     def exclusions(self, data: Dataset) -> Exclusions:
@@ -408,6 +410,15 @@ class Anomaly(Task[Dataset, Bools]):
 
     def answer_text(self, answer: Mapping[str, Any]) -> str:
         return f"{answer['reason']} ({answer['score']:.0%} likely to be abnormal)"
+
+    def trip_lists(self, table: pl.DataFrame) -> Sequence[TripList]:
+        return list(anomaly_report.trip_lists(table))
+
+    def driver_rates(self, table: pl.DataFrame) -> DriverRates | None:
+        return anomaly_report.driver_rates(table)
+
+    def add_details(self, details: TripDetails, models: Sequence[ReportModel]) -> None:
+        anomaly_report.add_anomalies(details)
 
 
 TASK = Anomaly()

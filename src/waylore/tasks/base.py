@@ -7,7 +7,7 @@ Predictions are a frame with one row per question, in order, whose columns each 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
@@ -18,6 +18,7 @@ import polars as pl
 from waylore._core.arrays import Bools, Ints
 from waylore._core.options import check_options
 from waylore.errors import InputError
+from waylore.tasks.cards import DriverRates, ReportModel, TripDetails, TripList
 from waylore.tasks.dataset import Dataset
 
 Q = TypeVar("Q")
@@ -138,34 +139,7 @@ class ReportText(NamedTuple):
     on_first_screen: bool = False
     """Whether the score means something to a reader who does not know the protocol."""
     listing: str = ""
-    """The list of trips ("odd", "sample") on which a chat model is asked this task."""
-
-
-class ReportModel(NamedTuple):
-    """A model, as a task uses it to fill in `TripDetails`."""
-
-    engine: str
-    predict: Callable[[Dataset, Any], pl.DataFrame]
-    """From trips and the task's options to the table that `Model.predict` gives."""
-    is_fast: bool
-    basis: dict[int, str] | None
-    """Whether it was fitted on each listed trip, in a sentence; None if it was not fitted."""
-
-
-@dataclass(eq=False)
-class TripDetails:
-    """What models say of the trips that a report lists. Each dict is by position in `data`."""
-
-    data: Dataset
-    rows: Ints
-    seed: int
-    time_basis: dict[int, str] = field(default_factory=dict)
-    destination_basis: dict[int, str] = field(default_factory=dict)
-    destinations: dict[int, dict[str, Any]] = field(default_factory=dict)
-    """The row of `predict`, and how many fixes were `shown`."""
-    similar: dict[int, list[tuple[int, float]]] = field(default_factory=dict)
-    """Other trips' positions, with scores."""
-    notes: list[str] = field(default_factory=list)
+    """The list of trips ("detours", "sample") on which a chat model is asked this task."""
 
 
 class Task(ABC, Generic[Q, A]):
@@ -266,6 +240,18 @@ class Task(ABC, Generic[Q, A]):
     def answer_text(self, answer: Mapping[str, Any]) -> str:
         """A row of predictions in a few words."""
         return ", ".join(f"{name} {answer[name]}" for name in self.columns)
+
+    def score_text(self, metrics: Mapping[str, float]) -> str:
+        """What else a reader should know of a model's scores, such as its bias, in a sentence."""
+        return ""
+
+    def trip_lists(self, table: pl.DataFrame) -> Sequence[TripList]:
+        """A report's lists, from the table of trips with `trip_columns` and each one's `row`."""
+        return ()
+
+    def driver_rates(self, table: pl.DataFrame) -> DriverRates | None:
+        """What a report ranks drivers by, from the same table."""
+        return None
 
     def add_details(self, details: TripDetails, models: Sequence[ReportModel]) -> None:
         """Fill in this task's part of a report's trip cards. The best model comes first."""

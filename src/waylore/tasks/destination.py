@@ -13,22 +13,24 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
+from waylore._core.display import as_distance, percent
 from waylore._core.geometry import LocalProjection, distance_m
 from waylore._core.options import option
+from waylore.city.model import City, segment_numbers
+from waylore.city.routes import locate
 from waylore.matching import MatchedTrips
 from waylore.tasks.base import (
     OK,
     Exclusions,
     Protocol,
     QuestionSet,
-    ReportModel,
     ReportText,
     Task,
     TaskOptions,
     TrainingData,
-    TripDetails,
     statuses,
 )
+from waylore.tasks.cards import CardPart, Item, Layer, Pin, ReportModel, TripDetails
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.top_k import NO_LABEL, TOP_K, TopK, accuracies
 from waylore.tasks.tracks import endpoints_m
@@ -45,6 +47,8 @@ _RATE_FACTOR = 3.0
 _NEIGHBOURS = 200
 _FEWEST_FIXES_TO_HALVE = 4
 """With fewer, the first half of a trip has no direction."""
+_LEAST_LISTED_PROBABILITY = 0.001
+"""A report lists no less likely road, as when a trip has left the map."""
 RANK_COLUMNS = [(f"segment_id_{n}", f"probability_{n}") for n in range(1, TOP_K + 1)]
 
 
@@ -198,7 +202,6 @@ class Destination(Task[DestinationQuestions, TripEnds]):
         "{:,.0f} m",
         "Staying put guesses the last fix shown. Nearest prefixes is a vote among earlier trips "
         "that started and had got to about the same places.",
-        on_first_screen=True,
     )
 
     def exclusions(self, data: Dataset) -> Exclusions:
@@ -269,22 +272,42 @@ class Destination(Task[DestinationQuestions, TripEnds]):
 
     def add_details(self, details: TripDetails, models: Sequence[ReportModel]) -> None:
         """The destination as predicted from the first half of each trip, matched alone."""
-        trips, rows = details.data.trips, details.rows
-        if not models or (basis := models[0].basis) is None:
-            unfitted = "No destination model could be fitted."
-            details.destination_basis = dict.fromkeys(rows.tolist(), unfitted)
-            return
+        trips, rows = details.data.trips, details.featured
         rows = rows[trips.fix_counts[rows] >= _FEWEST_FIXES_TO_HALVE]
-        if len(rows):
-            shown = trips.fix_counts[rows] // 2
-            prefixes = details.data.with_trips(_prefixes(trips.take(rows), shown))
-            answers = models[0].predict(prefixes, DestinationOptions("any"))
-            answers = answers.with_columns(row=rows, shown=shown).filter(status=OK)
-            details.destinations = {one["row"]: one for one in answers.iter_rows(named=True)}
-        unasked = "The first half of this trip is too short, or too far from a road, to ask from."
-        details.destination_basis = {
-            row: text if row in details.destinations else unasked for row, text in basis.items()
-        }
+        if not models or (basis := models[0].basis) is None or not len(rows):
+            return
+        shown = trips.fix_counts[rows] // 2
+        prefixes = details.data.with_trips(_prefixes(trips.take(rows), shown))
+        answers = models[0].predict(prefixes, DestinationOptions("any"))
+        answers = answers.with_columns(row=rows, shown=shown).filter(status=OK)
+        for answer in answers.iter_rows(named=True):
+            part = _card_part(answer, details.track(answer["row"]), details.data.city)
+            details.parts[answer["row"]].append(part._replace(note=basis[answer["row"]]))
+
+
+def _card_part(answer: dict[str, Any], track: Floats, city: City) -> CardPart:
+    """The best guess and the likeliest roads, each with its distance from the true end."""
+    likely = [
+        (answer[segment_id], answer[chance])
+        for segment_id, chance in RANK_COLUMNS
+        if (answer[chance] or 0) >= _LEAST_LISTED_PROBABILITY
+    ]
+    segments = segment_numbers(city, np.array([segment_id for segment_id, _ in likely], np.int64))
+    lon, lat = locate(city, segments, city.network.length_m[segments] / 2)
+    off_m, items = distance_m(lon, lat, *track[-1]), []
+    pins = [Pin(*track[answer["shown"] - 1], "?"), Pin(answer["lon"], answer["lat"], "★")]
+    for at in np.flatnonzero(segments >= 0).tolist():
+        name = city.pieces["name"][int(segments[at]) >> 1]
+        line = f"{percent(likely[at][1])} likely · {as_distance(off_m[at])} from the true end"
+        items.append(Item(name or f"Unnamed road, way {city.way_ids[segments[at]]}", line))
+        pins.append(Pin(lon[at], lat[at], str(len(items))))
+    error_m = float(distance_m(answer["lon"], answer["lat"], *track[-1]))
+    text = (
+        f"Asked with only the first {answer['shown']:,} of {len(track):,} positions (?), the best "
+        f"guess (★) lay {as_distance(error_m)} from the true end."
+    )
+    layer = Layer("guesses", "Likely destinations", pins=pins)
+    return CardPart("Likely destinations", text=text, items=items, layers=[layer])
 
 
 TASK = Destination()

@@ -15,19 +15,19 @@ from waylore._core.geometry import LocalProjection
 from waylore._core.jit import lean_kernel
 from waylore._core.options import option
 from waylore._core.threads import JOBS, thread_map
+from waylore.city.routes import route_points
 from waylore.tasks.base import (
     OK,
     Exclusions,
     Protocol,
     QuestionSet,
-    ReportModel,
     ReportText,
     Task,
     TaskOptions,
     TrainingData,
-    TripDetails,
     statuses,
 )
+from waylore.tasks.cards import CardPart, Item, Layer, ReportModel, TripDetails
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.tracks import (
     along_tracks,
@@ -313,11 +313,17 @@ class Similar(Task[SimilarQuestions, SimilarTargets]):
         )
         # The ids are positions now. One match more is asked for, as a trip may find itself.
         options = SimilarOptions(data.take(among), _REPORT_MATCHES + 1)
-        found = model.predict(data.take(details.rows), options).filter(status=OK)
-        for row, match, score in found.select("trip_id", "match_id", "score").rows():
-            matches = details.similar.setdefault(row, [])
-            if match != row and len(matches) < _REPORT_MATCHES:
-                matches.append((match, score))
+        found = model.predict(data.take(details.featured), options).filter(status=OK)
+        found = found.filter(pl.col("trip_id") != pl.col("match_id"))
+        for (row,), matches in found.group_by("trip_id"):
+            rows = matches["match_id"].head(_REPORT_MATCHES).to_numpy().astype(np.int64)
+            items = [
+                Item(str(name), f"similarity {score:.2f}", is_trip=True)
+                for name, score in zip(details.data.trips.ids[rows], matches["score"], strict=False)
+            ]
+            points, offsets = route_points(data.city, data.matched.routes.take(rows))
+            layer = Layer("others", "Similar trips", np.split(points, offsets[1:-1]))
+            details.parts[row].append(CardPart("Similar trips", items=items, layers=[layer]))
 
 
 def _searchable(data: Dataset, options: SimilarOptions) -> tuple[Dataset, pl.Series]:

@@ -14,23 +14,21 @@ from waylore._core.display import as_figure, html_table, html_text
 from waylore._core.threads import limit_jobs
 from waylore._io.files import PathLike, whole_folder
 from waylore._io.tables import write_table
-from waylore.engines.base import Estimator
 from waylore.engines.chat import ChatConfig
 from waylore.engines.registry import AUTO, ENGINES, find_engine
 from waylore.errors import InputError
 from waylore.evaluation.results import Evaluation, featured_scores, plot_headlines
 from waylore.evaluation.run import Experiment, run_evaluation
-from waylore.matching.matched_trips import speed_sums, summary_frame
+from waylore.matching.matched_trips import summary_frame
 from waylore.model.files import write_pipeline
 from waylore.model.fitting import Plan
-from waylore.model.model import Model
 from waylore.model.splits import usable_trips
 from waylore.tasks import Dataset, UnsuitableDataError, all_tasks
 from waylore.trips.clock import as_datetimes
 from waylore.workflows.matches import write_matches
 from waylore.workflows.results import Results
 from waylore.workflows.review import SampleReview
-from waylore.workflows.trip_report import best_or_priors, report_page
+from waylore.workflows.trip_report import best_or_priors, can_save, report_page
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -105,25 +103,20 @@ def run_analysis(
     """Write the folder of results, whole or not at all."""
     with processes.alone(), whole_folder(output, "an analysis") as folder:
         write_matches(Dataset(data.matched, jobs=data.jobs), folder)
-        sums = speed_sums(data.matched)
         write_table(data.matched.speed_table(), folder / "speeds.parquet", data.city.credit)
         evaluations, learnt, skipped = _evaluate_all(data, plan, seed)
         for name, evaluation in evaluations.items():
-            if _can_save(evaluation.best):
+            if can_save(evaluation.best):
                 write_pipeline(evaluation.best.pipeline, folder / "models" / name)
         results = Results(data, _trip_table(data, evaluations), evaluations, learnt, seed)
         write_table(results.table, folder / "trips.parquet")
         with limit_jobs(data.jobs):
             samples = {} if review is None else review.evaluations(results)
-            page = report_page(results, sums, skipped, samples, review)
+            page = report_page(results, skipped, samples, review)
         (folder / "report.html").write_text(page, encoding="utf-8")
         analysis = Analysis(Path(output), results.table, evaluations | samples, skipped)
         (folder / "metrics.json").write_text(as_json(analysis.metrics), encoding="utf-8")
     return analysis
-
-
-def _can_save(model: Model) -> bool:
-    return type(model.pipeline.members[0].estimator).save is not Estimator.save
 
 
 def as_json(value: object) -> str:

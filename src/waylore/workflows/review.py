@@ -15,8 +15,8 @@ from waylore.evaluation.scoring import score_all
 from waylore.model.fitting import Fitted, fit_chat
 from waylore.model.model import Model
 from waylore.model.pipeline import Pipeline
-from waylore.report.trip_cards import TripList
 from waylore.tasks import OK, Task, TrainingData, all_tasks
+from waylore.tasks.cards import TripList
 from waylore.workflows.results import Results
 
 
@@ -45,7 +45,7 @@ class SampleReview:
         answers: dict[int, list[tuple[str, str]]] = {}
         tasks = {one.report_text.listing: one for one in all_tasks() if self.engine.answers(one)}
         for listing in lists:
-            rows, task = listing.rows[: self.sample], tasks.get(listing.kind)
+            rows, task = listing.rows[: self.sample], tasks.get(listing.name)
             if task is None or not len(rows):
                 continue
             table = self._model(task, results).tabulate(

@@ -1,70 +1,39 @@
 """What the report of `analyze` shows: the listed trips, what models say of them, and scores."""
 
-from collections.abc import Iterator
+import shlex
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from waylore._core.arrays import Ints
+from waylore._core.arrays import Bools, Ints
+from waylore._core.display import counted, percent
+from waylore.city.spatial_index import nearest_roads
+from waylore.engines.base import Estimator
 from waylore.engines.registry import AUTO, find_engine
 from waylore.evaluation.results import Evaluation, featured_scores, score_tables
+from waylore.matching import FIX_STATUSES, MatchedTrips
+from waylore.mobility.speeds import segment_speeds
 from waylore.model.files import unfitted_pipeline
+from waylore.model.model import Model
 from waylore.model.pipeline import Pipeline
 from waylore.report.charts import Chart
 from waylore.report.scores import HeadlineScore, ScoreSection, compare, error_charts
-from waylore.report.trip_cards import ListedTrips, TripList
+from waylore.report.trip_cards import FEATURED, ListedTrips, drawn_trips
 from waylore.report.trips_page import render_report
 from waylore.tasks import Task, all_tasks, find_task
-from waylore.tasks.base import ReportModel, TripDetails
-from waylore.trips.clock import local_time
+from waylore.tasks.cards import CardPart, Finding, ReportModel, TripDetails, TripList
 from waylore.workflows.results import Results
 from waylore.workflows.review import SampleReview
 
-_LISTED = 30
+_WORST_LISTED = 200
 _PLOTTED_TRIPS = 2_000
-
-
-def _trip_lists(results: Results) -> Iterator[TripList]:
-    """The most anomalous trips, the worst matches, the longest delays, and a random sample."""
-    table = results.table.with_row_index("row").filter(pl.col("fixes") > 0)
-
-    # Each kind of anomaly has its own highest score, so the top scores would all be of one kind.
-    score, reason = pl.col("anomaly_score"), pl.col("anomaly_reason")
-    rank = score.rank("ordinal", descending=True).over(reason)
-    odd = table.filter(reason != "ordinary").sort(rank, -score, "row")
-    note = "odd trips: the highest scores for each reason. A score of 1 or more is odd."
-    yield _trip_list("odd", "Oddest trips", odd, note, "No trip looks odd.")
-
-    # Trips off the map all have a confidence of 0, and would hide every route that went wrong.
-    worst = table.filter(pl.col("fixes") > 1).sort("confidence", -pl.col("fixes").cast(int), "row")
-    worst = worst.sort(pl.int_range(pl.len()).over("status"), maintain_order=True)
-    note = "trips: the lowest confidence among those not, partly and wholly matched."
-    yield _trip_list("worst", "Worst matches", worst, note, "No trip has two fixes.")
-
-    late = table.filter(pl.col("duration_s") > pl.col("expected_s_p90"))
-    late = late.sort(pl.col("expected_s") - pl.col("duration_s"), "row")
-    note = "trips that took longer than their expected range."
-    if_empty = "No timed trip took longer than its expected range."
-    yield _trip_list("late", "Longest delays", late, note, if_empty)
-
-    held_out = table.filter("expected_held_out")
-    pool = (held_out if len(held_out) else table)["row"].to_numpy()
-    sample = pl.DataFrame({"row": results.sample_rows(pool, len(pool))})
-    note = "trips that the travel-time model never saw" if len(held_out) else "trips"
-    note += ", drawn at random."
-    yield _trip_list("sample", "Sample trips", sample, note, "No trip has a fix.")
-
-
-def _trip_list(kind: str, title: str, ranked: pl.DataFrame, note: str, if_empty: str) -> TripList:
-    rows = ranked["row"].head(_LISTED).to_numpy().astype(np.int64)
-    note = f"{len(rows):,} of {len(ranked):,} {note}" if len(rows) else if_empty
-    return TripList(kind, title, note, rows)
+_OFF_MAP_M = 300.0
+"""A trip has left the map if it is this far from any road, which a car park or a yard is not."""
 
 
 def report_page(
     results: Results,
-    speed_sums: pl.DataFrame,
     skipped: dict[str, str],
     samples: dict[str, Evaluation],
     review: SampleReview | None,
@@ -75,20 +44,91 @@ def report_page(
         chosen = next(name for name, model in found.models.items() if model is found.best)
         sections.append(_section(found, chosen)._replace(charts=_charts(results, found, chosen)))
         sections += [
-            _section(sample, review.engine.name)._replace(sampled=True)
+            _section(sample, review.engine.name)._replace(sampled=True, summary=None)
             for sample in samples.values()
             if review is not None and sample.task is found.task
         ]
-    lists = list(_trip_lists(results))
-    rows = np.unique(np.concatenate([one.rows for one in lists]))
-    details = TripDetails(results.data, rows, results.seed)
-    for task in all_tasks():
-        if type(task).add_details is not Task.add_details:
-            task.add_details(details, _report_models(results, task, rows))
-    answers = {} if review is None else review.answers(results, lists, details.notes)
-    listed = ListedTrips(lists, details, *_attention(results, rows), answers)
+    matched = results.data.matched
+    speeds = segment_speeds(matched, by="hour", min_traversals=1)
     reasons = {find_task(name): why for name, why in skipped.items()}
-    return render_report(results.data.matched, results.table, speed_sums, listed, sections, reasons)
+    return render_report(matched, speeds, _listed_trips(results, review), sections, reasons)
+
+
+def _listed_trips(results: Results, review: SampleReview | None) -> ListedTrips:
+    """Each task's lists and its part of the cards, with the lists that belong to no task."""
+    matched = results.data.matched
+    table = results.table.with_columns(
+        row=np.arange(len(matched)), distance_m=matched.distance_m, left_map=_left_map(matched)
+    )
+    tasks = [task for task in all_tasks() if set(task.trip_columns.values()) <= set(table.columns)]
+    # What a task has a finding on comes first.
+    lists = sorted(
+        (one for task in tasks for one in task.trip_lists(table)), key=lambda one: not one.finding
+    )
+    lists += [_worst_matches(table), _sample(results, table)]
+    details = TripDetails(results.data, table, *drawn_trips(matched, lists), results.seed)
+    for task in tasks:
+        if type(task).add_details is not Task.add_details:
+            task.add_details(details, _report_models(results, task, details.rows))
+    if review is not None:
+        for row, answers in review.answers(results, lists, details.notes).items():
+            details.parts[row] += [
+                CardPart("The chat model's answer", text=text, quote=why) for text, why in answers
+            ]
+    rates = next(filter(None, (task.driver_rates(table) for task in tasks)), None)
+    return ListedTrips(lists, details, rates, _explain_command(results))
+
+
+def _left_map(matched: MatchedTrips) -> Bools:
+    trips = matched.trips
+    off_road = np.flatnonzero(matched.fixes.status == FIX_STATUSES.index("off-road"))
+    left = np.zeros(len(trips), bool)
+    if len(off_road):
+        roads = nearest_roads(matched.city, trips.lon[off_road], trips.lat[off_road], _OFF_MAP_M)
+        left[np.searchsorted(trips.offsets, off_road[roads.piece < 0], "right") - 1] = True
+    return np.asarray(left & ~matched.whole)
+
+
+def _worst_matches(table: pl.DataFrame) -> TripList:
+    """The kinds take turns: trips off the map would hide every route that went wrong."""
+    kind = pl.when("left_map").then(pl.lit("left the map")).otherwise("status")
+    worst = table.filter(pl.col("fixes") > 1).with_columns(kind=kind)
+    worst = worst.sort("confidence", -pl.col("fixes").cast(int), "row")
+    worst = worst.sort(pl.int_range(pl.len()).over("kind"), maintain_order=True)
+    note = "The least certain routes, of each kind in turn." if len(worst) else "No trip moved."
+
+    def line(trip: dict[str, Any]) -> str:
+        right = f"{percent(trip['confidence'])} likely right" if trip["parts"] else "no route"
+        return f"{trip['kind']} · {right}"
+
+    return TripList.of(("matches", "Worst matches", note), worst, _WORST_LISTED, line)
+
+
+def _sample(results: Results, table: pl.DataFrame) -> TripList:
+    """Random trips: those that a task was tested on, if its cards say so."""
+    pool = table.filter(pl.col("fixes") > 0)
+    note = "Drawn at random." if len(pool) else "No trip has a position."
+    rows = pool["row"].to_numpy()
+    for found in results.evaluations.values():
+        if found.task.report_text.listing == "sample":
+            rows, note = found.test_rows, "Drawn at random from those that models were tested on."
+    rows = results.sample_rows(rows, FEATURED)
+    return TripList("sample", "Sample", note, rows, [""] * len(rows))
+
+
+def _explain_command(results: Results) -> str:
+    """The command that draws any trip from the folder of results, up to the trip's id."""
+    task, city = next(one for one in all_tasks() if one.cascade_column), results.data.city
+    path = "MAP" if city.source is None else shlex.quote(city.source.path.name)
+    model = f"--engine {find_engine(AUTO).name} --profile {city.profile}"
+    if task.name in results.evaluations and can_save(results.evaluations[task.name].best):
+        model = f"--model models/{task.name}"
+    return f"waylore explain {task.name} fixes.parquet --map {path} {model} -o trip.html --trip="
+
+
+def can_save(model: Model) -> bool:
+    """Whether `analyze` writes this model to its folder."""
+    return type(model.pipeline.members[0].estimator).save is not Estimator.save
 
 
 def best_or_priors(task: Task[Any, Any], evaluations: dict[str, Evaluation]) -> Pipeline | None:
@@ -108,7 +148,21 @@ def _section(found: Evaluation, chosen: str) -> ScoreSection:
         if np.isfinite(value := one.metrics[metric])
     ]
     finding = compare(task, scores, chosen, featured[0].trips, featured[0].exam)
-    return ScoreSection(task, scores, chosen, finding, score_tables(found), found.notes())
+    section = ScoreSection(task, scores, chosen, finding, score_tables(found), found.notes())
+    if finding is None:
+        return section
+    own = next(one for one in featured if one.engine == chosen)
+    checks = task.score_text(own.metrics)
+    section = section._replace(finding=finding._replace(detail=f"{finding.detail} {checks}"))
+    if not task.report_text.on_first_screen:
+        return section
+    usable, left_out = sum(found.trips.values()), sum(found.left_out.values())
+    detail = f"Checked on {counted(own.trips, 'trip')} that the model had not seen. {checks}"
+    if left_out:
+        why = max(found.left_out, key=found.left_out.__getitem__)
+        share = percent(usable, usable + left_out)
+        detail += f" It covers {share} of the trips; others are left out, most often as “{why}”."
+    return section._replace(summary=Finding(finding.claim, detail))
 
 
 def _charts(results: Results, found: Evaluation, chosen: str) -> list[Chart]:
@@ -120,7 +174,7 @@ def _charts(results: Results, found: Evaluation, chosen: str) -> list[Chart]:
     some = results.sample_rows(np.arange(len(found.test_rows)), _PLOTTED_TRIPS)
     engines = (name for name in found.models if name != AUTO or name == chosen)
     trips = results.data.trips
-    hour = local_time(trips.departure[found.test_rows[some]], trips.timezone).hour
+    hour = trips.local_time(trips.departure).hour[found.test_rows[some]]
     predictions = {name: main[name].predictions[some] for name in engines}
     return list(error_charts(predictions, chosen, hour))
 
@@ -152,28 +206,3 @@ def _training_notes(results: Results, found: Evaluation, engine: str, rows: Ints
     cases = [np.isin(rows, results.learnt[found.task.name]), np.isin(rows, found.test_rows)]
     notes = np.select(cases, [seen, "had not seen this trip."], left_out)
     return {int(row): f"The model ({engine}) {note}" for row, note in zip(rows, notes, strict=True)}
-
-
-def _attention(results: Results, rows: Ints) -> tuple[dict[int, pl.DataFrame], str]:
-    """What a neural model attends to along each trip, even if it was not the best; and a note."""
-    neural = [
-        model.pipeline
-        for found in reversed(results.evaluations.values())
-        for name, model in found.models.items()
-        if name != AUTO and model.pipeline.has(lambda engine: engine.is_neural)
-    ]
-    if not neural:
-        return {}, ""
-    model, words = max(neural, key=lambda one: one.task.reads_fixes), {}
-    for row in rows.tolist():
-        one = results.data.take(np.array([row]))
-        questions = model.task.ask(one, model.task.standalone_options(one)).questions
-        found = model.estimator.explain(questions).words if len(questions) == 1 else None
-        if found is not None and len(found):
-            words[row] = found
-    route = "the route alone, not how it was driven"
-    reads = "the trip's fixes" if model.task.reads_fixes else route
-    return words, (
-        f"What {model.name}'s {model.task.name} model attends to most, from start to end. It reads "
-        f"{reads}. The words show how it encodes a trip, not why it answers as it does."
-    )

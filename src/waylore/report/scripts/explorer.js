@@ -1,5 +1,5 @@
 "use strict";
-// The buttons above the map, its legend, and the panel beside it.
+// The buttons above the map, its legend, the panel beside it, and the links to what they show.
 // Text only ever becomes a text node, so no id or name is read as HTML.
 
 function build(node, attributes, children) {
@@ -24,14 +24,24 @@ const bdi = (text) => el("bdi", {}, text);
 const number = (value) => Math.round(value).toLocaleString("en");
 const fact = ([name, value]) => [el("dt", {}, name), el("dd", {}, bdi(value))];
 const facts = (pairs) => el("dl", {}, pairs.map(fact));
-const labelled = ({ name, line }) => [bdi(name), el("span", { class: "note" }, line)];
+const counted = (count, noun, several = `${noun}s`) =>
+  `${number(count)} ${count === 1 ? noun : several}`;
+const percent = (share) => `${(100 * share).toFixed(share > 0 && share < 0.1 ? 1 : 0)}%`;
+const labelled = ({ name, line, detail }) => [
+  bdi(name),
+  present([line, detail]).map((text) => el("span", { class: "note" }, text)),
+];
 
-/** A list of buttons, each {name, line, choose(button)} and perhaps `hover`, also run on focus. */
+function duration(seconds) {
+  if (seconds < 60) return "under 1 min";
+  return seconds < 7200 ? `${number(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+}
+
+/** A list of buttons, each {name, line, choose()} and perhaps `hover`, also run on focus. */
 function choices(items) {
   const rows = items.map(({ choose, hover, ...text }) => {
-    const onclick = (event) => choose(event.currentTarget);
-    const button = el("button", { onclick, onmouseenter: hover, onfocus: hover }, labelled(text));
-    return el("li", {}, button);
+    const events = { onclick: choose, onmouseenter: hover, onfocus: hover };
+    return el("li", {}, el("button", events, labelled(text)));
   });
   return el("ol", { class: "choices" }, rows);
 }
@@ -46,92 +56,189 @@ function legendEntry({ label, colour, width = 4, dashed }) {
   return el("span", {}, el("span", { class: "swatch", style }), bdi(label));
 }
 
+const CARD_KEYS = ["trip", "road"];
+
+const without = (state, keys) =>
+  Object.fromEntries(Object.entries(state).filter(([key]) => !keys.includes(key)));
+function address(state) {
+  const given = Object.entries(state).filter(([, value]) => value !== undefined && value !== "");
+  return `#${new URLSearchParams(given)}`;
+}
+
 /**
- * A view is {title, enter(), pick(place, reach)}: `enter` draws on the map and returns the panel's
- * content. A card is opened over that content, and Escape goes back to it.
+ * All that is shown follows from a state, which is the part of the address after "#": the `view`,
+ * its filters, the `trip` or `road` whose card is open, and where the map is `at`.
+ *
+ * A view has a `name`, a `title` for its button, `list(state)` for the panel's content,
+ * `overview()` to draw that on the map, and `pick(place, reach)` for a click there. Its
+ * `card(state)` draws the chosen thing and gives {title, content, steps, opener()}, or nothing if
+ * none is chosen. It may have `controls`, which stay in place above its list.
  */
 class Explorer {
   constructor(base) {
-    this.map = new RoadMap(base, (place, reach) => this.view.pick(place, reach));
-    this.listing = el("div", {});
+    const moved = (at) =>
+      history.replaceState(null, "", address((this.state = { ...this.state, at })));
+    this.map = new RoadMap(base, (place, reach) => this.view.pick(place, reach), moved);
+    [this.controls, this.list] = [el("div", {}), el("div", {})];
+    this.listing = el("div", { id: "listing" }, this.controls, this.list);
     this.card = el("div", { id: "card", hidden: true });
     this.panel = document.getElementById("panel");
     this.panel.append(this.listing, this.card);
+    this.section = document.getElementById("explore");
     const escape = (event) => event.key === "Escape" && !this.card.hidden && this.close();
-    document.getElementById("explore").addEventListener("keydown", escape, true);
+    this.section.addEventListener("keydown", escape, true);
   }
 
-  start(views) {
-    const buttons = views.map((view, at) => el("button", { onclick: () => show(at) }, view.title));
-    const show = (chosen) => {
-      this.view = views[chosen];
-      buttons.forEach((button, at) => button.setAttribute("aria-pressed", at === chosen));
-      this.map.setOverlays([]);
-      this.listing.replaceChildren(...present(this.view.enter()));
-      this.showInPanel(this.listing);
-    };
-    document.getElementById("views").append(...buttons);
-    show(0);
+  start(views, first = views[0]) {
+    Object.assign(this, { views, first });
+    this.buttons = views
+      .filter((view) => view.title)
+      .map(({ name, title }) =>
+        el("button", { name, onclick: () => this.go({ view: name }) }, title),
+      );
+    document.getElementById("views").prepend(...this.buttons);
+    addEventListener("popstate", () => this.show());
+    document.addEventListener("click", (event) => this.follow(event));
     this.map.home();
+    this.show();
+    if (location.hash.includes("=")) this.section.scrollIntoView();
   }
 
-  legend(title, items) {
-    const entries = items.map(legendEntry);
-    document.getElementById("legend").replaceChildren(el("strong", {}, title), ...entries);
+  /** Follow a link within the page. One to a section scrolls there and leaves the state alone. */
+  follow(event) {
+    const link = event.target.closest("a[href^='#']:not([role])");
+    if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    const target = link.getAttribute("href").slice(1);
+    if (!target.includes("=")) return document.getElementById(target).scrollIntoView();
+    this.go(Object.fromEntries(new URLSearchParams(target)));
+    if (!this.section.contains(link) && link.isConnected) this.section.scrollIntoView();
   }
 
-  /** Open a card. On closing, `opener` gets the focus back and `closed` restores the map. */
-  open(title, content, { opener, steps = [], closed = () => this.map.setOverlays([]) }) {
-    Object.assign(this, { opener: opener ?? this.map.container, closed });
+  /** The state after some changes. A change that names a view starts afresh. */
+  changed(changes) {
+    if ("view" in changes) return changes;
+    const isCard = Object.keys(changes).some((key) => CARD_KEYS.includes(key));
+    return { ...without(this.state, isCard ? [...CARD_KEYS, "at"] : CARD_KEYS), ...changes };
+  }
+
+  go(changes, { replace = false, keepFocus = false } = {}) {
+    const next = address(this.changed(changes));
+    history[replace || next === location.hash ? "replaceState" : "pushState"](null, "", next);
+    this.show(keepFocus);
+  }
+
+  link(changes, text) {
+    return el("a", { href: address(this.changed(changes)) }, bdi(text));
+  }
+
+  /** A menu that sets `key` in the state to one of these [value, label]. */
+  menu(key, label, options, chosen = this.state[key] ?? "") {
+    const option = ([value, text]) =>
+      el("option", { value, selected: `${value}` === `${chosen}` }, text);
+    const onchange = (event) => {
+      this.go({ [key]: event.target.value });
+      document.getElementById(`menu-${key}`)?.focus();
+    };
+    return el(
+      "label",
+      {},
+      `${label} `,
+      el("select", { id: `menu-${key}`, onchange }, options.map(option)),
+    );
+  }
+
+  show(keepFocus = false) {
+    const asked = Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+    const view = this.views.find(({ name }) => name === asked.view) ?? this.first;
+    const state = (this.state = view.name === asked.view ? asked : { view: view.name });
+    const hadFocus = !keepFocus && this.panel.contains(document.activeElement);
+    if (view !== this.view) this.controls.replaceChildren(...present([view.controls]));
+    this.view = view;
+    this.buttons.forEach((button) =>
+      button.setAttribute("aria-pressed", button.name === view.name),
+    );
+    const listed = address(without(state, [...CARD_KEYS, "at"]));
+    const isNewList = listed !== this.listed;
+    if (isNewList) this.list.replaceChildren(...present([view.list(state)]));
+    this.listed = listed;
+    const [card, before] = [view.card(state), this.opened];
+    this.opened = card;
+    this.listing.hidden = Boolean(card);
+    this.card.hidden = !card;
+    if (card) this.open(card);
+    else view.overview();
+    if (card || isNewList) this.panel.scrollTop = 0;
+    if (!card && before && !isNewList) (before.opener?.() || this.map.container).focus();
+    else if (!card && hadFocus && !this.controls.contains(document.activeElement))
+      this.list.querySelector("h3, button")?.focus({ preventScroll: true });
+    if (state.at) this.map.moveTo(state.at);
+  }
+
+  open({ title, content, steps }) {
     const name = el("h3", { tabindex: -1 }, bdi(title));
-    const back = el("button", { onclick: () => this.close() }, "← Back");
-    const toolbar = el("div", { class: "steps" }, back, steps);
-    this.card.replaceChildren(toolbar, name, ...present(content));
-    this.showInPanel(this.card);
+    const back = el("button", { onclick: () => this.close() }, "← List");
+    this.card.replaceChildren(
+      el("div", { class: "steps" }, back, steps),
+      name,
+      ...present([content]),
+    );
     name.focus({ preventScroll: true });
     // In a narrow window the map lies above the list, perhaps out of sight.
     document.querySelector(".stage").scrollIntoView({ block: "nearest" });
   }
 
   close() {
-    this.showInPanel(this.listing);
-    this.closed();
-    this.opener.focus();
+    this.go({ trip: undefined });
   }
 
-  showInPanel(part) {
-    for (const other of [this.listing, this.card]) other.hidden = other !== part;
-    this.panel.scrollTop = 0;
+  legend(title, items) {
+    const entries = present([title && el("strong", {}, title), items.map(legendEntry)]);
+    document.getElementById("legend").replaceChildren(...entries);
   }
 
-  /** Open the card of a road. One that was chosen from a list is brought into view. */
-  openRoad(pieces, content, { opener, closed, maxZoom }) {
+  clearMap() {
+    this.map.colourRoads([]);
+    this.map.setOverlays([]);
+    this.legend("", []);
+  }
+
+  /** The piece of road that a state names, if the map has it. */
+  roadOf({ road }) {
+    return /^\d+$/.test(road) && road < this.map.roads.length ? Number(road) : undefined;
+  }
+
+  /** The card of a road, which is brought into view unless it was picked on the map. */
+  roadCard(pieces, content, maxZoom) {
     const { map } = this;
     const tags = [
       ["Way", decoded(map.base.way, pieces[0])],
       ["Map's class", decoded(map.base.class, pieces[0])],
     ];
-    const places = pieces.flatMap((piece) => map.roads.points(piece));
-    if (opener) map.fit(places, maxZoom);
+    if (!this.state.at)
+      map.fit(
+        pieces.flatMap((piece) => map.roads.points(piece)),
+        maxZoom,
+      );
     map.setOverlays([], pieces);
-    this.open(map.roadName(pieces[0]), [facts(tags), content], { opener, closed });
+    const title = map.roadName(pieces[0]);
+    const isOpener = (button) => button.firstChild.textContent === title;
+    const opener = () => [...this.list.querySelectorAll("button")].find(isOpener);
+    return { title, content: [facts(tags), content], opener };
   }
 
-  /** The `pick` of a view in which roads are chosen. */
-  roadPicker(choose) {
-    return (place, reach) => {
-      const { line } = this.map.roads.nearest(place, reach);
-      if (line >= 0) choose(line);
-    };
+  /** Open the road that was clicked, or else this piece, and leave the map where it is. */
+  pickRoad(place, reach, piece = this.map.roads.nearest(place, reach).line) {
+    if (piece >= 0) this.go({ road: piece, at: this.map.position() });
   }
 
   /** Buttons for the first piece of each street, so that one long street does not fill the list. */
-  streetChoices(pieces, limit, describe, open) {
+  streetChoices(pieces, limit, describe) {
     const items = new Map();
-    for (const [rank, piece] of pieces.entries()) {
-      const name = this.map.roadName(piece);
+    for (const [rank, road] of pieces.entries()) {
+      const name = this.map.roadName(road);
       if (items.has(name)) continue;
-      items.set(name, { name, line: describe(rank), choose: (button) => open(piece, button) });
+      items.set(name, { name, ...describe(rank), choose: () => this.go({ road }) });
       if (items.size === limit) break;
     }
     return choices([...items.values()]);

@@ -51,26 +51,25 @@ class Polylines {
     const found = { line: -1, distance: reach };
     for (let line = 0; line < this.length; line++) {
       if (!this.touches(line, x - reach, y - reach, x + reach, y + reach)) continue;
-      const points = this.points(line).map((point) => L.point(point));
-      points.forEach((end, at) => {
-        const start = points[at - 1] ?? end;
-        const distance = L.LineUtil.pointToSegmentDistance(L.point(x, y), start, end);
-        if (distance < found.distance) Object.assign(found, { line, distance });
-      });
+      const distance = distanceToLine([x, y], this.points(line));
+      if (distance < found.distance) Object.assign(found, { line, distance });
     }
     return found;
   }
 }
 
-/** Packed lines as arrays of places. */
-function unpack(packed) {
-  const lines = new Polylines(packed);
-  return range(lines.length).map((line) => lines.points(line));
+function distanceToLine(place, line) {
+  const [from, points] = [L.point(place), line.map((point) => L.point(point))];
+  const toStep = (end, at) => L.LineUtil.pointToSegmentDistance(from, points[at - 1] ?? end, end);
+  return Math.min(...points.map(toStep));
 }
 
 class RoadMap {
-  /** `onPick(place, reach)` is called on a click, and on Enter for the centre. */
-  constructor(base, onPick) {
+  /**
+   * `onPick(place, reach)` is called on a click, and on Enter for the centre; `onMove(position)`
+   * when the reader has moved the map.
+   */
+  constructor(base, onPick, onMove) {
     this.base = base;
     this.roads = new Polylines(base.roads);
     this.renderer = new Renderer(base, this.roads);
@@ -78,6 +77,7 @@ class RoadMap {
     const map = (this.leaflet = L.map("map", {
       attributionControl: false,
       preferCanvas: true,
+      trackResize: false,
       scrollWheelZoom: false,
       maxZoom: 19,
       zoomSnap: 0.25,
@@ -87,14 +87,19 @@ class RoadMap {
     this.home();
     const title = "Show everything";
     const home = el("a", { href: "#map", role: "button", title, "aria-label": title }, "⌂");
-    L.DomEvent.on(home, "click", L.DomEvent.stop).on(home, "click", () => this.home());
+    L.DomEvent.on(home, "click", L.DomEvent.stop).on(home, "click", () => {
+      this.home();
+      onMove(this.position());
+    });
     L.DomEvent.disableClickPropagation(map.zoomControl.getContainer().appendChild(home));
     L.control.scale({ imperial: false, position: "bottomleft" }).addTo(map);
     // An overlay takes any element, and stretches it while a zoom is under way.
     this.image = L.svgOverlay(this.renderer.canvas, map.getBounds(), { pane: "tilePane" });
     this.image.addTo(map);
     this.overlays = L.featureGroup().addTo(map);
-    new ResizeObserver(() => map.invalidateSize()).observe(this.container); // the legend may wrap
+    const resize = () => this.unasked(() => map.invalidateSize());
+    new ResizeObserver(resize).observe(this.container); // the legend may wrap
+    map.on("moveend", () => this.isUnasked || onMove(this.position()));
     map.on("moveend resize", () => this.render());
     // The wheel scrolls the page until the map has the focus.
     map.on("focus", () => map.scrollWheelZoom.enable());
@@ -142,10 +147,32 @@ class RoadMap {
 
   fit(places, maxZoom = MAX_FIT_ZOOM, marginY = 45) {
     if (!places.length) return;
-    this.leaflet.invalidateSize();
+    const map = this.leaflet;
     const bounds = L.latLngBounds(places.map((place) => this.latLng(place)));
-    const marginX = Math.min(2 * marginY, this.leaflet.getSize().x / 5); // labels are wide
-    this.leaflet.fitBounds(bounds, { padding: [marginX, marginY], maxZoom, animate: false });
+    this.unasked(() => {
+      map.invalidateSize();
+      const marginX = Math.min(2 * marginY, map.getSize().x / 8); // labels are wide
+      map.fitBounds(bounds, { padding: [marginX, marginY], maxZoom, animate: false });
+    });
+  }
+
+  /** Run a move that the reader did not make. */
+  unasked(move) {
+    this.isUnasked = true;
+    move();
+    this.isUnasked = false;
+  }
+
+  /** The zoom, latitude and longitude, as text for a link. */
+  position() {
+    const { lat, lng } = this.leaflet.getCenter();
+    return [this.leaflet.getZoom(), lat.toFixed(5), lng.toFixed(5)].join("_");
+  }
+
+  moveTo(position) {
+    const [zoom, lat, lon] = position.split("_").map(Number);
+    if (position === this.position() || ![zoom, lat, lon].every(Number.isFinite)) return;
+    this.unasked(() => this.leaflet.setView([lat, lon], zoom, { animate: false }));
   }
 
   latLng(place) {
@@ -154,7 +181,7 @@ class RoadMap {
 
   line(parts, { colour: color, width: weight, dashed, opacity = 1 }) {
     const latLngs = parts.map((part) => part.map((place) => this.latLng(place)));
-    const dashArray = dashed && `1 ${2 * weight}`;
+    const dashArray = dashed && `${weight > 3 ? 7 : 1} ${2 * weight}`;
     return L.polyline(latLngs, { color, weight, opacity, dashArray, interactive: false });
   }
 

@@ -14,35 +14,58 @@ function roadView(explorer, { facts: columns, vectors }, view) {
       pieces: range(bins.length).filter((at) => bins[at] === bin),
     }))
     .filter(({ pieces }) => pieces.length);
-  const dot = ({ pieces: [piece] }) =>
-    map.dot(map.roads.points(piece)[0], "#fff", styles[bins[piece]].colour, 6);
-  const draw = () => {
-    map.setOverlays(view.dotted ? items.map(dot) : []);
+  // A dot lies halfway along its piece: at an end, it would stand on other roads too.
+  const middle = (piece) =>
+    interpolate(
+      map.roads.points(piece).map((at) => L.point(at)),
+      0.5,
+    ).at;
+  const dots = view.dotted
+    ? items.map(({ pieces: [piece] }) => ({ piece, at: middle(piece) }))
+    : [];
+  const colour = () => {
     map.colourRoads([...strokes].sort((a, b) => a.width - b.width));
     explorer.legend(title, strokes);
   };
-  const open = (pieces, opener) => {
+  const overview = () => {
+    map.setOverlays(
+      dots.map(({ piece, at }) => map.dot(at, "#fff", styles[bins[piece]].colour, 6)),
+    );
+    colour();
+  };
+  const card = (state) => {
+    const piece = explorer.roadOf(state);
+    if (piece === undefined) return undefined;
+    const pieces = items.find((item) => item.pieces[0] === piece)?.pieces ?? [piece];
     const known = columns
-      .map(([name, column]) => [name, decoded(column, pieces[0])])
+      .map(([name, column]) => [name, decoded(column, piece)])
       .filter(([, text]) => text !== undefined);
-    const openOther = (piece) => open([piece], opener ?? map.container);
-    const similar = vectors && known.length > 0 && search(explorer, vectors, pieces[0], openOther);
-    const maxZoom = similar ? SIMILARITY_ZOOM : undefined;
-    explorer.openRoad(pieces, [facts(known), similar], { opener, closed: draw, maxZoom });
+    colour();
+    const similar = vectors && known.length > 0 && search(explorer, vectors, piece);
+    return explorer.roadCard(
+      pieces,
+      [facts(known), similar],
+      similar ? SIMILARITY_ZOOM : undefined,
+    );
   };
-  const choice = ({ pieces, line }) => {
-    return { name: map.roadName(pieces[0]), line, choose: (button) => open(pieces, button) };
+  const choice = ({ pieces: [road], line }) => {
+    return { name: map.roadName(road), line, choose: () => explorer.go({ road }) };
   };
-  const enter = () => {
-    draw();
+  const list = () => {
     const purpose = vectors ? "to see those most like it" : "on the map for its details";
     return [note(view.note), note(`Choose any road ${purpose}.`), choices(items.map(choice))];
   };
-  return { title, enter, pick: explorer.roadPicker((piece) => open([piece])) };
+  // From afar a dot covers many roads, and a click on it means its own.
+  const pick = (place, reach) => {
+    const away = ({ at }) => at.distanceTo(place);
+    const near = explorer.card.hidden ? dots.filter((dot) => away(dot) < reach) : [];
+    explorer.pickRoad(place, reach, near.sort((a, b) => away(a) - away(b))[0]?.piece);
+  };
+  return { name: title.toLowerCase().replaceAll(" ", "-"), title, list, overview, card, pick };
 }
 
 /** Colour every road by its cosine similarity to the `query` piece, and list the most similar. */
-function search(explorer, vectors, query, open) {
+function search(explorer, vectors, query) {
   const { map } = explorer;
   const width = vectors.length / map.roads.length;
   const dot = (a, b) => {
@@ -60,9 +83,10 @@ function search(explorer, vectors, query, open) {
   const ranked = range(cosine.length)
     .filter((piece) => cosine[piece] > 0 && map.roadName(piece) !== map.roadName(query))
     .sort((a, b) => cosine[b] - cosine[a]);
-  const describe = (rank) =>
-    `${decoded(map.base.class, ranked[rank])} · similarity ${cosine[ranked[rank]].toFixed(2)}`;
-  const streets = explorer.streetChoices(ranked, LISTED_SIMILAR, describe, open);
+  const describe = (rank, piece = ranked[rank]) => ({
+    line: `${decoded(map.base.class, piece)} · similarity ${cosine[piece].toFixed(2)}`,
+  });
+  const streets = explorer.streetChoices(ranked, LISTED_SIMILAR, describe);
   return [heading("The most similar other streets"), streets];
 }
 

@@ -16,7 +16,13 @@ const COMPASS = [
   "West",
   "North-west",
 ];
-const LISTED_ROADS = 12;
+const LISTED_ROADS = 20;
+const PASS_STEPS = [1, 3, 5, 10, 30, 100, 300, 1000, 3000];
+const BUSY_STREETS = 50; // "busy" is the highest of those steps that so many streets reach
+const ORDERS = [
+  ["", "slowest"],
+  ["lost", "most time lost"],
+];
 const LISTED_FROM_M = 50; // traffic is always slow on the last few metres before a stop line
 const ZOOM_HINT =
   "From afar, both directions are joined and busy roads are wider. Zoom in to see each direction.";
@@ -29,7 +35,6 @@ class Traffic {
     this.volume = range(this.map.roads.length).map(
       (piece) => this.passes[2 * piece] + this.passes[2 * piece + 1] || NaN,
     );
-    this.pick = explorer.roadPicker((piece) => this.open(piece));
   }
 
   /** Distance over time, in one hour or (with null) all: by segment, or by piece for both ways. */
@@ -44,73 +49,118 @@ class Traffic {
       covered[at] += (this.cellSeconds[cell] * this.cellTenthsKmh[cell]) / 10;
     });
     const kmh = passes.map((n, at) => (n >= this.minPasses ? covered[at] / seconds[at] : NaN));
-    return { passes, kmh };
+    return { passes, kmh, seconds };
+  }
+
+  /** A view of roads, which `colour` has coloured. */
+  view(name, title, colour, rest) {
+    const overview = () => {
+      this.map.setOverlays([]);
+      colour();
+    };
+    const card = (state) => {
+      const piece = this.explorer.roadOf(state);
+      if (piece === undefined) return undefined;
+      colour();
+      return this.explorer.roadCard([piece], this.card(piece, hourOf(state)));
+    };
+    const pick = (place, reach) => this.explorer.pickRoad(place, reach);
+    return { name, title, overview, card, pick, ...rest };
   }
 
   speedView() {
-    const breaks = quantileBreaks(this.speeds(null, false).kmh, [0.1, 0.3, 0.5, 0.7, 0.9]);
+    const { explorer } = this;
+    let breaks;
     const slider = el("input", { type: "range", id: "hour", min: 0, max: 23, value: 8 });
+    const setHour = (hour) => explorer.go({ hour }, { replace: true, keepFocus: true });
+    const allDay = checkbox("All day", true, (on) => setHour(on ? undefined : slider.value));
+    slider.addEventListener("input", () => setHour(slider.value));
     const hourText = el("strong", {});
-    const roads = el("div", {});
-    const allDay = checkbox("All day", true, () => update());
-    const long = this.volume.map((count, piece) => count && this.spanM(piece) >= LISTED_FROM_M);
-    const update = () => {
-      const hour = allDay.control.checked ? null : Number(slider.value);
-      const { passes, kmh } = this.speeds(hour, false);
-      const when = hour === null ? "all day" : `${clockTime(hour)} to ${clockTime(hour + 1)}`;
-      const strokes = binned(this.speeds(hour, true).kmh, breaks, SPEED_STYLES);
-      hourText.textContent = hour === null ? "any" : when;
-      this.colour(this.widthByVolume([...strokes].reverse()), binned(kmh, breaks, SPEED_STYLES));
-      this.explorer.legend(`km/h, ${when}`, strokes);
-      const known = range(kmh.length)
-        .filter((segment) => !Number.isNaN(kmh[segment]) && long[segment >> 1])
-        .sort((a, b) => passes[b] - passes[a]);
-      const slowest = known
-        .slice(0, Math.max(known.length / 5, LISTED_ROADS))
-        .sort((a, b) => kmh[a] - kmh[b]);
-      const describe = (rank, at = slowest[rank]) =>
-        `${this.compass(at)} · ${kmh[at].toFixed(1)} km/h · ${passCount(passes[at])}`;
-      const pieces = slowest.map((segment) => segment >> 1);
-      const none = note(`No stretch of ${LISTED_FROM_M} m or more was driven often enough.`);
-      roads.replaceChildren(pieces.length ? this.roadList(pieces, describe) : none);
+    const colour = () => {
+      const hour = hourOf(explorer.state);
+      breaks ??= quantileBreaks(this.speeds(null, false).kmh, [0.1, 0.3, 0.5, 0.7, 0.9]);
+      const [strokes, lanes] = [true, false].map((bothWays) =>
+        binned(this.speeds(hour, bothWays).kmh, breaks, SPEED_STYLES),
+      );
+      this.colour(this.widthByVolume([...strokes].reverse()), lanes);
+      explorer.legend(`km/h, ${hourSpan(hour)}`, strokes);
     };
-    slider.addEventListener("input", () => {
-      allDay.control.checked = false;
-      update();
-    });
-    const enter = () => {
-      update();
+    const list = (state) => {
+      const hour = hourOf(state);
+      allDay.control.checked = hour === null;
+      slider.value = hour ?? slider.value;
+      hourText.textContent = hour === null ? "any" : hourSpan(hour);
       const grey = this.minPasses > 1 ? ` Grey roads had fewer than ${this.minPasses} passes.` : "";
-      return [
-        note(`Distance over time, waits included.${grey} ${ZOOM_HINT}`),
-        allDay,
-        el("label", { for: "hour" }, "Hour: ", hourText),
-        slider,
-        heading("Slowest stretches of busy roads"),
-        roads,
-      ];
+      const meaning = `Distance over time, with waits but no parking.${grey} ${ZOOM_HINT}`;
+      return [this.slowest(hour, state), note(meaning)];
     };
-    return { title: "Road speeds", enter, pick: this.pick };
+    const controls = [allDay, el("label", { for: "hour" }, "Hour: ", hourText), slider];
+    return this.view("speeds", "Road speeds", colour, { controls, list });
+  }
+
+  /** Each street's slowest stretch, among all that were driven often enough; with its menus. */
+  slowest(hour, state) {
+    const { explorer } = this;
+    const { passes, kmh, seconds } = this.speeds(hour, false);
+    const known = range(kmh.length).filter(
+      (segment) => !Number.isNaN(kmh[segment]) && this.lengthM[segment >> 1] >= LISTED_FROM_M,
+    );
+    const driven = (least) => known.filter((segment) => passes[segment] >= least);
+    const streets = (least) => new Set(driven(least).map((it) => this.map.roadName(it >> 1))).size;
+    const steps = PASS_STEPS.filter((step) => step >= this.minPasses);
+    const busy = steps.findLast((step) => streets(step) >= BUSY_STREETS) ?? steps[0];
+    const least = steps.find((step) => `${step}` === state.passes) ?? busy;
+    const lostS = (at) => seconds[at] * Math.max(1 - kmh[at] / this.freeFlowKmh[at], 0);
+    const byLoss = state.order === "lost";
+    const ranked = driven(least).sort((a, b) => (byLoss ? lostS(b) - lostS(a) : kmh[a] - kmh[b]));
+    const describe = (rank, at = ranked[rank]) => ({
+      line: `${this.compass(at)} · ${kmh[at].toFixed(1)} km/h · ${passCount(passes[at])}`,
+      detail: present([
+        `${number(this.lengthM[at >> 1])} m`,
+        `free flow ${this.freeFlowKmh[at]} km/h`,
+        lostS(at) >= 60 && `${duration(lostS(at))} lost`,
+      ]).join(" · "),
+    });
+    const menus = [
+      explorer.menu("order", "Order", ORDERS),
+      explorer.menu(
+        "passes",
+        "Passes",
+        steps.map((it) => [it, `${number(it)} or more`]),
+        least,
+      ),
+    ];
+    const pieces = ranked.map((segment) => segment >> 1);
+    return [
+      heading("Each street's worst stretch"),
+      el("div", { class: "menus" }, menus),
+      pieces.length
+        ? explorer.streetChoices(pieces, LISTED_ROADS, describe)
+        : note(`No stretch of ${LISTED_FROM_M} m or more was driven that often.`),
+    ];
   }
 
   volumeView() {
-    const enter = () => {
+    const colour = () => {
       const round = (count) => Number(count.toPrecision(1));
       const breaks = quantileBreaks(this.volume, [0.35, 0.6, 0.8, 0.92, 0.98], round);
       const strokes = binned(this.volume, breaks, VOLUME_STYLES);
       const eachWay = this.passes.map((count) => count || NaN);
       this.colour(strokes, binned(eachWay, breaks, VOLUME_STYLES));
       this.explorer.legend("Passes", strokes);
+    };
+    const list = () => {
       const busiest = range(this.volume.length)
         .filter((piece) => this.volume[piece])
         .sort((a, b) => this.volume[b] - this.volume[a]);
+      const describe = (rank) => ({ line: passCount(this.volume[busiest[rank]]) });
       return [
         note(`How often these trips drove each road: no count of other traffic. ${ZOOM_HINT}`),
         heading("Busiest stretches, both ways together"),
-        this.roadList(busiest, (rank) => passCount(this.volume[busiest[rank]])),
+        this.explorer.streetChoices(busiest, LISTED_ROADS, describe),
       ];
     };
-    return { title: "Traffic volume", enter, pick: this.pick };
+    return this.view("volume", "Traffic volume", colour, { list });
   }
 
   /** Colour the map by piece and, when zoomed in, by segment. */
@@ -118,12 +168,6 @@ class Traffic {
     const twoWay = (segment) => this.passes[segment ^ 1] > 0;
     const lanes = bySegment.map(({ colour, pieces: segments }) => ({ colour, segments, twoWay }));
     this.map.colourRoads(byPiece, lanes);
-  }
-
-  /** The straight distance between a piece's ends. */
-  spanM(piece) {
-    const points = this.map.roads.points(piece);
-    return this.map.latLng(points[0]).distanceTo(this.map.latLng(points.at(-1)));
   }
 
   compass(segment) {
@@ -143,36 +187,86 @@ class Traffic {
     });
   }
 
-  roadList(pieces, describe) {
-    return this.explorer.streetChoices(pieces, LISTED_ROADS, describe, this.open.bind(this));
-  }
-
-  open(piece, opener) {
+  card(piece, chosenHour) {
     const { kmh } = this.speeds(null, false);
     const driven = [2 * piece, 2 * piece + 1].filter((segment) => this.passes[segment]);
+    if (!driven.length) return note("No trip drove here.");
     const rows = driven.map((segment) => {
-      const speed = Number.isNaN(kmh[segment]) ? "" : ` · ${kmh[segment].toFixed(1)} km/h all day`;
-      return [this.compass(segment), passCount(this.passes[segment]) + speed];
+      const freeFlow = `free flow ${this.freeFlowKmh[segment]} km/h`;
+      const speeds = `${kmh[segment].toFixed(1)} km/h all day · ${freeFlow}`;
+      const text = present([passCount(this.passes[segment]), kmh[segment] >= 0 && speeds]).join(
+        " · ",
+      );
+      return [this.compass(segment), text];
     });
-    const series = driven.map((segment) => this.hourly(segment)).filter((one) => one.hours.length);
-    const chart = series.length > 0 && [heading("km/h by local hour"), hourChart(series)];
-    const content = [rows.length ? facts(rows) : note("No trip drove here."), chart];
-    this.explorer.openRoad([piece], content, { opener });
+    const series = driven.map((segment) => this.hourly(segment)).filter((one) => one.cells.size);
+    const charted = series.filter(({ hours }) => hours.length);
+    return [
+      facts([["Length", `${number(this.lengthM[piece])} m`], ...rows]),
+      series.length > 0 && heading("km/h by local hour"),
+      charted.length > 0 && hourChart(charted),
+      series.length > 0 && this.hourTable(series, chosenHour),
+    ];
   }
 
-  /** A series for `hourChart`, whose `hours` are pairs of hour and km/h. */
+  /** A direction's `cells` by hour, and as `hours` the pairs of hour and km/h to chart. */
   hourly(segment) {
-    const hours = [];
+    const cells = new Map();
     this.keys.forEach((key, cell) => {
-      const own = Math.floor(key / 24) === segment && this.cellPasses[cell] >= this.minPasses;
-      if (own) hours.push([key % 24, this.cellTenthsKmh[cell] / 10]);
+      if (Math.floor(key / 24) === segment)
+        cells.set(key % 24, { kmh: this.cellTenthsKmh[cell] / 10, passes: this.cellPasses[cell] });
     });
-    return { ...DIRECTION_STYLES[segment & 1], label: this.compass(segment), hours };
+    const hours = [...cells]
+      .filter(([, { passes }]) => passes >= this.minPasses)
+      .map(([hour, { kmh }]) => [hour, kmh]);
+    return { ...DIRECTION_STYLES[segment & 1], label: this.compass(segment), cells, hours };
+  }
+
+  hourTable(series, chosenHour) {
+    const pair = ({ kmh, passes = 0 } = {}) => [
+      el("td", {}, passes >= this.minPasses ? kmh.toFixed(1) : "–"),
+      el("td", { class: "note" }, number(passes)),
+    ];
+    const row = (hour) =>
+      el(
+        "tr",
+        { class: hour === chosenHour && "chosen" },
+        el("th", { scope: "row" }, clockTime(hour)),
+        series.map(({ cells }) => pair(cells.get(hour))),
+      );
+    const header = (text, colspan = 1) => el("th", { scope: "col", colspan }, text);
+    const table = el(
+      "table",
+      { class: "hours" },
+      el(
+        "tr",
+        {},
+        header(""),
+        series.map(({ label }) => header(label, 2)),
+      ),
+      el(
+        "tr",
+        {},
+        header("Hour"),
+        series.map(() => [header("km/h"), header("Passes")]),
+      ),
+      range(24)
+        .filter((hour) => series.some(({ cells }) => cells.has(hour)))
+        .map(row),
+    );
+    const few = this.minPasses > 1 ? `A speed needs ${this.minPasses} passes. ` : "";
+    return [
+      table,
+      note(`${few}Passes whose time is unsure, or that parked, are not counted here.`),
+    ];
   }
 }
 
-const passCount = (count) => `${number(count)} ${count === 1 ? "pass" : "passes"}`;
+const passCount = (count) => counted(count, "pass", "passes");
 const clockTime = (hour) => `${String(hour).padStart(2, "0")}:00`;
+const hourSpan = (hour) =>
+  hour === null ? "all day" : `${clockTime(hour)} to ${clockTime(hour + 1)}`;
+const hourOf = (state) => range(24).find((hour) => `${hour}` === state.hour) ?? null;
 
 /** The distinct rounded quantiles of the values that are not NaN, above their minimum. */
 function quantileBreaks(values, shares, round = Math.round) {

@@ -21,13 +21,12 @@ from waylore.tasks.base import (
     Exclusions,
     Protocol,
     QuestionSet,
-    ReportModel,
     ReportText,
     Task,
     TaskOptions,
     TrainingData,
-    TripDetails,
 )
+from waylore.tasks.cards import ReportModel, TripDetails, TripList
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.travel_time.protocols import PROTOCOLS
 from waylore.tasks.travel_time.questions import (
@@ -36,6 +35,7 @@ from waylore.tasks.travel_time.questions import (
     RecentTrips,
     TravelTimeQuestions,
 )
+from waylore.tasks.travel_time.report import add_times, bias_and_coverage, delays
 from waylore.tasks.travel_time.tables import TIMES, answer_table, read_journeys
 
 __all__ = ["TASK", "Form", "TravelTimeQuestions"]
@@ -190,9 +190,14 @@ class TravelTimeTask(Task[TravelTimeQuestions, Floats]):
     def answer_text(self, answer: Mapping[str, Any]) -> str:
         return f"Expects {as_duration(answer['seconds'])}"
 
+    def score_text(self, metrics: Mapping[str, float]) -> str:
+        return bias_and_coverage(metrics)
+
+    def trip_lists(self, table: pl.DataFrame) -> Sequence[TripList]:
+        return [delays(table)]
+
     def add_details(self, details: TripDetails, models: Sequence[ReportModel]) -> None:
-        unfitted = "No model could be fitted: this is from speed limits and general rules."
-        details.time_basis = models[0].basis or dict.fromkeys(details.rows.tolist(), unfitted)
+        add_times(details, models[0].basis)
 
 
 def _length_m(questions: TravelTimeQuestions) -> Floats:

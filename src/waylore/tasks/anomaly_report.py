@@ -1,0 +1,219 @@
+"""Anomaly's part of a report: detours, GPS faults and rates by driver, and a trip's card."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import polars as pl
+import shapely
+
+from waylore._core.arrays import Floats
+from waylore._core.display import as_distance, as_duration, counted, percent
+from waylore.tasks.cards import (
+    CardPart,
+    Comparison,
+    DriverRates,
+    Finding,
+    Layer,
+    Pin,
+    TripDetails,
+    TripList,
+)
+
+_LISTED = 3_000
+_MAX_HALTS = 20
+_UNREVIEWED = 0.499
+"""Among the scores of a chat model's review, just below those that call a trip padded."""
+_FAULT = "GPS fault: "
+_FAULT_SIZES = {"displaced stretch": "{} aside", "jump": "{} long", "wild fix": "{} out"}
+"""What a fault's size measures."""
+_MEANINGS = {
+    "detour": "No halt accounts for the extra distance.",
+    "errand": "The extra distance leads to a halt, as when someone is fetched or waited for.",
+    "round trip": "The trip ends about where it began.",
+}
+
+_IS_DETOUR = pl.col("detour_reason") == "detour"
+
+
+def trip_lists(table: pl.DataFrame) -> Iterator[TripList]:
+    """Detours and faults; and the rest, from an engine that does not tell those apart."""
+    table = table.filter(pl.col("anomaly_score").is_not_null())
+    if _has_kinds(table):
+        yield _detours(table)
+        yield _faults(table)
+    elif len(table):
+        odd = table.filter(pl.col("anomaly_score") >= 1)
+        odd = odd.with_columns(kind=pl.col("anomaly_reason").cast(pl.String).fill_null("odd"))
+        heading = "detours", "Odd trips", "The highest scores first. A score of 1 or more is odd."
+        found = TripList.of(heading, odd.sort(-pl.col("anomaly_score"), "row"), _LISTED, _odd_line)
+        claim = f"{counted(len(odd), 'trip looks', 'trips look')} odd."
+        yield found._replace(finding=Finding(claim, f"{_among(odd, table)}.", "detours"))
+
+
+def _has_kinds(table: pl.DataFrame) -> bool:
+    return "detour_score" in table and table["detour_score"].is_not_null().any()
+
+
+def _detours(table: pl.DataFrame) -> TripList:
+    """Detours by score, and then errands and round trips by distance.
+
+    Those that a chat model doubts too go first, and those that it clears follow the unreviewed.
+    """
+    found = table.drop_nulls("detour_reason").with_columns(kind="detour_reason")
+    review = found.get_column("review_score", default=pl.Series([None] * len(found), dtype=float))
+    size = pl.when(_IS_DETOUR).then("detour_score").otherwise("extra_m")
+    found = found.sort(~_IS_DETOUR, -review.fill_null(_UNREVIEWED), -size, "row")
+    detours = found.filter(_IS_DETOUR)
+    note, detail = "No trip went clearly further than expected.", f"{_among(detours, table)}"
+    if len(found):
+        note = (
+            "Trips that went clearly further than expected between their ends, the most unusual "
+            "first. Errands and round trips follow the detours."
+        )
+    if len(detours):
+        detail += f", {as_distance(float(detours['extra_m'].sum()))} further than expected in all"
+    detail += "."
+    if others := len(found) - len(detours):
+        detail += f" {others:,} more went far for an errand or a round trip."
+    if len(detours):
+        detail += " These are leads, not verdicts: any fleet has its most unusual trips."
+    claim = f"{counted(len(detours), 'trip')} took a detour that no halt explains."
+    claim = claim if len(detours) else "No trip took a clear detour."
+    listed = TripList.of(("detours", "Detours", note), found, _LISTED, _detour_line)
+    return listed._replace(finding=Finding(claim, detail, "detours" if len(found) else ""))
+
+
+def _faults(table: pl.DataFrame) -> TripList:
+    found = table.drop_nulls("fault_reason").sort(-pl.col("fault_score"), "row")
+    found = found.with_columns(kind=pl.col("fault_reason").str.strip_prefix(_FAULT))
+    heading = "faults", "GPS faults"
+    if not len(found):
+        return TripList.of((*heading, "No trip has a clear GPS fault."), found, 0, _fault_line)
+    note = "Positions where the vehicle cannot have been, the most unusual first."
+    finding = Finding(
+        f"{counted(len(found), 'trip has', 'trips have')} a GPS fault.",
+        f"{_among(found, table)}. The receiver is at fault there, not the driver.",
+        "faults",
+    )
+    return TripList.of((*heading, note), found, _LISTED, _fault_line)._replace(finding=finding)
+
+
+def _among(some: pl.DataFrame, table: pl.DataFrame) -> str:
+    checked = f"{counted(len(table), 'trip')} checked"
+    return f"That is {percent(len(some), len(table))} of {checked}" if len(some) else checked
+
+
+def _odd_line(trip: dict[str, Any]) -> str:
+    return f"{trip['anomaly_reason'] or 'odd'} · score {trip['anomaly_score']:.2f}"
+
+
+def _detour_line(trip: dict[str, Any]) -> str:
+    line = f"{trip['detour_reason']}, {as_distance(max(trip['extra_m'], 0))} further"
+    if (trip["extra_s"] or 0) >= 60:
+        line += f" and {as_duration(trip['extra_s'])} longer"
+    if trip.get("review_verdict") is not None:
+        line += f" · review: {trip['review_verdict']}"
+    return line
+
+
+def _fault_line(trip: dict[str, Any]) -> str:
+    kind = trip["fault_reason"].removeprefix(_FAULT)
+    if trip["fault_size_m"] is None:
+        return str(kind)
+    return f"{kind}, {_FAULT_SIZES.get(kind, '{}').format(as_distance(trip['fault_size_m']))}"
+
+
+def driver_rates(table: pl.DataFrame) -> DriverRates | None:
+    """Each driver's share of detours, and whether any stands out from the fleet."""
+    if "driver" not in table or not _has_kinds(table):
+        return None
+    from waylore.tasks.anomaly.rates import detour_rates
+
+    rates = detour_rates(table).drop_nulls("driver")
+    if len(rates) < 2:
+        return None
+    above = rates.filter("above_fleet")
+    fleet = f"{counted(len(rates), 'driver')} and {counted(int(rates['trips'].sum()), 'trip')}"
+    claim, detail = "No driver clearly takes more detours than the rest.", f"From {fleet}."
+    if len(above):
+        top, usual = above.row(0, named=True), rates["detours"].sum() / rates["trips"].sum()
+        claim = f"{counted(len(above), 'driver takes', 'drivers take')} more detours than the rest."
+        detail += (
+            f" The clearest is {top['driver']}, with {top['detours']:,} in "
+            f"{counted(top['trips'], 'trip')} ({percent(top['rate'])}) against the fleet's "
+            f"{percent(usual)}."
+        )
+    shown = rates.select("driver", "trips", count="detours", low="rate_low", high="rate_high")
+    return DriverRates("detour", shown, Finding(claim, detail, "drivers"))
+
+
+def add_anomalies(details: TripDetails) -> None:
+    """Add `card_parts` to the card of each trip that was scored."""
+    trips = details.data.trips
+    for row, trip in details.trips():
+        if trip["anomaly_score"] is not None:
+            times = trips.time[trips.offsets[row] : trips.offsets[row + 1]]
+            details.parts[row] += card_parts(trip, details.track(row), times)
+
+
+def card_parts(trip: dict[str, Any], track: Floats, times: Floats) -> Iterator[CardPart]:
+    """What is odd about a trip, from its row of the table of trips, its fixes and their times."""
+    if trip.get("detour_score") is None:
+        if trip["anomaly_score"] >= 1:
+            layer = Layer("stretch", "Odd stretch", _stretch(track, trip, "anomaly"))
+            yield CardPart("", _odd_line(trip), layers=[layer])
+        return
+    yield _route_part(trip, track, times)
+    if trip.get("review_verdict") is not None:
+        alert = f"A chat model's review: {trip['review_verdict']}"
+        note = "A model's opinion, which may be wrong."
+        yield CardPart("", alert, quote=trip["review_reason"] or "", note=note)
+    if trip["fault_reason"] is not None:
+        layer = Layer("fault", "GPS fault", _stretch(track, trip, "fault"))
+        facts = [("Score", f"{trip['fault_score']:.2f}; flagged from 1")]
+        yield CardPart("", _FAULT + _fault_line(trip), facts=facts, layers=[layer])
+
+
+def _route_part(trip: dict[str, Any], track: Floats, times: Floats) -> CardPart:
+    """The trip beside what was expected between its ends."""
+    halts = sorted(
+        ((times[last] - times[first], first) for first, last in json.loads(trip["halts"] or "[]")),
+        reverse=True,
+    )
+    pins = [Pin(*track[first], f"Halt, {as_duration(s)}") for s, first in halts[:_MAX_HALTS]]
+    layers, facts = [Layer("halts", "Halts", pins=pins)], []
+    if halts:
+        facts.append(
+            ("Halted", f"{as_duration(trip['halted_s'])} in {counted(len(halts), 'halt')}")
+        )
+    facts.append(("Detour score", f"{trip['detour_score']:.2f}; flagged from 1"))
+    comparisons = [
+        Comparison(label, (round(actual), text(actual)), (round(expected), text(expected)))
+        for label, actual, extra, text in (
+            ("Distance", trip["distance_m"], trip["extra_m"], as_distance),
+            ("Time", trip["duration_s"], trip["extra_s"], as_duration),
+        )
+        if actual is not None and extra is not None and (expected := actual - extra) >= 0
+    ]
+    if (reason := trip["detour_reason"]) is None:
+        return CardPart(
+            "Against the expected route", "", "", "", comparisons[:1], facts, (), "", layers
+        )
+    parts = shapely.get_parts(shapely.from_wkt(trip["expected_route"]))
+    layers += [
+        Layer("stretch", reason.capitalize(), _stretch(track, trip, "detour")),
+        Layer("expected", "Expected route", [shapely.get_coordinates(one) for one in parts]),
+    ]
+    alert = f"{reason.capitalize()}: {as_distance(max(trip['extra_m'], 0))} further than expected"
+    text = _MEANINGS.get(reason, "")
+    return CardPart("", alert, text, comparisons=comparisons, facts=facts, layers=layers)
+
+
+def _stretch(track: Floats, trip: dict[str, Any], prefix: str) -> list[Floats]:
+    first, last = trip[f"{prefix}_first_fix"], trip[f"{prefix}_last_fix"]
+    if first is None:
+        return []
+    single = int(first == last)  # a single outlier is shown with the steps to it and back
+    return [np.asarray(track[max(first - single, 0) : last + 1 + single])]
