@@ -180,6 +180,13 @@ def test_a_change_is_found_with_its_interval(fortnight):
     assert one_day.select("change", "p_value").unique().rows() == [("untested", None)]
 
 
+@pytest.mark.parametrize(("drivers", "change"), [("aa", "slower"), ("ab", "untested")])
+def test_a_change_of_the_only_driver_is_no_change_of_the_road(drivers, change, fortnight):
+    table = fortnight.trips.table.with_columns(driver=np.repeat(list(drivers), 28))
+    matched = replace(fortnight, trips=replace(fortnight.trips, table=table))
+    assert set(wl.speeds(matched, **WEEKS)["change"]) == {change}
+
+
 @pytest.mark.parametrize("shared", ["day", "driver", None])
 def test_days_and_drivers_alone_make_few_changes(shared):
     random, roads, passes = np.random.default_rng(0), 600, 80

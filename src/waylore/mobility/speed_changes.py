@@ -73,19 +73,18 @@ def _errors(passes: pl.DataFrame) -> pl.DataFrame:
     )
     day, driver = pl.col("day_variance"), pl.col("driver_variance")
     variance = pl.max_horizontal(day + driver - pl.col("both_variance"), day, driver)
-    # One driver throughout is compared with themselves; one in a single period cannot be.
-    freedom = pl.when(pl.col("driver_clusters") == 1).then("day_freedom")
-    freedom = freedom.when(
-        pl.col("day_freedom", "driver_freedom").is_not_null().pipe(pl.all_horizontal)
+    terms = (
+        pl.col(f"{name}_variance") ** 2 / pl.col(f"{name}_freedom")
+        for name in ("day", "driver", "both")
     )
+    pooled = variance**2 / (pl.sum_horizontal(terms, ignore_nulls=False) + 1e-36)
+    least = pl.min_horizontal("day_freedom", "driver_freedom")
+    # One driver throughout is compared with themselves; one in a single period cannot be.
+    freedom = pl.when(driver_clusters=1).then("day_freedom").otherwise(pooled.clip(least))
     return (
         days.join(drivers, "key")
         .join(both, "key")
-        .select(
-            "key",
-            error=variance.sqrt().clip(_LEAST_ERROR),
-            freedom=freedom.then(pl.min_horizontal("day_freedom", "driver_freedom")),
-        )
+        .select("key", error=variance.sqrt().clip(_LEAST_ERROR), freedom=freedom)
     )
 
 

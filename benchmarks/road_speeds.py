@@ -1,0 +1,216 @@
+"""What `speeds` leaves out, how often it finds a change, and what its file does for OSRM.
+
+    python benchmarks/road_speeds.py rows TRIPS MAP
+    python benchmarks/road_speeds.py changes TRIPS MAP
+    python benchmarks/road_speeds.py osrm TRIPS MAP --osrm PACKAGE [--algorithm ch|mld]
+
+PACKAGE is the `osrm` folder of the wheel `osrm-bindings`. OSRM is asked over HTTP on 127.0.0.1.
+"""
+
+import argparse
+import json
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import psutil
+from scipy import stats
+
+import waylore as wl
+from waylore.mobility.osrm import write_speed_file
+from waylore.mobility.periods import DAY_MINUTES, Grouping, Period
+from waylore.mobility.speed_changes import compare, with_q_values
+from waylore.mobility.traversals import Verdict, by_segment, screen, used_traversals
+
+RANDOM_SPLITS = 8
+ROUTES = 2_000
+
+
+def rows(matched, options):
+    verdicts, used = screen(matched), used_traversals(matched)
+    print({kind.name.lower(): f"{(verdicts == kind).mean():.1%}" for kind in Verdict})
+    kept = sum(map(len, by_segment([used], matched.city)))
+    print(f"at the kerb: {(len(used) - kept) / len(verdicts):.2%}; kept {kept / len(verdicts):.1%}")
+    for least in (1, 3):
+        start = time.process_time()
+        table = wl.speeds(matched, min_traversals=least)
+        seconds, kmh = time.process_time() - start, table["speed_kmh"]
+        print(
+            f"{least}+: {len(table):,} rows, {kmh.min():.1f} to {kmh.max():.0f} km/h",
+            f"{seconds:.1f} s",
+        )
+    shown = table.select("name", "road_class", "length_m", "hour", "traversals", "^speed_kmh.*$")
+    print(shown.top_k(5, by="speed_kmh"), shown.bottom_k(5, by="speed_kmh"))
+
+
+def changes(matched, options):
+    """Odd against even dates among the weekdays, then random halves of them."""
+    batches = list(by_segment([used_traversals(matched, drivers=True)], matched.city))
+    day = pl.col("minute") // DAY_MINUTES
+    days = np.unique(np.concatenate([batch.select(day.unique()).to_series() for batch in batches]))
+    days = days[(days + 3) % 7 < 5]
+    odd = pl.Series(days).cast(pl.Date).dt.day().to_numpy() % 2 == 1
+    print(f"{odd.sum()} odd and {(~odd).sum()} even weekdays")
+
+    def compared(second, slower=1.0):
+        periods = [Period([(one, one) for one in days[half]], [], []) for half in (~second, second)]
+        factor = pl.when(day.is_in(days[second].tolist())).then(slower).otherwise(1.0)
+        altered = (batch.with_columns(pl.col("seconds") * factor) for batch in batches)
+        table = pl.concat(compare(batch, Grouping([], {}, None), periods, 3) for batch in altered)
+        return with_q_values(table).drop_nulls("p_value")
+
+    def share(table):
+        return table["change"].is_in(["slower", "faster"]).mean()
+
+    table, planted = compared(odd), compared(odd, 1.25)
+    busy = pl.min_horizontal("traversals_before", "traversals_after") >= 100
+    print(
+        f"changed: {share(table):.1%} of {len(table):,};", (table["q_value"] < 0.05).sum(), "by q"
+    )
+    print(f"Welch's test on the passes' speeds: {welch(batches, days, odd):.1%}")
+    print(f"found, if 20% slower: {(planted['change'] == 'slower').mean():.0%}")
+    if len(table.filter(busy)):
+        found = (planted.filter(busy)["change"] == "slower").mean()
+        print(f"100+ passes: changed {share(table.filter(busy)):.1%}, found {found:.0%}")
+    random = np.random.default_rng(0)
+    shares = [share(compared(random.permutation(odd))) for _ in range(RANDOM_SPLITS)]
+    print(f"random halves: {np.mean(shares):.1%} ({min(shares):.1%} to {max(shares):.1%})")
+
+
+def welch(batches, days, odd):
+    """The share of segments that change if every pass is taken to be independent."""
+    day, kmh = pl.col("minute") // DAY_MINUTES, pl.col("metres") / pl.col("seconds")
+    first, second = (
+        pl.concat(
+            batch.filter(day.is_in(days[half].tolist()))
+            .group_by("segment")
+            .agg(mean=kmh.mean(), deviation=kmh.std(), count=pl.len())
+            for batch in batches
+        ).filter(pl.col("count") >= 3)
+        for half in (odd, ~odd)
+    )
+    moments = first.join(second, "segment").drop("segment").to_numpy().T
+    return (stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue < 0.05).mean()
+
+
+def osrm(matched, options):
+    """Learn speeds from the first nine tenths of the trips, and time the last from end to end."""
+    cut, random = len(matched) * 9 // 10, np.random.default_rng(0)
+    table = wl.speeds(matched.take(np.arange(cut)), osrm=True)
+    fair = (
+        matched.whole & (matched.routes.length_m >= 300) & (abs(matched.duration_s - 1860) <= 1740)
+    )
+    tested = matched.take(random.permutation(cut + np.flatnonzero(fair[cut:]))[:ROUTES])
+    trips = tested.trips
+    ends = [at(axis) for at in (trips.at_start, trips.at_end) for axis in (trips.lon, trips.lat)]
+    print(
+        f"{len(table):,} pairs of nodes, {table['observed'].sum():,} observed; {len(trips):,} trips"
+    )
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        base, file = folder / "map.osrm", folder / "speeds.csv"
+        copy = shutil.copyfile(options.map, folder / "map.osm.pbf")
+        run(options, "extract", "-p", options.osrm / "share" / "profiles" / "car.lua", copy)
+        if options.algorithm == "mld":
+            run(options, "partition", base)
+        update = "customize" if options.algorithm == "mld" else "contract"
+        # An update stays in the prepared map, so each file holds all of the one before.
+        for label, speeds in {
+            "no file": None,
+            "observed": table.filter("observed"),
+            "whole": table,
+        }.items():
+            if speeds is None:
+                run(options, update, base)
+            else:
+                write_speed_file(speeds, file)
+                log = run(options, update, base, "--segment-speed-file", file)
+                used = int(re.search(r"Used (\d+) speeds from \S+speeds.csv", log)[1])
+                print(f"{label}: osrm-{update} used {used:,} of {len(speeds):,} lines")
+            with server(options, base) as route:
+                routes = [route(*points) for points in zip(*ends, strict=True)]
+            report(label, routes, tested, speeds)
+
+
+def report(label, routes, tested, speeds):
+    found = np.array([route is not None for route in routes])
+    legs = [route["legs"][0] for route in routes if route]
+    error_s = np.array([leg["duration"] for leg in legs]) - tested.trips.duration_s[found]
+    print(
+        f"{label}: MAE {abs(error_s).mean():.0f} s, bias {error_s.mean():+.0f} s;",
+        len(legs),
+        "routes",
+    )
+    if speeds is None:
+        return
+    steps = pl.concat(
+        pl.DataFrame(
+            {
+                "from_node": np.array(notes["nodes"][:-1], np.int64),
+                "to_node": np.array(notes["nodes"][1:], np.int64),
+                "metres": np.array(notes["distance"], float),
+                "seconds": np.array(notes["duration"], float),
+            }
+        )[1:-1]
+        for notes in (leg["annotation"] for leg in legs)
+    )
+    named = steps.join(speeds, ["from_node", "to_node"])
+    agree = (named["seconds"] - 3.6 * named["metres"] / named["speed_kmh"]).abs() <= 0.15
+    observed = named.filter("observed")["metres"].sum() / steps["metres"].sum()
+    print(f"  steps timed as the file says: {agree.mean():.2%}; on observed roads: {observed:.1%}")
+
+
+def run(options, step, *arguments):
+    command = [options.osrm / "bin" / f"osrm-{step}", "--threads", "1", *arguments]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+@contextmanager
+def server(options, base):
+    """Start OSRM. Yields a function from two points to their route, or to None."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    flags = f"--ip 127.0.0.1 --port {port} --threads 1 -a {options.algorithm} --verbosity NONE"
+    process = psutil.Popen([options.osrm / "bin" / "osrm-routed", *flags.split(), base])
+
+    def route(*points):
+        connection = HTTPConnection("127.0.0.1", port)
+        places = "{:.6f},{:.6f};{:.6f},{:.6f}".format(*points)
+        query = "overview=false&annotations=nodes,distance,duration"
+        connection.request("GET", f"/route/v1/car/{places}?{query}")
+        return json.load(connection.getresponse()).get("routes", [None])[0]
+
+    try:
+        while not any(link.status == psutil.CONN_LISTEN for link in process.net_connections()):
+            if process.poll() is not None:
+                sys.exit("OSRM did not start.")
+            time.sleep(0.1)
+        yield route
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def main():
+    studies = {study.__name__: study for study in (rows, changes, osrm)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=studies)
+    parser.add_argument("trips", type=Path)
+    parser.add_argument("map", type=Path)
+    parser.add_argument("--osrm", type=Path)
+    parser.add_argument("--algorithm", choices=["ch", "mld"], default="mld")
+    options = parser.parse_args()
+    studies[options.study](wl.match(options.trips, options.map), options)
+
+
+if __name__ == "__main__":
+    main()
