@@ -84,6 +84,14 @@ def test_days_are_local_and_add_up_when_the_clocks_change():
     assert whole["distance_m"].item() == pytest.approx(table["distance_m"].sum())
 
 
+def test_each_driver_has_the_days_of_their_own_zone():
+    abroad = round_trip(van="b").with_columns(pl.col("lon") - 130)
+    fleet = pl.concat([round_trip(van="a"), abroad]).with_columns(pl.col("time") - 3600)
+    days = ["2026-03-02", "2026-03-01"]
+    assert wl.summary(fleet).filter(pl.col("trips") > 0)["day"].cast(str).to_list() == days
+    assert wl.flows(fleet, by="driver,day").sort("driver")["day"].cast(str)[::2].to_list() == days
+
+
 def test_a_long_silence_that_ends_elsewhere_is_unrecorded():
     table = wl.summary(log(go(0, (0, 0), (1000, 0)), go(7300, (4000, 0), (5000, 0))))
     assert table.select("unrecorded_s", pl.col("unrecorded_m").round()).row(0) == (7200, 3000)

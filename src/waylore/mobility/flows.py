@@ -12,16 +12,15 @@ from waylore._core.geometry import distance_m
 from waylore.errors import InputError
 from waylore.mobility.zones import Zoned
 from waylore.trips import Trips
-from waylore.trips.clock import as_datetimes
+from waylore.trips.clock import DAY_S, local_time
 
-_LOCAL = pl.col("departure").dt
 GROUPS = {
-    "hour": _LOCAL.hour().cast(pl.Int64),
-    "day_type": pl.when(_LOCAL.weekday() > 5)
+    "hour": pl.col("hour").cast(pl.Int64),
+    "day_type": pl.when(pl.col("weekday") >= 5)
     .then(pl.lit("weekend"))
-    .when(_LOCAL.weekday() <= 5)
+    .when(pl.col("weekday") < 5)
     .then(pl.lit("weekday")),
-    "day": _LOCAL.date(),
+    "day": pl.col("day").cast(pl.Int32).cast(pl.Date),
     "driver": pl.col("driver"),
     "mode": pl.col("mode"),
 }
@@ -48,8 +47,11 @@ def zoned_trips(
     if (zoned.zone < 0).all():
         raise InputError(f"No trip starts or ends in a zone. The trips lie at {trips.box}.")
     origin, destination = (pl.Series(end).replace(-1, None) for end in zoned.zone.reshape(2, -1))
-    departure = as_datetimes(trips.departure[rows]).dt.convert_time_zone(trips.timezone)
-    table = trips.table[rows].with_columns(departure=departure)
+    hour, weekday = trips.local_time(trips.departure)
+    day = trips.departure // DAY_S
+    day += (weekday - local_time(trips.departure, "UTC").weekday + 1) % 7 - 1
+    clock = pl.DataFrame({"hour": hour, "weekday": weekday, "day": day}, nan_to_null=True)
+    table = trips.table.with_columns(clock)[rows]
     return table.select(
         *(GROUPS[name].alias(name) for name in by),
         origin=origin,

@@ -36,6 +36,7 @@ class Logs:
     """Each fix's row of `FleetRecord.drivers`."""
     trip: Ints
     """Each fix's position in the trips, or -1 between them."""
+    timezone: str
 
     @cached_property
     def step_s(self) -> Floats:
@@ -51,18 +52,20 @@ class Logs:
     def take(self, fixes: Ints) -> "Logs":
         """These fixes, which are in order and may repeat."""
         columns = self.lon, self.lat, self.time, self.driver, self.trip
-        return Logs(np.searchsorted(fixes, self.offsets), *(one[fixes] for one in columns))
+        return Logs(
+            np.searchsorted(fixes, self.offsets), *(one[fixes] for one in columns), self.timezone
+        )
 
     def cut_before(self, chosen: Bools) -> "Logs":
         """With a new log starting at each of these fixes."""
         return replace(self, offsets=np.union1d(self.offsets, np.flatnonzero(chosen)))
 
-    def as_trips(self, first: Ints, counts: Ints, timezone: str) -> Trips:
+    def as_trips(self, first: Ints, counts: Ints) -> Trips:
         """Runs of these fixes as numbered trips, to be matched or classified."""
         offsets, fixes = ragged.spans(first, counts)
         table = pl.DataFrame({"trip_id": np.arange(len(first))})
         columns = self.lon[fixes], self.lat[fixes], self.time[fixes]
-        return Trips(table, offsets, *columns, self.time[first], timezone)
+        return Trips(table, offsets, *columns, self.time[first], self.timezone)
 
 
 class FleetRecord:
@@ -104,19 +107,35 @@ class FleetRecord:
         return bool((early & (np.diff(driver[rows]) == 0)).any())
 
     def logs(self) -> Iterator[Logs]:
-        """The logs of a few whole drivers at a time."""
-        trips, count = self.trips, len(self.drivers)
+        """The logs of a few whole drivers at a time, who share a time zone."""
+        trips, count, zones = self.trips, len(self.drivers), self._zones()
         rows, row_offsets = _grouped(self._trip_driver[self._rows], count)
         loose, loose_offsets = _grouped(self._owner_driver[self._between.owner], count)
         rows = self._rows[rows]
         sizes = ragged.offsets_from(trips.fix_counts[rows])[row_offsets] + loose_offsets
         for first, last in spill.releasing(ragged.batches(sizes, _BATCH_FIXES)):
             some = rows[row_offsets[first] : row_offsets[last]]
-            logs = self._merge(some, loose[loose_offsets[first] : loose_offsets[last]])
-            if len(logs.time):
-                yield logs
+            fixes = loose[loose_offsets[first] : loose_offsets[last]]
+            for zone in zones[first:last].unique(maintain_order=True):
+                there = (zones == zone).to_numpy()
+                logs = self._merge(
+                    some[there[self._trip_driver[some]]],
+                    fixes[there[self._owner_driver[self._between.owner[fixes]]]],
+                    zone,
+                )
+                if len(logs.time):
+                    yield logs
 
-    def _merge(self, rows: Ints, loose: Ints) -> Logs:
+    def _zones(self) -> pl.Series:
+        """The zone in which most of each driver's trips start, so that their days never overlap."""
+        zones = pl.repeat(self.trips.timezone, len(self.drivers), eager=True)
+        if self.trips.zones is None:
+            return zones
+        each = pl.DataFrame({"driver": self._trip_driver, "zone": self.trips.zones.cast(pl.String)})
+        main = each.group_by("driver").agg(pl.col("zone").mode().min()).sort("driver")
+        return zones.scatter(main["driver"], main["zone"])
+
+    def _merge(self, rows: Ints, loose: Ints, timezone: str) -> Logs:
         """Put whole trips and single fixes in order of their first times."""
         trips, between = self.trips, self._between
         loose = loose[np.isfinite(between.time[loose])]
@@ -139,7 +158,7 @@ class FleetRecord:
         time = time[fixes]
         opens = (np.diff(driver, prepend=-1) != 0) | (np.diff(time, prepend=-np.inf) < 0)
         offsets = np.append(np.flatnonzero(opens), len(time))
-        return Logs(offsets, lon[fixes], lat[fixes], time, driver, trip)
+        return Logs(offsets, lon[fixes], lat[fixes], time, driver, trip, timezone)
 
     def labelled(self, table: pl.DataFrame) -> pl.DataFrame:
         """A table with names in place of the numbers in any `driver` column, and sorted by them."""

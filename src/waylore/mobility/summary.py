@@ -90,8 +90,7 @@ def _sums(
     logs: Logs, fleet: FleetRecord, city: City | None, jobs: int | None
 ) -> list[pl.DataFrame]:
     """Frames of trips, seconds and metres, each by driver and day."""
-    zone = fleet.trips.timezone
-    calendar = _Calendar.covering(logs.time, zone)
+    calendar = _Calendar.covering(logs.time, logs.timezone)
 
     def frame(fixes: Logs, instants: Floats, **columns: object) -> pl.DataFrame:
         day = calendar.days.gather(calendar.number(instants))
@@ -114,7 +113,7 @@ def _sums(
     road_m = np.full(len(kept), np.nan)
     if city is not None:
         skipped = _jumps(moving) | (state == _UNRECORDED) | (state == _PARKED)
-        kept, road_m = _along_roads(moving.cut_before(skipped), city, zone, jobs)
+        kept, road_m = _along_roads(moving.cut_before(skipped), city, jobs)
         moving, state, drift_m = moving.take(kept), state[kept], drift_m[kept]
     straight_m = np.where(_jumps(moving), 0, moving.step_m)
     lengths = {"straight_m": straight_m, "road_m": np.where(np.isnan(road_m), straight_m, road_m)}
@@ -175,10 +174,10 @@ def _drifting(logs: Logs, state: Ints) -> Bools:
     return np.asarray(margin_s > _MANOEUVRE_S)
 
 
-def _along_roads(logs: Logs, city: City, zone: str, jobs: int | None) -> tuple[Ints, Floats]:
+def _along_roads(logs: Logs, city: City, jobs: int | None) -> tuple[Ints, Floats]:
     """The fixes that matching keeps, and the length of route to each; NaN where there is none."""
     counts = np.diff(logs.offsets)
-    trips = logs.as_trips(logs.offsets[:-1][counts > 1], counts[counts > 1], zone)
+    trips = logs.as_trips(logs.offsets[:-1][counts > 1], counts[counts > 1])
     matched, given = match_trips(trips, city, jobs=jobs), np.repeat(counts > 1, counts)
     along_m, part, outlier = np.full((3, len(given)), np.nan)
     along_m[given], outlier[given] = matched.fixes.along_m, matched.fixes.status == OUTLIER

@@ -17,7 +17,7 @@ _SHORTEST_ROW_S = 300.0
 """A shorter time between two rows goes to the leg beside it."""
 
 
-def leg_rows(stays: Stays, timezone: str, modes: Callable[[Trips], pl.DataFrame]) -> pl.DataFrame:
+def leg_rows(stays: Stays, modes: Callable[[Trips], pl.DataFrame]) -> pl.DataFrame:
     """The legs between these stays. `modes` gives trips a `mode` and its `probability`."""
     logs = stays.logs
     prompt = stays.departure - logs.time[stays.last] <= _PROMPT_S
@@ -27,12 +27,12 @@ def leg_rows(stays: Stays, timezone: str, modes: Callable[[Trips], pl.DataFrame]
     np.subtract.at(edges, ends + 1, 1)
     offsets = logs.cut_before(np.cumsum(edges[:-1]) > 0).offsets
     first, counts = offsets[:-1][np.diff(offsets) > 1], np.diff(offsets)[np.diff(offsets) > 1]
-    stretches = logs.as_trips(first, counts, timezone)
+    stretches = logs.as_trips(first, counts)
     legs = find_legs(stretches) if len(first) else None
     if legs is None or not len(legs.trip):
         return _rows(logs, first[:0], first[:0])
     start = legs.start + (first - stretches.offsets[:-1])[legs.trip]
-    found = modes(logs.as_trips(start, legs.fixes, timezone)).select("mode", "probability")
+    found = modes(logs.as_trips(start, legs.fixes)).select("mode", "probability")
     return _rows(logs, start, start + legs.fixes - 1).hstack(found)
 
 

@@ -83,7 +83,7 @@ def _diary(
     for logs in fleet.logs():
         found = find_stays(logs, rules)
         frames.append(found.frame())
-        legs.append(leg_rows(found, fleet.trips.timezone, modes))
+        legs.append(leg_rows(found, modes))
     return fleet.labelled(diary_table(with_places(pl.concat(frames), rules.radius_m), legs))
 
 
