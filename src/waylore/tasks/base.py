@@ -112,6 +112,8 @@ class TrainingData(Generic[Q, A]):
     keep_training: Callable[[Any], bool] | None = None
     """Early stopping: an estimator that learns by steps shows this the model so far each time that
     its training has doubled, and stops if it says no."""
+    main_protocol_only: bool = False
+    """Whether the model will get no other form of question, so that a fit may skip the rest."""
 
     @cached_property
     def train_set(self) -> Protocol[Q, A]:
@@ -168,7 +170,8 @@ class Task(ABC, Generic[Q, A]):
     trip_columns: ClassVar[Mapping[str, str]] = MappingProxyType({})
     """The predictions that `analyze` puts in its table of trips, and their names there."""
     held_out_column: ClassVar[str | None] = None
-    """A column there that says which trips the model was tested on."""
+    """A column there that says which trips the model was tested on. With one, no trip's
+    predictions there come from a model that saw it."""
     source: str | None = None
     """The text of the file that defines the task, if one does."""
 

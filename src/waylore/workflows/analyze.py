@@ -19,16 +19,15 @@ from waylore.engines.registry import AUTO, ENGINES, find_engine
 from waylore.errors import InputError
 from waylore.evaluation.results import Evaluation, featured_scores, plot_headlines
 from waylore.evaluation.run import Experiment, run_evaluation
-from waylore.matching.matched_trips import summary_frame
 from waylore.model.files import write_pipeline
 from waylore.model.fitting import Plan
 from waylore.model.splits import usable_trips
 from waylore.tasks import Dataset, UnsuitableDataError, all_tasks
-from waylore.trips.clock import as_datetimes
 from waylore.workflows.matches import write_matches
 from waylore.workflows.results import Results
 from waylore.workflows.review import SampleReview
-from waylore.workflows.trip_report import best_or_priors, can_save, report_page
+from waylore.workflows.trip_report import can_save, report_page
+from waylore.workflows.trip_table import trip_table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -108,7 +107,8 @@ def run_analysis(
         for name, evaluation in evaluations.items():
             if can_save(evaluation.best):
                 write_pipeline(evaluation.best.pipeline, folder / "models" / name)
-        results = Results(data, _trip_table(data, evaluations), evaluations, learnt, seed)
+        table = trip_table(data, evaluations, learnt, seed)
+        results = Results(data, table, evaluations, learnt, seed)
         write_table(results.table, folder / "trips.parquet")
         with limit_jobs(data.jobs):
             samples = {} if review is None else review.evaluations(results)
@@ -159,26 +159,3 @@ def _evaluate_all(
         evaluations[task.name], learnt[task.name] = found, np.setdiff1d(rows.rows, found.test_rows)
         left_s -= sum({s.engine: s.fit_s or 0 for s in found.scores if s.engine in neural}.values())
     return evaluations, learnt, skipped
-
-
-def _trip_table(data: Dataset, evaluations: dict[str, Evaluation]) -> pl.DataFrame:
-    trips = data.trips
-    table = trips.table.with_columns(
-        *summary_frame(data.matched).drop("trip_id"),
-        departure=as_datetimes(trips.departure),
-        duration_s=pl.Series(trips.duration_s, nan_to_null=True),
-        fixes=trips.fix_counts,
-    )
-    absent, flags = pl.Series([None] * len(trips), dtype=pl.Float64), {}
-    for task in all_tasks():
-        model = best_or_priors(task, evaluations) if task.trip_columns else None
-        if model is not None:
-            answers = model.tabulate(data, task.standalone_options(data))
-            table = table.with_columns(
-                answers.get_column(old, default=absent).alias(new)
-                for old, new in task.trip_columns.items()
-            )
-        if task.held_out_column is not None:
-            tested = evaluations[task.name].test_rows if task.name in evaluations else np.arange(0)
-            flags[task.held_out_column] = np.isin(np.arange(len(trips)), tested)
-    return table.with_columns(**flags)

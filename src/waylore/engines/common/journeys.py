@@ -5,6 +5,7 @@ priors far outside the training trips, and a calibrated range for each form.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self
 
@@ -146,18 +147,25 @@ class JourneyModel:
 
     @classmethod
     def fit(
-        cls, legs: LegModel, train: Dataset, held_out: Dataset, seed: int, correct_bias: bool
+        cls,
+        legs: LegModel,
+        train: Dataset,
+        held_out: Dataset,
+        seed: int,
+        correct_bias: bool,
+        forms: Collection[Form] = tuple(Form),
     ) -> Self:
         """Calibrate on held-out trips. `correct_bias` is for a model of driven routes alone."""
         longest_m = float(np.quantile(train.matched.routes.length_m, 0.99))
         model, recent = replace(cls.uniform(0, 0), longest_m=longest_m), RecentTrips.of(held_out)
         for form, make in BY_FORM.items():  # a round comes after the pairs that it is made of
-            questions, actual_s, _ = make(held_out, seed)
-            if form != Form.DRIVEN and len(questions) < _FEWEST_TO_CALIBRATE:
+            made = make(held_out, seed) if form in forms else None
+            if made is None or (form != Form.DRIVEN and len(made[0]) < _FEWEST_TO_CALIBRATE):
                 like = Form.DRIVEN if form in (Form.LINE, Form.PAIR) else Form.PAIR
                 model.percentiles[:, form] = model.percentiles[:, like]
                 model.log_bias[form] = model.log_bias[like] * (form != Form.ROUND)
                 continue
+            questions, actual_s, _ = made
             timed = model._time(legs, questions)
             log_error = _log_ratio(actual_s, timed.seconds)
             if form == Form.ROUND:

@@ -56,8 +56,9 @@ class ClassicTravelTime(Estimator[TravelTimeQuestions, Floats], MatrixModel):
     def fit(cls, training: TrainingData[TravelTimeQuestions, Floats], config: Config) -> Self:
         legs, pairs = fit_legs(training)
         shares = training.train, training.validation
-        journeys = JourneyModel.fit(legs, *shares, training.seed, correct_bias=False)
-        if Form.PAIR not in legs.trees:  # no trip's ends have a legal route between them
+        forms = [Form.DRIVEN] if training.main_protocol_only else list(Form)
+        journeys = JourneyModel.fit(legs, *shares, training.seed, correct_bias=False, forms=forms)
+        if pairs is None or Form.PAIR not in legs.trees:  # or no trip's ends have a legal route
             return cls(legs, journeys, None)
         some = pairs.take(np.arange(0, len(pairs), len(pairs) // _DISTILLED_PAIRS + 1))
         anonymous = replace(some, driver=some.driver.clear(len(some)))

@@ -130,12 +130,13 @@ class Examples(NamedTuple):
         return TimedRoutes.of(self.questions.city, self.routes, self.questions.clock)
 
 
-def _examples(legs: ClassicLegs, data: Dataset, seed: int) -> dict[Form, Examples]:
-    made = {
-        Form.DRIVEN: protocols.driven(data, seed),
-        Form.PAIR: protocols.pairs(data, seed),
-        Form.UNDER_WAY: protocols.under_way(data, seed, _MOST_UNDER_WAY),
-    }
+def _examples(
+    legs: ClassicLegs, data: Dataset, seed: int, driven_only: bool
+) -> dict[Form, Examples]:
+    made = {Form.DRIVEN: protocols.driven(data, seed)}
+    if not driven_only:
+        made[Form.PAIR] = protocols.pairs(data, seed)
+        made[Form.UNDER_WAY] = protocols.under_way(data, seed, _MOST_UNDER_WAY)
     found = {}
     for form, (questions, actual_s, rows) in made.items():
         every = Examples(questions, legs.route(questions), actual_s, rows)
@@ -146,10 +147,10 @@ def _examples(legs: ClassicLegs, data: Dataset, seed: int) -> dict[Form, Example
 
 def fit_legs(
     training: TrainingData[TravelTimeQuestions, Floats],
-) -> tuple[ClassicLegs, TravelTimeQuestions]:
+) -> tuple[ClassicLegs, TravelTimeQuestions | None]:
     """Learn segment times, route the training trips by them, and train the trees of each form.
 
-    Also gives the training pairs that have a route.
+    Also gives the training pairs that have a route, unless only driven routes will be asked about.
     """
     matched, seed = training.train.matched, training.seed
     known = KnownSegments.among(matched.city, matched.routes.segment)
@@ -157,18 +158,23 @@ def fit_legs(
     driven = TimedRoutes.of(matched.city, matched.routes, training.train_set.questions.clock)
     actual_s = training.train_set.answers
     legs = ClassicLegs(TrafficModel.learn(known, district, driven, observed, actual_s), {})
-    train, held = (_examples(legs, data, seed) for data in (training.train, training.validation))
-    pairs, pairs_timed = train[Form.PAIR], train[Form.PAIR].timed
+    train, held = (
+        _examples(legs, data, seed, training.main_protocol_only)
+        for data in (training.train, training.validation)
+    )
+    pairs = train.get(Form.PAIR)
 
     def with_correction(traffic: TrafficModel, used: Bools) -> ClassicLegs:
-        timed = pairs_timed.where(used[pairs.rows])
+        if pairs is None:
+            return ClassicLegs(traffic, {})
+        timed = pairs.timed.where(used[pairs.rows])
         row_s = traffic.row_seconds(timed)[-1]
         return ClassicLegs(
             traffic, {}, fit_correction(known, timed, row_s, pairs.actual_s[used[pairs.rows]])
         )
 
     sizes = {Form.DRIVEN: 5, Form.PAIR: 6, Form.UNDER_WAY: 7}
-    estimates = {form: np.empty((len(train[form].rows), size)) for form, size in sizes.items()}
+    estimates = {form: np.empty((len(train[form].rows), sizes[form])) for form in train}
     folds = []
     with progress("Learning segment times", 1.2 * len(matched)) as advance:
         for fold, others in cross_fitting_folds(matched):
@@ -187,7 +193,7 @@ def fit_legs(
         driver_keys(training.train_set.questions.driver),
         np.full((len(matched), 2), np.nan),
     )
-    for column, form in enumerate((Form.DRIVEN, Form.PAIR)):
+    for column, form in enumerate(list(train)[:2]):
         log_errors[train[form].rows, column] = np.log(train[form].actual_s / estimates[form][:, -1])
     effects = np.empty_like(log_errors)
     for fold in folds:
@@ -201,4 +207,4 @@ def fit_legs(
             )
             stopping = legs.inputs(form, check.questions, check.routes)
             legs.trees[form] = Trees.fit(inputs, examples.actual_s, stopping, check.actual_s, seed)
-    return legs, pairs.questions
+    return legs, None if pairs is None else pairs.questions
