@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from waylore.plots import plot
     from waylore.trips import Trips, read_trips
     from waylore.workflows.analyze import Analysis
+    from waylore.workflows.detour_rates import detour_rates
     from waylore.workflows.dispatch import isochrones, matrix
     from waylore.workflows.mobility import flows, stays, summary
     from waylore.workflows.road_report import report_roads
@@ -57,6 +58,7 @@ __all__ = [
     "UnavailableError",
     "WayloreError",
     "analyze",
+    "detour_rates",
     "download_map",
     "download_porto",
     "evaluate",
@@ -85,6 +87,7 @@ _HOMES = {
     "City": "city",
     "Estimator": "engines",
     "Trips": "trips",
+    "detour_rates": "workflows.detour_rates",
     "download_map": "datasets",
     "download_porto": "datasets",
     "flows": "workflows.mobility",

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from polars.testing import assert_series_equal
+from polars.testing import assert_frame_equal, assert_series_equal
 
 import waylore as wl
 from tests.chat_server import error
@@ -55,7 +55,20 @@ def server():
     assert not paid, f"A reply that 0.1.0 cached was asked for again:\n{paid[0]}"
 
 
-@pytest.mark.parametrize("name", [*MODELS, "blend"])
+def test_an_anomaly_model_keeps_its_findings_on_the_scale_without_caps(city, tmp_path):
+    model = wl.load("models/classic-anomaly")
+    model.save(tmp_path / "again")
+    before = pl.read_parquet("answers/models/classic-anomaly/predict.parquet")
+    scores = ["score", "detour_score", "fault_score"]
+    for each in (model, wl.load(tmp_path / "again")):
+        table = cases.model_answers(each, city)["predict"].select(before.columns)
+        assert_frame_equal(table.drop(scores), before.drop(scores), check_dtypes=False)
+        assert_series_equal(table["fault_score"].clip(0, 1), before["fault_score"].clip(0, 1))
+        assert (table["detour_score"] < 1).all()
+        assert each.record == model.record
+
+
+@pytest.mark.parametrize("name", [*sorted(set(MODELS) - {"classic-anomaly"}), "blend"])
 def test_a_model_answers_as_before_and_after_saving_again(name, city, tmp_path):
     with cases.float32():
         model = wl.load(f"models/{name}")

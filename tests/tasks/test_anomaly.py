@@ -10,11 +10,9 @@ from tests.journeys import as_trips
 from tests.maps import ORIGIN
 from waylore.city.spatial_index import nearest_roads
 from waylore.tasks import Dataset
-from waylore.tasks.anomaly import (
-    IBAT,
-    TASK,
-    LengthRatio,
-    distance_to_road,
+from waylore.tasks.anomaly import TASK
+from waylore.tasks.anomaly.baselines import IBAT, LengthRatio, distance_to_road
+from waylore.tasks.anomaly.injection import (
     inject_detour,
     inject_shift,
     inject_switch,

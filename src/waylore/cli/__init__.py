@@ -18,7 +18,15 @@ from waylore._core.threads import tune_garbage_collector
 from waylore.cli.dispatch import isochrones, matrix
 from waylore.cli.flags import expanded, with_flags
 from waylore.cli.mobility import flows, stays, summary
-from waylore.cli.models import embed, evaluate, explain, fit, leave_to_main_process, predict
+from waylore.cli.models import (
+    detour_rates,
+    embed,
+    evaluate,
+    explain,
+    fit,
+    leave_to_main_process,
+    predict,
+)
 from waylore.cli.roads import app as roads
 from waylore.cli.tracks import analyze, demo, download, inspect, match, speeds
 from waylore.errors import WayloreError
@@ -44,6 +52,7 @@ for command in (
     embed,
     evaluate,
     explain,
+    detour_rates,
     matrix,
     isochrones,
 ):

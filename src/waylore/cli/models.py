@@ -1,4 +1,4 @@
-"""`fit`, `evaluate`, `predict`, `embed` and `explain`."""
+"""`fit`, `evaluate`, `predict`, `embed`, `explain` and `detour-rates`."""
 
 import logging
 from dataclasses import replace
@@ -236,6 +236,34 @@ def explain(
     if output is not None:
         explained.save(output)
         print(f"\nWith pictures: {output}")
+
+
+def detour_rates(
+    sources: Sources,
+    output: Annotated[Path, Option("--output", "-o", help=".parquet or .csv.")],
+    *,
+    mapping: MapFlags,
+    model: Annotated[
+        Path | None, Option(help="An anomaly model. [default: one fitted on TRIPS]")
+    ] = None,
+    reading: ReadFlags,
+) -> None:
+    """Write each driver's share of trips with a detour, and its interval."""
+    from waylore._core.display import counted
+    from waylore._io.tables import check_table_path, is_layer, write_table
+    from waylore.workflows.detour_rates import detour_rates as rates_of
+
+    mapping.require()
+    if is_layer(output):
+        raise InputError("Rates have no places to draw; write a .parquet or .csv file.")
+    check_table_path(output, [*sources, *mapping.files])
+    picked = None if model is None else _model("anomaly", model, None, {})
+    trips = reading.trips(sources)
+    city = _city(mapping, [picked] if picked else [], [], trips)
+    rates = rates_of(trips, city, model=picked, jobs=mapping.jobs)
+    write_table(rates, output)
+    above = int(rates["above_fleet"].sum())
+    print(f"{counted(len(rates), 'driver')}, {above:,} with more detours than the rest: {output}")
 
 
 def _read(

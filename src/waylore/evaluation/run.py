@@ -19,7 +19,7 @@ from waylore.engines.chat import ChatConfig, items_named
 from waylore.engines.registry import AUTO, ENGINES
 from waylore.errors import InputError, ModelError
 from waylore.evaluation.results import Evaluation
-from waylore.evaluation.scoring import score_all
+from waylore.evaluation.scoring import pooled_scores, score_all
 from waylore.model.coverage import OUT_OF_AREA, trip_hashes
 from waylore.model.fitting import Fitted, Plan, fit_chat, fit_engines
 from waylore.model.model import Model
@@ -103,10 +103,14 @@ def run_evaluation(
             fitted[f"{name} (loaded)" if name in fitted else name] = Fitted(pipeline, None)
         baselines = {} if training is None else task.baselines(training)
         scored, scores = in_order(fitted), []
-        with progress(f"Scoring {task.name}", len(experiment.protocols)) as advance:
-            for name in experiment.protocols:
+        pools = task.main_pools_others and len(experiment.protocols) > 1
+        names = experiment.protocols[1:] if pools else experiment.protocols
+        with progress(f"Scoring {task.name}", len(names)) as advance:
+            for name in names:
                 scores += score_all(task, test, name, baselines, scored, seed)
                 advance(1)
+        if pools:
+            scores = [*pooled_scores(task, scores, seed), *scores]
     if not scores:
         raise UnsuitableDataError(
             f"The test trips give no question for {experiment.protocols[0]!r}."

@@ -1,7 +1,7 @@
 """Scores of models and baselines on one protocol, with bootstrap intervals."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -29,6 +29,7 @@ class Score(NamedTuple):
     """What a chat model took; empty for anything else."""
     predictions: pl.DataFrame
     """A row per question: its trip, the prediction and its errors."""
+    errors: pl.DataFrame | None = None
 
 
 def score(
@@ -73,8 +74,30 @@ def score_all(
         if usage:
             metrics["failed_pct"] = 100 * (usage["failed"] or 0) / len(frame)
         fit_s, rows = fitted[label].seconds if label in fitted else None, _rows(ids, frame, errors)
-        scores.append(Score(label, name, trips, metrics, bounds, fit_s, seconds, usage, rows))
+        scores.append(
+            Score(label, name, trips, metrics, bounds, fit_s, seconds, usage, rows, errors)
+        )
     return scores
+
+
+def pooled_scores(task: Task[Any, Any], scores: Sequence[Score], seed: int) -> list[Score]:
+    """Each engine's score in the main protocol, from its scores in all the others."""
+    pooled = []
+    for engine in dict.fromkeys(one.engine for one in scores):
+        own = [one for one in scores if one.engine == engine]
+        errors = task.pool([one.errors for one in own if one.errors is not None])
+        rows = task.pool([one.predictions for one in own]).drop("question")
+        pooled.append(
+            own[0]._replace(
+                exam=task.protocol_names[0],
+                metrics=task.metrics(errors),
+                intervals=intervals(task, errors, seed),
+                predict_s=sum(one.predict_s for one in own),
+                predictions=rows.with_row_index("question"),
+                errors=errors,
+            )
+        )
+    return pooled
 
 
 def _rows(ids: pl.Series, predictions: pl.DataFrame, errors: pl.DataFrame) -> pl.DataFrame:

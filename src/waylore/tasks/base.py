@@ -155,6 +155,8 @@ class Task(ABC, Generic[Q, A]):
     """Those that every engine's predictions must have."""
     protocol_names: ClassVar[tuple[str, ...]] = ("",)
     """The first is the main one."""
+    main_pools_others: ClassVar[bool] = False
+    """Whether the main one is a sample of the others. If those are scored, `pool` replaces it."""
     featured_protocol: ClassVar[str | None] = None
     """The one whose score leads a report, if users ask it more than the main one."""
     options: ClassVar[type[TaskOptions]] = TaskOptions
@@ -209,6 +211,10 @@ class Task(ABC, Generic[Q, A]):
     @abstractmethod
     def metrics(self, errors: pl.DataFrame) -> dict[str, float]:
         """The scores of some errors. Called on hundreds of resamples, so it must be quick."""
+
+    def pool(self, tables: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        """The rows of errors of the other protocols as one table, for `main_pools_others`."""
+        return pl.concat(tables)
 
     def baselines(self, training: TrainingData[Q, A]) -> dict[str, Callable[[Q], pl.DataFrame]]:
         """Simple ways to answer, by name, to be scored beside the engines."""

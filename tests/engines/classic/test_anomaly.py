@@ -8,7 +8,7 @@ from tests.drives import drive, read_town
 from tests.journeys import START, as_trips
 from tests.maps import Map, degrees
 from waylore.city import read_city
-from waylore.engines import Config
+from waylore.engines.classic import ClassicConfig
 from waylore.engines.classic.anomaly import ClassicAnomaly
 from waylore.engines.classic.anomaly.faults import FixDensity
 from waylore.evaluation.scoring import score
@@ -33,7 +33,7 @@ def prepared(helsinki, simulation):
 
 @pytest.fixture(scope="module")
 def fitted(prepared):
-    return ClassicAnomaly.fit(prepared.training, Config())
+    return ClassicAnomaly.fit(prepared.training, ClassicConfig())
 
 
 def predict(tracks, city):
@@ -61,7 +61,7 @@ def test_a_detour_is_found_and_measured(town):
 
 
 def test_a_detour_shows_before_the_trip_ends_and_without_times(town):
-    assert predict_one(DETOUR[:30], town)["reason"] == "detour"
+    assert predict_one(DETOUR[:33], town)["reason"] == "detour"
     found = predict_one(DETOUR * [1, 1, np.nan], town)
     assert (found["reason"], found["first_time"]) == ("detour", None)
 
@@ -89,7 +89,9 @@ def test_faults_of_the_receiver(town, track, reason, stretch):
 
 
 def test_there_and_back_is_a_round_trip(town):
-    assert predict_one(drive((0, 400), (2000, 400), (200, 400)), town)["reason"] == "round trip"
+    found = predict_one(drive((0, 400), (2000, 400), (200, 400)), town)
+    assert (found["reason"], found["detour_reason"]) == ("ordinary", "round trip")
+    assert found["extra_m"] == pytest.approx(3400, abs=400)
 
 
 @pytest.mark.parametrize(

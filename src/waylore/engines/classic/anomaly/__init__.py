@@ -1,132 +1,244 @@
-"""Anomalies: one score from detectors of detours and GPS faults, each with its own threshold."""
+"""Anomalies: detectors of detours and of GPS faults, calibrated on the fleet's own trips."""
 
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
 
 from waylore._core import ragged
-from waylore._core.arrays import Array, Bools, Floats
+from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.display import progress
-from waylore.engines.base import Config, Estimator
-from waylore.engines.classic.anomaly.detours import find_detours
+from waylore.city.routes import Routes, route_points
+from waylore.engines.base import Estimator
+from waylore.engines.classic import ClassicConfig
+from waylore.engines.classic.anomaly.calibration import Scale, calibrate
+from waylore.engines.classic.anomaly.detours import Detours, Stretches, compare, find_detours
 from waylore.engines.classic.anomaly.faults import FixDensity, find_faults
-from waylore.engines.classic.anomaly.findings import (
-    DETOUR,
-    DISPLACED,
-    FINDING,
-    JUMP,
-    OUTLYING,
-    ROUND_TRIP,
-    tracks_of,
-)
-from waylore.engines.common.state import load_state, save_state
+from waylore.engines.classic.anomaly.findings import DISPLACED, JUMP, OUTLYING
+from waylore.engines.classic.anomaly.usual import Fleet, RoadHabits, UsualDetours
+from waylore.engines.classic.anomaly.waypoints import find_halts, runs
+from waylore.engines.common.state import flatten, load_state, save_state, unflatten
+from waylore.matching import MatchedTrips
 from waylore.tasks import Dataset, TrainingData
+from waylore.tasks.anomaly import FLAGGED_SHARE
+from waylore.trips import Trips
 
-_REASONS = (
-    "detour",
-    "round trip",
-    "GPS fault: displaced stretch",
-    "GPS fault: jump",
-    "GPS fault: wild fix",
-)
-"""Indexed by the kind of finding, like the next two."""
-_THRESHOLDS = np.array([0.4, 0.4, 8.0, 9.0, 50.0])
-"""The strength from which a finding is an anomaly, in its detector's own unit."""
-_CEILINGS = np.array([1.4, 1.1, 10.0, 1.6, 1.05])
-"""The highest score. It is lower for kinds that are often harmless: a passenger may ask for a
-detour, a jump is often a pause in the log, and map matching drops an outlying fix."""
-_FITTED_KINDS = [DISPLACED, JUMP]
-"""The kinds whose thresholds adapt to the fleet's receivers. A detour is one however common."""
-_CONTAMINATION = 0.03
-_THRESHOLD_RANGE = (0.6, 1.5)
-"""Bounds on a fitted threshold over its prior, since the true share of faults varies."""
+_REASONS = ("GPS fault: displaced stretch", "GPS fault: jump", "GPS fault: wild fix", "detour")
+"""The detectors: those of faults in their own order, and then that of detours."""
+_DETOUR = 3
+_WEIGHTS = np.array([1, 1, 1, 3]) / 6
+"""Faults and detours each get half of the flagged trips."""
+_PRIOR_THRESHOLDS = np.array([8.0, 9.0, 1_000.0, 1_500.0])
+"""The strengths that score 1 without a fleet: nats, nats, metres, metres."""
+_FLOORS = np.array([4.8, 5.4, 50.0, 400.0])
+"""Anything weaker is ordinary noise, or a way round the block, however rare it is."""
 _OUT_AND_BACK = 3
-"""The metres of road that each metre of displacement can add."""
-_MAX_TRIPS = 20_000
+"""A step that a displacement explains is at most so many times its size."""
+_MAX_TRIPS = 30_000
 _BATCH_FIXES = 200_000
+
+
+class _Findings(NamedTuple):
+    """What the detectors find in a batch of trips."""
+
+    matched: MatchedTrips
+    faults: Array
+    detours: Detours
+    halted: Bools
 
 
 @dataclass(frozen=True, eq=False)
 class ClassicAnomaly(Estimator[Dataset, Bools]):
-    """A score of 1 or more is an anomaly, and comes with a reason, a stretch and its `size_m`."""
+    """A score of 1 or more is an anomaly, and comes with a reason, a stretch and its size."""
 
     density: FixDensity
-    thresholds: Floats
+    fleet: Fleet
+    usual_detours: UsualDetours
+    scales: list[Scale]
 
     @classmethod
-    def fit(cls, training: TrainingData[Dataset, Bools], config: Config) -> Self:
+    def fit(cls, training: TrainingData[Dataset, Bools], config: ClassicConfig) -> Self:
         train, random = training.train, np.random.default_rng(training.seed)
-        density = FixDensity.of(train.trips)
+        density, fleet = FixDensity.of(train.trips), Fleet.of(train.matched, random)
         sample = train.take(np.sort(random.permutation(len(train))[:_MAX_TRIPS]))
-        quantiles = np.quantile(_detect(sample, density)["strength"], 1 - _CONTAMINATION, axis=0)
-        thresholds, bounds = _THRESHOLDS.copy(), np.outer(_THRESHOLD_RANGE, _THRESHOLDS)
-        thresholds[_FITTED_KINDS] = quantiles.clip(*bounds)[_FITTED_KINDS]
-        return cls(density, thresholds)
+        strengths = np.concatenate(
+            [
+                np.column_stack([found.faults["strength"], found.detours.padding.excess_m])
+                for found in _detect(sample, density, fleet)
+            ]
+        )
+        usual = UsualDetours.of(sample.trips, strengths[:, _DETOUR])
+        strengths[:, _DETOUR] -= usual.between_ends(sample.trips)
+        share = config.flagged_share or FLAGGED_SHARE
+        return cls(density, fleet, usual, calibrate(strengths, _WEIGHTS, _FLOORS, share))
 
     @classmethod
     def unfitted(cls) -> Self:
-        return cls(FixDensity.unknown(), _THRESHOLDS)
+        return cls._with_thresholds(FixDensity.unknown(), _PRIOR_THRESHOLDS)
+
+    @classmethod
+    def _with_thresholds(cls, density: FixDensity, thresholds: Floats) -> Self:
+        scales = list(map(Scale.with_threshold, thresholds))
+        return cls(density, _unknown_fleet(), UsualDetours.none(), scales)
 
     def predict(self, questions: Dataset) -> pl.DataFrame:
-        found = _detect(questions, self.density)
-        scores = _scores(found["strength"] / self.thresholds)
-        _attribute_to_displacements(found, scores)
-        kind, score = scores.argmax(axis=1), scores.max(axis=1)
-        chosen, flagged = found[np.arange(len(kind)), kind], score >= 1
-        stretch = {"first_fix": "first", "last_fix": "last", "size_m": "size_m"}
-        where = pl.Series(np.where(flagged, np.arange(len(flagged)), -1)).replace(-1, None)
-        return pl.DataFrame(
-            {
-                "score": score,
-                "reason": pl.Series(["ordinary", *_REASONS]).gather(flagged * (kind + 1)),
-                **{name: pl.Series(chosen[field]).gather(where) for name, field in stretch.items()},
-                "detour_score": scores[:, [DETOUR, ROUND_TRIP]].max(axis=1),
-                "fault_score": scores[:, [DISPLACED, JUMP, OUTLYING]].max(axis=1),
-            }
+        table = pl.concat(
+            self._detour_columns(found).hstack(self._fault_columns(found.faults))
+            for found in _detect(questions, self.density, self.fleet)
+        )
+        score = pl.max_horizontal("detour_score", "fault_score")
+
+        def stronger(detour: str, fault: str) -> pl.Expr:
+            is_detour = pl.col("detour_score") > pl.col("fault_score")
+            return pl.when(score >= 1).then(pl.when(is_detour).then(detour).otherwise(fault))
+
+        return table.select(
+            score.alias("score"),
+            stronger("detour_reason", "fault_reason").fill_null("ordinary").alias("reason"),
+            stronger("detour_first_fix", "fault_first_fix").alias("first_fix"),
+            stronger("detour_last_fix", "fault_last_fix").alias("last_fix"),
+            stronger("extra_m", "fault_size_m").alias("size_m"),
+            pl.all(),
         )
 
+    def _detour_columns(self, found: _Findings) -> pl.DataFrame:
+        matched, (padding, overall, *whole, is_round, points) = found.matched, found.detours
+        usual_m, scale = self.usual_detours.between_ends(matched.trips), self.scales[_DETOUR]
+        score = scale(padding.excess_m - usual_m)
+        rows = np.flatnonzero(scale(overall.excess_m - usual_m) >= 1)
+        padded = score[rows] >= 1
+        pairs = zip(padding.take(rows), overall.take(rows), strict=True)
+        window = Stretches._make(np.where(padded, *pair) for pair in pairs)
+        start, end = window.start, window.end
+        stretch, routes = compare(matched, self.fleet.on(matched.city), points, start, end)
+        extra_m, extra_s = (column.copy() for column in whole)
+        extra_m[rows] = np.where(routes.counts, stretch.extra_m, window.extra_m)
+        extra_s[rows] = np.where(routes.counts, stretch.extra_s, window.extra_s)
+        first = matched.trips.offsets[rows]
+        reason = np.select([padded, is_round[rows]], ["detour", "round trip"], "errand")
+        details = {
+            "detour_reason": pl.Series(reason, dtype=pl.String),
+            "detour_first_fix": points.fix[start] - first,
+            "detour_last_fix": points.fix[end] - first,
+            "expected_route": _as_wkt(matched, routes),
+            "expected_route_s": stretch.expected_s,
+        }
+        return pl.DataFrame(
+            {
+                "detour_score": score,
+                "extra_m": extra_m,
+                "extra_s": extra_s,
+                **_at_rows(details, rows, len(matched)),
+                **_halt_columns(matched.trips, found.halted),
+            }
+        ).fill_nan(None)
+
+    def _fault_columns(self, faults: Array) -> pl.DataFrame:
+        scores = np.column_stack(list(map(Scale.__call__, self.scales, faults["strength"].T)))
+        score = scores.max(axis=1)
+        rows = np.flatnonzero(score >= 1)
+        kind = scores.argmax(axis=1)[rows]
+        # The two ends of a displaced stretch look like jumps, or like wild fixes.
+        strongest, displaced = faults[rows, kind], faults[rows, DISPLACED]
+        explained = displaced["strength"] >= min(
+            _PRIOR_THRESHOLDS[DISPLACED], self.scales[DISPLACED].threshold
+        )
+        explained &= strongest["first"] <= displaced["last"]
+        explained &= displaced["first"] <= strongest["last"]
+        explained &= strongest["size_m"] <= _OUT_AND_BACK * displaced["size_m"]
+        kind[explained] = DISPLACED
+        details = {
+            "fault_reason": pl.Series(_REASONS).gather(kind),
+            "fault_size_m": faults["size_m"][rows, kind],
+            "fault_first_fix": faults["first"][rows, kind],
+            "fault_last_fix": faults["last"][rows, kind],
+        }
+        return pl.DataFrame({"fault_score": score, **_at_rows(details, rows, len(faults))})
+
     def save(self, folder: Path) -> None:
-        save_state(folder, {"limits": self.thresholds, **self.density.arrays()}, {})
+        groups: dict[str, Any] = dict(zip(_REASONS, self.scales, strict=True))
+        groups |= {"habits": self.fleet.habits, "usual": self.usual_detours}
+        save_state(folder, flatten(groups) | self.density.arrays(), {})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         arrays, _ = load_state(folder)
-        return cls(FixDensity.from_arrays(arrays), arrays["limits"])
+        density = FixDensity.from_arrays(arrays)
+        if "limits" in arrays:  # version 0.1.0 fitted the density and these two thresholds
+            thresholds = _PRIOR_THRESHOLDS.copy()
+            thresholds[[DISPLACED, JUMP]] = arrays["limits"][2:4]
+            return cls._with_thresholds(density, thresholds)
+        return cls(
+            density,
+            Fleet(unflatten(arrays, "habits", RoadHabits)),
+            unflatten(arrays, "usual", UsualDetours),
+            [unflatten(arrays, name, Scale) for name in _REASONS],
+        )
 
     def settings(self) -> dict[str, Any]:
-        return {"limits": dict(zip(_REASONS, self.thresholds.round(2).tolist(), strict=True))}
+        thresholds = (round(scale.threshold, 2) for scale in self.scales)
+        return {"limits": dict(zip(_REASONS, thresholds, strict=True))}
 
 
-def _detect(data: Dataset, density: FixDensity) -> Array:
-    """[trips, kinds] of FINDING."""
-    found, whole = np.zeros((len(data), len(_REASONS)), FINDING), Dataset(data.matched)
+_unknown_fleet = cache(Fleet.unknown)
+"""One object, so that each city builds its router once."""
+
+
+def _detect(data: Dataset, density: FixDensity, fleet: Fleet) -> Iterator[_Findings]:
+    whole, usual = Dataset(data.matched), fleet.on(data.city)
     with progress("Detecting anomalies", len(data)) as advance:
-        for first, end in ragged.batches(data.trips.offsets, _BATCH_FIXES):
+        for first, end in ragged.batches(data.trips.offsets, _BATCH_FIXES) or [(0, 0)]:
             matched = whole.take(np.arange(first, end)).matched
-            offsets, tracks = np.array(matched.trips.offsets), tracks_of(matched)
-            find_faults(offsets, tracks, density.off_road_odds(matched), found[first:end])
-            find_detours(matched.city, matched.routes, offsets, tracks, found[first:end])
+            faults, halted = find_faults(matched, density), find_halts(matched, usual)
+            detours = find_detours(matched, usual, halted, _faulty_steps(matched.trips, faults))
+            yield _Findings(matched, faults, detours, halted)
             advance(end - first)
-    return found
 
 
-def _scores(multiples: Floats) -> Floats:
-    """Multiples of each threshold, saturating above 1 towards the kind's ceiling."""
-    beyond, headroom = (multiples - 1).clip(0), _CEILINGS - 1
-    return np.asarray(multiples.clip(max=1) + headroom * beyond / (beyond + headroom))
+def _faulty_steps(trips: Trips, faults: Array) -> Bools:
+    """Whether the step to each fix is a jump, or leads to, along or from a misplaced stretch."""
+    trip, kind = np.nonzero(faults["strength"] >= _PRIOR_THRESHOLDS[:_DETOUR])
+    misplaced = np.isin(kind, [DISPLACED, OUTLYING])
+    first = faults["first"][trip, kind] + ~misplaced
+    last = np.minimum(faults["last"][trip, kind] + misplaced, trips.fix_counts[trip] - 1)
+    faulty = np.zeros(len(trips.lon), bool)
+    faulty[ragged.spans(trips.offsets[trip] + first, last - first + 1)[1]] = True
+    return faulty
 
 
-def _attribute_to_displacements(found: Array, scores: Floats) -> None:
-    """Move to a displaced stretch the scores of the findings that it explains.
+def _halt_columns(trips: Trips, halted: Bools) -> dict[str, Any]:
+    first, last = runs(halted)
+    trip = np.searchsorted(trips.offsets, first, "right") - 1
+    halted_s = np.bincount(trip, trips.time[last] - trips.time[first], len(trips))
+    start = trips.offsets[trip]
+    listed = (
+        pl.DataFrame({"trip": trip, "first": first - start, "last": last - start})
+        .group_by("trip", maintain_order=True)
+        .agg(halts=pl.format("[{},{}]", "first", "last").str.join(","))
+    )
+    halts = {"halts": "[" + listed["halts"] + "]"}
+    return {
+        "halted_s": np.where(trips.timed, halted_s, np.nan),
+        **_at_rows(halts, listed["trip"].to_numpy(), len(trips)),
+    }
 
-    Its two ends look like jumps, and the route out to it and back looks like a detour.
-    """
-    displaced, flagged = found[:, DISPLACED, None], scores[:, DISPLACED, None] >= 1
-    touches = (found["first"] <= displaced["last"]) & (displaced["first"] <= found["last"])
-    explained = flagged & touches & (found["size_m"] <= _OUT_AND_BACK * displaced["size_m"])
-    highest = (scores * explained).max(axis=1)
-    scores[explained] = 0
-    scores[:, DISPLACED] += highest
+
+def _as_wkt(matched: MatchedTrips, routes: Routes) -> pl.Series:
+    points, offsets = route_points(matched.city, routes)
+    lines = (
+        pl.DataFrame(points.round(6), ["lon", "lat"], orient="row")
+        .group_by(pl.Series("line", ragged.owners(offsets)), maintain_order=True)
+        .agg(text=pl.format("{} {}", "lon", "lat").str.join(", "))
+    )
+    found = {"text": "MULTILINESTRING ((" + lines["text"] + "))"}
+    return _at_rows(found, np.flatnonzero(routes.counts), len(routes))["text"]
+
+
+def _at_rows(columns: Mapping[str, Any], rows: Ints, count: int) -> dict[str, pl.Series]:
+    """Columns of `count` rows, with the given values at these and nulls elsewhere."""
+    source = pl.repeat(None, count, dtype=pl.Int64, eager=True).scatter(rows, np.arange(len(rows)))
+    return {name: pl.Series(values).gather(source) for name, values in columns.items()}

@@ -1,204 +1,194 @@
-"""Detours: stretches that were driven a much longer way than the shortest path.
+"""Detours: stretches that are both longer and slower than the way that the fleet usually drives.
 
-Straight-line distances select each trip's most circuitous stretch, so a trip needs only one search.
-Only unbroken parts of a route are tested: where the map lacks roads, the shortest path is unknown.
+Overlapping windows of every length are compared with the router, so that a detour counts the same
+in a short trip as in a long one. Padding is sought within each leg between halts. What shows only
+across a halt is an errand.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from waylore._core.arrays import Array, Floats, Ints
+from waylore._core import ragged
+from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.jit import lean_kernel
-from waylore.city import ROAD_CLASSES, City
+from waylore.city import Access
 from waylore.city.routes import Routes
-from waylore.city.spatial_index import point_at
-from waylore.engines.classic.anomaly.findings import (
-    DETOUR,
-    ROUND_TRIP,
-    Track,
-    move_m,
-    norm,
-    one_track,
-    record,
+from waylore.engines.classic.anomaly.usual import UsualRoads
+from waylore.engines.classic.anomaly.waypoints import (
+    Waypoints,
+    list_waypoints,
+    runs,
+    turning_points,
 )
-from waylore.matching import OUTLIER
-from waylore.matching.search import (
-    GOAL,
-    START,
-    SearchGraph,
-    SearchMemory,
-    SearchTarget,
-    build_graph,
-    find_paths,
-    new_search,
-    trace_back,
+from waylore.matching import MatchedTrips
+from waylore.routing.router import fastest_routes
+from waylore.routing.snapping import MAX_PLACES, PLACE, SnappedPoints, snap
+
+_TOLERANCE = 0.25
+"""By this share, another way may be longer than the stretch that it replaces, and be no detour."""
+_SHORTEST_WINDOW_MM = 1_000_000
+_OVERLAP = 4
+"""How many windows of one length hold each point."""
+_USUAL_CIRCUITY, _BLOCK_M = 1.3, 200.0
+"""A window is routed only if it exceeds the straight line by this factor and this length."""
+
+_EXPECTED = np.dtype(
+    [
+        ("metres", "f8"),
+        ("cost", "f8"),
+        ("seconds", "f8"),
+        ("replaced_m", "f8"),  # without the start and the end that it shares with the driven route
+        ("shared_before", "i8"),  # in rows
+        ("shared_after", "i8"),
+    ]
 )
-from waylore.routing.graph import list_turns
-
-# A longer route on larger roads is no detour. Costs are in metres of an ordinary main street.
-_CAR_FACTORS = {"motorway": 0.75, "primary": 0.9, "secondary": 0.95, "local": 1.15}
-_CAR_FACTORS |= {"service": 1.4, "path": 1.4}
-_ACCESS_FACTORS = (1, 3, 10)
-_U_TURN_M = 150.0
-_BANNED_TURN_M = 300.0
-_MAX_CIRCUITY = 1.5
-"""The most by which a road distance usually exceeds the straight line, as a factor."""
-_HEURISTIC_FACTOR = 1.1
-_SLACK_M = 1_000.0
-"""Added to the shortest path's cost, so that going round a block is a small share of it."""
-_CHECKPOINTS = 24
-_ROUND_TRIP_SHARE = 0.4
-"""A trip that ends within this share of its greatest distance from the start is a round trip."""
-
-_WAYPOINT = np.dtype([("fix", "i8"), ("cost", "f8")])
-"""A matched fix, and the cost of the trip up to it."""
 
 
-class _PricedRoutes(NamedTuple):
-    """The rows of all routes, and the graph in which to find their alternatives."""
+class Stretches(NamedTuple):
+    """Stretches between two waypoints, each compared with the expected route."""
 
-    graph: SearchGraph
-    factor: Floats
-    """The cost of a metre of each segment, whether or not it is open."""
-    segment: Ints
-    from_m: Floats
-    to_m: Floats
+    start: Ints
+    end: Ints
+    """Narrowed to where the trip leaves the expected route and where it rejoins."""
+    excess_m: Floats
+    """The strength of the finding: the extra distance that nothing accounts for."""
+    extra_m: Floats
+    extra_s: Floats
+    expected_s: Floats
 
-
-class _DetourScratch(NamedTuple):
-    search: SearchMemory
-    starts: Array
-    goals: Array
-    path: Ints
-    points: Array
+    def take(self, rows: Ints) -> "Stretches":
+        return Stretches._make(column[rows] for column in self)
 
 
-def find_detours(city: City, routes: Routes, offsets: Ints, tracks: Track, found: Array) -> None:
-    """Fill in DETOUR or ROUND_TRIP: the excess cost, as a share of the shortest path's."""
-    graph, factor = city.derived(_detour_graph)
-    rows = _PricedRoutes(graph, factor, routes.segment, routes.from_m, routes.to_m)
-    points = np.empty(np.diff(offsets).max(initial=0), _WAYPOINT)
-    ends, path = (np.zeros(1, START), np.zeros(1, GOAL)), np.empty(len(city), np.int32)
-    search = new_search(len(city), 8 * len(city) + 4096)
-    _scan(rows, offsets, tracks, _DetourScratch(search, *ends, path, points), found)
+class Detours(NamedTuple):
+    """A row for each trip."""
+
+    padding: Stretches
+    """The worst stretch within one leg. Its `excess_m` is 0 if there is none."""
+    overall: Stretches
+    """The worst if halts are ignored."""
+    extra_m: Floats
+    extra_s: Floats
+    """Of the whole trip; NaN if it cannot be compared."""
+    is_round: Bools
+    points: Waypoints
 
 
-def _detour_graph(city: City) -> tuple[SearchGraph, Floats]:
-    network, turns = city.network, city.derived(list_turns)
-    by_class = _CAR_FACTORS if city.profile == "car" else {}
-    factor = np.array([by_class.get(name, 1.0) for name in ROAD_CLASSES])[network.road_class]
-    per_m = factor * np.array(_ACCESS_FACTORS)[network.access]
-    turn_m = _U_TURN_M * turns.reverses + _BANNED_TURN_M * turns.banned
-    return build_graph(city, per_m, turn_m, 0.0), factor
+def find_detours(matched: MatchedTrips, usual: UsualRoads, halted: Bools, faulty: Bools) -> Detours:
+    """`halted` and `faulty` say so of the step to each fix."""
+    points, count = list_waypoints(matched, usual, halted, faulty), len(matched)
+    turns, moving = turning_points(points), points.moving.copy()
+    moving[turns] = False
+    whole = runs(points.joined)
+    windows = _windows(points, *whole), _windows(points, *runs(moving))
+    keys = np.unique(np.concatenate(windows))
+    start, end = keys >> 32, keys & 0xFFFF_FFFF
+    found, trip = compare(matched, usual, points, start, end)[0], points.trip[start]
+
+    def worst(rows: Ints) -> Stretches:
+        rows = rows[found.excess_m[rows] > 0]
+        rows = rows[np.lexsort((-found.excess_m[rows], trip[rows]))]
+        rows = rows[np.diff(trip[rows], prepend=-1) > 0]
+        columns = [np.zeros(count, column.dtype) for column in found]
+        for column, values in zip(columns, found.take(rows), strict=True):
+            column[trip[rows]] = values
+        return Stretches(*columns)
+
+    rows = np.searchsorted(keys, whole[0] << 32 | whole[1])
+    absent = np.where(np.bincount(trip[rows], minlength=count), 0, np.nan)
+    return Detours(
+        worst(np.searchsorted(keys, windows[1])),
+        worst(np.arange(len(keys))),
+        np.bincount(trip[rows], found.extra_m[rows], count) + absent,
+        np.bincount(trip[rows], found.extra_s[rows], count) + absent,
+        np.isin(np.arange(count), points.trip[turns]),
+        points,
+    )
+
+
+def _windows(points: Waypoints, first: Ints, last: Ints) -> Ints:
+    """Start << 32 | end: of these runs of waypoints, and of the windows in them that may be odd."""
+    keys, driven, length = [first << 32 | last], points.driven, _SHORTEST_WINDOW_MM
+    while (longer := driven[last] - driven[first] > length + length // _OVERLAP).any():
+        first, last, stride = first[longer], last[longer], length // _OVERLAP
+        counts = (driven[last] - driven[first] - length) // stride + 2
+        offsets, at = ragged.spans(driven[first], counts, stride)
+        start = np.searchsorted(driven, at, "right") - 1
+        end = np.minimum(np.searchsorted(driven, at + length), last[ragged.owners(offsets)])
+        usual_m = _USUAL_CIRCUITY * points.straight_m(start, end) + _BLOCK_M
+        keys.append((start << 32 | end)[driven[end] - driven[start] > 1000 * usual_m])
+        length *= 2
+    return np.concatenate(keys)
+
+
+def compare(
+    matched: MatchedTrips, usual: UsualRoads, points: Waypoints, start: Ints, end: Ints
+) -> tuple[Stretches, Routes]:
+    """Compare stretches with their expected routes. Figures are NaN where there is no route."""
+    routes = fastest_routes(usual.router, *(_places(matched, points, one) for one in (start, end)))
+    expected = np.zeros(len(start), _EXPECTED)
+    _measure(
+        (routes.offsets, routes.segment, routes.metres),
+        (matched.routes.segment, points.row[start], points.row[end]),
+        (usual.cost_per_m, usual.pace),
+        expected,
+    )
+    driven_m, confident_m, cost, usual_s, halted_s = (
+        (total[end] - total[start]) / 1000
+        for total in (points.driven, points.confident, points.cost, points.usual, points.halted)
+    )
+    missing = np.where(routes.counts > 0, 0, np.nan)
+    extra_m = driven_m - expected["metres"] + missing
+    # A longer way that is no slower, or a slower one that is no longer, is a fair choice.
+    slower_m = driven_m * (1 - expected["cost"] / cost.clip(1e-3))
+    excess_m = np.minimum(extra_m, slower_m) - _TOLERANCE * expected["replaced_m"]
+    excess_m *= confident_m / driven_m
+    # The expected route is timed in this trip's traffic, by its own time over the usual one.
+    seconds = matched.trips.time[points.fix[end]] - matched.trips.time[points.fix[start]]
+    expected_s = (seconds - halted_s) * expected["seconds"] / usual_s.clip(1) + missing
+    leave = np.searchsorted(points.row, points.row[start] + expected["shared_before"]) - 1
+    rejoin = np.searchsorted(points.row, points.row[end] - expected["shared_after"], "right")
+    leave = leave.clip(start, end - 1)
+    stretches = Stretches(
+        leave, rejoin.clip(leave + 1, end), excess_m, extra_m, seconds - expected_s, expected_s
+    )
+    return stretches, routes
+
+
+def _places(matched: MatchedTrips, points: Waypoints, chosen: Ints) -> SnappedPoints:
+    """Where these waypoints were matched; or the nearest open road, if the router bars that one."""
+    segment = matched.routes.segment[points.row[chosen]]
+    places = np.zeros((len(chosen), MAX_PLACES), PLACE)
+    places["segment"][:, 0], places["segment"][:, 1:] = segment, -1
+    places["offset_m"][:, 0] = matched.fixes.offset_m[points.fix[chosen]]
+    closed = np.flatnonzero(matched.city.network.access[segment] != Access.OPEN)
+    if len(closed):
+        lon, lat = points.lon[chosen[closed]], points.lat[chosen[closed]]
+        places[closed] = snap(matched.city, (lon, lat)).places
+    return SnappedPoints(places)
 
 
 @lean_kernel
-def _scan(
-    rows: _PricedRoutes, offsets: Ints, tracks: Track, scratch: _DetourScratch, found: Array
+def _measure(
+    routes: tuple[Ints, Ints, Floats],
+    driven: tuple[Ints, Ints, Ints],
+    per_m: tuple[Floats, Floats],
+    found: np.ndarray,
 ) -> None:
-    for trip in range(len(found)):
-        track = one_track(tracks, offsets, trip)
-        points = scratch.points[: _list_waypoints(rows, track, scratch.points)]
-        first, last = _most_circuitous(track, points)
-        if first < last:
-            _test_stretch(rows, track, points[first : last + 1], scratch, found[trip])
-
-
-@lean_kernel
-def _list_waypoints(rows: _PricedRoutes, track: Track, points: Array) -> int:
-    count, total = 0, 0.0
-    for fix in range(len(track.row)):
-        if track.row[fix] < 0:
-            continue
-        if count:
-            total += _step_cost(rows, track, points[count - 1].fix, fix)
-        points[count].fix, points[count].cost = fix, total
-        count += 1
-    return count
-
-
-@lean_kernel
-def _step_cost(rows: _PricedRoutes, track: Track, start: int, end: int) -> float:
-    """Capped by the straight line, since a loop between two fixes may be a matching error."""
-    cost, metres = 0.0, 0.0
-    for row in range(track.row[start], track.row[end] + 1):
-        from_m = track.offset_m[start] if row == track.row[start] else rows.from_m[row]
-        to_m = track.offset_m[end] if row == track.row[end] else rows.to_m[row]
-        cost += (to_m - from_m) * rows.factor[rows.segment[row]]
-        metres += to_m - from_m
-    return cost * min(_MAX_CIRCUITY * norm(move_m(track, start, end)) / max(metres, 1.0), 1.0)
-
-
-@lean_kernel
-def _most_circuitous(track: Track, points: Array) -> tuple[int, int]:
-    best, found, stride = 0.0, (0, 0), max(len(points) // _CHECKPOINTS, 1)
-    for first in range(0, len(points), stride):
-        for last in range(len(points) - 1, first, -stride):
-            start, end = points[first], points[last]
-            excess = end.cost - start.cost - _MAX_CIRCUITY * norm(move_m(track, start.fix, end.fix))
-            if excess > best and track.part[start.fix] == track.part[end.fix]:
-                best, found = excess, (first, last)
-    return found
-
-
-@lean_kernel
-def _test_stretch(
-    rows: _PricedRoutes, track: Track, points: Array, scratch: _DetourScratch, found: Array
-) -> None:
-    """Compare the route from the first to the last waypoint with the shortest path."""
-    first, last, driven = points[0].fix, points[-1].fix, points[-1].cost - points[0].cost
-    start, goal = scratch.starts[0], scratch.goals[0]
-    start.segment, start.offset_m = rows.segment[track.row[first]], track.offset_m[first]
-    goal.segment, goal.offset_m = rows.segment[track.row[last]], track.offset_m[last]
-    goal.cost, goal.step = driven, -1
-    best_m, between = np.float64(abs(goal.offset_m - start.offset_m)), 0
-    if goal.segment == start.segment:
-        goal.cost = best_m * rows.factor[goal.segment]
-    else:
-        end = point_at(track.points, last)
-        aim = SearchTarget(end, _HEURISTIC_FACTOR, 0.0, 0.0, np.inf, (end, end), np.inf)
-        find_paths(rows.graph, scratch.search, scratch.starts, scratch.goals, aim, 0)
-        if goal.step < 0:
-            return
-        between = trace_back(scratch.search.steps, goal.step, scratch.path)
-        best_m = rows.graph.nodes[start.segment].length_m - start.offset_m + goal.offset_m
-        for segment in scratch.path[:between]:
-            best_m += rows.graph.nodes[segment].length_m
-    extra_m = max(track.along_m[last] - track.along_m[first] - best_m, 0.0)
-    first, last = _divergence(rows, track, points, scratch.path[:between])
-    kind = ROUND_TRIP if _is_round_trip(track) else DETOUR
-    record(found, kind, (driven - goal.cost) / (goal.cost + _SLACK_M), first, last, extra_m)
-
-
-@lean_kernel
-def _divergence(
-    rows: _PricedRoutes, track: Track, points: Array, backwards: Ints
-) -> tuple[int, int]:
-    """The last fix before the trip leaves the shortest path, and the first after it rejoins."""
-    leave, rejoin, shared = track.row[points[0].fix] + 1, track.row[points[-1].fix] - 1, 0
-    for segment in backwards[::-1]:
-        if rejoin <= leave or rows.segment[leave] != segment:
-            break
-        leave, shared = leave + 1, shared + 1
-    for segment in backwards[: len(backwards) - shared]:
-        if rejoin <= leave or rows.segment[rejoin] != segment:
-            break
-        rejoin -= 1
-    first, last = 0, len(points) - 1
-    while first + 1 < last and track.row[points[first + 1].fix] < leave:
-        first += 1
-    while last - 1 > first and track.row[points[last - 1].fix] > rejoin:
-        last -= 1
-    return points[first].fix, points[last].fix
-
-
-@lean_kernel
-def _is_round_trip(track: Track) -> bool:
-    origin, away_m, farthest_m = -1, 0.0, 0.0
-    for fix in range(len(track.status)):
-        if track.status[fix] != OUTLIER:
-            origin = fix if origin < 0 else origin
-            away_m = norm(move_m(track, origin, fix))
-            farthest_m = max(farthest_m, away_m)
-    return away_m < _ROUND_TRIP_SHARE * farthest_m
+    """Total each expected route, and find how much of it is shared with the driven rows."""
+    (offsets, segment, metres), (taken, first, last) = routes, driven
+    for index, total in enumerate(found):
+        begin, end = offsets[index], offsets[index + 1]
+        most = min(end - begin, last[index] - first[index] + 1)
+        before = after = 0
+        while before < most and segment[begin + before] == taken[first[index] + before]:
+            before += 1
+        while before + after < most and segment[end - 1 - after] == taken[last[index] - after]:
+            after += 1
+        total.shared_before, total.shared_after = before, after
+        for row in range(begin, end):
+            total.metres += metres[row]
+            total.cost += metres[row] * per_m[0][segment[row]]
+            total.seconds += metres[row] * per_m[1][segment[row]]
+            total.replaced_m += metres[row] * (begin + before <= row < end - after)

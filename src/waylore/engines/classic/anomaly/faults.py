@@ -16,6 +16,7 @@ from waylore._core.jit import lean_kernel
 from waylore.city.spatial_index import nearest_roads
 from waylore.engines.classic.anomaly.findings import (
     DISPLACED,
+    FINDING,
     JUMP,
     OUTLYING,
     Track,
@@ -23,6 +24,7 @@ from waylore.engines.classic.anomaly.findings import (
     norm,
     one_track,
     record,
+    tracks_of,
 )
 from waylore.engines.common.state import flatten
 from waylore.matching import MatchedTrips
@@ -162,10 +164,12 @@ def _blurred(cells: Ints, counts: Floats) -> _CellCounts:
     return _CellCounts(distinct, np.bincount(where, spread).astype(np.float32))
 
 
-def find_faults(offsets: Ints, tracks: Track, off_road: Floats, found: Array) -> None:
-    """Fill in OUTLYING (in metres), DISPLACED and JUMP (in nats), for trips with times."""
+def find_faults(matched: MatchedTrips, density: FixDensity) -> Array:
+    """[trips, kinds] of FINDING: OUTLYING in metres, the others in nats. None without times."""
+    offsets, found = np.array(matched.trips.offsets), np.zeros((len(matched), 3), FINDING)
     scratch = np.empty(np.diff(offsets).max(initial=0), _STEP), np.empty(_SUSPECT_STEPS, np.int64)
-    _scan(offsets, tracks, off_road, scratch, found)
+    _scan(offsets, tracks_of(matched), density.off_road_odds(matched), scratch, found)
+    return found
 
 
 @lean_kernel

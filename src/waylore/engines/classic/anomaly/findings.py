@@ -1,4 +1,4 @@
-"""The input and the output of the anomaly detectors."""
+"""The input and the output of the detectors of GPS faults."""
 
 from typing import NamedTuple
 
@@ -9,10 +9,10 @@ from waylore._core.jit import lean_kernel
 from waylore.city.spatial_index import mercator_points
 from waylore.matching import MatchedTrips
 
-DETOUR, ROUND_TRIP, DISPLACED, JUMP, OUTLYING = range(5)
+DISPLACED, JUMP, OUTLYING = range(3)
 
 FINDING = np.dtype([("strength", "f8"), ("first", "i8"), ("last", "i8"), ("size_m", "f8")])
-"""A trip's strongest anomaly of one kind, by its first and last fix. Strength 0 means none."""
+"""A trip's strongest fault of one kind, by its first and last fix. Strength 0 means none."""
 
 
 class Track(NamedTuple):
@@ -20,10 +20,7 @@ class Track(NamedTuple):
 
     points: Floats  # rows of `mercator_points`
     time: Floats
-    status: Ints
-    row: Ints  # among the rows of all routes; -1 if not matched
     part: Ints  # -1 if not matched
-    offset_m: Floats
     along_m: Floats
 
 
@@ -33,22 +30,14 @@ def tracks_of(matched: MatchedTrips) -> Track:
     part = np.append(matched.routes.part, -1)[rows]
     time = np.array(trips.time)  # a copy: Numba compiles again for a read-only array
     points = mercator_points(trips.lon, trips.lat)
-    return Track(points, time, fixes.status, rows, part, fixes.offset_m, fixes.along_m)
+    return Track(points, time, part, fixes.along_m)
 
 
 @lean_kernel
 def one_track(tracks: Track, offsets: Ints, trip: int) -> Track:
     """One trip's slice of `tracks_of`."""
     own = slice(offsets[trip], offsets[trip + 1])
-    return Track(
-        tracks.points[own],
-        tracks.time[own],
-        tracks.status[own],
-        tracks.row[own],
-        tracks.part[own],
-        tracks.offset_m[own],
-        tracks.along_m[own],
-    )
+    return Track(tracks.points[own], tracks.time[own], tracks.part[own], tracks.along_m[own])
 
 
 @lean_kernel
