@@ -132,7 +132,7 @@ def test_a_days_speed_is_distance_over_time_in_each_direction(read, street):
     speeds = driven.group_by("segment_id").agg(kmh=3.6 * pl.sum("length_m") / seconds, n=pl.len())
     assert sorted(speeds["n"]) == [1, 2]
     card = read(street / "report.html", link="#view=speeds").choose()
-    shown = dict(re.findall(r"(\w+)bound\s+.* · ([\d.]+) km/h all day", card))
+    shown = dict(re.findall(r"(\w+)bound\s+([\d.]+) km/h all day", card))
     west, east = speeds.sort("n")["kmh"]
     assert float(shown["East"]) == pytest.approx(east, abs=0.1)
     assert float(shown["West"]) == pytest.approx(west, abs=0.1)

@@ -131,7 +131,7 @@ def driver_rates(table: pl.DataFrame) -> DriverRates | None:
         return None
     from waylore.tasks.anomaly.rates import detour_rates
 
-    rates = detour_rates(table).drop_nulls("driver")
+    rates = detour_rates(table.drop_nulls("driver"))
     if len(rates) < 2:
         return None
     above = rates.filter("above_fleet")

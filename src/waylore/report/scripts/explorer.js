@@ -72,7 +72,8 @@ function address(state) {
  * A view has a `name`, a `title` for its button, `list(state)` for the panel's content,
  * `overview()` to draw that on the map, and `pick(place, reach)` for a click there. Its
  * `card(state)` draws the chosen thing and gives {title, content, steps, opener()}, or nothing if
- * none is chosen. It may have `controls`, which stay in place above its list.
+ * none is chosen. It may have `controls`, which stay in place above its list, and may say
+ * that it `leadsWithList(state)`: in a narrow window, the list then goes above the map.
  */
 class Explorer {
   constructor(base) {
@@ -166,6 +167,7 @@ class Explorer {
     this.opened = card;
     this.listing.hidden = Boolean(card);
     this.card.hidden = !card;
+    this.section.classList.toggle("list-first", !card && Boolean(view.leadsWithList?.(state)));
     if (card) this.open(card);
     else view.overview();
     if (card || isNewList) this.panel.scrollTop = 0;
@@ -193,7 +195,7 @@ class Explorer {
   }
 
   legend(title, items) {
-    const entries = present([title && el("strong", {}, title), items.map(legendEntry)]);
+    const entries = present([title && el("strong", {}, bdi(title)), items.map(legendEntry)]);
     document.getElementById("legend").replaceChildren(...entries);
   }
 

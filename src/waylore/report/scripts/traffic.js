@@ -188,16 +188,19 @@ class Traffic {
   }
 
   card(piece, chosenHour) {
-    const { kmh } = this.speeds(null, false);
     const driven = [2 * piece, 2 * piece + 1].filter((segment) => this.passes[segment]);
     if (!driven.length) return note("No trip drove here.");
+    const hours = [...new Set([chosenHour, null])];
+    const speeds = hours.map((hour) => this.speeds(hour, false).kmh);
     const rows = driven.map((segment) => {
-      const freeFlow = `free flow ${this.freeFlowKmh[segment]} km/h`;
-      const speeds = `${kmh[segment].toFixed(1)} km/h all day · ${freeFlow}`;
-      const text = present([passCount(this.passes[segment]), kmh[segment] >= 0 && speeds]).join(
-        " · ",
+      const known = hours.map(
+        (hour, at) =>
+          speeds[at][segment] >= 0 && `${speeds[at][segment].toFixed(1)} km/h ${hourSpan(hour)}`,
       );
-      return [this.compass(segment), text];
+      const freeFlow =
+        this.freeFlowKmh[segment] > 0 && `${this.freeFlowKmh[segment]} km/h in free flow`;
+      const lines = [known, freeFlow, `${passCount(this.passes[segment])} in all`];
+      return [this.compass(segment), present(lines).join("\n")];
     });
     const series = driven.map((segment) => this.hourly(segment)).filter((one) => one.cells.size);
     const charted = series.filter(({ hours }) => hours.length);

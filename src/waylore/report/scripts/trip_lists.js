@@ -1,7 +1,9 @@
 // The views that list trips: a task's list, the drivers, and the search by id.
 
 const PAGE = 30;
+const FEW_TRIPS = 10;
 const MAX_OVERVIEW = 120;
+const PX_PER_PIN = 36; // of the map's width, so that numbers do not hide a narrow one
 const LIST_TRACK = { label: "GPS track", colour: "#0072b2", width: 2.5 };
 const ALL = "";
 
@@ -50,9 +52,12 @@ class TripListView {
       some.map(({ track }) => map.line([track], { ...LIST_TRACK, opacity })),
     ];
     const own = drawn.filter(({ trip }) => trip === hovered);
+    const isPinned = (one, at) => one === own[0] || at < map.container.clientWidth / PX_PER_PIN;
     map.setOverlays([
       own.length ? [lines(drawn, 0.08), lines(own, 1)] : lines(drawn, 0.35),
-      drawn.map((one) => map.pin(one.track[0], one.number, one === own[0] ? "#d55e00" : INK)),
+      drawn
+        .filter(isPinned)
+        .map((one) => map.pin(one.track[0], one.number, one === own[0] ? "#d55e00" : INK)),
     ]);
     const styles = new Map(marked(drawn).map((layer) => [layer.style, layer]));
     const key = [...styles.values()].map((layer) => ({
@@ -68,7 +73,9 @@ class TripListView {
   overview() {
     this.map.colourRoads([]);
     this.draw();
-    this.map.home();
+    const tracks = this.drawn().flatMap(({ track }) => track);
+    if (tracks.length && this.items.length < FEW_TRIPS) this.map.fit(tracks);
+    else this.map.home();
   }
 
   card({ trip: id }) {
@@ -155,17 +162,36 @@ class DriversView extends TripListView {
     return { name: row.driver, line: this.line(row), choose };
   }
 
+  leadsWithList(state) {
+    return state.driver === undefined;
+  }
+
+  /** Beside the list of all drivers, the map shows the flagged trips of one. */
+  overview() {
+    if (!this.leadsWithList(this.explorer.state)) return super.overview();
+    this.preview(this.rows[0]);
+    this.map.colourRoads([]);
+    this.map.home();
+  }
+
+  preview({ driver }) {
+    const flagged = this.flagged(driver);
+    const tracks = flagged.map(({ trip }) => this.trips.track(trip)).filter(Boolean);
+    this.map.setOverlays([this.map.line(tracks, { ...LIST_TRACK, opacity: 0.7 })]);
+    this.explorer.legend(`Driver ${driver}`, [
+      { ...LIST_TRACK, label: counted(flagged.length, "flagged trip") },
+    ]);
+  }
+
   select(state) {
     const fleet = this.noun && `The whole fleet's rate is ${percent(this.fleetRate)}.`;
     const interval = "In brackets is the 95% interval: where the driver's own rate may truly lie.";
     if (state.driver === undefined) {
       const order = this.noun
-        ? `Drivers by the lowest rate of ${this.noun}s that their trips allow. ${interval} ${fleet}`
+        ? `Drivers whose high rate of ${this.noun}s is surest come first. ${fleet} ${interval}`
         : "Drivers by the distance that they covered.";
-      return {
-        top: [note(order), new Pages(this.rows, (row) => this.choice(row)).node],
-        items: [],
-      };
+      const choice = (row) => ({ ...this.choice(row), hover: () => this.preview(row) });
+      return { top: [note(order), new Pages(this.rows, choice).node], items: [] };
     }
     const row = this.rows.find(({ driver }) => driver === state.driver);
     const back = this.explorer.link({ view: this.name }, "← All drivers");
@@ -187,13 +213,17 @@ class DriversView extends TripListView {
     return { top, items, more };
   }
 
-  /** A driver's trips: those in a task's list first, and then the rest by departure. */
+  /** A driver's trips in the lists of the main findings. */
+  flagged(driver) {
+    const items = this.lists.flatMap(({ all, source }) => (source.isFlagged ? all : []));
+    return items.filter((item) => item.driver === driver);
+  }
+
+  /** A driver's flagged trips, and then the rest by departure. */
   tripsOf(driver) {
     const { trips } = this;
     const items = new Map();
-    for (const { title, all } of this.lists.filter(({ source }) => source.isFlagged))
-      for (const { trip, line, kind } of all.filter((item) => item.driver === driver))
-        if (!items.has(trip)) items.set(trip, { trip, line, kind: kind ?? title.toLowerCase() });
+    for (const item of this.flagged(driver)) if (!items.has(item.trip)) items.set(item.trip, item);
     const { texts, codes } = trips.index.driver;
     const code = texts.indexOf(driver);
     const rest = range(codes.length).filter((trip) => codes[trip] === code && !items.has(trip));
@@ -213,6 +243,10 @@ class SearchView extends TripListView {
       oninput: () => this.search(),
       onkeydown: (event) => event.key === "Enter" && this.openFirst(),
     });
+  }
+
+  leadsWithList() {
+    return true;
   }
 
   /** One entry in the browser's history stands for all the typing. */
