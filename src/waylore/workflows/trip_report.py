@@ -199,10 +199,13 @@ def _report_models(results: Results, task: Task[Any, Any], rows: Ints) -> list[R
 def _training_notes(results: Results, found: Evaluation, engine: str, rows: Ints) -> dict[int, str]:
     """For each trip, whether a model was fitted on it, in a sentence."""
     seen = "had seen this trip while learning, which flatters it."
+    unseen = "had not seen this trip."
+    if found.task.held_out_column is not None:  # its columns are cross-fitted
+        seen = unseen
     left_out = (
         "was neither fitted nor scored on trips like this one. "
         f"Left out: {', '.join(found.left_out)}."
     )
     cases = [np.isin(rows, results.learnt[found.task.name]), np.isin(rows, found.test_rows)]
-    notes = np.select(cases, [seen, "had not seen this trip."], left_out)
+    notes = np.select(cases, [seen, unseen], left_out)
     return {int(row): f"The model ({engine}) {note}" for row, note in zip(rows, notes, strict=True)}

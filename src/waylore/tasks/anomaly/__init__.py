@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Bools, Floats
-from waylore.tasks import anomaly_report
+from waylore.tasks.anomaly import report
 from waylore.tasks.anomaly.baselines import (
     IBAT,
     LengthRatio,
@@ -225,13 +225,13 @@ class Anomaly(Task[Dataset, Bools]):
         return f"{answer['reason']} ({answer['score']:.0%} likely to be abnormal)"
 
     def trip_lists(self, table: pl.DataFrame) -> Sequence[TripList]:
-        return list(anomaly_report.trip_lists(table))
+        return list(report.trip_lists(table))
 
     def driver_rates(self, table: pl.DataFrame) -> DriverRates | None:
-        return anomaly_report.driver_rates(table)
+        return report.driver_rates(table)
 
     def add_details(self, details: TripDetails, models: Sequence[ReportModel]) -> None:
-        anomaly_report.add_anomalies(details)
+        report.add_anomalies(details)
 
 
 TASK = Anomaly()

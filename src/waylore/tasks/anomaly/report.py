@@ -10,6 +10,7 @@ import shapely
 
 from waylore._core.arrays import Floats
 from waylore._core.display import as_distance, as_duration, counted, percent
+from waylore.tasks.anomaly.rates import detour_rates
 from waylore.tasks.cards import (
     CardPart,
     Comparison,
@@ -53,7 +54,7 @@ def trip_lists(table: pl.DataFrame) -> Iterator[TripList]:
 
 
 def _has_kinds(table: pl.DataFrame) -> bool:
-    return "detour_score" in table and table["detour_score"].is_not_null().any()
+    return table["detour_score"].is_not_null().any()
 
 
 def _detours(table: pl.DataFrame) -> TripList:
@@ -129,8 +130,6 @@ def driver_rates(table: pl.DataFrame) -> DriverRates | None:
     """Each driver's share of detours, and whether any stands out from the fleet."""
     if "driver" not in table or not _has_kinds(table):
         return None
-    from waylore.tasks.anomaly.rates import detour_rates
-
     rates = detour_rates(table.drop_nulls("driver"))
     if len(rates) < 2:
         return None
@@ -160,7 +159,7 @@ def add_anomalies(details: TripDetails) -> None:
 
 def card_parts(trip: dict[str, Any], track: Floats, times: Floats) -> Iterator[CardPart]:
     """What is odd about a trip, from its row of the table of trips, its fixes and their times."""
-    if trip.get("detour_score") is None:
+    if trip["detour_score"] is None:
         if trip["anomaly_score"] >= 1:
             layer = Layer("stretch", "Odd stretch", _stretch(track, trip, "anomaly"))
             yield CardPart("", _odd_line(trip), layers=[layer])
