@@ -2,6 +2,7 @@
 
     python benchmarks/road_speeds.py rows TRIPS MAP
     python benchmarks/road_speeds.py changes TRIPS MAP
+    python benchmarks/road_speeds.py streets TRIPS MAP
     python benchmarks/road_speeds.py osrm TRIPS MAP --osrm PACKAGE [--algorithm ch|mld]
 
 PACKAGE is the `osrm` folder of the wheel `osrm-bindings`. OSRM is asked over HTTP on 127.0.0.1.
@@ -26,12 +27,14 @@ import psutil
 from scipy import stats
 
 import waylore as wl
+from waylore.mobility.corridors import find_corridors, named_segments, street_traversals
 from waylore.mobility.osrm import write_speed_file
 from waylore.mobility.periods import DAY_MINUTES, Grouping, Period
 from waylore.mobility.speed_changes import compare, with_q_values
 from waylore.mobility.traversals import Verdict, by_segment, screen, used_traversals
 
 RANDOM_SPLITS = 8
+STREETS = 40
 ROUTES = 2_000
 
 
@@ -100,6 +103,25 @@ def welch(batches, days, odd):
     )
     moments = first.join(second, "segment").drop("segment").to_numpy().T
     return (stats.ttest_ind_from_stats(*moments, equal_var=False).pvalue < 0.05).mean()
+
+
+def streets(matched, options):
+    """Figures from runs along part of a street, over those of runs that drove all of it."""
+    city, ratios = matched.city, []
+    names = city.pieces["name"].gather(matched.routes.segment >> 1).drop_nulls()
+    for name in names.value_counts().top_k(STREETS, by=["count", "name"])["name"]:
+        passes = street_traversals(matched, named_segments(city, name), 0)
+        runs = find_corridors(pl.concat(by_segment([passes], city)), city, name, (), 3).runs
+        for one in runs.with_columns(scaled=pl.col("seconds") / pl.col("share")).partition_by(
+            "segment"
+        ):
+            whole, part = one.filter(pl.col("share") >= 0.9), one.filter(pl.col("share") < 0.9)
+            most = part.filter(pl.col("share") >= 0.6)["scaled"]
+            if min(len(whole), len(most)) >= 10:
+                mean = part["seconds"].sum() / part["share"].sum() / whole["scaled"].mean()
+                ratios.append([mean, np.percentile(most, 95) / np.percentile(whole["scaled"], 95)])
+    print(f"{len(ratios)} stretches. Quartiles of the ratio of means, and of 95th percentiles:")
+    print(np.percentile(ratios, [25, 50, 75], axis=0).T.round(2))
 
 
 def osrm(matched, options):
@@ -201,7 +223,7 @@ def server(options, base):
 
 
 def main():
-    studies = {study.__name__: study for study in (rows, changes, osrm)}
+    studies = {study.__name__: study for study in (rows, changes, streets, osrm)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("trips", type=Path)

@@ -218,6 +218,14 @@ def test_a_street_has_a_time_and_a_spread_in_each_direction(town):
     assert part["length_m"].to_list() == pytest.approx([400, 400], rel=0.01)
 
 
+def test_turning_off_a_street_does_not_slow_it(town):
+    turning = drive((50, 200), (800, 200), (800, 390), every_s=5)
+    turning[:, 2] += 30 * (turning[:, 0] > 760)
+    table = wl.speeds(as_trips([east(), turning, turning]), town, street="Street 1")
+    assert table.select("trips", "through_trips").rows() == [(3, 1)]
+    assert table["travel_time_s"][0] == pytest.approx(120, rel=0.01)
+
+
 def test_a_street_goes_on_across_a_square_of_another_name(tmp_path):
     road = Map()
     stretches = [(0, "Ramp"), (100, "Rua São João"), (700, "Square"), (800, "Rua São João")]
@@ -268,6 +276,7 @@ def test_too_few_passes_give_an_empty_table_and_the_reason(options, fortnight, c
         ({"when": "2024-03-09..2024-03-01"}, "Cannot read"),
         ({"before": "mon"}, "needs both"),
         ({"before": "2023-03-04", "after": "mon"}, "from 2024-03-04 to 2024-03-17"),
+        ({"before": "mon", "after": "weekdays"}, "nothing to compare"),
         ({"street": "Stret 1"}, "Did you mean 'Street 1'"),
         ({"street": "Street 2"}, "No stretch"),
         ({"street": "Street 1", "between": "Avenue 1"}, "two cross streets"),

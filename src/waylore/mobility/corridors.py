@@ -84,58 +84,73 @@ def street_traversals(matched: MatchedTrips, on_street: Bools, first_trip: int) 
         rows[np.append(True, ~joined)[: len(rows)]],
         rows[np.append(~joined, True)[: len(rows)]],
     )
-    offsets, rows = ragged.spans(first, last - first + 1)
+    offsets, members = ragged.spans(first, last - first + 1)
     run = (first_trip << 32) + ragged.owners(offsets)
-    return traversal_columns(matched)[rows].with_columns(run=run).filter("used").drop("used")
+    return traversal_columns(matched)[members].with_columns(run=run).filter("used").drop("used")
 
 
 def find_corridors(
     traversals: pl.DataFrame, city: City, street: str, between: Sequence[str], least: int
 ) -> Corridors:
-    """Chain the segments that have at least so many of `street_traversals`, sorted by segment."""
+    """Chain the segments that have at least so many of `street_traversals`."""
     network, on_street = city.network, named_segments(city, street)
-    usual = traversals.group_by("segment").agg(
-        pl.len(),
-        pace=pl.col("seconds").cast(pl.Float64).sum() / pl.col("metres").cast(pl.Float64).sum(),
-    )
-    usual = usual.join(free_flow_speeds(traversals, city).cast({"segment": pl.Int32}), "segment")
-    usual = usual.filter(pl.col("len") >= least).sort("segment")
-    driven = usual["segment"].to_numpy()
-    chains = _chains(city, driven[network.access[driven] != Access.WRONG_WAY], on_street)
+    passes = np.bincount(traversals["segment"].to_numpy(), minlength=len(city))
+    driven = np.flatnonzero((passes >= least) & (network.access != Access.WRONG_WAY))
+    chains = _chains(city, driven, on_street)
     if not chains:
         raise InputError(f"No stretch of {street!r} was driven {least} times (`min_traversals=`).")
     if between:
         chains = _cut(city, chains, street, between)
-    offsets, segment = ragged.offsets_from(np.array([*map(len, chains)])), np.concatenate(chains)
+    counts, segment = np.array([*map(len, chains)]), np.concatenate(chains)
+    corridor = np.repeat(np.arange(len(chains)), counts)
     members = pl.DataFrame(
-        {
-            "segment": segment,
-            "corridor": ragged.owners(offsets),
-            "whole_m": network.length_m[segment],
-        }
-    ).join(usual, "segment", maintain_order="left")
-    whole_m = pl.col("whole_m")
-    members = members.with_columns(
-        length_m=whole_m.sum().over("corridor"),
-        usual_s=(whole_m * pl.col("pace")).sum().over("corridor"),
-        free_flow_s=(3.6 * whole_m / pl.col("free_flow_kmh")).sum().over("corridor"),
+        {"segment": segment, "corridor": corridor, "whole_m": network.length_m[segment]}
+    ).join(free_flow_speeds(traversals, city), "segment", maintain_order="left")
+    sizes = members.group_by("corridor", maintain_order=True).agg(
+        length_m=pl.sum("whole_m"),
+        free_flow_s=(3.6 * pl.col("whole_m") / pl.col("free_flow_kmh")).sum(),
     )
-    share = (pl.col("metres") * pl.col("pace") / pl.col("usual_s")).sum()
-    runs = (
-        traversals.join(members, "segment", maintain_order="left")
-        .group_by("corridor", "run", maintain_order=True)
+    table = _described(city, chains, on_street).hstack(sizes.drop("corridor"))
+    table = table.with_columns(segment_lines(city, segment, counts))
+    return Corridors(table, _runs(traversals, members))
+
+
+def _runs(traversals: pl.DataFrame, members: pl.DataFrame) -> pl.DataFrame:
+    """Sum each run's traversals. `members` lists the segments of each `corridor`, in order."""
+    corridor, place, whole_m = pl.col("corridor"), pl.col("place"), pl.col("whole_m")
+    members = members.with_row_index("place").with_columns(
+        is_first=corridor.is_first_distinct(), is_last=corridor.is_last_distinct()
+    )
+    # A vehicle slows to turn onto the street or off it, as through traffic does not.
+    joins = (place == place.min().over("corridor", "run")) & ~pl.col("is_first")
+    leaves = (place == place.max().over("corridor", "run")) & ~pl.col("is_last")
+    passes = (
+        traversals.cast({"segment": pl.Int64, "metres": pl.Float64, "seconds": pl.Float64})
+        .join(members, "segment", maintain_order="left")
+        .with_columns(turns=joins | leaves)
+    )
+    timed = ~pl.col("turns") | pl.all("turns")
+    paces = passes.group_by("place", "corridor", "whole_m").agg(
+        pace=pl.col("seconds").filter(timed).sum() / pl.col("metres").filter(timed).sum()
+    )
+    paces = paces.sort("place").select(
+        "place",
+        length_m=whole_m.sum().over("corridor"),
+        share_per_m=pl.col("pace") / (whole_m * pl.col("pace")).sum().over("corridor"),
+    )
+    share = (pl.col("metres") * pl.col("share_per_m")).sum()
+    return (
+        passes.filter(turns=False)
+        .join(paces, "place", maintain_order="left")
+        .group_by(corridor.alias("segment"), "run", maintain_order=True)
         .agg(
             pl.min("minute"),
             pl.first("driver"),
-            pl.col("seconds").cast(pl.Float64).sum(),
+            pl.sum("seconds"),
             share=share,
             metres=share * pl.first("length_m"),
         )
     )
-    sizes = members[offsets[:-1]].select("length_m", "free_flow_s")
-    table = _described(city, chains, on_street).hstack(sizes)
-    lines = segment_lines(city, segment, np.diff(offsets))
-    return Corridors(table.with_columns(lines), runs.rename({"corridor": "segment"}))
 
 
 def reliability(
@@ -150,7 +165,7 @@ def reliability(
     every, is_through = Cells.of(keys, share), share >= _THROUGH_SHARE
     through = Cells.of(keys[is_through], (seconds / share)[is_through])
 
-    def spread(values: Floats, fewest: int = _THROUGH_TRIPS) -> Floats:
+    def spread(values: Floats | Ints, fewest: int = _THROUGH_TRIPS) -> Floats:
         found = np.full(len(every.keys), np.nan)
         found[np.searchsorted(every.keys, through.keys)] = np.where(
             through.counts >= fewest, values, np.nan
@@ -205,8 +220,8 @@ def _widest_path(city: City, segments: Ints, on_street: Bools) -> tuple[Ints, fl
     kept = order[cheapest]  # of segments that join the same two junctions
     graph = csr_array((cost[kept], (source[kept], target[kept])), (count, count))
     lon, lat = np.zeros((2, count))
-    for junction, vertex in zip((source, target), city.end_vertices, strict=True):
-        lon[junction], lat[junction] = network.lon[vertex[segments]], network.lat[vertex[segments]]
+    for side, vertex in zip((source, target), city.end_vertices, strict=True):
+        lon[side], lat[side] = network.lon[vertex[segments]], network.lat[vertex[segments]]
 
     named = on_street[segments]
     starts, stops = np.unique(source[named]), np.unique(target[named])
@@ -214,15 +229,15 @@ def _widest_path(city: City, segments: Ints, on_street: Bools) -> tuple[Ints, fl
     part = csgraph.connected_components(graph, connection="strong")[1]
     heads = np.setdiff1d(starts, target[named & (np.bincount(part)[part[target]] == 1)])
     best: tuple[float, int, int, Ints] = (0.0, 0, 0, starts)
-    for start in _extremes(heads, part, lon, lat):
-        costs, previous = csgraph.dijkstra(graph, indices=start, return_predecessors=True)
-        span_m = distance_m(lon[start], lat[start], lon[stops], lat[stops])
+    for head in _extremes(heads, part, lon, lat):
+        costs, previous = csgraph.dijkstra(graph, indices=head, return_predecessors=True)
+        span_m = distance_m(lon[head], lat[head], lon[stops], lat[stops])
         span_m[np.isinf(costs[stops])] = 0
         if span_m.max() > best[0]:
-            best = (float(span_m.max()), start, stops[span_m.argmax()], previous)
-    widest_m, start, junction, previous = best
+            best = (float(span_m.max()), head, stops[span_m.argmax()], previous)
+    widest_m, head, junction, previous = best
     path = []
-    while junction != start:
+    while junction != head:
         path.append(int(previous[junction]) * count + int(junction))
         junction = previous[junction]
     return segments[kept[np.searchsorted(edges, path[::-1])]], widest_m

@@ -102,10 +102,13 @@ def _check_inputs(data: Dataset, options: SpeedOptions) -> None:
     )
     days = np.unique(ragged.spans(first, np.maximum(last - first, 0) + 1)[1])
     minutes = np.add.outer(DAY_MINUTES * days, np.arange(DAY_MINUTES)).ravel()
-    for keyword, period in periods.items():
-        if not period.holds(minutes).any():
+    held = {keyword: period.holds(minutes) for keyword, period in periods.items()}
+    for keyword in periods:
+        if not held[keyword].any():
             start, end = days[[0, -1]].astype("datetime64[D]")
             raise InputError(f"No trip falls in `{keyword}=`. They run from {start} to {end}.")
+    if options.compared and not (held["before"] & ~held["after"]).any():
+        raise InputError("All of `before=` lies within `after=`, so there is nothing to compare.")
 
 
 def _traversals(street: str | None, drivers: bool, part: Dataset, first: int) -> Tables:
