@@ -160,6 +160,14 @@ def test_groups_are_local_and_a_layer_has_one_row_for_each_line(town, tmp_path):
     assert "hour" in wl.speeds(matched, output=tmp_path / "long.gpkg", wide=False)
 
 
+def test_each_trip_keeps_its_own_clock_through_a_change_of_clocks(town):
+    # Lisbon's clocks went forward at 01:00 UTC on 31 March, as both trips were halfway.
+    tracks = [east(day=27, hour=1 - 70 / 3600)] * 2
+    trips = replace(as_trips(tracks), zones=pl.Series(["Europe/Lisbon", "Pacific/Honolulu"]))
+    table = wl.speeds(trips, town, by="weekday,hour").select("weekday", "hour").unique()
+    assert sorted(table.rows()) == [("sat", 14), ("sat", 15), ("sun", 0), ("sun", 2)]
+
+
 WEEKS = {"before": "2024-03-04..2024-03-10", "after": "2024-03-11..2024-03-17"}
 
 

@@ -11,7 +11,8 @@ import polars as pl
 
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore.errors import InputError
-from waylore.trips.clock import as_datetimes
+from waylore.trips import Trips
+from waylore.trips.clock import DAY_S
 
 DAY_MINUTES = 1440
 _WEEKDAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -29,10 +30,22 @@ _THROUGH = r"(?:-|\.\.)"
 _DATE, _CLOCK = r"(\d{4}-\d\d-\d\d)", r"(\d\d?)(?::([0-5]\d))?"
 
 
-def local_minutes(seconds: Floats, timezone: str) -> Ints:
-    """Instants as minutes since 1970 on the local clock."""
-    wall = as_datetimes(seconds).dt.convert_time_zone(timezone).dt.replace_time_zone(None)
-    return (wall.cast(pl.Int64) // 60_000).cast(pl.Int32).to_numpy()
+def local_minutes(trips: Trips, seconds: Floats, trip: Ints) -> Ints:
+    """Instants within these trips as minutes since 1970 on each trip's own clock; 0 if unknown."""
+    # Looking up a zone is slow, and only a trip across a change of clocks needs it at each instant.
+    first, last = (_offsets_min(trips, at(trips.time)) for at in (trips.at_start, trips.at_end))
+    changes = np.flatnonzero((trips.timed & (first != last) | (trips.duration_s > DAY_S))[trip])
+    offset_min = first[trip]
+    offset_min[changes] = _offsets_min(trips, seconds[changes], trip[changes])
+    minute = np.floor((seconds + 5e-4) / 60) + offset_min  # tables round times to milliseconds
+    return np.where(np.isnan(minute), 0, minute).astype(np.int32)
+
+
+def _offsets_min(trips: Trips, seconds: Floats, trip: Ints | None = None) -> Floats:
+    """How far the local clock is ahead of UTC."""
+    local, week = trips.local_time(seconds, trip), 7 * DAY_MINUTES
+    ahead = DAY_MINUTES * (local.weekday - 3) + 60 * local.hour - seconds / 60
+    return np.asarray(np.rint((ahead + week / 2) % week - week / 2))
 
 
 def _weekdays(minute: Ints) -> Ints:

@@ -134,7 +134,7 @@ def traversal_columns(matched: MatchedTrips) -> pl.DataFrame:
     return pl.DataFrame(
         {
             "segment": routes.segment,
-            "minute": local_minutes(np.nan_to_num(matched.enter), trips.timezone),
+            "minute": local_minutes(trips, matched.enter, ragged.owners(routes.offsets)),
             "metres": routes.metres,
             "seconds": seconds.astype(np.float32),
             "standing": standing,

@@ -96,8 +96,9 @@ def _check_inputs(data: Dataset, options: SpeedOptions) -> None:
     periods |= {"when": options.grouping.when} if options.grouping.when else {}
     if not periods:
         return
+    timed = np.flatnonzero(trips.timed)
     first, last = (
-        local_minutes(at(trips.time)[trips.timed], trips.timezone) // DAY_MINUTES
+        local_minutes(trips, at(trips.time)[timed], timed) // DAY_MINUTES
         for at in (trips.at_start, trips.at_end)
     )
     days = np.unique(ragged.spans(first, np.maximum(last - first, 0) + 1)[1])
