@@ -153,8 +153,7 @@ def test_a_trip_that_a_task_leaves_out_is_not_called_unseen(simulation, helsinki
     notes = list(trip_report._training_notes(results, found, "classic", rows).values())
     assert "neither fitted nor scored" in notes[0]
     assert "over 60 minutes" in notes[0]
-    assert "had seen" in notes[1]
-    assert "had not seen" in notes[2]
+    assert notes[1] == notes[2] == "The model had not seen this trip."  # by cross-fitting
 
 
 def test_trips_off_the_map_do_not_fill_the_worst_matches():

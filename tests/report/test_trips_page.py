@@ -16,14 +16,16 @@ from tests.asking import at, first, sensible
 from tests.chat_server import ChatServer
 from tests.report.reader import MARKUP, only_tasks, page_data
 from tests.roads.alignment.towns import write_lines
+from waylore._core.display import as_distance, as_duration
 from waylore.cli import main
 from waylore.language.settings import ChatError
 from waylore.mobility.speeds import segment_speeds
 from waylore.report import trip_cards
+from waylore.tasks.anomaly.rates import detour_rates
 from waylore.workflows.demo.simulator import inject_anomalies
 
-ROUTE, ODD, SIMILAR, SLOWEST, WATER = "#0072b2", "#e69f00", "#7b5bd6", "#a50026", "#cfdfe8"
-FASTEST = "#2a2a7c"
+ROUTE, ODD, EXPECTED, FAULT, SIMILAR = "#0072b2", "#e66100", "#3fbf8f", "#cc79a7", "#7b5bd6"
+SLOWEST, FASTEST, WATER = "#a50026", "#2a2a7c", "#cfdfe8"
 PATH = [(0, 0), (100, 0), (200, 0), (200, 100), (200, 200), (300, 200)]
 
 
@@ -238,13 +240,38 @@ def test_a_trip_that_is_not_drawn_opens_with_the_command_given(
     assert wanted in read(tmp_path / "out" / "trip.html").text("h1")
 
 
-def test_each_trip_says_whether_its_model_had_seen_it(report, analysis):
-    cards = page_data(report)["cards"]
-    for card, trip in zip(cards, analysis.trips.iter_rows(named=True), strict=True):
-        if trip["expected_s"] is not None:
-            [part] = [one for one in card["parts"] if one.get("title", "").startswith("Time")]
-            assert ("had not seen" in part["note"]) == trip["expected_held_out"]
-            assert part["comparisons"][0][2][0] == round(trip["expected_s"])
+def test_a_detour_is_shown_beside_the_expected_route_and_counts_for_its_driver(
+    read, report, analysis
+):
+    detours = analysis.trips.filter(detour_reason="detour")
+    top, reader = detours.sort("detour_score").row(-1, named=True), read(report)
+    assert f"{len(detours)} trips took a detour" in reader.text(".findings")
+    card = reader.choose()
+    assert reader.text("#card h3") == top["trip_id"]
+    assert f"Detour: {as_distance(top['extra_m'])} further than expected" in card
+    assert f"Expected\n{as_duration(top['duration_s'] - top['extra_s'])}" in card
+    assert f"Usual\n{as_duration(top['expected_s'])}" in card
+    assert min(reader.pixels(EXPECTED), reader.pixels(ODD)) > 100
+    reader.page.locator("#card dd a").click()
+    rate = detour_rates(analysis.trips).filter(driver=top["driver"]).row(0, named=True)
+    shown = re.search(
+        r"(\d+) detours? in (\d+) trips: .* \((.*)% to (.*)%\)", reader.text("#panel")
+    )
+    assert tuple(map(int, shown.groups()[:2])) == (rate["detours"], rate["trips"])
+    assert float(shown[4]) == pytest.approx(100 * rate["rate_high"], abs=0.5)
+    assert top["trip_id"] in reader.listed()[: rate["detours"]]
+    reader.show("GPS faults")
+    assert "GPS fault: " in reader.choose()
+    assert reader.pixels(FAULT) > 100
+
+
+def test_a_halt_is_marked_on_the_map(read, town, tmp_path):
+    out = [(0, 0), (0, 200), (0, 400), (200, 400), *[(400, 400)] * 20]
+    trips = maps.trips_through([*out, (400, 200), (400, 0), (300, 0), (200, 0)], step_s=20)
+    wl.analyze(trips, town, output=tmp_path / "out")
+    reader = read(tmp_path / "out" / "report.html", link=f"#view=sample&trip={trips.ids[0]}")
+    assert re.search(r"Halted\n6\.\d min in 1 halt", reader.text("#card"))
+    assert "Halt, 6." in reader.text("#map")
 
 
 def test_markup_in_ids_and_names_stays_text_in_a_narrow_window(read, report):

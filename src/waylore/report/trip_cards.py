@@ -23,8 +23,11 @@ FEATURED = 30
 _MAX_DRAWN_TRIPS = 4_000
 _MAX_DRAWN_POINTS = 300_000
 """Fixes and segments of route together."""
+_FIRST_LIST_TURNS = 4
+"""The first list gets so many trips drawn for each one of another list."""
 _MAX_LINE_POINTS = 400_000
 _MAX_INDEXED = 500_000
+_ENDS = {"From": "start_street", "To": "end_street"}
 _EXACT_IN_JAVASCRIPT = 2**52
 
 
@@ -58,6 +61,7 @@ def drawn_trips(matched: MatchedTrips, lists: Sequence[TripList]) -> tuple[Ints,
     points = trips.fix_counts.clip(max=MAX_DRAWN_FIXES) + matched.routes.counts
     if len(trips) <= _MAX_DRAWN_TRIPS and points.sum() <= _MAX_DRAWN_POINTS:
         return np.flatnonzero(trips.fix_counts), featured
+    rank[: len(lists[0].rows)] //= _FIRST_LIST_TURNS
     in_turn = pl.Series(listed[np.argsort(rank, kind="stable")]).unique(maintain_order=True)
     first = in_turn.head(_MAX_DRAWN_TRIPS).to_numpy()
     return np.union1d(featured, first[points[first].cumsum() <= _MAX_DRAWN_POINTS]), featured
@@ -72,6 +76,7 @@ def trips_data(matched: MatchedTrips, listed: ListedTrips) -> dict[str, Any]:
     cards = [
         {
             "facts": _facts(trip, int(np.count_nonzero(statuses))),
+            "ends": [(name, trip[it]) for name, it in _ENDS.items() if trip[it] is not None],
             "parts": [lines.part_data(part) for part in details.parts.get(row, ())],
         }
         for (row, trip), statuses in zip(
@@ -91,7 +96,7 @@ def trips_data(matched: MatchedTrips, listed: ListedTrips) -> dict[str, Any]:
         "lists": [
             {name: getattr(one, name) for name in ("name", "title", "note", "lines", "kinds")}
             | {"trips": np.searchsorted(indexed, one.rows).tolist(), "total": one.total}
-            | {"isFlagged": one.finding is not None}
+            | {"isFlagged": one.is_flagged}
             for one in listed.lists
         ],
         "drivers": _drivers(details.table, listed.rates),

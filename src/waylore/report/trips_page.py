@@ -62,7 +62,7 @@ def render_report(
         listed.rates and listed.rates.finding,
         *listings[1:],
         hours.finding(),
-        *_road_use(matched, volume),
+        _road_use(matched, volume),
         *(section.summary for section in sections),
     ]
     return render_with_map(
@@ -264,29 +264,25 @@ def _poor_match(matched: MatchedTrips, table: pl.DataFrame) -> Finding | None:
     return Finding(claim, detail, "matches")
 
 
-def _road_use(matched: MatchedTrips, volume: Ints) -> Iterator[Finding]:
-    """The busiest street, and how concentrated traffic is. `volume` is each piece's passes."""
+def _road_use(matched: MatchedTrips, volume: Ints) -> Finding | None:
+    """How concentrated traffic is, and the busiest street. `volume` is each piece's passes."""
     if len(matched) < _MIN_TRIPS or not volume.any():
-        return
+        return None
     names, routes = matched.city.pieces["name"], matched.routes
-    driven = pl.DataFrame({"name": names, "volume": volume}).filter(volume > 0).drop_nulls()
-    driven, trips_on = driven.sort("volume", "name", descending=True), {}
-    for name in driven["name"].unique(maintain_order=True).head(5):
-        on_street = np.repeat(names.eq_missing(name).to_numpy(), 2)[routes.segment]
-        trips_on[name] = int(np.count_nonzero(ragged.sums(on_street, routes.offsets)))
-    if trips_on:
-        name, count = max(trips_on.items(), key=lambda pair: pair[1])
-        share = percent(count, len(matched))
-        detail = f"{count:,} of {len(matched):,} trips ({share}) use some part of it."
-        yield Finding(f"{name} is one of the busiest streets.", detail, "volume")
-
     busiest = np.argsort(-volume)[: np.count_nonzero(volume)]
     driven_m = np.bincount(routes.segment >> 1, routes.metres)[busiest].cumsum()
     road_m = matched.city.network.length_m[2 * busiest].cumsum()
     half_m = road_m[np.searchsorted(driven_m, driven_m[-1] / 2)]
-    yield Finding(
-        f"Half of all the distance is covered on {as_distance(half_m)} of road.",
-        f"That is {percent(half_m, road_m[-1])} of the {as_distance(road_m[-1])} "
-        f"that {counted(int(np.count_nonzero(routes.counts)), 'trip')} used.",
-        "volume",
+    detail = (
+        f"That is {percent(half_m, road_m[-1])} of the {as_distance(road_m[-1])} that "
+        f"{counted(int(np.count_nonzero(routes.counts)), 'trip')} used."
     )
+    trips_on = {}
+    for name in names[busiest].drop_nulls().unique(maintain_order=True).head(5):
+        on_street = np.repeat(names.eq_missing(name).to_numpy(), 2)[routes.segment]
+        trips_on[name] = int(np.count_nonzero(ragged.sums(on_street, routes.offsets)))
+    if trips_on:
+        name, count = max(trips_on.items(), key=lambda pair: pair[1])
+        detail += f" {count:,} of them took {name}."
+    claim = f"Half of all the distance is covered on {as_distance(half_m)} of road."
+    return Finding(claim, detail, "volume")

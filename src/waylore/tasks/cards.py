@@ -13,6 +13,7 @@ import polars as pl
 
 from waylore._core.arrays import Floats, Ints
 from waylore._core.display import Facts
+from waylore.city.routes import Routes, route_points
 from waylore.tasks.dataset import Dataset
 
 
@@ -40,6 +41,8 @@ class TripList(NamedTuple):
     total: int = 0
     """How many trips qualified, if that is more than are listed."""
     finding: Finding | None = None
+    is_flagged: bool = False
+    """Whether its trips call for a look. Such a list comes first, and leads a driver's trips."""
 
     @classmethod
     def of(
@@ -62,7 +65,8 @@ class DriverRates(NamedTuple):
     noun: str
     """What is counted, in the singular."""
     table: pl.DataFrame
-    """`driver`, `trips`, `count`, and `low` and `high` of the rate's 95% interval; in order."""
+    """In order: `driver`, `trips`, `count`, the `low` and `high` ends of the rate's 95% interval,
+    and whether it is clearly `above` the fleet's."""
     finding: Finding
 
 
@@ -98,6 +102,7 @@ class Comparison(NamedTuple):
 
     label: str
     actual: tuple[float, str]
+    expected_label: str
     expected: tuple[float, str]
     usual: tuple[float, float] | None = None
     """The range around what was expected."""
@@ -146,6 +151,20 @@ class TripDetails:
     def trips(self) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each drawn trip's position, and its row of the table."""
         return zip(self.rows.tolist(), self.table[self.rows].iter_rows(named=True), strict=True)
+
+    def route(self, row: int, first_fix: int, last_fix: int) -> list[Floats]:
+        """A trip's route between two of its fixes; the track itself where that is not one line."""
+        matched = self.data.matched
+        ends = matched.trips.offsets[row] + np.array([first_fix, last_fix])
+        first, last = matched.routes.offsets[row] + matched.fixes.row[ends]
+        routes, rows = matched.routes, slice(first, last + 1)
+        if matched.fixes.row[ends].min() < 0 or routes.part[first] != routes.part[last]:
+            return [self.track(row)[first_fix : last_fix + 1]]
+        from_m, to_m = routes.from_m[rows].copy(), routes.to_m[rows].copy()
+        from_m[0], to_m[-1] = matched.fixes.offset_m[ends]
+        offsets = np.array([0, len(from_m)])
+        stretch = Routes(offsets, routes.segment[rows], from_m, to_m, routes.part[rows])
+        return [route_points(matched.city, stretch)[0]]
 
     def track(self, row: int) -> Floats:
         """A trip's fixes, as a line for a `Layer`."""

@@ -61,10 +61,8 @@ def _listed_trips(results: Results, review: SampleReview | None) -> ListedTrips:
         row=np.arange(len(matched)), distance_m=matched.distance_m, left_map=_left_map(matched)
     )
     tasks = [task for task in all_tasks() if set(task.trip_columns.values()) <= set(table.columns)]
-    # What a task has a finding on comes first.
-    lists = sorted(
-        (one for task in tasks for one in task.trip_lists(table)), key=lambda one: not one.finding
-    )
+    lists = [one for task in tasks for one in task.trip_lists(table)]
+    lists.sort(key=lambda one: not one.is_flagged)
     lists += [_worst_matches(table), _sample(results, table)]
     details = TripDetails(results.data, table, *drawn_trips(matched, lists), results.seed)
     for task in tasks:
@@ -198,14 +196,15 @@ def _report_models(results: Results, task: Task[Any, Any], rows: Ints) -> list[R
 
 def _training_notes(results: Results, found: Evaluation, engine: str, rows: Ints) -> dict[int, str]:
     """For each trip, whether a model was fitted on it, in a sentence."""
-    seen = "had seen this trip while learning, which flatters it."
-    unseen = "had not seen this trip."
+    seen = f"The model ({engine}) had seen this trip while learning, which flatters it."
+    unseen = "The model had not seen this trip."
     if found.task.held_out_column is not None:  # its columns are cross-fitted
         seen = unseen
     left_out = (
-        "was neither fitted nor scored on trips like this one. "
+        "The model was neither fitted nor scored on trips like this one. "
         f"Left out: {', '.join(found.left_out)}."
     )
     cases = [np.isin(rows, results.learnt[found.task.name]), np.isin(rows, found.test_rows)]
-    notes = np.select(cases, [seen, unseen], left_out)
-    return {int(row): f"The model ({engine}) {note}" for row, note in zip(rows, notes, strict=True)}
+    return dict(
+        zip(rows.tolist(), np.select(cases, [seen, unseen], left_out).tolist(), strict=True)
+    )

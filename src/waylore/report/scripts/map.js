@@ -181,7 +181,7 @@ class RoadMap {
 
   line(parts, { colour: color, width: weight, dashed, opacity = 1 }) {
     const latLngs = parts.map((part) => part.map((place) => this.latLng(place)));
-    const dashArray = dashed && `${weight > 3 ? 7 : 1} ${2 * weight}`;
+    const dashArray = dashed && `1 ${2 * weight}`;
     return L.polyline(latLngs, { color, weight, opacity, dashArray, interactive: false });
   }
 

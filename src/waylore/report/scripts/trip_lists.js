@@ -4,7 +4,7 @@ const PAGE = 30;
 const FEW_TRIPS = 10;
 const MAX_OVERVIEW = 120;
 const PX_PER_PIN = 36; // of the map's width, so that numbers do not hide a narrow one
-const LIST_TRACK = { label: "GPS track", colour: "#0072b2", width: 2.5 };
+const LIST_TRACK = { label: "GPS track", colour: "#0072b2", width: 3 };
 const ALL = "";
 
 /**
@@ -23,7 +23,11 @@ class TripListView {
     const choice = ({ trip, line }, at) => ({
       name: trips.ids[trip],
       line: `${at + 1}. ${line || trips.extent(trip)}`,
-      detail: present([trips.departure(trip), !state.driver && trips.driver(trip)]).join(" · "),
+      detail: present([
+        trips.departure(trip),
+        !state.driver && trips.driver(trip),
+        !trips.cardNumbers.has(trip) && "not drawn",
+      ]).join(" · "),
       choose: () => explorer.go({ trip: trips.ids[trip] }),
       hover: () => explorer.card.hidden && this.draw(trip),
     });
@@ -39,34 +43,30 @@ class TripListView {
       .filter(({ track }) => track);
   }
 
-  draw(hovered) {
+  /** The listed tracks, faintly, and one of them with what was found in it. */
+  draw(hovered = this.items[0]?.trip) {
     const { map, trips } = this;
     const drawn = this.drawn();
-    const marked = (some) =>
-      some
-        .flatMap(({ trip }) => trips.layers(trip))
-        .map((layer) => ({ ...LAYER_STYLES[layer.style], ...layer, width: 8 }))
-        .filter((layer) => layer.under);
-    const lines = (some, opacity) => [
-      marked(some).map((layer) => map.line(layer.lines, { ...layer, opacity })),
-      some.map(({ track }) => map.line([track], { ...LIST_TRACK, opacity })),
-    ];
-    const own = drawn.filter(({ trip }) => trip === hovered);
-    const isPinned = (one, at) => one === own[0] || at < map.container.clientWidth / PX_PER_PIN;
+    const own = drawn.find(({ trip }) => trip === hovered);
+    const found = own
+      ? trips.layers(own.trip).filter((layer) => layer.lines.length && !layer.optional)
+      : [];
+    const [under, over] = [true, undefined].map((it) =>
+      found.filter((layer) => layer.under === it),
+    );
+    const isPinned = (one, at) => one === own || at < map.container.clientWidth / PX_PER_PIN;
     map.setOverlays([
-      own.length ? [lines(drawn, 0.08), lines(own, 1)] : lines(drawn, 0.35),
+      drawn.map(({ track }) => map.line([track], { ...LIST_TRACK, width: 1.5, opacity: 0.3 })),
+      under.map((layer) => map.line(layer.lines, layer)),
+      own && map.line([own.track], LIST_TRACK),
+      over.map((layer) => map.line(layer.lines, layer)),
       drawn
         .filter(isPinned)
-        .map((one) => map.pin(one.track[0], one.number, one === own[0] ? "#d55e00" : INK)),
+        .map((one) => map.pin(one.track[0], one.number, one === own ? "#b3261e" : INK)),
     ]);
-    const styles = new Map(marked(drawn).map((layer) => [layer.style, layer]));
-    const key = [...styles.values()].map((layer) => ({
-      ...layer,
-      label: OVERVIEW_LABELS[layer.style],
-    }));
     this.explorer.legend(
       drawn.length ? "Numbered at the start" : "",
-      drawn.length ? [LIST_TRACK, ...key] : [],
+      drawn.length ? [LIST_TRACK, ...found] : [],
     );
   }
 
@@ -119,8 +119,6 @@ class TripListView {
   }
 }
 
-const OVERVIEW_LABELS = { stretch: "Unusual stretch", fault: "GPS fault" };
-
 /** One of the lists in the page's data. */
 class RankedView extends TripListView {
   constructor(trips, list) {
@@ -151,10 +149,10 @@ class DriversView extends TripListView {
   }
 
   /** Such as "3 detours in 200 trips: 1.5% (0.5% to 4.3%)". */
-  line({ all, metres, trips, count, low, high }) {
+  line({ all, metres, trips, count, low, high, above }) {
     if (!trips) return `${counted(all, "trip")} · ${number(metres / 1000)} km`;
     const rate = `${percent(count / trips)} (${percent(low)} to ${percent(high)})`;
-    return `${counted(count, this.noun)} in ${counted(trips, "trip")}: ${rate}`;
+    return `${counted(count, this.noun)} in ${counted(trips, "trip")}: ${rate}${above ? ", clearly above the fleet" : ""}`;
   }
 
   choice(row) {
@@ -185,7 +183,9 @@ class DriversView extends TripListView {
 
   select(state) {
     const fleet = this.noun && `The whole fleet's rate is ${percent(this.fleetRate)}.`;
-    const interval = "In brackets is the 95% interval: where the driver's own rate may truly lie.";
+    const interval =
+      "Brackets hold the 95% interval. Among many drivers some come high by chance: " +
+      "only those marked “clearly above the fleet” are beyond that.";
     if (state.driver === undefined) {
       const order = this.noun
         ? `Drivers whose high rate of ${this.noun}s is surest come first. ${fleet} ${interval}`

@@ -3,10 +3,10 @@
 const INK = "#1b2733";
 const ROUTE_ARROWS = 7;
 const LAYER_STYLES = {
-  stretch: { colour: "#e69f00", width: 12, under: true },
+  expected: { colour: "#3fbf8f", width: 11, under: true },
   fault: { colour: "#cc79a7", width: 12, under: true },
   route: { colour: "#0072b2", width: 4.5, label: "Driven route" },
-  expected: { colour: "#00795a", width: 4.5, dashed: true, cased: true },
+  stretch: { colour: "#e66100", width: 4.5 },
   fixes: { colour: INK, width: 1.5, dashed: true, label: "GPS positions" },
   halts: { colour: "#b3261e", width: 8 },
   guesses: { colour: "#a2457f", width: 8, optional: true },
@@ -68,6 +68,7 @@ class Trips {
   layers(trip) {
     const { parts } = this.data.cards[this.cardNumbers.get(trip)];
     const withPoints = (layer) => ({
+      ...LAYER_STYLES[layer.style],
       ...layer,
       lines: layer.lines.map((n) => this.lines.points(n)),
     });
@@ -92,11 +93,9 @@ class Trips {
       this.unmatched.has(first + at)
         ? map.dot(fix, INK, "#fff", 4)
         : map.dot(fix, "#fff", INK, radius);
-    const arrows = (part) =>
-      map.arrows(part, Math.ceil(ROUTE_ARROWS / route.length), LAYER_STYLES.route.colour);
+    const arrows = (part) => map.arrows(part, Math.ceil(ROUTE_ARROWS / route.length), INK);
     const drawn = (layer) => [
-      (layer.cased || layer.style === "route") &&
-        map.line(layer.lines, { colour: "#fff", width: 7 }),
+      layer.style === "route" && map.line(layer.lines, { colour: "#fff", width: 6 }),
       map.line(layer.lines, layer),
       layer.style === "route" && route.map(arrows),
       layer.style === "fixes" && fixes.map(dot),
@@ -167,7 +166,7 @@ class Trips {
         : [part.title && heading(part.title), content(part)];
     this.draw(trip);
     return [
-      this.facts(trip),
+      this.facts(trip, card.ends),
       card.parts.filter((part) => part.alert).map(section),
       card.parts.filter((part) => !part.alert && !optional(part).length).map(section),
       heading("The track"),
@@ -178,12 +177,13 @@ class Trips {
     ];
   }
 
-  facts(trip) {
+  facts(trip, ends = []) {
     const driver = this.driver(trip);
     const link = driver !== undefined && this.explorer.link({ view: "drivers", driver }, driver);
     const pairs = [
       ["Driver", link],
       ["Left", this.departure(trip)],
+      ...ends,
       ["Covered", this.extent(trip)],
     ];
     return facts(pairs.filter(([, value]) => value));
@@ -197,20 +197,22 @@ class Trips {
   }
 
   howToOpen(id) {
+    const command = this.data.command + shellWord(id);
+    const words = command.split(/( )/).map((it) => (it === " " ? it : el("span", {}, it)));
     return [
       el(
         "p",
         {},
         "This trip's track is not in this page. To see it, run this in the folder of results:",
       ),
-      el("p", {}, el("code", { class: "command" }, this.data.command + shellWord(id))),
+      el("p", {}, el("code", { class: "command" }, words)),
       note("Put in the path to your map, and then open trip.html."),
     ];
   }
 }
 
 /** Two bars on one scale: what happened, and what was expected with any range around it. */
-function comparison([label, actual, expected, usual]) {
+function comparison([label, actual, other, expected, usual]) {
   const top = Math.max(actual[0], expected[0], usual?.[1] ?? 0, 1);
   const share = (value) => `${(100 * value) / top}%`;
   const bar = (name, [value, text], kind, around) => [
@@ -227,6 +229,6 @@ function comparison([label, actual, expected, usual]) {
     ),
     el("span", {}, text),
   ];
-  const bars = [bar(label, actual, "actual"), bar("Expected", expected, "expected", usual)];
+  const bars = [bar(label, actual, "actual"), bar(other, expected, "expected", usual)];
   return el("div", { class: "versus" }, bars);
 }

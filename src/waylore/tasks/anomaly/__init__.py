@@ -225,7 +225,7 @@ class Anomaly(Task[Dataset, Bools]):
         return f"{answer['reason']} ({answer['score']:.0%} likely to be abnormal)"
 
     def trip_lists(self, table: pl.DataFrame) -> Sequence[TripList]:
-        return list(report.trip_lists(table))
+        return [one._replace(is_flagged=True) for one in report.trip_lists(table)]
 
     def driver_rates(self, table: pl.DataFrame) -> DriverRates | None:
         return report.driver_rates(table)

@@ -22,8 +22,8 @@ from waylore.tasks.cards import (
     TripList,
 )
 
-_LISTED = 3_000
-_MAX_HALTS = 20
+_LISTED = 5_000
+_MAX_HALTS = 8
 _UNREVIEWED = 0.499
 """Among the scores of a chat model's review, just below those that call a trip padded."""
 _FAULT = "GPS fault: "
@@ -144,75 +144,83 @@ def driver_rates(table: pl.DataFrame) -> DriverRates | None:
             f"{counted(top['trips'], 'trip')} ({percent(top['rate'])}) against the fleet's "
             f"{percent(usual)}."
         )
-    shown = rates.select("driver", "trips", count="detours", low="rate_low", high="rate_high")
+    shown = rates.select(
+        "driver", "trips", count="detours", low="rate_low", high="rate_high", above="above_fleet"
+    )
     return DriverRates("detour", shown, Finding(claim, detail, "drivers"))
 
 
 def add_anomalies(details: TripDetails) -> None:
-    """Add `card_parts` to the card of each trip that was scored."""
-    trips = details.data.trips
+    """Add what is odd about it to the card of each trip that was scored."""
     for row, trip in details.trips():
         if trip["anomaly_score"] is not None:
-            times = trips.time[trips.offsets[row] : trips.offsets[row + 1]]
-            details.parts[row] += card_parts(trip, details.track(row), times)
+            details.parts[row] += _card_parts(details, row, trip)
 
 
-def card_parts(trip: dict[str, Any], track: Floats, times: Floats) -> Iterator[CardPart]:
-    """What is odd about a trip, from its row of the table of trips, its fixes and their times."""
+def _card_parts(details: TripDetails, row: int, trip: dict[str, Any]) -> Iterator[CardPart]:
     if trip["detour_score"] is None:
         if trip["anomaly_score"] >= 1:
-            layer = Layer("stretch", "Odd stretch", _stretch(track, trip, "anomaly"))
+            layer = Layer("stretch", "Odd stretch", _fixes(details.track(row), trip, "anomaly"))
             yield CardPart("", _odd_line(trip), layers=[layer])
         return
-    yield _route_part(trip, track, times)
+    yield _route_part(details, row, trip)
     if trip.get("review_verdict") is not None:
         alert = f"A chat model's review: {trip['review_verdict']}"
         note = "A model's opinion, which may be wrong."
         yield CardPart("", alert, quote=trip["review_reason"] or "", note=note)
     if trip["fault_reason"] is not None:
-        layer = Layer("fault", "GPS fault", _stretch(track, trip, "fault"))
-        facts = [("Score", f"{trip['fault_score']:.2f}; flagged from 1")]
+        layer = Layer("fault", "GPS fault", _fixes(details.track(row), trip, "fault"))
+        facts = [("Fault score", f"{trip['fault_score']:.2f}; flagged from 1")]
         yield CardPart("", _FAULT + _fault_line(trip), facts=facts, layers=[layer])
 
 
-def _route_part(trip: dict[str, Any], track: Floats, times: Floats) -> CardPart:
+def _route_part(details: TripDetails, row: int, trip: dict[str, Any]) -> CardPart:
     """The trip beside what was expected between its ends."""
-    halts = sorted(
-        ((times[last] - times[first], first) for first, last in json.loads(trip["halts"] or "[]")),
-        reverse=True,
-    )
-    pins = [Pin(*track[first], f"Halt, {as_duration(s)}") for s, first in halts[:_MAX_HALTS]]
-    layers, facts = [Layer("halts", "Halts", pins=pins)], []
+    halts = _halts(details, row, trip["halts"])
+    facts = [("Detour score", f"{trip['detour_score']:.2f}; flagged from 1")]
     if halts:
-        facts.append(
-            ("Halted", f"{as_duration(trip['halted_s'])} in {counted(len(halts), 'halt')}")
-        )
-    facts.append(("Detour score", f"{trip['detour_score']:.2f}; flagged from 1"))
+        halted = f"{as_duration(trip['halted_s'])} in {counted(len(halts), 'halt')}"
+        facts.insert(0, ("Halted", halted))
     comparisons = [
-        Comparison(label, (round(actual), text(actual)), (round(expected), text(expected)))
-        for label, actual, extra, text in (
+        Comparison(label, (round(own), text(own)), "Expected", (round(expected), text(expected)))
+        for label, own, extra, text in (
             ("Distance", trip["distance_m"], trip["extra_m"], as_distance),
             ("Time", trip["duration_s"], trip["extra_s"], as_duration),
         )
-        if actual is not None and extra is not None and (expected := actual - extra) >= 0
+        if own is not None and extra is not None and (expected := own - extra) >= 0
     ]
+    layers = [Layer("halts", "Halts", pins=halts[:_MAX_HALTS])]
+    part = CardPart(
+        "Beside the expected route", comparisons=comparisons, facts=facts, layers=layers
+    )
     if (reason := trip["detour_reason"]) is None:
-        return CardPart(
-            "Against the expected route", "", "", "", comparisons[:1], facts, (), "", layers
-        )
-    parts = shapely.get_parts(shapely.from_wkt(trip["expected_route"]))
+        return part
+    driven = details.route(row, trip["detour_first_fix"], trip["detour_last_fix"])
+    expected_route = shapely.get_parts(shapely.from_wkt(trip["expected_route"]))
     layers += [
-        Layer("stretch", reason.capitalize(), _stretch(track, trip, "detour")),
-        Layer("expected", "Expected route", [shapely.get_coordinates(one) for one in parts]),
+        Layer("stretch", reason.capitalize(), driven),
+        Layer("expected", "Expected route", list(map(shapely.get_coordinates, expected_route))),
     ]
     alert = f"{reason.capitalize()}: {as_distance(max(trip['extra_m'], 0))} further than expected"
-    text = _MEANINGS.get(reason, "")
-    return CardPart("", alert, text, comparisons=comparisons, facts=facts, layers=layers)
+    return part._replace(title="", alert=alert, text=_MEANINGS.get(reason, ""), layers=layers)
 
 
-def _stretch(track: Floats, trip: dict[str, Any], prefix: str) -> list[Floats]:
+def _halts(details: TripDetails, row: int, halts: str | None) -> list[Pin]:
+    """A label for each, the longest first."""
+    if halts is None:
+        return []
+    trips = details.data.trips
+    first, last = trips.offsets[row] + np.array(json.loads(halts)).T
+    seconds = trips.time[last] - trips.time[first]
+    return [
+        Pin(trips.lon[first[at]], trips.lat[first[at]], f"Halt, {as_duration(seconds[at])}")
+        for at in np.argsort(-seconds)
+    ]
+
+
+def _fixes(track: Floats, trip: dict[str, Any], prefix: str) -> list[Floats]:
     first, last = trip[f"{prefix}_first_fix"], trip[f"{prefix}_last_fix"]
     if first is None:
         return []
     single = int(first == last)  # a single outlier is shown with the steps to it and back
-    return [np.asarray(track[max(first - single, 0) : last + 1 + single])]
+    return [track[max(first - single, 0) : last + 1 + single]]

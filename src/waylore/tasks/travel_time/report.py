@@ -9,7 +9,7 @@ from waylore._core.display import as_duration
 from waylore.tasks.cards import CardPart, Comparison, TripDetails, TripList
 
 _LISTED = 200
-_TITLE = "Time on the route that was driven"
+_TITLE = "Pace, for the route that was driven"
 
 
 def delays(table: pl.DataFrame) -> TripList:
@@ -19,12 +19,12 @@ def delays(table: pl.DataFrame) -> TripList:
     note = "No timed trip took longer than its expected range."
     if len(late):
         note = (
-            "Trips that took longer than the range expected for the route they drove, the most "
-            "time lost first. About one trip in ten should."
+            "Trips that took longer than is usual for the route that they drove, the most "
+            "time lost first. About one trip in ten is expected to."
         )
 
     def line(trip: dict[str, Any]) -> str:
-        return f"took {as_duration(trip['duration_s'])}, expected {as_duration(trip['expected_s'])}"
+        return f"took {as_duration(trip['duration_s'])}, usually {as_duration(trip['expected_s'])}"
 
     return TripList.of(("delays", "Delays", note), late, _LISTED, line)
 
@@ -55,7 +55,7 @@ def _time_part(trip: dict[str, Any], basis: str) -> CardPart:
     usual = None if low is None or high is None else (round(low), round(high))
     facts = [("8 in 10 take", " to ".join(map(as_duration, usual)))] if usual else []
     if actual is None:
-        return CardPart(_TITLE, facts=[("Expected", as_duration(expected)), *facts], note=basis)
+        return CardPart(_TITLE, facts=[("Usual time", as_duration(expected)), *facts], note=basis)
     took, usually = ((round(seconds), as_duration(seconds)) for seconds in (actual, expected))
-    comparison = Comparison("Time", took, usually, usual)
+    comparison = Comparison("Time", took, "Usual", usually, usual)
     return CardPart(_TITLE, comparisons=[comparison], facts=facts, note=basis)
