@@ -24,7 +24,7 @@ from waylore._io import limits
 from waylore.city import area
 from waylore.language.jsonl import import_replies
 from waylore.tasks import find_task
-from waylore.trips import sources
+from waylore.trips import formats
 from waylore.trips.readers import coordinates, delimited, gpx
 from waylore.trips.readers.parquet import open_parquet
 
@@ -292,7 +292,7 @@ def test_a_huge_file_is_refused_unread(save):
 
 
 def test_too_many_files_or_fixes_are_refused(save, tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "FILES", limits.FILES._replace(most=2))
+    monkeypatch.setattr(formats, "FILES", limits.FILES._replace(most=2))
     monkeypatch.setattr(area, "TRIP_FIXES", limits.TRIP_FIXES._replace(most=4))
     paths = [save(f"{name}.csv", drive(5, trip_id=name).write_csv()) for name in "abc"]
     for source in (tmp_path, tmp_path / "*.csv", paths):

@@ -78,3 +78,8 @@ class Box(NamedTuple):
 
     def __str__(self) -> str:
         return f"lon {self.west:.4f} to {self.east:.4f}, lat {self.south:.4f} to {self.north:.4f}"
+
+
+def wkb_type(head: bytes) -> int:
+    """The type of a shape from its first five bytes: 1 is Point, and so on, whatever its axes."""
+    return (int.from_bytes(head[1:5], "big" if head[:1] == b"\0" else "little") & 0xFFFF) % 1000

@@ -1,9 +1,12 @@
 """Limits on the size and nesting of input. docs/limits.md states each limit."""
 
 import bz2
+import codecs
 import gzip
 import io
+import zipfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TextIO
 
@@ -51,6 +54,7 @@ NUMBER_BYTES = 8
 """What a packed number, or an empty cell, takes in memory."""
 
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open}
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 _NOT_STRUCTURE = bytes(set(range(256)) - set(b'[]{}"'))
 
 
@@ -91,6 +95,38 @@ def unpacked(file: BinaryIO, suffix: str, source: object) -> BinaryIO:
     """The content of an open file, decompressed if its suffix is .gz or .bz2."""
     unpack = _UNPACKERS.get(suffix.lower())
     return io.BufferedReader(_CheckedStream(unpack(file), file, source)) if unpack else file
+
+
+def whole(stream: BinaryIO, source: object) -> bytes:
+    """All of a stream that is small enough to be read whole."""
+    pieces: list[bytes] = []
+    while data := stream.read(MB):
+        pieces.append(data)
+        WHOLE_FILE.check(len(pieces), source)
+    return b"".join(pieces)
+
+
+@contextmanager
+def open_text(path: Path, source: object, encoding: str) -> Iterator[tuple[TextIO, BinaryIO]]:
+    """A file's unpacked text, less a byte-order mark in UTF-8, and the file that it comes from."""
+    codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+    with path.open("rb") as raw:
+        try:
+            yield io.TextIOWrapper(unpacked(raw, path.suffix, source), encoding=codec), raw
+        except UnicodeError as error:
+            raise InputError(
+                f"{source} is not {encoding.upper()} text. Name its encoding with `encoding=`, "
+                "such as cp1252 for Excel's 'CSV' in Western Europe or utf-16 for its 'Unicode "
+                "Text', or save it as 'CSV UTF-8'."
+            ) from error
+
+
+def zip_members(archive: zipfile.ZipFile, source: object) -> list[zipfile.ZipInfo]:
+    """The members. Python holds only stored and deflated ones to the size that they declare."""
+    for member in (members := archive.infolist()):
+        if member.flag_bits & 1 or member.compress_type not in _ZIP_METHODS:
+            raise InputError(f"{source} has a password or an unusual compression. Unpack it first.")
+    return members
 
 
 class _CheckedStream(io.RawIOBase):

@@ -32,7 +32,7 @@ Engines = Annotated[
     list[str] | None,
     Option("--engine", help="auto (the default), classic, trajcogn or trajmllm; repeatable."),
 ]
-Table = Annotated[Path, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")]
+Table = Annotated[Path, Option("--output", "-o", help=".parquet, .csv, .xlsx, .geojson or .gpkg.")]
 Cluster = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on the workers of this Dask scheduler.")
 ]
@@ -56,7 +56,10 @@ class ReadFlags:
     date_order: Annotated[
         str | None, Option(help="dmy, mdy or ymd, if the dates are ambiguous.")
     ] = None
-    layer: Annotated[str | None, Option(help="The layer of a GeoPackage with several.")] = None
+    layer: Annotated[str | None, Option(help="A GeoPackage's layer or a workbook's sheet.")] = None
+    encoding: Annotated[
+        str | None, Option(help="That of text files, such as cp1252 or utf-16. [default: utf-8]")
+    ] = None
     cut: Annotated[bool, Option(help="Cut a log without trip ids into trips.")] = True
     gap_s: Annotated[
         float | None, Option(help="The longest gap between the fixes of one trip, in seconds.")

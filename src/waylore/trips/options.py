@@ -1,13 +1,15 @@
 """The options of `read_trips`."""
 
+import codecs
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from waylore.errors import InputError
 from waylore.trips.clock import zone_named
 
 _ROLES = (
     *("trip_id", "time", "date", "departure", "lon", "lat", "geometry"),
+    *("lat_lon", "lon_lat", "zone", "service_date"),
     *("driver", "vehicle", "mode", "occupied"),
     *("origin_lon", "origin_lat", "destination_lon", "destination_lat"),
     *("heading_deg", "speed_mps", "accuracy_m", "wait_s"),
@@ -17,6 +19,8 @@ UNTIMED = dict.fromkeys(("time", "date", "departure", "occupied", "wait_s"), "")
 ANY_ID = "(any id)"
 POINTS = UNTIMED | {"trip_id": ANY_ID, "driver": "", "vehicle": "", "mode": ""}
 """The `columns` that read each row as a place, under whatever id or name it has."""
+FILE_NAME, FOLDER_NAME = "@file", "@folder"
+"""In place of a column's name, these make the file's or its folder's name the vehicle or driver."""
 DATE_ORDERS = ("dmy", "mdy", "ymd")
 _DATUMS = ("wgs84", "gcj02", "bd09")
 
@@ -35,6 +39,13 @@ class ReadOptions:
     gap_s: float | None
     stop_s: float | None
     stop_m: float
+    encoding: str | None = None
+    owners: Mapping[str, str] = field(default_factory=dict)
+    """The roles that `FILE_NAME` or `FOLDER_NAME` fills."""
+
+    @property
+    def codec(self) -> str:
+        return self.encoding or "utf-8"
 
     def __post_init__(self) -> None:
         for role in self.columns:
@@ -42,6 +53,14 @@ class ReadOptions:
         _check_choice("`datum=`", self.datum, _DATUMS)
         if self.date_order is not None:
             _check_choice("`date_order=`", self.date_order, DATE_ORDERS)
+        for role, name in self.owners.items():
+            _check_choice(f"The role of {name}", role, ("vehicle", "driver"))
+        try:
+            "".encode(codecs.lookup(self.codec).name)
+        except LookupError:
+            raise InputError(
+                f"`encoding=` takes a name such as cp1252, utf-16 or gbk, not {self.codec!r}."
+            ) from None
         if self.timezone is not None:
             zone_named(self.timezone)
         for name in ("gap_s", "stop_s", "stop_m"):

@@ -18,6 +18,8 @@ from waylore.trips.user_columns import UserColumns
 BATCH_ROWS = 500_000
 _ROAD_M_S, TOP_M_S = 40, 100
 """The greatest plausible speeds of a road vehicle, and of any vehicle on land."""
+SEQUENCE, LIKELY_SEQUENCE = "sequence", "likely_sequence"
+"""The values that number a route's points, until they are sorted."""
 _PENDING_FRAMES = 200
 """Frames are concatenated at this count: each takes about 20 kB, and each file gives one."""
 _ATTRIBUTES: dict[str, pl.DataType | type[pl.DataType]] = {
@@ -40,6 +42,8 @@ _ATTRIBUTES: dict[str, pl.DataType | type[pl.DataType]] = {
     "naive": pl.Boolean,  # the time is local, without a UTC offset
     "zone": pl.Categorical(),  # the zone that the file names for a naive time, in capitals
     "date": pl.Categorical(),  # as written; the time then counts from its midnight
+    "service_day": pl.Categorical(),  # with the trip id, it names one run of a bus
+    "day": pl.Categorical(),  # the calendar date beside a trip id, which may be reused daily
 }
 """What is known of a fix besides its position and time. Long runs of fixes share these."""
 
@@ -121,6 +125,8 @@ class RowBuffer:
         self.user_columns = UserColumns(self.report)
         self.now_s = datetime.now(UTC).timestamp()
         """What a departure of "now" means, throughout the source."""
+        self.folder = ""
+        """The name of the folder from which the files' names count."""
         self._columns = [spill.Column(kind) for kind in (float, float, float, np.int32)]
         self._values: dict[str, spill.Column] = {}
         self._length = 0

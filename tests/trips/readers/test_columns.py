@@ -33,7 +33,7 @@ def test_both_coordinates_in_one_cell(save, name, cell):
 
 
 def test_a_cell_of_unknown_order_is_refused_with_the_fix(save):
-    with pytest.raises(InputError, match="call it lat_lon or lon_lat"):
+    with pytest.raises(InputError, match="the same for lon_lat"):
         read_trips(save(f'time,location\n{START},"41.1, -8.61"\n'))
 
 

@@ -174,9 +174,9 @@ def test_a_malformed_geojson_crs_is_refused(save):
 
 
 def test_a_workbook_in_the_folder_is_not_skipped_silently(save):
-    save("", "march.xlsx")
+    save("", "march.ods")
     trips = read_trips(save(TWO.write_csv()).parent)
-    assert ".xlsx files were not read" in trips.reading.inferred["files"]
+    assert ".ods files were not read" in trips.reading.inferred["files"]
     assert np.array_equal(trips.fix_counts, [30, 30])
 
 

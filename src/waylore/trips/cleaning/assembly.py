@@ -11,9 +11,12 @@ from waylore._io import spill
 from waylore.errors import InputError
 from waylore.trips.cleaning import timestamps
 from waylore.trips.cleaning.cutting import cut_logs, has_owner
+from waylore.trips.cleaning.files import FILE_STEM, drop_copies, with_owners
 from waylore.trips.cleaning.sensors import check_sensors
+from waylore.trips.cleaning.sequences import sort_by_sequence
 from waylore.trips.cleaning.timestamps import GPS_ERA_S, extremes, keep, steps
 from waylore.trips.cleaning.tracks import group_tracks, unify_numbers, without_placeholders
+from waylore.trips.cleaning.wrong_dates import mend_years
 from waylore.trips.cleaning.zones import to_utc, trip_zones
 from waylore.trips.clock import DAY_S, local_zone
 from waylore.trips.encoding import distinct, flags
@@ -25,7 +28,6 @@ from waylore.trips.rows import BATCH_ROWS, TOP_M_S, FixColumns, RowBuffer
 
 _FARTHEST_S = 7e9
 """Times further from 1970, such as the years 1 and 9999, are placeholders for unknown."""
-_FILE_STEM = pl.col("file").cast(pl.String).str.replace(r"(?i)\.\w+(\.gz)?$", "")
 
 
 class _SetAside:
@@ -57,11 +59,13 @@ def assemble(rows: RowBuffer, options: ReadOptions, source: str) -> Trips:
     if all(np.isnan(part.lon).all() for part in fixes.parts()):
         raise _no_trips(source, report)
     _add_dates(fixes, attrs["date"], options.date_order, report)
+    attrs = drop_copies(fixes, with_owners(attrs, options.owners, rows.folder), report)
     attrs = attrs.with_columns(unify_numbers(attrs[n]) for n in ("trip_id", "driver", "vehicle"))
     if not options.columns.get("trip_id"):
         attrs = attrs.with_columns(without_placeholders(fixes, attrs, report))
     local = local_zone(fixes.lon, fixes.lat)
     tracks, offsets, track_of_code = group_tracks(fixes, attrs, report)
+    sort_by_sequence(fixes, offsets, report)
     aside = _SetAside()
     trips = _in_order(_find_trips(fixes, attrs, tracks, offsets, options, report, aside), tracks)
     between = aside.finish(tracks, track_of_code, trips["track"])
@@ -114,15 +118,19 @@ def _find_trips(
         part, bounds = fixes[offsets[first] : offsets[last]], offsets[first : last + 1]
         bounds = bounds - bounds[0]
         part.time[np.abs(part.time) > _FARTHEST_S] = np.nan
+        is_log = tracks["log"][first:last].is_not_null().to_numpy()
+        mend_years(part, bounds, is_log, planned[part.code], report)
         if naive.any():
             to_utc(part, bounds, attrs, options.timezone, report)
         faults = _plan_faults(part, bounds, planned[part.code])
         listed = planned[part.code] | (options.columns.get("trip_id") == ANY_ID)
         stated = _stated_departures(part, bounds, planned[part.code])
         part, bounds = _clean(part, bounds, tracks[first:last], listed, report, aside)
-        _check_pauses(part, bounds, tracks[first:last], options, report)
+        reruns = _reruns(part, bounds, tracks[first:last], options, report)
         _check_jumps(part, bounds, tracks[first:last], report)
-        part, trips = _cut(part, bounds, tracks[first:last], vacant, options, report, aside)
+        part, trips = _cut(part, bounds, tracks[first:last], vacant, reruns, options, report, aside)
+        days = attrs["day"].gather(trips["code"]) if reruns.any() else pl.lit(None, pl.Categorical)
+        trips = trips.with_columns(day=days).drop("code")
         departure = pl.col("departure").fill_nan(pl.lit(pl.Series(stated).gather(trips["track"])))
         moved = pl.col("track") + first, pl.col("start") + written
         found.append(trips.with_columns(*moved, departure, faults.gather(trips["track"])))
@@ -176,6 +184,7 @@ def _cut(
     offsets: Ints,
     tracks: pl.DataFrame,
     vacant: Floats,
+    reruns: Bools,
     options: ReadOptions,
     report: ReadLog,
     aside: _SetAside,
@@ -183,8 +192,9 @@ def _cut(
     counts = np.diff(offsets)
     track: Ints = np.flatnonzero(counts)
     starts = offsets[track]
-    if options.cut and tracks["log"].count() and len(fixes):
+    if options.cut and (tracks["log"].count() or reruns.any()) and len(fixes):
         opens, kept = cut_logs(fixes, offsets, tracks, vacant[fixes.code], options, report)
+        opens |= reruns
         track, starts = ragged.owners(offsets)[opens & kept], np.flatnonzero(opens[kept])
         aside.add(fixes, ~kept)
         fixes = fixes[kept]
@@ -196,18 +206,23 @@ def _cut(
             "start": np.append(starts, np.zeros_like(empty)),
             "fixes": np.append(np.diff(starts, append=len(fixes)), np.zeros_like(empty)),
             "departure": np.append(fixes.time[starts], np.full(len(empty), np.nan)),
+            "code": pl.Series(fixes.code[starts]).extend_constant(None, len(empty)),
         }
     )
 
 
-def _check_pauses(
+def _reruns(
     fixes: FixColumns, offsets: Ints, tracks: pl.DataFrame, options: ReadOptions, report: ReadLog
-) -> None:
-    """Detect trip ids that are reused day after day."""
+) -> Bools:
+    """Where trip ids begin again, if most are reused day after day and a column gives the date."""
     has_id = tracks["log"].is_null().to_numpy() & ~flags(tracks["recorded"])
-    paused = has_id & (ragged.sums(steps(fixes.time, offsets) > DAY_S / 2, offsets) > 0)
+    resumes = (steps(fixes.time, offsets) > DAY_S / 2) & np.repeat(has_id, np.diff(offsets))
+    paused = ragged.sums(resumes, offsets) > 0
     if not paused.any() or options.columns.get("trip_id") or not options.cut:
-        return
+        return np.zeros_like(resumes)
+    if paused.sum() > has_id.sum() / 2 and tracks["day"].filter(paused).count() == paused.sum():
+        report.note("ids", "most come back on other days, so a trip is an id and a date")
+        return resumes
     advice = (
         'pause for over 12 hours. If their ids are reused, `columns={"trip_id": ""}` cuts trips '
         'at gaps and stops instead; `columns={"trip_id": NAME}` keeps each id as one trip'
@@ -215,6 +230,7 @@ def _check_pauses(
     if paused.sum() > max(has_id.sum() / 2, 2):
         raise InputError(f"Most trips {advice}.")
     report.warn("ids", f"some trips {advice}")
+    return np.zeros_like(resumes)
 
 
 def _check_jumps(fixes: FixColumns, offsets: Ints, tracks: pl.DataFrame, report: ReadLog) -> None:
@@ -275,7 +291,8 @@ def _in_order(trips: pl.DataFrame, tracks: pl.DataFrame) -> pl.DataFrame:
         keys = [key for name in names for key in (f"{name} length", name) if key in ties.columns]
         order[tied] = ties.sort("departure", *keys, "fixes", maintain_order=True)["row"].to_numpy()
     trips = trips[order]
-    return trips.hstack(tracks.select(*names, "row_id")[trips["track"]])
+    trips = trips.hstack(tracks.select(*names, "row_id", "service_day")[trips["track"]])
+    return trips.with_columns(day=pl.coalesce("service_day", "day"))
 
 
 def _owners(starts: Ints, counts: Ints) -> Ints:
@@ -358,7 +375,7 @@ def _name_trips(trips: pl.DataFrame, several_files: bool, report: ReadLog) -> pl
         return table
     report.warn(
         "ids",
-        f"{renamed:,} trips share their id with another vehicle's, file's or row's; "
+        f"{renamed:,} trips share their id with another day's, vehicle's, file's or row's; "
         "their trip_id now says which, and given_id is the original",
     )
     return table.with_columns(given_id=given)
@@ -368,7 +385,7 @@ def _default_ids(several_files: bool) -> pl.Expr:
     """Default ids: the name of the log, owner or file, numbered where that is not unique."""
     name = pl.col("log").cast(pl.String).replace("", None)
     owner = pl.coalesce(pl.col("vehicle").cast(pl.String), pl.col("driver").cast(pl.String))
-    stem = pl.coalesce(name, owner, _FILE_STEM if several_files else None)
+    stem = pl.coalesce(name, owner, FILE_STEM if several_files else None)
     namesakes = (stem, pl.when(name.is_not_null()).then("file"), pl.col("trip_id").is_null())
     number = pl.int_range(1, pl.len() + 1).over(namesakes)
     enough = (pl.len().over(namesakes) == 1) & stem.is_not_null() & owner.is_null()
@@ -377,10 +394,10 @@ def _default_ids(several_files: bool) -> pl.Expr:
 
 
 def _make_unique(trips: pl.DataFrame) -> pl.DataFrame:
-    """Outputs are keyed by trip id, so prefix duplicates with their vehicle, driver or file."""
+    """Outputs are keyed by trip id, so prefix duplicates with their day, owner or file."""
     name = pl.col("trip_id")
-    trips = trips.with_columns(name.cast(pl.String), file=_FILE_STEM)
-    for scope in ("vehicle", "driver", "file"):
+    trips = trips.with_columns(name.cast(pl.String), file=FILE_STEM)
+    for scope in ("day", "vehicle", "driver", "file"):
         if trips[scope].n_unique() > 1:
             prefixed = pl.concat_str(scope, name, separator="/", ignore_nulls=True)
             differs = pl.col(scope).n_unique().over(name) > 1

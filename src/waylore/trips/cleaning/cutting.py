@@ -68,7 +68,7 @@ def cut_logs(
     report.drop("vacant between trips", empty.sum())
     if metered.any():
         report.note("trips", 'runs of occupied fixes; `columns={"occupied": ""}` keeps the rest')
-    report.tally("trips", "cuts at gaps", (gaps & ~still).sum())
+    report.tally("trips", "cuts at gaps", (gaps & ~still & ~empty & ~np.roll(empty, 1)).sum())
     report.tally("trips", "stops", (still & ~np.roll(still, 1)).sum())
     return starts, ~(parked | empty)
 

@@ -18,7 +18,7 @@ _LONGEST_TRIP_S = 12 * 3600
 _LONGEST_PAUSE_S = 3600
 _HANDOVER_S = 90
 _OWNERS = ("driver", "vehicle")
-_NO_TRIP = ["0", "-1", "0.0", "-1.0"]
+_NO_TRIP = (["-1", "-1.0"], ["0", "0.0"])
 
 
 def group_tracks(
@@ -40,7 +40,9 @@ def group_tracks(
     # Logs in different files are joined only if they share a driver or a vehicle.
     unowned = pl.col("trip_id").is_null() & pl.all_horizontal(pl.col(_OWNERS).is_null())
     own_file = pl.when(unowned | pl.col("part").is_not_null()).then("file")
-    keys = attrs.select("trip_id", *_OWNERS, "log", "part", own_file, _route_keys(fixes, attrs))
+    attrs = attrs.with_columns(_service_days(attrs))
+    names = "trip_id", *_OWNERS, "log", "part", "service_day"
+    keys = attrs.select(*names, own_file, _route_keys(fixes, attrs))
     track, _ = distinct(keys)
     if attrs["file"].n_unique() > 1 and _ids_restart(fixes, attrs, track):
         has_id = pl.col("trip_id").is_not_null()
@@ -48,6 +50,14 @@ def group_tracks(
         track, _ = distinct(keys.with_columns(file=file))
     first_codes = np.flatnonzero(np.diff(np.maximum.accumulate(track), prepend=-1))
     return subset(attrs, first_codes), _group(fixes, attrs, track), track
+
+
+def _service_days(attrs: pl.DataFrame) -> pl.Series:
+    """The day that tells apart the runs of a trip id, filled in where a row lacks it."""
+    if not attrs["service_day"].count():
+        return attrs["service_day"]
+    known = pl.col("service_day").forward_fill().backward_fill().over("trip_id", *_OWNERS)
+    return attrs.select(pl.when(pl.col("trip_id").is_not_null()).then(known)).to_series()
 
 
 def _group(fixes: FixColumns, attrs: pl.DataFrame, track_of_code: Ints) -> Ints:
@@ -205,15 +215,30 @@ def _main_spellings(fixes: FixColumns, attrs: pl.DataFrame) -> pl.DataFrame:
 
 def without_placeholders(fixes: FixColumns, attrs: pl.DataFrame, report: ReadLog) -> pl.Series:
     """The trip ids, with null for a 0 or -1 that fills the time between other trips."""
-    ids = attrs["trip_id"]
-    placeholder = flags(ids.cast(pl.String).is_in(_NO_TRIP))
+    ids, settled = attrs["trip_id"], np.zeros(len(attrs), np.bool_)
+    for spellings in _NO_TRIP:  # a vehicle that uses -1 for no trip may count its trips from 0
+        placeholder = flags(attrs["trip_id"].cast(pl.String).is_in(spellings)) & ~settled
+        if not placeholder.any():
+            continue
+        owner, _ = distinct(attrs.select("driver", "vehicle", "file"))
+        if _fills_gaps(fixes, attrs, owner, placeholder):
+            report.warn(
+                "ids",
+                f"trip id {ids[int(placeholder.argmax())]} was taken to mean no trip, since it "
+                'comes between the others; `columns={"trip_id": NAME}` keeps it',
+            )
+            ids = ids.set(pl.Series(placeholder), None)
+            settled = np.isin(owner, owner[placeholder])
+    return ids
+
+
+def _fills_gaps(fixes: FixColumns, attrs: pl.DataFrame, owner: Ints, placeholder: Bools) -> bool:
     first, last = np.inf, -np.inf
-    for some in fixes.parts() if placeholder.any() else ():
+    for some in fixes.parts():
         times = some.time[placeholder[some.code]]
         first, last = np.fmin.reduce(times, initial=first), np.fmax.reduce(times, initial=last)
     if first > last:
-        return ids
-    owner, _ = distinct(attrs.select("driver", "vehicle", "file"))
+        return False
     affected = np.isin(owner, owner[placeholder])
     part = fixes.where(
         lambda some: (some.time >= first) & (some.time <= last) & affected[some.code],
@@ -225,14 +250,8 @@ def without_placeholders(fixes: FixColumns, attrs: pl.DataFrame, report: ReadLog
     starts, ends = placeholder[part.code[change]], placeholder[part.code[change + 1]]
     begun = np.unique(np.stack([owner[part.code], trip])[:, change[starts] + 1], axis=1).shape[1]
     # Concurrent trips alternate many times; a trip between placeholders begins once.
-    if min(starts.sum(), ends.sum(), begun) <= 0.4 * len(change) or len(part) < 3 * len(change):
-        return ids
-    report.warn(
-        "ids",
-        f"trip id {ids[int(placeholder.argmax())]} was taken to mean no trip, since it comes "
-        'between the others; `columns={"trip_id": NAME}` keeps it',
-    )
-    return ids.set(pl.Series(placeholder), None)
+    between = min(starts.sum(), ends.sum(), begun) > 0.4 * len(change)
+    return bool(between and len(part) >= 3 * len(change))
 
 
 def _route_keys(fixes: FixColumns, attrs: pl.DataFrame) -> pl.Series:

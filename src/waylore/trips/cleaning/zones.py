@@ -121,7 +121,7 @@ def _zone_of(local: str, marks: set[str | None], report: ReadLog) -> tzinfo:
             f"Times are marked {foreign[0]}, which is not a name of the local zone, {local}. "
             "Say which zone they are in with `timezone=`, such as America/Chicago or -06:00."
         )
-        if len(marks) > 1 or re.fullmatch(r"[+-]\d{3}", foreign[0]):  # -300 may be minutes
+        if len(marks) > 1 or re.fullmatch(r"[+-]\d{3,4}", foreign[0]):  # -300 may be minutes
             raise unclear
         try:
             zone, said = zone_named(foreign[0]), f"{foreign[0]}, which the file names"

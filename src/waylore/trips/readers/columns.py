@@ -11,8 +11,15 @@ import polars as pl
 
 from waylore.errors import InputError
 from waylore.trips.options import ANY_ID
-from waylore.trips.readers.coordinates import hemisphere_signs
-from waylore.trips.readers.times import is_day_fraction, is_hhmmss, is_since_midnight, time_kind
+from waylore.trips.readers.coordinates import hemisphere_signs, is_encoded_polyline
+from waylore.trips.readers.frames import NoPositionsError
+from waylore.trips.readers.times import (
+    is_at_midnight,
+    is_day_fraction,
+    is_hhmmss,
+    is_since_midnight,
+    time_kind,
+)
 
 
 def _id_names(stems: str) -> str:
@@ -27,8 +34,11 @@ _ROLE_NAMES = {
     "lon": "lon longitude lng long longitud longitudine längengrad 经度 経度"
     " x easting xcoord pointx",
     "lat": "lat latitude latitud latitudine breitengrad 纬度 緯度 y northing ycoord pointy",
-    "geometry": "geometry geom wkt polyline thegeom wkbgeometry geometrywkt shape",
-    "trip_id": _id_names("trip traj trajectory journey ride")
+    "geometry": "geometry geom wkt polyline thegeom wkbgeometry geometrywkt shape polyline5"
+    " polyline6 encodedpolyline summarypolyline mapsummarypolyline overviewpolyline encodedpath",
+    "trip_id": "tripidperformed "
+    + _id_names("trip traj trajectory journey ride")
+    + " tripidscheduled gtfstripid eventnotrip datedvehiclejourneyref"
     + " trackid trackfid tid orderid bookingid track trackname trackno tracknumber sessionid",
     "driver": _id_names("driver user person participant courier rider") + " uid 司机id",
     "vehicle": _id_names("vehicle taxi cab car truck van bus bike device tracker asset veh")
@@ -37,11 +47,21 @@ _ROLE_NAMES = {
     "mode": "mode transportmode transportationmode travelmode modeoftransport",
     "occupied": "occupied occupancy isoccupied occupancystatus hired haspassenger passenger"
     " 载客状态",
-    "departure": "departure departuretime depart departat departsat starttime startedat start",
+    "departure": "departure departuretime depart departat departsat starttime startedat start"
+    " startdatetime startdate",
+    "service_date": "servicedate serviceday startdate tripstartdate operatingdate operatingday"
+    " operationdate opddate dataframeref betriebstag",
     "time": f"time timestamp datetime trackedat {_RECEIVER_TIMES} recordedat "
-    "ts t utc epoch unixtime unix localtime zeit zeitstempel hora heure 时间 "
+    "ts tst t utc epoch unixtime unix localtime zeit zeitstempel hora heure 时间 "
     "timeofday secondsofday secondssincemidnight",
-    "zone": "timezone tz",
+    "zone": "timezone tz tzid zoneoffset "
+    + " ".join(
+        f"{zone}{offset}{unit}"
+        for zone in ("utc", "gmt", "tz", "timezone")
+        for offset in ("offset", "ofst", "off", "diff")
+        for unit in ("", "h", "hours", "min", "mins", "minutes")
+    )
+    + " offsetfromutc offset timeoffset",
     "half": "ampm meridiem",
 }
 _UNIT = r"(utc|gmt|local|iso|unix|epoch|ms|millis|s|secs?|seconds|deg|degrees|dd|wgs84|e[67])$"
@@ -69,7 +89,9 @@ _ENDS = {
 }
 _HEADED_FOR = "(?:destination|dest|dst|to|dropoff)"
 """Beside a fix's own position, dx is a difference and end_lon the end of a step."""
-_BOTH = f"(?:location|position|coordinates|coords|gps)?(?:{_LAT}{_LON}|{_LON}{_LAT})"
+_BOTH = f"(?:location|position|coordinates|coords|gps|point)?(?:{_LAT}{_LON}|{_LON}{_LAT})"
+_FIXES_AS_SHAPES = {"trip_id", "time", "geometry"}
+_PAIRS = ("lat_lon", "lon_lat")
 _ROUNDED = r"^\s*\d([.,]\d{1,7})?E\+(09|[1-9]\d)\s*$"
 """How a spreadsheet saves a long number, having lost its last digits."""
 _MISSING = ["", "NULL", "\\N", "#N/A", "<NA>", "NaN"]
@@ -91,15 +113,18 @@ def name_words(name: str) -> set[str]:
 
 def position_roles(names: Sequence[str], given: NamedColumns) -> dict[str, str]:
     """The `lon` and `lat` columns or else the `geometry` column or a route's ends; or nothing."""
+    for role in filter(given.get, _PAIRS):
+        return {axis: name for name in named_for(role, names, given)[:1] for axis in _AXES}
     found = {role: named_for(role, names, given) for role in ("lon", "lat", "geometry")}
     ends = {} if given.get("lon") else _end_roles(names, given)
     apart = found["lon"] and found["lat"] and found["lon"] != found["lat"]
     if apart and not given.get("geometry") and found["lon"][0] not in ends.values():
         return {"lon": found["lon"][0], "lat": found["lat"][0]}
-    if found["geometry"]:
+    if found["geometry"] and not _is_lat_first(found["geometry"][0]):
         return {"geometry": found["geometry"][0]}
     # One column may hold both, if its name gives their order. Alone, "lat lon" is two columns.
     pair = _first(names, _BOTH) if len(names) > 1 else None
+    pair = next(iter(found["geometry"]), pair)
     return ends or ({"lon": pair, "lat": pair} if pair else {})
 
 
@@ -113,7 +138,8 @@ def find_roles(sample: pl.DataFrame, given: NamedColumns, file: str) -> dict[str
     shapes = [
         name for name in named_for("geometry", names, given) if _prefers_geometry(sample[name])
     ]
-    roles = position_roles(shapes[:1] if shapes and not given.get("lon") else names, given)
+    is_named = any(map(given.get, ("lon", *_PAIRS)))
+    roles = position_roles(shapes[:1] if shapes and not is_named else names, given)
     if not roles:
         raise missing_position(file, names)
     for role in ("departure", "driver", "mode", "occupied", "trip_id", "vehicle"):
@@ -128,12 +154,14 @@ def find_roles(sample: pl.DataFrame, given: NamedColumns, file: str) -> dict[str
     if "trip_id" in roles and "occupied" not in given:
         roles.pop("occupied", None)
     departures = sample[roles["departure"]] if "departure" in roles else None
-    roles |= _time_roles(sample.drop(roles.values()), given, file, departures)
+    zones = _zone_role(sample.drop(roles.values()), given)
+    roles |= _time_roles(sample.drop(*roles.values(), *zones.values()), given, file, departures)
     if roles.get("time") == roles.get("departure"):
         roles.pop("departure", None)
-    for role in ("zone", "half") if roles.keys() & {"time", "departure"} else ():
-        texts = [n for n in named_for(role, names, given) if sample[n].dtype == pl.String]
-        roles |= {role: texts[0]} if texts and sample[texts[0]].count() else {}
+    if roles.keys() & {"time", "departure"}:
+        halves = [n for n in named_for("half", names, given) if sample[n].dtype == pl.String]
+        roles |= zones | ({"half": halves[0]} if halves and sample[halves[0]].count() else {})
+    roles |= _run_roles(sample, roles, given)
     roles |= _destination_roles(sample, roles, given)
     if "trip_id" not in roles and "trip_id" not in given:
         roles |= _generic_id(sample, roles, file)
@@ -143,6 +171,39 @@ def find_roles(sample: pl.DataFrame, given: NamedColumns, file: str) -> dict[str
             roles = {role: name for role, name in roles.items() if role != "generic_id"}
             roles["trip_id"] = routes[0]
     return roles | _hemisphere_roles(sample, roles)
+
+
+def _zone_role(unused: pl.DataFrame, given: NamedColumns) -> dict[str, str]:
+    """The column that names each time's zone, or gives its offset from UTC."""
+    for name in named_for("zone", unused.columns, given):
+        cells = unused[name].drop_nulls().head(1000)
+        if not len(cells) or not (cells.dtype == pl.String or cells.dtype.is_numeric()):
+            continue
+        vague = "zone" not in given and re.sub(_UNIT, "", normalise(name)).endswith("offset")
+        vague = vague and not re.search("utc|gmt|tz|zone", name.lower())
+        if not vague or cells.cast(pl.String).str.contains(r"^[+-]\d\d:\d\d$").all():
+            return {"zone": name}
+    return {}
+
+
+def _run_roles(sample: pl.DataFrame, roles: dict[str, str], given: NamedColumns) -> dict[str, str]:
+    """The columns that tell apart the runs of a trip id: a service date, or else any date."""
+    if not roles.keys() >= {"trip_id", "time", "lon"} and not roles.keys() >= _FIXES_AS_SHAPES:
+        return {}
+    for name in named_for("service_date", sample.columns, given):
+        if "service_date" in given or _is_dates(sample[name]):
+            # In GTFS Realtime, the runs of a trip by frequency differ only in start_time.
+            starts = [n for n in sample.columns if normalise(n) in ("starttime", "tripstarttime")]
+            starts = [n for n in starts if n != roles["time"] and time_kind(sample[n]) == "clock"]
+            return {"service_date": name} | ({"service_start": starts[0]} if starts else {})
+    dates = [name for name in sample.columns if normalise(name) in ("date", "day")]
+    dates = [roles["date"]] if "date" in roles else [n for n in dates if _is_dates(sample[n])]
+    return {"day": dates[0]} if dates and "service_date" not in given else {}
+
+
+def _is_dates(cells: pl.Series) -> bool:
+    kind = time_kind(cells)
+    return kind == "date" or (kind == "instant" and is_at_midnight(cells))
 
 
 def _with_any_id(names: list[str], given: NamedColumns) -> NamedColumns:
@@ -177,11 +238,11 @@ def _without_now(sample: pl.DataFrame, given: NamedColumns) -> pl.DataFrame:
 
 def missing_position(file: str, names: Sequence[str]) -> InputError:
     """The error for a table without coordinates."""
-    return InputError(
+    return NoPositionsError(
         f"{file} needs the columns lon and lat, or a geometry. {_listing(names)} "
         'Name them with `columns={"lon": NAME}` and `columns={"lat": NAME}`; '
         "without a header, NAME is the column's number. "
-        "If one column holds both, call it lat_lon or lon_lat."
+        'If one column holds both, pass `columns={"lat_lon": NAME}`, or the same for lon_lat.'
     )
 
 
@@ -215,7 +276,8 @@ def named_for(role: str, names: Sequence[str], given: NamedColumns) -> list[str]
     if role in _AXIS_WORDS and not (found and len(normalise(found[0])) > 1):
         wordy = [name for name in free if name_words(name) & _AXIS_WORDS[role] and len(name) < 40]
         other = f"^({_HEMISPHERE_NAMES[role]})$|{_NOT_THE_FIX}"
-        wordy = [name for name in wordy if not re.search(other, normalise(name))]
+        lettered = [name for name in wordy if re.search(r"(?i)\b(N/S|E/W)\b", name)]
+        wordy = [name for name in wordy if not re.search(other, normalise(name))] or lettered
         if len(wordy) > 1 and not found:
             wordy = [name for name in wordy if "to" not in name_words(name)]
         return wordy if len(wordy) == 1 else found
@@ -235,7 +297,8 @@ def _prefers_geometry(shapes: pl.Series) -> bool:
     """Prefer a geometry that has a CRS, or holds lines: lon and lat are then only one end."""
     if shapes.dtype != pl.String:
         return shapes.dtype == pl.Binary
-    return shapes.head(100).str.contains(r"^\s*(\[\s*\[|(MULTI)?LINESTRING)").any()
+    lines = shapes.head(100).str.contains(r"^\s*(\[\s*\[|(MULTI)?LINESTRING)").any()
+    return lines or ("polyline" in normalise(shapes.name) and is_encoded_polyline(shapes))
 
 
 def _fits(role: str, cells: pl.Series, file: str) -> bool:
@@ -249,6 +312,8 @@ def _fits(role: str, cells: pl.Series, file: str) -> bool:
     if cells.dtype == pl.Boolean:
         return False
     if role == "departure":
+        if name == "startdate":
+            return time_kind(cells) in _WHOLE_TIMES and not is_at_midnight(cells)
         return time_kind(cells) in _WHOLE_TIMES or "depart" in name
     if name == "track":  # receivers use the word for the heading
         return cells.dtype == pl.String and not cells.str.contains(r"^\d+([.,]\d+)?$").any()
@@ -285,10 +350,13 @@ def _time_roles(
     clocks = named or [name for name, kind in kinds.items() if kind == "clock"]
     clocks = [name for name in clocks if kinds[name] in ("clock", "elapsed")]
     dates = named_for("date", sample.columns, given)
-    dates += [name for name, kind in kinds.items() if kind == "date" and "date" not in given]
+    dated = (name for name, kind in kinds.items() if kind in ("date", "instant"))
+    dates += [name for name in dated if "date" not in given and _is_dates(sample[name])]
+    if dates and not clocks and all(kinds[n] not in _WHOLE_TIMES or n in dates for n in kinds):
+        clocks = [name for name in kinds if _counts_the_day(sample[name])]
     if departures is not None and dates and not named and time_kind(departures) == "clock":
         return {"date": dates[0]}
-    if clocks and dates and _is_time_of_day(sample[clocks[0]], departures is not None):
+    if clocks and dates and (given.get("date") or _is_time_of_day(sample[clocks[0]], departures)):
         # A local time goes with the local date.
         date = max(dates, key=lambda name: len(name_words(name) & name_words(clocks[0])))
         return {"time": clocks[0], "date": date}
@@ -315,11 +383,19 @@ def _time_roles(
     return {"time": others[0]}
 
 
-def _is_time_of_day(cells: pl.Series, has_departure: bool) -> bool:
+def _counts_the_day(cells: pl.Series) -> bool:
+    """Whether a column with a name such as ACT_TIME holds seconds since midnight, or hhmmss."""
+    if "time" not in name_words(cells.name) or time_kind(cells) != "elapsed":
+        return False
+    late = (cells.cast(pl.Float64, strict=False) > 3600).sum() > cells.count() / 2
+    return late and cells.n_unique() > 1 and (is_hhmmss(cells) or is_since_midnight(cells))
+
+
+def _is_time_of_day(cells: pl.Series, departures: pl.Series | None) -> bool:
     """Whether cells are times of day, such as 08:00 or hhmmss, and not a count from zero."""
     if time_kind(cells) == "clock" or cells.dtype == pl.Duration or is_day_fraction(cells):
         return True
-    return is_hhmmss(cells) or (not has_departure and is_since_midnight(cells))
+    return is_hhmmss(cells) or (departures is None and is_since_midnight(cells))
 
 
 def _generic_id(sample: pl.DataFrame, roles: dict[str, str], file: str) -> dict[str, str]:
@@ -387,12 +463,17 @@ def _destination_roles(
     return _end_roles(names, given, {"destination": _HEADED_FOR})
 
 
-def split_pair(cells: pl.Series, axis: str) -> pl.Series:
-    """One coordinate from cells such as "41.15, -8.61" or "(41,15; -8,61)"."""
-    place = int((axis == "lat") != bool(re.search(_LAT + _LON, _letters(cells.name))))
+def _is_lat_first(name: str) -> bool:
+    return bool(re.search(_LAT + _LON, _letters(name)))
+
+
+def split_pair(cells: pl.Series, axis: str, given: NamedColumns) -> pl.Series:
+    """One coordinate from cells such as "41.15, -8.61", "(41,15; -8,61)" or "POINT(41.1 -8.6)"."""
+    lat_first = not given.get("lon_lat") and (given.get("lat_lon") or _is_lat_first(cells.name))
+    place = int((axis == "lat") != bool(lat_first))
     if cells.dtype.is_nested():
         return cells.cast(pl.List(pl.Float64)).list.get(place, null_on_oob=True)
-    text = cells.cast(pl.String).str.strip_chars(" ()[]")
+    text = cells.cast(pl.String).str.replace(r"(?i)^\s*(POINT|geo:)", "").str.strip_chars(" ()[]")
     # Take the first mark that gives two parts: a comma may be decimal, a space inside an angle.
     splits = (pl.first().str.split(mark) for mark in (";", ", ", ",", " "))
     halves = (pl.when(s.list.len() == 2).then(s.list.get(place, null_on_oob=True)) for s in splits)

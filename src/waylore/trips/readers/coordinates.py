@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import polars as pl
+from polars.datatypes import DataTypeClass
 
 from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.geometry import Box
 from waylore._io import limits
 from waylore.errors import InputError
 from waylore.trips.read_log import ReadLog
+from waylore.trips.readers.frames import NoPositionsError
 
 if TYPE_CHECKING:
     import pyproj
@@ -37,6 +39,8 @@ _BRACKETS = bytes.maketrans(b'()[]{}"', b"[]     ")
 _POINT, _LINE, _POLYGON, _ARC = 1, 2, 3, 8
 _HAS_Z, _HAS_M, _HAS_SRID = 1 << 31, 1 << 30, 1 << 29
 _HEADER_BYTES = 9
+_CONTINUING = "".join(map(chr, range(95, 127)))
+"""The characters of an encoded polyline that do not end a number."""
 
 
 def read_coordinates(cells: pl.Series, axis: str | None) -> Floats:
@@ -127,7 +131,8 @@ class PositionConverter:
         if abs(x) <= 90 and abs(y) <= 180:
             raise InputError(
                 f"{found}: the two look swapped. "
-                'Name them with `columns={"lon": NAME}` and `columns={"lat": NAME}`.'
+                'Name them with `columns={"lon": NAME}` and `columns={"lat": NAME}`, '
+                'or one column that holds both with `columns={"lat_lon": NAME}`.'
             )
         raise InputError(
             f"{found}, which are not degrees. If they are projected, name the system with `crs=` "
@@ -206,21 +211,70 @@ class Vertices(NamedTuple):
     """Rows that are points among lines: landmarks, not trips."""
 
 
-def read_shapes(cells: pl.Series, file: str) -> Vertices:
-    """Vertices from WKB, WKT, GeoArrow, or lists of [lon, lat] as such or as text."""
+def read_shapes(cells: pl.Series, file: str, report: ReadLog) -> Vertices:
+    """Vertices from WKB, WKT, GeoArrow, encoded polylines, or lists of [lon, lat] even as text."""
     if cells.dtype == pl.Struct:
         x, y = (cells.struct[axis].cast(pl.Float64).to_numpy() for axis in (0, 1))
         return Vertices(x, y)
     if isinstance(cells.dtype, pl.List) and cells.dtype.inner.is_nested():
+        if _list_depth(cells.dtype) > 3:
+            raise NoPositionsError(f"{file} holds areas; trips are points or lines.")
+        if _list_depth(cells.dtype) == 3:  # the parts of a multi-line follow each other
+            cells = cells.list.eval(pl.element().explode(empty_as_null=False).drop_nulls())
         pairs = cells.explode(empty_as_null=True)
         axes = pairs.struct if pairs.dtype == pl.Struct else pairs.cast(pl.List(pl.Float64)).list
         x, y = (axes[axis].to_numpy() for axis in (0, 1))
         return Vertices(x, y, cells.list.len().fill_null(0).to_numpy().astype(np.int64))
     if cells.dtype not in (pl.String, pl.Binary, pl.Null):
         raise InputError(f"Column {cells.name!r} of {file} holds neither points nor lines.")
+    if cells.dtype == pl.String and is_encoded_polyline(cells):
+        return _from_polylines(cells, report)
     if cells.dtype == pl.String and cells.head(1000).str.contains(r"^\s*\[").any():
         return _from_brackets(cells)
     return _from_well_known(cells, file)
+
+
+def _list_depth(kind: pl.DataType | DataTypeClass) -> int:
+    """How deep the numbers lie: 1 for a point, 2 for a line."""
+    if isinstance(kind, pl.List | pl.Array):
+        return 1 + _list_depth(kind.inner)
+    return int(kind == pl.Struct)
+
+
+def is_encoded_polyline(cells: pl.Series) -> bool:
+    """Whether most cells use only the 64 characters of Google's encoding, which has no digits."""
+    text = cells.drop_nulls().head(1000).str.strip_chars()
+    text = text.filter(~text.str.to_lowercase().is_in(["", "[]", "null", "none"]))
+    return bool(text.str.contains(r"^[?-~]{6,}$").sum() > len(text) / 2)
+
+
+def _from_polylines(cells: pl.Series, report: ReadLog) -> Vertices:
+    """Decode at Google's five decimals, or at six if the name says so or five leave the Earth."""
+    from pypolyline.cutil import decode_polyline
+
+    lines = []
+    for text in cells.str.strip_chars().fill_null(""):
+        # A spreadsheet may have cut the cell within a number, so invalidate that last pair.
+        whole = _whole_pairs(text)
+        try:
+            pairs = np.array(decode_polyline(whole, 6)).reshape(-1, 2)
+        except RuntimeError:
+            pairs, whole = np.empty((0, 2)), ""
+        lines.append(pairs if whole == text else np.vstack([pairs, [np.nan, np.nan]]))
+    counts = np.array([len(line) for line in lines], np.int64)
+    xy = np.concatenate([line if len(line) else np.full((1, 2), np.nan) for line in lines])
+    too_far = (np.abs(xy) > [18, 9]).any(axis=1)
+    is_six = "6" in cells.name or too_far.sum() > np.isfinite(xy[:, 0]).sum() / 10
+    report.note("layout", f"encoded polylines with {6 if is_six else 5} decimals")
+    xy = xy if is_six else np.round(xy * 10, 5)
+    return Vertices(xy[:, 0].copy(), xy[:, 1].copy(), counts)
+
+
+def _whole_pairs(text: str) -> str:
+    text = text.rstrip(_CONTINUING)
+    if len(text.encode().translate(None, _CONTINUING.encode())) % 2:
+        return text[:-1].rstrip(_CONTINUING)
+    return text
 
 
 def _from_brackets(cells: pl.Series) -> Vertices:
@@ -247,7 +301,7 @@ def _from_well_known(cells: pl.Series, file: str) -> Vertices:
         shapes = from_wkb(cells, file, "fix")
     dimensions = shapely.get_dimensions(shapes)
     if (dimensions == 2).any():
-        raise InputError(f"{file} holds areas; trips are points or lines.")
+        raise NoPositionsError(f"{file} holds areas; trips are points or lines.")
     counts = shapely.get_num_coordinates(shapes).astype(np.int64)
     xy = np.full((np.maximum(counts, 1).sum(), 2), np.nan)
     xy[np.repeat(counts > 0, np.maximum(counts, 1))] = shapely.get_coordinates(shapes)

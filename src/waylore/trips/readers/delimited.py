@@ -12,12 +12,15 @@ from typing import NamedTuple
 import polars as pl
 
 from waylore._io import limits
+from waylore._io.formulas import unguarded
 from waylore.errors import InputError
+from waylore.trips.options import ReadOptions
 from waylore.trips.read_log import ReadLog
 from waylore.trips.readers.columns import NamedColumns, missing_position, position_roles
+from waylore.trips.readers.frames import ATTRIBUTE
 
 _SEPARATORS = ",;\t| "
-_HEADER_LINES = 100
+HEADER_LINES = 100
 _BLOCK_CHARACTERS = 16_000_000
 _BLOCK_CELLS = 16_000_000
 _SURPLUS = "\0surplus"
@@ -76,32 +79,35 @@ def read_cells(block: str, separator: str, names: list[str]) -> pl.DataFrame:
 
 
 def read_delimited(
-    path: Path, file: str, given: NamedColumns, report: ReadLog, reached: Callable[[float], object]
+    path: Path, file: str, options: ReadOptions, report: ReadLog, reached: Callable[[float], object]
 ) -> Iterator[pl.DataFrame]:
     """Yield the rows below the header. `reached` is called with the share of the file read."""
     size = max(path.stat().st_size, 1)
-    with path.open("rb") as raw:
-        text = io.TextIOWrapper(limits.unpacked(raw, path.suffix, file), encoding="utf-8-sig")
+    with csv_errors(file), limits.open_text(path, file, options.codec) as (text, raw):
         lines = limits.lines(text, file)
-        with csv_errors(file):
-            head = _head(lines)
-            if not "".join(head).strip():
-                return
-            header = _find_header(head, given, file)
-            limits.COLUMNS.check(len(header.names), file)
-            block = "".join(head[header.lines :])
-            while block := block + text.read(_BLOCK_CHARACTERS) + next(lines, ""):
-                for piece in _pieces(_close_quotes(block, lines, file), len(header.names), file):
-                    cells = read_cells(piece, header.separator, [*header.names, _SURPLUS])
-                    yield _data_rows(cells, header, file, report)
-                reached(raw.tell() / size)
-                block = ""
+        head = _head(lines)
+        if not "".join(head).strip():
+            return
+        header = find_header(head, options.columns, file)
+        limits.COLUMNS.check(len(header.names), file)
+        block = "".join(head[header.lines :])
+        while block := block + text.read(_BLOCK_CHARACTERS) + next(lines, ""):
+            for piece in _pieces(_close_quotes(block, lines, file), len(header.names), file):
+                yield data_rows(block_cells(piece, header), file, report)
+            reached(raw.tell() / size)
+            block = ""
+
+
+def block_cells(block: str, header: CsvHeader) -> pl.DataFrame:
+    """The cells of whole rows, less the apostrophes that keep a spreadsheet from running them."""
+    cells = read_cells(block, header.separator, [*header.names, _SURPLUS])
+    return cells.with_columns(unguarded(pl.all())) if "'" in block else cells
 
 
 def _head(lines: Iterator[str]) -> list[str]:
     """The first lines, in which to look for the header."""
     head: list[str] = []
-    for line in islice(lines, _HEADER_LINES):
+    for line in islice(lines, HEADER_LINES):
         head.append(line)
         if sum(map(len, head)) > _BLOCK_CHARACTERS:
             break
@@ -131,41 +137,55 @@ def _pieces(block: str, columns: int, file: str) -> Iterator[str]:
         yield _close_quotes(piece, lines, file)
 
 
-def _find_header(head: list[str], given: NamedColumns, file: str) -> CsvHeader:
+def is_numbered(given: NamedColumns) -> bool:
+    """Whether the user gives columns by number, as for a table without a header."""
+    return any(name and name.isdigit() for name in given.values())
+
+
+def is_header(names: list[str], number: int, given: NamedColumns) -> bool:
+    """Whether the row of this number names the coordinates."""
+    roles = position_roles(names, given)
+    # "Geometry: points" above the header is a remark, not two columns.
+    return "lon" in roles or bool(roles and (sum(map(bool, names)) > 2 or number == 0))
+
+
+def find_header(head: list[str], given: NamedColumns, file: str) -> CsvHeader:
     """The first line that names the coordinates, or else no line if columns are given by number."""
-    last = next(line for line in reversed(head) if line.strip())
+    last = next((line for line in reversed(head) if line.strip()), "")
     widest = max(_SEPARATORS, key=lambda s: min(len(split_line(last, s)), 2 if s == " " else 1e9))
-    if any(name and name.isdigit() for name in given.values()):
+    if is_numbered(given):
         return CsvHeader(0, widest, [str(n + 1) for n in range(len(split_line(last, widest)))])
     # Spaces come last, so that a title such as "Fleet lat lon export" is not taken for the header.
     for separators in (_SEPARATORS[:-1], " "):
         for number, line in enumerate(head):
+            if separators == " " and widest != " " and widest in line:
+                continue
             for separator in sorted(separators, key=line.count, reverse=True):
-                names = split_line(line, separator)
-                roles = position_roles(names, given)
-                # "Geometry: points" above the header is a remark, not two columns.
-                if "lon" in roles or (roles and (sum(map(bool, names)) > 2 or number == 0)):
-                    return CsvHeader(number + 1, separator, _unique(names))
+                if is_header(names := split_line(line, separator), number, given):
+                    return CsvHeader(number + 1, separator, unique_names(names))
     width = len(split_line(last, widest))
     lines = (split_line(line, widest) for line in head)
     names = next((cells for cells in lines if sum(map(bool, cells)) >= width), [last[:30]])
     raise missing_position(file, names)
 
 
-def _unique(names: list[str]) -> list[str]:
+def unique_names(names: list[str]) -> list[str]:
     """Replace names that are empty, duplicated, or would be patterns to polars."""
-    found: list[str] = []
+    found: dict[str, None] = {}
     for number, name in enumerate(names, 1):
-        usable = name and name not in found and not re.fullmatch(r"\*|\^.*\$", name)
-        found.append(name if usable else f"column {number}")
-    return found
+        usable = name and name not in found and not re.fullmatch(r"\*|\^.*\$|\0.*", name)
+        found[name if usable else f"column {number}"] = None
+    return list(found)
 
 
-def _data_rows(cells: pl.DataFrame, header: CsvHeader, file: str, report: ReadLog) -> pl.DataFrame:
+def data_rows(cells: pl.DataFrame, file: str, report: ReadLog) -> pl.DataFrame:
     """Drop empty rows, repeated headers, totals, remarks and rows with too many cells."""
+    if _SURPLUS not in cells.columns:
+        cells = cells.with_columns(pl.lit(None, pl.String).alias(_SURPLUS))
+    own = [name for name in cells.columns if name == _SURPLUS or not name.startswith(ATTRIBUTE)]
     cells = cells.select(pl.when(pl.all() != "").then(pl.all()))
     first, second = (pl.col(name) for name in cells.columns[:2])
-    alone = pl.all_horizontal(pl.exclude(cells.columns[0]).is_null())
+    alone = pl.all_horizontal(pl.col(own[1:]).is_null())
     cells = cells.filter(~(alone & (first.is_null() | (first.str.strip_chars() == ""))))
     repeated = second.str.strip_chars() == cells.columns[1]
     total = first.str.contains(r"(?i)^\s*((grand |sub)?totals?|sum):?\s*$")
@@ -181,8 +201,8 @@ def _data_rows(cells: pl.DataFrame, header: CsvHeader, file: str, report: ReadLo
     fitting = rows.filter(pl.col(_SURPLUS).str.strip_chars().fill_null("") == "")
     if len(fitting) < len(rows) / 2:
         raise InputError(
-            f"Most rows of {file} have more cells than its header's {len(header.names)}. Name "
-            f"every column, and put quotes round cells that hold {header.separator!r}."
+            f"Most rows of {file} have more cells than its header's {len(own) - 1}. Name every "
+            "column, and put quotes round cells that hold the separator."
         )
     report.reject("more cells than the header", len(rows) - len(fitting))
     return fitting.drop(_SURPLUS)

@@ -16,6 +16,12 @@ from waylore.trips.rows import BATCH_ROWS
 
 _BATCH_BYTES = 32 * limits.MB
 _DBF = (".dbf", ".DBF")
+ATTRIBUTE = "\0"
+"""Starts the name of a column in which a reader states one of the attributes of `rows.py`."""
+
+
+class NoPositionsError(InputError):
+    """A file holds no fixes or lines. In a folder, it may just be about something else."""
 
 
 class TableBatches(NamedTuple):
@@ -63,6 +69,17 @@ def arrow_batches(reads: Iterable[Any], shape: str | None, path: Path) -> Iterat
             rows, held_bytes = rows + len(read), held_bytes + read_bytes
     if held:
         yield pl.concat(held, rechunk=True)
+
+
+def as_recordings(fixes: pl.DataFrame) -> pl.DataFrame:
+    """Mark fixes as started and stopped by someone: one recording, or each `part` by its `name`."""
+    attributes = {
+        "log": pl.col("name") if "name" in fixes.columns else pl.lit(""),
+        "part": pl.col("part") if "part" in fixes.columns else pl.lit(0),
+        "recorded": pl.lit(True),
+    }
+    marked = (value.alias(ATTRIBUTE + name) for name, value in attributes.items())
+    return fixes.with_columns(marked).drop("name", "part", strict=False)
 
 
 def open_frame(frame: Any) -> TableBatches:

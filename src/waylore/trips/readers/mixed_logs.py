@@ -1,5 +1,7 @@
 """Detects a log that holds several vehicles but has no recognised column of ids."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -16,14 +18,26 @@ _JUMP_SHARE = 0.15
 
 
 def check_mixed_vehicles(
-    fixes: FixColumns, dates: pl.Series, unused: pl.DataFrame, file: str
+    fixes: FixColumns, dates: pl.Series, unused: pl.DataFrame, files: str | pl.Series
 ) -> None:
     """Refuse a log without ids whose fixes jump between tracks that some column tells apart.
 
-    The `code` of each fix is its row in `unused`, the columns that have no role.
+    The `code` of each fix is its row in `unused`, the columns that have no role. `files` names
+    the file, or each row's.
     """
+    if not unused.width:
+        return
     day, _ = distinct(dates.to_frame())
     fixes = FixColumns(fixes.lon, fixes.lat, fixes.time + 2.0 * DAY_S * day, fixes.code)
+    runs = [(len(fixes), files)] if isinstance(files, str) else files.rle().struct.unnest().rows()
+    start = 0
+    for count, file in runs:
+        own = replace(fixes[start : start + count], code=np.arange(count))
+        _check_file(own, unused.slice(start, count), file)
+        start += count
+
+
+def _check_file(fixes: FixColumns, unused: pl.DataFrame, file: str) -> None:
     fixes = fixes[np.isfinite(fixes.lon + fixes.time)]
     fixes = fixes[np.argsort(fixes.time, kind="stable")]
     jumping = fixes.jumps()

@@ -1,16 +1,19 @@
 """Parquet and GeoParquet, in batches of bounded size however large the row groups are."""
 
 import json
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import polars as pl
 import pyarrow
 import pyarrow.compute
 import pyarrow.parquet
 
+from waylore._core import ragged
 from waylore._io import limits
 from waylore.trips.readers.frames import TableBatches, arrow_batches, read_errors, stated_crs
 from waylore.trips.rows import BATCH_ROWS
@@ -18,6 +21,9 @@ from waylore.trips.rows import BATCH_ROWS
 _READ_BYTES = 128 * limits.MB
 """The most that one read may decompress to, if every cell is as long as the longest."""
 _UNKNOWN_CELL_BYTES = limits.MB
+_NATIVE_DEPTHS = {"linestring": 1, "multipoint": 1, "multilinestring": 2, "polygon": 2}
+_NATIVE_DEPTHS |= {"multipolygon": 3}
+"""How many lists lie round the points in each of GeoParquet's native encodings."""
 
 
 def open_parquet(path: Path, reached: Callable[[float], object]) -> TableBatches:
@@ -29,7 +35,10 @@ def open_parquet(path: Path, reached: Callable[[float], object]) -> TableBatches
         limits.check_json_nesting(text, path)
         geo = json.loads(text)  # GeoParquet's metadata
         shape = geo.get("primary_column")
-        crs = geo.get("columns", {}).get(shape, {}).get("crs")
+        described = geo.get("columns", {}).get(shape, {})
+        crs, encoding = described.get("crs"), described.get("encoding")
+        if "crs" not in described:
+            shape, crs = _typed_geometry(parquet, shape)
         names = parquet.schema_arrow.names
     partitions = dict(part.split("=", 1) for part in path.parent.parts if "=" in part)
     added = {
@@ -40,11 +49,43 @@ def open_parquet(path: Path, reached: Callable[[float], object]) -> TableBatches
         done = 0
         with read_errors(path, pyarrow.ArrowException):
             for batch in arrow_batches(_reads(path, parquet), shape, path):
+                if encoding in _NATIVE_DEPTHS and "geometry" in batch.columns:
+                    batch = batch.with_columns(_as_wkb(batch["geometry"], encoding))
                 yield batch.with_columns(**added)
                 done += len(batch)
                 reached(done / max(parquet.metadata.num_rows, done))
 
     return TableBatches(batches(), stated_crs(json.dumps(crs) if isinstance(crs, dict) else crs))
+
+
+def _typed_geometry(parquet: Any, shape: str | None) -> tuple[str | None, str | None]:
+    """The column of Parquet's own GEOMETRY or GEOGRAPHY type, and the CRS that the type has."""
+    for column in parquet.schema:
+        if column.physical_type != "BYTE_ARRAY" or shape not in (None, column.path):
+            continue
+        kind = str(column.logical_type)
+        if found := re.fullmatch(r"(?s)Geo\w+\(crs=(.*?)(, algorithm=\w+)?\)", kind):
+            crs = re.sub("^srid:0$", "", found[1]).replace("srid:", "EPSG:", 1)
+            if crs.startswith("projjson:"):  # the key of the file's metadata that holds it
+                key = crs.removeprefix("projjson:").encode()
+                crs = (parquet.metadata.metadata or {}).get(key, key).decode()
+            return column.path, crs or None
+    return shape, None
+
+
+def _as_wkb(cells: pl.Series, encoding: str) -> pl.Series:
+    import shapely
+
+    offsets, is_null = [], cells.is_null()
+    for _ in range(_NATIVE_DEPTHS[encoding]):
+        if not isinstance(cells.dtype, pl.List):
+            raise ValueError(f"its geometry is not the {encoding} that its metadata states")
+        offsets.insert(0, ragged.offsets_from(cells.list.len().fill_null(0).to_numpy()))
+        cells = cells.explode(empty_as_null=False, keep_nulls=False)
+    axes = cells.struct if cells.dtype == pl.Struct else cells.cast(pl.List(pl.Float64)).list
+    points = np.column_stack([axes[0].to_numpy(), axes[1].to_numpy()])
+    shapes = shapely.from_ragged_array(shapely.GeometryType[encoding.upper()], points, offsets)
+    return pl.Series("geometry", shapely.to_wkb(shapes).tolist(), pl.Binary).set(is_null, None)
 
 
 def _opened(path: Path, **options: Any) -> Any:

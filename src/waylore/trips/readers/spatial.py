@@ -16,12 +16,15 @@ import polars as pl
 import pyarrow
 import pyogrio
 
+from waylore._core.geometry import wkb_type
 from waylore._io import limits
 from waylore.errors import InputError
 from waylore.trips.readers.frames import TableBatches, arrow_batches, read_errors, stated_crs
 
 _SIGNATURES = {".gpkg": b"SQLite format 3\0", ".shp": b"\0\0\x27\x0a"}
 _JSON = (".geojson", ".json")
+_LAST_STRAIGHT_TYPE = 6
+"""WKB's MultiPolygon. The collections and curves after it may hold arcs."""
 _CRS_KEY = re.compile(
     r"""(?i)["'](?:c|\\u00[46]3)(?:r|\\u00[57]2)(?:s|\\u00[57]3)["']\s*:\s*(?=[{/])"""
 )
@@ -60,18 +63,20 @@ def list_layers(path: Path, file: str) -> list[LayerSource]:
         ]
 
 
-def open_layer(path: Path, file: str, name: str | None) -> TableBatches:
+def open_layer(path: Path, file: str, name: str | None, encoding: str | None) -> TableBatches:
     """The layer of this name, or the only one."""
     layers = list_layers(path, file)
     chosen = [layer for layer in layers if name in (None, layer.name)]
     if len(chosen) != 1:
         names = ", ".join(layer.name for layer in layers)
         raise InputError(f"Choose a layer of {file} with `layer=`. It has: {names}.")
-    return open_source(chosen[0], path, file)
+    return open_source(chosen[0], path, file, encoding)
 
 
-def open_source(source: LayerSource, path: Path, file: str) -> TableBatches:
-    """Open one of the layers that `list_layers` found."""
+def open_source(
+    source: LayerSource, path: Path, file: str, encoding: str | None = None
+) -> TableBatches:
+    """Open one of the layers that `list_layers` found. Only a shapefile has an `encoding`."""
     is_geojson = source.address.startswith("GeoJSON:")
     # As text, times keep their zone or their lack of one, and dates their order.
     as_text = {"DATE_AS_STRING": "YES"} if is_geojson else {}
@@ -84,6 +89,7 @@ def open_source(source: LayerSource, path: Path, file: str) -> TableBatches:
             pyogrio.open_arrow(
                 source.address,
                 layer=source.name,
+                encoding=encoding if path.suffix.lower() == ".shp" else None,
                 return_fids=True,
                 datetime_as_string=True,
                 use_pyarrow=True,
@@ -95,12 +101,28 @@ def open_source(source: LayerSource, path: Path, file: str) -> TableBatches:
             yield pl.DataFrame()
             for batch in arrow_batches(reader, meta["geometry_name"] or "wkb_geometry", path):
                 read += len(batch)
-                yield batch
+                yield _without_curves(batch, meta["fid_column"], source)
         if is_geojson and path.suffix.lower() in _JSON:
             _check_features(path.read_bytes(), read, file)
 
     next(opened := batches())  # opens the layer, which sets `crs`
     return TableBatches(opened, stated_crs(crs[0]))
+
+
+def _without_curves(batch: pl.DataFrame, fid: str, source: LayerSource) -> pl.DataFrame:
+    """Replace arcs, which GeoPackage allows and GEOS does not, by GDAL's lines along them."""
+    if batch.schema.get("geometry") != pl.Binary:
+        return batch
+    heads = batch["geometry"].bin.slice(0, 5)
+    curved = [head for head in heads.drop_nulls().unique() if wkb_type(head) > _LAST_STRAIGHT_TYPE]
+    if not curved:
+        return batch
+    rows = heads.is_in(curved).arg_true()
+    fids = batch[fid].gather(rows).to_numpy()
+    lines = pyogrio.raw.read(source.address, layer=source.name, columns=[], fids=fids)[2]
+    shapes = batch["geometry"].to_numpy().copy()
+    shapes[rows] = lines
+    return batch.with_columns(geometry=pl.Series(shapes.tolist(), dtype=pl.Binary))
 
 
 @contextmanager
@@ -115,7 +137,7 @@ def _gdal_errors(file: str) -> Iterator[None]:
 def _zipped_addresses(path: Path, file: str) -> list[str]:
     addresses = []
     with zipfile.ZipFile(path) as archive:
-        members = archive.infolist()
+        members = limits.zip_members(archive, file)
         limits.check_expansion(sum(m.file_size for m in members), path.stat().st_size, file)
         for member in members:
             name = PurePosixPath(member.filename)

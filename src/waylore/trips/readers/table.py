@@ -1,5 +1,8 @@
 """Parses any table, batch by batch: a row per fix, or a row per line."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -12,20 +15,23 @@ from waylore.trips.read_log import ReadLog
 from waylore.trips.readers import columns, coordinates, measures
 from waylore.trips.readers.columns import normalise
 from waylore.trips.readers.coordinates import Vertices
-from waylore.trips.readers.frames import TableBatches
+from waylore.trips.readers.frames import ATTRIBUTE, TableBatches
 from waylore.trips.readers.mixed_logs import check_mixed_vehicles
 from waylore.trips.readers.times import (
     TimeKind,
     as_durations,
     has_other_epoch,
-    is_since_midnight,
+    is_day_fraction,
+    is_hhmmss,
     join_date,
     join_parts,
     read_times,
     time_kind,
     with_header_zone,
+    wrap_clocks,
 )
-from waylore.trips.rows import FixColumns, RowBuffer
+from waylore.trips.readers.utc_offsets import check_axis_order, with_zone_column
+from waylore.trips.rows import LIKELY_SEQUENCE, SEQUENCE, FixColumns, RowBuffer
 
 _PORTO_INTERVAL_S = 15
 _ID_ROLES = ("trip_id", "generic_id", "driver", "vehicle")
@@ -40,11 +46,31 @@ def read_table(table: TableBatches, file: str, options: ReadOptions, rows: RowBu
         if len(batch):
             if any(dtype in (pl.Categorical, pl.Enum) for dtype in batch.dtypes):
                 batch = batch.with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
-            batch = join_parts(batch)
+            marked = [name for name in batch.columns if name.startswith(ATTRIBUTE)]
+            stated = {name[1:]: batch[name].alias(name[1:]) for name in marked}
+            batch = join_parts(batch.drop(marked))
             parser = parser or _TableParser(batch, file, table.crs, options, rows)
-            parser.add(batch)
+            parser.add(batch, stated)
     if parser:
         parser.check()
+
+
+def read_fixes(
+    batches: Iterable[pl.DataFrame], file: str, options: ReadOptions, rows: RowBuffer
+) -> None:
+    """Append the fixes of a format that has a specification, so that the user names no columns.
+
+    The columns are `lon`, `lat`, `time` or `time_utc`, `vehicle`, sensors by their usual names, and
+    attributes.
+    """
+    unused = {role: name for role, name in options.columns.items() if not name}
+    for batch in batches:
+        filled = [c for c in batch if c.null_count() < len(c) or c.name in ("lon", "lat")]
+        time = next((c.name for c in filled if c.name.startswith("time")), "")
+        vehicle = next((c.name for c in filled if c.name == "vehicle"), "")
+        named = {"lon": "lon", "lat": "lat", "time": time, "vehicle": vehicle} | unused
+        table = TableBatches([pl.DataFrame(filled)])
+        read_table(table, file, replace(options, columns=named), rows)
 
 
 class _TableParser:
@@ -67,9 +93,14 @@ class _TableParser:
         self.nmea = crs is None and "lat" in self.roles and self._is_nmea(sample)
         self.time_role = next((role for role in ("time", "departure") if role in self.roles), None)
         dated = self.roles.keys() >= {"date", "time"}
-        self.since_midnight = dated and is_since_midnight(sample[self.roles["time"]])
-        named = self.roles.keys() | options.columns.keys()
-        self.may_be_mixed = self.time_role == "time" and named.isdisjoint(_ID_ROLES)
+        self.since_midnight = dated and _is_seconds(sample[self.roles["time"]])
+        self.named = self.roles.keys() | options.columns.keys()
+        self.may_be_mixed = self.time_role == "time" and self.named.isdisjoint(_ID_ROLES)
+        ids = [self.roles[role] for role in _ID_ROLES if role in self.roles]
+        self.sequence = None
+        if self.time_role != "time" and "lon" in self.roles and ids:
+            ids += [self.roles["departure"]] if self.time_role else []
+            self.sequence = _sequence_column(sample.drop(self.roles.values()), sample[ids])
         self.has_ends = "origin_lon" in self.roles
         self.measures: dict[str, str] | None = None
         self.kind: TimeKind | None = None
@@ -78,20 +109,22 @@ class _TableParser:
         self.position_example: str | None = None
         self.has_positions = False
 
-    def add(self, batch: pl.DataFrame) -> None:
-        keys = [self.roles[role] for role in _ID_ROLES if role in self.roles]
-        if self.time_role != "time" and "lon" in self.roles:
-            batch = _in_driving_order(batch, keys, self.report)
+    def add(self, batch: pl.DataFrame, stated: dict[str, pl.Series]) -> None:
+        """`stated` are the attributes that the file's own reader gives for each row."""
+        if self.named & {"driver", "vehicle"}:  # a column says more than a sheet's name
+            stated.pop("vehicle", None)
         vertices = self._vertices(batch)
         if not self.has_positions:
             self.has_positions = bool(np.isfinite(vertices.x + vertices.y).any())
             names = map(self.roles.get, ("lon", "lat", "geometry", *columns.END_ROLES))
             cells = batch.select(list(dict.fromkeys(filter(None, names))))
             self.position_example = str(cells.row(-1, named=True))[1:-1][:100]
+            self._check_axes(batch, vertices)
         if vertices.counts is not None:
-            self._add_lines(batch, vertices)
+            self._add_lines(batch, vertices, stated)
             return
-        attrs = self._times(batch).with_columns(self._attrs(batch))
+        attrs = self._times(batch, vertices.x, vertices.y).with_columns(self._attrs(batch))
+        attrs = attrs.with_columns(self._run_attrs(batch))
         if self.time_role == "departure":
             # A hash of the departure as written, before its date and zone are resolved.
             when = attrs.select(pl.concat_str("time", pl.col("date").fill_null(""))).to_series()
@@ -109,18 +142,36 @@ class _TableParser:
         if self.may_be_mixed:
             self.may_be_mixed, unused = False, batch.drop(self.roles.values())
             fixes = FixColumns(*placed, np.arange(len(batch)))
-            check_mixed_vehicles(fixes, attrs["date"], unused, self.file)
-        self.rows.add(
-            *placed,
-            attrs.drop("time"),
-            values,
-            file=self.file,
-            speed_unit=measures.stated_unit("speed_mps", speeds),
-            listed=self.time_role == "departure",
-            log=None if "trip_id" in attrs.columns else "",
-            generic_id="generic_id" in self.roles,
-            planned=self.time_role == "departure",
-        )
+            check_mixed_vehicles(fixes, attrs["date"], unused, stated.get("file", self.file))
+        shared = {
+            "file": self.file,
+            "speed_unit": measures.stated_unit("speed_mps", speeds),
+            "listed": self.time_role == "departure",
+            "log": None if "trip_id" in attrs.columns else "",
+            "generic_id": "generic_id" in self.roles,
+            "planned": self.time_role == "departure",
+        }
+        shared = {name: value for name, value in shared.items() if name not in stated}
+        self.rows.add(*placed, attrs.drop("time").with_columns(**stated), values, **shared)
+
+    def _check_axes(self, batch: pl.DataFrame, vertices: Vertices) -> None:
+        name = self.roles.get("geometry")
+        if name and batch[name].dtype == pl.String and vertices.counts is None and self.time_role:
+            times = batch[self.roles[self.time_role]]
+            check_axis_order(vertices.x, vertices.y, times, name, self.file)
+
+    def _run_attrs(self, batch: pl.DataFrame) -> list[pl.Series]:
+        """What tells apart the runs of one trip id."""
+        found = []
+        for role, key in (("day", "day"), ("service_date", "service_day")):
+            if role in self.roles:
+                cells = batch[self.roles[role]].cast(pl.String).str.strip_chars()
+                cells = cells.str.replace(r"[T :]00:00.*", "")
+                if "service_start" in self.roles:
+                    start = batch[self.roles["service_start"]].cast(pl.String)
+                    cells = (cells + " " + start).fill_null(cells)
+                found.append(cells.alias(key))
+        return found
 
     def _values(self, batch: pl.DataFrame) -> dict[str, Floats]:
         """The optional columns of a row per point."""
@@ -137,6 +188,8 @@ class _TableParser:
             else measures.read_sensor(role, batch[name])
             for role, name in self.measures.items()
         }
+        if self.sequence:
+            values[self.sequence[1]] = coordinates.read_coordinates(batch[self.sequence[0]], None)
         if "destination_lon" in self.roles:
             x, y = (self._axis(batch, f"destination_{axis}") for axis in ("lon", "lat"))
             values["destination_lon"], values["destination_lat"] = self.destinations.convert(x, y)
@@ -154,9 +207,12 @@ class _TableParser:
         if not self.has_positions:
             self.report.note("no positions", f"{self.file} ({self.position_example})")
         used = (f"{role.replace('generic_', '')} = {name}" for role, name in self.roles.items())
+        used = (text for text in used if not text.startswith("day = "))
         self.report.note("columns", ", ".join(used))
 
-    def _add_lines(self, batch: pl.DataFrame, vertices: Vertices) -> None:
+    def _add_lines(
+        self, batch: pl.DataFrame, vertices: Vertices, stated: dict[str, pl.Series]
+    ) -> None:
         """Each line is a trip. Its time is its departure, unless it has one for every vertex."""
         assert vertices.counts is not None
         slots = np.maximum(vertices.counts, 1)
@@ -166,11 +222,12 @@ class _TableParser:
         self.lines_read += len(batch)
         if not self.has_ends:
             self.roles = {r: name for r, name in self.roles.items() if r not in columns.END_ROLES}
-        attrs = pl.DataFrame(self._line_attrs(batch, numbers))
+        attrs = pl.DataFrame(self._line_attrs(batch, numbers)).with_columns(**stated)
         listed = False
-        times = self._times(batch).with_columns(planned=True)
+        starts = vertices.x[offsets[:-1]], vertices.y[offsets[:-1]]
+        times = self._times(batch, *starts).with_columns(planned=True)
         names = [normalise(self.roles.get(role, "")) for role in ("geometry", "time")]
-        if names == ["polyline", "timestamp"]:  # Kaggle's Porto taxis
+        if names == ["polyline", "timestamp"] and not self._is_encoded(batch):  # Porto's taxis
             # The file does not say which fixes are missing, so such a trip's times are unknown.
             gappy = [columns.occupancy(c) for c in batch if normalise(c.name) == "missingdata"]
             times = times.with_columns(planned=gappy[0].fill_null(False) if gappy else False)
@@ -193,6 +250,10 @@ class _TableParser:
         lon, lat = self.converter.convert(vertices.x[keep], vertices.y[keep], is_row)
         time = attrs["time"].to_numpy()
         self.rows.add(lon, lat, time, attrs.drop("time"), file=self.file, listed=listed)
+
+    def _is_encoded(self, batch: pl.DataFrame) -> bool:
+        cells = batch[self.roles["geometry"]]
+        return cells.dtype == pl.String and coordinates.is_encoded_polyline(cells)
 
     def _line_attrs(self, batch: pl.DataFrame, numbers: pl.Series) -> list[pl.Series]:
         if "trip_id" not in self.roles and "trip_id" not in self.options.columns:
@@ -235,7 +296,7 @@ class _TableParser:
 
     def _vertices(self, batch: pl.DataFrame) -> Vertices:
         if "geometry" in self.roles:
-            return coordinates.read_shapes(batch[self.roles["geometry"]], self.file)
+            return coordinates.read_shapes(batch[self.roles["geometry"]], self.file, self.report)
         if "lon" not in self.roles:
             ends = np.stack([self._axis(batch, role) for role in columns.END_ROLES], axis=1)
             return Vertices(ends[:, ::2].ravel(), ends[:, 1::2].ravel(), np.full(len(batch), 2))
@@ -247,7 +308,8 @@ class _TableParser:
     def _axis(self, batch: pl.DataFrame, role: str) -> Floats:
         name, axis = self.roles[role], role[-3:]
         shared = self.roles[f"{role[:-3]}lon"] == self.roles[f"{role[:-3]}lat"]
-        cells = columns.split_pair(batch[name], axis) if shared else batch[name]
+        given = self.options.columns if role == axis else {}
+        cells = columns.split_pair(batch[name], axis, given) if shared else batch[name]
         if cells.dtype.is_nested():
             raise InputError(f"Column {name!r} of {self.file} holds lists; give a row per fix.")
         values = coordinates.read_coordinates(cells, axis)
@@ -277,9 +339,10 @@ class _TableParser:
             attrs.append((~columns.occupancy(batch[self.roles["occupied"]])).alias("vacant"))
         return attrs
 
-    def _time_cells(self, batch: pl.DataFrame) -> pl.Series | None:
+    def _time_cells(self, batch: pl.DataFrame) -> tuple[pl.Series | None, pl.Series | float]:
+        """The times as written, joined to their dates; and seconds to add if past midnight."""
         if self.time_role is None or batch[self.roles[self.time_role]].dtype.is_nested():
-            return None
+            return None, 0
         cells = batch[self.roles[self.time_role]]
         if cells.dtype == pl.String:
             columns.refuse_rounded(cells, self.file)
@@ -287,9 +350,19 @@ class _TableParser:
             cells = as_durations(cells)
         if "half" in self.roles:
             cells = cells.cast(pl.String) + " " + batch[self.roles["half"]]
-        return join_date(batch[self.roles["date"]], cells) if "date" in self.roles else cells
+        if "date" not in self.roles:
+            return cells, 0
+        cells, later_s = wrap_clocks(cells)
+        return join_date(batch[self.roles["date"]], cells), later_s
 
-    def _times(self, batch: pl.DataFrame) -> pl.DataFrame:
+    def _times(self, batch: pl.DataFrame, x: Floats, y: Floats) -> pl.DataFrame:
+        times = self._times_or_now(batch)
+        if "zone" not in self.roles or self.options.timezone or not times["naive"].any():
+            return times
+        said = columns.read_ids(batch[self.roles["zone"]].cast(pl.String), self.file)
+        return with_zone_column(times, said, x, y)
+
+    def _times_or_now(self, batch: pl.DataFrame) -> pl.DataFrame:
         name = self.roles.get(self.time_role or "")
         departs = self.time_role == "departure" or "lon" not in self.roles
         if not (departs and name and batch[name].dtype == pl.String):
@@ -303,11 +376,13 @@ class _TableParser:
         )
 
     def _written_times(self, batch: pl.DataFrame) -> pl.DataFrame:
-        cells = self._time_cells(batch)
+        cells, later_s = self._time_cells(batch)
         if cells is None or cells.null_count() == len(batch):
             return read_times(pl.repeat(None, len(batch), dtype=pl.Float64, eager=True), "elapsed")
         self.kind = self.kind or self._time_kind(cells)
         times = read_times(cells, self.kind)
+        if "date" in self.roles:
+            times = times.with_columns(times["time"] + later_s)
         if self.kind == "elapsed":
             if columns.name_words(cells.name) & {"ms", "millis", "milliseconds"}:
                 times = times.with_columns(pl.col("time") / 1000)
@@ -323,9 +398,6 @@ class _TableParser:
             unread = cells.filter(times["time"].is_null()).drop_nulls().cast(pl.String)
             if len(unread := columns.read_ids(unread, self.file).drop_nulls()):
                 self.report.warn("times", f"some departures, such as {unread[0]!r}, are unreadable")
-        if "zone" in self.roles:
-            said = columns.read_ids(batch[self.roles["zone"]].cast(pl.String), self.file)
-            times = times.with_columns(pl.col("zone").fill_null(said.str.to_uppercase()))
         return self._zoned(times, cells.name)
 
     def _zoned(self, times: pl.DataFrame, name: str) -> pl.DataFrame:
@@ -354,16 +426,21 @@ class _TableParser:
         )
 
 
-def _in_driving_order(batch: pl.DataFrame, ids: list[str], report: ReadLog) -> pl.DataFrame:
-    """Sort each route's points by the column that numbers them, if there is one."""
-    for name in batch.columns if ids else []:
-        if normalise(name) not in _SEQUENCE + _AMBIGUOUS_SEQUENCE or batch[name].dtype.is_nested():
-            continue
-        number = pl.col(name).cast(pl.Float64, strict=False)
-        usable = number.is_not_null() & pl.struct(*ids, number.alias("\0")).is_unique()
-        if normalise(name) in _AMBIGUOUS_SEQUENCE:  # 1, 2, 3, and not the codes of stops or orders
-            usable &= (number.max() <= pl.len()).over(ids)
-        if batch.select(usable.all()).item():
-            report.note("order", f"points follow the column {name!r}")
-            return batch.sort(pl.int_range(pl.len()).min().over(ids), number)
-    return batch
+def _is_seconds(cells: pl.Series) -> bool:
+    """Whether the times of day beside a date are seconds since its midnight."""
+    if cells.dtype == pl.Duration or time_kind(cells) != "elapsed":
+        return False
+    return not is_hhmmss(cells) and not is_day_fraction(cells)
+
+
+def _sequence_column(unused: pl.DataFrame, ids: pl.DataFrame) -> tuple[str, str] | None:
+    """The column that numbers each route's points, and the key of its values."""
+    for key, names in ((SEQUENCE, _SEQUENCE), (LIKELY_SEQUENCE, _AMBIGUOUS_SEQUENCE)):
+        for cells in unused:
+            if normalise(cells.name) not in names or cells.dtype.is_nested():
+                continue
+            numbers = cells.cast(pl.Float64, strict=False)
+            repeats = ids.hstack([numbers]).n_unique() < len(numbers)
+            if not numbers.has_nulls() and (key == SEQUENCE or not repeats):
+                return cells.name, key
+    return None

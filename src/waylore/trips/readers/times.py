@@ -33,6 +33,9 @@ _ZONE_HOURS = {"Z": 0, "UTC": 0, "UT": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 
 _ZONE_HOURS |= {"EET": 2, "EEST": 3, "JST": 9, "EDT": -4, "MDT": -6, "PDT": -7, "MEZ": 1, "MESZ": 2}
 _DAY_ZERO = r"^(1899-12-3[01]|1900-01-01)[T ]"
 """The date that spreadsheets and databases put before a time of day."""
+_PAST_MIDNIGHT = r"^\s*(2[4-9]|[34]\d)(:[0-5]\d:[0-5]\d(?:\.\d+)?)\s*$"
+"""A service day's clock runs on past midnight, as in 25:10:00."""
+_MIDNIGHT = r"[T :]0?0:00(:00)?(\.0+)?Z?$"
 _PARTS = ("year", "month", "day", "hour", "minute", "second")
 _REWRITES = (
     (_COMPACT, "$1 $2:$3:$4$5"),
@@ -63,7 +66,7 @@ def time_kind(cells: pl.Series) -> TimeKind | None:
     numbers = _numbers(cells).drop_nulls()
     if len(numbers) > len(cells) / 2:
         return _kind_of_numbers(numbers)
-    text = cells.cast(pl.String).str.replace(_DAY_ZERO, "")
+    text = cells.cast(pl.String).str.replace(_DAY_ZERO, "").str.replace(_PAST_MIDNIGHT, "00$2")
     if text.str.contains(r"^\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?Z?$").any():
         return "instant"
     parts = _standardised(text).str.extract_groups(_CLOCK).struct.unnest().drop_nulls("hour")
@@ -117,7 +120,7 @@ def join_date(dates: pl.Series, clocks: pl.Series) -> pl.Series:
     """One text column from a date column and a time-of-day column."""
     if dates.dtype == pl.Datetime:
         dates = dates.dt.date()
-    days = dates.cast(pl.String).str.replace(r"[T ]0?0:00(:00)?(\.0+)?Z?$", "")
+    days = dates.cast(pl.String).str.replace(_MIDNIGHT, "")
     if time_kind(dates) == "elapsed":
         serials = _numbers(dates) - _SPREADSHEET_DAYS_TO_1970
         named = serials.cast(pl.Int32, strict=False).cast(pl.Date).cast(pl.String)
@@ -152,7 +155,25 @@ def is_since_midnight(cells: pl.Series) -> bool:
         return False
     seconds = _numbers(cells)
     late = (seconds > 60).all() or (seconds > 0.9 * DAY_S).any()
-    return late and seconds.is_between(0, DAY_S).all()
+    return late and seconds.is_between(0, 2 * DAY_S).all()
+
+
+def is_at_midnight(cells: pl.Series) -> bool:
+    """Whether instants are all at midnight, and so stand for dates."""
+    return cells.drop_nulls().head(1000).cast(pl.String).str.contains(_MIDNIGHT).all()
+
+
+def wrap_clocks(clocks: pl.Series) -> tuple[pl.Series, pl.Series | float]:
+    """Times of day that may run past midnight, as times of their own day and seconds to add."""
+    if clocks.dtype == pl.Duration:
+        milliseconds = clocks.dt.total_milliseconds()
+        within = milliseconds % (DAY_S * 1000)
+        return within.cast(pl.Duration("ms")), (milliseconds - within) / 1000
+    if clocks.dtype != pl.String or not clocks.str.contains(_PAST_MIDNIGHT).any():
+        return clocks, 0.0
+    late = clocks.str.extract_groups(_PAST_MIDNIGHT).struct
+    wrapped = (late[0].cast(pl.Int8) - 24).cast(pl.String) + late[1]
+    return wrapped.fill_null(clocks).alias(clocks.name), late[0].is_not_null() * float(DAY_S)
 
 
 def as_durations(seconds: pl.Series) -> pl.Series:
