@@ -1,6 +1,7 @@
 from dataclasses import replace
 from itertools import product
 
+import geopandas
 import numpy as np
 import polars as pl
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import f1_score
 
+import waylore as wl
 from tests.journeys import START, as_trips, labelled_trips, speeds, track
 from waylore.errors import InputError
 from waylore.model.splits import split_trips
@@ -197,3 +199,13 @@ def test_steps_last_long_enough_and_cover_each_trip(waits, least_s):
     assert steps.total(steps.seconds).tolist() == np.nan_to_num(trips.duration_s).tolist()
     assert (steps.seconds[~np.roll(steps.first, -1)] >= least_s).all()
     assert steps.speed_mps == pytest.approx(2, rel=1e-3)
+
+
+def test_legs_can_be_a_layer(tmp_path):
+    random = np.random.default_rng(0)
+    day = np.concatenate([speeds("walk", 600, random), speeds("car", 600, random)])
+    trips, model = as_trips([track(day, random, 5)]), wl.unfitted("mode")
+    model.predict_to_file(trips, output=tmp_path / "legs.gpkg", legs=True)
+    found, table = geopandas.read_file(tmp_path / "legs.gpkg"), model.predict(trips, legs=True)
+    assert found.count_coordinates().to_list() == table["fixes"].to_list()
+    assert found.geometry[1].coords[0] == table.select("start_lon", "start_lat").row(1)

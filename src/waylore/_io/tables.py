@@ -10,16 +10,21 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 import polars.selectors as cs
 
 from waylore._core.arrays import Floats
 from waylore._io.files import PathLike, as_path, whole_file
+from waylore._io.formulas import guarded
 from waylore.errors import InputError, OutputError
 
 ATTRIBUTION = "© OpenStreetMap contributors"
+_ISO = "%Y-%m-%dT%H:%M:%S%.f"
 _LAYERS = (".geojson", ".gpkg")
-_SUFFIXES = (".parquet", ".csv", *_LAYERS)
+_SUFFIXES = (".parquet", ".csv", ".xlsx", *_LAYERS)
+_ENDS = (("origin_", "destination_"), ("start_", "end_"))
+"""The prefixes of two places that a layer shows as a straight line."""
 
 
 def vector_frame(vectors: Floats) -> pl.DataFrame:
@@ -48,13 +53,16 @@ def is_layer(path: PathLike) -> bool:
     return Path(path).suffix.lower() in _LAYERS
 
 
-def check_places(table: pl.DataFrame, path: PathLike) -> tuple[str, str]:
-    """The columns that give a point for each row of a layer; an error if there are none."""
-    lon, lat = ("lon", "lat") if "lon" in table.columns else ("first_lon", "first_lat")
-    if not {lon, lat} <= set(table.columns):
+def check_places(table: pl.DataFrame, path: PathLike) -> tuple[str, ...]:
+    """The prefixes of `lon` and `lat` for each row's point, or for its line's two ends."""
+    names = set(table.select(cs.numeric() | cs.by_dtype(pl.Null)).columns)
+    starts = (name.removesuffix("lon") for name in table.columns if name in names)
+    found = [start for start in starts if {f"{start}lon", f"{start}lat"} <= names]
+    if not found:
         name = Path(path).name
         raise InputError(f"This table has no places to put in {name}; use .csv or .parquet.")
-    return lon, lat
+    usual = (("",), ("first_",), *_ENDS)
+    return next((ends for ends in usual if set(ends) <= set(found)), (found[0],))
 
 
 def _is_input(target: Path, source: PathLike) -> bool:
@@ -90,11 +98,15 @@ def write_frames(frames: Iterable[pl.DataFrame], path: PathLike, credit: str | N
                 for frame in chain([first], rest):
                     write(frame)
         elif suffix == ".csv":
+            credited = {"attribution": pl.lit(credit)} if credit else {}
             with staged.open("wb") as file:
-                for frame in chain([first], rest):
-                    for_spreadsheets(frame).write_csv(
-                        file, include_header=frame is first, datetime_format="%Y-%m-%dT%H:%M:%S%.fZ"
-                    )
+                for number, frame in enumerate(chain([first], rest)):
+                    cells = for_spreadsheets(frame.with_columns(**credited))
+                    cells.write_csv(file, include_header=not number)
+        elif suffix == ".xlsx":
+            from waylore._io.workbooks import write_workbook
+
+            write_workbook(map(_as_cells, chain([first], rest)), staged, credit)
         else:
             _write_layer(first, rest, staged, credit)
 
@@ -106,55 +118,70 @@ def parquet_writer(
     """Yield a function that appends a frame to a Parquet file; GeoParquet if it has geometry."""
     import pyarrow.parquet as pq
 
-    writer = None
+    writer, kinds = None, set[str]()
 
     def write(frame: pl.DataFrame) -> None:
         nonlocal writer
-        table = frame.to_arrow()
+        table, known = frame.to_arrow(), len(kinds)
+        kinds.update(_geometry_types(frame))
         if writer is None:
             times = frame.select(cs.datetime()).columns
             repeating = frame.select(cs.integer() | cs.string()).columns
             writer = pq.ParquetWriter(
                 path,
-                table.schema.with_metadata(_metadata(frame, credit)),
+                table.schema.with_metadata(_metadata(frame, kinds, credit)),
                 use_dictionary=repeating,
                 column_encoding=dict.fromkeys(times, "DELTA_BINARY_PACKED"),
                 write_statistics=[*times, "trip_id"],
             )
             stack.enter_context(writer)
+        elif len(kinds) > known:
+            writer.add_key_value_metadata(_metadata(frame, kinds, credit))
         writer.write_table(table)
 
     with ExitStack() as stack:
         yield write
 
 
-def _metadata(frame: pl.DataFrame, credit: str | None) -> dict[str, str]:
+def _metadata(frame: pl.DataFrame, kinds: set[str], credit: str | None) -> dict[str, str]:
     metadata = {"attribution": credit} if credit else {}
     if "geometry" in frame.columns:
         # GeoParquet 1.1: no `crs` means WGS84, longitude first.
-        column: dict[str, Any] = {"encoding": "WKB", "geometry_types": _geometry_types(frame)}
+        column: dict[str, Any] = {"encoding": "WKB", "geometry_types": sorted(kinds)}
         geo = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": column}}
         metadata["geo"] = json.dumps(geo)
     return metadata
 
 
 def _geometry_types(frame: pl.DataFrame) -> list[str]:
-    """Waylore's tables hold one type each. An empty list says that it is not known."""
+    """The types of a frame's shapes. The first five bytes of WKB tell them apart."""
+    if frame.schema.get("geometry") != pl.Binary:
+        return []
     import shapely
 
-    return [shapely.from_wkb(wkb).geom_type for wkb in frame["geometry"].drop_nulls().head(1)]
+    cells = frame["geometry"].drop_nulls()
+    examples = map(shapely.from_wkb, cells.filter(cells.bin.slice(0, 5).is_first_distinct()))
+    return sorted({shape.geom_type + " Z" * shape.has_z for shape in examples})
 
 
 def for_spreadsheets(table: pl.DataFrame) -> pl.DataFrame:
-    """Geometry as WKT, and an apostrophe before text that a spreadsheet would run as a formula."""
+    """The cells of a CSV file, with an apostrophe before text that a spreadsheet would run."""
+    table = _as_cells(table).with_columns(guarded(pl.col(pl.String)))
+    table.columns = pl.select(guarded(pl.lit(pl.Series(table.columns)))).to_series().to_list()
+    return table
+
+
+def _as_cells(table: pl.DataFrame) -> pl.DataFrame:
+    """Geometry as WKT, and instants in ISO 8601: a spreadsheet's own times have no zone."""
     if "geometry" in table.columns:
         import shapely
 
         text = shapely.to_wkt(shapely.from_wkb(table["geometry"].to_numpy()), rounding_precision=7)
         table = table.with_columns(geometry=pl.Series(text.tolist(), dtype=pl.String))
-    table, text = table.cast({pl.Categorical: pl.String, pl.Enum: pl.String}), pl.col(pl.String)
-    formula = text.str.contains(r"^[=+\-@\t\r]") & ~text.str.contains(r"^[+-][\d.]*$")
-    return table.with_columns(pl.when(formula).then(text.str.replace("^", "'")).otherwise(text))
+    return table.cast({pl.Categorical: pl.String, pl.Enum: pl.String}).with_columns(
+        cs.datetime(time_zone="*").dt.convert_time_zone("UTC").dt.to_string(f"{_ISO}Z"),
+        cs.datetime(time_zone=None).dt.to_string(_ISO),
+    )
 
 
 def _write_layer(
@@ -163,15 +190,21 @@ def _write_layer(
     import pyarrow as pa
     import pyogrio
 
-    kinds = _geometry_types(first) if "geometry" in first.columns else ["Point"]
-    head = _with_geometry(first, path).to_arrow()
+    placed = _for_layer(first, path)
+    kinds, head = _geometry_types(placed), placed.to_arrow()
+    if "geometry" not in first.columns:
+        kinds = ["Point" if len(check_places(first, path)) == 1 else "LineString"]
+    options = {"DESCRIPTION": credit} if credit else {}
+    if path.suffix.lower() == ".gpkg":  # its own two columns must not take the names of others
+        taken = {name.lower() for name in placed.columns}
+        options |= {"FID": _unused("fid", taken), "GEOMETRY_NAME": _unused("geom", taken)}
     errors: list[BaseException] = []
 
     def batches() -> Iterator[Any]:
         try:
             yield from head.to_batches()
             for frame in rest:
-                yield from _with_geometry(frame, path).to_arrow().to_batches()
+                yield from _for_layer(frame, path).to_arrow().to_batches()
         except BaseException as error:  # GDAL would pass on neither a message nor Ctrl-C
             errors.append(error)
 
@@ -179,9 +212,9 @@ def _write_layer(
         pa.RecordBatchReader.from_batches(head.schema, batches()),
         path,
         geometry_name="geometry",
-        geometry_type=kinds[0] if kinds else "Unknown",
+        geometry_type=kinds[0] if len(kinds) == 1 else "Unknown",
         crs="EPSG:4326",
-        layer_options={"DESCRIPTION": credit} if credit else None,
+        layer_options=options,
     )
     if errors:
         raise errors[0]
@@ -192,12 +225,26 @@ def _write_layer(
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
 
-def _with_geometry(table: pl.DataFrame, path: Path) -> pl.DataFrame:
+def _unused(name: str, taken: set[str]) -> str:
+    while name.lower() in taken:
+        name += "_"
+    return name
+
+
+def _for_layer(table: pl.DataFrame, path: Path) -> pl.DataFrame:
+    """The table with a geometry, and with names that differ in more than case."""
     import shapely
 
+    taken, names = {"geometry"}, {}
+    for name in (name for name in table.columns if name != "geometry"):
+        names[name] = _unused(name, taken)
+        taken.add(names[name].lower())
     if "geometry" in table.columns:
-        return table
-    lon, lat = check_places(table, path)
-    points = shapely.to_wkb(shapely.points(table[lon].to_numpy(), table[lat].to_numpy()))
-    wkb = pl.lit(pl.Series(points.tolist(), dtype=pl.Binary))
-    return table.with_columns(geometry=pl.when(pl.col(lon).is_not_null()).then(wkb))
+        return table.rename(names)
+    axes = [f"{start}{axis}" for start in check_places(table, path) for axis in ("lon", "lat")]
+    places = table.select(axes).cast(pl.Float64).to_numpy().reshape(len(table), len(axes) // 2, 2)
+    known, shapes = np.isfinite(places).all(axis=(1, 2)), np.full(len(table), None)
+    make = shapely.points if len(axes) == 2 else shapely.linestrings
+    shapes[known] = make(places[known]).ravel()
+    wkb = pl.Series(shapely.to_wkb(shapes).tolist(), dtype=pl.Binary)
+    return table.rename(names).with_columns(geometry=wkb)

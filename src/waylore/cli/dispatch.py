@@ -30,7 +30,7 @@ Departure = Annotated[
 
 def matrix(
     points: Points,
-    output: Annotated[Path, Option("--output", "-o", help=".parquet or .csv.")],
+    output: Annotated[Path, Option("--output", "-o", help=".parquet, .csv or .xlsx.")],
     *,
     to: Annotated[
         str | None, Option(metavar="POINTS", help="Other points as destinations.")

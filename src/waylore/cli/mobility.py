@@ -50,7 +50,7 @@ def stays(
 
 def summary(
     sources: Sources,
-    output: Annotated[Path, Option("--output", "-o", help=".parquet or .csv.")],
+    output: Annotated[Path, Option("--output", "-o", help=".parquet, .csv or .xlsx.")],
     *,
     by: Annotated[
         str, Option(metavar="NAME,...", help="Any of driver, day, week and month.")

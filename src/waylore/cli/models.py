@@ -96,7 +96,7 @@ def evaluate(
     ] = None,
     predictions: Annotated[
         Path | None,
-        Option(metavar="OUT", help="Write each prediction with its errors: .parquet or .csv."),
+        Option(metavar="OUT", help="Write each prediction with its errors, as a table."),
     ] = None,
     as_json: Json = False,
     exam: Annotated[
@@ -151,7 +151,7 @@ def predict(
     task: TaskName,
     sources: Sources,
     output: Annotated[
-        Path | None, Option("--output", "-o", help=".parquet, .csv, .geojson or .gpkg.")
+        Path | None, Option("--output", "-o", help=".parquet, .csv, .xlsx, .geojson or .gpkg.")
     ] = None,
     *,
     mapping: MapFlags,
@@ -183,7 +183,7 @@ def predict(
 
 def embed(
     sources: Sources,
-    output: Annotated[Path, Option("--output", "-o", help=".parquet or .csv.")],
+    output: Annotated[Path, Option("--output", "-o", help=".parquet, .csv or .xlsx.")],
     model: Annotated[Path, Option(help="A folder that `fit --engine trajcogn` wrote.")],
     *,
     mapping: MapFlags,
@@ -240,7 +240,7 @@ def explain(
 
 def detour_rates(
     sources: Sources,
-    output: Annotated[Path, Option("--output", "-o", help=".parquet or .csv.")],
+    output: Annotated[Path, Option("--output", "-o", help=".parquet, .csv or .xlsx.")],
     *,
     mapping: MapFlags,
     model: Annotated[

@@ -60,15 +60,6 @@ def _check_output(output: Path, *inputs: Path | str | None) -> None:
     check_table_path(output, [path for path in inputs if path])
 
 
-def _write_roads(table: "pl.DataFrame", path: Path, city: "wl.City") -> None:
-    """Write a table with the map's attribution, which in a CSV file has to be a column."""
-    import polars as pl
-
-    if path.suffix.lower() == ".csv" and city.credit:
-        table = table.with_columns(attribution=pl.lit(city.credit))
-    wl.write_table(table, path, city.credit)
-
-
 def _check_report(path: Path | None) -> None:
     """Before any work, refuse a report path that is not an HTML file's."""
     if path is not None:
@@ -160,10 +151,10 @@ def embed(
     )
     if weights:
         table = fitted.weights(city)
-        _write_roads(table, weights, city)
+        wl.write_table(table, weights, city.credit)
         print(f"{len(table):,} links from a road to its context: {weights}")
     table = fitted.embed(city, gated=gated, geometry=output.suffix.lower() != ".csv")
-    _write_roads(table, output, city)
+    wl.write_table(table, output, city.credit)
     print(f"{len(table):,} segments: {output}")
     _write_report(table, report, city, seed)
 
@@ -183,7 +174,7 @@ def classify(
     _check_report(report)
     fitted, city = wl.roads.load(model) if model else None, roads.city(source)
     table = wl.roads.classify(city, fitted, seed=seed)
-    _write_roads(table, output, city)
+    wl.write_table(table, output, city.credit)
     untagged, suspect = (
         table["way_id"].filter(marked).n_unique()
         for marked in (table["tagged_class"].is_null(), table["suspect"])
@@ -270,7 +261,7 @@ def align(
     _check_report(report)
     chat, city = chat_settings(chat_flags), roads.city(map_file)
     table = wl.roads.align(city, **vars(options), method=method, chat=chat)
-    _write_roads(table, output, city)
+    wl.write_table(table, output, city.credit)
     counts = table["label"].value_counts(sort=True).rows()
     print(f"{len(table):,} segments ({', '.join(f'{n:,} {c}' for c, n in counts)}): {output}")
     _write_report(table, report, city, options.seed)

@@ -90,7 +90,7 @@ class Model:
     ) -> Written:
         """`predict` for any amount of trips: it resumes after a kill, and can use a Dask `cluster`.
 
-        `output` ends in .parquet, .csv, .geojson or .gpkg.
+        `output` ends in .parquet, .csv, .xlsx, .geojson or .gpkg.
         """
         check_table_path(output, paths_among(trips, city, *options.values()))
         data, chosen = self._inputs(trips, city, jobs, options)

@@ -1,6 +1,6 @@
 """A model's answers or embeddings for any amount of trips, a partition at a time."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -40,15 +40,18 @@ class Prediction:
 
     def write(self, data: Dataset, output: PathLike, cluster: str | None) -> Written:
         """All the answers in a file, whole or not at all."""
+        drawn = self.options.for_layer() if self.options and is_layer(output) else self.options
+        if drawn is not self.options:
+            return Prediction(self.pipeline, drawn).write(data, output, cluster)
         job = self._job()
         if cluster is not None and not job.divisible:
             advice = "" if self.pipeline.chat is None else " Raise `concurrency=` instead."
             raise InputError(f"{self.pipeline.name} does not run on a cluster.{advice}")
         if is_layer(output):  # the answer for no trips shows the columns, before any work is done
-            probe = Prediction(self.pipeline, self.options and self.pipeline.task.options())
-            columns = probe(data.take(np.arange(0)), 0)["answers"]
-            if not getattr(self.options, "geometry", True):
-                columns = columns.drop("geometry", strict=False)
+            chosen = vars(self.options) if self.options else {}
+            switches = {name: value for name, value in chosen.items() if isinstance(value, bool)}
+            options = self.options and replace(self.pipeline.task.options(), **switches)
+            columns = Prediction(self.pipeline, options)(data.take(np.arange(0)), 0)["answers"]
             if "geometry" not in columns:
                 check_places(columns, output)
         with resumable(job, data, output, cluster) as frames:

@@ -67,6 +67,10 @@ class TaskOptions:
         """Called with the `training_facts` of the model that will answer, if it has any."""
         return self
 
+    def for_layer(self) -> Self:
+        """Called if the answers go to a GIS format, so that a task can add shapes."""
+        return self
+
     def for_partition(self, first: int) -> Self:
         """Called for each partition, with the position in the input of its first trip."""
         return self

@@ -4,8 +4,8 @@ A question is one leg, without its label, user or id.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -123,10 +123,15 @@ class ModeOptions(TaskOptions):
     """Whether each track is one leg."""
 
     legs: bool = option(False, "Cut tracks into legs first.")
+    lines: bool = False
+    """Whether each leg has its line."""
 
     @property
     def cuts_logs(self) -> bool:
         return not self.legs
+
+    def for_layer(self) -> Self:
+        return replace(self, lines=True) if self.legs and not self.lines else self
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,6 +143,20 @@ class ModeQuestions:
 
     def __len__(self) -> int:
         return len(self.legs)
+
+
+def _places(legs: Trips, with_lines: bool) -> list[pl.Series]:
+    """Where each leg starts and ends, and perhaps its line."""
+    ends = ("start", legs.at_start), ("end", legs.at_end)
+    axes = ("lon", legs.lon), ("lat", legs.lat)
+    found = [pl.Series(f"{end}_{axis}", at(values)) for end, at in ends for axis, values in axes]
+    if not with_lines:
+        return found
+    import shapely
+
+    owners = ragged.owners(legs.offsets)
+    lines = shapely.linestrings(legs.lon, legs.lat, indices=owners) if len(legs) else []
+    return [*found, pl.Series("geometry", list(shapely.to_wkb(lines)), pl.Binary)]
 
 
 def _questions(data: Dataset, starts: Ints, counts: Ints) -> ModeQuestions:
@@ -235,6 +254,8 @@ class Mode(Task[ModeQuestions, pl.Series]):
                 "ended_by": legs.ended_by,
             }
         )
+        questions = _questions(usable, legs.start, legs.fixes)
+        found = found.with_columns(_places(questions.legs, options.lines))
         status = pl.col("status")
         still = (status == OK) & pl.col("leg").is_null()
         table = (
@@ -244,7 +265,7 @@ class Mode(Task[ModeQuestions, pl.Series]):
                 status=pl.when(still).then(pl.lit("only stays and gaps")).otherwise(status)
             )
         )
-        return QuestionSet(table.drop("row"), _questions(usable, legs.start, legs.fixes))
+        return QuestionSet(table.drop("row"), questions)
 
     def protocol(
         self, data: Dataset, seed: int, name: str | None = None
