@@ -8,6 +8,7 @@ The roads come first. After them come the auxiliary pieces: ferries, building si
 connectors that reach them. Routes may use these, but they are not roads to be listed or drawn.
 """
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -276,3 +277,9 @@ def _pieces_near(city: City, box: Box) -> Ints:
         near &= np.maximum.reduceat(axis, network.vertex_offsets[:-1]) >= low
         near &= np.minimum.reduceat(axis, network.vertex_offsets[:-1]) <= high
     return np.flatnonzero(near)
+
+
+def forget_models(city: City) -> None:
+    """Drop what models' methods have derived from a city, such as a router for each period."""
+    for key in [key for key in city._derived if inspect.ismethod(key[0])]:
+        del city._derived[key]

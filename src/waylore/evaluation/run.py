@@ -11,6 +11,7 @@ import numpy as np
 
 from waylore._core.arrays import Bools, Ints
 from waylore._core.display import by_kind, log, progress
+from waylore._core.memory import release_freed_memory
 from waylore._core.options import check_count
 from waylore._core.threads import limit_jobs
 from waylore._io.files import PathLike
@@ -90,6 +91,7 @@ def run_evaluation(
     for chat in filter(None, (model.chat for model in experiment.models.values())):
         chat.backend.check()
     training, test, test_rows, left_out = _choose_trips(experiment, data, test, usable)
+    release_freed_memory()
     fitted: dict[str, Fitted] = {}
     with limit_jobs(data.jobs):
         if training is not None:

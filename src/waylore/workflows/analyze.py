@@ -14,6 +14,7 @@ from waylore._core.display import as_figure, html_table, html_text
 from waylore._core.threads import limit_jobs
 from waylore._io.files import PathLike, whole_folder
 from waylore._io.tables import write_table
+from waylore.city.model import forget_models
 from waylore.engines.chat import ChatConfig
 from waylore.engines.registry import AUTO, ENGINES, find_engine
 from waylore.errors import InputError
@@ -156,6 +157,7 @@ def _evaluate_all(
         except UnsuitableDataError as error:
             skipped[task.name] = str(error)
             continue
+        forget_models(data.city)
         evaluations[task.name], learnt[task.name] = found, np.setdiff1d(rows.rows, found.test_rows)
         left_s -= sum({s.engine: s.fit_s or 0 for s in found.scores if s.engine in neural}.values())
     return evaluations, learnt, skipped

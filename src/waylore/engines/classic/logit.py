@@ -32,7 +32,8 @@ def fit_logit(choices: ChoiceSets, chosen: Ints, prior: Floats, prior_sd: float)
     questions = np.arange(len(chosen))
     features = choices.features.reshape(len(prior), -1)
     # With each feature standardised, the optimiser needs a tenth of the steps.
-    unit = 1 / np.sqrt(choices.features.var(axis=2).sum(axis=1, dtype=float) + prior_sd**-2)
+    variance = np.array([one.var(axis=1).sum(dtype=float) for one in choices.features])
+    unit = 1 / np.sqrt(variance + prior_sd**-2)
 
     def loss(steps: Floats) -> tuple[float, Floats]:
         change = steps * unit

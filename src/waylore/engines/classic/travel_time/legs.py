@@ -10,6 +10,7 @@ import numpy as np
 
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.display import log, progress
+from waylore._core.memory import release_freed_memory
 from waylore.city import City
 from waylore.city.routes import Routes
 from waylore.engines.classic.travel_time.traffic import (
@@ -173,6 +174,7 @@ def fit_legs(
             traffic, {}, fit_correction(known, timed, row_s, pairs.actual_s[used[pairs.rows]])
         )
 
+    release_freed_memory()  # of the threads that routed and matched
     sizes = {Form.DRIVEN: 5, Form.PAIR: 6, Form.UNDER_WAY: 7}
     estimates = {form: np.empty((len(train[form].rows), sizes[form])) for form in train}
     folds = []
@@ -187,6 +189,7 @@ def fit_legs(
                 estimates[form][rows] = out_of_fold.estimates(form, some.questions, some.routes)
             folds.append(fold)
             advance(fold.sum())
+        del observed, some
         legs = with_correction(legs.traffic, np.ones(len(matched), bool))
 
     keys, log_errors = (

@@ -73,7 +73,8 @@ class TimedRoutes(NamedTuple):
 
     def factor_keys(self, known: KnownSegments, district: Ints) -> tuple[Ints, Ints, Ints]:
         """For each row: its hour, its district and hour, and its segment and period."""
-        rows, counts = known.rows(self.city)[self.routes.segment], self.routes.counts
+        rows = known.rows(self.city).astype(np.int32)[self.routes.segment]
+        counts = self.routes.counts
         hour, period = np.repeat(self.hour, counts), np.repeat(self.period, counts)
         return hour, district[rows] * _HOURS + hour, rows * _PERIODS + period
 
@@ -125,6 +126,7 @@ class TrafficModel:
             factor = shrunk_ratio(keys, observed.seconds, expected, np.ones(size), weight)
             factors.append(factor.astype(np.float32))
             expected = expected * factors[-1][keys]
+        del all_keys, keys
         correction = fit_correction(known, timed, expected, actual_s)
         return cls(typical, district, factors[0], factors[1], factors[2], correction)
 
@@ -174,19 +176,29 @@ def fit_correction(
 ) -> Floats:
     """Ridge coefficients that bring the sums of these rows' times towards the actual times."""
     from scipy import sparse
-    from scipy.sparse.linalg import lsqr
+    from scipy.sparse.linalg import LinearOperator, lsqr
 
     offsets = timed.routes.offsets
     rows, origin, destination = timed.ridge_columns(known)
     shape = (len(actual_s), 3 * (len(known) + 1))
     ends = np.column_stack([origin, destination]).ravel()
-    design = sparse.csr_array((seconds.astype(float), rows, offsets), shape) + sparse.csr_array(
+    # Index arrays of one small type, and no sum or product of matrices, avoid copies of each row.
+    index = np.int32 if max(len(rows), *shape) < 2**31 else np.int64
+    rows = rows.astype(index)
+    on_route = sparse.csr_array((seconds.astype(float), rows, offsets.astype(index)), shape)
+    at_ends = sparse.csr_array(
         (np.full(len(ends), _END_S), ends, np.arange(0, len(ends) + 1, 2)), shape
     )
     expected = np.maximum(ragged.sums(seconds, offsets), 30)
     # Errors grow with a trip's length. Residuals are clipped, since a long wait is not traffic.
     weight = 1 / np.sqrt(expected)
     residual_s = np.clip(actual_s - expected, -0.4 * expected, 0.4 * expected)
-    design = sparse.diags_array(weight) @ design
+    by_column = on_route.T, at_ends.T
+    design = LinearOperator(
+        shape,
+        matvec=lambda x: weight * (on_route @ x + at_ends @ x),
+        rmatvec=lambda y: sum(part @ (weight * y) for part in by_column),
+        dtype=float,
+    )
     coefficients = lsqr(design, residual_s * weight, _RIDGE, iter_lim=_RIDGE_ITERATIONS)[0]
     return np.asarray(coefficients, np.float32)

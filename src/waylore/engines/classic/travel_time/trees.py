@@ -10,6 +10,7 @@ import polars as pl
 from waylore._core import boosting, ragged
 from waylore._core.arrays import Floats, Ints
 from waylore._core.geometry import bearing_rad, distance_m, turn_rad
+from waylore._core.threads import JOBS, thread_map
 from waylore.city import ROAD_CLASSES, Access, City
 from waylore.city.routes import Routes, locate, route_ends, signals_passed, turns_rad
 from waylore.tasks.travel_time import TravelTimeQuestions
@@ -29,11 +30,26 @@ MEDIAN = {
     "max_bin": 127,
 }
 _SPREAD = {"objective": "gamma", "learning_rate": 0.1, "num_leaves": 16, "min_data_in_leaf": 100}
+_MOST_SPREAD_ROWS = 60_000
+"""Enough for the few small trees of the spread."""
 _DRIVER_PRIOR_TRIPS = 15.0
+_BATCH_ROWS = 250_000
 
 
 def route_features(city: City, routes: Routes, clock: LocalTime) -> Floats:
     """[routes, features]: what the trees see besides the estimated times."""
+    spans = ragged.batches(routes.offsets, _BATCH_ROWS)
+    if len(spans) < 2:
+        return _route_features(city, routes, clock)
+
+    def of_span(span: tuple[int, int]) -> Floats:
+        some = np.arange(*span)
+        return _route_features(city, routes.take(some), LocalTime(*(one[some] for one in clock)))
+
+    return np.concatenate(thread_map(of_span, spans, JOBS.get()))
+
+
+def _route_features(city: City, routes: Routes, clock: LocalTime) -> Floats:
     network, segment, metres = city.network, routes.segment, routes.metres
     first, last = routes.offsets[:-1], routes.offsets[1:] - 1
     origin, destination, straight_m, junctions_m = route_ends(city, routes)
@@ -175,8 +191,10 @@ class Trees(NamedTuple):
         median = boosting.boost(MEDIAN, train.rows(train_s), held.rows(held_s), 600, seed)
 
         def errors(inputs: TreeInputs, actual_s: Floats) -> boosting.TrainingRows:
-            error = np.log(actual_s / inputs.estimate_s) - median.predict(inputs.features)
-            return boosting.TrainingRows(inputs.features, np.clip(np.abs(error), 0.01, 1))
+            some = slice(None, None, len(actual_s) // _MOST_SPREAD_ROWS + 1)
+            features = np.ascontiguousarray(inputs.features[some])
+            error = np.log(actual_s / inputs.estimate_s)[some] - median.predict(features)
+            return boosting.TrainingRows(features, np.clip(np.abs(error), 0.01, 1))
 
         return cls(
             median, boosting.boost(_SPREAD, errors(train, train_s), errors(held, held_s), 100, seed)
