@@ -12,17 +12,19 @@ import pytest
 
 import waylore as wl
 from tests import maps
-from tests.asking import at, first, sensible
+from tests.asking import first, sensible
 from tests.chat_server import ChatServer
-from tests.report.reader import MARKUP, only_tasks, page_data
+from tests.report.reader import MARKUP, page_data
 from tests.roads.alignment.towns import write_lines
 from waylore._core.display import as_distance, as_duration
 from waylore.cli import main
-from waylore.language.settings import ChatError
 from waylore.mobility.speeds import segment_speeds
 from waylore.report import trip_cards
+from waylore.tasks import Dataset
 from waylore.tasks.anomaly.rates import detour_rates
 from waylore.workflows.demo.simulator import inject_anomalies
+from waylore.workflows.results import Results
+from waylore.workflows.trip_report import report_page
 
 ROUTE, ODD, EXPECTED, FAULT, SIMILAR = "#0072b2", "#e66100", "#3fbf8f", "#cc79a7", "#7b5bd6"
 SLOWEST, FASTEST, WATER = "#a50026", "#2a2a7c", "#cfdfe8"
@@ -41,7 +43,8 @@ def matched(simulation, helsinki):
 
 @pytest.fixture(scope="module")
 def analysis(matched, tmp_path_factory):
-    return wl.analyze(matched, output=tmp_path_factory.mktemp("all") / "out", engine="classic")
+    folder = tmp_path_factory.mktemp("all") / "out"
+    return wl.analyze(matched, output=folder, engine="classic", flagged_share=0.06)
 
 
 @pytest.fixture
@@ -265,6 +268,30 @@ def test_a_detour_is_shown_beside_the_expected_route_and_counts_for_its_driver(
     assert reader.pixels(FAULT) > 100
 
 
+def test_a_chat_models_review_ranks_the_detours_and_its_reason_stays_text(
+    read, matched, analysis, tmp_path
+):
+    table = analysis.trips
+    first_id, *_, last_id = table.filter(detour_reason="detour").sort(-pl.col("detour_score"))[
+        "trip_id"
+    ]
+    score = pl.col("trip_id").replace_strict({first_id: 0.1, last_id: 0.9}, default=None)
+    table = table.with_columns(
+        review_score=score,
+        review_verdict=pl.when(score > 0.5)
+        .then(pl.lit("detour"))
+        .when(score > 0)
+        .then(pl.lit("errand")),
+        review_reason=pl.when(score > 0).then(pl.lit(MARKUP)),
+    )
+    page = report_page(Results(Dataset(matched), table, {}, {}, 0), {}, {}, None)
+    (tmp_path / "page.html").write_text(page, encoding="utf-8")
+    reader = read(tmp_path / "page.html", link="#view=detours&kind=detour")
+    assert (reader.listed()[0], reader.listed()[-1]) == (last_id, first_id)
+    assert "review: detour" in reader.choose()
+    assert reader.text("#card blockquote") == MARKUP
+
+
 def test_a_halt_is_marked_on_the_map(read, town, tmp_path):
     out = [(0, 0), (0, 200), (0, 400), (200, 400), *[(400, 400)] * 20]
     trips = maps.trips_through([*out, (400, 200), (400, 0), (300, 0), (200, 0)], step_s=20)
@@ -369,35 +396,6 @@ def test_trips_that_hardly_match_are_the_first_finding(read, town, tmp_path):
     reader.show("Worst matches")
     reader.page.select_option("#menu-kind", "left the map")
     assert reader.listed() == [str(trips.ids[2])]
-
-
-def test_trajmllm_is_asked_about_a_sample_under_one_limit(
-    read, simulation, helsinki, tmp_path, monkeypatch
-):
-    tasks = ("travel-time", "destination", "anomaly")
-    only_tasks(monkeypatch, tasks)
-
-    def script(call):
-        return sensible(call) | {"reasoning": MARKUP}
-
-    trips = inject_anomalies(first(simulation.trips, 40), helsinki, 0)
-    options = {"engine": "trajmllm", "sample": 2, "max_pictures": 1, "output": tmp_path / "out"}
-    with ChatServer(script) as server:
-        analysis = wl.analyze(trips, helsinki, **options, **at(server))
-        # Two travel times, two destinations, two trips with their altered copies, two odd trips.
-        assert len(server.calls) == 10
-        # A reply costs about a cent, so that no task alone would pass this limit.
-        prices = {"input_price": 0, "output_price": 300, "max_tokens": 40, "max_cost": 0.06}
-        with pytest.raises(ChatError, match="`max_cost=`"):
-            wl.analyze(trips, helsinki, **options, **at(server, "dear"), **prices)
-    assert set(analysis.metrics["travel-time (sample)"]) == {"classic", "trajmllm"}
-    assert analysis.evaluations["travel-time"].trips["test"] > 2
-    reader = read(tmp_path / "out" / "report.html")
-    assert "trajmllm engine on 2 trips that it had not seen, too few" in reader.text("#engines")
-    for view in (reader.views()[0], "Sample"):
-        reader.show(view)
-        reader.choose()
-        assert reader.text("#card blockquote") == MARKUP
 
 
 def test_an_explanation_shares_the_look_and_the_policy(read, simulation, helsinki, tmp_path):
