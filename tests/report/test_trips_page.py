@@ -4,6 +4,8 @@ import re
 import shlex
 import shutil
 from dataclasses import replace
+from html import escape
+from types import MappingProxyType
 from zoneinfo import ZoneInfo
 
 import numpy as np
@@ -16,12 +18,15 @@ from tests.asking import first, sensible
 from tests.chat_server import ChatServer
 from tests.report.reader import MARKUP, page_data
 from tests.roads.alignment.towns import write_lines
+from tests.toy_task import Reach
 from waylore._core.display import as_distance, as_duration
 from waylore.cli import main
 from waylore.mobility.speeds import segment_speeds
 from waylore.report import trip_cards
 from waylore.tasks import Dataset
 from waylore.tasks.anomaly.rates import detour_rates
+from waylore.tasks.cards import CardPart, Layer, Pin, TripList
+from waylore.tasks.registry import TASKS
 from waylore.workflows.demo.simulator import inject_anomalies
 from waylore.workflows.results import Results
 from waylore.workflows.trip_report import report_page
@@ -396,6 +401,40 @@ def test_trips_that_hardly_match_are_the_first_finding(read, town, tmp_path):
     reader.show("Worst matches")
     reader.page.select_option("#menu-kind", "left the map")
     assert reader.listed() == [str(trips.ids[2])]
+
+
+def test_a_task_brings_its_own_list_and_card(read, town, tmp_path, monkeypatch):
+    class Listed(Reach):
+        trip_columns = MappingProxyType({})
+
+        def trip_lists(self, table):
+            heading = "reach", "Far trips", MARKUP
+            return [TripList.of(heading, table.reverse(), 1, lambda trip: f"{trip['fixes']} fixes")]
+
+        def add_details(self, details, models):
+            for row in details.rows.tolist():
+                pin = Pin(*details.track(row)[-1], "Furthest")
+                details.parts[row].append(
+                    CardPart("Reach", layers=[Layer("halts", "Far", pins=[pin])])
+                )
+
+    monkeypatch.setitem(TASKS, "reach", Listed())
+    trips = maps.trips_through(PATH, PATH[:4])
+    wl.analyze(trips, town, output=tmp_path / "out")
+    reader = read(tmp_path / "out" / "report.html", link="#view=reach")
+    assert reader.listed() == [str(trips.ids[1])]
+    assert "Reach" in reader.choose()
+    assert "Furthest" in reader.text("#map")
+
+
+def test_the_report_works_in_a_sandboxed_frame(read, street, tmp_path):
+    page = escape((street / "report.html").read_text(encoding="utf-8"))
+    frame = f'<iframe sandbox="allow-scripts" width=1000 height=700 srcdoc="{page}"></iframe>'
+    (tmp_path / "cell.html").write_text(f'<meta charset="utf-8">{frame}', encoding="utf-8")
+    inner = read(tmp_path / "cell.html").page.frame_locator("iframe")
+    inner.get_by_role("button", name="Sample", exact=True).click()
+    inner.locator(".choices button").first.click()
+    assert "The track" in inner.locator("#card").inner_text()
 
 
 def test_an_explanation_shares_the_look_and_the_policy(read, simulation, helsinki, tmp_path):

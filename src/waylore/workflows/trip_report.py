@@ -57,7 +57,7 @@ def report_page(
 def _listed_trips(results: Results, review: SampleReview | None) -> ListedTrips:
     """Each task's lists and its part of the cards, with the lists that belong to no task."""
     matched = results.data.matched
-    table = results.table.with_columns(
+    table = results.table.drop("kind", strict=False).with_columns(
         row=np.arange(len(matched)), distance_m=matched.distance_m, left_map=_left_map(matched)
     )
     tasks = [task for task in all_tasks() if set(task.trip_columns.values()) <= set(table.columns)]

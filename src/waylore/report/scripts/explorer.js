@@ -65,6 +65,12 @@ function address(state) {
   return `#${new URLSearchParams(given)}`;
 }
 
+/** Put a state in the address: a whole one, since a page in a frame may have another base. */
+function record(state, replace) {
+  const next = location.href.split("#")[0] + address(state);
+  history[replace || next === location.href ? "replaceState" : "pushState"](null, "", next);
+}
+
 /**
  * All that is shown follows from a state, which is the part of the address after "#": the `view`,
  * its filters, the `trip` or `road` whose card is open, and where the map is `at`.
@@ -77,8 +83,7 @@ function address(state) {
  */
 class Explorer {
   constructor(base) {
-    const moved = (at) =>
-      history.replaceState(null, "", address((this.state = { ...this.state, at })));
+    const moved = (at) => record((this.state = { ...this.state, at }), true);
     this.map = new RoadMap(base, (place, reach) => this.view.pick(place, reach), moved);
     [this.controls, this.list] = [el("div", {}), el("div", {})];
     this.listing = el("div", { id: "listing" }, this.controls, this.list);
@@ -124,8 +129,7 @@ class Explorer {
   }
 
   go(changes, { replace = false, keepFocus = false } = {}) {
-    const next = address(this.changed(changes));
-    history[replace || next === location.hash ? "replaceState" : "pushState"](null, "", next);
+    record(this.changed(changes), replace);
     this.show(keepFocus);
   }
 
