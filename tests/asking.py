@@ -34,6 +34,7 @@ def sensible(call):
         '"seconds"': {"seconds": max(length_m(call), 5) / 5},
         '"ranking"': {"ranking": [{"candidate": 1, "probability": 0.9}]},
         '"first_fix"': {"score": 0.25, "reason": "ordinary"},
+        '"verdict"': {"verdict": "errand", "score": 0.25},
         '"purpose"': {"purpose": "Work", "probability": 0.6},
         '"mode"': {"mode": "car", "probability": 0.7},
     }

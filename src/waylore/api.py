@@ -29,15 +29,17 @@ from waylore.errors import InputError
 from waylore.evaluation.results import Evaluation
 from waylore.evaluation.run import Experiment, export_protocol, run_evaluation
 from waylore.matching import MatchedTrips
+from waylore.model.chat_fitting import configured, export_fitting, fit_chat_alone
 from waylore.model.files import read_pipeline, unfitted_pipeline
-from waylore.model.fitting import Plan, configured, fit_one
+from waylore.model.fitting import Plan, fit_one
 from waylore.model.inputs import as_dataset, as_trips
 from waylore.model.model import Model
 from waylore.model.pipeline import Pipeline
 from waylore.model.splits import check_seed
 from waylore.tasks import Dataset, Task, find_task
-from waylore.workflows.analyze import Analysis, run_analysis, sample_review
+from waylore.workflows.analyze import Analysis, run_analysis
 from waylore.workflows.matches import route_learner, save_matches
+from waylore.workflows.review import sample_review
 
 
 def match(
@@ -106,11 +108,39 @@ def fit(
     check_seed(seed)
     found = find_task(task, labels)
     plan = _plan(found, {None: engine}, options, "fit")
-    for config in plan.configs.values():
-        if isinstance(config, ChatConfig):
-            config.check_ready()
+    chat = next((one for one in plan.configs.values() if isinstance(one, ChatConfig)), None)
+    if chat is not None:
+        chat.check_ready()
     data = as_dataset(trips, city, jobs, for_pictures=_draws_map(plan))
+    if chat is not None:
+        return Model(fit_chat_alone(found, data, plan.engines[0], chat, seed), data.map)
     return Model(fit_one(found, data, plan, seed), data.map)
+
+
+def export_fit(
+    task: PathLike,
+    trips: object,
+    city: City | PathLike | None = None,
+    *,
+    output: PathLike,
+    labels: PathLike | pl.DataFrame | None = None,
+    seed: int = 0,
+    jobs: int | None = None,
+    **options: Any,
+) -> list[Path]:
+    """Write what `fit` would ask of trajmllm as OpenAI Batch files, and return them.
+
+    `fit` with the same arguments and `import_replies` then makes the model.
+    """
+    check_seed(seed)
+    found = find_task(task, labels)
+    plan = _plan(found, {None: _chat_engine()}, options, "fit")
+    data = as_dataset(trips, city, jobs, for_pictures=_draws_map(plan))
+    return export_fitting(found, data, plan, seed, output)
+
+
+def _chat_engine() -> str:
+    return next(name for name, one in ENGINES.items() if issubclass(one.config, ChatConfig))
 
 
 def load(path: PathLike, **options: Any) -> Model:
@@ -198,8 +228,7 @@ def export_exam(
     """
     check_seed(seed)
     found = find_task(task, labels)
-    chat = next(name for name, one in ENGINES.items() if issubclass(one.config, ChatConfig))
-    plan = _plan(found, {chat: chat}, options, "evaluate")
+    plan = _plan(found, {None: _chat_engine()}, options, "evaluate")
     experiment = Experiment(found, plan, seed, protocol=exam, sample=sample)
     data, tested = _datasets(trips, test, city, jobs, "car", _draws_map(plan))
     return export_protocol(experiment, output, data, tested)
@@ -218,13 +247,15 @@ def analyze(
 ) -> Analysis:
     """Match, evaluate each task that the data supports, and write tables, models and a report.
 
-    trajmllm runs only if named, and then asks `llm` about `sample` trips (10) for each task.
+    A chat model, if `llm` names one, reviews the top `sample` detours (30). If `engine` has
+    trajmllm too, that is scored on `sample` trips (10) for each task.
     """
     check_folder(output, "an analysis")
     check_seed(seed)
     check_count("sample", sample, 1)
-    plan = _plan(None, _labelled(engine), options, "analyze")
-    review = sample_review(plan, sample)
+    named, chat = _labelled(engine), _chat_engine()
+    plan = _plan(None, named | ({chat: chat} if options.get("llm") else {}), options, "analyze")
+    review = sample_review(plan, sample, chat in named)
     data = as_dataset(trips, city, jobs, for_pictures=_draws_map(plan))
     return run_analysis(data, output, plan, seed, review)
 

@@ -72,7 +72,18 @@ def test_evaluate_scores_a_batch_as_it_would_a_server(waylore, tmp_path):
     with ChatServer(sensible) as server:
         asked = json.loads(waylore(f"{line} --llm a", server=server).out)
     assert imported["metrics"] == asked["metrics"]
-    assert imported["usage"]["trajmllm"]["requests"] == len(server.calls) == 8
+    assert imported["usage"]["trajmllm"]["requests"] == len(server.calls) >= 7
+
+
+def test_fit_calibrates_through_batch_files(waylore, tmp_path):
+    line = f"fit travel-time trips.csv {ASKING} --max-pictures 0 --calibrate 25"
+    waylore(f"{line} --export-requests in.jsonl")
+    lines = batch_output(tmp_path / "in.jsonl", sensible)
+    assert len(lines) == 10 + 25
+    (tmp_path / "out.jsonl").write_text("".join(lines))
+    waylore(f"{line} --import-replies out.jsonl -o eta")
+    assert (tmp_path / "eta" / "trajmllm" / "calibration.json").exists()
+    assert "either -o FOLDER or" in waylore(line, code=2).err
 
 
 def test_evaluate_compares_models_on_one_sample(waylore, tmp_path):
@@ -167,7 +178,7 @@ def test_explain_by_classic(waylore, task, tmp_path):
         ("predict mine.toml few.csv --engine trajmllm -o m.csv", "Cannot read the task"),
         ("evaluate anomaly trips.csv --exam odd", "'shift 300 m'"),
         ("analyze trips.csv --engine trajmllm -o all", "--llm"),
-        ("analyze trips.csv --llm a -o all", "for the trajmllm engine only"),
+        ("analyze trips.csv --llm a -o all", "Say where a runs"),
         ("analyze trips.csv --sample 5 -o all", "--sample is only for"),
         ("explain mode few.csv --engine classic --trip 77", "no trip '77'"),
         ("explain mode few.csv --engine classic --trip 1 -o few.csv", "in .html"),

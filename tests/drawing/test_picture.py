@@ -9,7 +9,17 @@ from tests import maps
 from waylore._core.geometry import Box
 from waylore._io.tables import ATTRIBUTION
 from waylore.city import read_city
-from waylore.drawing import Line, Mark, View, draw, end_marks, labels, nearby, segment_marks
+from waylore.drawing import (
+    Line,
+    Mark,
+    View,
+    draw,
+    end_marks,
+    is_unmapped,
+    labels,
+    nearby,
+    segment_marks,
+)
 from waylore.drawing.canvas import Canvas
 from waylore.drawing.labels import scale_bar_m
 from waylore.drawing.picture import GROUND, ROADS, WATER
@@ -206,3 +216,24 @@ def test_a_view_of_nothing_or_of_no_size_is_refused():
         View.around(np.array([np.nan]), np.array([np.nan]))
     with pytest.raises(InputError, match="pixels wide"):
         View.around(TRIP.lon, TRIP.lat, size_px=100_000)
+
+
+def test_a_one_way_street_has_an_arrow_that_points_its_way(tmp_path):
+    def arrow(oneway):
+        street = maps.Map()
+        street.road([(0, 400), (800, 400)], oneway=oneway)
+        city = read_city(street.write(tmp_path / f"{oneway}.osm.pbf"))
+        return np.argwhere((pixels(city, one_ways=True) != pixels(city)).any(axis=2))
+
+    assert not len(arrow("no"))
+    for oneway, side in (("yes", 1), ("-1", -1)):
+        down, across = (arrow(oneway) + 0.5 - VIEW.size_px / 2).T
+        assert side * across[np.abs(down) > 2].mean() > 0  # the barbs are at the front
+
+
+def test_land_far_from_every_road_is_grey(town):
+    view = View.around(*maps.degrees([-2000, 800], [0, 800]))
+    plain, edged = (pixels(town, view=view, map_edge=edge) for edge in (False, True))
+    x, y = (axis.astype(int) for axis in view.pixels(*maps.degrees([-1500, -100, 450], [450] * 3)))
+    assert (plain[y, x] != edged[y, x]).any(axis=1).tolist() == [True, False, False]
+    assert is_unmapped(town, *maps.degrees([-1500, -100], [450, 450])).tolist() == [True, False]

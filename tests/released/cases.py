@@ -24,6 +24,8 @@ ASKED_TASKS = ("travel-time", "destination", "anomaly", "mode", "fare.toml")
 
 _HOST = "chat.invalid"
 SERVER = {"llm": "scripted", "base_url": f"http://{_HOST}/v1"}
+PAPER = {"preset": "paper"} if hasattr(wl, "export_fit") else {}
+"""The changelog's upgrade step. 0.1.0 itself, which `make.py` runs, has no presets."""
 
 # Each saved trajmllm model: its task, and what `fit` was given.
 PROMPTS = {
@@ -105,12 +107,13 @@ def segment_ids(city):
 
 
 def _predict(task, city, **options):
-    model = wl.unfitted(task, "trajmllm", **SERVER, **options)
+    model = wl.unfitted(task, "trajmllm", **SERVER, **PAPER, **options)
     return model.predict(_questions(task, 2), city)
 
 
 def _follow_up(city, **options):
-    model, trips = wl.unfitted("travel-time", "trajmllm", **SERVER, **options), read("clean", 1)
+    model = wl.unfitted("travel-time", "trajmllm", **SERVER, **PAPER, **options)
+    trips = read("clean", 1)
     explained = model.explain(trips, city, trip=trips.ids[0], follow_ups=["It is snowing."])
     return pl.DataFrame({"printed": ["Snow slows it." in str(explained)]})
 
@@ -118,7 +121,7 @@ def _follow_up(city, **options):
 def fit_prompt(name, city):
     task, options = PROMPTS[name]
     trips = read("modes" if task == "mode" else "clean")
-    return wl.fit(task, trips, city, engine="trajmllm", examples=4, **SERVER, **options)
+    return wl.fit(task, trips, city, engine="trajmllm", examples=4, **SERVER, **PAPER, **options)
 
 
 def _refine(city):
@@ -179,22 +182,24 @@ BATCHES = {
 
 def export_batch(name, city, output):
     task, options = BATCHES[name]
-    model = wl.unfitted(task, "trajmllm", **options)
+    model = wl.unfitted(task, "trajmllm", **PAPER, **options)
     model.export_requests(_questions(task, 2), city, output=output)
 
 
 def import_batch(name, city):
     task, options = BATCHES[name]
-    model = wl.unfitted(task, "trajmllm", import_replies=f"batches/{name}.jsonl", **options)
+    model = wl.unfitted(
+        task, "trajmllm", import_replies=f"batches/{name}.jsonl", **PAPER, **options
+    )
     return model.predict(_questions(task, 2), city)
 
 
 def export_evaluation(city, output):
-    wl.export_exam("travel-time", read("clean"), city, output=output, max_pictures=0)
+    wl.export_exam("travel-time", read("clean"), city, output=output, max_pictures=0, **PAPER)
 
 
 def import_evaluation(city):
     options = {"engine": "trajmllm", "import_replies": "batches/evaluate.jsonl", "max_pictures": 0}
-    metrics = wl.evaluate("travel-time", read("clean"), city, **options).metrics
+    metrics = wl.evaluate("travel-time", read("clean"), city, **PAPER, **options).metrics
     [scores] = (scores for scores in metrics.values() if "failed_pct" in scores)
     return pl.DataFrame([{name: scores[name] for name in ("mae_s", "failed_pct")}])

@@ -13,7 +13,6 @@ from waylore.cli.options import (
     Engines,
     EvaluateFlags,
     FitFlags,
-    Folder,
     Json,
     MapFlags,
     PredictFlags,
@@ -53,11 +52,12 @@ def fit(
     context: Context,
     task: TaskName,
     sources: Sources,
-    output: Folder,
+    output: Annotated[Path | None, Option("--output", "-o", help="The folder to write.")] = None,
     *,
     mapping: MapFlags,
     engine: Annotated[str, Option(help="auto, classic, trajcogn or trajmllm.")] = "auto",
     labels: Labels = None,
+    export_requests: ExportRequests = None,
     seed: Seed = 0,
     options: FitFlags,
     reading: ReadFlags,
@@ -69,12 +69,21 @@ def fit(
     from waylore.engines.common.checkpoints import checkpoints_held
 
     mapping.require_for(task)
-    check_folder(output, "a model")
+    if (output is None) == (export_requests is None):
+        raise InputError("Pass either -o FOLDER or --export-requests.")
+    if output is not None:
+        check_folder(output, "a model")
+    elif not _any_paid(engines):
+        raise InputError("--export-requests needs --engine trajmllm.")
     trips = reading.trips(sources)
-    options |= {"engine": engine, "labels": labels, "seed": seed, "jobs": mapping.jobs}
+    city = mapping.city(trips, engines)
+    options |= {"labels": labels, "seed": seed, "jobs": mapping.jobs}
+    if export_requests is not None:
+        print(*api.export_fit(task, trips, city, output=export_requests, **options), sep="\n")
+        return
     with checkpoints_held():
-        model = api.fit(task, trips, mapping.city(trips, engines), **options)
-        if not processes.rank():
+        model = api.fit(task, trips, city, engine=engine, **options)
+        if output is not None and not processes.rank():
             model.save(output)
             print(f"{model}: {output}")
 

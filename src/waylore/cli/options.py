@@ -160,9 +160,10 @@ def chat_settings(flags: dict[str, Any]) -> "ChatSettings":
     return ChatModelOptions(**flags).chat_settings()
 
 
-def engines_named(names: list[str]) -> "list[Engine]":
-    """The engines that these names may put to work."""
+def engines_named(names: list[str], chat: bool = False) -> "list[Engine]":
+    """The engines that these names may put to work; with `chat`, those that ask a chat model."""
     from waylore.engines.registry import AUTO, ENGINES, find_engine
 
     joining = [engine for engine in ENGINES.values() if engine.joins_auto and AUTO in names]
-    return [*map(find_engine, names), *joining]
+    paid = [engine for engine in ENGINES.values() if chat and engine.costs_money]
+    return [*map(find_engine, names), *joining, *paid]

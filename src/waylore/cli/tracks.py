@@ -103,7 +103,10 @@ def analyze(
     mapping: MapFlags,
     engine: Engines = None,
     sample: Annotated[
-        int | None, Option(help="Trips to ask a chat engine about, for each task. [default: 10]")
+        int | None,
+        Option(
+            help="Detours for --llm to review, and trips to score trajmllm on. [default: 30 and 10]"
+        ),
     ] = None,
     seed: Seed = 0,
     options: AnalyzeFlags,
@@ -116,7 +119,7 @@ def analyze(
     mapping.require()
     check_folder(output, "an analysis")
     names = engine or ["auto"]
-    engines, trips = engines_named(names), reading.trips(sources)
+    engines, trips = engines_named(names, chat="llm" in options), reading.trips(sources)
     options |= {"engine": names, "sample": sample, "seed": seed, "jobs": mapping.jobs}
     print(api.analyze(trips, mapping.city(trips, engines), output=output, **options))
 

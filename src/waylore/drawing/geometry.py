@@ -14,8 +14,8 @@ from waylore.errors import InputError
 
 _MIN_SIZE_PX, _MAX_SIZE_PX = 128, 4096
 
-Role: TypeAlias = Literal["rest", "trip", "suspect", "fixes"]
-MarkKind: TypeAlias = Literal["start", "end", "now", "point"]
+Role: TypeAlias = Literal["expected", "rest", "trip", "suspect", "fixes"]
+MarkKind: TypeAlias = Literal["start", "end", "now", "point", "halt"]
 
 
 class View(NamedTuple):
@@ -82,11 +82,11 @@ class Line(NamedTuple):
     lon: Floats
     lat: Floats
     role: Role = "trip"
-    """`trip` is blue, the `rest` of it pale blue, `suspect` red, and `fixes` are dots."""
+    """`trip` is blue, its `rest` pale blue, `suspect` red, `expected` green; `fixes` are dots."""
 
 
 class Mark(NamedTuple):
-    """A marker. A `point` is tagged with its short label, and the others with their kind."""
+    """A marker. A `point` or `halt` is tagged with its short label, the others with their kind."""
 
     lon: float
     lat: float

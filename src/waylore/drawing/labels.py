@@ -31,8 +31,10 @@ _AVOID_ALL = (SYMBOL | LABEL | LINE, LABEL)
 _ALLOW_LINES = (SYMBOL | LABEL, LABEL)
 _ALLOW_CROSSING = (SYMBOL | LABEL, FREE)
 
+_HALT_COLOUR = "#c4007a"
 _MARKS: dict[MarkKind, tuple[str, int, str]] = {
     "point": ("disc", 12, "black"),
+    "halt": ("disc", 16, _HALT_COLOUR),
     "start": ("disc", 28, "#0b8a35"),
     "end": ("square", 18, "#111111"),
     "now": ("disc", 22, "#e86a00"),
@@ -139,7 +141,9 @@ def _draw_marks(canvas: Canvas, marks: Sequence[Mark]) -> None:
     # Symbols are drawn twice: first so that tags avoid them, then to cover the leaders' ends.
     _draw_symbols(canvas, shown)
     for mark, *point in shown:
-        if mark.kind != "point":
+        if mark.kind == "halt":
+            tag = _tag_sprite(first_renderable(mark.label) or "HALT", 14, "white", _HALT_COLOUR)
+        elif mark.kind != "point":
             tag = _tag_sprite(mark.kind.upper(), 15, "white", _MARKS[mark.kind][2])
         elif text := first_renderable(mark.label):
             tag = _tag_sprite(text, 16, "black", "#ffe14d")

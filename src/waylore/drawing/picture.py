@@ -16,17 +16,20 @@ from waylore.drawing.canvas import Canvas, Pen, pack_colour
 from waylore.drawing.geometry import Line, MapShapes, Mark, Role, View, piece_shapes
 from waylore.drawing.labels import annotate
 from waylore.drawing.raster import LINE
+from waylore.drawing.road_marks import draw_one_ways, shade_unmapped
 
 _MASKED = "#d4d4d4"
 LEGEND = {
     "trip": "a thick blue line with arrowheads in the direction of travel",
     "rest": "a pale blue line",
     "suspect": "a thick red line",
+    "expected": "a green line",
     "fixes": "small black dots",
     "start": "a green disc labelled START",
     "end": "a black square labelled END",
     "now": "an orange disc labelled NOW",
     "point": "yellow tags",
+    "halt": "pink discs",
     "pois": "purple dots",
     "signals": "small traffic lights",
     "pieces": "green roads",
@@ -48,6 +51,7 @@ LAND = {
 _CASING_PX = 1.0
 
 _LINE_STYLES: dict[Role, tuple[float, str]] = {
+    "expected": (4.0, "#0fa343"),
     "rest": (4.5, "#86a5f0"),
     "trip": (5.5, "#1447d6"),
     "suspect": (6.5, "#e3101e"),
@@ -108,18 +112,25 @@ def draw(
     signals: Ints | None = None,
     pieces: Ints | None = None,
     area: Area | None = None,
+    one_ways: bool = False,
+    map_edge: bool = False,
     format: Literal["jpeg", "png"] = "jpeg",
 ) -> bytes:
     """One encoded picture, which depends only on the arguments and the installed fonts.
 
     `pois`, `signals` and `pieces` are rows of the city's tables to show, as `nearby` gives them.
     Outside `area` the map is left out, so that any crop which holds it gives the same picture.
-    With no city, the background is plain. Several threads may draw at once.
+    `one_ways` puts arrows on one-way streets in close views, and `map_edge` greys what is far from
+    any road. With no city, the background is plain. Several threads may draw at once.
     """
     canvas = Canvas(view, GROUND)
     if city is not None:
         city = roads_only(city)
+        if map_edge:
+            shade_unmapped(canvas, city, _MASKED)
         _draw_base_map(canvas, city, pieces)
+        if one_ways:
+            draw_one_ways(canvas, city)
     if area is not None:
         canvas.mask_outside(area, _MASKED)
     canvas.occupant = LINE

@@ -102,6 +102,16 @@ class ChatConfig(ChatModelOptions, Config):
         minimum=0,
         calls=("fit", "evaluate"),
     )
+    calibrate: int | None = option(
+        None,
+        "Ask about so many validation trips, to calibrate the answers and blend them with the "
+        'ground\'s: by default 100 with `ground="classic"`, and otherwise none.',
+        metavar="TRIPS",
+        minimum=0,
+        calls=("fit", "evaluate"),
+    )
+    exports: bool = False
+    """Whether `fit` asks nothing, and leaves its requests for `export` to write."""
     refines: bool = True
     """Whether `fit` asks the chat model about examples."""
     cost_share: float = 1.0
@@ -112,6 +122,8 @@ class ChatConfig(ChatModelOptions, Config):
         score = self.cascade
         if score is not None and not (isinstance(score, Real) and 0 <= score < math.inf):
             raise InputError(f"`cascade=` is a score from 0 up, where 1 is odd; not {score!r}.")
+        if score is not None and self.calibrate:
+            raise InputError("`calibrate=` needs an answer for every trip, so takes no `cascade=`.")
         if self.import_replies and len(set(self.llm)) > 1:
             raise InputError("`import_replies=` holds the replies of one model; give one `llm=`.")
 
@@ -131,9 +143,12 @@ class ChatConfig(ChatModelOptions, Config):
 
     def check_ready(self) -> None:
         """Refuse, before any long work, a run that has no way to get its replies."""
-        if self.import_replies and self.refines and self.rounds != 0:
+        if self.import_replies and self.rounds:
             raise InputError("`rounds=` needs a model to ask, not `import_replies=`.")
-        self.backend.check()
+        if self.exports and self.rounds:
+            raise InputError("`rounds=` needs a model to ask, so its requests cannot be exported.")
+        if not self.exports:
+            self.backend.check()
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,6 +201,7 @@ class Refinement(NamedTuple):
 
     train: Dataset
     validation: Dataset
+    """Those that the answers were calibrated on, if they were."""
     scores: dict[str, float]
     rounds: list[dict[str, Any]]
 
@@ -205,7 +221,11 @@ class ChatEstimator(Estimator[Any, Any]):
     def fit(
         cls, training: TrainingData[Any, Any], config: Any, /, add_hints: AddHints | None = None
     ) -> Self:
-        """Refine the prompt on a few of `training.train`, if `config.refines`."""
+        """Refine the prompt on a few trips if `config.refines`, and calibrate on some more.
+
+        With `add_hints`, these are validation trips if there are any, since the engine behind
+        the hints would seem never to err on its own training trips.
+        """
 
     @classmethod
     def uses_hints(cls) -> bool:
@@ -220,7 +240,11 @@ class ChatEstimator(Estimator[Any, Any]):
 
     @abstractmethod
     def export(self, questions: Any, items: Sequence[Item], output: PathLike) -> list[Path]:
-        """Write what `answer` would ask as OpenAI Batch files, and return them."""
+        """Write what `fit` left unasked and `answer` would ask as Batch files; return them."""
+
+    def review(self, questions: Dataset, items: Sequence[Item]) -> pl.DataFrame:
+        """Whether the detour in each item's hint is padding: `score`, `verdict`, `reasoning`."""
+        raise NotImplementedError
 
     @abstractmethod
     def converse(

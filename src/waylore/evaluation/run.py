@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,8 +21,9 @@ from waylore.engines.registry import AUTO, ENGINES
 from waylore.errors import InputError, ModelError
 from waylore.evaluation.results import Evaluation
 from waylore.evaluation.scoring import pooled_scores, score_all
+from waylore.model.chat_fitting import fit_chat
 from waylore.model.coverage import OUT_OF_AREA, trip_hashes
-from waylore.model.fitting import Fitted, Plan, fit_chat, fit_engines
+from waylore.model.fitting import Fitted, Plan, fit_engines
 from waylore.model.model import Model
 from waylore.model.pipeline import Pipeline
 from waylore.model.splits import Usable, split_trips, usable_trips
@@ -137,8 +138,8 @@ def export_protocol(
     (engine, config), *others = _chat_variants(experiment.plan).values()
     if others:
         raise InputError("Only evaluate takes more than one `llm=`.")
-    if config.refines:
-        raise InputError("`rounds=` needs a model to ask, so its requests cannot be exported.")
+    config = replace(config, exports=True)
+    config.check_ready()
     training, test, _, _ = _choose_trips(experiment, data, test, None)
     assert training is not None
     chat = fit_chat(training, engine, config, {}).chat

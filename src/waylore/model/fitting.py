@@ -1,7 +1,6 @@
 """Fitting engines on training data, and the choice that `auto` makes among them."""
 
 import hashlib
-import json
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -14,20 +13,16 @@ import polars as pl
 from waylore._core import processes
 from waylore._core.display import by_kind, log
 from waylore._core.threads import limit_jobs
-from waylore._io.files import as_path
 from waylore.engines.base import Config, Engine, Estimator
-from waylore.engines.chat import ChatConfig, ChatEstimator
+from waylore.engines.chat import ChatConfig
 from waylore.engines.common.checkpoints import checkpoints_held
-from waylore.engines.registry import AUTO, ENGINES, engine_for
-from waylore.errors import InputError, ModelError, UnavailableError
+from waylore.engines.registry import AUTO, ENGINES
+from waylore.errors import ModelError, UnavailableError
 from waylore.model.blending import Blend, EarlyStopping, Validated, merit, validation_scores
 from waylore.model.coverage import Coverage, trip_hashes
-from waylore.model.files import ROUNDS, read_pipeline, unfitted_pipeline
-from waylore.model.grounding import Cascade, Grounded, GroundedConfig, wrap
-from waylore.model.model import Model
 from waylore.model.pipeline import Member, Pipeline
 from waylore.model.splits import split_trips, usable_trips
-from waylore.tasks import Dataset, Task, TrainingData, UnsuitableDataError
+from waylore.tasks import Dataset, Task, TrainingData
 
 
 class Plan(NamedTuple):
@@ -50,20 +45,12 @@ class Fitted(NamedTuple):
 
 def fit_one(task: Task[Any, Any], data: Dataset, plan: Plan, seed: int) -> Pipeline:
     """Fit one engine, or `auto`, on all usable trips but a validation share."""
-    name = AUTO if plan.auto else plan.engines[0].name
-    config = plan.configs.get(name)
-    is_chat = isinstance(config, ChatConfig)
-    usable = usable_trips(task, data, ChatEstimator.fewest_trips if is_chat else None)
+    usable = usable_trips(task, data)
     if usable.left_out:
         log.warning("Left out of the fit: %s.", by_kind(usable.left_out.items()))
     with limit_jobs(data.jobs):
-        if not isinstance(config, ChatConfig):
-            training = split_trips(task, data, 0.0, seed, usable).training
-            return fit_engines(training, plan)[name].pipeline
-        training = TrainingData(task, data.take(usable.rows), data.take(usable.rows[:0]), seed)
-        if isinstance(_ground_of(task, plan.engines[0], config), Engine):
-            training = split_trips(task, data, 0.0, seed).training
-        return fit_chat(training, plan.engines[0], config, {})
+        training = split_trips(task, data, 0.0, seed, usable).training
+        return fit_engines(training, plan)[AUTO if plan.auto else plan.engines[0].name].pipeline
 
 
 @checkpoints_held()
@@ -74,7 +61,7 @@ def fit_engines(training: TrainingData[Any, Any], plan: Plan) -> dict[str, Fitte
     ids = scored_on.validation.trips.ids
     local = {one.name: task.needs_map or one.estimator(task).local for one in engines}
     coverage = Coverage.of(training.train) if any(local.values()) else None
-    described = _described(training) if engines else None
+    blank = described(training) if engines else None
     is_replica = processes.rank() > 0 and any(engine.is_neural for engine in engines)
     fitted: dict[str, Fitted] = {}
     for engine in engines:
@@ -92,7 +79,7 @@ def fit_engines(training: TrainingData[Any, Any], plan: Plan) -> dict[str, Fitte
                 raise ModelError(f"{engine.name}'s `fit` must return the fitted estimator.")
             seconds = time.perf_counter() - start
             pipeline = replace(
-                cast(Pipeline, described),
+                cast(Pipeline, blank),
                 members=(Member(engine, estimator),),
                 coverage=coverage if local[engine.name] else None,
                 is_replica=is_replica,
@@ -171,7 +158,7 @@ def _choose(training: TrainingData[Any, Any], fitted: list[Fitted]) -> Fitted:
     return best._replace(seconds=sum(one.seconds or 0 for one in fitted))
 
 
-def _described(training: TrainingData[Any, Any]) -> Pipeline:
+def described(training: TrainingData[Any, Any]) -> Pipeline:
     """A pipeline with no members yet, and what a manifest says of the trips."""
     shares, city = {"train": training.train, "validation": training.validation}, training.train.map
     record = {
@@ -193,87 +180,3 @@ def _input_hash(task: Task[Any, Any], data: Dataset) -> str:
     for labels in task.label_columns(data):
         digest.update(labels.to_frame("label").write_csv().encode())
     return digest.hexdigest()
-
-
-def fit_chat(
-    training: TrainingData[Any, Any], engine: Engine, config: ChatConfig, fitted: dict[str, Fitted]
-) -> Pipeline:
-    """Fit a chat engine. An engine that grounds it is fitted too, unless it is among `fitted`."""
-    task, ground = training.task, _ground_of(training.task, engine, config)
-    kind = cast(type[ChatEstimator], engine.estimator(task))
-    if isinstance(ground, Engine):
-        if ground.name not in fitted:
-            fitted |= fit_engines(training, Plan([ground], False, {ground.name: ground.config()}))
-        ground = fitted[ground.name].pipeline
-        # On its own training trips, the ground would seem never to err.
-        training = replace(training, train=training.validation)
-        if config.refines and len(training.train) < kind.fewest_trips:
-            raise UnsuitableDataError(
-                f"Refining a grounded prompt needs {kind.fewest_trips} trips that the ground has "
-                f"not learnt from, a tenth of all, and there are {len(training.train)}."
-            )
-    if ground is None:
-        inner = kind.fit(training, config)
-    else:
-        inner = Grounded.fit(training, GroundedConfig(kind, config, ground)).inner
-    pipeline = Pipeline(task, ())
-    if (done := inner.refinement) is not None:
-        pipeline = _described(replace(training, train=done.train, validation=done.validation))
-        notes = {ROUNDS: json.dumps(done.rounds, indent=1, ensure_ascii=False)}
-        pipeline = replace(pipeline, record=pipeline.record | {"scores": done.scores}, notes=notes)
-    return _with_chat(pipeline, engine, inner, ground, config.cascade)
-
-
-def configured(pipeline: Pipeline, configs: Mapping[str, Config]) -> Pipeline:
-    """A loaded or unfitted model, with the options that it was given for predicting."""
-    engine, estimator, _ = pipeline.members[0]
-    config, task = configs[engine.name], pipeline.task
-    if not isinstance(config, ChatConfig):
-        members = (
-            one._replace(estimator=one.estimator.configured(configs[one.engine.name]))
-            for one in pipeline.members
-        )
-        return replace(pipeline, members=tuple(members))
-    ground, cascade = _ground_of(task, engine, config), config.cascade
-    if isinstance(estimator, Cascade) and cascade is None:
-        cascade = estimator.threshold
-    if isinstance(estimator, Grounded):
-        ground = estimator.ground if config.ground is None else ground
-        estimator = estimator.inner
-    if isinstance(ground, Engine):
-        ground = unfitted_pipeline(task, ground)
-    inner = cast(ChatEstimator, estimator.configured(config))
-    return _with_chat(pipeline, engine, inner, ground, cascade)
-
-
-def _with_chat(
-    pipeline: Pipeline,
-    engine: Engine,
-    inner: ChatEstimator,
-    ground: Pipeline | None,
-    cascade: float | None,
-) -> Pipeline:
-    """A prompt holds anywhere, so the model belongs to a place only if its ground does."""
-    members = (Member(engine, wrap(inner, engine.name, ground, cascade)),)
-    return replace(pipeline, members=members, coverage=None if ground is None else ground.coverage)
-
-
-def _ground_of(
-    task: Task[Any, Any], engine: Engine, config: ChatConfig
-) -> Engine | Pipeline | None:
-    """What `ground` names: an engine, a model or its folder. A cascade needs one."""
-    ground = config.ground
-    if config.cascade is not None and task.cascade_column is None:
-        raise InputError(f"`cascade=` does not apply to {task.name}.")
-    if ground is None:
-        return None if config.cascade is None else engine_for(task, AUTO)
-    if not cast(type[ChatEstimator], engine.estimator(task)).uses_hints():
-        raise InputError(f"`ground=` does not apply to {task.name}.")
-    if isinstance(ground, str) and ground in ENGINES and ENGINES[ground].joins_auto:
-        return engine_for(task, ground)
-    found = (
-        ground.pipeline if isinstance(ground, Model) else read_pipeline(as_path(ground, "ground"))
-    )
-    if found.task.name != task.name or found.chat is not None:
-        raise InputError(f"`ground=` takes classic, or a model for {task.name} by another engine.")
-    return found

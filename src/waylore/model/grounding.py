@@ -39,7 +39,7 @@ class Grounded(ChatEstimator):
         /,
         add_hints: AddHints | None = None,
     ) -> Self:
-        """`training.train` must be trips that the ground has not learnt from."""
+        """The ground must not have learnt from `training.validation`."""
         hints = partial(_with_hints, config.ground)
         return cls(config.inner.fit(training, config.config, hints), config.ground)
 
@@ -56,7 +56,8 @@ class Grounded(ChatEstimator):
         return self._merge(self.inner.answer(questions, asked), asked, hints)
 
     def export(self, questions: Any, items: Sequence[Item], output: PathLike) -> list[Path]:
-        return self.inner.export(questions, self._select(questions, items)[1], output)
+        asked = self._select(questions, items)[1] if items else []
+        return self.inner.export(questions, asked, output)
 
     def converse(
         self, questions: Any, items: Sequence[Item], follow_ups: Sequence[str]

@@ -14,7 +14,7 @@ import polars as pl
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
 from waylore._core.display import as_distance, percent
-from waylore._core.geometry import LocalProjection, distance_m
+from waylore._core.geometry import METRES_PER_DEGREE, LocalProjection, distance_m
 from waylore._core.options import option
 from waylore.city.model import City, segment_numbers
 from waylore.city.routes import locate
@@ -45,6 +45,7 @@ _SHOWN_PCT = {"at 30%": 30, "at 50%": 50, "at 70%": 70}
 _RATE_FACTOR = 3.0
 """A trip whose fixes are so many times closer or further apart is unlike the training trips."""
 _NEIGHBOURS = 200
+_REGION_M = 500
 _FEWEST_FIXES_TO_HALVE = 4
 """With fewer, the first half of a trip has no direction."""
 _LEAST_LISTED_PROBABILITY = 0.001
@@ -159,6 +160,24 @@ def _thinned(trips: Trips, every_s: Floats) -> Trips:
     return trips.select(np.arange(len(trips)), offsets, np.flatnonzero(kept))
 
 
+def _regions(lon: Floats, lat: Floats) -> Ints:
+    """The square of one worldwide grid that each place lies in; NO_LABEL if it is unknown."""
+    side = _REGION_M / METRES_PER_DEGREE
+    row = lat // side
+    width = side / np.cos(np.radians((row + 0.5) * side))
+    square = (row + 2**16) * 2**20 + (lon + 180) // width
+    return np.asarray(np.nan_to_num(square, nan=NO_LABEL).astype(np.int64))
+
+
+def _likeliest_regions(city: City, predictions: pl.DataFrame, ranked: TopK) -> TopK:
+    """That of the predicted place, then those of the listed segments by their probabilities."""
+    segment = segment_numbers(city, ranked.labels.ravel())
+    middles = locate(city, segment, city.network.length_m[segment] / 2)
+    first = _regions(*(predictions[axis].cast(pl.Float64).to_numpy() for axis in ("lon", "lat")))
+    votes = np.column_stack([first, _regions(*middles).reshape(ranked.labels.shape)])
+    return TopK.of_votes(votes, np.column_stack([np.full(len(first), 2.0), ranked.probability]))
+
+
 def _stay_put(questions: DestinationQuestions) -> pl.DataFrame:
     here = TripEnds.of(questions.prefixes)
     return as_predictions(here.lon, here.lat, TopK.of_votes(here.segment_id[:, None], 1.0))
@@ -248,13 +267,21 @@ class Destination(Task[DestinationQuestions, TripEnds]):
         # A missing answer counts as one in the opposite direction: twice the remaining distance.
         here = TripEnds.of(protocol.questions.prefixes)
         error_m = np.where(np.isnan(error_m), 2 * distance_m(lon, lat, here.lon, here.lat), error_m)
-        hits = TopK.of_columns(predictions, RANK_COLUMNS).hits(segment_id)
-        return hits.with_columns(actual_lon=lon, actual_lat=lat, error_m=error_m)
+        ranked = TopK.of_columns(predictions, RANK_COLUMNS)
+        regions = _likeliest_regions(protocol.questions.prefixes.city, predictions, ranked)
+        in_region = regions.hits(_regions(lon, lat)).rename(lambda name: f"region_{name}")
+        return ranked.hits(segment_id).with_columns(
+            *in_region, actual_lon=lon, actual_lat=lat, error_m=error_m
+        )
 
     def metrics(self, errors: pl.DataFrame) -> dict[str, float]:
         error_m = errors["error_m"].to_numpy()
         scores = {"mean_error_m": error_m.mean(), "median_error_m": np.median(error_m)}
-        return {name: float(value) for name, value in scores.items()} | accuracies(errors)
+        scores |= accuracies(errors)
+        scores |= {
+            f"region_acc{k}_pct": 100 * errors[f"region_top{k}"].sum() / len(errors) for k in (1, 5)
+        }
+        return {name: float(value) for name, value in scores.items()}
 
     def baselines(
         self, training: TrainingData[DestinationQuestions, TripEnds]

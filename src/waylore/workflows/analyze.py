@@ -17,7 +17,6 @@ from waylore._io.tables import write_table
 from waylore.city.model import forget_models
 from waylore.engines.chat import ChatConfig
 from waylore.engines.registry import AUTO, ENGINES, find_engine
-from waylore.errors import InputError
 from waylore.evaluation.results import Evaluation, featured_scores, plot_headlines
 from waylore.evaluation.run import Experiment, run_evaluation
 from waylore.model.files import write_pipeline
@@ -35,7 +34,6 @@ if TYPE_CHECKING:
 
 _WORTHWHILE_S = 150.0
 """`auto` gives a short budget to the first tasks, rather than too little to each."""
-_PAID_SAMPLE = 10
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -85,18 +83,6 @@ class Analysis:
         return "".join([table, *map(html_text, self._notes())])
 
 
-def sample_review(plan: Plan, sample: int | None) -> SampleReview | None:
-    """The chat engine that is named, if any, which is asked about a few trips only."""
-    for engine in plan.engines:
-        if isinstance(config := plan.configs[engine.name], ChatConfig):
-            config = replace(config, refines=False)
-            config.check_ready()
-            return SampleReview(engine, config, sample or _PAID_SAMPLE)
-    if sample is not None:
-        raise InputError("Here `sample=` is only for an engine that asks a chat model.")
-    return None
-
-
 def run_analysis(
     data: Dataset, output: PathLike, plan: Plan, seed: int, review: SampleReview | None = None
 ) -> Analysis:
@@ -110,8 +96,9 @@ def run_analysis(
                 write_pipeline(evaluation.best.pipeline, folder / "models" / name)
         table = trip_table(data, evaluations, learnt, seed)
         results = Results(data, table, evaluations, learnt, seed)
-        write_table(results.table, folder / "trips.parquet")
         with limit_jobs(data.jobs):
+            results = results if review is None else review.with_verdicts(results)
+            write_table(results.table, folder / "trips.parquet")
             samples = {} if review is None else review.evaluations(results)
             page = report_page(results, skipped, samples, review)
         (folder / "report.html").write_text(page, encoding="utf-8")

@@ -38,11 +38,11 @@ def test_every_trip_gets_a_row_with_its_reasoning(task, matched):
     trips = wl.Trips.join(
         [first(matched.trips, 3), matched.trips.select([5], np.zeros(2, int), [])]
     )
-    table, calls = ask(task, trips, sensible, matched.city, max_pictures=2)
+    table, calls = ask(task, trips, sensible, matched.city, max_pictures=1)
     assert table["trip_id"].equals(trips.ids)
     assert table["reasoning"].to_list() == ["Because."] * 3 + [None]
     assert (table["status"] == "ok").to_list() == [True] * 3 + [False]
-    assert [len(call.pictures) for call in calls] == [2] * 3
+    assert [len(call.pictures) for call in calls] == [1] * 3
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,8 @@ def test_an_invalid_reply_is_repaired_once_and_never_guessed(task, wrong, matche
 def test_a_destination_is_the_median_of_the_candidates_chosen(tmp_path):
     town, trips = read_town(tmp_path), as_trips([drive((0, 1000), (2000, 1000))])
     picks = [{"candidate": 15, "probability": 0.5}, {"candidate": 1, "probability": 1.0}]
-    table, [call] = ask("destination", trips, [{"reasoning": "So.", "ranking": picks}], town)
+    reply = {"reasoning": "So.", "ranking": picks}
+    table, [call] = ask("destination", trips, [reply], town, preset="paper")
     row = table.row(0, named=True)
     assert (row["probability_1"], row["probability_2"]) == pytest.approx((2 / 3, 1 / 3))
     assert row["segment_id_1"] == wl.match(trips, town).fix_table()["segment_id"][-1]

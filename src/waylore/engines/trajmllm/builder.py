@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -11,8 +11,11 @@ import polars as pl
 
 from waylore.engines.chat import ChatBackend, Item
 from waylore.engines.trajmllm.config import ViewSettings, pop_names
+from waylore.engines.trajmllm.fast.layout import Summary, count_tokens, lay_out
+from waylore.engines.trajmllm.history import History
+from waylore.engines.trajmllm.presets import template_for
 from waylore.engines.trajmllm.prompt import Prompt, read_part
-from waylore.engines.trajmllm.templates import Row, TaskTemplate, template_for
+from waylore.engines.trajmllm.templates import Context, Row, TaskTemplate
 from waylore.engines.trajmllm.views import interleave
 from waylore.errors import InputError, ModelError
 from waylore.language import Message, Picture, Reply, Request
@@ -20,7 +23,7 @@ from waylore.tasks import Task
 
 _Parse: TypeAlias = Callable[[Any], Row]
 
-_SETTINGS = "settings.json"
+_SETTINGS, _HISTORY = "settings.json", "history.safetensors"
 _REPLY_COLUMNS = {
     "failure": pl.String,
     "prompt_tokens": pl.Int64,
@@ -39,15 +42,38 @@ class PromptBuilder:
     template: TaskTemplate[Any, Any]
     prompt: Prompt
     settings: ViewSettings
+    history: History | None = None
 
     @cached_property
     def system(self) -> str:
-        return self.prompt.text(self.template.reply_keys, pictured=self.settings.pictures > 0)
+        return self._text(self.prompt)
+
+    @cached_property
+    def _system_tokens(self) -> int:
+        """Local knowledge comes on top of a request's limit."""
+        return count_tokens(self._text(replace(self.prompt, local="")))
+
+    def _text(self, prompt: Prompt) -> str:
+        legend = self.template.legend if self.settings.pictures else ""
+        return prompt.text(self.template.reply_keys, legend, self.template.reasoning_words)
+
+    def with_settings(self, settings: ViewSettings) -> Self:
+        """Another preset brings its own prompt, unless this one was refined or edited."""
+        template = template_for(self.task, settings.preset).with_settings(self.template.settings())
+        is_shipped = replace(self.prompt, local="") == self.template.prompt
+        prompt = replace(template.prompt, local=self.prompt.local) if is_shipped else self.prompt
+        return replace(self, template=template, prompt=prompt, settings=settings)
 
     def request(self, questions: Any, item: Item) -> tuple[Request, _Parse]:
         """The request, and the function that turns the value of its reply into a row."""
-        query, schema, parse = self.template.spec(questions, item.position, item.hint)
-        shown = interleave(query, self.template.layers, self.settings)
+        without = self.settings.without
+        hint = None if "hint" in without else item.hint
+        context = Context(self.settings, hint, None if "history" in without else self.history)
+        query, schema, parse = self.template.spec(questions, item.position, context)
+        if isinstance(query, Summary):
+            shown = lay_out(query, self.settings.pictures, self._system_tokens)
+        else:
+            shown = interleave(query, self.template.layers, self.settings)
         parts = [part if isinstance(part, str) else Picture(part) for part in shown]
         messages = [Message("system", self.system), Message("user", parts)]
         return Request(item.name, messages, schema), parse
@@ -78,13 +104,15 @@ class PromptBuilder:
 
     def stored_settings(self) -> dict[str, Any]:
         """The content of settings.json."""
-        return asdict(self.settings) | self.template.settings()
+        return self.settings.stored() | self.template.settings()
 
     def save(self, folder: Path) -> None:
         """As text that a user may edit."""
         self.prompt.save(folder)
         text = json.dumps(self.stored_settings(), indent=1, ensure_ascii=False)
         (folder / _SETTINGS).write_text(text + "\n", encoding="utf-8")
+        if self.history is not None:
+            self.history.save(folder / _HISTORY)
 
     @classmethod
     def load(cls, task: Task[Any, Any], folder: Path) -> Self:
@@ -94,8 +122,10 @@ class PromptBuilder:
             raise ModelError(str(error)) from error
         try:
             stored = dict(json.loads(text))
-            template = template_for(task).with_settings(stored)
+            template = template_for(task, stored.get("preset", "paper")).with_settings(stored)
             without = pop_names(stored, "without")
-            return cls(task, template, prompt, ViewSettings(**stored, without=without))
+            settings = ViewSettings(**stored, without=without)
         except (ValueError, TypeError) as error:
             raise ModelError(f"{folder / _SETTINGS} cannot be used: {error}") from error
+        history = History.load(folder / _HISTORY) if (folder / _HISTORY).exists() else None
+        return cls(task, template, prompt, settings, history)

@@ -30,7 +30,7 @@ _RINGS = ((0.25, 5, 144), (0.6, 6, 110), (1.0, 5, 70), (1.6, 3, 35))
 """A fan ahead of the trip: radius as a share of its reach, places, and degrees to each side."""
 
 
-class _Midpoints(NamedTuple):
+class Midpoints(NamedTuple):
     """The midpoint of each piece of road, and its prior weight."""
 
     lon: Floats
@@ -54,8 +54,8 @@ def find_candidates(
 ) -> DestinationCandidates:
     """Likely roads within `area`, spread out; off the map, a fan of places ahead."""
     frame, reach_m = LocalProjection(prefix.lon[-1], prefix.lat[-1]), _reach_m(prefix, horizon)
-    midpoints, here = city.derived(_midpoints), prefix.segments[-1]
-    places = _complex(frame, midpoints.lon, midpoints.lat) / reach_m
+    midpoints, here = city.derived(road_midpoints), prefix.segments[-1]
+    places = as_complex(frame, midpoints.lon, midpoints.lat) / reach_m
     near = np.flatnonzero(np.abs(places) < _RADIUS)
     near = near[area.holds(midpoints.cells[near]) & (near < city.road_count)]
     roads: Ints = np.column_stack([2 * near, 2 * near + 1]).ravel()
@@ -69,7 +69,7 @@ def find_candidates(
         segment = roads[_pick_spread_out(places[roads >> 1], score * (roads != here))]
     lon, lat = midpoints.lon[segment >> 1], midpoints.lat[segment >> 1]
     if len(segment) < _FEWEST_ROADS:
-        fan = reach_m * _fan(_complex(frame, prefix.lon, prefix.lat), reach_m)
+        fan = reach_m * _fan(as_complex(frame, prefix.lon, prefix.lat), reach_m)
         (lon, lat), segment = frame.to_degrees(fan.real, fan.imag), np.full(len(fan), -1)
     lon, lat = np.append(frame.lon, lon), np.append(frame.lat, lat)
     return DestinationCandidates(lon, lat, np.append(here, segment))
@@ -107,7 +107,8 @@ def _pick_spread_out(places: Array, score: Floats) -> Ints:
     return rows[picked]
 
 
-def _complex(frame: LocalProjection, lon: Floats, lat: Floats) -> Array:
+def as_complex(frame: LocalProjection, lon: Floats, lat: Floats) -> Array:
+    """Metres east and north of the frame's origin."""
     east, north = frame.to_metres(lon, lat)
     return np.asarray(east + 1j * north)
 
@@ -130,11 +131,12 @@ def _fan(track: Array, reach_m: float) -> Array:
     return np.concatenate(targets)
 
 
-def _midpoints(city: City) -> _Midpoints:
+def road_midpoints(city: City) -> Midpoints:
+    """Cache them with `city.derived`."""
     network = city.network
     length_m, first = network.length_m[::2], network.vertex_offsets[:-1]
     by_class = np.array([_CLASS_PRIOR.get(name, 1.0) for name in ROAD_CLASSES])
-    return _Midpoints(
+    return Midpoints(
         *locate(city, np.arange(0, len(city), 2), length_m / 2),
         cells_at(network.lon[first], network.lat[first]),
         by_class[network.road_class[::2]] * length_m.clip(max=_LONGEST_M),

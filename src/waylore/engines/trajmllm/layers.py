@@ -23,7 +23,7 @@ from waylore.engines.trajmllm.prompt import metres, quoted_name, with_count
 from waylore.engines.trajmllm.trajectory import Trajectory
 from waylore.routing.snapping import SNAP_M
 
-_TURN_RAD = np.radians(50)
+TURN_RAD = np.radians(50)
 _LISTED = 3
 _BESIDE_M = 30.0
 _END_M = 150.0
@@ -73,7 +73,7 @@ class RoadLayer(Layer):
             return recorded
         network, share = city.network, route.metres / route.length_m[0]
         classes = _classes(network.road_class[route.segment], share)
-        turns = int(np.sum(np.abs(turns_rad(city, route)) > _TURN_RAD))
+        turns = int(np.sum(np.abs(turns_rad(city, route)) > TURN_RAD))
         free_flow_kmh = 3.6 / np.sum(share / network.speed_mps[route.segment])
         shape = f"{with_count(turns, 'turn')}, {with_count(len(share) - 1, 'junction')}"
         clauses = [classes, f"{shape}, free flow {free_flow_kmh:.0f} km/h"]

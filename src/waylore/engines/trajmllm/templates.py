@@ -20,15 +20,24 @@ from waylore._core.geometry import LocalProjection, bearing_rad, distance_m
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.area import Area
 from waylore.drawing import Line, Mark
+from waylore.engines.trajmllm.calibration import (
+    Calibration,
+    ChoiceCalibration,
+    PlaceCalibration,
+    ScoreCalibration,
+    TimeCalibration,
+)
 from waylore.engines.trajmllm.candidates import DestinationCandidates, find_candidates
-from waylore.engines.trajmllm.config import pop_names
-from waylore.engines.trajmllm.prompt import Prompt, compass, metres
+from waylore.engines.trajmllm.config import ViewSettings, pop_names
+from waylore.engines.trajmllm.fast.layout import Summary
+from waylore.engines.trajmllm.history import History
+from waylore.engines.trajmllm.prompt import PAPER_LEGEND, Prompt, compass, metres
 from waylore.engines.trajmllm.trajectory import Trajectory
 from waylore.engines.trajmllm.views import Query
-from waylore.tasks import Dataset, Task
+from waylore.tasks import Dataset
 from waylore.tasks.destination import HIDDEN_FIXES, RANK_COLUMNS, DestinationQuestions, TripEnds
 from waylore.tasks.mode import MODES, ModeQuestions, labelled_legs, mode_names
-from waylore.tasks.own import AnswerField, OwnQuestions, OwnTask, TaskDefinition
+from waylore.tasks.own import AnswerField, OwnQuestions, TaskDefinition
 from waylore.tasks.top_k import TOP_K
 from waylore.tasks.travel_time import TravelTimeQuestions
 
@@ -53,9 +62,18 @@ class Answer(pydantic.BaseModel, allow_inf_nan=False):
 class RequestSpec(NamedTuple):
     """What to show the model, the schema of its reply, and how to turn that into a row."""
 
-    query: Query
+    query: Query | Summary
     schema: type[Answer]
     parse: Callable[[Any], Row] = lambda answer: answer.model_dump(by_alias=True)
+
+
+class Context(NamedTuple):
+    """What a request may draw on beside its question."""
+
+    settings: ViewSettings
+    hint: Row | None = None
+    """Another engine's answer, if the template `uses_hints`."""
+    history: History | None = None
 
 
 class TaskTemplate(ABC, Generic[Q, A]):
@@ -68,10 +86,12 @@ class TaskTemplate(ABC, Generic[Q, A]):
     """The keys of a reply after `reasoning`, and what each holds."""
     columns: Mapping[str, type[pl.DataType]]
     uses_hints = False
+    calibration: type[Calibration] | None = None
+    legend = PAPER_LEGEND
+    reasoning_words = 150
 
     @abstractmethod
-    def spec(self, questions: Q, index: int, hint: Row | None) -> RequestSpec:
-        """`hint` is another engine's answer, if `uses_hints`."""
+    def spec(self, questions: Q, index: int, context: Context) -> RequestSpec: ...
 
     @abstractmethod
     def feedback(self, answers: A, index: int, row: Row) -> tuple[float, str]:
@@ -90,7 +110,7 @@ class TaskTemplate(ABC, Generic[Q, A]):
         return self
 
 
-def _one_of(choices: Sequence[str]) -> Any:
+def one_of(choices: Sequence[str]) -> Any:
     """The type of a field that takes one of these, ignoring case."""
     spelt = {choice.casefold(): choice for choice in choices}
     respell = pydantic.BeforeValidator(lambda said: spelt.get(str(said).strip().casefold(), said))
@@ -138,20 +158,26 @@ class TravelTimeTemplate(TaskTemplate[TravelTimeQuestions, Floats]):
     )
     columns = dict.fromkeys(reply_keys, pl.Float64)
     uses_hints = True
+    calibration = TimeCalibration
 
-    def spec(self, questions: TravelTimeQuestions, index: int, hint: Row | None) -> RequestSpec:
+    def spec(self, questions: TravelTimeQuestions, index: int, context: Context) -> RequestSpec:
         trajectory = Trajectory.of_route(questions.city, questions.routes, index)
         question = f"How many seconds does this route take by {questions.city.profile}?"
-        if hint is not None:
-            question = (
-                f"A statistical model expects {hint['seconds']:.0f} s, and four times in five "
-                f"{hint['seconds_p10']:.0f} to {hint['seconds_p90']:.0f} s.\n{question}"
-            )
+        if context.hint is not None:
+            question = f"{describe_expected_time(context.hint)}\n{question}"
         query = Query(trajectory, questions.departure[index], questions.timezone, question)
         return RequestSpec(query, Estimate)
 
     def feedback(self, answers: Floats, index: int, row: Row) -> tuple[float, str]:
         return abs(row["seconds"] - answers[index]), f"It took {answers[index]:.0f} s."
+
+
+def describe_expected_time(hint: Row) -> str:
+    """Another engine's travel time."""
+    return (
+        f"A statistical model expects {hint['seconds']:.0f} s, and four times in five "
+        f"{hint['seconds_p10']:.0f} to {hint['seconds_p90']:.0f} s."
+    )
 
 
 class DestinationTemplate(TaskTemplate[DestinationQuestions, TripEnds]):
@@ -183,8 +209,10 @@ class DestinationTemplate(TaskTemplate[DestinationQuestions, TripEnds]):
         for names in RANK_COLUMNS
         for name, dtype in zip(names, (pl.Int64, pl.Float64), strict=True)
     }
+    uses_hints = True
+    calibration = PlaceCalibration
 
-    def spec(self, questions: DestinationQuestions, index: int, hint: Row | None) -> RequestSpec:
+    def spec(self, questions: DestinationQuestions, index: int, context: Context) -> RequestSpec:
         city, matched = questions.prefixes.city, questions.prefixes.take(np.array([index]))
         prefix, area = Trajectory.of_match(matched, 0, on_route=True), Area.of_trips(matched.trips)
         found = find_candidates(city, prefix, questions.horizon, area)
@@ -192,13 +220,15 @@ class DestinationTemplate(TaskTemplate[DestinationQuestions, TripEnds]):
             Mark(float(lon), float(lat), "point", str(number))
             for number, (lon, lat) in enumerate(zip(found.lon, found.lat, strict=True), 1)
         )
-        stage = _describe_stage(prefix, questions)
+        stage = describe_stage(prefix, questions)
         question = f"{_describe_candidates(city, found)}\n{stage} Where will it end?"
+        if context.hint is not None:
+            question = f"{describe_expected_end(prefix, context.hint)}\n{question}"
         start = matched.trips.departure[0], matched.trips.timezone
         query = Query(prefix, *start, question, finished=False, candidates=marks, area=area)
         ids = np.where(found.segment >= 0, city.network.segment_id[found.segment], -1)
-        parse = partial(_parse_ranking, found._replace(segment=ids))
-        return RequestSpec(query, _ranking_schema(len(marks)), parse)
+        parse = partial(parse_ranking, found._replace(segment=ids))
+        return RequestSpec(query, ranking_schema(len(marks)), parse)
 
     def feedback(self, answers: TripEnds, index: int, row: Row) -> tuple[float, str]:
         ends = row["lon"], row["lat"], answers.lon[index], answers.lat[index]
@@ -207,7 +237,15 @@ class DestinationTemplate(TaskTemplate[DestinationQuestions, TripEnds]):
         return error_m, f"It ended {where} of the middle of the candidates chosen."
 
 
-def _describe_stage(prefix: Trajectory, questions: DestinationQuestions) -> str:
+def describe_expected_end(prefix: Trajectory, hint: Row) -> str:
+    """Another engine's destination."""
+    ends = prefix.lon[-1], prefix.lat[-1], hint["lon"], hint["lat"]
+    where = f"{metres(float(distance_m(*ends)))} {compass(float(bearing_rad(*ends)))}"
+    return f"A statistical model expects the end {where} of NOW."
+
+
+def describe_stage(prefix: Trajectory, questions: DestinationQuestions) -> str:
+    """How much of the trip is left."""
     if questions.horizon == "any":
         return "How much of the trip is left is not known."
     if prefix.elapsed_s is None:
@@ -229,7 +267,9 @@ def _describe_candidates(city: City, found: DestinationCandidates) -> str:
 
 
 @cache
-def _ranking_schema(count: int) -> type[Answer]:
+def ranking_schema(count: int) -> type[Answer]:
+    """A reply that ranks some of so many candidates."""
+
     class Pick(pydantic.BaseModel):
         candidate: Annotated[int, pydantic.Field(ge=1, le=count)]
         probability: Probability
@@ -249,7 +289,7 @@ def _ranking_schema(count: int) -> type[Answer]:
     return Ranking
 
 
-def _parse_ranking(found: DestinationCandidates, answer: Any) -> Row:
+def parse_ranking(found: DestinationCandidates, answer: Any) -> Row:
     """`found.segment` holds ids here. Probabilities that add up to more than 1 are scaled down."""
     picks = sorted(answer.ranking, key=lambda pick: -pick.probability)
     rows = np.array([pick.candidate - 1 for pick in picks])
@@ -304,9 +344,10 @@ class AnomalyTemplate(TaskTemplate[Dataset, Bools]):
         {"score": pl.Float64, "reason": pl.String, "first_fix": pl.Int64, "last_fix": pl.Int64}
     )
     uses_hints = True
+    calibration = ScoreCalibration
 
-    def spec(self, questions: Dataset, index: int, hint: Row | None) -> RequestSpec:
-        track = Trajectory.of_match(questions.matched, index, on_route=False)
+    def spec(self, questions: Dataset, index: int, context: Context) -> RequestSpec:
+        track, hint = Trajectory.of_match(questions.matched, index, on_route=False), context.hint
         question, suspect = "Is this trip abnormal?", None
         if hint is not None and hint.get("first_fix") is not None:
             first, last = hint["first_fix"], hint["last_fix"]
@@ -320,7 +361,7 @@ class AnomalyTemplate(TaskTemplate[Dataset, Bools]):
             question = f"A statistical detector marks no part as odd. It may be wrong.\n{question}"
         start = questions.trips.departure[index], questions.trips.timezone
         query = Query(track, *start, question, numbered=True, suspect=suspect)
-        return RequestSpec(query, _verdict_schema(track.last))
+        return RequestSpec(query, verdict_schema(track.last))
 
     def feedback(self, answers: Bools, index: int, row: Row) -> tuple[float, str]:
         truth = "abnormal" if answers[index] else _ORDINARY
@@ -328,10 +369,12 @@ class AnomalyTemplate(TaskTemplate[Dataset, Bools]):
 
 
 @lru_cache(maxsize=1024)
-def _verdict_schema(last: int) -> type[Answer]:
+def verdict_schema(last: int) -> type[Answer]:
+    """A reply about a trip whose last fix has this number."""
+
     class Verdict(Answer):
         score: Probability
-        reason: _one_of(_REASONS)  # type: ignore[valid-type]
+        reason: one_of(_REASONS)  # type: ignore[valid-type]
         first_fix: Annotated[int, pydantic.Field(ge=0, le=last)] | None = None
         last_fix: Annotated[int, pydantic.Field(ge=0, le=last)] | None = None
 
@@ -366,20 +409,21 @@ class ModeTemplate(TaskTemplate[ModeQuestions, pl.Series]):
         ),
     )
     columns = MappingProxyType({"mode": pl.String, "probability": pl.Float64})
+    calibration = ChoiceCalibration
 
     def __init__(self, modes: tuple[str, ...] = MODES) -> None:
         self.modes = modes
         listed = json.dumps(modes, ensure_ascii=False)
         self.reply_keys = {"mode": f"one of {listed}", "probability": "0 to 1"}
-        self._schema = pydantic.create_model(
-            "Choice", __base__=Answer, mode=_one_of(modes), probability=Probability
+        self.schema = pydantic.create_model(
+            "Choice", __base__=Answer, mode=one_of(modes), probability=Probability
         )
 
-    def spec(self, questions: ModeQuestions, index: int, hint: Row | None) -> RequestSpec:
+    def spec(self, questions: ModeQuestions, index: int, context: Context) -> RequestSpec:
         legs = questions.legs
         leg = Trajectory.of_track(questions.map, legs, index)
         query = Query(leg, legs.departure[index], legs.timezone, "Which mode is this?")
-        return RequestSpec(query, self._schema)
+        return RequestSpec(query, self.schema)
 
     def feedback(self, answers: pl.Series, index: int, row: Row) -> tuple[float, str]:
         return float(row["mode"] != str(answers[index])), f"The mode was {answers[index]}."
@@ -411,15 +455,15 @@ class OwnTemplate(TaskTemplate[OwnQuestions, pl.Series]):
             f"field_{number}": Annotated[_field_type(field), pydantic.Field(alias=name)]
             for number, (name, field) in enumerate(fields.items())
         }
-        self._schema = pydantic.create_model("Reply", __base__=Answer, **types)
+        self.schema = pydantic.create_model("Reply", __base__=Answer, **types)
 
-    def spec(self, questions: OwnQuestions, index: int, hint: Row | None) -> RequestSpec:
+    def spec(self, questions: OwnQuestions, index: int, context: Context) -> RequestSpec:
         if questions.tracks is None:
             trajectory = Trajectory.of_route(questions.city, questions.routes, index)
         else:
             trajectory = Trajectory.of_match(questions.tracks, index, on_route=True)
         start = questions.departure[index], questions.timezone
-        return RequestSpec(Query(trajectory, *start, "Answer for this trip."), self._schema)
+        return RequestSpec(Query(trajectory, *start, "Answer for this trip."), self.schema)
 
     def feedback(self, answers: pl.Series, index: int, row: Row) -> tuple[float, str]:
         name, actual = next(iter(self.columns)), answers[index]
@@ -439,17 +483,4 @@ def _describe_field(field: AnswerField) -> str:
 def _field_type(field: AnswerField) -> Any:
     if field.type == "number":
         return Annotated[float, pydantic.Field(ge=field.minimum, le=field.maximum)]
-    return _one_of(field.choices) if field.type == "choice" else str
-
-
-def template_for(task: Task[Any, Any]) -> TaskTemplate[Any, Any]:
-    """A task's template, as shipped."""
-    if isinstance(task, OwnTask):
-        return OwnTemplate(task.definition)
-    templates: dict[str, Callable[[], TaskTemplate[Any, Any]]] = {
-        "travel-time": TravelTimeTemplate,
-        "destination": DestinationTemplate,
-        "anomaly": AnomalyTemplate,
-        "mode": ModeTemplate,
-    }
-    return templates[task.name]()
+    return one_of(field.choices) if field.type == "choice" else str

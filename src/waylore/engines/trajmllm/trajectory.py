@@ -17,7 +17,7 @@ from waylore.city import City
 from waylore.city.routes import Routes, locate, route_points
 from waylore.city.spatial_index import nearest_roads
 from waylore.drawing import Line
-from waylore.engines.trajmllm.prompt import compass, metres
+from waylore.engines.trajmllm.prompt import WEEKDAYS, compass, metres
 from waylore.matching import MatchedTrips
 from waylore.trips import Trips
 
@@ -28,7 +28,6 @@ _STRETCH_M = 700.0
 _FEWEST_STEPS = 10
 _ON_ROAD_M = 50.0
 
-_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 _STILL_MPS = 0.5
 
 _FULL_VARIANCE = 50.0
@@ -105,6 +104,11 @@ class Trajectory:
         return float(self.step_m.sum())
 
     @cached_property
+    def net_m(self) -> float:
+        """In a straight line from the first point to the last."""
+        return float(distance_m(self.lon[:1], self.lat[:1], self.lon[-1:], self.lat[-1:])[0])
+
+    @cached_property
     def segments(self) -> Ints:
         """Each point's segment by the route, or else by nearness; -1 where there is none."""
         if self.route is not None and self.row is not None:
@@ -132,7 +136,12 @@ class Trajectory:
         fewest = min(math.ceil(self.length_m / _STRETCH_M), most - 1, steps // fewest_steps)
         bounds = best_cuts(*self._speed_and_road(), range(max(fewest, 1), most + 1), fewest_steps)
         if evenly:
-            bounds = np.linspace(0, steps, len(bounds)).round().astype(int)
+            return self.equal_parts(len(bounds) - 1)
+        return [self._part(start, end) for start, end in pairwise(bounds.tolist())]
+
+    def equal_parts(self, count: int) -> list["Trajectory"]:
+        """So many parts with the same number of steps."""
+        bounds = np.linspace(0, len(self.step_m), count + 1).round().astype(int)
         return [self._part(start, end) for start, end in pairwise(bounds.tolist())]
 
     def _speed_and_road(self) -> tuple[Floats, Ints]:
@@ -177,7 +186,7 @@ class Trajectory:
         if np.isnan(departure):
             return f"Starts at {place}."
         clock = datetime.fromtimestamp(departure, ZoneInfo(timezone))
-        day = _WEEKDAYS[clock.weekday()]
+        day = WEEKDAYS[clock.weekday()]
         return f"Starts at {place} on {day} {clock:%Y-%m-%d at %H:%M} local time."
 
     def describe_motion(self, *, numbered: bool) -> list[str]:
