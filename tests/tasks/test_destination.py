@@ -83,7 +83,18 @@ def test_metrics_on_round_numbers(data):
     north = np.array([0, 100, 200, 900]) / METRES_PER_DEGREE
     answers = as_predictions(lon, lat + north, TopK.of_votes(votes, 1 / 3))
     expected = {"mean_error_m": 300, "median_error_m": 150, "acc1_pct": 25, "acc5_pct": 50}
-    assert score(TASK, protocol, lambda _: answers) == pytest.approx(expected)
+    scores = score(TASK, protocol, lambda _: answers)
+    assert {name: scores[name] for name in expected} == pytest.approx(expected)
+
+
+def test_regions_are_those_of_the_place_and_then_of_the_listed_segments(data):
+    protocol = TASK.protocol(data.take(np.arange(20)), 0)
+    lon, lat, ids = protocol.answers
+    north = np.repeat([0, 600 / METRES_PER_DEGREE], [5, 15])
+    answers = as_predictions(lon, lat + north, TopK.of_votes(ids[:, None], 1.0))
+    scores = score(TASK, protocol, lambda _: answers)
+    assert scores["region_acc1_pct"] == 25
+    assert scores["region_acc5_pct"] >= 75  # a segment's middle may lie in the next square
 
 
 def test_neighbours_beat_staying_put_half_way(data):
