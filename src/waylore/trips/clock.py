@@ -94,7 +94,12 @@ def local_zone(lon: Floats, lat: Floats) -> str:
     zones = (
         [tzfpy.get_tz(at.real, at.imag) or "UTC" for at in np.sort(westmost[p])] for p in probes
     )
-    return statistics.mode(map(statistics.mode, zones))
+    return _commonest([_commonest(voters) for voters in zones])
+
+
+def _commonest(zones: list[str]) -> str:
+    """Of two that are as common, a zone on land is likelier than one at sea."""
+    return min(statistics.multimode(zones), key=lambda zone: zone.startswith("Etc/"))
 
 
 def _strips(lon: Floats) -> Ints:

@@ -216,7 +216,7 @@ def _reruns(
 ) -> Bools:
     """Where trip ids begin again, if most are reused day after day and a column gives the date."""
     has_id = tracks["log"].is_null().to_numpy() & ~flags(tracks["recorded"])
-    resumes = (steps(fixes.time, offsets) > DAY_S / 2) & np.repeat(has_id, np.diff(offsets))
+    resumes: Bools = (steps(fixes.time, offsets) > DAY_S / 2) & np.repeat(has_id, np.diff(offsets))
     paused = ragged.sums(resumes, offsets) > 0
     if not paused.any() or options.columns.get("trip_id") or not options.cut:
         return np.zeros_like(resumes)

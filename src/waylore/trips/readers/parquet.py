@@ -14,6 +14,7 @@ import pyarrow.compute
 import pyarrow.parquet
 
 from waylore._core import ragged
+from waylore._core.arrays import Ints
 from waylore._io import limits
 from waylore.trips.readers.frames import TableBatches, arrow_batches, read_errors, stated_crs
 from waylore.trips.rows import BATCH_ROWS
@@ -76,7 +77,8 @@ def _typed_geometry(parquet: Any, shape: str | None) -> tuple[str | None, str | 
 def _as_wkb(cells: pl.Series, encoding: str) -> pl.Series:
     import shapely
 
-    offsets, is_null = [], cells.is_null()
+    offsets: list[Ints] = []
+    is_null = cells.is_null()
     for _ in range(_NATIVE_DEPTHS[encoding]):
         if not isinstance(cells.dtype, pl.List):
             raise ValueError(f"its geometry is not the {encoding} that its metadata states")

@@ -129,7 +129,8 @@ def _unused_columns(table: pl.DataFrame, options: ReadOptions, name: str) -> lis
     lon, lat = (pl.Series(read_coordinates(table[roles[a]], a)) for a in ("lon", "lat"))
     forms = pl.DataFrame({"file": file, "far": (lon.abs() > 180) | (lat.abs() > 90)})
     forms = forms.with_columns(time=table[roles["time"]] if "time" in roles else pl.lit(""))
-    forms = forms.filter(lon.is_not_nan() & lat.is_not_nan()).group_by("file")
+    forms = forms.filter(lon.is_not_nan() & lat.is_not_nan())
     time = pl.col("time").drop_nulls().first().str.replace_all(r"\d{9,}", "#")
-    found = forms.agg(pl.col("far").mean() > 0.5, time.str.replace_all(r"[\d.]+|\pL+", "0"))
+    time = time.str.replace_all(r"[\d.]+|\pL+", "0")
+    found = forms.group_by("file").agg(pl.col("far").mean() > 0.5, time)
     return unused if found.drop("file").drop_nulls().n_unique() <= 1 else None

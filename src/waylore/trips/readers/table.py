@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -143,7 +144,7 @@ class _TableParser:
             self.may_be_mixed, unused = False, batch.drop(self.roles.values())
             fixes = FixColumns(*placed, np.arange(len(batch)))
             check_mixed_vehicles(fixes, attrs["date"], unused, stated.get("file", self.file))
-        shared = {
+        shared: dict[str, Any] = {
             "file": self.file,
             "speed_unit": measures.stated_unit("speed_mps", speeds),
             "listed": self.time_role == "departure",
