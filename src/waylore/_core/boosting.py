@@ -19,7 +19,6 @@ from waylore._core.display import progress
 from waylore._core.jit import lean_kernel
 from waylore._core.threads import JOBS, thread_map
 
-_PATIENCE = 30
 _FEW_ROWS = 5_000
 """Below this a second thread gains little, and on a busy machine waiting for it costs minutes."""
 _BLOCK_ROWS = 1_024
@@ -104,6 +103,7 @@ def boost(
     validation: TrainingRows | None,
     rounds: int,
     seed: int,
+    patience: int = 30,
 ) -> Booster:
     """Train for up to `rounds` rounds, repeatably, with early stopping on any validation data."""
     import lightgbm as lgb
@@ -115,7 +115,7 @@ def boost(
         def step(_: object) -> None:
             advance(1)
 
-        stopping = [] if validation is None else [lgb.early_stopping(_PATIENCE, verbose=False)]
+        stopping = [] if validation is None else [lgb.early_stopping(patience, verbose=False)]
         trained = lgb.train(
             fixed | settings | {"num_threads": threads},
             lgb.Dataset(**vars(train)),

@@ -75,7 +75,7 @@ class ClassicLegs(LegModel):
 
     def inputs(self, form: Form, questions: TravelTimeQuestions, routes: Routes) -> TreeInputs:
         """For the trees of this form."""
-        effects = [] if self.drivers is None else [self.drivers.of(driver_keys(questions.driver))]
+        effects = [] if self.drivers is None else [self.drivers.of(driver_keys(questions))]
         return _inputs(form, questions, routes, self.estimates(form, questions, routes), effects)
 
     def estimates(self, form: Form, questions: TravelTimeQuestions, routes: Routes) -> Floats:
@@ -193,12 +193,12 @@ def fit_legs(
         legs = with_correction(legs.traffic, np.ones(len(matched), bool))
 
     keys, log_errors = (
-        driver_keys(training.train_set.questions.driver),
+        driver_keys(training.train_set.questions),
         np.full((len(matched), 2), np.nan),
     )
     for column, form in enumerate(list(train)[:2]):
         log_errors[train[form].rows, column] = np.log(train[form].actual_s / estimates[form][:, -1])
-    effects = np.empty_like(log_errors)
+    effects = np.empty((len(keys), keys.shape[1] * log_errors.shape[1]))
     for fold in folds:
         effects[fold] = DriverEffects.learn(keys[~fold], log_errors[~fold]).of(keys[fold])
     effects[np.random.default_rng(seed).random(len(effects)) < _NO_DRIVER_SHARE] = np.nan

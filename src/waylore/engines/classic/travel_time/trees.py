@@ -32,7 +32,16 @@ MEDIAN = {
 _SPREAD = {"objective": "gamma", "learning_rate": 0.1, "num_leaves": 16, "min_data_in_leaf": 100}
 _MOST_SPREAD_ROWS = 60_000
 """Enough for the few small trees of the spread."""
+_MEDIAN_PATIENCE = 100
+"""Huber's loss moves an estimate by at most 1% a round, so large corrections come late."""
 _DRIVER_PRIOR_TRIPS = 15.0
+
+
+def _half_day(clock: LocalTime) -> Floats:
+    """Of the week, from 0 to 13. A day begins at 5 in the morning."""
+    return (clock.weekday * 24 + clock.hour + 163) % 168 // 12
+
+
 _BATCH_ROWS = 250_000
 
 
@@ -69,7 +78,7 @@ def _route_features(city: City, routes: Routes, clock: LocalTime) -> Floats:
     columns = [
         clock.hour,
         clock.weekday,
-        (clock.weekday * 24 + clock.hour + 163) % 168 // 24,  # a day that ends at 5 in the morning
+        _half_day(clock) // 2,
         length_m,
         straight_m,
         straight_m / length_m,
@@ -129,7 +138,8 @@ class DriverEffects(NamedTuple):
 
     @classmethod
     def learn(cls, keys: Ints, log_errors: Floats) -> Self:
-        """From [trips, estimates], with NaN where a trip has none. Key 0 is for no driver."""
+        """From `driver_keys` and [trips, estimates], with NaN where a trip has none."""
+        keys, log_errors = keys.ravel(), np.repeat(log_errors, keys.shape[1], axis=0)
         key, driver = np.unique(keys[keys != 0], return_inverse=True)
         errors = log_errors[keys != 0]
         known = np.isfinite(errors)
@@ -142,21 +152,24 @@ class DriverEffects(NamedTuple):
         return cls(key, total / (count + _DRIVER_PRIOR_TRIPS))
 
     def of(self, keys: Ints) -> Floats:
-        """NaN for an unknown driver."""
+        """[trips, keys x estimates], with NaN for an unknown key."""
         rows = np.searchsorted(self.key, keys)
         rows = np.where(np.append(self.key, 0)[rows] == keys, rows, len(self.key))
-        return np.vstack([self.effect, np.full(self.effect.shape[1], np.nan)])[rows]
+        effects = np.vstack([self.effect, np.full(self.effect.shape[1], np.nan)])[rows]
+        return np.asarray(effects.reshape(len(keys), keys.shape[1] * self.effect.shape[1]))
 
 
-def driver_keys(drivers: pl.Series) -> Ints:
-    """A hash of each name, or 0 for none."""
-    names = drivers.drop_nulls().unique()
-    keys = [int.from_bytes(hashlib.sha256(name.encode()).digest()[:7]) + 1 for name in names]
-    return (
-        drivers.replace_strict(names, keys, default=0, return_dtype=pl.Int64)
-        .fill_null(0)
-        .to_numpy()
-    )
+def driver_keys(questions: TravelTimeQuestions) -> Ints:
+    """[questions, 3]: hashes of the driver, alone, by day or night, and by half-day of the week.
+
+    An id often names a vehicle that several people drive in shifts. Key 0 is for no driver.
+    """
+    names = questions.driver.drop_nulls().unique()
+    hashes = [int.from_bytes(hashlib.sha256(name.encode()).digest()[:7]) + 1 for name in names]
+    known = questions.driver.replace_strict(names, hashes, default=0, return_dtype=pl.Int64)
+    driver, half = known.fill_null(0).to_numpy()[:, None], _half_day(questions.clock).astype(int)
+    shifts = np.column_stack([np.zeros_like(half), 1 + half % 2, 3 + half])
+    return np.where(driver == 0, 0, 32 * driver + shifts)
 
 
 class TreeInputs(NamedTuple):
@@ -188,7 +201,9 @@ class Trees(NamedTuple):
         cls, train: TreeInputs, train_s: Floats, held: TreeInputs, held_s: Floats, seed: int
     ) -> Self:
         """The held-out rows stop the training."""
-        median = boosting.boost(MEDIAN, train.rows(train_s), held.rows(held_s), 600, seed)
+        median = boosting.boost(
+            MEDIAN, train.rows(train_s), held.rows(held_s), 600, seed, _MEDIAN_PATIENCE
+        )
 
         def errors(inputs: TreeInputs, actual_s: Floats) -> boosting.TrainingRows:
             some = slice(None, None, len(actual_s) // _MOST_SPREAD_ROWS + 1)
