@@ -1,13 +1,14 @@
 """The speed of segmentation and of `--export-requests`, and the size of real trips' requests.
 
-    python benchmarks/trajmllm_speed.py TRIPS MAP [--trips 300]
+    python benchmarks/trajmllm_speed.py TRIPS MAP [--trips 300] [--preset paper] [--task TASK]...
 
 The command runs as a user would run it, start-up, reading and matching included, after one small
-run that fills the caches. Tokens are counted with GPT-2's tokenizer, which is wasteful by today's
-standards.
+run that fills the caches. Text is counted with GPT-2's tokenizer, which is wasteful by today's
+standards, and a picture as a token for 750 pixels.
 """
 
 import argparse
+import base64
 import json
 import resource
 import subprocess
@@ -22,6 +23,8 @@ from tokenizers import Tokenizer
 
 from waylore._core import ragged
 from waylore.engines.trajmllm.trajectory import best_cuts
+from waylore.language import Picture
+from waylore.language.cost import picture_tokens
 from waylore.trips import read_trips
 from waylore.trips.clock import as_datetimes
 
@@ -43,9 +46,10 @@ def write_sample(trips, count, path):
     fixes.with_columns(time=as_datetimes(trips.time), lon=trips.lon, lat=trips.lat).write_csv(path)
 
 
-def export(task, trips, city, folder):
+def export(task, trips, city, folder, preset):
     """The files, and the wall and processor time."""
     command = [sys.executable, "-m", "waylore", "predict", task, trips, "--map", city]
+    command += ["--preset", preset]
     command += ["--engine", "trajmllm", "--export-requests", folder / "requests.jsonl"]
     start, before = time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
     files = subprocess.run(command, check=True, capture_output=True, text=True).stdout.splitlines()
@@ -61,7 +65,9 @@ def sizes(files, tokenizer):
                 system, user = (turn["content"] for turn in json.loads(line)["body"]["messages"])
                 texts = [part["text"] for part in user if "text" in part]
                 tokens = len(tokenizer.encode("\n".join([system, *texts])))
-                rows.append((len(user) - len(texts), tokens))
+                urls = [part["image_url"]["url"] for part in user if "image_url" in part]
+                pictures = [Picture(base64.b64decode(url.split(",")[1])) for url in urls]
+                rows.append((len(urls), tokens + sum(map(picture_tokens, pictures))))
     return pl.DataFrame(rows, ["pictures", "tokens"], orient="row")
 
 
@@ -71,6 +77,7 @@ def main():
     parser.add_argument("map")
     parser.add_argument("--trips", type=int, default=300)
     parser.add_argument("--task", action="append")
+    parser.add_argument("--preset", default="fast")
     arguments = parser.parse_args()
     time_segmentation()
     trips, gpt2 = read_trips(arguments.source), Tokenizer.from_pretrained("openai-community/gpt2")
@@ -78,14 +85,15 @@ def main():
         folder = Path(scratch)
         write_sample(trips, 5, folder / "few.csv")
         write_sample(trips, arguments.trips, folder / "trips.csv")
-        export("destination", folder / "few.csv", arguments.map, folder)
+        place = arguments.map, folder, arguments.preset
         for task in arguments.task or ["travel-time"]:
-            files, wall_s, cpu_s = export(task, folder / "trips.csv", arguments.map, folder)
+            export(task, folder / "few.csv", *place)
+            files, wall_s, cpu_s = export(task, folder / "trips.csv", *place)
             pictures, tokens = sizes(files, gpt2)
             print(
-                f"{task}: {len(pictures)} requests, {pictures.sum() / wall_s:.0f} pictures/s "
-                f"({pictures.sum() / cpu_s:.0f} by processor time); pictures {pictures.mean():.1f} "
-                f"on average and {pictures.max()} at most, text tokens {tokens.mean():.0f} and "
+                f"{task}: {len(pictures)} requests, {len(pictures) / wall_s:.0f} a second "
+                f"({len(pictures) / cpu_s:.0f} by processor time); pictures {pictures.mean():.1f} "
+                f"on average and {pictures.max()} at most, tokens {tokens.mean():.0f} and "
                 f"{tokens.max()}"
             )
 

@@ -83,7 +83,7 @@ class History(NamedTuple):
     def before(self, instant: float) -> Self:
         """The trips that had ended by then; all of them if the time is unknown."""
         count = len(self.arrival) if np.isnan(instant) else np.searchsorted(self.arrival, instant)
-        return self._make(column[:count] for column in self)
+        return type(self)(*(column[:count] for column in self))  # type: ignore[arg-type]
 
     def save(self, path: Path) -> None:
         arrays = {name: np.ascontiguousarray(one) for name, one in self._asdict().items()}

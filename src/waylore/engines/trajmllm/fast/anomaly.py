@@ -9,11 +9,11 @@ import polars as pl
 
 from waylore._core.arrays import Bools
 from waylore.city import Access, City
-from waylore.city.routes import Routes, locate, route_points
+from waylore.city.routes import Routes, locate
 from waylore.drawing import LEGEND, Line, Mark, end_marks, is_unmapped, nearby
 from waylore.engines.trajmllm.fast.layout import BASE_LEGEND, Panel, Summary, view_of
 from waylore.engines.trajmllm.fast.motion import find_halts, listed, longest
-from waylore.engines.trajmllm.fast.templates import REASONING_WORDS
+from waylore.engines.trajmllm.fast.templates import REASONING_WORDS, expected_line
 from waylore.engines.trajmllm.history import free_flow_s
 from waylore.engines.trajmllm.prompt import Prompt, metres
 from waylore.engines.trajmllm.templates import (
@@ -56,9 +56,6 @@ class _Comparison(NamedTuple):
     @property
     def extra_m(self) -> float:
         return self.driven_m - float(self.fastest.length_m[0])
-
-    def line(self, city: City) -> Line:
-        return Line(*route_points(city, self.fastest)[0].T, role="expected")
 
     def describe(self, city: City) -> str:
         return (
@@ -166,14 +163,14 @@ def _summary(
     facts = list(dict.fromkeys(facts))
     lines = [track.line, Line(track.lon, track.lat, "fixes")]
     marks = [*end_marks(track.line), *(halt.mark(track) for halt in halts)]
-    expected = [] if whole is None else [whole.line(city)]
+    expected = [] if whole is None else [expected_line(city, whole.fastest)]
     view = view_of(track.line, *expected)
     panels = [Panel("Whole trip", view, expected + lines, marks + _numbers(track, 0, track.last))]
     if stretch is not None:
         first, last = max(stretch[0] - 2, 0), min(stretch[1] + 2, track.last)
         part = Line(track.lon[first : last + 1], track.lat[first : last + 1])
         if worst is not None and worst.first < last and first < worst.last:
-            expected = [worst.line(city)]
+            expected = [expected_line(city, worst.fastest)]
         layers = {}
         if halts and "poi" not in without:
             apart = np.full((2 * len(halts), 2), np.nan)  # a line that breaks after every halt
@@ -270,7 +267,8 @@ def _describe_longest_steps(track: Trajectory) -> str:
         time = track.elapsed_s
         taking = "" if time is None else f" in {time[step + 1] - time[step]:.0f} s"
         texts.append(f"{metres(track.step_m[step])}{taking} after fix {step}")
-    return f"Longest steps: {', '.join(texts)}; the median is {metres(np.median(track.step_m))}."
+    usual = metres(float(np.median(track.step_m)))
+    return f"Longest steps: {', '.join(texts)}; the median is {usual}."
 
 
 def _describe_fit(data: Dataset, index: int, track: Trajectory) -> list[str]:

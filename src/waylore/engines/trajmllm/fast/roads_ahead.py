@@ -204,4 +204,4 @@ def _density(place: Array, ends: Array, weights: Floats, bandwidth_m: float) -> 
             away = (place[row] - ends[end]) / bandwidth_m
             spread = 1 + away.real * away.real + away.imag * away.imag
             found[row] += weights[end] / (spread * spread)
-    return np.log1p(found / (0.02 + 0.002 * weights.sum()))
+    return np.asarray(np.log1p(found / (0.02 + 0.002 * weights.sum())))

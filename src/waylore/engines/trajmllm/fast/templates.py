@@ -4,7 +4,7 @@ import numpy as np
 
 from waylore._core.arrays import Ints
 from waylore.city import ROAD_CLASSES, City
-from waylore.city.routes import route_points, signals_passed, turns_rad
+from waylore.city.routes import Routes, route_points, signals_passed, turns_rad
 from waylore.drawing import LEGEND, Line, end_marks, is_unmapped, nearby
 from waylore.engines.trajmllm.fast.layout import BASE_LEGEND, Panel, Summary, view_of
 from waylore.engines.trajmllm.fast.motion import find_halts, listed, longest, speeds_kmh
@@ -66,7 +66,7 @@ class FastTravelTime(TravelTimeTemplate):
         ends = (route.lon[:1], route.lat[:1]), (route.lon[-1:], route.lat[-1:])
         fastest, lines, facts = fastest_routes(city.derived(build_router), *ends), [route.line], []
         if fastest.counts[0] and free_s > _INDIRECT_RATIO * free_flow_s(city, fastest)[0]:
-            lines.append(Line(*route_points(city, fastest)[0].T, role="expected"))
+            lines.append(expected_line(city, fastest))
             facts.append(f"The fastest route between its ends is {metres(fastest.length_m[0])}.")
         if "road" not in without:
             parts = enumerate(
@@ -85,6 +85,12 @@ class FastTravelTime(TravelTimeTemplate):
         signals = {"signals": nearby(city, route.line, context.settings.theta_m / 4).signals}
         panel = Panel("Whole route", view_of(*lines), lines, end_marks(route.line), signals)
         return RequestSpec(Summary(city, opening, [panel], facts, question), Estimate)
+
+
+def expected_line(city: City, route: Routes) -> Line:
+    """One route, to be drawn as the expected one."""
+    lon, lat = route_points(city, route)[0].T
+    return Line(lon, lat, "expected")
 
 
 def _describe_stretch(city: City, number: int, stretch: Trajectory, with_places: bool) -> str:
