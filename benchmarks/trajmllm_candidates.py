@@ -31,7 +31,7 @@ def candidates(city, one, history):
         if len(chosen) >= 4:
             places, groups = [each.place for each in chosen], [each.segments for each in chosen]
             found[name] = np.array(places), np.array([g[0] for g in groups]), np.concatenate(groups)
-    return frame, found
+    return frame, reach_m(prefix, "near"), found
 
 
 def main():
@@ -47,17 +47,24 @@ def main():
     ids, rows = city.network.segment_id, {}
     for index, (lon, lat, truth) in enumerate(zip(*protocol.answers, strict=True)):
         one = protocol.questions.prefixes.take(np.array([index]))
-        frame, found = candidates(city, one, history.before(one.trips.departure[0]))
+        frame, reach, found = candidates(city, one, history.before(one.trips.departure[0]))
         for name, (places, tagged, held) in found.items():
             nearest_m = np.abs(places - as_complex(frame, lon, lat)).min()
-            row = truth in ids[tagged], truth in ids[held], len(held), nearest_m
+            row = (
+                truth in ids[tagged],
+                truth in ids[held],
+                len(held),
+                nearest_m,
+                nearest_m < 0.15 * reach,
+            )
             rows.setdefault(name, []).append(row)
     print(f"{len(some)} test trips; {np.mean(protocol.answers.segment_id < 0):.0%} end on no road.")
     for name, found in rows.items():
-        tagged, held, count, nearest_m = np.mean(found, axis=0)
+        tagged, held, count, nearest_m, close = np.mean(found, axis=0)
         print(
-            f"{name}: the last segment is at a tag for {tagged:.1%}, and among the {count:.0f} that "
-            f"the tags stand for, {held:.1%}. The nearest tag is {nearest_m:.0f} m from the end."
+            f"{name}: the last segment is at a tag for {tagged:.1%}, and among the {count:.0f} "
+            f"that tags stand for, {held:.1%}. The nearest tag is {nearest_m:.0f} m from the end, "
+            f"and within 15% of the reach for {close:.1%}."
         )
 
 

@@ -96,11 +96,16 @@ def test_a_blend_is_saved_and_a_failure_stays_one(matched, tmp_path):
         loaded, late = wl.load(tmp_path / "eta", **at(server)), matched.take(np.arange(290, 330))
         table = model.predict(late)
         assert_frame_equal(table.drop("latency_s"), loaded.predict(late).drop("latency_s"))
+        ends = {"origin_lon": 0, "origin_lat": 0, "destination_lon": -1, "destination_lat": -1}
+        one = first(late.trips, 1)
+        pair = {name: getattr(one, name[-3:])[[fix]] for name, fix in ends.items()}
+        pair = pl.DataFrame(pair).with_columns(departure=pl.lit("2030-01-01T08:00:00Z"))
+        assert model.predict(pair)["seconds_p10"].item() is None  # as the chat model left it
         with pytest.raises(wl.InputError, match="calibrated for scripted, not other"):
             wl.load(tmp_path / "eta", **at(server, "other"))
         with pytest.raises(wl.InputError, match="test trips that a model was fitted on"):
             wl.evaluate("travel-time", first(matched, 40), engine=loaded)
-    assert "A past trip about" in server.calls[-1].text
+    assert "A past trip about" in server.calls[-2].text
     assert 0 < table["failure"].count() == table["seconds"].null_count()
     stored = json.loads((tmp_path / "eta" / "trajmllm" / "calibration.json").read_text())
     assert 0 < stored["weight"] < 1

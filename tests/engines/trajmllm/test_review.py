@@ -5,11 +5,12 @@ import polars as pl
 import pytest
 
 import waylore as wl
-from tests.asking import at
+from tests.asking import at, first, sensible
 from tests.chat_server import ChatServer, error
 from tests.drives import drive, read_town
 from tests.journeys import as_trips
-from waylore.tasks import find_task
+from waylore.language import ChatError
+from waylore.tasks import TASKS, find_task
 
 
 @pytest.fixture(autouse=True)
@@ -47,3 +48,20 @@ def test_with_no_detour_nothing_is_asked(tmp_path):
         found = wl.analyze(as_trips([drive((0, 200), (2400, 200))]), read_town(tmp_path), **options)
     assert not server.calls
     assert found.trips["review_score"].to_list() == [None]
+
+
+def test_a_named_engine_is_scored_on_a_sample_under_one_limit(
+    simulation, helsinki, tmp_path, monkeypatch
+):
+    for name in TASKS.keys() - {"travel-time", "destination", "anomaly"}:
+        monkeypatch.delitem(TASKS, name)
+    trips = first(simulation.trips, 40)
+    options = {"engine": "trajmllm", "sample": 2, "max_pictures": 0, "output": tmp_path / "out"}
+    with ChatServer(sensible) as server:
+        analysis = wl.analyze(trips, helsinki, **options, **at(server))
+        # A reply costs about a cent, so that no task alone would pass this limit.
+        prices = {"input_price": 0, "output_price": 300, "max_tokens": 40, "max_cost": 0.06}
+        with pytest.raises(ChatError, match="`max_cost=`"):
+            wl.analyze(trips, helsinki, **options, **at(server, "dear"), **prices)
+    assert set(analysis.metrics["travel-time (sample)"]) == {"classic", "trajmllm"}
+    assert analysis.evaluations["travel-time (sample)"].trips["test"] == 2

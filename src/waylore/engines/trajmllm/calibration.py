@@ -15,6 +15,7 @@ from waylore._core.geometry import distance_m
 from waylore.tasks import Protocol
 from waylore.tasks.destination import RANK_COLUMNS, TASK
 from waylore.tasks.top_k import TopK
+from waylore.tasks.travel_time import Form
 
 FEWEST_ANSWERS = 20
 _WEIGHTS = np.linspace(0, 1, 21)
@@ -42,6 +43,10 @@ class Calibration(ABC):
     @abstractmethod
     def apply(self, answers: pl.DataFrame, ground: pl.DataFrame | None) -> pl.DataFrame:
         """New columns for all the answers. The caller blanks those that failed."""
+
+    def holds_for(self, questions: Any, position: int) -> bool:
+        """Whether a question has the form of the main protocol's, which it was fitted to."""
+        return True
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,9 @@ class TimeCalibration(Calibration):
         middle, width = self._log_seconds(answers, ground), _half_width(answers)
         sides = {"seconds": 0, "seconds_p10": self.low, "seconds_p90": self.high}
         return pl.DataFrame({name: np.exp(middle + side * width) for name, side in sides.items()})
+
+    def holds_for(self, questions: Any, position: int) -> bool:
+        return bool(questions.form[position] <= Form.LINE)
 
     def _log_seconds(self, answers: pl.DataFrame, ground: pl.DataFrame | None) -> Floats:
         own = np.log(answers["seconds"].to_numpy())
@@ -122,6 +130,9 @@ class PlaceCalibration(Calibration):
         factor = pl.min_horizontal(self.factor, 1 / pl.sum_horizontal(chances))
         return mixed.select(self.ground_columns).with_columns(chances * factor)
 
+    def holds_for(self, questions: Any, position: int) -> bool:
+        return bool(questions.horizon == "near")
+
 
 @dataclass(frozen=True)
 class ScoreCalibration(Calibration):
@@ -138,9 +149,9 @@ class ScoreCalibration(Calibration):
     ) -> Self:
         valid = _valid(answers)
         altered = protocol.answers[valid]
-        intercept, *slopes = _fit_logistic(cls._features(answers, ground)[valid], altered)
+        intercept, slope, theirs = _fit_logistic(cls._features(answers, ground)[valid], altered)
         odds = _logit(np.array([_ANOMALOUS_SHARE, altered.mean()]))
-        return cls(intercept + float(odds[0] - odds[1]), *slopes)
+        return cls(intercept + float(odds[0] - odds[1]), slope, 0 if ground is None else theirs)
 
     def apply(self, answers: pl.DataFrame, ground: pl.DataFrame | None) -> pl.DataFrame:
         odds = self.intercept + self._features(answers, ground) @ [self.slope, self.ground_slope]

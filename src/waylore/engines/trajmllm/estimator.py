@@ -74,12 +74,15 @@ class TrajMLLM(ChatEstimator):
         if config.local_knowledge is not None:
             local = read_part(as_path(config.local_knowledge, "local knowledge"))
             builder = replace(builder, prompt=replace(builder.prompt, local=local))
-        llm, fitted_to = config.backend.settings.llm, self.calibrated_for
-        if llm and fitted_to and llm != fitted_to:
-            raise InputError(
-                f"This model's answers are calibrated for {fitted_to}, not {llm}. Fit it again "
-                f"with that `llm=`, or delete its {_CALIBRATION}."
-            )
+        for name, given, fitted_to in (
+            ("llm", config.backend.settings.llm, self.calibrated_for),
+            ("preset", config.preset, settings.preset),
+        ):
+            if self.calibration is not None and given and fitted_to and given != fitted_to:
+                raise InputError(
+                    f"This model's answers are calibrated for {fitted_to}, not {given}. Fit it "
+                    f"again with that `{name}=`, or delete its {_CALIBRATION}."
+                )
         return replace(self, builder=builder, backend=config.backend, is_new=False)
 
     @classmethod
@@ -140,18 +143,24 @@ class TrajMLLM(ChatEstimator):
             )
         calibration = kind.fit(protocol, answers, _ground(kind, items))
         model = replace(self, calibration=calibration, calibrated_for=self.backend.settings.llm)
-        scores = self.task.metrics(self.task.errors(protocol, model._calibrated(answers, items)))
+        calibrated = model._calibrated(answers, protocol.questions, items)
+        scores = self.task.metrics(self.task.errors(protocol, calibrated))
         before = self.refinement or Refinement(data.take(np.arange(0)), data, scores, [])
         return replace(model, refinement=before._replace(validation=data, scores=scores))
 
-    def _calibrated(self, answers: pl.DataFrame, items: Sequence[Item]) -> pl.DataFrame:
+    def _calibrated(
+        self, answers: pl.DataFrame, questions: Any, items: Sequence[Item]
+    ) -> pl.DataFrame:
         if self.calibration is None or not len(answers):
             return answers
         new = self.calibration.apply(answers, _ground(type(self.calibration), items))
-        return answers.with_columns(pl.when(pl.col("failure").is_null()).then(one) for one in new)
+        holds = pl.Series([self.calibration.holds_for(questions, one.position) for one in items])
+        changed = pl.when(holds & answers["failure"].is_null())
+        return answers.with_columns(changed.then(one).otherwise(answers[one.name]) for one in new)
 
     def answer(self, questions: Any, items: Sequence[Item]) -> pl.DataFrame:
-        return self._calibrated(self.builder.answer(questions, items, self.backend), items)
+        answers = self.builder.answer(questions, items, self.backend)
+        return self._calibrated(answers, questions, items)
 
     def review(self, questions: Dataset, items: Sequence[Item]) -> pl.DataFrame:
         template = ReviewTemplate()
@@ -184,7 +193,7 @@ class TrajMLLM(ChatEstimator):
         parts = request.messages[-1].parts
         shown = [part if isinstance(part, str) else part.data for part in parts]
         [reply] = self.backend.ask([request], 1)
-        answer, turns = self._calibrated(self.builder.frame([(parse, reply)]), items), []
+        answer, turns = self._calibrated(self.builder.frame([(parse, reply)]), questions, items), []
         for text in follow_ups:
             if reply.failure:
                 log.warning("There is no answer to follow up with %r.", text)
