@@ -5,22 +5,26 @@ python benchmarks/command_inputs.py DATA FOLDER [GEOLIFE]
 
 import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from pypolyline.cutil import encode_coordinates
 
 from waylore import read_city
 from waylore._core import ragged
 from waylore.workflows.demo.simulator import simulate
 
+sys.path.append(str(Path(__file__).parents[1]))
+from tests.trips import exports
+
+FORMAT_FIXES = {"small": 20_000, "large": 200_000}
 FLEETS = {"small": ("copenhagen", 500), "large": ("honolulu", 6_000)}
 GEOLIFE_USERS = {
     "small": ("021", "056", "058", "060", "064"),
     "large": ("010", "020", "052", "062"),
 }
-_GPX = '<gpx version="1.1" xmlns="http://www.topografix.com/GPX/1/1"><trk><trkseg>{}</trkseg></trk></gpx>'
-_POINT = '<trkpt lat="{lat}" lon="{lon}"><time>{time}</time></trkpt>\n'
 
 
 def fixes_of(trips):
@@ -33,17 +37,34 @@ def fixes_of(trips):
     )
 
 
-def write_gpx(fixes, path):
-    points = "".join(_POINT.format(**fix) for fix in fixes.iter_rows(named=True))
-    path.write_text(_GPX.format(points), encoding="utf-8")
+def write_formats(count, folder):
+    """One log of a fix a second in each format, as encoded lines, and as files of 20 fixes."""
+    steps = np.random.default_rng(0).normal(0, 0.05, count).cumsum()
+    lon, lat = (np.round(10 + 1e-4 * turn(steps).cumsum(), 6) for turn in (np.cos, np.sin))
+    fixes = pl.DataFrame({"time": 1_700_000_000 + np.arange(count), "lon": lon, "lat": lat + 40})
+    (folder / "files").mkdir(parents=True)
+    for name, write in exports.WRITERS.items():
+        content = write(fixes)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    with zipfile.ZipFile(folder / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("a.csv", fixes.write_csv())
+    lines = (part.drop("time").rows() for part in fixes.iter_slices(200))
+    encoded = pl.DataFrame({"polyline": [encode_coordinates(line, 5).decode() for line in lines]})
+    encoded.write_csv(folder / "polylines.csv")
+    for number, part in enumerate(fixes.with_columns(pl.from_epoch("time")).iter_slices(20)):
+        part.write_csv(folder / "files" / f"{number}.csv")
 
 
 def prepare(data, folder, geolife=None):
+    for size, count in FORMAT_FIXES.items():
+        write_formats(count, folder / f"{size}-formats")
     for size, (place, count) in FLEETS.items():
         trips = simulate(read_city(data / "cities" / f"{place}.osm.pbf"), count).trips
         fixes_of(trips).write_csv(folder / f"{size}.csv")
         fixes_of(trips.take(np.arange(count // 100))).write_csv(folder / f"{size}-few.csv")
-    write_gpx(pl.read_csv(data / "matching-truth-large/13/track.csv"), folder / "drive.gpx")
+    drive = pl.read_csv(data / "matching-truth-large/13/track.csv", try_parse_dates=True)
+    drive = drive.with_columns(pl.col("time").dt.epoch("s"))
+    (folder / "drive.gpx").write_text(exports.gpx(drive), encoding="utf-8")
     if geolife:
         for size, users in GEOLIFE_USERS.items():
             for user in {*users, *GEOLIFE_USERS["small"]}:

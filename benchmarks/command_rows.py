@@ -42,10 +42,33 @@ def task_rows(task):
     )
 
 
+FORMATS = {
+    "Excel": "a.xlsx",
+    "JSON array": "array.json",
+    "JSON Lines": "a.jsonl",
+    "Google Records": "Records.json",
+    "Google Timeline": "Timeline.json",
+    "KML": "a.kml",
+    "TCX": "a.tcx",
+    "FIT": "a.fit",
+    "NMEA": "a.nmea",
+    "OziExplorer": "a.plt",
+    "encoded polylines": "polylines.csv",
+    "zipped CSV": "a.zip",
+    "CSV files of 20 fixes": "files",
+}
 TASKS = ("travel-time", "destination", "similar", "driver", "anomaly", "mode", "recovery")
 ROWS = [
     Row("--help", "--help", sizes=ONE),
     Row("inspect", "inspect {trips}", "wl.read_trips({trips})"),
+    *(
+        Row(
+            f"inspect, {kind}",
+            f"inspect {{formats}}/{name}",
+            f"wl.read_trips({{formats}} + '/{name}')",
+        )
+        for kind, name in FORMATS.items()
+    ),
     Row(
         "match, one GPX file",
         "match {gpx} --map {gpx_map} -o {out}/matches",

@@ -37,6 +37,7 @@ def paths_of(size, data, folder):
         "trips": folder / "inputs" / f"{size}.csv",
         "few": folder / "inputs" / f"{size}-few.csv",
         "geolife": folder / "inputs" / f"{size}-geolife",
+        "formats": folder / "inputs" / f"{size}-formats",
         "gpx": folder / "inputs" / "drive.gpx",
         "gpx_map": data / "matching-truth-large" / "13" / "roads.osm.pbf",
         "map": fleet_map,

@@ -36,7 +36,7 @@ _READERS = {
     ".fit": "fit.read_fit",
     ".plt": "ozi.read_ozi",
     **dict.fromkeys((".nmea", ".nma"), "nmea.read_nmea"),
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json_records.read_json"),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson", ".geojsonl"), "json_records.read_json"),
     **dict.fromkeys(_WORKBOOKS, "workbook.read_workbook"),
 }
 """By name, since some of these modules import a library of their own."""

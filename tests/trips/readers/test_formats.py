@@ -126,7 +126,7 @@ def test_json_is_the_same_in_blocks_and_batches(save, monkeypatch):
     monkeypatch.setattr(json_records, "_BLOCK_CHARACTERS", 37)
     monkeypatch.setattr(json_records, "_BATCH_RECORDS", 4)
     lines = FIXES.write_ndjson()
-    for text in (FIXES.write_json(), lines, exports.google_records(FIXES)):
+    for text in (FIXES.write_json(), f"// a remark\n{lines}", exports.google_records(FIXES)):
         assert_fixes(read_trips(save(text, "a.json")))
     trips = read_trips(save(lines + '{"time": 17', "a.jsonl"))
     assert trips.reading.dropped == {"last line cut off": 1}
@@ -200,6 +200,7 @@ def test_tcx_activities_are_trips_in_any_batches(save, monkeypatch):
 def test_fit_has_speeds_and_a_checksum(save):
     content = exports.fit(FIXES)
     assert read_trips(save(content, "a.fit")).fix_value("speed_mps").tolist() == [11.1] * 6
+    assert_fixes(read_trips(save(content + bytes(30), "a.fit")))
     assert_fixes(read_trips(save(content[:-9], "a.fit")), FIXES[:5])
     with pytest.raises(InputError, match="damaged"):
         read_trips(save(content[:-9] + b"\1" + content[-8:], "a.fit"))
@@ -353,3 +354,11 @@ def test_expansion_is_limited(save, monkeypatch, name):
 def test_nesting_is_limited(save, name, text):
     with pytest.raises(InputError, match="100 levels"):
         read_trips(save(text * 5000, name))
+
+
+def test_cells_padded_with_nul_and_speeds_with_their_unit(save):
+    row = "{}\0\0,{}N\0,{}W,40 km/h\0\n"
+    rows = exports.each(FIXES, lambda time, lon, lat: row.format(time, lat, -lon))
+    trips = read_trips(save("TIME,LATITUDE N/S,LONGITUDE E/W,SPEED\0\n" + rows))
+    assert_fixes(trips)
+    assert trips.fix_value("speed_mps")[0] == pytest.approx(11.1, abs=0.1)

@@ -52,7 +52,7 @@ def csv_errors(file: str) -> Iterator[None]:
 def split_line(line: str, separator: str) -> list[str]:
     """The cells of one line, without their padding."""
     cells = next(csv.reader([line[:50_000]], delimiter=separator, skipinitialspace=True), [])
-    return [cell.strip() for cell in cells]
+    return [cell.strip().rstrip("\0") for cell in cells]
 
 
 def read_cells(block: str, separator: str, names: list[str]) -> pl.DataFrame:
@@ -100,6 +100,7 @@ def read_delimited(
 
 def block_cells(block: str, header: CsvHeader) -> pl.DataFrame:
     """The cells of whole rows, less the apostrophes that keep a spreadsheet from running them."""
+    block = block.replace("\0", "")  # some loggers pad their cells with it
     cells = read_cells(block, header.separator, [*header.names, _SURPLUS])
     return cells.with_columns(unguarded(pl.all())) if "'" in block else cells
 

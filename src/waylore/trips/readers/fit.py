@@ -45,23 +45,31 @@ def read_fit(path: Path, file: str, options: ReadOptions, rows: RowBuffer) -> No
 
 
 def _records(content: bytes, file: str, report: ReadLog) -> Iterator[tuple[Any, ...]]:
-    is_cut = False
+    is_cut = is_whole = False
     reader = fitdecode.FitReader(
         content,
         processor=None,
-        check_crc=fitdecode.CrcCheck.RAISE,
+        check_crc=fitdecode.CrcCheck.READONLY,
         error_handling=fitdecode.ErrorHandling.IGNORE,  # devices give some fields odd sizes
     )
     try:
         for frame in reader:
             if isinstance(frame, fitdecode.FitHeader):
+                is_whole = False
                 is_cut = frame.header_size + frame.body_size + 2 > len(content)
+            elif isinstance(frame, fitdecode.FitCRC):
+                if frame.crc and not frame.matched:  # some apps leave it zero
+                    raise fitdecode.FitCRCError("its checksum is wrong")
+                is_whole = True
             elif isinstance(frame, fitdecode.FitDataMessage) and frame.global_mesg_num == _RECORD:
                 # A developer's field may have the name of a standard one, which comes first.
                 values = {field.name: field.value for field in reversed(frame.fields)}
                 yield tuple(
                     v if isinstance(v, int | float) else None for v in map(values.get, _FIELDS)
                 )
+    except fitdecode.FitHeaderError:
+        if not is_whole:  # otherwise it is padding after the checksum
+            raise
     except fitdecode.FitEOFError:
         if not is_cut:
             raise

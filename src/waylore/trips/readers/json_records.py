@@ -38,7 +38,8 @@ _GEOJSON = re.compile(
 )
 _ARRAY = re.compile(r'\s*(?:\[|\{\s*"locations"\s*:\s*\[(?=\s*\{))')
 """The start of an array that can be streamed. Google's Records may hold gigabytes."""
-_BETWEEN = re.compile(r"[\s,\x1e\ufeff]*")
+_BETWEEN = re.compile(r"(?:[\s,\x1e\ufeff]+|(?://|#|```).*\n)*")
+"""What may lie between values: separators, and lines of remarks."""
 _VAGUE_KEYS = ("id", "name", "number", "value", "points")
 _ROW = "\0row"
 """The column that says which outer record each inner row came from."""
@@ -89,6 +90,8 @@ def _values(text: TextIO, file: str, report: ReadLog) -> Iterator[Any]:
             continue
         try:
             value, at = decode(block, at)
+        except RecursionError:
+            raise limits.NESTING.error(file) from None
         except json.JSONDecodeError as error:
             if not ended:
                 more = text.read(max(_BLOCK_CHARACTERS, len(block) - at))
@@ -97,8 +100,10 @@ def _values(text: TextIO, file: str, report: ReadLog) -> Iterator[Any]:
                 limits.WHOLE_FILE.check(len(block) / limits.MB, file)
                 limits.check_json_nesting(block.encode(), file)
                 continue
-            if not in_array and (at == len(block) or (lines_read and "\n" not in block.strip())):
-                report.reject("last line cut off", at < len(block))
+            rest = block[at:].strip("` \n")
+            is_cut = lines_read and "\n" not in rest and rest.count("{") > rest.count("}")
+            if not in_array and (is_cut or not rest):
+                report.reject("last line cut off", bool(rest))
                 return
             line = lines_read + error.lineno
             raise InputError(f"{file} is not valid JSON: {error.msg}, line {line:,}.") from error

@@ -11,7 +11,7 @@ from pathlib import Path
 import polars as pl
 
 from waylore.errors import InputError
-from waylore.trips.options import ReadOptions
+from waylore.trips.options import ANY_ID, ReadOptions
 from waylore.trips.readers.frames import NoPositionsError, TableBatches, as_recordings
 from waylore.trips.readers.table import read_fixes, read_table
 from waylore.trips.readers.xml_events import XmlHandler
@@ -51,8 +51,10 @@ class _KmlHandler(XmlHandler):
 
     def closed(self, tag: str, text: str) -> None:
         mark, parent = self._mark, self.open[-1]
-        if parent == "Track" and tag in ("when", "coord"):
-            mark.whens.append(text or None) if tag == "when" else mark.coords.append(text)
+        if parent == "Track" and tag == "when":
+            mark.whens.append(text or None)
+        elif parent == "Track" and tag == "coord":
+            mark.coords.append(text)
         elif tag == "coordinates" and parent in ("LineString", "Point"):
             places = re.sub(r", +| +,", ",", text).split()
             (mark.points if parent == "Point" else mark.line).extend(places)
@@ -113,7 +115,9 @@ def read_kml(path: Path, file: str, options: ReadOptions, rows: RowBuffer) -> No
         frame = _with_axes(pl.DataFrame(content.points, ["place", "name"], orient="row"))
     else:
         raise NoPositionsError(f"{file} has no tracks, lines or points. Links are not followed.")
-    read_table(TableBatches([frame]), file, replace(options, crs=None), rows)
+    # The names in `columns=` are those of other files.
+    roles = {role: name for role, name in options.columns.items() if not name or name == ANY_ID}
+    read_table(TableBatches([frame]), file, replace(options, columns=roles), rows)
 
 
 def _with_axes(frame: pl.DataFrame) -> pl.DataFrame:

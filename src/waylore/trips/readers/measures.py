@@ -48,6 +48,7 @@ _MEASURES = {
         {"s sec secs second seconds": 1.0, "m min mins minute minutes": 60.0, "h hours": 3600.0},
     ),
 }
+_SPEED_WITH_UNIT = r"(?i)(km/h|kph|mph|kn|knots|m/s)\s*$"
 _WAITS_WITH_UNITS = ("stop", "service")
 """Alone, these name a stop or a bus service."""
 SENSOR_ROLES = ("heading_deg", "speed_mps", "accuracy_m")
@@ -101,6 +102,8 @@ def _split_unit(role: str, name: str) -> tuple[str, float | None]:
 def read_sensor(role: str, cells: pl.Series) -> Floats:
     """Headings, accuracies or speeds; NaN for a placeholder. Speeds keep the column's unit."""
     values = read_coordinates(cells, None)
+    if role == "speed_mps" and cells.dtype == pl.String and np.isnan(values).all():
+        values = read_coordinates(cells.str.replace(_SPEED_WITH_UNIT, ""), None)
     if role == "speed_mps":
         return np.where(np.isfinite(values) & (values >= 0), values, np.nan)
     scaled = values * (stated_unit(role, cells.name) or 1)

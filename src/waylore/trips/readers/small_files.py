@@ -22,6 +22,7 @@ SMALL_BYTES = 100_000
 _FEWEST_FILES = 8
 _POOL_CHARACTERS = 4_000_000
 _WIDEST = 100
+_NEXT_FILE = "\x01"
 _FILE = f"{ATTRIBUTE}file"
 
 
@@ -84,7 +85,7 @@ def _new_pool(text: str, options: ReadOptions) -> _Pool:
 
 def _body(text: str, pool: _Pool) -> str | None:
     """The lines below the header, if that is the pool's and no quote is left open."""
-    if not text or pool.header is None or len(pool.header.names) > _WIDEST or "\0" in text:
+    if not text or pool.header is None or len(pool.header.names) > _WIDEST:
         return None
     *head, body = text.split("\n", pool.header.lines)
     if "".join(line + "\n" for line in head[-1:]) != pool.line or body.count('"') % 2:
@@ -98,9 +99,9 @@ def _read_pool(pool: _Pool, options: ReadOptions, rows: RowBuffer) -> bool:
     name, names = f"{pool.files[0].name} or a file like it", pl.Series([f.name for f in pool.files])
     try:
         with delimited.csv_errors(name):
-            block = "".join(f"\0\n{body}\n" for body in pool.bodies)
+            block = "".join(f"{_NEXT_FILE}\n{body}\n" for body in pool.bodies)
             cells = delimited.block_cells(block, pool.header)
-        is_start = cells.to_series().eq_missing("\0")
+        is_start = cells.to_series().eq_missing(_NEXT_FILE)
         if is_start.sum() != len(names):
             return False
         file = names.gather(is_start.cum_sum().clip(1) - 1).alias(_FILE)
