@@ -60,6 +60,15 @@ def test_a_reply_that_fills_llama_servers_context_is_neither_retried_nor_cached(
         assert not ask_one(chat_with(server), question()).repaired
 
 
+@pytest.mark.parametrize(("own", "limit"), [(True, 1200), (False, None)])
+def test_free_text_is_bounded_on_ones_own_server(own, limit, monkeypatch):
+    monkeypatch.setattr(endpoint, "is_self_hosted", lambda url: own)
+    with ChatServer([GOOD]) as server:
+        ask_one(chat_with(server), question())
+    schema = server.calls[0].body["response_format"]["json_schema"]["schema"]
+    assert schema["properties"]["reasoning"].get("maxLength") == limit
+
+
 UPSTREAM = {"code": 502, "message": "Provider returned error", "metadata": {"raw": "GPU fell over"}}
 
 

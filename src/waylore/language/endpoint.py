@@ -204,7 +204,8 @@ class ChatEndpoint:
         messages = (request.without_system_turn() if "system" in without else request).as_json()
         # Ollama would ignore the newer name, and so have no cap.
         cap_field = "max_completion_tokens" if "max_tokens" in without else "max_tokens"
-        optional = {"temperature": 0, **response_format(request), **NOT_STORED, **NO_PROMPT_CACHE}
+        schema = response_format(request, bounded=is_self_hosted(self.url))
+        optional = {"temperature": 0, **schema, **NOT_STORED, **NO_PROMPT_CACHE}
         body = {"model": self.model, "messages": messages, cap_field: job.cap}
         body |= {name: value for name, value in optional.items() if name not in without}
         try:

@@ -10,6 +10,8 @@ Schema: TypeAlias = dict[str, Any]
 
 _NOT_STRICT = ("title", "default", "minLength", "maxLength")
 """Keywords that constrain nothing, or that OpenAI's strict mode has refused."""
+_LONGEST_REPETITION = 2000
+"""llama.cpp refuses a grammar with a higher bound."""
 
 
 def closed(schema: Schema) -> Schema:
@@ -17,12 +19,19 @@ def closed(schema: Schema) -> Schema:
     return _rewritten(schema, _closed)
 
 
-def response_format(request: Request) -> dict[str, Any]:
-    """The field that asks a server for structured output, if the request has a schema."""
+def response_format(request: Request, *, bounded: bool = False) -> dict[str, Any]:
+    """The field that asks a server for structured output, if the request has a schema.
+
+    `bounded` ends each free text at about half of the reply's tokens. Otherwise a small model
+    repeats itself until they run out, and never reaches its answer.
+    """
     if request.schema is None:
         return {}
     name = re.sub(r"[^\w-]", "_", request.schema.__name__, flags=re.ASCII)[:64]
     schema = _rewritten(request.schema.model_json_schema(), _strict)
+    if bounded and (characters := 2 * request.max_tokens) < _LONGEST_REPETITION:
+        limited = {"type": "string", "maxLength": characters}
+        schema = _rewritten(schema, lambda node: limited if node == {"type": "string"} else node)
     form = {"name": name, "strict": True, "schema": schema}
     return {"response_format": {"type": "json_schema", "json_schema": form}}
 
