@@ -303,7 +303,7 @@ def test_a_halt_is_marked_on_the_map(read, town, tmp_path):
     wl.analyze(trips, town, output=tmp_path / "out")
     reader = read(tmp_path / "out" / "report.html", link=f"#view=sample&trip={trips.ids[0]}")
     assert re.search(r"Halted\n6\.\d min in 1 halt", reader.text("#card"))
-    assert "Halt, 6." in reader.text("#map")
+    assert "H1" in reader.text("#map")
 
 
 def test_markup_in_ids_and_names_stays_text_in_a_narrow_window(read, report):

@@ -1,13 +1,15 @@
 """One trip's answer with whatever its engine can say about it, for a terminal or a page."""
 
+import json
 from dataclasses import dataclass
 from html import escape
 from typing import Any
 
 import numpy as np
 import polars as pl
+import shapely
 
-from waylore._core.display import printable
+from waylore._core.display import as_duration, printable
 from waylore._io.files import PathLike
 from waylore.city.routes import route_points
 from waylore.drawing import Line, Mark, View, draw, end_marks
@@ -17,6 +19,13 @@ from waylore.tasks import Dataset
 
 _TOP_WORDS = 3
 _MAX_NUMBERED_POINTS = 24
+_DRAWN = ("expected_route", "halts")
+"""Columns that are drawn on the picture, and too long to print."""
+_KEY = {
+    "first_fix": "The odd stretch is red.",
+    "expected_route": "The expected route is green.",
+    "halts": "Each halt is tagged with its length.",
+}
 _USAGE = ("prompt_tokens", "completion_tokens", "latency_s", "cost_usd")
 
 
@@ -66,6 +75,7 @@ class Explained:
             attention=attention,
             other_anchors=other_anchors,
             picture=self._picture(),
+            caption=self._caption(),
             prompt=details.prompt,
             shown=details.shown,
         )
@@ -82,6 +92,11 @@ class Explained:
         words = table.drop("lon", "lat", "trained anchors", strict=False)
         return words.columns, words.rows(), trained.to_list()
 
+    def _caption(self) -> str:
+        row = self.answer.row(0, named=True)
+        drawn = (text for column, text in _KEY.items() if row.get(column) is not None)
+        return " ".join(["The trip is blue, and its GPS positions are dots.", *drawn])
+
     def _picture(self) -> bytes | None:
         """The trip, with the points that were read and whatever places the answer names."""
         trips, row = self._trip.trips, self.answer.row(0, named=True)
@@ -92,9 +107,14 @@ class Explained:
         if self._trip.map is not None and self._trip.matched.whole[0]:
             lines[0] = Line(*route_points(self._trip.city, self._trip.matched.routes)[0].T)
         if row.get("first_fix") is not None:
-            part = slice(max(row["first_fix"] - 1, 0), row["last_fix"] + 2)
-            lines.insert(1, Line(trips.lon[part], trips.lat[part], "suspect"))
+            odd = slice(max(row["first_fix"] - 1, 0), row["last_fix"] + 2)
+            lines.insert(1, Line(trips.lon[odd], trips.lat[odd], "suspect"))
         marks = end_marks(track, "end" if self._finished else "now")
+        for part in shapely.get_parts(shapely.from_wkt(row.get("expected_route"))):
+            lines.append(Line(*shapely.get_coordinates(part).T, role="expected"))
+        for first, last in json.loads(row.get("halts") or "[]"):
+            halted = as_duration(trips.time[last] - trips.time[first])
+            marks.append(Mark(trips.lon[first], trips.lat[first], "halt", halted))
         if not self._finished and row.get("lon") is not None:
             marks.append(Mark(row["lon"], row["lat"], "point", "guess"))
         if self._details.words is not None:
@@ -102,7 +122,7 @@ class Explained:
             numbered = points[:: len(points) // (_MAX_NUMBERED_POINTS + 1) + 1]
             marks += [Mark(lon, lat, "point", str(number)) for number, (lon, lat) in numbered]
         lon, lat = (
-            np.concatenate([lines[0][axis], track[axis], [mark[axis] for mark in marks]])
+            np.concatenate([*(line[axis] for line in lines), [mark[axis] for mark in marks]])
             for axis in (0, 1)
         )
         return draw(self._trip.map, View.around(lon, lat), lines, marks)
@@ -111,7 +131,7 @@ class Explained:
 def _facts(frame: pl.DataFrame) -> list[dict[str, str]]:
     return [
         {name: _formatted(name, value) for name, value in row.items() if value is not None}
-        for row in frame.drop("trip_id", strict=False).iter_rows(named=True)
+        for row in frame.drop("trip_id", *_DRAWN, strict=False).iter_rows(named=True)
     ]
 
 

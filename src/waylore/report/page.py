@@ -41,7 +41,7 @@ def render_with_map(
     values |= {
         "scripts": {_base64(hashlib.sha256(code.encode()).digest()): code for code in sources},
         "leaflet_css": _leaflet("leaflet.css"),
-        "data": _base64(gzip.compress(text.encode(), 4, mtime=0)),
+        "data": _base64(gzip.compress(text.encode(), 6, mtime=0)),
     }
     return render(template, credit, **values)
 

@@ -114,16 +114,19 @@ def _traffic_data(
         notes.append(f"Speeds are shown only for roads driven more than {least:,} times each way.")
     free_flow_kmh = np.zeros(len(passes), int)
     free_flow_kmh[segment] = speeds["free_flow_kmh"].round().to_numpy()
-    length_m = np.rint(base.city.network.length_m[2 * base.pieces]).astype(int)
+    length_m = base.city.network.length_m
+    driven = passes.reshape(-1, 2)[base.pieces].any(axis=1)
+    covered = cells["metres"] / cells["traversals"] / length_m[cells["segment"].to_numpy()]
+    tenths_kmh = 36 * cells["metres"] / cells["seconds"]
     return {
         "passes": passes.reshape(-1, 2)[base.pieces].ravel().tolist(),
         "freeFlowKmh": free_flow_kmh.reshape(-1, 2)[base.pieces].ravel().tolist(),
-        "lengthM": np.where(passes.reshape(-1, 2)[base.pieces].any(axis=1), length_m, 0).tolist(),
+        "lengthM": (driven * np.rint(length_m[2 * base.pieces]).clip(1)).astype(int).tolist(),
         "cellSteps": np.diff(cells["key"].to_numpy(), prepend=0).tolist(),
         "cellPasses": cells["traversals"].to_list(),
-        "cellTenthsKmh": (36 * cells["metres"] / cells["seconds"]).round().cast(int).to_list(),
-        # Speeds add up by time, not by passes: a trip may cover only a few metres of a road.
-        "cellSeconds": cells["seconds"].round_sig_figs(3).to_list(),
+        "cellTenthsKmh": tenths_kmh.round().clip(1).cast(int).to_list(),
+        # Speeds add up by time, which follows from this; and this is nearly always 100.
+        "cellCoveredPct": (100 * covered).round().clip(1).cast(int).to_list(),
     }
 
 

@@ -45,8 +45,10 @@ class Traffic {
       if (hour !== null && key % 24 !== hour) return;
       const at = Math.floor(key / 24) >> bothWays;
       passes[at] += this.cellPasses[cell];
-      seconds[at] += this.cellSeconds[cell];
-      covered[at] += (this.cellSeconds[cell] * this.cellTenthsKmh[cell]) / 10;
+      const share = this.cellCoveredPct[cell] / 100;
+      const metres = this.cellPasses[cell] * share * this.lengthM[Math.floor(key / 48)];
+      seconds[at] += (36 * metres) / this.cellTenthsKmh[cell];
+      covered[at] += 3.6 * metres;
     });
     const kmh = passes.map((n, at) => (n >= this.minPasses ? covered[at] / seconds[at] : NaN));
     return { passes, kmh, seconds };

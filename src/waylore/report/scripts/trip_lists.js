@@ -184,11 +184,10 @@ class DriversView extends TripListView {
   select(state) {
     const fleet = this.noun && `The whole fleet's rate is ${percent(this.fleetRate)}.`;
     const interval =
-      "Brackets hold the 95% interval. Among many drivers some come high by chance: " +
-      "only those marked “clearly above the fleet” are beyond that.";
+      "Brackets hold 95% intervals. Chance may explain any rate not marked as clear.";
     if (state.driver === undefined) {
       const order = this.noun
-        ? `Drivers whose high rate of ${this.noun}s is surest come first. ${fleet} ${interval}`
+        ? `The surest high rates come first. ${fleet} ${interval}`
         : "Drivers by the distance that they covered.";
       const choice = (row) => ({ ...this.choice(row), hover: () => this.preview(row) });
       return { top: [note(order), new Pages(this.rows, choice).node], items: [] };

@@ -5,9 +5,9 @@ const ROUTE_ARROWS = 7;
 const LAYER_STYLES = {
   expected: { colour: "#3fbf8f", width: 11, under: true },
   fault: { colour: "#cc79a7", width: 12, under: true },
+  fixes: { colour: INK, width: 1.5, dashed: true, label: "GPS positions" },
   route: { colour: "#0072b2", width: 4.5, label: "Driven route" },
   stretch: { colour: "#e66100", width: 4.5 },
-  fixes: { colour: INK, width: 1.5, dashed: true, label: "GPS positions" },
   halts: { colour: "#b3261e", width: 8 },
   guesses: { colour: "#a2457f", width: 8, optional: true },
   others: { colour: "#7b5bd6", width: 2.5, optional: true },
@@ -88,21 +88,18 @@ class Trips {
       .sort((a, b) => order.indexOf(a.style) - order.indexOf(b.style))
       .map((layer) => ({ ...LAYER_STYLES[layer.style], ...layer }));
     const first = this.fixes.starts[this.cardNumbers.get(trip)];
-    const radius = fixes.length > 100 ? 2 : 3.5;
+    const radius = fixes.length > 100 ? 2.5 : 3.5;
     const dot = (fix, at) =>
       this.unmatched.has(first + at)
         ? map.dot(fix, INK, "#fff", 4)
-        : map.dot(fix, "#fff", INK, radius);
+        : map.dot(fix, INK, INK, radius);
     const arrows = (part) => map.arrows(part, Math.ceil(ROUTE_ARROWS / route.length), INK);
     const drawn = (layer) => [
-      layer.style === "route" && map.line(layer.lines, { colour: "#fff", width: 6 }),
       map.line(layer.lines, layer),
       layer.style === "route" && route.map(arrows),
       layer.style === "fixes" && fixes.map(dot),
-      layer.pins.map(([at, text]) =>
-        text.length > 2
-          ? [map.dot(at, "#fff", layer.colour, 7), map.pin(at, text, layer.colour, "right")]
-          : map.pin(at, text, layer.colour),
+      layer.pins.map(([at, text], rank) =>
+        map.pin(at, text, layer.colour).setZIndexOffset(-30 * rank),
       ),
     ];
     // Each label points away from the other, since a trip may end near its start.
@@ -165,9 +162,12 @@ class Trips {
         ? folded(part, optional(part))
         : [part.title && heading(part.title), content(part)];
     this.draw(trip);
+    const [first, ...alerts] = card.parts.filter((part) => part.alert);
     return [
+      first && content({ alert: first.alert }),
       this.facts(trip, card.ends),
-      card.parts.filter((part) => part.alert).map(section),
+      first && section({ ...first, alert: "" }),
+      alerts.map(section),
       card.parts.filter((part) => !part.alert && !optional(part).length).map(section),
       heading("The track"),
       facts(card.facts),

@@ -23,9 +23,9 @@ from waylore.tasks.cards import (
 )
 
 _LISTED = 5_000
-_MAX_HALTS = 8
-_UNREVIEWED = 0.499
-"""Among the scores of a chat model's review, just below those that call a trip padded."""
+_MAX_HALTS = 5
+_DOUBTED = 0.5
+"""From this score, a chat model's review holds that a trip was padded."""
 _FAULT = "GPS fault: "
 _FAULT_SIZES = {"displaced stretch": "{} aside", "jump": "{} long", "wild fix": "{} out"}
 """What a fault's size measures."""
@@ -65,7 +65,8 @@ def _detours(table: pl.DataFrame) -> TripList:
     found = table.drop_nulls("detour_reason").with_columns(kind="detour_reason")
     review = found.get_column("review_score", default=pl.Series([None] * len(found), dtype=float))
     size = pl.when(_IS_DETOUR).then("detour_score").otherwise("extra_m")
-    found = found.sort(~_IS_DETOUR, -review.fill_null(_UNREVIEWED), -size, "row")
+    doubt = pl.when(review >= _DOUBTED).then(review).otherwise(0)
+    found = found.sort(-doubt, ~_IS_DETOUR, -review.fill_null(_DOUBTED), -size, "row")
     detours = found.filter(_IS_DETOUR)
     note, detail = "No trip went clearly further than expected.", f"{_among(detours, table)}"
     if len(found):
@@ -80,6 +81,10 @@ def _detours(table: pl.DataFrame) -> TripList:
         detail += f" {others:,} more went far for an errand or a round trip."
     if len(detours):
         detail += " These are leads, not verdicts: any fleet has its most unusual trips."
+    if reviewed := review.count():
+        doubted = int((review >= _DOUBTED).sum())
+        detail += f" A chat model reviewed the first {reviewed:,}, and suspects {doubted:,}."
+        note += " Those that a chat model suspects too lead; those that it clears come later."
     claim = f"{counted(len(detours), 'trip')} took a detour that no halt explains."
     claim = claim if len(detours) else "No trip took a clear detour."
     listed = TripList.of(("detours", "Detours", note), found, _LISTED, _detour_line)
@@ -180,7 +185,8 @@ def _route_part(details: TripDetails, row: int, trip: dict[str, Any]) -> CardPar
     facts = [("Detour score", f"{trip['detour_score']:.2f}; flagged from 1")]
     if halts:
         halted = f"{as_duration(trip['halted_s'])} in {counted(len(halts), 'halt')}"
-        facts.insert(0, ("Halted", halted))
+        longest = [f"{pin.text}: {as_duration(seconds)}" for pin, seconds in halts[:_MAX_HALTS]]
+        facts.insert(0, ("Halted", "\n".join([halted, *(longest if len(halts) > 1 else ())])))
     comparisons = [
         Comparison(label, (round(own), text(own)), "Expected", (round(expected), text(expected)))
         for label, own, extra, text in (
@@ -189,7 +195,7 @@ def _route_part(details: TripDetails, row: int, trip: dict[str, Any]) -> CardPar
         )
         if own is not None and extra is not None and (expected := own - extra) >= 0
     ]
-    layers = [Layer("halts", "Halts", pins=halts[:_MAX_HALTS])]
+    layers = [Layer("halts", "Halts", pins=[pin for pin, _ in halts[:_MAX_HALTS]])]
     part = CardPart(
         "Beside the expected route", comparisons=comparisons, facts=facts, layers=layers
     )
@@ -205,16 +211,16 @@ def _route_part(details: TripDetails, row: int, trip: dict[str, Any]) -> CardPar
     return part._replace(title="", alert=alert, text=_MEANINGS.get(reason, ""), layers=layers)
 
 
-def _halts(details: TripDetails, row: int, halts: str | None) -> list[Pin]:
-    """A label for each, the longest first."""
+def _halts(details: TripDetails, row: int, halts: str | None) -> list[tuple[Pin, float]]:
+    """The label and seconds of each, the longest first."""
     if halts is None:
         return []
     trips = details.data.trips
     first, last = trips.offsets[row] + np.array(json.loads(halts)).T
     seconds = trips.time[last] - trips.time[first]
     return [
-        Pin(trips.lon[first[at]], trips.lat[first[at]], f"Halt, {as_duration(seconds[at])}")
-        for at in np.argsort(-seconds)
+        (Pin(trips.lon[first[at]], trips.lat[first[at]], f"H{number}"), seconds[at])
+        for number, at in enumerate(np.argsort(-seconds), 1)
     ]
 
 
