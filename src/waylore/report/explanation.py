@@ -111,7 +111,8 @@ class Explained:
             lines.insert(1, Line(trips.lon[odd], trips.lat[odd], "suspect"))
         marks = end_marks(track, "end" if self._finished else "now")
         for part in shapely.get_parts(shapely.from_wkt(row.get("expected_route"))):
-            lines.append(Line(*shapely.get_coordinates(part).T, role="expected"))
+            points = shapely.get_coordinates(part)
+            lines.append(Line(points[:, 0], points[:, 1], "expected"))
         for first, last in json.loads(row.get("halts") or "[]"):
             halted = as_duration(trips.time[last] - trips.time[first])
             marks.append(Mark(trips.lon[first], trips.lat[first], "halt", halted))

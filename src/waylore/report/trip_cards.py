@@ -144,7 +144,7 @@ def _drivers(table: pl.DataFrame, rates: DriverRates | None) -> dict[str, Any]:
     ranked = rates.table.with_columns(name, pl.col("low", "high").round(5)).with_row_index("rank")
     rows = rows.join(ranked, "driver", "left", maintain_order="left")
     rows = rows.sort("rank", nulls_last=True, maintain_order=True).drop("rank")
-    fleet = ranked["count"].sum() / max(ranked["trips"].sum(), 1)
+    fleet = int(ranked["count"].sum()) / max(int(ranked["trips"].sum()), 1)
     return {"rows": rows.to_dicts(), "noun": rates.noun, "fleetRate": fleet}
 
 
@@ -152,7 +152,7 @@ def _facts(trip: dict[str, Any], unmatched: int) -> list[tuple[str, str]]:
     """Those that the index does not hold."""
     fixes = f"{trip['fixes']:,}" + (f", {unmatched:,} not on the route" if unmatched else "")
     fixes += f" ({MAX_DRAWN_FIXES:,} are drawn)" if trip["fixes"] > MAX_DRAWN_FIXES else ""
-    facts = {"Mode": trip.get("mode"), "GPS positions": fixes, "Route": "none"}
+    facts: dict[str, Any] = {"Mode": trip.get("mode"), "GPS positions": fixes, "Route": "none"}
     if trip["parts"]:
         facts["Route"] = as_distance(trip["length_m"])
         facts["Route"] += f" in {trip['parts']} parts" if trip["parts"] > 1 else ""

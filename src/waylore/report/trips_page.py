@@ -217,7 +217,7 @@ class HourlyStats(NamedTuple):
         count = np.where(count >= _MIN_TRIPS, count, np.nan)
         variance = (squares / count - (total / count) ** 2).clip(0)
         trips = np.bincount(hour[np.isfinite(hour)].astype(int), minlength=24).astype(float)
-        return cls(trips, total / count, np.sqrt(variance / (count - 1)), count)
+        return cls(trips, total / count, np.sqrt(variance / (count - 1)), count.astype(float))
 
     def charts(self) -> Iterator[Chart]:
         if self.trips.sum() >= _MIN_TRIPS:

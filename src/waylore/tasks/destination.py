@@ -322,7 +322,8 @@ def _card_part(answer: dict[str, Any], track: Floats, city: City) -> CardPart:
     segments = segment_numbers(city, np.array([segment_id for segment_id, _ in likely], np.int64))
     lon, lat = locate(city, segments, city.network.length_m[segments] / 2)
     off_m, items = distance_m(lon, lat, *track[-1]), []
-    pins = [Pin(*track[answer["shown"] - 1], "?"), Pin(answer["lon"], answer["lat"], "★")]
+    asked_lon, asked_lat = track[answer["shown"] - 1]
+    pins = [Pin(asked_lon, asked_lat, "?"), Pin(answer["lon"], answer["lat"], "★")]
     for at in np.flatnonzero(segments >= 0).tolist():
         name = city.pieces["name"][int(segments[at]) >> 1]
         line = f"{percent(likely[at][1])} likely · {as_distance(off_m[at])} from the true end"

@@ -63,7 +63,9 @@ def _detours(table: pl.DataFrame) -> TripList:
     Those that a chat model doubts too go first, and those that it clears follow the unreviewed.
     """
     found = table.drop_nulls("detour_reason").with_columns(kind="detour_reason")
-    review = found.get_column("review_score", default=pl.Series([None] * len(found), dtype=float))
+    review = found.get_column(
+        "review_score", default=pl.Series([None] * len(found), dtype=pl.Float64)
+    )
     size = pl.when(_IS_DETOUR).then("detour_score").otherwise("extra_m")
     doubt = pl.when(review >= _DOUBTED).then(review).otherwise(0)
     found = found.sort(-doubt, ~_IS_DETOUR, -review.fill_null(_DOUBTED), -size, "row")
@@ -142,7 +144,10 @@ def driver_rates(table: pl.DataFrame) -> DriverRates | None:
     fleet = f"{counted(len(rates), 'driver')} and {counted(int(rates['trips'].sum()), 'trip')}"
     claim, detail = "No driver clearly takes more detours than the rest.", f"From {fleet}."
     if len(above):
-        top, usual = above.row(0, named=True), rates["detours"].sum() / rates["trips"].sum()
+        top, usual = (
+            above.row(0, named=True),
+            int(rates["detours"].sum()) / int(rates["trips"].sum()),
+        )
         claim = f"{counted(len(above), 'driver takes', 'drivers take')} more detours than the rest."
         detail += (
             f" The clearest is {top['driver']}, with {top['detours']:,} in "
