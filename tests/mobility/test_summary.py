@@ -92,8 +92,9 @@ def test_each_driver_has_the_days_of_their_own_zone():
     assert wl.flows(fleet, by="driver,day").sort("driver")["day"].cast(str)[::2].to_list() == days
 
 
-def test_a_long_silence_that_ends_elsewhere_is_unrecorded():
-    table = wl.summary(log(go(0, (0, 0), (1000, 0)), go(7300, (4000, 0), (5000, 0))))
+@pytest.mark.parametrize("ids", [{}, {"trip_id": 1}])
+def test_a_long_silence_that_ends_elsewhere_is_unrecorded(ids):
+    table = wl.summary(log(go(0, (0, 0), (1000, 0)), go(7300, (4000, 0), (5000, 0)), **ids))
     assert table.select("unrecorded_s", pl.col("unrecorded_m").round()).row(0) == (7200, 3000)
 
 

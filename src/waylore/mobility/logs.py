@@ -20,6 +20,7 @@ from waylore.trips.model import BetweenTrips
 
 COLD_START_M = 300.0
 """A receiver that was off or indoors may be carried this far before its first fix."""
+WALKING_MPS = 1.4
 _BATCH_FIXES = 500_000
 _SQUARES_PER_DEGREE = 200
 

@@ -16,13 +16,12 @@ from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.geometry import EARTH_RADIUS_M, METRES_PER_DEGREE, distance_m
 from waylore._core.jit import lean_kernel
 from waylore.errors import InputError
-from waylore.mobility.logs import COLD_START_M, Logs
+from waylore.mobility.logs import COLD_START_M, WALKING_MPS, Logs
 from waylore.trips.cleaning.cutting import GAP_S
 from waylore.trips.clock import DAY_S, as_datetimes, utc_offsets_s
 
 _LONGEST_GAP_S = {"waylore": 4.0 * DAY_S, "trackintel": 900.0}
 """By preset. The first holds a long weekend, in which a parked vehicle's tracker sleeps."""
-_WALKING_MPS = 1.4
 
 
 @dataclass(frozen=True)
@@ -86,7 +85,7 @@ def find_stays(logs: Logs, rules: StayRules) -> Stays:
     if refined:
         # A silence that ends far away may have been a ride underground, and is no part of a stay.
         exit_m = logs.step_m[after]
-        exit_s = np.floor(exit_s - exit_m / _WALKING_MPS).clip(0) * (exit_m <= COLD_START_M)
+        exit_s = np.floor(exit_s - exit_m / WALKING_MPS).clip(0) * (exit_m <= COLD_START_M)
     departure = logs.time[last] + exit_s
     kept = departure - logs.time[first] >= rules.min_s
     if not refined:

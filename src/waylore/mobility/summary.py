@@ -16,7 +16,7 @@ from waylore.city import City
 from waylore.matching import match_trips
 from waylore.matching.outliers import find_outliers
 from waylore.matching.preprocessing import COARSEST_TICK_S, OUTLIER
-from waylore.mobility.logs import COLD_START_M, FleetRecord, Logs
+from waylore.mobility.logs import COLD_START_M, WALKING_MPS, FleetRecord, Logs
 from waylore.trips.cleaning.cutting import GAP_S, STOP_S
 from waylore.trips.clock import as_datetimes
 from waylore.trips.rows import TOP_M_S
@@ -146,7 +146,9 @@ def _states(logs: Logs) -> Ints:
     parked |= silent & (logs.step_m <= COLD_START_M)
     # A log that never moves is read as one trip, though nobody drove.
     in_trip &= np.isin(logs.trip, np.unique(logs.trip[in_trip & ~parked]))
-    cases = [in_trip & idle, in_trip, parked, silent]
+    # A sparse log may be of a vehicle on the move, but not if it got no further than a walker.
+    driving = in_trip & ~(silent & (logs.step_m < WALKING_MPS * logs.step_s))
+    cases = [in_trip & idle, driving, parked & ~in_trip, silent]
     return np.select(cases, [_IDLE, _DRIVING, _PARKED, _UNRECORDED], _VACANT)
 
 
