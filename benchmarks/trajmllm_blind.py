@@ -80,11 +80,17 @@ def score(study, task, inputs, variants, folder):
             continue
         engines = ["classic", "trajmllm"] if "ground" in options or not found else "trajmllm"
         options = {"engine": engines, "sample": TRIPS, "import_replies": replies, **options}
-        evaluation = wl.evaluate(task, *inputs, **options)
+        try:
+            evaluation = wl.evaluate(task, *inputs, **options)
+        except wl.InputError as error:  # as when only the test trips were answered
+            print(f"{study}, {name}: {error}")
+            continue
         for one in evaluation.scores:
             if one.engine in evaluation.models:
                 label = name if one.engine == "trajmllm" else one.engine
                 found[label] = resampled(evaluation.task, one.predictions), one
+    if not found:
+        return
     pl.concat(
         [one.predictions.with_columns(variant=pl.lit(name)) for name, (_, one) in found.items()],
         how="diagonal_relaxed",

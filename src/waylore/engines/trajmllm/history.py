@@ -22,7 +22,6 @@ from waylore.tasks import Dataset
 from waylore.tasks.destination import HIDDEN_FIXES, HORIZONS, Horizon, TripEnds
 from waylore.tasks.tracks import along_tracks
 from waylore.tasks.travel_time.questions import RecentTrips
-from waylore.trips.clock import local_time
 
 _MOST_TRIPS = 50_000
 _SHARES = np.linspace(0, 1, 4)
@@ -62,7 +61,7 @@ class History(NamedTuple):
         rows = np.argsort(arrival, kind="stable")[-_MOST_TRIPS:]
         matched = data.take(rows).matched
         trips, count = matched.trips, len(rows)
-        clock = local_time(trips.departure, trips.timezone)
+        clock = trips.local_time(trips.departure)
         owner, share = np.repeat(np.arange(count), len(_SHARES)), np.tile(_SHARES, count)
         shown = trips.fix_counts - HIDDEN_FIXES, np.random.default_rng(seed).random(count)
         now = np.column_stack([shown[0] - 1, shown[1] * (trips.fix_counts - 1)]).astype(int)

@@ -224,7 +224,7 @@ class DestinationTemplate(TaskTemplate[DestinationQuestions, TripEnds]):
         question = f"{_describe_candidates(city, found)}\n{stage} Where will it end?"
         if context.hint is not None:
             question = f"{describe_expected_end(prefix, context.hint)}\n{question}"
-        start = matched.trips.departure[0], matched.trips.timezone
+        start = matched.trips.departure[0], matched.trips.zone_of(0)
         query = Query(prefix, *start, question, finished=False, candidates=marks, area=area)
         ids = np.where(found.segment >= 0, city.network.segment_id[found.segment], -1)
         parse = partial(parse_ranking, found._replace(segment=ids))
@@ -359,7 +359,7 @@ class AnomalyTemplate(TaskTemplate[Dataset, Bools]):
             )
         elif hint is not None:
             question = f"A statistical detector marks no part as odd. It may be wrong.\n{question}"
-        start = questions.trips.departure[index], questions.trips.timezone
+        start = questions.trips.departure[index], questions.trips.zone_of(index)
         query = Query(track, *start, question, numbered=True, suspect=suspect)
         return RequestSpec(query, verdict_schema(track.last))
 
@@ -422,7 +422,7 @@ class ModeTemplate(TaskTemplate[ModeQuestions, pl.Series]):
     def spec(self, questions: ModeQuestions, index: int, context: Context) -> RequestSpec:
         legs = questions.legs
         leg = Trajectory.of_track(questions.map, legs, index)
-        query = Query(leg, legs.departure[index], legs.timezone, "Which mode is this?")
+        query = Query(leg, legs.departure[index], legs.zone_of(index), "Which mode is this?")
         return RequestSpec(query, self.schema)
 
     def feedback(self, answers: pl.Series, index: int, row: Row) -> tuple[float, str]:

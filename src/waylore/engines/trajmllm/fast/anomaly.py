@@ -191,7 +191,8 @@ def _summary(
     if context.history is not None:
         facts += context.history.before(trips.departure[index]).describe_lengths(track)
     motion = track.describe_motion(numbered=True)[0]
-    opening = f"{track.describe_start(trips.departure[index], trips.timezone)}\nTrip: {motion}."
+    start = track.describe_start(trips.departure[index], trips.zone_of(index))
+    opening = f"{start}\nTrip: {motion}."
     return Summary(city, opening, panels, facts, question)
 
 

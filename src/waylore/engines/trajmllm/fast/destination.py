@@ -81,7 +81,7 @@ class FastDestination(DestinationTemplate):
         if context.hint is not None:
             facts.insert(0, describe_expected_end(prefix, context.hint))
         opening = (
-            f"{prefix.describe_start(trips.departure[0], trips.timezone)}\n"
+            f"{prefix.describe_start(trips.departure[0], trips.zone_of(0))}\n"
             f"Trip so far: {prefix.describe_motion(numbered=False)[0]}."
         )
         question = (

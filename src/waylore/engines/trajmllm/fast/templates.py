@@ -124,7 +124,7 @@ class FastMode(ModeTemplate):
         leg = Trajectory.of_track(city, legs, index)
         assert leg.elapsed_s is not None
         opening = (
-            f"{leg.describe_start(legs.departure[index], legs.timezone)}\n"
+            f"{leg.describe_start(legs.departure[index], legs.zone_of(index))}\n"
             f"Whole leg: {'; '.join(leg.describe_motion(numbered=False))}."
         )
         step_s, halts = np.diff(leg.elapsed_s), find_halts(leg, 20, 10)
