@@ -45,6 +45,7 @@ _TEXT_FORMATS = (".txt", ".log")
 _SIDECARS = (".dbf", ".shx", ".prj", ".cpg")
 _SELDOM_TRIPS = (".json", *_WORKBOOKS, *ZIPPED)
 """Text files are read from a folder that has no other formats than these."""
+_GOOGLE_EXTRACTS = {"Semantic Location History", "Timeline Edits.json"}
 _MAPS = (".pbf", ".osm")
 _NOTES = re.compile(r"(?i)read.?me|licen[cs]e|notes")
 _UNSUPPORTED = {
@@ -263,7 +264,7 @@ def _tracks_among(files: list[Path], report: ReadLog) -> list[Path]:
         report.tally("files", "passed over (Waylore's output)", len(files) - len(theirs))
         files = theirs
     if any(path.name == "Records.json" for path in files):  # Takeout has its periods twice
-        files = [path for path in files if "Semantic Location History" not in path.parts]
+        files = [path for path in files if _GOOGLE_EXTRACTS.isdisjoint(path.parts)]
     kinds = {path: _format(path) for path in files}
     tracks = [path for path, kind in kinds.items() if kind in _TRACK_FORMATS]
     texts = [path for path, kind in kinds.items() if kind in _TEXT_FORMATS]

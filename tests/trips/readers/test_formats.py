@@ -4,6 +4,7 @@ import zipfile
 from contextlib import suppress
 from datetime import datetime, time
 from io import BytesIO
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -80,6 +81,7 @@ JSON_FORMS = {
         {"device": 1, "points": RECORDS[2:]},
     ],
     "by vehicle": {"a": RECORDS[:3], "b": RECORDS[3:]},
+    "under a header": [FIXES.columns, *FIXES.rows()],
     "by key": {f"k{n}": record for n, record in enumerate(RECORDS)},
     "columns": FIXES.to_dict(as_series=False),
     "pandas": json.loads(FIXES.to_pandas().to_json()),
@@ -108,6 +110,11 @@ JSON_FORMS = {
 @pytest.mark.parametrize("form", JSON_FORMS)
 def test_records_are_found_in_json(save, form):
     assert_fixes(read_trips(save(json.dumps(JSON_FORMS[form], indent=1), "a.json")))
+
+
+def test_named_lists_are_trips(save):
+    text = json.dumps({"tracks": [{"name": name, "points": RECORDS} for name in "ab"]})
+    assert read_trips(save(text, "a.json")).ids.to_list() == ["a", "b"]
 
 
 def test_a_gtfs_realtime_feed_on_each_line(save):
@@ -159,6 +166,9 @@ def test_googles_other_exports(save):
     }
     monthly = {"timelineObjects": [{"placeVisit": {}}, {"activitySegment": segment}]}
     assert_fixes(read_trips(save(json.dumps(monthly), "a.json")), fixes)
+    signals = [{"point": at, "timestamp": utc(t)} for at, t in zip(e7, fixes["time"], strict=True)]
+    edits = [{"rawSignal": {"signal": {"position": signal}}} for signal in signals]
+    assert_fixes(read_trips(save(json.dumps({"timelineEdits": edits}), "a.json")), fixes)
     old = [place | {"timestampMs": f"{t}000"} for place, t in zip(e7, fixes["time"], strict=True)]
     assert_fixes(read_trips(save(json.dumps({"locations": old}), "a.json")), fixes)
 
@@ -238,6 +248,13 @@ def test_sheets_are_vehicles_unless_they_are_pages(save):
         assert read_trips(path).table.columns == ["trip_id"]
 
 
+def test_the_old_format_of_workbooks(save):
+    content = gzip.decompress(Path(__file__).with_name("drive.xls.gz").read_bytes())
+    assert_fixes(read_trips(save(content, "a.xls")))
+    with pytest.raises(InputError, match="damaged"):
+        read_trips(save(content[:1000], "a.xls"))
+
+
 def test_typed_cells_of_a_workbook(save):
     day = datetime.fromisoformat("2024-01-15")
     rows = [["007", day, time(8, 0, 10 * n), r["lon"], r["lat"]] for n, r in enumerate(RECORDS)]
@@ -245,6 +262,9 @@ def test_typed_cells_of_a_workbook(save):
     trips = read_trips(save(exports.workbook({"a": [head, *rows, ["Total"]]}), "a.xlsx"))
     assert_fixes(trips)
     assert trips.ids.to_list() == ["007"]
+    merged = [[None if n % 3 else f"T{n}", *row[1:]] for n, row in enumerate(rows)]
+    trips = read_trips(save(exports.workbook({"a": [head, *merged]}), "a.xlsx"))
+    assert (trips.ids.to_list(), trips.fix_counts.tolist()) == (["T0", "T3"], [3, 3])
     with pytest.raises(InputError, match="rounded"):
         read_trips(
             save(exports.workbook({"a": [head, [1372636853620000380, *rows[0][1:]]]}), "a.xlsx")

@@ -22,6 +22,11 @@ def mend_years(
     fixes: FixColumns, offsets: Ints, is_log: Bools, planned: Bools, report: ReadLog
 ) -> None:
     """Mend tracks in file order, in place. A fix that cannot be mended loses its position."""
+    if (
+        not np.fmax.reduce(fixes.time, initial=0) - np.fmin.reduce(fixes.time, initial=np.inf)
+        > _APART_S
+    ):
+        return
     usable = (fixes.time > GPS_ERA_S) & ~np.isnan(fixes.lon) & ~planned
     dated = np.where(usable, fixes.time, np.nan)
     first, last = extremes(dated, offsets)

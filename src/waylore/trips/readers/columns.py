@@ -242,7 +242,8 @@ def missing_position(file: str, names: Sequence[str]) -> InputError:
         f"{file} needs the columns lon and lat, or a geometry. {_listing(names)} "
         'Name them with `columns={"lon": NAME}` and `columns={"lat": NAME}`; '
         "without a header, NAME is the column's number. "
-        'If one column holds both, pass `columns={"lat_lon": NAME}`, or the same for lon_lat.'
+        'If one column holds both, pass `columns={"lat_lon": NAME}`, or the same for lon_lat '
+        "or geometry."
     )
 
 

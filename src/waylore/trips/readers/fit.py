@@ -1,5 +1,6 @@
 """The records of a FIT activity or course, as one recording."""
 
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,7 @@ _EPOCH_S = 631_065_600
 """31 December 1989."""
 _FIRST_DATE = 0x10000000
 """Smaller times count from when the device was switched on."""
-_DAMAGE = (fitdecode.FitError, AssertionError, KeyError, IndexError, TypeError, AttributeError)
+_DAMAGE = (fitdecode.FitError, struct.error, AssertionError, LookupError, TypeError, AttributeError)
 
 
 def read_fit(path: Path, file: str, options: ReadOptions, rows: RowBuffer) -> None:

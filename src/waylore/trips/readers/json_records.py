@@ -55,7 +55,7 @@ def is_geojson(path: Path, file: str, options: ReadOptions) -> bool:
 def read_json(path: Path, file: str, options: ReadOptions, rows: RowBuffer) -> None:
     """Append the records of a file, wherever in it their list is."""
     with limits.open_text(path, file, options.codec) as (text, _):
-        records = _records(_values(text, file, rows.report))
+        records = _records(_under_header(_values(text, file, rows.report)))
         batches = iter(lambda: list(islice(records, _BATCH_RECORDS)), [])
         if not (first := next(batches, [])):
             raise NoPositionsError(f"{file} holds no JSON objects, such as one for each fix.")
@@ -64,6 +64,14 @@ def read_json(path: Path, file: str, options: ReadOptions, rows: RowBuffer) -> N
             return
         flattener = _Flattener(options.columns, file, path.stat().st_size, rows.report)
         read_table(TableBatches(flattener.tables(chain([first], batches))), file, options, rows)
+
+
+def _under_header(values: Iterator[Any]) -> Iterator[Any]:
+    """The values, as records if they are arrays below an array of names."""
+    names = next(values, None)
+    if type(names) is list and set(map(type, names)) == {str}:
+        return (dict(zip(names, row, strict=False)) for row in values if type(row) is list)
+    return chain([names], values)
 
 
 def _records(values: Iterable[Any]) -> Iterator[Record]:
@@ -159,6 +167,8 @@ class _Flattener:
         own = [*position_roles(outer.columns, self._given).values(), *inner.columns]
         if named_for("time", inner.columns, self._given):
             own += named_for("time", outer.columns, self._given)
+        if "name" in outer.columns and "id" not in (*outer.columns, *inner.columns):
+            outer = outer.rename({"name": "id"})  # of a trip or a vehicle
         kept = [cells.gather(owner) for cells in outer if cells.name not in own]
         self._count(len(inner) * len(kept))
         return inner.hstack(kept).with_columns(pl.Series(_ROW, owner))

@@ -18,7 +18,7 @@ from waylore.trips.readers.frames import NoPositionsError
 _Record = dict[str, Any]
 _Fix = tuple[float, float, float, float | None, float | None]
 _NAMES = dict.fromkeys(("lat", "lon", "time", "accuracy_m", "speed_mps"), pl.Float64)
-_SECTIONS = {"semanticSegments", "rawSignals", "timelineObjects"}
+_SECTIONS = {"semanticSegments", "rawSignals", "timelineObjects", "timelineEdits"}
 _SEGMENTS = {"timelinePath", "visit", "activity", "timelineMemory"}
 _RECORD_COLUMNS = {
     "latitudeE7": "lat",
@@ -79,10 +79,12 @@ def _fixes_of(export: _Record) -> tuple[list[_Fix], list[_Fix], list[_Fix]]:
     measured: list[_Fix] = []
     paths: list[_Fix] = []
     ends: list[_Fix] = []
-    for signal in export.get("rawSignals", ()):
+    edits = (e.get("rawSignal", {}).get("signal", {}) for e in export.get("timelineEdits", ()))
+    for signal in chain(export.get("rawSignals", ()), edits):
         if position := signal.get("position"):
-            sensors = position.get("accuracyMeters"), position.get("speedMetersPerSecond")
-            place = position.get("LatLng") or position["latLng"]
+            accuracy_m = position.get("accuracyMeters", position.get("accuracyMm", 0) / 1000)
+            sensors = accuracy_m, position.get("speedMetersPerSecond")
+            place = position.get("LatLng") or position.get("point") or position["latLng"]
             measured.append((*_place(place), _time(position), *sensors))
     for segment in export.get("semanticSegments", ()):
         paths += _path(segment)
