@@ -53,7 +53,6 @@ _PREVALENCE = 0.05
 """The share of anomalous trips that the metric assumes."""
 _MOST_ORDINARY = 3_000
 _MOST_ALTERED = 600
-_MOST_OF_EACH_KIND = 150
 
 _DRIVEN, _SPLICED = "driven detour", "spliced detour"
 
@@ -139,14 +138,14 @@ class Anomaly(Task[Dataset, Bools]):
         random = np.random.default_rng(seed)
         ordinary = random.permutation(len(data))[:_MOST_ORDINARY]
         names = [name] if name in _INJECTORS else list(_INJECTORS)
-        most = _MOST_ALTERED if name in _INJECTORS else _MOST_OF_EACH_KIND
-        parts, rows, kinds = [data.trips.take(ordinary)], [ordinary], [None] * len(ordinary)
-        for turn, kind in enumerate(names[: len(ordinary)]):
+        parts, rows, kinds = [data.trips.take(ordinary)], [ordinary], [""] * len(ordinary)
+        for turn, kind in enumerate(names):
             # Few trips end where a given one starts, so a splice may draw on all of them.
-            own = ordinary[turn :: len(names)][: None if kind == _SPLICED else most]
+            own = ordinary if kind == _SPLICED else ordinary[:_MOST_ALTERED]
             altered = _INJECTORS[kind](data.take(own), random)
-            parts.append(altered.trips.take(np.arange(len(altered.rows))[:most]))
-            rows.append(own[altered.rows[:most]])
+            dealt = np.flatnonzero(altered.rows[:_MOST_ALTERED] % len(names) == turn)
+            parts.append(altered.trips.take(dealt))
+            rows.append(own[altered.rows[dealt]])
             kinds += [kind] * len(rows[-1])
         order = random.permutation(len(kinds))
         return _Injected(
@@ -154,7 +153,7 @@ class Anomaly(Task[Dataset, Bools]):
             data.with_trips(anonymous(Trips.join(parts).take(order))),
             order >= len(ordinary),
             np.concatenate(rows)[order],
-            pl.Series(kinds, dtype=_KINDS).gather(order),
+            pl.Series(kinds).cast(_KINDS, strict=False).gather(order),
         )
 
     def errors(self, protocol: Protocol[Dataset, Bools], predictions: pl.DataFrame) -> pl.DataFrame:

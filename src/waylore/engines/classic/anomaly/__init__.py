@@ -19,7 +19,7 @@ from waylore.engines.classic.anomaly.calibration import Scale, calibrate
 from waylore.engines.classic.anomaly.detours import Detours, Stretches, compare, find_detours
 from waylore.engines.classic.anomaly.faults import FixDensity, find_faults
 from waylore.engines.classic.anomaly.findings import DISPLACED, JUMP, OUTLYING
-from waylore.engines.classic.anomaly.usual import Fleet, RoadHabits, UsualDetours
+from waylore.engines.classic.anomaly.usual import FleetHabits, RoadHabits, UsualDetours
 from waylore.engines.classic.anomaly.waypoints import find_halts, runs
 from waylore.engines.common.state import flatten, load_state, save_state, unflatten
 from waylore.matching import MatchedTrips
@@ -56,14 +56,14 @@ class ClassicAnomaly(Estimator[Dataset, Bools]):
     """A score of 1 or more is an anomaly, and comes with a reason, a stretch and its size."""
 
     density: FixDensity
-    fleet: Fleet
+    fleet: FleetHabits
     usual_detours: UsualDetours
     scales: list[Scale]
 
     @classmethod
     def fit(cls, training: TrainingData[Dataset, Bools], config: ClassicConfig) -> Self:
         train, random = training.train, np.random.default_rng(training.seed)
-        density, fleet = FixDensity.of(train.trips), Fleet.of(train.matched, random)
+        density, fleet = FixDensity.of(train.trips), FleetHabits.of(train.matched, random)
         sample = train.take(np.sort(random.permutation(len(train))[:_MAX_TRIPS]))
         strengths = np.concatenate(
             [
@@ -174,7 +174,7 @@ class ClassicAnomaly(Estimator[Dataset, Bools]):
             return cls._with_thresholds(density, thresholds)
         return cls(
             density,
-            Fleet(unflatten(arrays, "habits", RoadHabits)),
+            FleetHabits(unflatten(arrays, "habits", RoadHabits)),
             unflatten(arrays, "usual", UsualDetours),
             [unflatten(arrays, name, Scale) for name in _REASONS],
         )
@@ -184,11 +184,11 @@ class ClassicAnomaly(Estimator[Dataset, Bools]):
         return {"limits": dict(zip(_REASONS, thresholds, strict=True))}
 
 
-_unknown_fleet = cache(Fleet.unknown)
+_unknown_fleet = cache(FleetHabits.unknown)
 """One object, so that each city builds its router once."""
 
 
-def _detect(data: Dataset, density: FixDensity, fleet: Fleet) -> Iterator[_Findings]:
+def _detect(data: Dataset, density: FixDensity, fleet: FleetHabits) -> Iterator[_Findings]:
     whole, usual = Dataset(data.matched), fleet.on(data.city)
     with progress("Detecting anomalies", len(data)) as advance:
         for first, end in ragged.batches(data.trips.offsets, _BATCH_FIXES) or [(0, 0)]:

@@ -56,7 +56,7 @@ class UsualRoads(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Fleet:
+class FleetHabits:
     """Habits by segment id, which hold on any crop of the map."""
 
     habits: RoadHabits
@@ -84,7 +84,7 @@ class Fleet:
         return city.derived(_usual_roads, self)
 
 
-def _usual_roads(city: City, fleet: Fleet) -> UsualRoads:
+def _usual_roads(city: City, fleet: FleetHabits) -> UsualRoads:
     network, habits = city.network, fleet.habits
     rows = KnownSegments(habits.segment_id).rows(city)
     by_class = habits.class_ratio[network.road_class] / network.speed_mps
