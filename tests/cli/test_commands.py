@@ -123,6 +123,15 @@ def test_fit_then_predict_planned_routes(waylore, home):
     assert "not for driver" in waylore("predict driver few.csv MAP --model eta -o d.csv", 2).err
 
 
+def test_detour_rates_has_a_row_for_each_driver(waylore, home, rows):
+    assert (
+        "with more detours than the rest" in waylore("detour-rates trips.csv MAP -o rates.csv").out
+    )
+    rates = pl.read_csv(home / "rates.csv")
+    assert sorted(rates["driver"]) == sorted(rows["driver"].unique())
+    assert rates["trips"].sum() == rows["trip_id"].n_unique()
+
+
 @pytest.mark.parametrize("task", ["travel-time", "similar", "anomaly", "mode"])
 def test_answers_without_a_model_say_so(waylore, home, task):
     printed = waylore(f"predict {task} few.csv MAP --engine classic -o prior.parquet")

@@ -3,20 +3,24 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+from scipy.stats import binomtest
 from sklearn.metrics import average_precision_score
 
+import waylore as wl
 from tests.drives import drive, read_town
 from tests.journeys import as_trips
 from tests.maps import ORIGIN
 from waylore.city.spatial_index import nearest_roads
 from waylore.tasks import Dataset
 from waylore.tasks.anomaly import TASK
-from waylore.tasks.anomaly.baselines import IBAT, LengthRatio, distance_to_road
+from waylore.tasks.anomaly.baselines import IBAT, LengthRatio, distance_to_road, straight_line_ratio
 from waylore.tasks.anomaly.injection import (
     inject_detour,
     inject_shift,
+    inject_splice,
     inject_switch,
 )
+from waylore.tasks.anomaly.rates import detour_rates
 from waylore.tasks.tracks import track_length_m
 
 EAST = drive((0, 1000), (4000, 1000), every_s=10)
@@ -65,6 +69,46 @@ def test_a_driven_detour_keeps_to_roads_and_to_the_trips_pace(town):
     np.testing.assert_array_equal(altered.at_end(altered.lon), data.trips.lon[-1])
 
 
+def test_a_splice_joins_trips_that_meet_and_turn_back():
+    out = drive((0, 0), (3000, 0), every_s=10)
+    back, on = (
+        drive((3000, 0), end, every_s=10, start_s=9000) for end in ((1800, 1600), (4000, 0))
+    )
+    altered, rows = inject_splice(Dataset(as_trips([out, on, back])), np.random.default_rng(0))
+    assert rows.tolist() == [0]
+    np.testing.assert_allclose(metres(altered), np.vstack([out, back[1:]])[:, :2], atol=0.1)
+    assert set(np.diff(altered.time)) == {10}
+
+
+def test_the_headline_is_the_mean_over_the_protocols(helsinki, simulation):
+    found = wl.evaluate("anomaly", simulation.trips.take(np.arange(80)), helsinki, engine="classic")
+    for scores in found.metrics.values():
+        each = [value for name, value in scores.items() if name.endswith("/average_precision")]
+        assert len(each) == 7
+        assert scores["average_precision"] == pytest.approx(np.nanmean(each))
+        assert scores["driven_detour_precision"] == scores["driven detour/average_precision"]
+    assert found.metrics["classic"]["driven detour/detour_score_precision"] > 0.3
+
+
+def rates_of(driver, is_detour):
+    reason = [("errand", "detour")[int(one)] for one in is_detour]
+    table = pl.DataFrame({"driver": driver, "detour_reason": reason})
+    return detour_rates(table.with_columns(detour_score=1.0, extra_m=500.0))
+
+
+def test_a_rate_has_wilsons_interval():
+    row = rates_of(["a"] * 40, np.arange(40) < 3).row(0, named=True)
+    expected = binomtest(3, 40).proportion_ci(method="wilson")
+    assert (row["rate_low"], row["rate_high"]) == pytest.approx(tuple(expected), abs=1e-4)
+    assert (row["rate"], row["extra_m"], row["above_fleet"]) == (0.075, 1500, False)
+
+
+def test_only_a_driver_who_differs_is_above_the_fleet():
+    driver, random = np.arange(60_000) % 300, np.random.default_rng(0)
+    rates = rates_of(driver, random.random(len(driver)) < np.where(driver == 7, 0.08, 0.01))
+    assert rates.filter("above_fleet")["driver"].to_list() == [7] == [rates["driver"][0]]
+
+
 @pytest.mark.parametrize("name", TASK.protocol_names)
 def test_protocols_repeat_and_hide_labels(helsinki, simulation, name):
     trips = simulation.trips.take(np.flatnonzero(simulation.trips.fix_counts >= 5)[:40])
@@ -82,7 +126,7 @@ def test_protocols_repeat_and_hide_labels(helsinki, simulation, name):
 def test_protocols_and_baselines_take_untimed_trips_off_the_map(town, name):
     trips = as_trips([EAST * [1, 50, np.nan]] * 3)
     protocol = TASK.protocol(Dataset(trips, town), 0, name)
-    for baseline in (distance_to_road, LengthRatio(), IBAT(trips)):
+    for baseline in (distance_to_road, straight_line_ratio, LengthRatio(), IBAT(trips)):
         assert baseline(protocol.questions)["score"].is_finite().sum() == len(protocol.answers)
 
 
@@ -112,6 +156,7 @@ def test_baselines(town):
     data = Dataset(as_trips([EAST, round_about, stray]), town)
     assert distance_to_road(data)["score"].to_list() == pytest.approx([0, 0, 80], abs=1)
     assert LengthRatio()(data)["score"][:2].to_list() == pytest.approx([1, 1.5], abs=0.01)
+    assert straight_line_ratio(data)["score"][1] == pytest.approx(1.5, abs=0.05)
     usual, odd, _ = IBAT(as_trips([EAST] * 70))(data)["score"]
     assert odd > 1.5 * usual
 

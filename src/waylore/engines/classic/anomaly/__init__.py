@@ -18,7 +18,7 @@ from waylore.engines.classic import ClassicConfig
 from waylore.engines.classic.anomaly.calibration import Scale, calibrate
 from waylore.engines.classic.anomaly.detours import Detours, Stretches, compare, find_detours
 from waylore.engines.classic.anomaly.faults import FixDensity, find_faults
-from waylore.engines.classic.anomaly.findings import DISPLACED, JUMP, OUTLYING
+from waylore.engines.classic.anomaly.findings import DISPLACED, JUMP
 from waylore.engines.classic.anomaly.usual import FleetHabits, RoadHabits, UsualDetours
 from waylore.engines.classic.anomaly.waypoints import find_halts, runs
 from waylore.engines.common.state import flatten, load_state, save_state, unflatten
@@ -142,15 +142,11 @@ class ClassicAnomaly(Estimator[Dataset, Bools]):
         score = scores.max(axis=1)
         rows = np.flatnonzero(score >= 1)
         kind = scores.argmax(axis=1)[rows]
-        # The two ends of a displaced stretch look like jumps, or like wild fixes.
-        strongest, displaced = faults[rows, kind], faults[rows, DISPLACED]
-        explained = displaced["strength"] >= min(
-            _PRIOR_THRESHOLDS[DISPLACED], self.scales[DISPLACED].threshold
+        displaced = faults[rows, DISPLACED]
+        least = min(_PRIOR_THRESHOLDS[DISPLACED], self.scales[DISPLACED].threshold)
+        kind[(displaced["strength"] >= least) & _explains(displaced, faults[rows, kind])] = (
+            DISPLACED
         )
-        explained &= strongest["first"] <= displaced["last"]
-        explained &= displaced["first"] <= strongest["last"]
-        explained &= strongest["size_m"] <= _OUT_AND_BACK * displaced["size_m"]
-        kind[explained] = DISPLACED
         details = {
             "fault_reason": pl.Series(_REASONS).gather(kind),
             "fault_size_m": faults["size_m"][rows, kind],
@@ -194,20 +190,24 @@ def _detect(data: Dataset, density: FixDensity, fleet: FleetHabits) -> Iterator[
         for first, end in ragged.batches(data.trips.offsets, _BATCH_FIXES) or [(0, 0)]:
             matched = whole.take(np.arange(first, end)).matched
             faults, halted = find_faults(matched, density), find_halts(matched, usual)
-            detours = find_detours(matched, usual, halted, _faulty_steps(matched.trips, faults))
+            detours = find_detours(matched, usual, _clear(faults), halted)
             yield _Findings(matched, faults, detours, halted)
             advance(end - first)
 
 
-def _faulty_steps(trips: Trips, faults: Array) -> Bools:
-    """Whether the step to each fix is a jump, or leads to, along or from a misplaced stretch."""
-    trip, kind = np.nonzero(faults["strength"] >= _PRIOR_THRESHOLDS[:_DETOUR])
-    misplaced = np.isin(kind, [DISPLACED, OUTLYING])
-    first = faults["first"][trip, kind] + ~misplaced
-    last = np.minimum(faults["last"][trip, kind] + misplaced, trips.fix_counts[trip] - 1)
-    faulty = np.zeros(len(trips.lon), bool)
-    faulty[ragged.spans(trips.offsets[trip] + first, last - first + 1)[1]] = True
-    return faulty
+def _clear(faults: Array) -> Array:
+    """The faults that need no calibration to be believed, and that are therefore no driving."""
+    clear = faults.copy()
+    clear["strength"] *= faults["strength"] >= _PRIOR_THRESHOLDS[:_DETOUR]
+    clear["strength"][:, JUMP] *= ~_explains(clear[:, DISPLACED], clear[:, JUMP])
+    return clear
+
+
+def _explains(displaced: Array, other: Array) -> Bools:
+    """The two ends of a displaced stretch look like jumps, or like wild fixes."""
+    touches = (other["first"] <= displaced["last"]) & (displaced["first"] <= other["last"])
+    fits = other["size_m"] <= _OUT_AND_BACK * displaced["size_m"]
+    return np.asarray((displaced["strength"] > 0) & touches & fits)
 
 
 def _halt_columns(trips: Trips, halted: Bools) -> dict[str, Any]:

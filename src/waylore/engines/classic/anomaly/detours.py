@@ -10,12 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from waylore._core import ragged
-from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.jit import lean_kernel
 from waylore.city import Access
 from waylore.city.routes import Routes
 from waylore.engines.classic.anomaly.usual import UsualRoads
 from waylore.engines.classic.anomaly.waypoints import (
+    HALT_S,
     Waypoints,
     list_waypoints,
     runs,
@@ -65,7 +66,7 @@ class Detours(NamedTuple):
     """A row for each trip."""
 
     padding: Stretches
-    """The worst stretch within one leg. Its `excess_m` is 0 if there is none."""
+    """The worst stretch that halts do not explain. Its `excess_m` is 0 if there is none."""
     overall: Stretches
     """The worst if halts are ignored."""
     extra_m: Floats
@@ -75,9 +76,9 @@ class Detours(NamedTuple):
     points: Waypoints
 
 
-def find_detours(matched: MatchedTrips, usual: UsualRoads, halted: Bools, faulty: Bools) -> Detours:
-    """`halted` and `faulty` say so of the step to each fix."""
-    points, count = list_waypoints(matched, usual, halted, faulty), len(matched)
+def find_detours(matched: MatchedTrips, usual: UsualRoads, faults: Array, halted: Bools) -> Detours:
+    """`halted` says so of the step to each fix. `faults` are those to leave out, as FINDING."""
+    points, count = list_waypoints(matched, usual, faults, halted), len(matched)
     turns, moving = turning_points(points), points.moving.copy()
     moving[turns] = False
     whole = runs(points.joined)
@@ -86,8 +87,15 @@ def find_detours(matched: MatchedTrips, usual: UsualRoads, halted: Bools, faulty
     start, end = keys >> 32, keys & 0xFFFF_FFFF
     found, trip = compare(matched, usual, points, start, end)[0], points.trip[start]
 
-    def worst(rows: Ints) -> Stretches:
-        rows = rows[found.excess_m[rows] > 0]
+    # A brief stop may have been traffic after all, so it accounts for only part of the excess.
+    halted_s = (points.halted[found.end] - points.halted[found.start]) / 1000
+    turned = np.searchsorted(turns, found.start, "right") < np.searchsorted(
+        turns, found.end, "right"
+    )
+    unexplained = (1 - halted_s / HALT_S).clip(0) * ~turned
+
+    def worst(found: Stretches) -> Stretches:
+        rows = np.flatnonzero(found.excess_m > 0)
         rows = rows[np.lexsort((-found.excess_m[rows], trip[rows]))]
         rows = rows[np.diff(trip[rows], prepend=-1) > 0]
         columns = [np.zeros(count, column.dtype) for column in found]
@@ -98,8 +106,8 @@ def find_detours(matched: MatchedTrips, usual: UsualRoads, halted: Bools, faulty
     rows = np.searchsorted(keys, whole[0] << 32 | whole[1])
     absent = np.where(np.bincount(trip[rows], minlength=count), 0, np.nan)
     return Detours(
-        worst(np.searchsorted(keys, windows[1])),
-        worst(np.arange(len(keys))),
+        worst(found._replace(excess_m=found.excess_m * unexplained)),
+        worst(found),
         np.bincount(trip[rows], found.extra_m[rows], count) + absent,
         np.bincount(trip[rows], found.extra_s[rows], count) + absent,
         np.isin(np.arange(count), points.trip[turns]),
@@ -174,7 +182,7 @@ def _measure(
     routes: tuple[Ints, Ints, Floats],
     driven: tuple[Ints, Ints, Ints],
     per_m: tuple[Floats, Floats],
-    found: np.ndarray,
+    found: Array,
 ) -> None:
     """Total each expected route, and find how much of it is shared with the driven rows."""
     (offsets, segment, metres), (taken, first, last) = routes, driven

@@ -5,17 +5,19 @@ from typing import NamedTuple
 import numpy as np
 
 from waylore._core import ragged
-from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.geometry import distance_m
 from waylore.city.routes import locate
+from waylore.engines.classic.anomaly.findings import DISPLACED, JUMP, OUTLYING
 from waylore.engines.classic.anomaly.usual import BRIEF_STOP_M, BRIEF_STOP_S, UsualRoads
 from waylore.matching import MatchedTrips
 from waylore.matching.costs import COSTS
 from waylore.matching.lengths import NOISE_M
+from waylore.trips import Trips
 from waylore.trips.cleaning.timestamps import steps
 from waylore.trips.stops import find_stops, still_steps
 
-_HALT_S, _HALT_M = 120.0, 50.0
+HALT_S, _HALT_M = 120.0, 50.0
 _WALKING_MPS = 1.0
 _CORNER = 2**0.5
 """The way round a right angle, over the straight line. More may be a matching error."""
@@ -34,8 +36,8 @@ def find_halts(matched: MatchedTrips, usual: UsualRoads) -> Bools:
     """
     trips = matched.trips
     seconds = steps(trips.time, trips.offsets)
-    halted = still_steps(trips, trips.offsets, _HALT_S, _HALT_M)
-    halted |= (seconds >= _HALT_S) & (trips.step_m() < _WALKING_MPS * seconds)
+    halted = still_steps(trips, trips.offsets, HALT_S, _HALT_M)
+    halted |= (seconds >= HALT_S) & (trips.step_m() < _WALKING_MPS * seconds)
     _, first, last = find_stops(trips, trips.offsets, BRIEF_STOP_S, BRIEF_STOP_M)
     chosen = ~np.append(usual.queues, False)[matched.fix_segments[last]]
     halted[ragged.spans(first[chosen] + 1, (last - first)[chosen])[1]] = True
@@ -78,11 +80,13 @@ def running(values: Floats) -> Ints:
 
 
 def list_waypoints(
-    matched: MatchedTrips, usual: UsualRoads, halted: Bools, faulty: Bools
+    matched: MatchedTrips, usual: UsualRoads, faults: Array, halted: Bools
 ) -> Waypoints:
-    """`halted` and `faulty` say so of the step to each fix."""
+    """Misplaced fixes are left out, and nothing is measured across a jump."""
     trips, routes = matched.trips, matched.routes
-    fix = np.flatnonzero(matched.fix_rows >= 0)
+    misplaced = _within(trips, faults[:, DISPLACED]) | _within(trips, faults[:, OUTLYING])
+    jumped = _within(trips, faults[:, JUMP], skipped=1)
+    fix = np.flatnonzero((matched.fix_rows >= 0) & ~misplaced)
     row, offset_m = matched.fix_rows[fix], matched.fixes.offset_m[fix]
     before = np.maximum(np.arange(len(fix)) - 1, 0)
     trip = ragged.owners(trips.offsets)[fix]
@@ -109,13 +113,22 @@ def list_waypoints(
     seconds = trips.time[fix] - trips.time[fix[before]]
     too_fast = straight_m > COSTS[matched.city.profile].top_speed_mps * seconds.clip(1) + NOISE_M
     too_fast |= straight_m * pace > _MAX_SPEED_RATIO * seconds + _CLOCK_ERROR_S
-    joined = (np.diff(trip, prepend=-1) == 0) & ~too_fast & (since_before(faulty) == 0)
+    joined = (np.diff(trip, prepend=-1) == 0) & ~too_fast & (since_before(jumped) == 0)
     halted_ms = since_before(np.where(halted, steps(trips.time, trips.offsets), 0))
     driven_m, pace, confidence = (np.where(joined, one, 0) for one in (driven_m, pace, confidence))
     cost = driven_m * np.where(joined, by_step(usual.cost_per_m[routes.segment]), 0)
     totals = map(running, (driven_m + 1e-3, driven_m * confidence, cost, driven_m * pace))
     moving = joined & (since_before(halted) == 0)
     return Waypoints(fix, trip, row, lon, lat, *totals, np.cumsum(halted_ms), joined, moving)
+
+
+def _within(trips: Trips, found: Array, skipped: int = 0) -> Bools:
+    """Which fixes lie in their trip's finding, but for the first `skipped`."""
+    first = found["first"] + skipped
+    counts = np.where(found["strength"] > 0, found["last"] + 1 - first, 0)
+    inside = np.zeros(len(trips.lon), bool)
+    inside[ragged.spans(trips.offsets[:-1] + first, counts)[1]] = True
+    return inside
 
 
 def runs(linked: Bools) -> tuple[Ints, Ints]:
