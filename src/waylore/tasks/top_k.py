@@ -10,6 +10,8 @@ from waylore._core.arrays import Floats, Ints
 
 TOP_K = 5
 NO_LABEL = -1
+_BATCH_VOTES = 100_000
+"""Adding up takes over 100 bytes for each vote."""
 
 
 class TopK(NamedTuple):
@@ -25,8 +27,15 @@ class TopK(NamedTuple):
     @classmethod
     def of_votes(cls, labels: Ints, weight: Floats | float) -> "TopK":
         """Add up votes, given as [questions, votes]. A tie goes to the label that comes first."""
-        question = np.repeat(np.arange(len(labels)), labels.shape[1])
-        weights = np.broadcast_to(weight, labels.shape).ravel()
+        found, weights = cls.empty(len(labels)), np.broadcast_to(weight, labels.shape)
+        size = _BATCH_VOTES // max(labels.shape[1], 1) + 1
+        for rows in (slice(start, start + size) for start in range(0, len(labels), size)):
+            found.labels[rows], found.probability[rows] = cls._tally(labels[rows], weights[rows])
+        return found
+
+    @classmethod
+    def _tally(cls, labels: Ints, weight: Floats) -> "TopK":
+        question, weights = np.repeat(np.arange(len(labels)), labels.shape[1]), weight.ravel()
         totals = (
             pl.DataFrame({"question": question, "label": labels.ravel(), "weight": weights})
             .filter(pl.col("label") != NO_LABEL)

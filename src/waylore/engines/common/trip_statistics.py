@@ -154,6 +154,7 @@ def driving_features(
     trips, routes = matched.trips, matched.routes
     trip, first, last = ragged.owners(trips.offsets), trips.offsets[:-1], trips.offsets[1:] - 1
     each, segment = np.arange(len(trips)), known.rows(matched.city)[routes.segment]
+    route_choice = _route_features(matched, fleet.popularity[segment])  # before more is in memory
 
     interval_s = np.diff(trips.time, prepend=0).round(3)
     interval_s[first] = np.nan
@@ -183,7 +184,7 @@ def driving_features(
         speed_ratio[second],
         speed_ratio[last],
         np.log(trips.fix_counts),
-        *_route_features(matched, fleet.popularity[segment]),
+        *route_choice,
     ]
     return measurements, np.column_stack(features)
 

@@ -17,6 +17,7 @@ import polars as pl
 from waylore._core import boosting
 from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.geometry import LocalProjection
+from waylore._core.memory import release_freed_memory
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.batches import in_batches
 from waylore.engines.classic.destination import features, voting
@@ -194,6 +195,8 @@ class ClassicDestination(Estimator[DestinationQuestions, TripEnds]):
         some = np.arange(0, len(validation), len(validation) // _MAX_VALIDATION_TRIPS + 1)
 
         def fit_horizon(horizon: Horizon) -> _HorizonModel:
+            # This needs the most memory, so it comes before the prefixes are matched.
+            transitions = features.count_transitions(matched, known, end_candidate, horizon, seed)
             near = horizon == "near"
             train_set = training.train_set if near else any_stage_protocol(training.train, seed)
             held_set = training.validation_set if near else any_stage_protocol(validation, seed)
@@ -207,6 +210,7 @@ class ClassicDestination(Estimator[DestinationQuestions, TripEnds]):
             estimate, held_estimate = _estimate(trees, train), _estimate(trees, held)
             vectors, held_vectors = train.vectors(estimate), held.vectors(held_estimate)
             near_m = max(float(np.abs(held_estimate - held_end).mean()) / 6, 10)
+            release_freed_memory()
             scales = voting.learn_metric((vectors, end), (held_vectors, held_end), near_m)
 
             order = block_order(vectors * scales)
@@ -214,7 +218,6 @@ class ClassicDestination(Estimator[DestinationQuestions, TripEnds]):
             places = (to_blocks(features.as_pairs(each[order]), 0) for each in (end, estimate))
             labels = to_blocks(end_candidate[order, None], len(known))[:, 0]
             ends = voting.TrainingEnds(labels, *places)
-            transitions = features.count_transitions(matched, known, end_candidate, horizon, seed)
             tuned = _TunedParameters(scales, np.empty(0), voting.PRIOR_WEIGHTS)
             model = _HorizonModel(trees, known, candidates, transitions, index, ends, tuned)
             model.tune_place(held, held_estimate, held_end)
