@@ -396,7 +396,7 @@ def test_trips_that_hardly_match_are_the_first_finding(read, town, tmp_path):
     wl.analyze(trips, town, output=tmp_path / "out")
     reader = read(tmp_path / "out" / "report.html")
     assert "of 5 trips could not be traced" in reader.text(".findings li")
-    assert "20% left the map (1)" in reader.text(".tiles")
+    assert "1 left the map (20%)" in reader.text(".tiles")
     assert "Route\nnone" in reader.tour()["Worst matches"]
     reader.show("Worst matches")
     reader.page.select_option("#menu-kind", "left the map")

@@ -91,10 +91,11 @@ def _contents(listed: ListedTrips) -> Iterator[str]:
     """Which trips are in the file."""
     total, drawn, indexed = len(listed.details.table), len(listed.details.rows), listed.indexed
     yield "Counts, speeds, volumes and rates are worked out from every trip."
+    some = "all" if len(indexed) == total else f"{len(indexed):,} of"
     yield (
-        f"This file holds the id, driver, departure and length of {len(indexed):,} of "
-        f"{counted(total, 'trip')}, and the tracks of {drawn:,}, each with up to "
-        f"{MAX_DRAWN_FIXES:,} positions: mind whom you send it to."
+        f"This file holds the id, driver, departure and length of {some} {counted(total, 'trip')}, "
+        f"and the tracks of {drawn:,}, each with up to {MAX_DRAWN_FIXES:,} positions: mind whom "
+        "you send it to."
     )
     if drawn < np.count_nonzero(listed.details.data.trips.fix_counts):
         yield f"To see any other trip, run this in the folder of results: `{listed.command}ID`"
@@ -160,10 +161,10 @@ def _tiles(matched: MatchedTrips, table: pl.DataFrame) -> Iterator[Tile]:
 
     whole, left = int(matched.whole.sum()), int(table["left_map"].sum())
     lines = [
-        f"{percent(left, len(trips))} left the map ({left:,})" if left else "No trip left the map"
+        f"{left:,} left the map ({percent(left, len(trips))})" if left else "No trip left the map"
     ]
     if others := len(trips) - whole - left:
-        lines.append(f"{percent(others, len(trips))} have other gaps ({others:,})")
+        lines.append(f"{others:,} had other gaps ({percent(others, len(trips))})")
     alarming = _poor_match(matched, table) is not None
     yield Tile("Trips traced end to end", percent(whole, len(trips)), lines, alarming)
 

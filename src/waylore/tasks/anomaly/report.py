@@ -206,11 +206,14 @@ def _route_part(details: TripDetails, row: int, trip: dict[str, Any]) -> CardPar
     )
     if (reason := trip["detour_reason"]) is None:
         return part
-    driven = details.route(row, trip["detour_first_fix"], trip["detour_last_fix"])
-    expected_route = shapely.get_parts(shapely.from_wkt(trip["expected_route"]))
+    first, last = trip["detour_first_fix"], trip["detour_last_fix"]
+    parts = shapely.get_parts(shapely.from_wkt(trip["expected_route"]))
+    if instead := list(map(shapely.get_coordinates, parts)):
+        # With the rest of the trip: in place of a loop, only a few metres are expected.
+        instead += details.route(row, 0, first) + details.route(row, last, trip["fixes"] - 1)
     layers += [
-        Layer("stretch", reason.capitalize(), driven),
-        Layer("expected", "Expected route", list(map(shapely.get_coordinates, expected_route))),
+        Layer("stretch", reason.capitalize(), details.route(row, first, last)),
+        Layer("expected", "Expected route", instead),
     ]
     alert = f"{reason.capitalize()}: {as_distance(max(trip['extra_m'], 0))} further than expected"
     return part._replace(title="", alert=alert, text=_MEANINGS.get(reason, ""), layers=layers)
