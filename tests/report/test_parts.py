@@ -130,6 +130,15 @@ def test_a_destination_is_asked_from_half_of_the_trip(simulation, helsinki):
     assert answer(replace(trips, lat=lat)) == answer(trips)
 
 
+def test_a_stretch_of_route_runs_from_one_fix_to_another(simulation, helsinki):
+    data = Dataset(first(simulation.trips, 3), helsinki)
+    details, fixes = TripDetails(data, pl.DataFrame(), np.arange(3), np.arange(3), 0), [2, 7]
+    [line] = details.route(2, *fixes)
+    placed = data.matched.take([2]).fix_table()[fixes].select("matched_lon", "matched_lat")
+    assert line[[0, -1]] == pytest.approx(placed.to_numpy(), abs=1e-6)
+    assert details.route(2, 4, 4) == []
+
+
 def test_a_score_counts_the_trips_that_were_asked(simulation, helsinki, tmp_path, monkeypatch):
     only_tasks(monkeypatch, ("similar",))
     monkeypatch.setattr("waylore.tasks.similar._QUERIES", 4)

@@ -153,18 +153,21 @@ class TripDetails:
         return zip(self.rows.tolist(), self.table[self.rows].iter_rows(named=True), strict=True)
 
     def route(self, row: int, first_fix: int, last_fix: int) -> list[Floats]:
-        """A trip's route between two of its fixes; the track itself where that is not one line."""
+        """The parts of a trip's route from one of its fixes to another."""
         matched = self.data.matched
-        ends = matched.trips.offsets[row] + np.array([first_fix, last_fix])
-        first, last = matched.routes.offsets[row] + matched.fixes.row[ends]
-        routes, rows = matched.routes, slice(first, last + 1)
-        if matched.fixes.row[ends].min() < 0 or routes.part[first] != routes.part[last]:
-            return [self.track(row)[first_fix : last_fix + 1]]
+        fixes = matched.trips.offsets[row] + np.arange(first_fix, last_fix + 1)
+        fixes = fixes[matched.fixes.row[fixes] >= 0]
+        if len(fixes) < 2:
+            return []
+        ends, routes = fixes[[0, -1]], matched.routes
+        first, last = routes.offsets[row] + matched.fixes.row[ends]
+        rows = slice(first, last + 1)
         from_m, to_m = routes.from_m[rows].copy(), routes.to_m[rows].copy()
         from_m[0], to_m[-1] = matched.fixes.offset_m[ends]
-        offsets = np.array([0, len(from_m)])
-        stretch = Routes(offsets, routes.segment[rows], from_m, to_m, routes.part[rows])
-        return [route_points(matched.city, stretch)[0]]
+        whole = np.array([0, len(from_m)])
+        stretch = Routes(whole, routes.segment[rows], from_m, to_m, routes.part[rows])
+        points, offsets = route_points(matched.city, stretch)
+        return list(np.split(points, offsets[1:-1]))
 
     def track(self, row: int) -> Floats:
         """A trip's fixes, as a line for a `Layer`."""

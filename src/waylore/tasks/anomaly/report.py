@@ -204,6 +204,8 @@ def _route_part(details: TripDetails, row: int, trip: dict[str, Any]) -> CardPar
     part = CardPart(
         "Beside the expected route", comparisons=comparisons, facts=facts, layers=layers
     )
+    if trip["status"] != "matched":
+        part = part._replace(note="What could not be traced on roads counts as expected.")
     if (reason := trip["detour_reason"]) is None:
         return part
     first, last = trip["detour_first_fix"], trip["detour_last_fix"]

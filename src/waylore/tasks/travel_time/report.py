@@ -50,7 +50,7 @@ def _time_part(trip: dict[str, Any], basis: str) -> CardPart:
     actual, expected = trip["duration_s"], trip["expected_s"]
     low, high = trip["expected_s_p10"], trip["expected_s_p90"]
     if expected is None:
-        why = "has no departure time" if trip["departure"] is None else "is not wholly on the map"
+        why = "has no departure time" if trip["departure"] is None else "has gaps in its route"
         return CardPart(_TITLE, note=f"No time is expected, since the trip {why}.")
     usual = None if low is None or high is None else (round(low), round(high))
     facts = [("8 in 10 take", " to ".join(map(as_duration, usual)))] if usual else []
