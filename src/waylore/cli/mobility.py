@@ -97,7 +97,9 @@ def _city(mapping: MapFlags, trips: "Trips") -> "City | None":
     from waylore.mobility.logs import between_trips
     from waylore.trips import Trips
 
-    return mapping.map and mapping.city(Trips.join([trips, between_trips(trips)]))
+    if mapping.map is None:
+        return None
+    return mapping.city(Trips.join([trips, between_trips(trips)]))
 
 
 def _write(table: "pl.DataFrame", output: Path) -> None:

@@ -52,10 +52,9 @@ class Logs:
 
     def take(self, fixes: Ints) -> "Logs":
         """These fixes, which are in order and may repeat."""
-        columns = self.lon, self.lat, self.time, self.driver, self.trip
-        return Logs(
-            np.searchsorted(fixes, self.offsets), *(one[fixes] for one in columns), self.timezone
-        )
+        places = self.lon[fixes], self.lat[fixes], self.time[fixes]
+        offsets = np.searchsorted(fixes, self.offsets)
+        return Logs(offsets, *places, self.driver[fixes], self.trip[fixes], self.timezone)
 
     def cut_before(self, chosen: Bools) -> "Logs":
         """With a new log starting at each of these fixes."""

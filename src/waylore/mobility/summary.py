@@ -107,7 +107,7 @@ def _sums(
     state = _states(logs)
     times = _seconds(logs, state, calendar, frame)
 
-    kept = np.flatnonzero(~_drifting(logs, state))
+    kept: Ints = np.flatnonzero(~_drifting(logs, state))
     moving, state = logs.take(kept), state[kept]
     drift_m = (np.diff(np.cumsum(logs.step_m)[kept], prepend=0) - moving.step_m).round(3).clip(0)
     road_m = np.full(len(kept), np.nan)

@@ -10,7 +10,6 @@ import numpy as np
 
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.geometry import distance_m
-from waylore.trips.cleaning.timestamps import steps
 from waylore.trips.rows import BATCH_ROWS
 
 _PROBES = 8
@@ -51,7 +50,9 @@ def still_steps(fixes: Fixes, offsets: Ints, least_s: float | Floats, radius_m: 
     """
     lon, lat, count = fixes.lon, fixes.lat, len(fixes.lon)
     least_ms = np.broadcast_to(least_s, len(offsets) - 1) * 1000
-    clock = np.cumsum(np.rint(np.nan_to_num(steps(fixes.time, offsets)) * 1000))
+    step_ms = np.rint(np.nan_to_num(np.diff(fixes.time, prepend=np.nan)) * 1000)
+    step_ms[offsets[offsets < count]] = 0
+    clock = np.cumsum(step_ms)
     edges = np.zeros(count + 1, np.int32)
     for begin in range(0, count, BATCH_ROWS):
         first = np.arange(begin, min(begin + BATCH_ROWS, count))
