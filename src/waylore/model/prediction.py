@@ -56,8 +56,10 @@ class Prediction:
                 check_places(columns, output)
         with resumable(job, data, output, cluster) as frames:
             report_known_share(frames("known"))
-            has_routes = data.map is not None and getattr(self.options, "geometry", False)
-            write_frames(frames("answers"), output, data.city.credit if has_routes else None)
+            names = next(iter(frames("answers"))).columns
+            has_routes = getattr(self.options, "geometry", False) or "expected_route" in names
+            credit = data.city.credit if has_routes and data.map is not None else None
+            write_frames(frames("answers"), output, credit)
             return written(output, frames("counts"))
 
     def __call__(self, part: Dataset, first: int) -> Tables:

@@ -199,7 +199,7 @@ class OwnQuestions:
     tracks: MatchedTrips | None
     """With times counted from each trip's start, or with none."""
     departure: Floats
-    timezone: str
+    zones: list[str]
 
     def __len__(self) -> int:
         return len(self.routes)
@@ -256,7 +256,8 @@ class OwnTask(Task[OwnQuestions, pl.Series]):
             unknown = tracks.enter * np.nan
             tracks = replace(tracks, trips=untimed, enter=unknown, exit=unknown)
         departure = trips.departure if "departure" in visible else trips.departure * np.nan
-        return OwnQuestions(data.city, matched.routes, tracks, departure, trips.timezone)
+        zones = [trips.zone_of(trip) for trip in range(len(trips))]
+        return OwnQuestions(data.city, matched.routes, tracks, departure, zones)
 
     def ask(self, data: Dataset, options: TaskOptions) -> QuestionSet[OwnQuestions]:
         table, rows = statuses(data, self._unanswerable(data))

@@ -165,7 +165,7 @@ class TravelTimeTemplate(TaskTemplate[TravelTimeQuestions, Floats]):
         question = f"How many seconds does this route take by {questions.city.profile}?"
         if context.hint is not None:
             question = f"{describe_expected_time(context.hint)}\n{question}"
-        query = Query(trajectory, questions.departure[index], questions.timezone, question)
+        query = Query(trajectory, questions.wall_clock_s[index], "UTC", question)
         return RequestSpec(query, Estimate)
 
     def feedback(self, answers: Floats, index: int, row: Row) -> tuple[float, str]:
@@ -462,7 +462,7 @@ class OwnTemplate(TaskTemplate[OwnQuestions, pl.Series]):
             trajectory = Trajectory.of_route(questions.city, questions.routes, index)
         else:
             trajectory = Trajectory.of_match(questions.tracks, index, on_route=True)
-        start = questions.departure[index], questions.timezone
+        start = questions.departure[index], questions.zones[index]
         return RequestSpec(Query(trajectory, *start, "Answer for this trip."), self.schema)
 
     def feedback(self, answers: pl.Series, index: int, row: Row) -> tuple[float, str]:

@@ -128,7 +128,6 @@ class TravelTimeQuestions:
     form: Ints
     departure: Floats
     """For a trip under way, the time of its last fix."""
-    timezone: str
     utc_offset_s: Floats
     """Of the local time at each origin."""
     driver: pl.Series
@@ -150,9 +149,14 @@ class TravelTimeQuestions:
         return len(self.form)
 
     @cached_property
+    def wall_clock_s(self) -> Floats:
+        """Each departure by the local clock, as if that showed UTC."""
+        return self.departure + self.utc_offset_s
+
+    @cached_property
     def clock(self) -> LocalTime:
         """The local hour and weekday of each departure."""
-        return local_time(self.departure + self.utc_offset_s, "UTC")
+        return local_time(self.wall_clock_s, "UTC")
 
     @property
     def has_route(self) -> Bools:
@@ -252,7 +256,6 @@ def make_questions(
         city,
         forms,
         departure,
-        trips.timezone,
         utc_offsets_s(*origins, departure),
         trips.table.get_column("driver", default=unknown).cast(pl.String),
         Routes.empty(len(trips)) if known is None else known,

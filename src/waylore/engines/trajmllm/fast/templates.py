@@ -60,7 +60,7 @@ class FastTravelTime(TravelTimeTemplate):
         assert route.route is not None
         free_s = float(free_flow_s(city, route.route)[0])
         opening = (
-            f"{route.describe_start(questions.departure[index], questions.timezone)}\n"
+            f"{route.describe_start(questions.wall_clock_s[index], 'UTC')}\n"
             f"Route: {route.describe_motion(numbered=False)[0]}; {free_s:.0f} s at free flow."
         )
         ends = (route.lon[:1], route.lat[:1]), (route.lon[-1:], route.lat[-1:])
