@@ -1,8 +1,7 @@
 """Detours: stretches that are both longer and slower than the way that the fleet usually drives.
 
 Overlapping windows of every length are compared with the router, so that a detour counts the same
-in a short trip as in a long one. Padding is sought within each leg between halts. What shows only
-across a halt is an errand.
+in a short trip as in a long one. What halts do not explain is padding, and the rest is an errand.
 """
 
 from typing import NamedTuple
@@ -101,15 +100,19 @@ def find_detours(matched: MatchedTrips, usual: UsualRoads, faults: Array, halted
         columns = [np.zeros(count, column.dtype) for column in found]
         for column, values in zip(columns, found.take(rows), strict=True):
             column[trip[rows]] = values
-        return Stretches(*columns)
+        return Stretches._make(columns)
 
     rows = np.searchsorted(keys, whole[0] << 32 | whole[1])
-    absent = np.where(np.bincount(trip[rows], minlength=count), 0, np.nan)
+    compared = np.bincount(trip[rows], minlength=count) > 0
+    extra_m, extra_s = (
+        np.where(compared, np.bincount(trip[rows], column[rows], count), np.nan)
+        for column in (found.extra_m, found.extra_s)
+    )
     return Detours(
         worst(found._replace(excess_m=found.excess_m * unexplained)),
         worst(found),
-        np.bincount(trip[rows], found.extra_m[rows], count) + absent,
-        np.bincount(trip[rows], found.extra_s[rows], count) + absent,
+        extra_m,
+        extra_s,
         np.isin(np.arange(count), points.trip[turns]),
         points,
     )

@@ -117,7 +117,8 @@ def list_waypoints(
     halted_ms = since_before(np.where(halted, steps(trips.time, trips.offsets), 0))
     driven_m, pace, confidence = (np.where(joined, one, 0) for one in (driven_m, pace, confidence))
     cost = driven_m * np.where(joined, by_step(usual.cost_per_m[routes.segment]), 0)
-    totals = map(running, (driven_m + 1e-3, driven_m * confidence, cost, driven_m * pace))
+    driven, confident = running(driven_m + 1e-3), running(driven_m * confidence)
+    totals = driven, confident, running(cost), running(driven_m * pace)
     moving = joined & (since_before(halted) == 0)
     return Waypoints(fix, trip, row, lon, lat, *totals, np.cumsum(halted_ms), joined, moving)
 
