@@ -11,8 +11,8 @@ import polars as pl
 
 from waylore.engines.chat import ChatBackend, Item
 from waylore.engines.trajmllm.config import ViewSettings, pop_names
-from waylore.engines.trajmllm.fast.layout import Summary, count_tokens, lay_out
 from waylore.engines.trajmllm.history import History
+from waylore.engines.trajmllm.layout import Summary, count_tokens, lay_out
 from waylore.engines.trajmllm.presets import template_for
 from waylore.engines.trajmllm.prompt import Prompt, read_part
 from waylore.engines.trajmllm.templates import Context, Row, TaskTemplate

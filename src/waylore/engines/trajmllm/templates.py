@@ -29,8 +29,8 @@ from waylore.engines.trajmllm.calibration import (
 )
 from waylore.engines.trajmllm.candidates import DestinationCandidates, find_candidates
 from waylore.engines.trajmllm.config import ViewSettings, pop_names
-from waylore.engines.trajmllm.fast.layout import Summary
 from waylore.engines.trajmllm.history import History
+from waylore.engines.trajmllm.layout import Summary
 from waylore.engines.trajmllm.prompt import PAPER_LEGEND, Prompt, compass, metres
 from waylore.engines.trajmllm.trajectory import Trajectory
 from waylore.engines.trajmllm.views import Query

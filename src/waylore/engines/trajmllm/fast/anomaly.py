@@ -11,10 +11,10 @@ from waylore._core.arrays import Bools
 from waylore.city import Access, City
 from waylore.city.routes import Routes, locate
 from waylore.drawing import LEGEND, Line, Mark, end_marks, is_unmapped, nearby
-from waylore.engines.trajmllm.fast.layout import BASE_LEGEND, Panel, Summary, view_of
 from waylore.engines.trajmllm.fast.motion import find_halts, listed, longest
 from waylore.engines.trajmllm.fast.templates import REASONING_WORDS, expected_line
 from waylore.engines.trajmllm.history import free_flow_s
+from waylore.engines.trajmllm.layout import BASE_LEGEND, Panel, Summary, view_of
 from waylore.engines.trajmllm.prompt import Prompt, metres
 from waylore.engines.trajmllm.templates import (
     AnomalyTemplate,

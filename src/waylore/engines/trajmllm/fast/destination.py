@@ -11,11 +11,11 @@ from waylore.city.area import Area
 from waylore.drawing import Line, Mark, end_marks
 from waylore.drawing.labels import LANDMARKS
 from waylore.engines.trajmllm.candidates import DestinationCandidates, as_complex, find_candidates
-from waylore.engines.trajmllm.fast.layout import BASE_LEGEND, Panel, Summary, view_of
 from waylore.engines.trajmllm.fast.motion import listed, speeds_kmh
 from waylore.engines.trajmllm.fast.roads_ahead import Candidate, likeliest, reach_m, roads_ahead
 from waylore.engines.trajmllm.fast.surroundings import places_by_piece
 from waylore.engines.trajmllm.fast.templates import REASONING_WORDS
+from waylore.engines.trajmllm.layout import BASE_LEGEND, Panel, Summary, view_of
 from waylore.engines.trajmllm.prompt import Prompt, compass, metres
 from waylore.engines.trajmllm.templates import (
     Context,

@@ -6,11 +6,11 @@ from waylore._core.arrays import Ints
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.routes import Routes, route_points, signals_passed, turns_rad
 from waylore.drawing import LEGEND, Line, end_marks, is_unmapped, nearby
-from waylore.engines.trajmllm.fast.layout import BASE_LEGEND, Panel, Summary, view_of
 from waylore.engines.trajmllm.fast.motion import find_halts, listed, longest, speeds_kmh
 from waylore.engines.trajmllm.fast.surroundings import places_by_piece
 from waylore.engines.trajmllm.history import describe_traffic, free_flow_s
 from waylore.engines.trajmllm.layers import LAYERS, TURN_RAD, LayerContext
+from waylore.engines.trajmllm.layout import BASE_LEGEND, Panel, Summary, view_of
 from waylore.engines.trajmllm.prompt import Prompt, metres, quoted_name, with_count
 from waylore.engines.trajmllm.templates import (
     Context,
