@@ -170,6 +170,12 @@ def test_nothing_under_a_floor_is_flagged(count):
         assert scale(np.array([99.0, 1e4])).clip(max=1).astype(int).tolist() == [0, 1]
 
 
+def test_a_small_fleet_with_many_like_faults_has_its_strongest_flagged():
+    strengths = np.append(np.linspace(0, 3, 280), np.linspace(20, 21, 20))[:, None]
+    [scale] = calibrate(strengths, np.array([1 / 6]), np.array([5.0]), 0.01)
+    assert np.count_nonzero(scale(strengths[:, 0]) >= 1) == 3
+
+
 def test_the_share_to_flag_is_an_option(town):
     tracks = [
         moved(EAST, 10, 3000 + 50 * step) for step in np.random.default_rng(0).permutation(99)

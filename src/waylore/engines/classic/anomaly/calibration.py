@@ -11,7 +11,6 @@ _TOP_RANK = 3
 _KNOTS = 40
 _TAIL_SHARE, _LEAST_TAIL_TRIPS = 0.005, 10
 _PRIOR_TAIL_INDEX, _PRIOR_TAIL_TRIPS = 2.0, 5
-_LEAST_FLAGGED_TRIPS = 5
 
 
 class Scale(NamedTuple):
@@ -47,10 +46,8 @@ def calibrate(strengths: Floats, weights: Floats, floors: Floats, share: float) 
     fleet with nothing wrong has fewer trips flagged.
     """
     scales = list(map(_surprisal, strengths.T, weights, floors))
-    level = -np.log(share)
-    if share * len(strengths) >= _LEAST_FLAGGED_TRIPS:
-        nats = np.max([scale(own) for scale, own in zip(scales, strengths.T, strict=True)], axis=0)
-        level = np.quantile(nats, 1 - share) or level
+    nats = np.max([scale(own) for scale, own in zip(scales, strengths.T, strict=True)], axis=0)
+    level = np.quantile(nats, 1 - share) or -np.log(share)
     scales = [Scale(one.strength, one.score / level, one.slope / level) for one in scales]
     return list(map(_with_floor, scales, floors))
 
