@@ -37,13 +37,13 @@ def backbone(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("engine", "task"), PAIRS, ids=lambda one: getattr(one, "name", one))
-def test_the_contract(engine, task, matched, server, backbone, tmp_path, monkeypatch):
+def test_the_contract(engine, task, matched, server, tmp_path, monkeypatch):
     monkeypatch.setitem(ENGINES, engine.name, engine)
     takes = option_fields(engine.config)
     to_predict = {
         name: one for name, one in (at(server) | {"max_pictures": 0}).items() if name in takes
     }
-    quick = {"backbone": backbone, "steps": 2, "pretraining_steps": 0, "rounds": 0, "examples": 4}
+    quick = {"steps": 2, "pretraining_steps": 0, "rounds": 0, "examples": 4}
     to_fit = to_predict | {name: one for name, one in quick.items() if name in takes}
     trips = labelled_trips(40) if task == "mode" else matched
     city, asked = getattr(trips, "city", None), {"among": trips} if task == "similar" else {}

@@ -99,15 +99,15 @@ def test_auto_goes_on_without_a_language_model(matched, monkeypatch, caplog):
 
     monkeypatch.setattr(backbone.AutoConfig, "from_pretrained", offline)
     with caplog.at_level(logging.WARNING):
-        assert wl.fit("travel-time", matched).engine == "classic"
+        assert wl.fit("travel-time", matched, preset="fast").engine == "classic"
     assert "could not be downloaded" in caplog.text
     with pytest.raises(wl.UnavailableError):
-        wl.fit("travel-time", matched, engine="trajcogn")
+        wl.fit("travel-time", matched, engine="trajcogn", preset="fast")
 
 
 def test_a_missing_extra_is_named(matched, monkeypatch):
     monkeypatch.setattr("waylore.engines.base.find_spec", lambda name: None)
-    assert wl.fit("travel-time", matched).engine == "classic"
+    assert wl.fit("travel-time", matched, steps=1).engine == "classic"
     with pytest.raises(wl.UnavailableError, match="neural"):
         wl.fit("travel-time", matched, engine="trajcogn")
 

@@ -129,6 +129,10 @@ class Estimator(ABC, Generic[Q, A]):
         """For questions that hold exactly one."""
         return Explanation()
 
+    def caveat(self) -> str:
+        """A few words to show beside its scores if they understate the method; else nothing."""
+        return ""
+
     def settings(self) -> dict[str, Any]:
         """What the manifest should record about how this model was made."""
         return {}
@@ -154,8 +158,9 @@ class Engine:
     """Whether it needs the map well beyond the trips."""
     needs: tuple[str, tuple[str, ...]] | None = None
     """An extra of Waylore, and the packages of it that must be installed."""
-    declines: Callable[[Any], str | None] = lambda config: None
-    """Why `auto` should not try it with this config, as the end of a sentence."""
+    declines: Callable[[Any, str, int], str | None] = lambda config, task, trips: None
+    """Why `auto` should not try it with this config, kind of task and number of training trips,
+    as the end of a sentence."""
 
     def answers(self, task: Task[Any, Any]) -> bool:
         return task.kind in self.estimators

@@ -96,6 +96,7 @@ class Evaluation:
                 lambda score: {"fit": score.fit_s, "predict": score.predict_s}
             ),
             "usage": {score.engine: score.usage for score in self.scores if score.usage},
+            "caveats": {score.engine: score.caveat for score in self.scores if score.caveat},
             "validation": {
                 name: model.record["scores"] for name, model in self.models.items() if model.record
             },
@@ -118,6 +119,10 @@ class Evaluation:
         if weights := self._auto():
             choice = " and ".join(f"{weight:.0%} {engine}" for engine, weight in weights.items())
             notes.append(f"On validation data, auto chose {choice}.")
+        caveats = {score.engine: score.caveat for score in self.scores if score.caveat}
+        notes += [
+            f"{name} is {caveat}: give it a longer budget." for name, caveat in caveats.items()
+        ]
         if any(score.usage.get("failed") for score in self.scores):
             notes.append("A question whose request failed is scored as answered wrongly.")
         return [*notes, "Brackets hold 95% bootstrap intervals."]
@@ -174,7 +179,7 @@ def score_tables(evaluation: Evaluation) -> list[ScoreTable]:
         names = list(dict.fromkeys(name for score in scores for name in score.metrics))
         rows = [
             [
-                score.engine,
+                score.label,
                 *(_cell(score, name) for name in names),
                 "" if score.fit_s is None else f"{score.fit_s:.1f}",
                 f"{score.predict_s:.1f}",
@@ -226,7 +231,7 @@ def _heading(name: str, task: Task[Any, Any], exam: str, metric: str) -> str:
 def _bars(evaluation: Evaluation, exam: str, metric: str) -> list[Bar]:
     models = evaluation.models
     return [
-        Bar(one.engine, one.metrics[metric], one.intervals.get(metric), one.engine not in models)
+        Bar(one.label, one.metrics[metric], one.intervals.get(metric), one.engine not in models)
         for one in evaluation.scores
         if one.exam == exam and metric in one.metrics
     ]

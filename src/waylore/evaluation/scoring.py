@@ -30,6 +30,13 @@ class Score(NamedTuple):
     predictions: pl.DataFrame
     """A row per question: its trip, the prediction and its errors."""
     errors: pl.DataFrame | None = None
+    caveat: str = ""
+    """Why the score understates the engine, such as that it hardly trained."""
+
+    @property
+    def label(self) -> str:
+        """The engine's name, as shown beside its scores."""
+        return f"{self.engine}, {self.caveat}" if self.caveat else self.engine
 
 
 def score(
@@ -74,9 +81,9 @@ def score_all(
         if usage:
             metrics["failed_pct"] = 100 * (usage["failed"] or 0) / len(frame)
         fit_s, rows = fitted[label].seconds if label in fitted else None, _rows(ids, frame, errors)
-        scores.append(
-            Score(label, name, trips, metrics, bounds, fit_s, seconds, usage, rows, errors)
-        )
+        found = Score(label, name, trips, metrics, bounds, fit_s, seconds, usage, rows, errors)
+        caveat = fitted[label].pipeline.estimator.caveat() if label in fitted else ""
+        scores.append(found._replace(caveat=caveat))
     return scores
 
 

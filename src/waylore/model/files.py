@@ -14,7 +14,7 @@ from waylore._core.geometry import Box
 from waylore._io.files import PathLike, reading_manifest, write_manifest
 from waylore.engines.base import Engine, Estimator
 from waylore.engines.chat import ChatEstimator
-from waylore.engines.common.state import KnownSegments
+from waylore.engines.common.state import MODEL_FORMAT, KnownSegments
 from waylore.engines.registry import AUTO, ENGINES, engine_for
 from waylore.errors import InputError, ModelError
 from waylore.model.coverage import Coverage
@@ -22,7 +22,7 @@ from waylore.model.grounding import Grounded, wrap
 from waylore.model.pipeline import Member, Pipeline
 from waylore.tasks import TASKS, Task, find_task
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = MODEL_FORMAT
 ROUNDS = "rounds.json"
 _SEGMENTS, _SEEN, _TASK, _GROUND = "segments.safetensors", "seen.safetensors", "task.toml", "ground"
 _COVERAGE = ("box", "profile", "timezone")

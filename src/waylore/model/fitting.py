@@ -56,7 +56,7 @@ def fit_one(task: Task[Any, Any], data: Dataset, plan: Plan, seed: int) -> Pipel
 @checkpoints_held()
 def fit_engines(training: TrainingData[Any, Any], plan: Plan) -> dict[str, Fitted]:
     """Fit each engine but the chat engines. `auto` adds those that it can use, and its choice."""
-    task, engines = training.task, _candidates(training.task, plan)
+    task, engines = training.task, _candidates(training.task, len(training.train), plan)
     scored_on = _with_validation_limit(training, engines, plan)
     ids = scored_on.validation.trips.ids
     local = {one.name: task.needs_map or one.estimator(task).local for one in engines}
@@ -78,6 +78,8 @@ def fit_engines(training: TrainingData[Any, Any], plan: Plan) -> dict[str, Fitte
             if not isinstance(estimator, Estimator):
                 raise ModelError(f"{engine.name}'s `fit` must return the fitted estimator.")
             seconds = time.perf_counter() - start
+            if caveat := estimator.caveat():
+                log.warning("This %s model is %s.", engine.name, caveat)
             pipeline = replace(
                 cast(Pipeline, blank),
                 members=(Member(engine, estimator),),
@@ -93,14 +95,14 @@ def fit_engines(training: TrainingData[Any, Any], plan: Plan) -> dict[str, Fitte
     return fitted
 
 
-def _candidates(task: Task[Any, Any], plan: Plan) -> list[Engine]:
+def _candidates(task: Task[Any, Any], trips: int, plan: Plan) -> list[Engine]:
     """The engines that join `auto` come first, in order: the first is the others' reference."""
     joining = []
     for engine in ENGINES.values():
         if engine.joins_auto and engine in plan.engines:
             joining.append(engine)
         elif engine.joins_auto and plan.auto and engine.answers(task):
-            if reason := engine.declines(plan.configs[engine.name]):
+            if reason := engine.declines(plan.configs[engine.name], task.kind, trips):
                 log.info("Going on without %s, which %s.", engine.name, reason)
                 continue
             with _skipped_if_unavailable(engine, named=False):

@@ -32,8 +32,8 @@ from waylore.workflows.trip_table import trip_table
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_WORTHWHILE_S = 150.0
-"""`auto` gives a short budget to the first tasks, rather than too little to each."""
+_LEAST_SHARE = 0.4
+"""Of the budget that is left. The first tasks need most, as they pretrain for the later ones."""
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -131,9 +131,19 @@ def _evaluate_all(
             skipped[task.name] = str(error)
     neural = {engine.name for engine in (*named, *joining) if engine.is_neural}
     left_s = next(iter(plan.configs.values())).budget_s
-    least_s = 0 if any(engine.is_neural for engine in named) else _WORTHWHILE_S
+    training = [
+        any(
+            one.is_neural
+            and one.answers(task)
+            and (
+                one in named or not one.declines(plan.configs[one.name], task.kind, len(rows.rows))
+            )
+            for one in (*named, *joining)
+        )
+        for task, rows in usable.items()
+    ]
     for done, (task, rows) in enumerate(usable.items()):
-        share_s = max(min(max(left_s / (len(usable) - done), least_s), left_s), 0)
+        share_s = max(left_s, 0) * max(1 / max(sum(training[done:]), 1), _LEAST_SHARE)
         own = Plan(
             [engine for engine in named if engine.answers(task)],
             any(engine.answers(task) for engine in joining),

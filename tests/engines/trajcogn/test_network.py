@@ -14,7 +14,8 @@ from waylore.engines.trajcogn import pretraining
 from waylore.engines.trajcogn.backbone import _LLAMA_FAMILIES, load_backbone
 from waylore.engines.trajcogn.config import PRESETS, Hyperparameters
 from waylore.engines.trajcogn.examples import SpatialContext, poi_phrases, trip_examples
-from waylore.engines.trajcogn.network import NetworkSizes, Standardiser, build_network
+from waylore.engines.trajcogn.layers import Standardiser
+from waylore.engines.trajcogn.network import NetworkSizes, build_network
 from waylore.engines.trajcogn.prompts import HEADS, QUESTION, PromptDataset, pack
 from waylore.engines.trajcogn.training import StoppingRule, Trainer, TrainingObjective
 from waylore.tasks import Dataset

@@ -12,6 +12,9 @@ from safetensors.numpy import load_file, save
 from waylore._core.arrays import Array, Ints
 from waylore.city import City
 
+MODEL_FORMAT = 2
+"""The version of a trip model's folder; `model/files.py` says what each holds."""
+
 _Group = TypeVar("_Group", bound=NamedTuple)
 
 

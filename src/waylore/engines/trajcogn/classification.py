@@ -9,59 +9,37 @@ import polars as pl
 import torch
 from torch import Tensor, nn
 
-from waylore._core import ragged
-from waylore._core.arrays import Floats, Ints
+from waylore._core.arrays import Ints
 from waylore.city import City
-from waylore.engines.common.state import flatten, unflatten
-from waylore.engines.common.trip_statistics import (
-    BIN_COUNTS,
-    FleetProfile,
-    QuantileBins,
-    driving_features,
+from waylore.engines.trajcogn.classes import (
+    CLASSES_FILE,
+    INTERVALS_S,
+    as_shortlist,
+    driver_features,
+    fleet_arrays,
+    leg_features,
+    thinned,
+    top_classes,
 )
 from waylore.engines.trajcogn.config import Hyperparameters
 from waylore.engines.trajcogn.distributed import gather, gather_with_slice
 from waylore.engines.trajcogn.estimator import FineTuningSet, TrajCognEstimator
 from waylore.engines.trajcogn.examples import (
-    Kinematics,
     TripExamples,
     as_columns,
-    clock_features,
     trip_examples,
 )
 from waylore.engines.trajcogn.network import PromptBatch
 from waylore.matching import MatchedTrips
 from waylore.tasks import Dataset, Protocol, TrainingData
 from waylore.tasks.driver import as_predictions, distinct_drivers, encode_drivers
-from waylore.tasks.legs import downsample
 from waylore.tasks.mode import ModeQuestions
 from waylore.tasks.top_k import NO_LABEL, TOP_K, TopK
 from waylore.trips import Trips
-from waylore.trips.clock import local_time
 
 Q = TypeVar("Q")
 
-_CLASSES_FILE = "names.parquet"
 _MIN_LEG_POINTS = 12
-_INTERVALS_S = (4.0, 15.0, 60.0)
-"""Legs are thinned to the first, so that devices look alike. The others augment training."""
-_SPEED_EDGES_MPS = (0.3, 0.7, 1.1, 1.5, 2, 3, 4, 5, 6.5, 8, 10, 13, 16, 20, 26, 35)
-_ACCELERATION_EDGES_MPS2 = (0.02, 0.05, 0.1, 0.2, 0.35, 0.6, 1)
-_TURN_EDGES_RAD = (0.02, 0.06, 0.15, 0.4, 1)
-_INTERVAL_EDGES_S = (10, 30, 100)
-
-
-def top_classes(logits: Tensor) -> Tensor:
-    """[B, 2 * LENGTH]: the indices of the likeliest classes, then their probabilities."""
-    probability, index = nn.functional.pad(logits.softmax(1), (0, TOP_K), value=-1).topk(TOP_K)
-    return torch.cat([index, probability], 1)
-
-
-def as_shortlist(top: Floats, labels: Ints) -> TopK:
-    """From rows of `top_classes`, and the label that each index stands for."""
-    index, probability = np.split(top.astype(float), 2, axis=1)
-    chosen = np.append(labels, [NO_LABEL] * TOP_K)[index.astype(np.int64)]
-    return TopK(chosen, np.where(chosen == NO_LABEL, 0, probability))
 
 
 class _TrajCognClassifier(TrajCognEstimator[Q, pl.Series]):
@@ -100,12 +78,12 @@ class _TrajCognClassifier(TrajCognEstimator[Q, pl.Series]):
 
     def save(self, folder: Path) -> None:
         super().save(folder)
-        self.classes.to_frame().write_parquet(folder / _CLASSES_FILE)
+        self.classes.to_frame().write_parquet(folder / CLASSES_FILE)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         model = super().load(folder)
-        model.classes = pl.read_parquet((folder / _CLASSES_FILE).read_bytes()).to_series()
+        model.classes = pl.read_parquet((folder / CLASSES_FILE).read_bytes()).to_series()
         return model
 
 
@@ -122,26 +100,14 @@ class TrajCognDriver(_TrajCognClassifier[MatchedTrips]):
     def fine_tuning_set(self, training: TrainingData[MatchedTrips, pl.Series]) -> FineTuningSet:
         train = training.train_set
         self.classes = distinct_drivers(train.answers)
-        fleet = FleetProfile.of(train.questions, self.space.known)
-        measured, _ = driving_features(train.questions, self.space.known, fleet)
-        bins = {name: QuantileBins.of(measured[name].value, n) for name, n in BIN_COUNTS.items()}
-        self.arrays |= flatten({"traffic": fleet, **bins})
+        self.arrays |= fleet_arrays(train.questions, self.space.known)
         validation = self._validation_examples(training)
         return FineTuningSet(self._labelled(train, train.rows), validation, len(self.classes))
 
     def examples(self, questions: MatchedTrips, rows: Ints) -> TripExamples:
         matched = questions.take(rows)
-        trips, fleet = matched.trips, unflatten(self.arrays, "traffic", FleetProfile)
-        measured, numeric = driving_features(matched, self.space.known, fleet)
-        clock = local_time(trips.departure, trips.timezone)
-        # Half-days from four o'clock, when taxi shifts change.
-        shift = (clock.weekday * 24 + clock.hour - 4) % 168 // 12
-        features = [numeric, clock_features(clock), shift[:, None] == np.arange(14)]
-        for name, (trip, value) in measured.items():
-            bins = unflatten(self.arrays, name, QuantileBins)
-            features.append(bins.excess(trip, np.digitize(value, bins.edges), len(trips)))
         examples = trip_examples(Dataset(matched), self.space, self.params.points)
-        return examples._replace(features=as_columns(*features))
+        return examples._replace(features=driver_features(matched, self.space.known, self.arrays))
 
     def predict(self, questions: MatchedTrips) -> pl.DataFrame:
         return as_predictions(self.classes, self._shortlist(questions))
@@ -157,7 +123,7 @@ class TrajCognMode(_TrajCognClassifier[ModeQuestions]):
     def pretraining_trips(cls, training: TrainingData[ModeQuestions, pl.Series]) -> Dataset:
         """Not the common trips: the split is by user, and those may be the held-out users'."""
         legs = training.train_set.questions
-        return Dataset(_thinned(legs.legs, _INTERVALS_S[0]), legs.map)
+        return Dataset(thinned(legs.legs, INTERVALS_S[0]), legs.map)
 
     def fine_tuning_set(self, training: TrainingData[ModeQuestions, pl.Series]) -> FineTuningSet:
         train = training.train_set
@@ -167,43 +133,21 @@ class TrajCognMode(_TrajCognClassifier[ModeQuestions]):
         copies = [
             self._leg_examples(train.questions.legs, city, interval_s)._replace(targets=targets)
             for city in dict.fromkeys([train.questions.map, None])
-            for interval_s in _INTERVALS_S
+            for interval_s in INTERVALS_S
         ]
         validation = self._validation_examples(training)
         return FineTuningSet(TripExamples.concat(copies), validation, len(self.classes))
 
     def examples(self, questions: ModeQuestions, rows: Ints) -> TripExamples:
-        return self._leg_examples(questions.legs.take(rows), questions.map, _INTERVALS_S[0])
+        return self._leg_examples(questions.legs.take(rows), questions.map, INTERVALS_S[0])
 
     def _leg_examples(self, legs: Trips, city: City | None, interval_s: float) -> TripExamples:
-        legs = _thinned(legs, interval_s)
-        step, leg = Kinematics(legs, slice(None), legs.offsets), ragged.owners(legs.offsets)
-        seconds, duration_s = np.nan_to_num(step.seconds), np.maximum(legs.duration_s, 1)
-
-        def histogram(values: Floats, edges: tuple[float, ...]) -> Floats:
-            """The root of the share of each leg's time in each bin."""
-            cell = leg * (len(edges) + 1) + np.digitize(np.abs(np.nan_to_num(values)), edges)
-            spent_s = np.bincount(cell, seconds, len(legs) * (len(edges) + 1))
-            return np.asarray(np.sqrt(spent_s.reshape(len(legs), -1) / duration_s[:, None]))
-
-        length_m = ragged.sums(np.nan_to_num(step.metres), legs.offsets)
-        features = as_columns(
-            histogram(step.speed, _SPEED_EDGES_MPS),
-            histogram(step.acceleration, _ACCELERATION_EDGES_MPS2),
-            histogram(step.turn, _TURN_EDGES_RAD),
-            histogram(seconds, _INTERVAL_EDGES_S),
-            np.log1p(as_columns(length_m, legs.duration_s, length_m / duration_s)),
-        )
+        legs = thinned(legs, interval_s)
         max_points = max(self.params.points, _MIN_LEG_POINTS)
         examples = trip_examples(Dataset(legs, city), self.space, max_points)
-        return examples._replace(features=features, places=examples.places[:, :0])
+        return examples._replace(features=leg_features(legs), places=examples.places[:, :0])
 
     def predict(self, questions: ModeQuestions) -> pl.DataFrame:
         top = self._shortlist(questions)
         mode = self.classes.gather(top.labels[:, 0])
         return pl.DataFrame({"mode": mode, "probability": top.probability[:, 0]})
-
-
-def _thinned(legs: Trips, interval_s: float) -> Trips:
-    fixes = np.flatnonzero(downsample(legs, interval_s))
-    return legs.select(np.arange(len(legs)), np.searchsorted(fixes, legs.offsets), fixes)

@@ -1,13 +1,15 @@
-"""The options that users give, and the hyperparameters of the two presets."""
+"""The options that users give, and the hyperparameters of the presets."""
 
 from dataclasses import dataclass
 
 from waylore._core.options import option
 from waylore._io.files import PathLike
 from waylore.engines.base import Config
+from waylore.errors import InputError
 
 PARTS = ("pretraining", "pois", "convolution", "projector", "pattern-words", "summary", "contrast")
 """The paper's five ablations, and then the two parts that `fast` adds to the paper."""
+COMPACT = "compact"
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,14 @@ class TrajCognConfig(Config):
 
     steps: int | None = option(None, "Train for this many steps, ignoring the budget.", minimum=1)
     pretraining_steps: int | None = option(None, "Pretrain for exactly this many steps.", minimum=0)
-    preset: str = option("fast", "A small model, or the published one.", choices=("fast", "paper"))
+    preset: str | None = option(
+        None,
+        "compact (the default), one layer of a language model, or the published model.",
+        choices=(COMPACT, "fast", "paper"),
+    )
+    init: PathLike | None = option(
+        None, "Start from this trajcogn model, of any city.", metavar="MODEL"
+    )
     without: tuple[str, ...] = option(
         (), "Leave out a part of the method.", metavar="PART", choices=PARTS, repeatable=True
     )
@@ -24,6 +33,24 @@ class TrajCognConfig(Config):
     backbone: PathLike | None = option(
         None, "A language model's hub name or folder; GPT-2 by default."
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.preset == COMPACT and (name := self._prompt_option):
+            raise InputError(f'`{name}=` is for `preset="fast"` or `preset="paper"`.')
+        if self.init is not None and self.chosen_preset != COMPACT:
+            raise InputError(f'`init=` is for `preset="{COMPACT}"` only.')
+
+    @property
+    def _prompt_option(self) -> str | None:
+        """An option that was given, and that only a preset with a language model has."""
+        parts = set(self.without) - {"pretraining"}
+        given = {"backbone": self.backbone, "road_model": self.road_model, "without": parts}
+        return next((name for name, value in given.items() if value), None)
+
+    @property
+    def chosen_preset(self) -> str:
+        return self.preset or ("fast" if self._prompt_option else COMPACT)
 
 
 @dataclass(frozen=True)
@@ -62,6 +89,32 @@ class Hyperparameters:
     def has(self, part: str) -> bool:
         return part not in self.without
 
+
+@dataclass(frozen=True)
+class CompactParams:
+    """The `compact` preset. The field names are keys in saved models."""
+
+    width: int = 128
+    table_width: int = 16
+    table_gain: float = 1.0
+    """Embeddings are multiplied by this, which sets how fast they learn."""
+    batch: int = 192
+    rate: float = 6e-3
+    rate_halved_at: int | None = 2_000
+    weight_decay: float = 0.1
+    epochs: int = 40
+    dropout: float = 0.3
+    """Of a token's embeddings, each as a whole."""
+
+
+COMPACT_PARAMS = {
+    "fixes": CompactParams(table_gain=0.5, batch=256),
+    "routes": CompactParams(width=64, table_gain=0.1, batch=128),
+    "classes": CompactParams(batch=256, rate=4e-3, weight_decay=0.3),
+    "pairs": CompactParams(width=32, batch=64, epochs=8),
+    "head": CompactParams(epochs=8),
+}
+"""For the two encoders, the classifiers, the network that compares trips, and other heads."""
 
 PRESETS = {
     "fast": Hyperparameters(),

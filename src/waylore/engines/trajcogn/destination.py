@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from waylore._core.arrays import Ints
 from waylore._core.geometry import distance_m
-from waylore.engines.trajcogn.classification import as_shortlist, top_classes
+from waylore.engines.trajcogn.classes import as_shortlist, top_classes
 from waylore.engines.trajcogn.distributed import gather, gather_with_slice
 from waylore.engines.trajcogn.estimator import FineTuningSet, TrajCognEstimator
 from waylore.engines.trajcogn.examples import (
@@ -18,7 +18,8 @@ from waylore.engines.trajcogn.examples import (
     clock_features,
     trip_examples,
 )
-from waylore.engines.trajcogn.network import FOURIER_FEATURES, PromptBatch, fourier_features
+from waylore.engines.trajcogn.layers import FOURIER_FEATURES, fourier_features
+from waylore.engines.trajcogn.network import PromptBatch
 from waylore.tasks import Dataset, Protocol, TrainingData
 from waylore.tasks.destination import (
     HORIZONS,

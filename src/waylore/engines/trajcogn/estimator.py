@@ -32,9 +32,16 @@ from waylore.engines.trajcogn.network import (
     TrajCogn,
     build_network,
 )
+from waylore.engines.trajcogn.presets import PROMPTED_WEIGHTS
 from waylore.engines.trajcogn.pretraining import Pretrainer
 from waylore.engines.trajcogn.prompts import QUESTION, PromptDataset, PromptFormat
-from waylore.engines.trajcogn.training import StoppingRule, Trainer, TrainingObjective
+from waylore.engines.trajcogn.training import (
+    StoppingRule,
+    Trainer,
+    TrainingObjective,
+    report_steps,
+    undertrained,
+)
 from waylore.errors import ModelError
 from waylore.language.pretrained import full_name
 from waylore.tasks import Dataset, TrainingData
@@ -49,7 +56,6 @@ _SHORT_PRETRAINING_EPOCHS = 2
 _VALIDATION_BATCHES = 20
 _ROAD_EMBEDDING_SCALE = 0.5
 _CHUNK_ROWS = 16_384
-_WEIGHTS_FILE = "weights.safetensors"
 
 
 class FineTuningSet(NamedTuple):
@@ -77,6 +83,7 @@ class TrajCognEstimator(Estimator[Q, A]):
         self.params, self.backbone, self.space = params, backbone, space
         self.arrays: dict[str, Array] = {}  # what the task has learnt outside the network
         self.steps = {"pretraining_steps": 0, "steps": 0}
+        self.warning = ""
 
     @abstractmethod
     def fine_tuning_set(self, training: TrainingData[Q, A]) -> FineTuningSet:
@@ -119,11 +126,11 @@ class TrajCognEstimator(Estimator[Q, A]):
 
     @classmethod
     def validation_limit(cls, config: TrajCognConfig) -> int | None:
-        return PRESETS[config.preset].most_judged
+        return PRESETS[config.chosen_preset].most_judged
 
     @classmethod
     def fit(cls, training: TrainingData[Q, A], config: TrajCognConfig) -> Self:
-        params, seed = PRESETS[config.preset], training.seed
+        params, seed = PRESETS[config.chosen_preset], training.seed
         name = full_name(str(config.backbone or params.backbone))
         without = tuple(sorted({*params.without, *config.without}))
         params = replace(params, backbone=name, without=without)
@@ -146,8 +153,8 @@ class TrajCognEstimator(Estimator[Q, A]):
             rule = StoppingRule(start, config.budget_s, config.steps)
             steps = model._fine_tune(training, state, rule)
         model.steps = {"pretraining_steps": first, "steps": steps}
-        again = f"`pretraining_steps={first}` `steps={max(steps, 1)}` `seed={seed}`"
-        log.info("Pretrained for %d steps and trained for %d; %s repeats it.", first, steps, again)
+        model.warning = undertrained(first + steps, model.params.batch, len(training.train))
+        report_steps(first, steps, seed)
         return model
 
     def road_embeddings(self, road_model: Any, trips: Dataset) -> dict[str, Tensor]:
@@ -286,9 +293,10 @@ class TrajCognEstimator(Estimator[Q, A]):
             "frame": self.space.frame,
             "mapped": self.space.mapped,
             "steps": self.steps,
+            "warning": self.warning,
         }
         save_state(folder, self.arrays | {"table_segments": self.space.known.ids}, facts)
-        (folder / _WEIGHTS_FILE).write_bytes(save(self.weights))
+        (folder / PROMPTED_WEIGHTS).write_bytes(save(self.weights))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -301,8 +309,12 @@ class TrajCognEstimator(Estimator[Q, A]):
         known = KnownSegments(arrays.pop("table_segments"))
         model = cls(params, backbone, SpatialContext(frame, known, facts["mapped"]))
         model.arrays, model.steps = arrays, facts["steps"]
-        model.set_weights(NetworkSizes(**facts["sizes"]), load_file(folder / _WEIGHTS_FILE))
+        model.warning = facts.get("warning", "")
+        model.set_weights(NetworkSizes(**facts["sizes"]), load_file(folder / PROMPTED_WEIGHTS))
         return model
+
+    def caveat(self) -> str:
+        return self.warning
 
     def settings(self) -> dict[str, Any]:
         return asdict(self.params) | self.steps

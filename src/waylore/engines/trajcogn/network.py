@@ -16,6 +16,7 @@ from waylore.engines.trajcogn.backbone import Backbone, LoraEncoder, PackedLayou
 from waylore.engines.trajcogn.config import Hyperparameters
 from waylore.engines.trajcogn.examples import CHANNELS, TripExamples
 from waylore.engines.trajcogn.hardware import device, precision
+from waylore.engines.trajcogn.layers import FOURIER_FEATURES, Standardiser, fourier_features
 
 PATTERN_WORDS = (
     *("accelerate", "agile", "brake", "cautious", "constant", "cruise", "decelerate", "detour"),
@@ -24,12 +25,6 @@ PATTERN_WORDS = (
     *("stop", "straight", "swerve", "turn", "u-turn", "zigzag"),
 )
 """The anchor words that describe movement."""
-FOURIER_FEATURES = 96
-_MAX_WAVELENGTH_M, _MIN_WAVELENGTH_M = 30_000, 300
-_SCALING_ROWS = 30_000
-_OUTLIER_SHARE = 0.005
-_MAX_Z_SCORE = 6.0
-"""An input far outside the training data must not give a wild answer."""
 
 
 class NetworkSizes(NamedTuple):
@@ -90,43 +85,6 @@ class NetworkOutput(NamedTuple):
 
     hidden: Tensor  # [Q, D]
     summary: Tensor  # [B, F'] standardised features and places, and the places' Fourier features
-
-
-def fourier_features(place: Tensor) -> Tensor:
-    """[..., 2] metres to [..., FOURIER_FEATURES], from which a linear map tells streets apart."""
-    index = torch.arange(FOURIER_FEATURES // 2, device=place.device)
-    length_m = _MAX_WAVELENGTH_M * (_MIN_WAVELENGTH_M / _MAX_WAVELENGTH_M) ** (index / len(index))
-    direction = index * math.pi * (3 - math.sqrt(5))  # the golden angle spreads them evenly
-    phase = place @ (torch.stack([direction.cos(), direction.sin()]) * (2 * math.pi / length_m))
-    return torch.cat([phase.sin(), phase.cos()], -1).nan_to_num()
-
-
-class Standardiser(nn.Module):
-    """Z-scores, with 0 for NaN. Each column keeps the scale of the first data where it varies."""
-
-    mean: Tensor
-    gain: Tensor
-
-    def __init__(self, columns: int) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.zeros(columns))
-        self.register_buffer("gain", torch.zeros(columns))
-
-    def fit(self, values: Tensor) -> None:
-        order = torch.randperm(len(values), generator=torch.Generator().manual_seed(0))
-        values = values[order[:_SCALING_ROWS]]
-        if not values.numel():
-            return
-        # A few outliers, such as a trip in another country, must not set the scale of the rest.
-        low, high = values.nanquantile(torch.tensor([_OUTLIER_SHARE, 1 - _OUTLIER_SHARE]), 0)
-        values = torch.where(low < high, values.clamp(low, high), values)
-        mean = values.nanmean(0)
-        deviation = (values - mean).square().nanmean(0).sqrt()
-        new = (self.gain == 0) & (deviation > 1e-4)
-        self.mean[new], self.gain[new] = mean[new], 1 / deviation[new].clamp(min=0.1)
-
-    def forward(self, values: Tensor) -> Tensor:
-        return ((values - self.mean) * self.gain).nan_to_num().clamp(-_MAX_Z_SCORE, _MAX_Z_SCORE)
 
 
 class AnchorProjector(nn.Module):

@@ -18,10 +18,10 @@ from torch import Tensor, nn
 
 from waylore._core import processes
 from waylore._core.arrays import Ints
-from waylore._core.display import log, progress
+from waylore._core.display import counted, log, progress
 from waylore.engines.common.checkpoints import discard_checkpoint, read_checkpoint, write_checkpoint
 from waylore.engines.trajcogn import distributed
-from waylore.engines.trajcogn.config import Hyperparameters
+from waylore.engines.trajcogn.config import CompactParams, Hyperparameters
 from waylore.errors import UnavailableError
 
 CHECKPOINT_EVERY_S = 20.0
@@ -31,6 +31,8 @@ _AVERAGED_SHARE = 0.15
 _VALIDATE_EVERY = (20, 250)
 """Steps between validations: an epoch, within these bounds."""
 _PATIENCE = 5
+_FEWEST_STEPS, _LEAST_EPOCHS = 100, 0.1
+"""A model that has had less says little about the method."""
 _ADAM_STATE = ("step", "exp_avg", "exp_avg_sq")
 
 
@@ -62,7 +64,9 @@ class StoppingRule(NamedTuple):
 class Trainer:
     """AdamW with a moving average of the weights, of which the best on validation is kept."""
 
-    def __init__(self, objective: TrainingObjective, params: Hyperparameters, seed: int) -> None:
+    def __init__(
+        self, objective: TrainingObjective, params: Hyperparameters | CompactParams, seed: int
+    ) -> None:
         self._objective, self._params, self._seed = objective, params, seed
         self._weights = weights = objective.weights
         self._batch_size = max(params.batch, objective.group_size)
@@ -200,6 +204,20 @@ class Trainer:
 def _copy(sources: Sequence[Tensor], targets: Sequence[Tensor]) -> None:
     for source, target in zip(sources, targets, strict=True):
         target.detach().copy_(source)
+
+
+def undertrained(steps: int, batch: int, trips: int) -> str:
+    """What to say beside the scores of a model that hardly trained; else nothing."""
+    if steps >= _FEWEST_STEPS and steps * batch >= _LEAST_EPOCHS * trips:
+        return ""
+    return f"hardly trained ({counted(steps, 'step')})"
+
+
+def report_steps(pretraining_steps: int, steps: int, seed: int) -> None:
+    """Say how to repeat a run."""
+    again = f"`pretraining_steps={pretraining_steps}` `steps={max(steps, 1)}` `seed={seed}`"
+    message = "Pretrained for %d steps and trained for %d; %s repeats it."
+    log.info(message, pretraining_steps, steps, again)
 
 
 def load_cached(path: Path) -> dict[str, Tensor] | None:

@@ -14,7 +14,8 @@ def run_demo(output: PathLike, budget: str, seed: int) -> Analysis:
     """Simulate a small fleet in central Helsinki and analyse it."""
     check_folder(output, "an analysis")
     engines = [engine for engine in ENGINES.values() if engine.joins_auto]
-    plan = Plan([], True, make_configs(engines, {"budget": budget}, "analyze"))
+    options = {"budget": budget, "preset": "compact"}  # or `auto` would not try so few trips
+    plan = Plan([], True, make_configs(engines, options, "analyze"))
     log.info("Simulating trips on a real map of central Helsinki, with a few anomalies.")
     city = read_city(HELSINKI)
     trips = inject_anomalies(simulate(city, seed=seed).trips, city, seed)

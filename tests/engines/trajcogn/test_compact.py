@@ -1,0 +1,199 @@
+"""The default preset. The contract that all engines share is tested in test_contract.py."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+import waylore as wl
+from tests.journeys import labelled_trips
+from waylore._core import ragged
+from waylore.engines.trajcogn import ENGINE
+from waylore.engines.trajcogn.compact.fixes import WINDOW, FixSequences
+from waylore.engines.trajcogn.compact.pretraining import driven
+from waylore.engines.trajcogn.compact.routes import Traffic, folds_of
+from waylore.engines.trajcogn.config import TrajCognConfig
+from waylore.tasks import Dataset
+from waylore.workflows.demo.simulator import HELSINKI
+
+MAPPED = [task for task in ENGINE.estimators if task != "mode"]
+
+
+@pytest.fixture(scope="module")
+def matched(simulation, helsinki):
+    return wl.match(simulation.trips.take(np.arange(400)), helsinki)
+
+
+@pytest.fixture(scope="module")
+def few(matched):
+    return matched.take(np.arange(60))
+
+
+def fit(task, trips, steps=10, pretraining_steps=45, **options):
+    lengths = {"steps": steps, "pretraining_steps": pretraining_steps}
+    return wl.fit(task, trips, engine="trajcogn", **lengths, **options)
+
+
+@pytest.fixture(scope="module")
+def models(matched):
+    return {task: fit(task, matched) for task in MAPPED}
+
+
+def test_pretraining_teaches_the_destination(models, matched):
+    error_m = [
+        model.record["scores"]["mean_error_m"]
+        for model in (models["destination"], fit("destination", matched, 1, 0))
+    ]
+    assert error_m[0] < 0.9 * error_m[1]
+
+
+@torch.no_grad()
+def test_a_state_depends_on_no_later_fix(models, few):
+    encoder = models["destination"].pipeline.estimator.fixes
+    trips = few.trips.take(
+        np.flatnonzero((few.trips.fix_counts > 9) & (few.trips.fix_counts < WINDOW))
+    )
+    every = np.arange(len(trips))
+    offsets, shown = ragged.spans(trips.offsets[:-1], np.full(len(trips), 6))
+    whole, prefixes = (
+        encoder.network.encoder(
+            FixSequences.whole(encoder.tokens(Dataset(some, few.city))).batch(every)
+        )
+        for some in (trips, trips.select(every, offsets, shown))
+    )
+    np.testing.assert_allclose(prefixes, whole[shown], atol=1e-4)
+
+
+@torch.no_grad()
+def test_an_exit_is_chosen_among_those_that_exist_without_seeing_the_route_ahead(models, few):
+    encoder = models["anomaly"].pipeline.estimator.routes
+    examples = driven(Dataset(few.take(np.flatnonzero(few.whole)[:1])), encoder.space, False)
+    segment = examples.routes.segment.copy()
+    segment[6:] = segment[6:][::-1]
+    other = replace(examples, routes=replace(examples.routes, segment=segment))
+    nats = []
+    for route in (examples, other):
+        batch = route.route_batch(np.arange(1))
+        nats.append(
+            encoder.network.surprisal(
+                route, batch, encoder.network.encoder(batch.tokens), batch.has_next
+            )
+        )
+    np.testing.assert_allclose(nats[0][:5], nats[1][:5], atol=1e-5)
+    assert 0 < nats[0].mean() < np.log(3)
+
+
+def test_a_training_trips_usual_times_do_not_hold_its_own(matched):
+    own = np.arange(len(matched.enter)) < matched.routes.offsets[1]
+    before, after = Traffic.of(matched), Traffic.of(replace(matched, exit=matched.exit + 50 * own))
+    same = [
+        np.array_equal(a.by_segment, b.by_segment)
+        for a, b in zip(before.times, after.times, strict=True)
+    ]
+    assert np.flatnonzero(same).tolist() == folds_of(matched.trips.departure[:1]).tolist()
+
+
+@pytest.mark.parametrize("task", MAPPED)
+def test_odd_trips_are_answered_and_embedded(task, models, few, helsinki):
+    trips = few.trips.take(np.flatnonzero(few.whole)[:1])
+    dense = np.linspace(trips.time[0], trips.time[-1], 500)
+    lon, lat = (np.interp(dense, trips.time, axis) for axis in (trips.lon, trips.lat))
+    frame = pl.DataFrame({"trip_id": "long", "time": dense, "lon": lon, "lat": lat})
+    frame = pl.concat([frame, frame[[0, 150]].with_columns(trip_id=pl.lit("short"))])
+    assert set(models[task].predict(frame, helsinki)["status"]) == {"ok"}
+    vectors = models[task].embed(frame, helsinki).drop("trip_id", "status").to_numpy()
+    assert np.isfinite(vectors).all()
+    assert not np.allclose(*vectors)
+    untimed = replace(trips, time=trips.time * np.nan, departure=trips.departure * np.nan)
+    one_fix = trips.select(np.arange(1), np.arange(2), np.arange(1))
+    off_road = replace(trips, lon=trips.lon + 0.04)
+    for odd in (untimed, one_fix, off_road):
+        answer = models[task].predict(odd, helsinki, **{"among": few} if task == "similar" else {})
+        numbers = answer.filter(status="ok").select(pl.selectors.float())
+        assert not any(column.is_nan().any() for column in numbers)
+
+
+def test_an_answer_does_not_depend_on_the_crop(models, few):
+    trip = few.trips.take(np.flatnonzero(few.whole)[:1])
+    crop = wl.read_city(HELSINKI, around=trip)
+    for task, column in {"travel-time": "seconds", "destination": "lon"}.items():
+        whole, cropped = (models[task].predict(trip, city)[column][0] for city in (few.city, crop))
+        assert cropped == pytest.approx(whole, rel=1e-6)
+
+
+def test_a_copy_is_the_most_similar_trip_and_the_distance_is_symmetric(models, few):
+    found = models["similar"].predict(few.take(np.arange(10)), among=few, top=1)
+    assert found["match_id"].equals(found["trip_id"], check_names=False)
+    assert found["score"].min() > 0.97
+    one, other = (few.take(np.array([row])) for row in (1, 2))
+    scores = [
+        models["similar"].predict(a, among=b)["score"][0] for a, b in ((one, other), (other, one))
+    ]
+    assert scores[0] == pytest.approx(scores[1], rel=1e-4)
+
+
+def test_a_displaced_stretch_is_flagged_and_located(models, few, helsinki):
+    trips = few.trips.take(np.flatnonzero(few.trips.fix_counts > 15)[:1])
+    lon = trips.lon.copy()
+    lon[8:11] += 0.02
+    plain, odd = (
+        models["anomaly"].predict(some, helsinki).row(0, named=True)
+        for some in (trips, replace(trips, lon=lon))
+    )
+    assert odd["score"] > max(plain["score"], 1)
+    assert odd["reason"].startswith("GPS fault")
+    assert 5 <= odd["first_fix"] <= 9 <= odd["last_fix"] <= 13
+
+
+def test_mode_is_learnt_with_no_map_and_holds_anywhere():
+    model, others = fit("mode", labelled_trips(60), 25, 0), labelled_trips(20, seed=1, every_s=1)
+    found = model.predict(replace(others, lon=others.lon + 100))
+    assert (found["mode"] == others.table["mode"]).mean() >= 0.9
+
+
+def test_tasks_share_one_pretraining(few, caplog):
+    with caplog.at_level(logging.INFO, "waylore"):
+        for task in ("destination", "driver", "anomaly"):
+            fit(task, few, 1, 1)
+    assert caplog.text.count("Starting from an earlier pretraining") == 2
+
+
+def test_init_keeps_places_only_in_the_same_city(few, tmp_path):
+    def weights(trips, **options):
+        model = fit("mode" if trips is legs else "destination", trips, 1, 0, **options)
+        return model.pipeline.estimator.fixes.network.encoder
+
+    source, legs = fit("destination", few, 1, 30), labelled_trips(30)
+    source.save(tmp_path / "model")
+    given = source.pipeline.estimator.fixes.network.encoder
+    same, anywhere = (weights(trips, init=tmp_path / "model") for trips in (few, legs))
+    for found in (same, anywhere):
+        np.testing.assert_allclose(
+            *(one.token.weight.detach() for one in (found, given)), atol=1e-3
+        )
+    np.testing.assert_allclose(same.table.detach(), given.table.detach(), atol=1e-3)
+    assert given.place.weight.abs().max() > 1e-3 > anywhere.place.weight.abs().max()
+
+
+def test_options_choose_the_preset_or_are_refused(few, tmp_path):
+    assert TrajCognConfig(without=("pretraining",)).chosen_preset == "compact"
+    assert TrajCognConfig(without=("pois",)).chosen_preset == "fast"
+    wl.fit("driver", few, engine="classic").save(tmp_path / "trees")
+    with pytest.raises(wl.ModelError, match="`init=` takes a model"):
+        fit("driver", few, init=tmp_path / "trees")
+    with pytest.raises(wl.InputError, match="`backbone=` is for"):
+        fit("driver", few, preset="compact", backbone="gpt2")
+    with pytest.raises(wl.InputError, match="`init=` is for"):
+        fit("driver", few, preset="paper", init=tmp_path)
+
+
+def test_auto_does_not_train_on_few_trips_unless_asked_and_marks_a_short_run(few, caplog):
+    with caplog.at_level(logging.INFO, "waylore"):
+        assert "trajcogn" not in wl.evaluate("driver", few).models
+    assert "seldom gains on under 5,000" in caplog.text
+    found = wl.evaluate("driver", few, steps=1)
+    assert found.as_dict()["caveats"] == {"trajcogn": "hardly trained (4 steps)"}
+    assert "trajcogn, hardly trained (4 steps)" in repr(found)
