@@ -19,12 +19,13 @@ from tests.journeys import labelled_trips
 from waylore._core import processes
 from waylore.cli import main
 from waylore.engines.common import checkpoints
-from waylore.engines.trajcogn import ENGINE, network, training
+from waylore.engines.trajcogn import network, training
 from waylore.engines.trajcogn.prompts import PromptDataset
 from waylore.engines.trajcogn.training import Trainer
 from waylore.workflows.demo.simulator import HELSINKI, simulate
 
-RUNS = {task: {"task": task} for task in ENGINE.estimators} | {
+COMPACT = ("travel-time", "destination", "similar", "driver")
+RUNS = {task: {"task": task} for task in ("similar", "driver", "anomaly")} | {
     "paper": {"task": "destination", "preset": "paper", "steps": 2, "pretraining_steps": 1}
 }
 KILLED = {"task": "travel-time", "steps": 9, "pretraining_steps": 0}
@@ -54,6 +55,17 @@ def fit(matched, backbone, task, **options):
         return wl.fit(task, trips, backbone=backbone, **options), sum(learnt)
 
 
+def compact_weights(matched, task):
+    with (
+        patch("waylore.engines.trajcogn.compact.network.precision", lambda: torch.float32),
+        patch.object(Trainer, "_validate", _always_better(Trainer._validate)),
+    ):
+        model = wl.fit(task, matched, engine="trajcogn", steps=2, pretraining_steps=2)
+    parts = vars(model.pipeline.estimator)
+    networks = [parts["head"], *(parts[one].network for one in ("fixes", "routes") if one in parts)]
+    return dict(torch.nn.ModuleList(networks).state_dict())
+
+
 def _always_better(validate):
     def wrapped(trainer, may_be_best=True):
         trainer.best_score = float("inf")
@@ -70,13 +82,13 @@ def _command(*words):
             return {"code": end.code, "out": out.getvalue(), "err": err.getvalue()}
 
 
-def _commands(matched, backbone, own):
+def _commands(matched, own):
     trips = own / "trips.parquet"
     matched.fix_table().select("trip_id", "time", "lon", "lat").write_parquet(trips)
-    given, options = (trips, "--map", HELSINKI), ("--backbone", backbone, "--steps", 2)
+    given, options = (trips, "--map", HELSINKI), ("--steps", 1)
     return {
         "fit": _command("fit", "travel-time", *given, *options, "-o", own / "fit"),
-        "evaluate": _command("evaluate", "travel-time", *given, *options),
+        "evaluate": _command("evaluate", "travel-time", *given, *options, "--exam=driven route"),
         "classic": _command(
             "fit", "travel-time", *given, "--engine=classic", "-o", own / "classic"
         ),
@@ -101,6 +113,8 @@ def _run(folder, backbone):
             save_file(model.pipeline.estimator.weights, own / f"{name}.safetensors")
     model.save(own / "model")
     notes["kept"] = write_entry.call_count
+    for task in COMPACT:
+        save_file(compact_weights(matched, task), own / f"compact-{task}.safetensors")
 
     real = time.monotonic  # the second process's clock races, so its own budget is gone at once
     with patch.object(time, "monotonic", lambda: real() * (1 + 1000 * rank)):
@@ -110,7 +124,7 @@ def _run(folder, backbone):
     with suppress(wl.InputError):
         fit(matched, backbone, "driver", seed=rank)
         notes["seeds"] = "accepted"
-    notes |= {"commands": _commands(matched, backbone, own), "listening": _listening()}
+    notes |= {"commands": _commands(matched, own), "listening": _listening()}
 
     def learn(trainer, rows, real=Trainer._train_step):
         notes["steps"].append(trainer.step)

@@ -76,6 +76,13 @@ def test_two_processes_each_do_half_and_get_the_model_of_one(run, folder, notes,
     assert shares[0] == pytest.approx(learnt / 2, rel=0.1)  # a batch may be odd
 
 
+@pytest.mark.parametrize("task", launched.COMPACT)
+def test_the_same_holds_for_the_default_preset(task, folder, matched):
+    first, second = (load_file(folder / rank / f"compact-{task}.safetensors") for rank in "01")
+    assert all(first[name].equal(second[name]) for name in first)
+    assert_same_training(first, launched.compact_weights(matched, task))
+
+
 def test_only_the_main_process_writes(folder, notes):
     assert notes[0]["pid"] != notes[1]["pid"]
     assert notes[0]["kept"] > notes[1]["kept"] == 0

@@ -22,6 +22,7 @@ from waylore.engines.trajcogn.examples import (
 from waylore.engines.trajcogn.network import PromptBatch
 from waylore.engines.trajcogn.prompts import OPENING, TRAJECTORY, PromptFormat, PromptPart
 from waylore.tasks import Dataset, TrainingData
+from waylore.tasks.anomaly import FLAGGED_SHARE
 
 _MAX_POINTS = 120
 _TRAINING_POINTS = 1_000_000
@@ -41,7 +42,6 @@ _FREEDOM = 4.0
 """The degrees of freedom of Student's t, whose heavy tails limit the effect of one bad fix."""
 _MIN_SCALE = 0.2
 _WINDOW = 4
-_CONTAMINATION = 0.03
 
 
 class TrajCognAnomaly(TrajCognEstimator[Dataset, Bools]):
@@ -93,7 +93,7 @@ class TrajCognAnomaly(TrajCognEstimator[Dataset, Bools]):
 
     def calibrate(self, examples: FineTuningSet) -> None:
         nats = self.run(examples.validation)[:, 0]
-        self.arrays["odd_nats"] = np.quantile(nats, [1 - _CONTAMINATION]).clip(min=1)
+        self.arrays["odd_nats"] = np.quantile(nats, [1 - FLAGGED_SHARE]).clip(min=1)
 
     def predict(self, questions: Dataset) -> pl.DataFrame:
         nats, first, target = self.infer(questions, 3).T

@@ -38,7 +38,7 @@ Q = TypeVar("Q")
 
 _PRETRAINING_SHARE = 0.25
 _MOST_FIXES = 3_000_000
-_DROPOUT = 0.2
+_DROPOUT = 0.35
 
 
 class Described(NamedTuple):

@@ -47,6 +47,8 @@ _VALIDATION_SEQUENCES = 2_000
 _SAME_CITY_M = 20_000.0
 _TABLE = "encoder.table"
 _SMALLEST_BATCH, _FEWEST_BATCHES = 32, 64
+_FEWEST_STEPS = 300
+"""Before the limit on epochs ends a run."""
 _TUNING_RATE = 0.4
 """The share of the learning rate for weights that have been trained before."""
 
@@ -87,9 +89,10 @@ class Run(NamedTuple):
         settings = (self.label, self.identity, params, self.rule.steps, self.seed)
         inputs = [*self.inputs, *(weight.detach().cpu().numpy() for weight in weights)]
         trainer = Trainer(objective, params, self.seed)
+        epochs = max(params.epochs, _FEWEST_STEPS * batch / max(train[0], batch))
         trainer.run(
             self.label,
-            self.rule._replace(epochs=params.epochs),
+            self.rule._replace(epochs=epochs),
             checkpoint_path("training", settings, inputs),
         )
         network.eval()
