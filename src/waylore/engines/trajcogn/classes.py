@@ -22,7 +22,6 @@ from waylore.matching import MatchedTrips
 from waylore.tasks.legs import downsample
 from waylore.tasks.top_k import NO_LABEL, TOP_K, TopK
 from waylore.trips import Trips
-from waylore.trips.clock import local_time
 
 CLASSES_FILE = "names.parquet"
 INTERVALS_S = (4.0, 15.0, 60.0)
@@ -60,7 +59,7 @@ def driver_features(
     """How a trip's intervals, speeds and road offsets differ from the fleet's."""
     trips, fleet = matched.trips, unflatten(arrays, "traffic", FleetProfile)
     measured, numeric = driving_features(matched, known, fleet)
-    clock = local_time(trips.departure, trips.timezone)
+    clock = trips.local_time(trips.departure)
     # Half-days from four o'clock, when taxi shifts change.
     shift = (clock.weekday * 24 + clock.hour - 4) % 168 // 12
     features = [numeric, clock_features(clock), shift[:, None] == np.arange(14)]

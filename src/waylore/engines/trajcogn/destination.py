@@ -29,7 +29,6 @@ from waylore.tasks.destination import (
     as_predictions,
 )
 from waylore.tasks.top_k import NO_LABEL, TOP_K
-from waylore.trips.clock import local_time
 
 _MAX_ENDS = 20_000
 _MAX_ANY_STAGE_TRIPS = 50_000
@@ -100,7 +99,7 @@ class TrajCognDestination(TrajCognEstimator[DestinationQuestions, TripEnds]):
             np.log1p(straight_m / (seconds + 1)),
             np.log(trips.fix_counts),
             np.log1p(data.matched.routes.length_m / 30),
-            clock_features(local_time(trips.departure, trips.timezone)),
+            clock_features(trips.local_time(trips.departure)),
             np.full(len(rows), questions.horizon == "any"),
         )
         scale_m = np.full(len(rows), self.arrays["typical_m"][HORIZONS.index(questions.horizon)])

@@ -20,7 +20,7 @@ from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips
 from waylore.tasks import Dataset
 from waylore.trips import Trips
-from waylore.trips.clock import LocalTime, local_time
+from waylore.trips.clock import LocalTime
 
 CHANNELS = (
     *("east", "north", "heading_east", "heading_north", "step_east", "step_north", "metres"),
@@ -175,7 +175,7 @@ def trip_examples(data: Dataset, space: SpatialContext, max_points: int) -> Trip
     lat = np.column_stack([trips.at_start(trips.lat), trips.at_end(trips.lat)])
     return TripExamples(
         _trip_points(data, space, max_points),
-        week_hours(local_time(trips.departure, trips.timezone)),
+        week_hours(trips.local_time(trips.departure)),
         poi_phrases(data.map, "starts", lon[:, 0], lat[:, 0]),
         poi_phrases(data.map, "ends", lon[:, 1], lat[:, 1]),
         space.to_metres(lon, lat),
@@ -237,7 +237,7 @@ def _trip_points(data: Dataset, space: SpatialContext, max_points: int) -> Traje
 
     lon, lat, time = trips.lon[last], trips.lat[last], trips.time[last]
     east, north = np.sin(step.heading), np.cos(step.heading)
-    day = 2 * np.pi * (local_time(time, trips.timezone).hour / 24)
+    day = 2 * np.pi * (trips.local_time(time, np.repeat(np.arange(len(trips)), counts)).hour / 24)
     day[np.isnan(np.repeat(trips.departure, counts))] = np.nan  # an undated trip starts at second 0
     named = {
         **dict(zip(("east", "north"), space.to_metres(lon, lat).T, strict=True)),
