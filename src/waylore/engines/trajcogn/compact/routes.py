@@ -201,7 +201,10 @@ class RouteSequences:
         off_road_m = np.full((len(form), 2), np.nan)
         if not questions.has_route.all():
             off_road_m[~questions.has_route] = questions.snapped.distance_m.reshape(-1, 2)
-        age_days = np.maximum(space.traffic.latest - questions.departure, 0) / 86_400
+        # A question counts as a day old: the very last hours would be too few to set the level.
+        age_days = np.maximum(
+            (space.traffic.latest - questions.departure) / 86_400, not is_training
+        )
         context = as_features(
             day_features(questions.clock),
             2 * np.exp(-age_days[:, None] / _RECENT_DAYS),
