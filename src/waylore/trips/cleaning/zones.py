@@ -25,6 +25,7 @@ _SQUARES_PER_DEGREE = 500
 """A zone is looked up at the middle of a square of about 200 m."""
 _UNTIMED = 1e300
 """Ranks a fix without a time of its own after all that have one."""
+_DEGREE_M = 112_000
 _TOWN_M = 30_000
 """A log that stays within this distance keeps one clock, even beside a border."""
 
@@ -60,11 +61,21 @@ def to_utc(
 def trip_zones(fixes: FixColumns, offsets: Ints, usual: str) -> pl.Series | None:
     """The zone in which each trip starts; None if that is the `usual` one for all."""
     filled = np.flatnonzero(np.diff(offsets))
-    heads = np.minimum(offsets[filled, None] + np.arange(3), offsets[filled + 1, None] - 1).ravel()
-    lon, lat, time = (spill.take(values, heads) for values in (fixes.lon, fixes.lat, fixes.time))
-    bounds = np.arange(len(filled) + 1) * 3
-    first = _first_fixes(FixColumns(lon, lat, time, heads), bounds, np.zeros(len(heads), np.bool_))
-    found = _zones_at(lon[first], lat[first])
+    first, last = offsets[filled], offsets[filled + 1] - 1
+
+    def fixes_at(rows: Ints) -> FixColumns:
+        lon, lat, time = (spill.take(values, rows) for values in (fixes.lon, fixes.lat, fixes.time))
+        return FixColumns(lon, lat, time, rows)
+
+    starts, seconds = fixes_at(first), fixes_at(np.minimum(first + 1, last))
+    # Few first steps are long enough, even by this generous measure, to start at a stray fix.
+    degrees = np.abs(seconds.lon - starts.lon) + np.abs(seconds.lat - starts.lat)
+    some = np.flatnonzero(degrees * _DEGREE_M > TOP_M_S * (seconds.time - starts.time))
+    if len(some):
+        heads = fixes_at(np.minimum(first[some, None] + np.arange(3), last[some, None]).ravel())
+        sound = _first_fixes(heads, np.arange(len(some) + 1) * 3, np.zeros(len(heads), np.bool_))
+        starts.lon[some], starts.lat[some] = heads.lon[sound], heads.lat[sound]
+    found = _zones_at(starts.lon, starts.lat)
     if (found == usual).all():
         return None
     return pl.Series("zone", [usual]).new_from_index(0, len(offsets) - 1).scatter(filled, found)

@@ -429,6 +429,7 @@ def _hemisphere_roles(sample: pl.DataFrame, roles: dict[str, str]) -> dict[str, 
         return {}
     found, named = {}, {}
     head = sample.drop(roles.values()).select(pl.col(pl.String)).head(1000)
+    head = pl.DataFrame([cells for cells in head if cells.str.contains(r"(?i)^\s*[NSEW]").any()])
     for axis, pattern in _HEMISPHERE_NAMES.items():
         place = sample.columns.index(roles[axis])
         for name in sorted(head.columns, key=lambda n: -abs(sample.columns.index(n) - place - 0.1)):
