@@ -58,9 +58,11 @@ def test_only_the_command_speaks_of_flags():
     flag = re.compile(r"(?:^|\s)--[a-z]")
     files = {file for file, node in nodes(ast.Constant) if flag.search(str(node.value))}
     # The one in parsing.py is sent to chat models, and so is in the keys of cached replies.
+    # The report shows a command to copy.
     assert {file for file in files if not file.startswith("cli/")} <= {
         "__init__.py",
         "language/parsing.py",
+        "workflows/trip_report.py",
     }
 
 

@@ -25,7 +25,7 @@ from waylore.mobility.speeds import segment_speeds
 from waylore.report import trip_cards
 from waylore.tasks import Dataset
 from waylore.tasks.anomaly.rates import detour_rates
-from waylore.tasks.cards import CardPart, Layer, Pin, TripList
+from waylore.tasks.cards import CardPart, Overlay, Pin, TripList
 from waylore.tasks.registry import TASKS
 from waylore.workflows.demo.simulator import inject_anomalies
 from waylore.workflows.results import Results
@@ -415,7 +415,7 @@ def test_a_task_brings_its_own_list_and_card(read, town, tmp_path, monkeypatch):
             for row in details.rows.tolist():
                 pin = Pin(*details.track(row)[-1], "Furthest")
                 details.parts[row].append(
-                    CardPart("Reach", layers=[Layer("halts", "Far", pins=[pin])])
+                    CardPart("Reach", layers=[Overlay("halts", "Far", pins=[pin])])
                 )
 
     monkeypatch.setitem(TASKS, "reach", Listed())

@@ -47,7 +47,7 @@ class Verdict(IntEnum):
     UNTIMED = 5
 
 
-class _Fixes(NamedTuple):
+class _RouteFixes(NamedTuple):
     """The matched fixes, in order."""
 
     row: Ints
@@ -72,7 +72,7 @@ def screen(matched: MatchedTrips) -> Ints:
     return _verdicts(matched, fixes, _seconds(matched, fixes))
 
 
-def _seconds(matched: MatchedTrips, fixes: _Fixes) -> Floats:
+def _seconds(matched: MatchedTrips, fixes: _RouteFixes) -> Floats:
     """Each traversal's time, at no more than the map's speed unless the fixes around it show more.
 
     The matcher divides time in proportion to the map's speeds. A car that holds 100 km/h from a
@@ -89,7 +89,7 @@ def _seconds(matched: MatchedTrips, fixes: _Fixes) -> Floats:
     return np.asarray(np.maximum(matched.exit - matched.enter, routes.metres / most_mps))
 
 
-def _verdicts(matched: MatchedTrips, fixes: _Fixes, seconds: Floats) -> Ints:
+def _verdicts(matched: MatchedTrips, fixes: _RouteFixes, seconds: Floats) -> Ints:
     city, routes = matched.city, matched.routes
     segment, metres = routes.segment, routes.metres
     ceiling_mps = city.derived(speed_ceiling_mps)[segment]
@@ -175,11 +175,11 @@ def by_segment(parts: Iterable[pl.DataFrame], city: City) -> Iterator[pl.DataFra
         yield pl.DataFrame({"segment": segments, **batch}).filter(is_traffic)
 
 
-def _matched_fixes(matched: MatchedTrips) -> _Fixes:
+def _matched_fixes(matched: MatchedTrips) -> _RouteFixes:
     kept = np.flatnonzero(matched.fix_rows >= 0)
     row, fixes = matched.fix_rows[kept], matched.fixes
-    part = np.cumsum(matched.routes.part_starts)[row]
-    return _Fixes(
+    part = np.cumsum(matched.routes.part_starts.astype(np.int64))[row]
+    return _RouteFixes(
         row,
         fixes.offset_m[kept],
         np.maximum.accumulate((part << 32) + (100 * fixes.along_m[kept]).astype(np.int64)),
@@ -189,7 +189,7 @@ def _matched_fixes(matched: MatchedTrips) -> _Fixes:
     )
 
 
-def _gap_times_s(matched: MatchedTrips, fixes: _Fixes, speed_mps: Floats) -> Floats:
+def _gap_times_s(matched: MatchedTrips, fixes: _RouteFixes, speed_mps: Floats) -> Floats:
     """The time from each fix to the next at a speed for each row of the routes."""
     routes = matched.routes
     # Whole milliseconds add up exactly, so that no trip's result depends on those before it.
@@ -198,7 +198,7 @@ def _gap_times_s(matched: MatchedTrips, fixes: _Fixes, speed_mps: Floats) -> Flo
     return np.diff(ragged.offsets_from(row_ms)[fixes.row] + into_ms.astype(np.int64)) / 1000
 
 
-def _halted_gaps(fixes: _Fixes) -> Bools:
+def _halted_gaps(fixes: _RouteFixes) -> Bools:
     """Which gaps between fixes hold some of a halt, including the gaps into and out of it."""
     every = np.arange(len(fixes.row))
     starts = np.flatnonzero(np.diff(fixes.trip, prepend=-1))
@@ -214,7 +214,7 @@ def _halted_gaps(fixes: _Fixes) -> Bools:
     return np.asarray(halted & (np.diff(fixes.part) == 0))
 
 
-def _furthest(fixes: _Fixes, start: Ints | slice, metres: float) -> Ints:
+def _furthest(fixes: _RouteFixes, start: Ints | slice, metres: float) -> Ints:
     """The last fix within so many metres ahead of some fixes, or the first within those behind."""
     reach_cm = fixes.place_cm[start] + int(100 * metres)
     if metres < 0:

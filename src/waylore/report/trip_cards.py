@@ -13,7 +13,7 @@ from waylore._core.display import as_distance, percent
 from waylore.city.routes import route_points
 from waylore.matching import MatchedTrips
 from waylore.report.base_map import Packed, dictionary_encoded, pack, pixels
-from waylore.tasks.cards import CardPart, DriverRates, Layer, TripDetails, TripList
+from waylore.tasks.cards import CardPart, DriverRates, Overlay, TripDetails, TripList
 from waylore.trips import Trips
 from waylore.trips.clock import local_time
 
@@ -184,7 +184,7 @@ class _Lines:
         given = part._asdict() | {"layers": layers}
         return {name: value for name, value in given.items() if value}
 
-    def _layer_data(self, layer: Layer) -> dict[str, Any] | None:
+    def _layer_data(self, layer: Overlay) -> dict[str, Any] | None:
         first = len(self.lines)
         self.lines += [line for line in layer.lines if len(line) > 1]
         lines = list(range(first, len(self.lines)))

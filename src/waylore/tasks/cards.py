@@ -78,7 +78,7 @@ class Pin(NamedTuple):
     text: str
 
 
-class Layer(NamedTuple):
+class Overlay(NamedTuple):
     """Something to draw with a trip. Guesses and other trips are drawn only on request."""
 
     style: Literal["stretch", "fault", "expected", "halts", "guesses", "others"]
@@ -88,7 +88,7 @@ class Layer(NamedTuple):
     pins: Sequence[Pin] = ()
 
 
-class Item(NamedTuple):
+class Entry(NamedTuple):
     """An entry of a numbered list on a card."""
 
     name: str
@@ -117,9 +117,9 @@ class CardPart(NamedTuple):
     quote: str = ""
     comparisons: Sequence[Comparison] = ()
     facts: Facts | tuple[()] = ()
-    items: Sequence[Item] = ()
+    items: Sequence[Entry] = ()
     note: str = ""
-    layers: Sequence[Layer] = ()
+    layers: Sequence[Overlay] = ()
 
 
 class ReportModel(NamedTuple):
@@ -170,7 +170,7 @@ class TripDetails:
         return list(np.split(points, offsets[1:-1]))
 
     def track(self, row: int) -> Floats:
-        """A trip's fixes, as a line for a `Layer`."""
+        """A trip's fixes, as a line for a `Overlay`."""
         trips = self.data.trips
         fixes = slice(*trips.offsets[row : row + 2])
         return np.column_stack([trips.lon[fixes], trips.lat[fixes]])

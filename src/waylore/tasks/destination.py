@@ -30,7 +30,7 @@ from waylore.tasks.base import (
     TrainingData,
     statuses,
 )
-from waylore.tasks.cards import CardPart, Item, Layer, Pin, ReportModel, TripDetails
+from waylore.tasks.cards import CardPart, Entry, Overlay, Pin, ReportModel, TripDetails
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.top_k import NO_LABEL, TOP_K, TopK, accuracies
 from waylore.tasks.tracks import endpoints_m
@@ -327,14 +327,14 @@ def _card_part(answer: dict[str, Any], track: Floats, city: City) -> CardPart:
     for at in np.flatnonzero(segments >= 0).tolist():
         name = city.pieces["name"][int(segments[at]) >> 1]
         line = f"{percent(likely[at][1])} likely · {as_distance(off_m[at])} from the true end"
-        items.append(Item(name or f"Unnamed road, way {city.way_ids[segments[at]]}", line))
+        items.append(Entry(name or f"Unnamed road, way {city.way_ids[segments[at]]}", line))
         pins.append(Pin(lon[at], lat[at], str(len(items))))
     error_m = float(distance_m(answer["lon"], answer["lat"], *track[-1]))
     text = (
         f"Asked with only the first {answer['shown']:,} of {len(track):,} positions (?), the best "
         f"guess (★) lay {as_distance(error_m)} from the true end."
     )
-    layer = Layer("guesses", "Likely destinations", pins=pins)
+    layer = Overlay("guesses", "Likely destinations", pins=pins)
     return CardPart("Likely destinations", text=text, items=items, layers=[layer])
 
 

@@ -27,7 +27,7 @@ from waylore.tasks.base import (
     TrainingData,
     statuses,
 )
-from waylore.tasks.cards import CardPart, Item, Layer, ReportModel, TripDetails
+from waylore.tasks.cards import CardPart, Entry, Overlay, ReportModel, TripDetails
 from waylore.tasks.dataset import Dataset
 from waylore.tasks.tracks import (
     along_tracks,
@@ -318,11 +318,11 @@ class Similar(Task[SimilarQuestions, SimilarTargets]):
         for (row,), matches in found.group_by("trip_id"):
             rows = matches["match_id"].head(_REPORT_MATCHES).to_numpy().astype(np.int64)
             items = [
-                Item(str(name), f"similarity {score:.2f}", is_trip=True)
+                Entry(str(name), f"similarity {score:.2f}", is_trip=True)
                 for name, score in zip(details.data.trips.ids[rows], matches["score"], strict=False)
             ]
             points, offsets = route_points(data.city, data.matched.routes.take(rows))
-            layer = Layer("others", "Similar trips", np.split(points, offsets[1:-1]))
+            layer = Overlay("others", "Similar trips", np.split(points, offsets[1:-1]))
             details.parts[row].append(CardPart("Similar trips", items=items, layers=[layer]))
 
 

@@ -16,7 +16,7 @@ from waylore.tasks.cards import (
     Comparison,
     DriverRates,
     Finding,
-    Layer,
+    Overlay,
     Pin,
     TripDetails,
     TripList,
@@ -170,7 +170,7 @@ def add_anomalies(details: TripDetails) -> None:
 def _card_parts(details: TripDetails, row: int, trip: dict[str, Any]) -> Iterator[CardPart]:
     if trip["detour_score"] is None:
         if trip["anomaly_score"] >= 1:
-            layer = Layer("stretch", "Odd stretch", _fixes(details.track(row), trip, "anomaly"))
+            layer = Overlay("stretch", "Odd stretch", _fixes(details.track(row), trip, "anomaly"))
             yield CardPart("", _odd_line(trip), layers=[layer])
         return
     yield _route_part(details, row, trip)
@@ -179,7 +179,7 @@ def _card_parts(details: TripDetails, row: int, trip: dict[str, Any]) -> Iterato
         note = "A model's opinion, which may be wrong."
         yield CardPart("", alert, quote=trip["review_reason"] or "", note=note)
     if trip["fault_reason"] is not None:
-        layer = Layer("fault", "GPS fault", _fixes(details.track(row), trip, "fault"))
+        layer = Overlay("fault", "GPS fault", _fixes(details.track(row), trip, "fault"))
         facts = [("Fault score", f"{trip['fault_score']:.2f}; flagged from 1")]
         yield CardPart("", _FAULT + _fault_line(trip), facts=facts, layers=[layer])
 
@@ -200,7 +200,7 @@ def _route_part(details: TripDetails, row: int, trip: dict[str, Any]) -> CardPar
         )
         if own is not None and extra is not None and (expected := own - extra) >= 0
     ]
-    layers = [Layer("halts", "Halts", pins=[pin for pin, _ in halts[:_MAX_HALTS]])]
+    layers = [Overlay("halts", "Halts", pins=[pin for pin, _ in halts[:_MAX_HALTS]])]
     part = CardPart(
         "Beside the expected route", comparisons=comparisons, facts=facts, layers=layers
     )
@@ -214,8 +214,8 @@ def _route_part(details: TripDetails, row: int, trip: dict[str, Any]) -> CardPar
         # With the rest of the trip: in place of a loop, only a few metres are expected.
         instead += details.route(row, 0, first) + details.route(row, last, trip["fixes"] - 1)
     layers += [
-        Layer("stretch", reason.capitalize(), details.route(row, first, last)),
-        Layer("expected", "Expected route", instead),
+        Overlay("stretch", reason.capitalize(), details.route(row, first, last)),
+        Overlay("expected", "Expected route", instead),
     ]
     alert = f"{reason.capitalize()}: {as_distance(max(trip['extra_m'], 0))} further than expected"
     return part._replace(title="", alert=alert, text=_MEANINGS.get(reason, ""), layers=layers)

@@ -156,7 +156,7 @@ class DriverEffects(NamedTuple):
         rows = np.searchsorted(self.key, keys)
         rows = np.where(np.append(self.key, 0)[rows] == keys, rows, len(self.key))
         effects = np.vstack([self.effect, np.full(self.effect.shape[1], np.nan)])[rows]
-        return np.asarray(effects.reshape(len(keys), keys.shape[1] * self.effect.shape[1]))
+        return np.asarray(effects.reshape(len(keys), np.size(keys, 1) * np.size(self.effect, 1)))
 
 
 def driver_keys(questions: TravelTimeQuestions) -> Ints:
