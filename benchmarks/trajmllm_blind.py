@@ -4,10 +4,13 @@
     python benchmarks/trajmllm_blind.py score  DATA FOLDER --geolife GEOLIFE [--study NAME]...
 
 `export` writes FOLDER/STUDY.REQUESTS.jsonl. Have each answered, save the Batch output beside it as
-STUDY.REQUESTS.replies.jsonl, and `score`. Differences have paired bootstrap intervals, by trip.
+STUDY.REQUESTS.replies.jsonl, and `score`. That prints a table's rows: the score, then its
+difference from `classic` and from `paper`, with paired bootstrap intervals by trip. The other
+metrics go to stderr.
 """
 
 import argparse
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -83,7 +86,7 @@ def score(study, task, inputs, variants, folder):
         try:
             evaluation = wl.evaluate(task, *inputs, **options)
         except wl.InputError as error:  # as when only the test trips were answered
-            print(f"{study}, {name}: {error}")
+            print(f"{study}, {name}: {error}", file=sys.stderr)
             continue
         for one in evaluation.scores:
             if one.engine in evaluation.models:
@@ -96,10 +99,15 @@ def score(study, task, inputs, variants, folder):
         how="diagonal_relaxed",
     ).write_parquet(folder / f"{study}.predictions.parquet")
     for name, (values, one) in found.items():
-        against = [other for other in ("classic", "paper") if other in found and other != name]
-        gaps = [f"{with_interval(values - found[other][0], '+')} on {other}" for other in against]
-        print(f"{study}, {name}: {with_interval(values)}; {'; '.join(gaps)}")
-        print("   ", ", ".join(f"{key} {value:.3g}" for key, value in one.metrics.items()))
+        gaps = (
+            with_interval(values - found[other][0], "+")
+            if other in found and name not in (other, "classic")
+            else ""
+            for other in ("classic", "paper")
+        )
+        print(f"| {study} | {name} | {with_interval(values)} | {' | '.join(gaps)} |", flush=True)
+        others = ", ".join(f"{key} {value:.3g}" for key, value in one.metrics.items())
+        print(f"{study}, {name}: {others}", file=sys.stderr)
 
 
 def main():
@@ -112,6 +120,8 @@ def main():
     given = parser.parse_args()
     for study in given.study or STUDIES:
         place, task, names = STUDIES[study]
+        if given.verb == "score" and not any(given.folder.glob(f"{study}.*replies.jsonl")):
+            continue
         inputs = read(place, given.data, given.geolife)
         variants = {name: one for name, one in VARIANTS.items() if name in names}
         if given.verb == "score":
