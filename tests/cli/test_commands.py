@@ -52,7 +52,8 @@ def waylore(home, monkeypatch, capsys):
 
 def test_help_loads_no_heavy_library():
     code = (
-        "import sys, waylore.cli; print({'numpy', 'polars', 'numba', 'torch'} & set(sys.modules))"
+        "import sys, waylore.cli.app; "
+        "print({'numpy', 'polars', 'numba', 'torch'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
 

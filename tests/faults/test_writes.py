@@ -17,7 +17,7 @@ from waylore._io import files
 from waylore._io.files import check_folder, whole_file, whole_folder
 from waylore._io.tables import write_table
 from waylore.city import read_city
-from waylore.cli import main
+from waylore.cli import app, main
 from waylore.language import Reply, jsonl
 from waylore.language.jsonl import Corpus
 
@@ -122,7 +122,7 @@ def test_sigterm_clears_up(tmp_path):
             signal.raise_signal(signal.SIGTERM)
 
     def command():
-        sys.modules["waylore.cli"].build_app = lambda *_, **__: stall()
+        app.build_app = lambda *_, **__: stall()
         with pytest.raises(SystemExit, match="143"):
             main([])
 

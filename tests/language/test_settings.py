@@ -71,5 +71,5 @@ def test_the_command_lines_options_become_settings():
 
 def test_importing_loads_no_heavy_library():
     heavy = "{'openai', 'pydantic', 'torch', 'PIL', 'numpy'}"
-    code = f"import sys, waylore.language, waylore.cli; assert not {heavy} & set(sys.modules)"
+    code = f"import sys, waylore.language, waylore.cli.app; assert not {heavy} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -11,7 +11,7 @@ import waylore as wl
 from tests.manual.pages import PAGES, ROOT, blocks, prose, read
 from waylore._core.options import option_fields
 from waylore.batch.partitions import Written
-from waylore.cli import build_app
+from waylore.cli.app import build_app
 from waylore.engines.registry import ENGINES
 from waylore.report.explanation import Explained
 from waylore.roads.semantic import Settings

@@ -1,7 +1,7 @@
 """Gradient-boosted trees: trained by LightGBM, and applied from LightGBM's text format.
 
-LightGBM imports scikit-learn and pandas, which takes a second. So only training imports it, and
-prediction walks the trees in a kernel that gives the same numbers.
+This process never loads LightGBM. Training runs in another (`boosting_process.py`), and prediction
+walks the trees in a kernel that gives the same numbers.
 """
 
 import math
@@ -15,6 +15,7 @@ from numpy.typing import DTypeLike
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.boosting_process import train_apart
 from waylore._core.display import progress
 from waylore._core.jit import lean_kernel
 from waylore._core.threads import JOBS, thread_map
@@ -106,24 +107,17 @@ def boost(
     patience: int = 30,
 ) -> Booster:
     """Train for up to `rounds` rounds, repeatably, with early stopping on any validation data."""
-    import lightgbm as lgb
-
     fixed = {"seed": seed, "deterministic": True, "force_col_wise": True, "verbose": -1}
     threads = 1 if len(train.label) < _FEW_ROWS else JOBS.get() or 0
+    job = {
+        "settings": fixed | settings | {"num_threads": threads},
+        "train": vars(train),
+        "validation": None if validation is None else vars(validation),
+        "rounds": rounds,
+        "patience": patience,
+    }
     with progress("Growing trees", rounds) as advance:
-
-        def step(_: object) -> None:
-            advance(1)
-
-        stopping = [] if validation is None else [lgb.early_stopping(patience, verbose=False)]
-        trained = lgb.train(
-            fixed | settings | {"num_threads": threads},
-            lgb.Dataset(**vars(train)),
-            rounds,
-            valid_sets=[] if validation is None else [lgb.Dataset(**vars(validation))],
-            callbacks=[step, *stopping],
-        )
-    return Booster(trained.model_to_string())
+        return Booster(train_apart(job, lambda: advance(1)))
 
 
 def save_trees(trees: Booster, path: Path) -> None:

@@ -15,6 +15,7 @@ import polars as pl
 import polars.selectors as cs
 
 from waylore._core.arrays import Floats
+from waylore._core.processes import refuse_if_forked
 from waylore._io.files import PathLike, as_path, whole_file
 from waylore._io.formulas import guarded
 from waylore.errors import InputError, OutputError
@@ -82,6 +83,7 @@ def write_table(table: pl.DataFrame, path: PathLike, credit: str | None = None) 
 
 def write_frames(frames: Iterable[pl.DataFrame], path: PathLike, credit: str | None = None) -> None:
     """As `write_table`, for a table in parts. One part at a time is held in memory."""
+    refuse_if_forked()
     suffix, rest = check_table_path(path), iter(frames)
     first = next(rest)
     has_roads = "geometry" in first.columns and {

@@ -8,6 +8,7 @@ import polars as pl
 
 from waylore._core.arrays import Floats
 from waylore._core.geometry import Box
+from waylore._core.processes import refuse_if_forked
 from waylore._io.files import PathLike, as_path
 from waylore._io.limits import STRAIGHT_M, STRAIGHT_ROADS
 from waylore.city import cache
@@ -45,6 +46,7 @@ def read_city(
     `around` crops the map to the surroundings of some trips, or to a box (west, south, east,
     north). `pois` is a layer of points or areas to add to the map's own.
     """
+    refuse_if_forked()
     if profile not in get_args(Profile):
         raise InputError(f"The profile is {profile!r}; it must be car, bus, bike or foot.")
     if around is not None and not isinstance(around, Trips):

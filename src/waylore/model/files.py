@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save
 
 from waylore._core.display import log
 from waylore._core.geometry import Box
+from waylore._core.processes import refuse_if_forked
 from waylore._io.files import PathLike, reading_manifest, write_manifest
 from waylore.engines.base import Engine, Estimator
 from waylore.engines.chat import ChatEstimator
@@ -69,6 +70,7 @@ def write_pipeline(pipeline: Pipeline, folder: Path) -> None:
 
 def read_pipeline(path: PathLike) -> Pipeline:
     """Read a model's folder, checking its files against the manifest first."""
+    refuse_if_forked()
     with reading_manifest(path, FORMAT_VERSION) as (folder, manifest):
         files, name = manifest["files"], manifest["task"]
         if _TASK not in files and name not in TASKS:

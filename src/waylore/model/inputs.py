@@ -8,6 +8,7 @@ import polars as pl
 
 from waylore._core.geometry import METRES_PER_DEGREE
 from waylore._core.options import check_count
+from waylore._core.processes import refuse_if_forked
 from waylore._io.files import PathLike
 from waylore.city import City, Profile, check_overlap, read_city
 from waylore.matching import MatchedTrips
@@ -20,6 +21,7 @@ _BEYOND_M = 2_000.0
 
 def as_trips(trips: object, *, cut: bool = True) -> Trips | MatchedTrips:
     """Trips as they are, or read from a file or frame."""
+    refuse_if_forked()
     return trips if isinstance(trips, Trips | MatchedTrips) else read_trips(trips, cut=cut)
 
 

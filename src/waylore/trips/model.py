@@ -14,6 +14,7 @@ from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.display import Facts, Summarised, as_distance, as_duration, by_kind, counted
 from waylore._core.geometry import Box, distance_m
+from waylore._core.processes import refuse_if_forked
 from waylore._io import spill
 from waylore.errors import InputError
 from waylore.plots.axes import BLUE, GREEN, RED, Lines, MapPlot, sample
@@ -215,6 +216,7 @@ class Trips(Summarised):
 
     def select(self, rows: Ints, offsets: Ints, fixes: Ints) -> "Trips":
         """The trips at `rows`, the i-th keeping only `fixes[offsets[i]:offsets[i + 1]]`."""
+        refuse_if_forked()
         part = replace(
             self,
             table=self.table[rows],

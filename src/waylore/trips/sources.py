@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 
 from waylore._core.display import log
+from waylore._core.processes import refuse_if_forked
 from waylore.trips.cleaning.assembly import assemble
 from waylore.trips.formats import read_paths
 from waylore.trips.model import Trips
@@ -48,6 +49,7 @@ def read_trips(
         stop_m: The radius within which fixes count as one stop.
         encoding: That of delimited text, JSON and shapefiles, such as "cp1252"; by default UTF-8.
     """
+    refuse_if_forked()
     crs = None if crs is None else str(crs)
     datum = datum.lower().replace("-", "")
     timezone = None if timezone is None else str(timezone)
