@@ -193,3 +193,14 @@ def test_a_mistake_is_a_short_message_and_leaves_nothing_behind(waylore, home, l
     assert cause in printed.err
     assert len(printed.err.splitlines()) <= 5
     assert sorted(home.rglob("*")) == before
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("summary few.csv --by driver --by day -o x.csv", "--by only once. Put commas"),
+        ("speeds few.csv MAP --when=mon-fri --when 16-19 -o x.csv", "--when only once. Join"),
+    ],
+)
+def test_a_repeated_option_does_not_lose_its_first_value(line, message, waylore):
+    assert message in waylore(line, code=2).err

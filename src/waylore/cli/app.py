@@ -16,7 +16,7 @@ import typer
 from waylore._core import processes
 from waylore._core.threads import tune_garbage_collector
 from waylore.cli.dispatch import isochrones, matrix
-from waylore.cli.flags import expanded, with_flags
+from waylore.cli.flags import check_repeats, expanded, with_flags
 from waylore.cli.mobility import flows, stays, summary
 from waylore.cli.models import (
     detour_rates,
@@ -140,6 +140,7 @@ def run(arguments: list[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may be in a script that the locale lacks
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
+        check_repeats(words)
         with _exit_on_signals():
             build_app(words)(words, prog_name="waylore")
     except (WayloreError, OSError) as error:

@@ -10,8 +10,16 @@ from typing import Annotated, Any, NamedTuple, get_args
 
 from typer import Option, Typer
 
+from waylore.errors import InputError
+
 _FLAGS = {"city": "map", "columns": "column", "follow_ups": "follow-up"}
 """Python keywords whose flags have other names."""
+_ONCE = {
+    "--by": "Put commas between the groups.",
+    **dict.fromkeys(("--when", "--before", "--after"), 'Join its parts, as in "mon-fri 16-19".'),
+    **dict.fromkeys(("--street", "--zones"), "Run the command for each."),
+}
+"""Flags that people repeat to add a value, where typer would keep only the last."""
 
 
 class FlagsOf(NamedTuple):
@@ -19,6 +27,14 @@ class FlagsOf(NamedTuple):
 
     find: Callable[[], Iterable[tuple[str, Field[Any]]]]
     """Gives fields made by `option`, each with the task or engine that it belongs to."""
+
+
+def check_repeats(words: Sequence[str]) -> None:
+    """Refuse a command that would silently lose a filter or a group."""
+    flags = [word.partition("=")[0] for word in words]
+    for flag, advice in _ONCE.items():
+        if flags.count(flag) > 1:
+            raise InputError(f"Give {flag} only once. {advice}")
 
 
 def expanded(group: Typer, words: Sequence[str] | None) -> Typer:
