@@ -77,3 +77,12 @@ def test_mistakes_are_named(zones):
             wl.flows(TRIPS, zones, **options)
     with pytest.raises(wl.InputError, match="No trip starts or ends in a zone"):
         wl.flows(TRIPS.with_columns(pl.col("lat") + 1), zones)
+
+
+def test_flows_by_period_and_the_trips_outside_the_zones(zones, caplog):
+    hours = 3 * 3600 * pl.col("trip_id")
+    table = wl.flows(TRIPS.with_columns(pl.col("time") + hours), zones, by="hour,period")
+    names = ["night"] * 7 + ["am_peak"] * 3 + ["midday"] * 6 + ["pm_peak"] * 3 + ["evening"] * 4
+    assert table["period"].to_list() == [[*names, "night"][hour] for hour in table["hour"]]
+    assert table["period"].n_unique() > 2
+    assert "outside every zone in 1 of 6 trips" in caplog.text

@@ -1,3 +1,5 @@
+from datetime import timedelta
+
 import numpy as np
 import polars as pl
 import pytest
@@ -101,3 +103,25 @@ def test_a_long_silence_that_ends_elsewhere_is_unrecorded(ids):
 def test_an_unknown_group_is_named():
     with pytest.raises(wl.InputError, match="driver, day, week, month; not 'van'"):
         wl.summary(round_trip(), by="van,day")
+
+
+def test_a_day_sheet_has_the_local_clock():
+    frame = pl.concat(part.with_columns(trip_id=n) for n, part in enumerate(shift()))
+    frame = frame.with_columns(
+        pl.col("lon") - frame["lon"][0] + 139.7, pl.col("lat") - frame["lat"][0] + 35.7
+    )
+    [day] = wl.summary(frame).to_dicts()
+    for name in ("first_departure", "last_arrival"):
+        assert day[f"local_{name}"] == f"{day[name] + timedelta(hours=9):%F %T}"
+
+
+def test_a_summary_by_vehicle_is_pointed_to_driver():
+    with pytest.raises(wl.InputError, match="A vehicle is the driver"):
+        wl.summary(shift()[0], by="vehicle,day")
+
+
+def test_a_day_without_a_trip_has_no_clock_times():
+    frame = log(go(0, (0, 0), (2000, 0)), wait((2000, 0), 200, 90_000), cab=1)
+    table = wl.summary(frame)
+    assert table["trips"].to_list() == [1, 0]
+    assert table["local_last_arrival"].is_null().to_list() == [False, True]

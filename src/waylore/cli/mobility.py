@@ -63,7 +63,7 @@ def summary(
     from waylore.workflows import mobility
 
     if is_layer(output):
-        raise InputError("A summary has no places to draw; write a .parquet or .csv file.")
+        raise InputError("A summary has no places to draw; write a .parquet, .csv or .xlsx file.")
     check_table_path(output, [*sources, *mapping.files])
     trips = reading.trips(sources)
     _write(mobility.summary(trips, _city(mapping, trips), by=by, jobs=mapping.jobs), output)
@@ -79,7 +79,7 @@ def flows(
         float | None, Option(help="The side of the grid's squares. [default: 1000]")
     ] = None,
     by: Annotated[
-        str, Option(metavar="NAME,...", help="Any of hour, day_type, day, driver and mode.")
+        str, Option(metavar="NAME,...", help="Any of hour, period, day_type, day, driver and mode.")
     ] = "",
     totals: Annotated[bool, Option("--totals", help="Write a row for each zone.")] = False,
     reading: ReadFlags,

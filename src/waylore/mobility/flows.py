@@ -10,12 +10,19 @@ from waylore._core.arrays import Array, Floats
 from waylore._core.display import counted, log
 from waylore._core.geometry import distance_m
 from waylore.errors import InputError
+from waylore.mobility.periods import USUAL_PERIODS, Period
 from waylore.mobility.zones import Zoned
 from waylore.trips import Trips
 from waylore.trips.clock import DAY_S, local_time
 
+_PERIOD_OF_HOUR = {
+    hour: name
+    for name, hours in USUAL_PERIODS.items()
+    for hour in np.flatnonzero(Period.parse(hours, "by").holds(60 * np.arange(24))).tolist()
+}
 GROUPS = {
     "hour": pl.col("hour").cast(pl.Int64),
+    "period": pl.col("hour").cast(pl.Int64).replace_strict(_PERIOD_OF_HOUR, return_dtype=pl.String),
     "day_type": pl.when(pl.col("weekday") >= 5)
     .then(pl.lit("weekend"))
     .when(pl.col("weekday") < 5)
@@ -32,7 +39,7 @@ def zoned_trips(
     """A row for each trip with two ends: its zones' numbers, or null, and its `GROUPS`."""
     for name in {"driver", "mode"}.intersection(by).difference(trips.table.columns):
         raise InputError(f"`by=` names {name}, and these trips have none.")
-    if {"hour", "day_type", "day"}.intersection(by) and np.isnan(trips.departure).all():
+    if {"hour", "period", "day_type", "day"}.intersection(by) and np.isnan(trips.departure).all():
         raise InputError("`by=` needs times here, and these trips have none.")
     rows = np.flatnonzero(trips.fix_counts > 1)
     if not len(rows):
@@ -47,6 +54,9 @@ def zoned_trips(
     if (zoned.zone < 0).all():
         raise InputError(f"No trip starts or ends in a zone. The trips lie at {trips.box}.")
     origin, destination = (pl.Series(end).replace(-1, None) for end in zoned.zone.reshape(2, -1))
+    if outside := int((origin.is_null() | destination.is_null()).sum()):
+        share = f"{outside:,} of {counted(len(rows), 'trip')}"
+        log.warning("An end lies outside every zone in %s; its zone is left empty.", share)
     hour, weekday = trips.local_time(trips.departure)
     day = trips.departure // DAY_S
     day += (weekday - local_time(trips.departure, "UTC").weekday + 1) % 7 - 1

@@ -79,11 +79,17 @@ def summary_table(
             unrecorded_m=total("metres", _UNRECORDED),
             drift_m=pl.col("drift_m").sum(),
             **{f"{name}_s": total("seconds", state) for state, name in enumerate(_STATES)},
+            local_first_departure=_clock_at("local_departure", pl.col("departure").arg_min()),
+            local_last_arrival=_clock_at("local_arrival", pl.col("arrival").arg_max()),
             first_departure=pl.col("departure").min(),
             last_arrival=pl.col("arrival").max(),
         )
     )
     return fleet.labelled(table.sort(by) if by else table.drop("all"))
+
+
+def _clock_at(column: str, row: pl.Expr) -> pl.Expr:
+    return pl.col(column).get(row).dt.strftime("%F %T")
 
 
 def _sums(
@@ -99,6 +105,8 @@ def _sums(
     starts = logs.take(np.flatnonzero((logs.trip >= 0) & ~_in_trip(logs)))
     arrival = as_datetimes(starts.time + fleet.trips.duration_s[starts.trip])
     trips = frame(starts, starts.time, departure=as_datetimes(starts.time), arrival=arrival)
+    local = pl.col("departure", "arrival").dt.convert_time_zone(logs.timezone)
+    trips = trips.with_columns(local.dt.replace_time_zone(None).name.prefix("local_"))
 
     # Outliers are judged within a trip: after a silence, a first fix is often stale.
     runs = logs.cut_before((np.diff(logs.trip, prepend=-1) != 0) | (logs.step_s > GAP_S)).offsets

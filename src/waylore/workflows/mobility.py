@@ -124,7 +124,7 @@ def flows(
         zones: A layer of polygons, or a GeoPandas frame; by default a grid.
         zone_column: The column that names the zones; by default the first that tells them apart.
         cell_m: The side of the grid's squares; by default 1,000.
-        by: Any of hour, day_type and day, of the departure in local time; driver and mode.
+        by: Any of hour, period, day_type and day, of the departure in local time; driver and mode.
         totals: Give a row for each zone instead, with its departures and arrivals.
     """
     from waylore.mobility.flows import GROUPS, flow_table, zone_table, zoned_trips
@@ -151,7 +151,8 @@ def _groups(by: str | Sequence[str], choices: Collection[str]) -> list[str]:
     given = (name.strip() for one in listed(by) for name in str(one).split(","))
     names = list(dict.fromkeys(name.lower().replace("-", "_") for name in given if name))
     if unknown := [name for name in names if name not in choices]:
-        raise InputError(f"`by=` takes {', '.join(choices)}; not {unknown[0]!r}.")
+        hint = " A vehicle is the driver, unless a column names one." * (unknown[0] == "vehicle")
+        raise InputError(f"`by=` takes {', '.join(choices)}; not {unknown[0]!r}.{hint}")
     return names
 
 
