@@ -129,6 +129,9 @@ def test_percentiles_are_numpys():
         ("Weekends", [2, 3]),
         ("Sunday to Monday", [0, 1, 3]),
         ("23-1", [2, 3]),
+        ("weekdays am_peak", [0, 1]),
+        ("2024-02..2024-03 night", [2, 3]),
+        ("2024-02,2024-04", []),
         ("7 \u2013 8, 9:30-24", [0, 1, 2]),
         ("2024-03-05..2024-03-09", [2]),
         ("2024-03-04,2024-03-10 0-9", [0, 3]),
@@ -280,6 +283,8 @@ def test_too_few_passes_give_an_empty_table_and_the_reason(options, fortnight, c
     [
         ({"by": "month"}, "not 'month'"),
         ({"when": "4/3/2024"}, "Cannot read '4/3/2024'"),
+        ({"when": "2024-13"}, "Cannot read '2024-13'"),
+        ({"when": "evening", "period": "evening=17-20"}, "Cannot read 'evening'"),
         ({"when": "7-25"}, "Cannot read '7-25'"),
         ({"when": "2024-03-09..2024-03-01"}, "Cannot read"),
         ({"before": "mon"}, "needs both"),
@@ -305,3 +310,14 @@ def test_the_command_takes_the_same_options(fortnight, tmp_path):
         main([*map(str, words), "--no-wide", "-o", str(tmp_path / "out.geojson")])
     layer = pyogrio.read_dataframe(tmp_path / "out.geojson")
     assert dict(zip(layer["period"], layer["trips"], strict=True)) == {"work": 40, "rest": 16}
+
+
+@pytest.mark.parametrize("shape", [{}, {"by": "hour", "wide": True}])
+def test_notes_count_the_changes_and_explain_missing_percentiles(shape, fortnight, caplog):
+    caplog.set_level("INFO", "waylore")
+    wl.speeds(fortnight, **WEEKS, **shape)
+    assert "6 rows tested: 6 slower and 0 faster" in caplog.text
+    wl.speeds(fortnight, street="Street 1", **shape)
+    assert "No percentiles" not in caplog.text
+    wl.speeds(fortnight, street="Street 1", when="mon", **shape)
+    assert "No percentiles or reliability in 1 of 1 row" in caplog.text

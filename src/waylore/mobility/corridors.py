@@ -14,6 +14,7 @@ from scipy.sparse import csgraph, csr_array
 
 from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.display import counted, log
 from waylore._core.geometry import bearing_rad, distance_m
 from waylore.city import City
 from waylore.city.model import ROAD_CLASSES, Access, piece_lines
@@ -64,6 +65,19 @@ def named_segments(city: City, name: str, keyword: str = "street") -> Bools:
         hint = hint if known else " Its roads have no names."
         raise InputError(f"The map has no street {name!r} near the trips, for `{keyword}=`.{hint}")
     return np.repeat(pieces, 2)
+
+
+def note_missing_percentiles(table: pl.DataFrame) -> None:
+    """Say why rows have no reliability, and how to get it."""
+    if missing := table["travel_time_s_p95"].null_count():
+        log.warning(
+            "No percentiles or reliability in %s of %s: they need %s trips that drove %.0f%% of "
+            "the stretch. Choose a shorter one with `between=`, or group less.",
+            missing,
+            counted(len(table), "row"),
+            _THROUGH_TRIPS,
+            100 * _THROUGH_SHARE,
+        )
 
 
 def _plain(text: pl.Expr) -> pl.Expr:

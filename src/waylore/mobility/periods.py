@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +26,7 @@ USUAL_PERIODS = {
 GROUPINGS = ("hour", "weekday", "day_type", "period")
 
 _THROUGH = r"(?:-|\.\.)"
-_DATE, _CLOCK = r"(\d{4}-\d\d-\d\d)", r"(\d\d?)(?::([0-5]\d))?"
+_DATE, _CLOCK = r"(\d{4}-\d\d(?:-\d\d)?)", r"(\d\d?)(?::([0-5]\d))?"
 
 
 def local_minutes(trips: Trips, seconds: Floats, trip: Ints) -> Ints:
@@ -60,13 +59,16 @@ class Period(NamedTuple):
     minutes: list[tuple[int, int]]
 
     @classmethod
-    def parse(cls, text: object, keyword: str) -> "Period":
-        """Read the value of the option `keyword`."""
+    def parse(
+        cls, text: object, keyword: str, named: Mapping[str, str] = USUAL_PERIODS
+    ) -> "Period":
+        """Read the value of the option `keyword`, in which the `named` hours may stand."""
         period = cls([], [], [])
         words = re.sub(r"\s*(-|\.\.)\s*", r"\1", re.sub("[\u2013\u2014]| to ", "-", str(text)))
         for word in re.findall(r"[^\s,]+", words.lower()) or [""]:
             try:
-                period._add(_DAY_TYPES.get(word.removesuffix("s"), word))
+                hours = named.get(word.replace("-", "_"))
+                period._add(hours or _DAY_TYPES.get(word.removesuffix("s"), word))
             except ValueError:
                 raise InputError(
                     f"Cannot read {word!r} in `{keyword}=`. Give dates (2024-03-01..2024-03-31), "
@@ -76,9 +78,10 @@ class Period(NamedTuple):
 
     def _add(self, word: str) -> None:
         if found := re.fullmatch(rf"{_DATE}(?:{_THROUGH}{_DATE})?", word):
-            first, last = (
-                (date.fromisoformat(one) - date(1970, 1, 1)).days for one in found.groups(found[1])
-            )
+            # Each is a day, or a whole month.
+            start, final = (np.array(one, "datetime64") for one in found.groups(found[1]))
+            first, end = np.array([start, final + 1], "datetime64[D]").astype(int).tolist()
+            last = end - 1
             if first > last:
                 raise ValueError
             self.days.append((first, last))

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from scipy import special
 
+from waylore._core.display import counted
 from waylore.mobility.periods import DAY_MINUTES, Grouping, Period
 
 WIDE_COLUMNS = ("change_pct", "change")
@@ -54,7 +55,7 @@ def with_q_values(table: pl.DataFrame) -> pl.DataFrame:
     """Add Benjamini and Hochberg's false discovery rate, over all the rows that were tested."""
     p_value = table["p_value"].to_numpy()
     ranked = np.argsort(p_value)[: table["p_value"].count()]
-    rates = p_value[ranked] * len(ranked) / np.arange(1, len(ranked) + 1)
+    rates = p_value[ranked] * (len(ranked) / np.arange(1, len(ranked) + 1))  # never rounded below p
     q_value = np.full(len(table), np.nan)
     q_value[ranked] = np.minimum.accumulate(rates[::-1])[::-1]
     place = table.get_column_index("p_value") + 1
@@ -143,3 +144,19 @@ def _with_intervals(table: pl.DataFrame) -> pl.DataFrame:
     kinds = pl.Series("change", ["untested", "faster", "slower", "no clear change"])
     columns = (pl.Series(name, values, nan_to_null=True) for name, values in figures.items())
     return table.with_columns(*columns, kinds.gather(kind))
+
+
+def overview(table: pl.DataFrame) -> str:
+    """How many rows changed, and how many of those are more than the chance of testing many."""
+    tested = table.drop_nulls("p_value")
+    if tested.is_empty():
+        return "No change could be tested: that needs passes on two or more days of each period."
+
+    def changes(rows: pl.DataFrame) -> str:
+        slower, faster = ((rows["change"] == kind).sum() for kind in ("slower", "faster"))
+        return f"{slower:,} slower and {faster:,} faster"
+
+    return (
+        f"{counted(len(tested), 'row')} tested: {changes(tested)}. Allowing for chance among that "
+        f"many (q_value under 0.05): {changes(tested.filter(pl.col('q_value') < 0.05))}."
+    )

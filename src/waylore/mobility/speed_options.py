@@ -73,7 +73,7 @@ class SpeedOptions:
         """The periods before and after."""
         if self.before is None:
             return None
-        return Period.parse(self.before, "before"), Period.parse(self.after, "after")
+        return self._parsed(self.before, "before"), self._parsed(self.after, "after")
 
     @cached_property
     def grouping(self) -> Grouping:
@@ -85,10 +85,14 @@ class SpeedOptions:
             by.append("period")
         if not by and not (self.osrm or self.before or self.street):
             by = ["hour"]
-        when = None if self.when is None else Period.parse(self.when, "when")
+        when = None if self.when is None else self._parsed(self.when, "when")
         return Grouping(
             [name for name in dict.fromkeys(by) if name != "all"], self._periods(), when
         )
+
+    def _parsed(self, text: str | None, keyword: str) -> Period:
+        """The usual periods' names are not read beside the user's own, which may reuse them."""
+        return Period.parse(text, keyword, {} if self.period else USUAL_PERIODS)
 
     def _periods(self) -> dict[str, Period]:
         periods = {}

@@ -140,7 +140,9 @@ def _changes(batches: Iterator[pl.DataFrame], options: SpeedOptions, least: int)
     assert options.compared is not None
     summary = partial(speed_changes.compare, periods=options.compared, least=least)
     table = tabulate(batches, summary, options, speed_changes.WIDE_COLUMNS)
-    return speed_changes.with_q_values(table)
+    table = speed_changes.with_q_values(table)
+    log.info("%s", speed_changes.overview(table))
+    return table
 
 
 def _street_table(
@@ -154,5 +156,6 @@ def _street_table(
     else:
         summary = partial(corridors.reliability, corridors=streets, least=least)
         table = tabulate([runs], summary, options, corridors.WIDE_COLUMNS)
+        corridors.note_missing_percentiles(table)
     table = streets[table["segment"]].hstack(table.drop("segment"))
     return table.select(pl.exclude("geometry"), "geometry")
