@@ -202,7 +202,7 @@ def _training_notes(results: Results, found: Evaluation, engine: str, rows: Ints
         seen = unseen
     left_out = (
         "The model was neither fitted nor scored on trips like this one. "
-        f"Left out: {', '.join(found.left_out)}."
+        f"It leaves out a trip for any one of these reasons: {'; '.join(found.left_out)}."
     )
     cases = [np.isin(rows, results.learnt[found.task.name]), np.isin(rows, found.test_rows)]
     return dict(

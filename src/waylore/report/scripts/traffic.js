@@ -120,7 +120,7 @@ class Traffic {
       detail: present([
         `${number(this.lengthM[at >> 1])} m`,
         `free flow ${this.freeFlowKmh[at]} km/h`,
-        lostS(at) >= 60 && `${duration(lostS(at))} lost`,
+        lostS(at) >= 60 && `${duration(lostS(at))} lost over all passes`,
       ]).join(" · "),
     });
     const menus = [

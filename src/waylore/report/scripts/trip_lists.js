@@ -177,7 +177,7 @@ class DriversView extends TripListView {
     const tracks = flagged.map(({ trip }) => this.trips.track(trip)).filter(Boolean);
     this.map.setOverlays([this.map.line(tracks, { ...LIST_TRACK, opacity: 0.7 })]);
     this.explorer.legend(`Driver ${driver}`, [
-      { ...LIST_TRACK, label: counted(flagged.length, "flagged trip") },
+      { ...LIST_TRACK, label: `${counted(flagged.length, "unusual trip")}, of any kind` },
     ]);
   }
 
