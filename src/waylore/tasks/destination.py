@@ -295,7 +295,9 @@ class Destination(Task[DestinationQuestions, TripEnds]):
     def blend(self, first: pl.DataFrame, second: pl.DataFrame, weight: float) -> pl.DataFrame:
         lon, lat = (first[axis] * (1 - weight) + second[axis] * weight for axis in ("lon", "lat"))
         ours, theirs = (TopK.of_columns(frame, RANK_COLUMNS) for frame in (first, second))
-        return as_predictions(lon.to_numpy(), lat.to_numpy(), ours.mixed(theirs, weight))
+        # The weight is chosen for the place, and is no evidence that the second ranks better.
+        ranked = ours.mixed(theirs, min(weight, 0.5))
+        return as_predictions(lon.to_numpy(), lat.to_numpy(), ranked)
 
     def add_details(self, details: TripDetails, models: Sequence[ReportModel]) -> None:
         """The destination as predicted from the first half of each trip, matched alone."""

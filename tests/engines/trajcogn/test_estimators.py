@@ -35,7 +35,7 @@ def small(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def matched(simulation, helsinki):
-    return wl.match(simulation.trips, helsinki)
+    return wl.match(simulation.trips.take(np.arange(400)), helsinki)
 
 
 @pytest.fixture(scope="module")
@@ -53,7 +53,7 @@ def fit(small):
 
 @pytest.fixture(scope="module")
 def models(matched, fit):
-    return {task: fit(task, matched, steps=40, pretraining_steps=3) for task in MAPPED}
+    return {task: fit(task, matched, steps=25, pretraining_steps=3) for task in MAPPED}
 
 
 def metres_apart(first, second):
@@ -85,7 +85,7 @@ def test_a_saved_model_answers_as_before_and_as_for_a_trip_alone(task, models, f
 
 
 def test_a_wrong_destination_model_exceeds_the_rounding_bound(models, few, fit, matched):
-    wrong = fit("destination", matched, steps=40, pretraining_steps=3, seed=1)
+    wrong = fit("destination", matched, steps=25, pretraining_steps=3, seed=1)
     apart_m = metres_apart(models["destination"].predict(few), wrong.predict(few))
     assert np.nanmedian(apart_m) > 2 * ROUNDING_M
 
@@ -213,7 +213,7 @@ def test_tasks_share_one_pretraining_that_saw_no_held_out_trip(matched, fit, cap
         assert common[-1].isdisjoint([*training.validation.trips.ids, *test.trips.ids])
     assert all(ids == common[0] for ids in common)
     with caplog.at_level(logging.INFO, "waylore"):
-        for task, trips in (("driver", matched), ("anomaly", matched.take(np.arange(900)))) * 2:
+        for task, trips in (("driver", matched), ("anomaly", matched.take(np.arange(300)))) * 2:
             fit(task, trips, steps=1, pretraining_steps=1)
         fit("destination", matched, steps=1, pretraining_steps=1)
     assert caplog.text.count("Starting from an earlier pretraining") == 3

@@ -39,7 +39,6 @@ from waylore.engines.trajcogn.training import (
     StoppingRule,
     Trainer,
     TrainingObjective,
-    report_steps,
     undertrained,
 )
 from waylore.errors import ModelError
@@ -154,7 +153,8 @@ class TrajCognEstimator(Estimator[Q, A]):
             steps = model._fine_tune(training, state, rule)
         model.steps = {"pretraining_steps": first, "steps": steps}
         model.warning = undertrained(first + steps, model.params.batch, len(training.train))
-        report_steps(first, steps, seed)
+        again = f"`pretraining_steps={first}` `steps={max(steps, 1)}` `seed={seed}`"
+        log.info("Pretrained for %d steps and trained for %d; %s repeats it.", first, steps, again)
         return model
 
     def road_embeddings(self, road_model: Any, trips: Dataset) -> dict[str, Tensor]:

@@ -213,13 +213,6 @@ def undertrained(steps: int, batch: int, trips: int) -> str:
     return f"hardly trained ({counted(steps, 'step')})"
 
 
-def report_steps(pretraining_steps: int, steps: int, seed: int) -> None:
-    """Say how to repeat a run."""
-    again = f"`pretraining_steps={pretraining_steps}` `steps={max(steps, 1)}` `seed={seed}`"
-    message = "Pretrained for %d steps and trained for %d; %s repeats it."
-    log.info(message, pretraining_steps, steps, again)
-
-
 def load_cached(path: Path) -> dict[str, Tensor] | None:
     """The tensors of a checkpoint, in every process; None if it is missing or damaged."""
     distributed.check_same_inputs(path.name)

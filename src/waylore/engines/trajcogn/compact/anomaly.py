@@ -20,6 +20,7 @@ from waylore.engines.trajcogn.compact.pretraining import (
 )
 from waylore.engines.trajcogn.distributed import gather
 from waylore.engines.trajcogn.hardware import capped_threads
+from waylore.matching import MatchedTrips
 from waylore.tasks import Dataset
 from waylore.tasks.anomaly import FLAGGED_SHARE
 
@@ -121,16 +122,8 @@ class CompactAnomaly(CompactEstimator[Dataset, Bools]):
             found = [_worst_window(nats, offsets, _WINDOW_FIXES) for nats in self._fix_nats(some).T]
             excess = np.maximum(self._exit_nats(some) - _USUAL_NATS, 0)
             nats, first, last = _worst_window(excess, routes.offsets, _WINDOW_ROWS)
-            row, counts = some.matched.fixes.row, some.trips.fix_counts
-            reached = (
-                pl.DataFrame({"trip": ragged.owners(offsets), "row": row})
-                .select(pl.col("row").cum_max().over("trip"))["row"]
-                .to_numpy()
-            )
-            first, last = (
-                ragged.sums(reached <= np.repeat(one, counts), offsets) for one in (first, last)
-            )
-            found.append((nats, np.maximum(first - 1, 0), np.minimum(last, counts - 1)))
+            before, upto = (_fixes_up_to(some.matched, row) for row in (first, last))
+            found.append((nats, (before - 1).clip(min=0), upto.clip(max=np.diff(offsets) - 1)))
             return np.column_stack([column for one in found for column in one])
 
         with capped_threads():
@@ -163,6 +156,14 @@ class CompactAnomaly(CompactEstimator[Dataset, Bools]):
             detour_score=scores[:, 2],
             fault_score=scores[:, :2].max(axis=1),
         )
+
+
+def _fixes_up_to(matched: MatchedTrips, row: Ints) -> Ints:
+    """How many of each trip's fixes were taken before it left this row of its route."""
+    trips = matched.trips
+    fixes = pl.DataFrame({"trip": ragged.owners(trips.offsets), "row": matched.fixes.row})
+    reached = fixes.select(pl.col("row").cum_max().over("trip")).to_series().to_numpy()
+    return ragged.sums(reached <= np.repeat(row, trips.fix_counts), trips.offsets).astype(np.int64)
 
 
 def _worst_window(values: Floats, offsets: Ints, width: int) -> tuple[Floats, Ints, Ints]:

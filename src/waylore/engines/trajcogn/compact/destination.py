@@ -1,91 +1,40 @@
 """Where a trip will end: the encoder's own place, and a ranking of the segments around it.
 
-A mixture over places gives a shortlist of segments, and a small network ranks those.
+A mixture over places, and the trips that passed along the same segment, give a shortlist of
+segments. A small network ranks those.
 """
 
 import math
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor, nn
 
 from waylore._core.arrays import Array, Floats, Ints
-from waylore.engines.common.state import KnownSegments, flatten, unflatten
+from waylore.engines.common.state import flatten, unflatten
 from waylore.engines.trajcogn.classes import as_shortlist
+from waylore.engines.trajcogn.compact.ends import PRIOR_TRIPS, Ends
 from waylore.engines.trajcogn.compact.estimator import CompactEstimator, Fitting, in_chunks, infer
 from waylore.engines.trajcogn.compact.fixes import ANY, NEAR, FixSequences, FixTokens
-from waylore.engines.trajcogn.compact.inputs import Roads, as_features, to_plane, unit
 from waylore.engines.trajcogn.compact.network import Head, tensor
-from waylore.engines.trajcogn.compact.pretraining import FixModel, latest, seeded
+from waylore.engines.trajcogn.compact.pretraining import FixModel, Loss, latest, seeded
 from waylore.engines.trajcogn.distributed import gather
 from waylore.tasks import Dataset
 from waylore.tasks.destination import HIDDEN_FIXES, DestinationQuestions, TripEnds, as_predictions
 from waylore.tasks.top_k import NO_LABEL, TOP_K
+from waylore.trips import Trips
 
 _PRETRAINING_SHARE = 0.7
 _MOST_TUNING_FIXES = 700_000
-_MOST_RANKED = 24_000
+_MOST_RANKED = 30_000
 _COMPONENTS = 6
-_SHORTLIST = 48
-_MOST_ENDS = 30_000
-_NEIGHBOURS = 16
-_PRIOR_TRIPS = 0.3
+_SHORTLIST, _VOTED = 28, 12
+"""Candidates from the mixture, and from each kind of vote."""
 _QUERY_WIDTH = 16
-
-
-class Ends(NamedTuple):
-    """The segments on which trips may end. The model keeps them, as a map may be cropped."""
-
-    segment_id: Ints
-    place: Floats  # [ends, 2]
-    heading: Floats  # [ends, 2]
-    trips: Floats
-    """How many training trips ended there."""
-    density: Floats
-    """The log of the trips that ended on a square kilometre around it."""
-    features: Floats
-
-    @classmethod
-    def of(cls, data: Dataset, model: FixModel) -> "Ends":
-        matched, city, frame = data.matched, data.city, model.vocabulary.frame
-        assert frame is not None
-        network, last = city.network, matched.fix_segments[data.trips.offsets[1:] - 1]
-        trips = np.bincount(last[last >= 0], minlength=len(city))
-        passes = np.bincount(matched.routes.segment, minlength=len(city))
-        chosen = np.lexsort((network.segment_id, -passes, -trips))[
-            : np.clip((passes > 0).sum(), 1, _MOST_ENDS)
-        ]
-        chosen = chosen[np.argsort(network.segment_id[chosen])]
-        place = (
-            sum(
-                to_plane(frame, network.lon[end[chosen]], network.lat[end[chosen]])
-                for end in city.end_vertices
-            )
-            / 2
-        )
-        points, roads = as_features(np.asarray(place)), city.derived(Roads.of)
-        apart_m, near = KDTree(points).query(
-            points, list(range(1, min(_NEIGHBOURS, len(points)) + 1))
-        )
-        area_km2 = math.pi * (apart_m[:, -1] / 1_000 + 0.03) ** 2
-        density = np.log((trips[chosen] + _PRIOR_TRIPS)[near].sum(axis=1) / area_km2)
-        features = as_features(
-            roads.features[chosen], np.log(passes[chosen] + 3) / 2 - 2, np.log(area_km2) / 2 + 1
-        )
-        heading = as_features(unit(roads.entering[chosen] + roads.leaving[chosen]))
-        counts = trips[chosen].astype(np.float32)
-        return cls(
-            network.segment_id[chosen],
-            points,
-            heading,
-            counts,
-            density.astype(np.float32),
-            features,
-        )
+_CACHED_QUERIES = 4
+"""Few enough that their densities at all ends stay in the CPU's cache."""
 
 
 class Queries(NamedTuple):
@@ -126,13 +75,13 @@ class Mixture(nn.Module):
         weight, centres, scale_m = self(queries)
         squares = (places[:, :, None] - centres[:, None]).square().sum(3) / scale_m[:, None] ** 2
         height = weight - (2 * math.pi * (scale_m / 1_000) ** 2).log()
-        return (height[:, None] - 2 * (squares / 2).log1p()).logsumexp(2)
+        return torch.logsumexp(height[:, None] - 2 * (squares / 2).log1p(), 2)
 
     def shortlist(self, queries: Queries, places: Tensor, share: Tensor) -> Tensor:
         """[Q, K]: the places with the highest density times `share`."""
         weight, centres, scale_m = self(queries)
         found, (east, north) = [], places.T.contiguous()
-        for rows in torch.arange(len(weight)).split(4):  # few, so that they stay in the CPU's cache
+        for rows in torch.split(torch.arange(len(weight)), _CACHED_QUERIES):
             x, y = centres[rows, :, :, None].unbind(2)
             variance = 2 * scale_m[rows, :, None] ** 2
             falls = (east - x).square_().add_((north - y).square_()).add_(variance).pow_(-2)
@@ -141,43 +90,73 @@ class Mixture(nn.Module):
         return torch.cat(found)
 
 
+class Shortlist(NamedTuple):
+    """K candidates for each of Q queries."""
+
+    rows: Tensor  # [Q, K] among the ends
+    is_repeat: Tensor  # [Q, K]
+    log_density: Tensor  # [Q, K]
+    votes: Tensor  # [Q, K, 3]
+    voters: Tensor  # [Q, 3]
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, queries: Queries, mixture: Mixture, ends: Ends) -> "Shortlist":
+        places, own = tensor(ends.place), ends.rows(queries.segment_id.cpu().numpy())
+        likely = mixture.shortlist(
+            queries, places, tensor((ends.trips + PRIOR_TRIPS) / np.exp(ends.density))
+        )
+        voted, votes = tensor(ends.voted[own]).long(), tensor(ends.votes[own])  # [Q, 3, V]
+        rows = torch.cat([likely, voted[:, :, :_VOTED].flatten(1), tensor(own)[:, None]], 1)
+        rows = torch.where((rows < 0) | (rows == len(places)), rows[:, :1], rows).sort(1)[0]
+        shares = torch.einsum(
+            "qkcv,qcv->qkc", (rows[:, :, None, None] == voted[:, None]).float(), votes
+        )
+        is_repeat = torch.diff(rows, prepend=rows[:, :1] - 1) == 0
+        return cls(
+            rows,
+            is_repeat,
+            mixture.log_density(queries, places[rows]),
+            shares,
+            tensor(ends.voters[own]),
+        )
+
+
 class Ranker(nn.Module):
     """Scores of a shortlist, and of its not holding the last segment."""
 
     def __init__(self, width: int, features: int) -> None:
         super().__init__()
         self.query = nn.Linear(width + 1, _QUERY_WIDTH)
-        self.pair = Head(_QUERY_WIDTH + features + 13, 48, 1)
+        self.pair = Head(_QUERY_WIDTH + features + 21, 64, 1)
 
-    def forward(
-        self, queries: Queries, ends: Ends, listed: Tensor, log_density: Tensor, own: Tensor
-    ) -> Tensor:
-        """[Q, K + 1] log probabilities. A training trip's `own` end is not counted for it."""
-        ids, place, heading, trips, density, features = (tensor(column)[listed] for column in ends)
-        log_trips = ((trips - 1.0 * (listed == own[:, None])).clamp(min=0) + _PRIOR_TRIPS).log()
-        prior = log_density + log_trips - density
+    def forward(self, queries: Queries, ends: Ends, listed: Shortlist) -> Tensor:
+        """[Q, K + 1] log probabilities."""
+        ids, place, heading, trips, density, features = (
+            tensor(column)[listed.rows] for column in ends[:6]
+        )
+        log_trips = (trips + PRIOR_TRIPS).log()
+        prior = listed.log_density + log_trips - density
         move = torch.view_as_complex(place - queries.here[:, None])
         facing, metres = torch.view_as_complex(heading), move.abs()
-        course, turned = (
-            move / (metres + 30),
-            torch.view_as_complex(queries.heading.contiguous()).conj()[:, None],
-        )
-        angles = [
-            torch.view_as_real(one)
-            for one in (course * turned, facing * turned, facing * course.conj())
-        ]
+        turned = torch.view_as_complex(queries.heading.contiguous()).conj()[:, None]
+        course = move / (metres + 30)
+        angles = map(torch.view_as_real, (course * turned, facing * turned, facing * course.conj()))
         numbers = [
             prior / 2 + 2,
-            log_trips / 2,
-            log_density / 2,
-            density / 2 - 2,
-            (metres / 20).log1p() - 3,
+            log_trips / 2 - 1,
+            listed.log_density / 2,
+            (log_trips - density) / 2 + 2,
         ]
+        numbers += [(metres / 20).log1p() - 3, ((move * turned).imag.abs() / 10).log1p() - 3]
         numbers += [metres / queries.scale_m - 1, 2.0 * (ids == queries.segment_id[:, None])]
-        query = self.query(queries.states)[:, None].expand(-1, listed.shape[1], -1)
-        pairs = torch.cat([query, features, *angles, torch.stack(numbers, 2)], 2)
-        logits = prior + self.pair(pairs.flatten(0, 1)).view(listed.shape)
-        elsewhere = (1 - prior.exp().sum(1, True)).clamp(min=0.05).log()
+        numbers += [queries.states[:, -1:].expand_as(metres)]
+        whole = torch.cat([self.query(queries.states), listed.voters.log1p() / 2 - 1.5], 1)
+        pairs = [whole[:, None].expand(-1, ids.shape[1], -1), features, *angles]
+        pairs += [torch.stack(numbers, 2), (500 * listed.votes).log1p()]
+        logits = prior + self.pair(torch.cat(pairs, 2).flatten(0, 1)).view(ids.shape)
+        logits = logits.masked_fill(listed.is_repeat, -1e4)
+        elsewhere = (1 - (prior.exp() * ~listed.is_repeat).sum(1, True)).clamp(min=0.05).log()
         return torch.cat([logits, elsewhere], 1).log_softmax(1)
 
 
@@ -189,15 +168,14 @@ class CompactDestination(CompactEstimator[DestinationQuestions, TripEnds]):
         ranker = Ranker(width, self._ends.features.shape[1])
         return nn.ModuleDict({"mixture": Mixture(width), "ranker": ranker})
 
-    @cached_property
+    @property
     def _ends(self) -> Ends:
         return unflatten(self.arrays, "ends", Ends)
 
     def learn(self, fitting: Fitting) -> None:
-        training, seed = fitting.training, fitting.training.seed
+        training = fitting.training
         self.fixes = fitting.pretrain(FixModel, _PRETRAINING_SHARE)
-        self.arrays |= flatten({"ends": Ends.of(training.train, self.fixes)})
-        self.head, network = seeded(self.new_head, seed), self.fixes.network
+        network = self.fixes.network
         most = _MOST_TUNING_FIXES if fitting.is_pretrained else 8 * _MOST_TUNING_FIXES
         shares = latest(training.train, training.train.trips.fix_counts, most), fitting.validation()
         train, held = (FixSequences.whole(self.fixes.tokens(data)) for data in shares)
@@ -209,75 +187,73 @@ class CompactDestination(CompactEstimator[DestinationQuestions, TripEnds]):
             0.4 if fitting.is_pretrained else 0.8,
             is_tuning=True,
         )
-        self._learn_ranking(
-            fitting,
-            [
-                self._asked(*pair, seed)
-                for pair in zip(shares, (train.tokens, held.tokens), strict=True)
-            ],
+        self.learn_ranking(fitting, list(zip(shares, (train.tokens, held.tokens), strict=True)))
+
+    def _asked(self, data: Dataset, tokens: FixTokens, seed: int) -> tuple[Queries, Ints]:
+        """Prefixes of these trips for both horizons, in order of trip, and each one's trip."""
+        every = np.arange(len(data))
+        trip = np.sort(np.concatenate([every, every[::3]]))
+        last, is_any = tokens.offsets[trip + 1] - 1, np.diff(trip, prepend=-1) == 0
+        anywhere = np.random.default_rng(seed).integers(tokens.offsets[trip], last)
+        prefixes = FixSequences.up_to(tokens, trip, np.where(is_any, anywhere, last - HIDDEN_FIXES))
+        return self._queries(data, prefixes, is_any), trip
+
+    def learn_ranking(self, fitting: Fitting, shares: list[tuple[Dataset, FixTokens]]) -> None:
+        """Train the heads on the frozen encoder, given some training and some validation trips."""
+        train, seed, frame = (
+            fitting.training.train,
+            fitting.training.seed,
+            self.fixes.vocabulary.frame,
         )
-
-    def _asked(self, data: Dataset, tokens: FixTokens, seed: int) -> tuple[Queries, Tensor, Tensor]:
-        """Prefixes of these trips for both horizons, their ends' places, and those ends' rows."""
-        random, trips = np.random.default_rng(seed), np.arange(len(data))
-        trip = np.concatenate([trips, trips[::3]])
-        last, is_any = tokens.offsets[trip + 1] - 1, np.arange(len(trip)) >= len(trips)
-        cut = np.where(is_any, random.integers(tokens.offsets[trip], last), last - HIDDEN_FIXES)
-        queries = self._queries(data, FixSequences.up_to(tokens, trip, cut), is_any)
-        rows = np.append(
-            KnownSegments(self._ends.segment_id).rows(data.city), len(self._ends.trips)
+        assert frame is not None
+        scale_m = float(self.fixes.network.scales_m[NEAR])
+        # The ranker learns from trips that are not counted in the ends that it is shown.
+        some = shares[0][0].trips
+        ranked = np.random.default_rng(seed).permutation(len(some))[
+            : min(len(train) // 3, _MOST_RANKED)
+        ]
+        others = np.flatnonzero(~np.isin(_names(train.trips), _names(some)[ranked]))
+        tables = [Ends.of(data, frame, scale_m) for data in (train.take(others), train)]
+        self.arrays |= flatten({"ends": tables[1]})
+        self.head = seeded(self.new_head, seed)
+        asked = [self._asked(*share, seed) for share in shares]
+        places = (
+            self._place_loss(queries, tokens.place[tokens.offsets[trip + 1] - 1])
+            for (queries, trip), (_, tokens) in zip(asked, shares, strict=True)
         )
-        return queries, tensor(tokens.place[last]), tensor(rows[data.matched.fix_segments[last]])
-
-    def _learn_ranking(
-        self, fitting: Fitting, shares: list[tuple[Queries, Tensor, Tensor]]
-    ) -> None:
-        mixture, ranker = self.head["mixture"], self.head["ranker"]
-
-        def mixture_nats(queries: Queries, end: Tensor, rows: Ints) -> Tensor:
-            return -gather(mixture.log_density(queries.take(rows), end[tensor(rows), None])).mean()
-
-        train, held = (
-            (len(end), lambda rows, q=queries, e=end: mixture_nats(q, e, rows))
-            for queries, end, _ in shares
+        fitting.train("head", self.head["mixture"], next(places), next(places), 0.2)
+        rows = np.flatnonzero(np.isin(asked[0][1], ranked))
+        asked[0] = asked[0][0].take(rows), asked[0][1][rows]
+        rankings = (
+            self._ranking_loss(queries, ends, TripEnds.of(data.matched).segment_id[trip])
+            for (queries, trip), (data, _), ends in zip(asked, shares, tables, strict=True)
         )
-        fitting.train("head", mixture, train, held, 0.3)
+        fitting.train("head", self.head["ranker"], next(rankings), next(rankings))
 
-        def ranking(queries: Queries, label: Tensor, is_training: bool) -> tuple[int, object]:
-            some = np.arange(0, len(label), len(label) // _MOST_RANKED + 1)
-            queries, label = queries.take(some), label[tensor(some)]
-            listed, log_density = self._shortlist(queries)
-            right = torch.cat([listed == label[:, None], listed.new_ones(len(label), 1)], 1).argmax(
-                1
-            )
-            own = label if is_training else torch.full_like(label, -1)
+    def _place_loss(self, queries: Queries, end: Array) -> Loss:
+        def nats(rows: Ints) -> Tensor:
+            places = tensor(end[rows, None])
+            return -gather(self.head["mixture"].log_density(queries.take(rows), places)).mean()
 
-            def nats(rows: Ints) -> Tensor:
-                at = tensor(rows)
-                scores = ranker(
-                    queries.take(rows), self._ends, listed[at], log_density[at], own[at]
-                )
-                return gather(nn.functional.nll_loss(scores, right[at], reduction="none")).mean()
+        return len(end), nats
 
-            return len(label), nats
+    def _ranking_loss(self, queries: Queries, ends: Ends, segment_id: Ints) -> Loss:
+        parts = [
+            Shortlist.of(queries.take(rows), self.head["mixture"], ends)
+            for rows in _runs(len(segment_id))
+        ]
+        listed = Shortlist._make(map(torch.cat, zip(*parts, strict=True)))
+        is_right = (listed.rows == tensor(ends.rows(segment_id))[:, None]) & ~listed.is_repeat
+        right = nn.functional.pad(2 * is_right, (0, 1), value=1).argmax(1)
 
-        (asked, _, label), (held_asked, _, held_label) = shares
-        fitting.train(
-            "head", ranker, ranking(asked, label, True), ranking(held_asked, held_label, False)
-        )
+        def nats(rows: Ints) -> Tensor:
+            some = Shortlist._make(column[tensor(rows)] for column in listed)
+            scores = self.head["ranker"](queries.take(rows), ends, some)
+            return gather(
+                nn.functional.nll_loss(scores, right[tensor(rows)], reduction="none")
+            ).mean()
 
-    @torch.no_grad()
-    def _shortlist(self, queries: Queries) -> tuple[Tensor, Tensor]:
-        ends, mixture = self._ends, self.head["mixture"]
-        places, share = (
-            tensor(ends.place),
-            tensor((ends.trips + _PRIOR_TRIPS) / np.exp(ends.density)),
-        )
-        listed, ids = mixture.shortlist(queries, places, share), tensor(ends.segment_id)
-        own = torch.searchsorted(ids, queries.segment_id).clamp(max=len(ids) - 1)
-        is_missing = (ids[own] == queries.segment_id) & (listed != own[:, None]).all(1)
-        listed[:, -1] = torch.where(is_missing, own, listed[:, -1])  # the trip may end where it is
-        return listed, mixture.log_density(queries, places[listed])
+        return len(segment_id), nats
 
     def _queries(self, data: Dataset, prefixes: FixSequences, is_any: Array) -> Queries:
         network, tokens, last = (
@@ -326,17 +302,13 @@ class CompactDestination(CompactEstimator[DestinationQuestions, TripEnds]):
     def predict(self, questions: DestinationQuestions) -> pl.DataFrame:
         @torch.no_grad()
         def answer(chunk: Ints) -> Floats:
-            every, found = self.queries(questions, chunk), []
-            for rows in np.array_split(np.arange(len(chunk)), len(chunk) // 256 + 1):
+            every, ends, found = self.queries(questions, chunk), self._ends, []
+            for rows in _runs(len(chunk)):
                 queries = every.take(rows)
-                listed, log_density = self._shortlist(queries)
-                scores = self.head["ranker"](
-                    queries, self._ends, listed, log_density, -1 + 0 * listed[:, 0]
-                )
-                probability, best = nn.functional.pad(scores[:, :-1].exp(), (0, TOP_K)).topk(TOP_K)
-                chosen = nn.functional.pad(listed, (0, TOP_K), value=len(self._ends.trips)).gather(
-                    1, best
-                )
+                listed = Shortlist.of(queries, self.head["mixture"], ends)
+                scores = self.head["ranker"](queries, ends, listed)
+                probability, best = scores[:, :-1].exp().topk(TOP_K)
+                chosen = listed.rows.masked_fill(listed.is_repeat, len(ends.trips)).gather(1, best)
                 found.append(torch.cat([queries.here + queries.move, chosen, probability], 1))
             return torch.cat(found).cpu().numpy()
 
@@ -345,3 +317,14 @@ class CompactDestination(CompactEstimator[DestinationQuestions, TripEnds]):
         assert frame is not None
         lon, lat = frame.to_degrees(found[:, 0], found[:, 1])
         return as_predictions(lon, lat, as_shortlist(found[:, 2:], self._ends.segment_id))
+
+
+def _runs(size: int) -> list[Ints]:
+    return np.array_split(np.arange(size), size // 256 + 1)
+
+
+def _names(trips: Trips) -> Array:
+    """A number that tells a trip from others, wherever it stands among them."""
+    return np.asarray(
+        trips.at_start(trips.lon) + 1j * (trips.at_end(trips.lat) + np.nan_to_num(trips.departure))
+    )

@@ -22,6 +22,7 @@ from waylore.engines.trajcogn.compact.fixes import FixSequences
 from waylore.engines.trajcogn.compact.inputs import Examples
 from waylore.engines.trajcogn.compact.pretraining import (
     FixModel,
+    Loss,
     Pretrained,
     RouteModel,
     Run,
@@ -33,7 +34,7 @@ from waylore.engines.trajcogn.config import COMPACT, COMPACT_PARAMS, TrajCognCon
 from waylore.engines.trajcogn.distributed import join_process_group
 from waylore.engines.trajcogn.hardware import capped_threads
 from waylore.engines.trajcogn.presets import PROMPTED_WEIGHTS
-from waylore.engines.trajcogn.training import StoppingRule, report_steps, undertrained
+from waylore.engines.trajcogn.training import StoppingRule, undertrained
 from waylore.errors import ModelError
 from waylore.tasks import Dataset, TrainingData
 
@@ -84,8 +85,8 @@ class Fitting:
         self,
         name: str,
         network: nn.Module,
-        train: tuple[int, Callable[[Ints], Tensor]],
-        validation: tuple[int, Callable[[Ints], Tensor]],
+        train: Loss,
+        validation: Loss,
         share: float = 1.0,
         is_tuning: bool = False,
     ) -> None:
@@ -109,7 +110,10 @@ class Fitting:
             inputs,
             is_tuning,
         )
-        self.steps["steps"] = max(self.steps["steps"], run.train(network, train, validation))
+        steps = run.train(network, train, validation)
+        self.steps["steps"] = (
+            self.steps["steps"] or steps
+        )  # of the first stage, which is the main one
 
     def validation(self, most: int = VALIDATION_EXAMPLES) -> Dataset:
         held = self.training.validation
@@ -160,7 +164,7 @@ class CompactEstimator(Estimator[Q, A]):
             "steps": fitting.steps,
             "warning": undertrained(first + steps, batch, len(training.train)),
         }
-        report_steps(first, steps, training.seed)
+        log.info("Pretrained for %d steps and trained for %d.", first, steps)
         return model
 
     def mean_states(self, runs: FixSequences) -> Floats:

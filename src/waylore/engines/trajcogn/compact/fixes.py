@@ -120,7 +120,8 @@ def _tokens(data: Dataset, frame: LocalProjection | None) -> FixTokens:
         columns += [np.log1p(seconds / 3) / 1.5 - 2, np.log1p(metres / (seconds + 0.5)) - 1.5]
     step_s = np.where(fix == first, np.nan, trips.time - trips.time[fix - 1]).astype(np.float32)
     keys = np.zeros((len(fix), 6), np.int64)
-    place, origin = np.full(len(fix), np.nan, np.complex64), np.zeros(len(trips), np.int64)
+    place = np.full(len(fix), np.nan, np.complex64)
+    origin: Ints = np.zeros(len(trips), np.int64)
     if frame is not None:
         place = to_plane(frame, trips.lon, trips.lat)
         keys[:, 0] = keys_of(Kind.INTERVAL, np.nan_to_num(step_s, nan=-1).round().astype(np.int64))

@@ -131,7 +131,7 @@ class Vocabulary:
 
     def rows(self, keys: Ints) -> Ints:
         found = np.searchsorted(self.keys, keys)
-        return ((found + 1) * (np.append(self.keys, 1)[found] == keys)).astype(np.int32)
+        return np.asarray((found + 1) * (np.append(self.keys, 1)[found] == keys), np.int32)
 
 
 def to_plane(frame: LocalProjection, lon: Floats, lat: Floats) -> Array:

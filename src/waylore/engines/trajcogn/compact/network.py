@@ -108,7 +108,7 @@ def in_buckets(core: nn.Module, tokens: Tensor, counts: Ints) -> Tensor:
         grids.append(starts[rows, None] + np.minimum(np.arange(length), counts[rows, None] - 1))
         size += grids[-1].size
     padded = tokens.index_select(0, tensor(np.concatenate([grid.ravel() for grid in grids])))
-    parts = zip(padded.split([grid.size for grid in grids]), grids, strict=True)
+    parts = zip(torch.split(padded, [grid.size for grid in grids]), grids, strict=True)
     states = [core(part.view(*grid.shape, -1)).flatten(0, 1) for part, grid in parts]
     read = np.zeros(len(tokens), np.int64)
     read[: counts.sum()] = ragged.spans(home, counts)[1]
@@ -149,7 +149,7 @@ class Encoder(nn.Module):
         found = nn.functional.embedding(tensor(keys), self.table, 0) * (
             gain * self.params.table_gain
         )
-        by_token, by_sequence = found.split([batch.keys.size, batch.context_keys.size])
+        by_token, by_sequence = torch.split(found, [batch.keys.size, batch.context_keys.size])
         by_token = by_token.view(*batch.keys.shape, -1).sum(1)
         by_sequence = by_sequence.view(*batch.context_keys.shape, -1).sum(1)
         own = _padded(torch.cat([tensor(batch.features), by_token], 1), self)

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -40,6 +40,8 @@ from waylore.tasks.travel_time.questions import driven_questions
 
 N = TypeVar("N", FixNetwork, RouteNetwork)
 M = TypeVar("M", bound=nn.Module)
+Loss: TypeAlias = tuple[int, Callable[[Ints], Tensor]]
+"""A number of examples, and the loss of some of them."""
 
 _MOST_FIXES, _MOST_ROWS = 6_000_000, 20_000_000
 """Of the latest trips. They take about 2 GB and 0.5 GB."""
@@ -68,10 +70,10 @@ class Run(NamedTuple):
     def train(
         self,
         network: nn.Module,
-        train: tuple[int, Callable[[Ints], Tensor]],
-        validation: tuple[int, Callable[[Ints], Tensor]],
+        train: Loss,
+        validation: Loss,
     ) -> int:
-        """Given the number of examples and the loss of each share. Returns the steps taken."""
+        """Returns the steps taken."""
         batch = int(np.clip(train[0] // _FEWEST_BATCHES, _SMALLEST_BATCH, self.params.batch))
         rate = (
             self.params.rate
@@ -131,7 +133,7 @@ class Pretrained(ABC, Generic[N]):
     """An encoder, with the heads that pretrain it and its vocabulary."""
 
     name: ClassVar[str]
-    architecture: ClassVar[Callable[[CompactParams, Sizes], Any]]
+    architecture: ClassVar[type[Any]]
 
     params: CompactParams
     vocabulary: Vocabulary
@@ -161,7 +163,7 @@ class Pretrained(ABC, Generic[N]):
             [] if initial is None else [np.frombuffer(initial.to_bytes(), np.uint8)]
         )
         # Each of the last four changes the rounding.
-        identity = (
+        identity: tuple[object, ...] = (
             cls.name,
             is_local,
             device().type,
@@ -198,8 +200,11 @@ class Pretrained(ABC, Generic[N]):
         cls, data: Dataset, is_local: bool, run: Run, initial: Self | None
     ) -> tuple[Self, Any]:
         """With the weights of `initial`, but for those of places if it is of another city."""
-        frame = LocalProjection.around(data.trips.lon, data.trips.lat) if is_local else None
-        kept, theirs = np.empty(0, np.int64), None if initial is None else initial.vocabulary
+        frame: LocalProjection | None = (
+            LocalProjection.around(data.trips.lon, data.trips.lat) if is_local else None
+        )
+        kept: Ints = np.empty(0, np.int64)
+        theirs: Vocabulary | None = None if initial is None else initial.vocabulary
         if (
             frame
             and theirs

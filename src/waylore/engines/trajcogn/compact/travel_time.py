@@ -46,6 +46,11 @@ class CompactTravelTime(CompactEstimator[TravelTimeQuestions, Floats], LegModel)
             _TUNING_SHARE,
             is_tuning=True,
         )
+        self.calibrate(fitting)
+
+    def calibrate(self, fitting: Fitting) -> None:
+        """Set the overall level, and each form's range, on validation trips."""
+        training, seed = fitting.training, fitting.training.seed
         some, self.facts["level"] = fitting.validation(_CALIBRATION_TRIPS), 1.0
         questions, actual_s, _ = protocols.driven(some, seed)
         ratio = np.median(actual_s / self.time(questions, questions.known)[0])
