@@ -71,5 +71,5 @@ def read_trips(
     if dropped := trips.reading.dropped:
         kept = f"{len(trips.lon):,} of {trips.reading.rows_read:,}"
         reasons = ", ".join(f"{reason} ({count:,})" for reason, count in dropped.items())
-        log.warning("Kept %s rows. Dropped: %s.", kept, reasons)
+        log.warning("Trips hold %s rows. Not in a trip: %s.", kept, reasons)
     return trips
