@@ -1,10 +1,11 @@
 """Transport modes on GeoLife: five folds by user, or how well whole days are cut into legs.
 
-python benchmarks/geolife_modes.py GEOLIFE_FOLDER [--cutting]
+python benchmarks/geolife_modes.py GEOLIFE_FOLDER [--map BEIJING] [--cutting]
 """
 
 import argparse
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import lightgbm as lgb
@@ -14,11 +15,13 @@ from sklearn.model_selection import GroupKFold
 
 from waylore._core import ragged
 from waylore._core.geometry import bearing_rad, turn_rad
+from waylore.city import City, read_city
 from waylore.engines import Config
 from waylore.engines.classic.mode import ClassicMode
+from waylore.evaluation.scoring import intervals
 from waylore.tasks import Dataset, TrainingData, statuses
 from waylore.tasks.legs import find_legs
-from waylore.tasks.mode import TASK, labelled_legs, mode_errors
+from waylore.tasks.mode import TASK, UNKNOWN, labelled_legs, mode_errors
 from waylore.trips import Trips, read_trips
 from waylore.trips.cleaning.cutting import GAP_S
 
@@ -57,9 +60,9 @@ def plain_kinematics(legs: Trips) -> np.ndarray:
     return table.drop("leg").to_numpy()
 
 
-def five_folds(trips: Trips) -> pl.DataFrame:
+def five_folds(trips: Trips, city: City | None) -> pl.DataFrame:
     """Each usable leg's user, fold and mode, and each method's prediction."""
-    data = Dataset(trips)
+    data = Dataset(trips, city)
     table, rows = statuses(data, TASK.exclusions(data))
     print("Trips:", dict(table["status"].value_counts(sort=True).iter_rows()))
     data = data.take(rows)
@@ -77,22 +80,26 @@ def five_folds(trips: Trips) -> pl.DataFrame:
         answers = {
             "commonest mode": TASK.baselines(training)["commonest mode"](asked)["mode"],
             "plain kinematics": pl.Series(plain.predict(kinematics[test]).tolist()),
-            "classic, unfitted": ClassicMode.unfitted().predict(asked)["mode"],
-            "classic": model.predict(asked)["mode"],
+            "classic": model.predict(replace(asked, map=None))["mode"],
         }
+        if city is not None:
+            answers["classic with map"] = model.predict(asked)["mode"]
         found.append(table[test].with_columns(fold=fold, **answers))
     return pl.concat(found)
 
 
 def print_scores(found: pl.DataFrame) -> None:
     print(f"{len(found):,} legs from {found['driver'].n_unique()} users")
+    users = found["driver"].rank("dense")
     for method in found.columns[found.columns.index("fold") + 1 :]:
-        errors = mode_errors(found["mode"], found[method])
+        errors = mode_errors(found["mode"], found[method].replace(UNKNOWN, None))
+        low, high = intervals(TASK, errors.with_columns(_group=users), 0)["accuracy_pct"]
         scores = ", ".join(f"{name} {value:.3f}" for name, value in TASK.metrics(errors).items())
         by_fold = found.group_by("fold", maintain_order=True).agg(
             (pl.col("mode") == pl.col(method)).mean() * 100
         )
-        print(f"{method:18} {scores}; folds {by_fold['mode'].round(1).to_list()}")
+        folds = by_fold["mode"].round(1).to_list()
+        print(f"{method:18} {scores}; accuracy {low:.1f} to {high:.1f}; folds {folds}")
 
 
 def print_cutting(trips: Trips) -> None:
@@ -137,13 +144,14 @@ def _near(instants: np.ndarray, others: np.ndarray) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--map", type=Path)
     parser.add_argument("--cutting", action="store_true")
     arguments = parser.parse_args()
     users = [labels.parent for labels in arguments.folder.rglob("labels.txt")]
     if arguments.cutting:
         print_cutting(read_trips(users, cut=False))
     else:
-        print_scores(five_folds(read_trips(users)))
+        print_scores(five_folds(read_trips(users), arguments.map and read_city(arguments.map)))
 
 
 if __name__ == "__main__":

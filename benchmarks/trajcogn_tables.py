@@ -88,7 +88,7 @@ class Study:
             errors = {label: task.errors(protocol, frame) for label, frame in found.items()}
             drawn = {
                 label: np.array(
-                    [task.metrics(one[rows])[task.headline] for rows in resamples(len(one), 0)]
+                    [task.metrics(one[rows])[task.headline] for rows in resamples(one, 0)]
                 )
                 for label, one in errors.items()
             }

@@ -39,6 +39,13 @@ def track(speed_mps, random, every_s=5, north_m=0, noise_m=0.7):
     return rows[::every_s][~np.isnan(speed_mps[::every_s])]
 
 
+def with_corners(rows, block_m=1800):
+    """The same journey on a street grid: east for a block, then north for one, and so on."""
+    pairs, rest_m = np.divmod(rows[:, 0].clip(0), 2 * block_m)
+    north_m = pairs * block_m + (rest_m - block_m).clip(0)
+    return rows + np.outer(north_m, [-1, 1, 0])
+
+
 def as_trips(tracks, **columns):
     east, north, seconds = np.concatenate([np.empty((0, 3)), *tracks]).T
     offsets = ragged.offsets_from(np.array([len(rows) for rows in tracks], int))
@@ -53,6 +60,10 @@ def labelled_trips(count, seed=0, every_s=5, users=10, names=tuple(HABITS)):
     modes = [list(HABITS)[number % 5] for number in range(count)]
     tracks = [
         track(speeds(mode, random.integers(600, 1200), random), random, every_s) for mode in modes
+    ]
+    tracks = [
+        with_corners(rows) if mode == "car" else rows
+        for rows, mode in zip(tracks, modes, strict=True)
     ]
     drivers = [f"u{number // 5 % users}" for number in range(count)]
     return as_trips(tracks, driver=drivers, mode=[names[number % 5] for number in range(count)])

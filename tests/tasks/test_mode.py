@@ -12,6 +12,7 @@ from sklearn.metrics import f1_score
 import waylore as wl
 from tests.journeys import START, as_trips, labelled_trips, speeds, track
 from waylore.errors import InputError
+from waylore.evaluation.scoring import intervals
 from waylore.model.splits import split_trips
 from waylore.tasks import Dataset, find_task, legs, statuses
 from waylore.tasks.legs import find_steps
@@ -132,6 +133,37 @@ def test_metrics_agree_with_scikit_learn(pairs):
     assert scores["accuracy_pct"] == pytest.approx(100 * np.mean(np.equal(actual, predicted)))
     for kind in ("macro", "weighted"):
         assert scores[f"{kind}_f1"] == pytest.approx(f1_score(actual, predicted, average=kind))
+
+
+def test_unknown_is_wrong_and_no_class_of_its_own():
+    protocol = TASK.protocol(Dataset(labelled_trips(4, names=("walk", "unknown") * 3)), 0)
+    predictions = protocol.answers.to_frame().with_columns(probability=pl.Series([1, 1, 1, None]))
+    scores = TASK.metrics(TASK.errors(protocol, predictions))
+    assert scores["accuracy_pct"] == 75
+    assert scores["macro_f1"] == pytest.approx((1 + 2 / 3) / 2)
+
+
+def test_intervals_resample_users():
+    trips = labelled_trips(200, every_s=60, users=4)
+    protocol = TASK.protocol(Dataset(trips), 0)
+    predictions = trips.table.select(mode=pl.when(pl.col("driver") < "u2").then("mode"))
+    by_user, by_leg = (
+        np.ptp(intervals(TASK, TASK.errors(each, predictions), 0)["accuracy_pct"])
+        for each in (protocol, replace(protocol, groups=None))
+    )
+    assert by_leg < 20 < 70 < by_user
+
+
+@pytest.mark.parametrize("wrong_fix", [0, 60, -1])
+def test_a_jump_of_the_receiver_is_no_leg(wrong_fix):
+    random = np.random.default_rng(0)
+    rows = track(
+        np.concatenate([np.zeros(900), speeds("walk", 600, random), np.zeros(900)]), random
+    )
+    rows[wrong_fix, 1] += 400
+    assert len(TASK.ask(Dataset(as_trips([rows])), TASK.options(legs=True)).questions) == 1
+    diary = wl.stays(as_trips([rows]), diary=True)
+    assert diary.filter(kind="leg")["mode"].to_list() == ["walk"]
 
 
 def test_the_baseline_is_the_commonest_mode():

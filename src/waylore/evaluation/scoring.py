@@ -118,7 +118,7 @@ def intervals(
     task: Task[Any, Any], errors: pl.DataFrame, seed: int
 ) -> dict[str, tuple[float, float]]:
     """A 95% bootstrap interval for each metric. One seed gives all engines the same resamples."""
-    drawn = [task.metrics(errors[rows]) for rows in resamples(len(errors), seed)]
+    drawn = [task.metrics(errors[rows]) for rows in resamples(errors, seed)]
     scores = pl.DataFrame(drawn).fill_nan(None)
     return {
         column.name: (column.quantile(0.025) or 0.0, column.quantile(0.975) or 0.0)

@@ -38,6 +38,8 @@ class Logs:
     trip: Ints
     """Each fix's position in the trips, or -1 between them."""
     timezone: str
+    accuracy_m: Floats | None = None
+    """NaN between trips, and None if the source states none."""
 
     @cached_property
     def step_s(self) -> Floats:
@@ -54,7 +56,9 @@ class Logs:
         """These fixes, which are in order and may repeat."""
         places = self.lon[fixes], self.lat[fixes], self.time[fixes]
         offsets = np.searchsorted(fixes, self.offsets)
-        return Logs(offsets, *places, self.driver[fixes], self.trip[fixes], self.timezone)
+        accuracy_m = None if self.accuracy_m is None else self.accuracy_m[fixes]
+        owners = self.driver[fixes], self.trip[fixes]
+        return Logs(offsets, *places, *owners, self.timezone, accuracy_m)
 
     def cut_before(self, chosen: Bools) -> "Logs":
         """With a new log starting at each of these fixes."""
@@ -65,7 +69,8 @@ class Logs:
         offsets, fixes = ragged.spans(first, counts)
         table = pl.DataFrame({"trip_id": np.arange(len(first))})
         columns = self.lon[fixes], self.lat[fixes], self.time[fixes]
-        return Trips(table, offsets, *columns, self.time[first], self.timezone)
+        stated = {} if self.accuracy_m is None else {"accuracy_m": self.accuracy_m[fixes]}
+        return Trips(table, offsets, *columns, self.time[first], self.timezone, fix_values=stated)
 
 
 class FleetRecord:
@@ -144,6 +149,9 @@ class FleetRecord:
             np.append(getattr(trips, name)[fixes], getattr(between, name)[loose])
             for name in ("lon", "lat", "time")
         )
+        accuracy_m = trips.fix_values.get("accuracy_m")
+        if accuracy_m is not None:
+            accuracy_m = np.append(accuracy_m[fixes], np.full(len(loose), np.nan))
         counts = np.append(trips.fix_counts[rows], np.ones(len(loose), int))
         trip = np.append(rows, np.full(len(loose), -1))
         driver = np.append(self._trip_driver[rows], self._owner_driver[between.owner[loose]])
@@ -158,7 +166,8 @@ class FleetRecord:
         time = time[fixes]
         opens = (np.diff(driver, prepend=-1) != 0) | (np.diff(time, prepend=-np.inf) < 0)
         offsets = np.append(np.flatnonzero(opens), len(time))
-        return Logs(offsets, lon[fixes], lat[fixes], time, driver, trip, timezone)
+        accuracy_m = None if accuracy_m is None else accuracy_m[fixes]
+        return Logs(offsets, lon[fixes], lat[fixes], time, driver, trip, timezone, accuracy_m)
 
     def labelled(self, table: pl.DataFrame) -> pl.DataFrame:
         """A table with names in place of the numbers in any `driver` column, and sorted by them."""

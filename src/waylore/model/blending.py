@@ -78,10 +78,19 @@ def merit(task: Task[Any, Any], scores: dict[str, float]) -> float:
     return scores[task.headline] * (1 if task.higher_is_better else -1)
 
 
-def resamples(size: int, seed: int) -> Iterator[Ints]:
-    """Bootstrap draws of so many rows."""
-    random = np.random.default_rng(seed)
-    return (random.integers(size, size=size) for _ in range(_RESAMPLES))
+def resamples(errors: pl.DataFrame, seed: int) -> Iterator[Ints]:
+    """Bootstrap draws of the rows. With a `_group` column, of groups and then of rows in each."""
+    random, size = np.random.default_rng(seed), len(errors)
+    if "_group" not in errors.columns:
+        yield from (random.integers(size, size=size) for _ in range(_RESAMPLES))
+        return
+    order = np.argsort(errors["_group"].to_numpy(), kind="stable")
+    counts = np.unique(errors["_group"].to_numpy(), return_counts=True)[1]
+    first = np.cumsum(counts) - counts
+    for _ in range(_RESAMPLES):
+        drawn = random.integers(len(counts), size=len(counts))
+        group = np.repeat(drawn, counts[drawn])
+        yield order[first[group] + random.integers(counts[group])]
 
 
 class EarlyStopping:
@@ -106,7 +115,7 @@ class EarlyStopping:
         best, reference = errors[projected.argmax()], task.errors(validation, self._reference)
         gains = [
             self._merit(best[rows]) - self._merit(reference[rows])
-            for rows in resamples(len(reference), self._training.seed)
+            for rows in resamples(reference, self._training.seed)
         ]
         if projected.max() - self._merit(reference) > _STANDARD_ERRORS * np.nanstd(gains):
             return True

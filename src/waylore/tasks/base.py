@@ -7,7 +7,7 @@ Predictions are a frame with one row per question, in order, whose columns each 
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, TypeVar
@@ -100,6 +100,9 @@ class Protocol(Generic[Q, A]):
     answers: A
     rows: Ints
     """The trip behind each question, by position in the dataset. Never shown to an engine."""
+    groups: Ints | None = field(default=None, kw_only=True)
+    """A number for each question, shared by those whose errors go together, as one person's do.
+    If `errors` passes it on as the column `_group`, intervals resample the groups."""
 
 
 @dataclass(frozen=True)

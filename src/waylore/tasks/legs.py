@@ -11,6 +11,7 @@ from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.geometry import bearing_rad, distance_m
 from waylore._core.jit import lean_kernel
+from waylore.tasks.fix_filter import keep_fixes, reliable_fixes
 from waylore.trips import Trips
 from waylore.trips.cleaning import timestamps
 from waylore.trips.cleaning.cutting import GAP_S
@@ -19,6 +20,8 @@ from waylore.trips.stops import still_steps
 _STAY_S, _STAY_M = 300.0, 50.0
 _SMALLEST_EXTENT_M = 100
 """A receiver indoors wanders about this far."""
+SHORTEST_LEG_S = 30
+"""A briefer move cannot be told from a receiver that corrects its position."""
 _STEP_S = 15
 _SPEEDS_MPS, _RIDING_EVIDENCE = (0.3, 0.8, 1.8, 2.3, 3.0, 5.0), (0, -1, -1, 0, 1.5, 3)
 """The evidence for riding, per second at each speed. Standing gives none, as all modes stop."""
@@ -56,7 +59,11 @@ class Steps:
 
 def find_steps(trips: Trips, least_s: float) -> Steps:
     """Steps of at least `least_s`, except a trip's last. Fixes are skipped, not interpolated."""
-    kept = downsample(trips, least_s)
+    return steps_between(trips, downsample(trips, least_s))
+
+
+def steps_between(trips: Trips, kept: Bools) -> Steps:
+    """The steps from each of these fixes to the next."""
     fixes = np.flatnonzero(kept)
     trip = np.searchsorted(trips.offsets, fixes, side="right") - 1
     joined = trip[1:] == trip[:-1]
@@ -96,6 +103,13 @@ class Legs(NamedTuple):
 
 def find_legs(trips: Trips) -> Legs:
     """The legs of timed trips. A trip that never leaves one place has none."""
+    reliable = reliable_fixes(trips)
+    legs = _cut(keep_fixes(trips, reliable))
+    start, last = reliable[legs.start], reliable[legs.start + legs.fixes - 1]
+    return legs._replace(start=start, fixes=last - start + 1)
+
+
+def _cut(trips: Trips) -> Legs:
     trip, first, counts = _moving_stretches(trips)
     stretches = trips.select(trip, *ragged.spans(first, counts))
     steps = find_steps(stretches, _STEP_S)
@@ -122,6 +136,7 @@ def _moving_stretches(trips: Trips) -> tuple[Ints, Ints, Ints]:
     west, east = timestamps.extremes(trips.lon, offsets)
     south, north = timestamps.extremes(trips.lat, offsets)
     moves = distance_m(west, south, east, north) >= _SMALLEST_EXTENT_M
+    moves &= trips.time[offsets[1:] - 1] - trips.time[first] >= SHORTEST_LEG_S
     trip = np.searchsorted(trips.offsets, first, side="right") - 1
     return trip[moves], first[moves], np.diff(offsets)[moves]
 

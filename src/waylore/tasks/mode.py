@@ -38,7 +38,10 @@ _FEWEST_USERS = 4
 _VALIDATION_SHARE = 0.1
 
 MODES = ("walk", "bike", "bus", "car", "train")
+UNKNOWN = "unknown"
 _GEOLIFE_FEWEST_FIXES = 20
+_ABSTAINS = (pl.col("mode").cast(pl.String) == UNKNOWN) & pl.col("probability").is_null()
+"""With a probability, `unknown` is one of the user's own labels."""
 
 
 class LabelledLegs(NamedTuple):
@@ -167,6 +170,8 @@ def _questions(data: Dataset, starts: Ints, counts: Ints) -> ModeQuestions:
     owners = np.searchsorted(trips.offsets, starts, side="right") - 1
     zones = None if trips.zones is None else trips.zones.gather(owners)
     legs = Trips(table, offsets, *columns, trips.time[starts], trips.timezone, zones=zones)
+    if "accuracy_m" in trips.fix_values:
+        legs = replace(legs, fix_values={"accuracy_m": trips.fix_values["accuracy_m"][fixes]})
     return ModeQuestions(legs, data.map)
 
 
@@ -174,10 +179,22 @@ def _unanswerable(trips: Trips) -> Exclusions:
     return {"fewer than two fixes": trips.fix_counts < 2, "no times": ~(trips.duration_s > 0)}
 
 
+def with_unknown(predictions: pl.DataFrame, unknown: Bools) -> pl.DataFrame:
+    """No probability for these legs, and the mode `unknown`, or null if labels are not text."""
+    name = UNKNOWN if predictions["mode"].dtype == pl.String else None
+    return predictions.with_columns(
+        pl.when(pl.Series(~unknown)).then(column).otherwise(pl.lit(other)).alias(column)
+        for column, other in (("mode", name), ("probability", None))
+    )
+
+
 def mode_errors(actual: pl.Series, predicted: pl.Series) -> pl.DataFrame:
-    """Per-sample errors, with true and predicted modes encoded by the same integers."""
+    """Per-sample errors, with true and predicted modes encoded by the same integers.
+
+    A null prediction is wrong, and is no class of its own in the F1 scores.
+    """
     both = pl.concat([actual.cast(pl.String), predicted.cast(pl.String)])
-    codes = both.rank("dense").fill_null(0)
+    codes = both.rank("dense").cast(pl.Int64).fill_null(-1)
     true, given = codes[: len(actual)], codes[len(actual) :]
     return pl.DataFrame(
         {"actual": actual, "correct": true == given, "_actual": true, "_predicted": given}
@@ -271,12 +288,25 @@ class Mode(Task[ModeQuestions, pl.Series]):
         self, data: Dataset, seed: int, name: str | None = None
     ) -> Protocol[ModeQuestions, pl.Series]:
         legs = labelled_legs(data.trips)
-        return Protocol("", _questions(data, legs.start, legs.fixes), legs.mode, legs.trip)
+        table, questions = data.trips.table, _questions(data, legs.start, legs.fixes)
+        users = _codes(table["driver"])[legs.trip] if "driver" in table.columns else None
+        return Protocol("", questions, legs.mode, legs.trip, groups=users)
 
     def errors(
         self, protocol: Protocol[ModeQuestions, pl.Series], predictions: pl.DataFrame
     ) -> pl.DataFrame:
-        return mode_errors(protocol.answers, predictions["mode"])
+        if "probability" in predictions.columns:
+            predictions = predictions.select(
+                pl.when(_ABSTAINS).then(None).otherwise("mode").alias("mode")
+            )
+        errors = mode_errors(protocol.answers, predictions["mode"])
+        return errors if protocol.groups is None else errors.with_columns(_group=protocol.groups)
+
+    def present(self, table: pl.DataFrame, options: ModeOptions, data: Dataset) -> pl.DataFrame:
+        if "probability" not in table.columns:
+            return table
+        thin = pl.when(_ABSTAINS).then(pl.lit("too little evidence"))
+        return table.with_columns(status=thin.otherwise("status"))
 
     def metrics(self, errors: pl.DataFrame) -> dict[str, float]:
         actual, predicted = errors["_actual"].to_numpy(), errors["_predicted"].to_numpy()

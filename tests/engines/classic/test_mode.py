@@ -1,15 +1,18 @@
 from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.journeys import HABITS, as_trips, labelled_trips, speeds, track
+import waylore as wl
+from tests.journeys import HABITS, as_trips, labelled_trips, speeds, track, with_corners
 from tests.maps import Map
+from waylore._core import ragged
 from waylore.city import read_city
 from waylore.engines import Config
-from waylore.engines.classic.mode import ClassicMode, features
+from waylore.engines.classic.mode import ClassicMode, batches
 from waylore.engines.classic.mode.features import quantiles
 from waylore.evaluation.scoring import score
 from waylore.model.splits import split_trips
@@ -86,7 +89,9 @@ def test_priors_do_not_take_sparsely_logged_traffic_for_cycling():
 def test_priors_use_rails_and_bus_stops(city):
     trips = look_alikes(9, 0)
     assert predict(ClassicMode.unfitted(), trips)["mode"].n_unique() == 1
-    assert accuracy(ClassicMode.unfitted(), trips, city) == 100
+    found = predict(ClassicMode.unfitted(), trips, city)["mode"]
+    assert found.to_list() == [found[0], "train", "bus"] * 3
+    assert found[0] != "train"
 
 
 def test_a_model_fitted_with_a_map_uses_it_and_also_works_without(city, tmp_path):
@@ -122,10 +127,11 @@ def test_no_row_depends_on_its_batch(model, city, monkeypatch):
     for each in (model, ClassicMode.unfitted()):
         together = predict(each, trips, city)
         assert together["probability"].is_between(0.2, 1).all()
+        assert (together["mode"][::3] == "unknown").all()
         alone = [predict(each, trips.take(np.array([row])), city).row(0) for row in range(15)]
         assert alone == together.rows()
         with monkeypatch.context() as patch:
-            patch.setattr(features, "_BATCH_FIXES", 600)
+            patch.setattr(batches, "_BATCH_FIXES", 600)
             assert predict(each, trips, city).equals(together)
 
 
@@ -141,6 +147,65 @@ def test_outlying_fixes_do_not_turn_a_walk_into_a_ride(model):
     rows[[40, 110], 1] += 300
     for each in (model, ClassicMode.unfitted()):
         assert predict(each, as_trips([rows]))["mode"].item() == "walk"
+
+
+def as_a_phone_logs(trips, random):
+    """Every third stretch of 40 s is placed at a cell tower, hundreds of metres away."""
+    stretch = ((trips.time - trips.time[0]) // 40).astype(int)
+    coarse = stretch % 3 == 1
+    off = random.normal(0, 0.004, (2, stretch.max() + 1))[:, stretch] * coarse
+    accuracy = {"accuracy_m": np.where(coarse, 600.0, 8.0)}
+    return replace(trips, lon=trips.lon + off[0], lat=trips.lat + off[1], fix_values=accuracy)
+
+
+def test_coarse_fixes_are_known_by_their_accuracy(model):
+    trips = as_a_phone_logs(labelled_trips(50, seed=5), np.random.default_rng(5))
+    assert accuracy(ClassicMode.unfitted(), trips) >= 90
+    assert accuracy(ClassicMode.unfitted(), replace(trips, fix_values={})) < 70
+    assert (predict(model, trips)["mode"][::5] == "walk").all()
+
+
+def test_priors_know_a_metro_by_its_tunnels():
+    hop = np.concatenate([np.zeros(40), np.full(110, np.nan)])
+    trips = as_trips([track(np.tile(hop, 6), np.random.default_rng(0))])
+    assert predict(ClassicMode.unfitted(), trips)["mode"].item() == "train"
+
+
+def test_priors_tell_a_long_drive_from_a_train_by_a_few_corners():
+    rows = track(np.full(4000, 28.0), np.random.default_rng(0))
+    found = predict(ClassicMode.unfitted(), as_trips([with_corners(rows, 20_000), rows]))
+    assert found["mode"].to_list() == ["car", "train"]
+
+
+def test_thin_evidence_is_unknown(model):
+    random = np.random.default_rng(0)
+    jump, two_fixes = (np.array([[0, 0, 0], [200, 0, seconds]], float) for seconds in (5, 100))
+    parked, flight = (track(np.full(600, speed), random) for speed in (0.0, 230.0))
+    found = wl.unfitted("mode").predict(as_trips([jump, two_fixes, parked, flight]))
+    rows = found.select("mode", "probability", "status").rows()
+    assert rows == [("unknown", None, "too little evidence")] * 4
+    assert predict(model, as_trips([jump])).row(0) == ("unknown", None)
+
+
+def test_a_model_of_brief_legs_answers_for_brief_legs():
+    trips = labelled_trips(25, every_s=1, users=1)
+    brief = trips.select(np.arange(25), *ragged.spans(trips.offsets[:-1] + 20, np.full(25, 11)))
+    assert predict(fit(brief), brief)["probability"].null_count() == 0
+
+
+_FIX = st.tuples(st.integers(-3000, 3000), st.integers(0, 90), st.sampled_from([np.nan, 5, 2000]))
+
+
+@given(st.lists(st.lists(_FIX, max_size=7), min_size=1, max_size=3))
+def test_any_track_gets_the_answer_that_it_gets_alone(model, city, rows):
+    columns = [np.reshape(each, (-1, 3)).T for each in rows]
+    trips = as_trips([np.column_stack([east, 0 * east, np.cumsum(s)]) for east, s, _ in columns])
+    trips = replace(trips, fix_values={"accuracy_m": np.hstack(columns)[2]})
+    for each in (model, ClassicMode.unfitted()):
+        together = predict(each, trips, city)
+        assert not together["probability"].is_nan().any()
+        alone = [predict(each, trips.take([row]), city) for row in range(len(trips))]
+        assert pl.concat(alone).equals(together)
 
 
 @given(st.lists(st.lists(st.tuples(st.integers(-9, 9), st.integers(0, 4)), max_size=9), max_size=4))

@@ -14,13 +14,21 @@ from scipy.special import softmax
 from waylore._core import boosting, ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore.engines.base import Config, Estimator
-from waylore.engines.classic.mode.features import FeatureColumns, leg_features, transit_layers
-from waylore.engines.classic.mode.priors import motion_log_odds, transit_log_odds
+from waylore.engines.classic.mode.batches import leg_batches
+from waylore.engines.classic.mode.map_features import transit_layers
+from waylore.engines.classic.mode.measures import too_thin
+from waylore.engines.classic.mode.priors import (
+    RELEASED_RULES,
+    RULES,
+    motion_log_odds,
+    transit_log_odds,
+)
 from waylore.engines.common.state import load_state, save_state
 from waylore.tasks import TrainingData
 from waylore.tasks.driver import encode_drivers
-from waylore.tasks.legs import downsample
-from waylore.tasks.mode import MODES, ModeQuestions
+from waylore.tasks.fix_filter import keep_fixes
+from waylore.tasks.legs import SHORTEST_LEG_S, downsample
+from waylore.tasks.mode import MODES, ModeQuestions, with_unknown
 from waylore.trips import Trips
 
 _SETTINGS = {
@@ -38,6 +46,8 @@ _AUGMENTED_WEIGHT = 0.3
 _MAX_LEGS = 30_000
 _SPARSER_S = (10, 15, 30, 60)
 _INVERSE_TEMPERATURES = np.linspace(0.4, 1.6, 25)
+_LEAST_PROBABILITY = 1 / 3
+"""Below this, the priors' likeliest mode is twice as likely to be wrong as right."""
 
 
 @dataclass(eq=False)
@@ -51,6 +61,10 @@ class ClassicMode(Estimator[ModeQuestions, pl.Series]):
     """The layers that the `map` trees need. Without bus stops they would never predict a bus."""
     inverse_temperature: float = 1.0
     """The factor on log-odds that calibrates the probabilities on validation legs."""
+    filtered: bool = True
+    """Whether unreliable fixes are left out. The trees of release 0.1.0 learnt from all."""
+    shortest_s: float = 0.0
+    """A briefer leg is unknown to the trees. It is under 30 s only if their own legs often were."""
 
     @classmethod
     def unfitted(cls) -> Self:
@@ -62,30 +76,39 @@ class ClassicMode(Estimator[ModeQuestions, pl.Series]):
         modes = train.answers.unique().sort()
         trees = _fit_trees(train.questions, encode_drivers(train.answers, modes), seed)
         model = cls(modes, trees, transit_layers(train.questions.map))
-        odds, labels = model._log_odds(held.questions), encode_drivers(held.answers, modes)
+        model.shortest_s = min(SHORTEST_LEG_S, np.quantile(train.questions.legs.duration_s, 0.05))
+        odds, labels = model._log_odds(held.questions)[0], encode_drivers(held.answers, modes)
         model.inverse_temperature = _fit_inverse_temperature(odds, labels)
         return model
 
-    def _log_odds(self, questions: ModeQuestions) -> Floats:
-        """[legs, modes], before temperature scaling."""
+    def _log_odds(self, questions: ModeQuestions) -> tuple[Floats, Bools]:
+        """[legs, modes], before temperature scaling; and the legs that show too little."""
         use_map = "map" in self.trees and set(self.map_layers) <= set(transit_layers(questions.map))
-        found = [np.empty((0, len(self.modes)))]
-        for motion, transit, mapped, step_s in leg_features(questions.legs, questions.map):
+        found, thin = [np.empty((0, len(self.modes)))], [np.empty(0, bool)]
+        for batch in leg_batches(questions.legs, questions.map, self.filtered):
             if self.trees:
-                odds = np.log(self.trees["motion"].predict(_matrix(motion)))
+                odds = np.log(self.trees["motion"].predict(batch.motion_matrix))
+                thin.append(batch.legs.duration_s < self.shortest_s)
             else:
-                odds = motion_log_odds(motion, step_s)
-            if transit and use_map:
-                odds[mapped] = np.log(self.trees["map"].predict(_matrix(motion | transit)[mapped]))
-            elif transit:
-                odds[mapped] += transit_log_odds(transit, self.modes.to_list())[mapped]
+                odds = motion_log_odds(batch.measures)
+                thin.append(too_thin(batch.legs, batch.reliable, batch.measures))
+            mapped = batch.mapped
+            if mapped.any() and use_map:
+                with_map = np.log(self.trees["map"].predict(batch.map_matrix()))
+                odds[mapped] = (odds[mapped] + with_map) / 2 if self.filtered else with_map
+            elif mapped.any():
+                rules = RULES if self.filtered else RELEASED_RULES
+                odds[mapped] += transit_log_odds(batch.transit, self.modes.to_list(), rules)[mapped]
             found.append(odds)
-        return np.concatenate(found)
+        return np.concatenate(found), np.concatenate(thin)
 
     def predict(self, questions: ModeQuestions) -> pl.DataFrame:
-        probability = softmax(self.inverse_temperature * self._log_odds(questions), axis=1)
-        best = self.modes.gather(probability.argmax(axis=1))
-        return pl.DataFrame({"mode": best, "probability": probability.max(axis=1)})
+        odds, unknown = self._log_odds(questions)
+        probability = softmax(self.inverse_temperature * odds, axis=1)
+        best, chance = self.modes.gather(probability.argmax(axis=1)), probability.max(axis=1)
+        if not self.trees:
+            unknown |= chance < _LEAST_PROBABILITY
+        return with_unknown(pl.DataFrame({"mode": best, "probability": chance}), unknown)
 
     def save(self, folder: Path) -> None:
         save_state(folder, {}, self.settings())
@@ -97,7 +120,8 @@ class ClassicMode(Estimator[ModeQuestions, pl.Series]):
         _, facts = load_state(folder)
         trees = {name: boosting.load_trees(folder / f"{name}.txt") for name in facts["trees"]}
         modes = pl.Series("mode", facts["modes"])
-        return cls(modes, trees, facts["map_showed"], facts["sharpness"])
+        rules = facts.get("filtered", False), facts.get("shortest_s", 0.0)
+        return cls(modes, trees, facts["map_showed"], facts["sharpness"], *rules)
 
     def settings(self) -> dict[str, Any]:
         return {
@@ -105,6 +129,8 @@ class ClassicMode(Estimator[ModeQuestions, pl.Series]):
             "trees": list(self.trees),
             "map_showed": self.map_layers,
             "sharpness": self.inverse_temperature,
+            "filtered": self.filtered,
+            "shortest_s": float(self.shortest_s),
         }
 
 
@@ -117,7 +143,12 @@ def _fit_trees(questions: ModeQuestions, mode: Ints, seed: int) -> dict[str, boo
         chosen = np.union1d(one_of_each, random.choice(len(legs), _MAX_LEGS, replace=False))
         legs, mode = legs.take(chosen), mode[chosen]
     copies = (legs, _cropped(legs, random), _thinned(legs, random))
-    batches = [batch for copy in copies for batch in leg_features(copy, questions.map)]
+    motion, on_map, inside = [], [], []
+    for batch in (batch for copy in copies for batch in leg_batches(copy, questions.map)):
+        motion.append(batch.motion_matrix)
+        inside.append(batch.mapped)
+        if batch.mapped.any():
+            on_map.append(batch.map_matrix())
     mode, weight = np.tile(mode, 3), np.repeat([1, _AUGMENTED_WEIGHT, _AUGMENTED_WEIGHT], len(legs))
     classes = int(mode.max()) + 1
 
@@ -127,18 +158,12 @@ def _fit_trees(questions: ModeQuestions, mode: Ints, seed: int) -> dict[str, boo
         dataset = boosting.TrainingRows(np.vstack(features), mode[rows], weight=weight[rows])
         return boosting.boost(settings, dataset, None, _ROUNDS, seed)
 
-    trees = {"motion": fit([_matrix(batch.motion) for batch in batches], slice(None))}
-    mapped = np.concatenate([batch.mapped for batch in batches])
+    trees = {"motion": fit(motion, slice(None))}
+    mapped = np.concatenate(inside)
     # Map trees that saw few legs, or only some modes, would do worse than the motion trees.
     if mapped.mean() >= 0.5 and len(np.unique(mode[mapped])) == classes:
-        on_map = [_matrix(b.motion | b.transit)[b.mapped] for b in batches if b.transit]
         trees["map"] = fit(on_map, mapped)
     return trees
-
-
-def _matrix(columns: FeatureColumns) -> Floats:
-    """[legs, features]."""
-    return np.array(list(columns.values()), np.float32).T
 
 
 def _cropped(legs: Trips, random: np.random.Generator) -> Trips:
@@ -154,8 +179,7 @@ def _cropped(legs: Trips, random: np.random.Generator) -> Trips:
 
 def _thinned(legs: Trips, random: np.random.Generator) -> Trips:
     """Each leg, downsampled to a random longer interval."""
-    fixes = np.flatnonzero(downsample(legs, random.choice(_SPARSER_S, len(legs))))
-    return legs.select(np.arange(len(legs)), np.searchsorted(fixes, legs.offsets), fixes)
+    return keep_fixes(legs, np.flatnonzero(downsample(legs, random.choice(_SPARSER_S, len(legs)))))
 
 
 def _fit_inverse_temperature(odds: Floats, mode: Ints) -> float:
