@@ -76,7 +76,8 @@ class ClassicMode(Estimator[ModeQuestions, pl.Series]):
         modes = train.answers.unique().sort()
         trees = _fit_trees(train.questions, encode_drivers(train.answers, modes), seed)
         model = cls(modes, trees, transit_layers(train.questions.map))
-        model.shortest_s = min(SHORTEST_LEG_S, np.quantile(train.questions.legs.duration_s, 0.05))
+        brief_s = float(np.quantile(train.questions.legs.duration_s, 0.05))
+        model.shortest_s = min(brief_s, SHORTEST_LEG_S)
         odds, labels = model._log_odds(held.questions)[0], encode_drivers(held.answers, modes)
         model.inverse_temperature = _fit_inverse_temperature(odds, labels)
         return model
@@ -130,7 +131,7 @@ class ClassicMode(Estimator[ModeQuestions, pl.Series]):
             "map_showed": self.map_layers,
             "sharpness": self.inverse_temperature,
             "filtered": self.filtered,
-            "shortest_s": float(self.shortest_s),
+            "shortest_s": self.shortest_s,
         }
 
 

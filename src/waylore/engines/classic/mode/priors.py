@@ -75,7 +75,7 @@ def motion_log_odds(measures: Measures) -> Floats:
         + (1 - hidden) * np.log1p(-unseen)
     )
     by_mode = [logsumexp(by_kind[:, modes == mode], axis=1) for mode in MODES]
-    return _INDEPENDENT_SHARE * np.column_stack(by_mode)
+    return np.asarray(_INDEPENDENT_SHARE * np.column_stack(by_mode))
 
 
 def _log_t(values: Floats, median: Floats, spread: float) -> Floats:
