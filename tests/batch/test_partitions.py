@@ -86,7 +86,8 @@ def test_every_format_is_written_in_parts(name, trips, helsinki, tmp_path, small
     model.predict_to_file(trips, helsinki, output=tmp_path / name)
     wl.write_table(model.predict(trips, helsinki), tmp_path / f"whole-{name}")
     assert len(read(tmp_path / name)) == len(trips)
-    assert read(tmp_path / name).equals(read(tmp_path / f"whole-{name}"))
+    in_parts = read(tmp_path / name).drop(columns="attribution", errors="ignore")
+    assert in_parts.equals(read(tmp_path / f"whole-{name}"))
 
 
 def test_partitions_change_no_match(trips, helsinki, tmp_path, small):

@@ -250,7 +250,7 @@ def sweep(folder: Path) -> None:
                 if _is_old_enough(scratch):
                     with FileLock(scratch / "lock", timeout=0):
                         _finish(scratch)
-                    shutil.rmtree(scratch)
+                    shutil.rmtree(scratch, ignore_errors=True)  # its run may be removing it too
 
 
 def _final_names(text: str) -> str:
