@@ -175,6 +175,7 @@ def main():
         path = country(path, options.million_nodes)
         box = town_trips(0).take(np.arange(1, 1000)).box.grown(2000)
         shifts_m = {"first read": 0, "again": 0, "300 m along": 300}
+        shifts_m |= {f"{km} km along": 1000 * km for km in (10, 20, 30)}
         runs = [(label, read_town, shift_m) for label, shift_m in shifts_m.items()]
     runs += [("decoder", highways_by_decoder, box), ("osmium", highways_by_osmium, box)]
     print(f"{path.name}, {path.stat().st_size / 1e6:.1f} MB")

@@ -64,6 +64,7 @@ def test_similar_areas_share_an_entry_and_old_ones_are_evicted(
     tmp_path, folder, preparations, monkeypatch
 ):
     monkeypatch.setattr(reading, "WHOLE_BELOW_BYTES", 0)
+    monkeypatch.setattr("waylore.city.osm.reader._AFFORDABLE_NODES", -1)
     path = maps.write_grid(tmp_path / "long.osm.pbf", 100, 2, 2_000)
     for east_m in (0, 50, 100):
         read_city(path, around=maps.trips_through([(east_m, 0)]))
@@ -89,3 +90,19 @@ def test_a_large_files_digest_is_remembered_until_it_changes(path, monkeypatch):
     assert cache.digest(path) == cache.digest(path) == file_digest(path)
     assert len(reads) == 1
     assert cache.digest(maps.write_grid(path, 2, 2)) == file_digest(path)
+
+
+def test_a_second_area_is_prepared_with_a_margin_for_later_ones(
+    tmp_path, folder, preparations, monkeypatch
+):
+    monkeypatch.setattr(reading, "WHOLE_BELOW_BYTES", 0)
+    monkeypatch.setattr("waylore.city.osm.extract._SAMPLED_NODES", 1)
+    monkeypatch.setattr("waylore.city.osm.reader._AFFORDABLE_NODES", 80)
+    path = maps.write_grid(tmp_path / "long.osm.pbf", 100, 2, 2_000)
+    for east_m in range(10_000, 70_000, 10_000):
+        city = read_city(path, around=maps.trips_through([(east_m, 0)]))
+    assert len(preparations) == 2
+    read_city(path, around=maps.trips_through([(190_000, 0)]))
+    assert len(preparations) == 3
+    monkeypatch.setenv("WAYLORE_CACHE", str(tmp_path / "empty"))
+    maps.assert_same_city(city, read_city(path, around=maps.trips_through([(east_m, 0)])))

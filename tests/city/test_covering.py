@@ -1,3 +1,6 @@
+import random
+from itertools import pairwise
+
 import osmium
 import pytest
 
@@ -72,3 +75,21 @@ def test_a_map_across_the_180th_meridian_is_read_one_side_at_a_time(tmp_path, wa
     assert set(covering(city, Box(179, -17, 180, -16)).way_ids) == {1}
     with pytest.raises(InputError, match="180th meridian"):
         covering(city, None)
+
+
+@pytest.mark.parametrize("shuffled", [False, True])
+@pytest.mark.parametrize("whole_below", [0, 1 << 30])
+def test_outlines_that_surround_the_area_are_kept(tmp_path, monkeypatch, whole_below, shuffled):
+    monkeypatch.setattr(reading, "WHOLE_BELOW_BYTES", whole_below)
+    town, r = maps.Map(), 30_000
+    town.road([(0, 0), (100, 0)])
+    town.way([(-r, -r), (r, -r), (r, r), (-r, r), (-r, -r)], landuse="forest", name="Way")
+    town.way([(r, r), (2 * r, r), (r, 2 * r), (r, r)], landuse="forest", name="Elsewhere")
+    corners = [(-r, -2 * r), (r, -2 * r), (r, 2 * r), (-r, 2 * r), (-r, -2 * r)]
+    sides = [("w", town.way(side), "outer") for side in pairwise(corners)]
+    town.relation(sides, type="multipolygon", leisure="nature_reserve", name="Relation")
+    elements = list(town.elements())
+    if shuffled:  # each change between nodes and ways begins a block
+        random.Random(0).shuffle(elements)
+    city = read_city(maps.write_elements(tmp_path / "town.osm.pbf", elements), around=box_at(0))
+    assert sorted(city.land["name"]) == ["Relation", "Way"]

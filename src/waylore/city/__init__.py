@@ -2,7 +2,7 @@
 
 from waylore.city.cropping import roads_only
 from waylore.city.model import ROAD_CLASSES, Access, City, MapSource, Network, Profile, SegmentFlag
-from waylore.city.reading import check_overlap, covering, read_city
+from waylore.city.reading import check_overlap, covering, read_city, within_reach
 
 __all__ = [
     "ROAD_CLASSES",
@@ -16,4 +16,5 @@ __all__ = [
     "covering",
     "read_city",
     "roads_only",
+    "within_reach",
 ]

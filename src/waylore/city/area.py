@@ -56,6 +56,21 @@ def cells_between(first: Ints, last: Ints, apart: int = 1) -> tuple[Ints, Ints]:
     return offsets, (rows << _COLUMN_BITS) + columns
 
 
+def corners(cells: Ints, starts: Ints) -> tuple[Ints, Ints]:
+    """The south-west and north-east cell of the rectangle round each run of cells."""
+    first, last = (
+        extreme.reduceat(cells >> _COLUMN_BITS, starts) << _COLUMN_BITS
+        | extreme.reduceat(cells & (1 << _COLUMN_BITS) - 1, starts)
+        for extreme in (np.minimum, np.maximum)
+    )
+    return first, last
+
+
+def tiles_of(cells: Ints) -> Ints:
+    """The south-west cell of each one's tile of `ROUNDING_CELLS`, which is a power of two."""
+    return cells & ~((ROUNDING_CELLS - 1) * (1 << _COLUMN_BITS | 1))
+
+
 def _row_column(cells: Ints) -> tuple[Ints, Ints]:
     return cells >> _COLUMN_BITS, cells & ((1 << _COLUMN_BITS) - 1)
 
@@ -104,17 +119,31 @@ class Area(NamedTuple):
         return cls.union(parts)
 
     @classmethod
+    def within_reach(cls, trips: Trips) -> "Area":
+        """Each trip buffered by its length: room for any route up to twice as long as it."""
+        parts = []
+        for first, last in spill.releasing(ragged.batches(trips.offsets, 500_000)):
+            some = trips.take(np.arange(first, last))
+            steps_m = some.step_m()
+            length_m = ragged.sums(steps_m * (steps_m <= _MAX_TRACK_GAP_M), some.offsets)
+            doublings = np.repeat(_doublings(length_m), some.fix_counts)
+            cells = cells_at(some.lon, some.lat)
+            for doubling in np.flatnonzero(np.bincount(doublings)).tolist():
+                parts.append(cls._buffer(cells[doublings == doubling], _MARGIN_M << doubling))
+            parts = [cls.union(parts)] if parts else []
+        return cls.union([cls(np.empty(0, np.int64)), *parts])
+
+    @classmethod
     def union(cls, areas: list["Area"]) -> "Area":
         edges = np.concatenate([area.edges for area in areas])
         return cls._of_runs(edges[::2], edges[1::2])
 
     @classmethod
     def _corridors(cls, first: Ints, last: Ints) -> list["Area"]:
-        wanted_m = _DETOUR_SHARE * distance_m(*_centres(first), *_centres(last))
-        doublings = np.ceil(np.log2(np.clip(wanted_m, _MARGIN_M, _MAX_MARGIN_M) / _MARGIN_M))
+        doublings = _doublings(_DETOUR_SHARE * distance_m(*_centres(first), *_centres(last)))
         columns = np.abs(_row_column(last)[1] - _row_column(first)[1])
         corridors = []
-        for doubling in np.unique(doublings).astype(int).tolist():
+        for doubling in np.unique(doublings).tolist():
             chosen = (doublings == doubling) & (columns >> doubling <= _MAX_CORRIDOR_STEPS)
             cells = cells_between(first[chosen], last[chosen], 1 << doubling)[1]
             corridors.append(cls._buffer(cells, _MARGIN_M << doubling))
@@ -154,6 +183,11 @@ class Area(NamedTuple):
         starts, ends = np.append(starts[:1], starts[gaps + 1]), np.append(ends[gaps], ends[-1:])
         return cls(np.column_stack([starts, ends]).ravel())
 
+    def grown(self, cells: int) -> "Area":
+        """The area with a margin of so many cells."""
+        (row, west), east = _row_column(self.edges[::2]), _row_column(self.edges[1::2] - 1)[1]
+        return self._of_rectangles(west - cells, row - cells, east + cells, row + cells)
+
     def tiled(self, cells: int) -> "Area":
         """The area extended to whole tiles of `cells` by `cells`."""
         (row, west), east = _row_column(self.edges[::2]), _row_column(self.edges[1::2] - 1)[1]
@@ -163,8 +197,29 @@ class Area(NamedTuple):
     def holds(self, cells: Ints) -> Bools:
         return (np.searchsorted(self.edges, cells, side="right") & 1).astype(bool)
 
+    def meets(self, first: Ints, last: Ints) -> Bools:
+        """Whether any cell of each rectangle, given by its corners, is in the area."""
+        (south, west), (north, east) = _row_column(first), _row_column(last)
+        rows = np.unique(self.edges[::2] >> _COLUMN_BITS)
+        low, high = np.searchsorted(rows, south), np.searchsorted(rows, north, "right")
+        found, left = self.holds(first), np.arange(len(first))
+        while len(left := left[~found[left] & (low[left] < high[left])]):
+            start = rows[low[left]] << _COLUMN_BITS
+            before, after = (
+                np.searchsorted(self.edges, start + side[left], "right") for side in (west, east)
+            )
+            found[left] = (before & 1 == 1) | (before != after)
+            low[left] += 1
+        return found
+
     def covers(self, other: "Area") -> bool:
         return np.array_equal(self.union([self, other]).edges, self.edges)
+
+
+def _doublings(margin_m: Floats) -> Ints:
+    """How often the least margin is doubled to reach each of these, or the greatest."""
+    ratio = np.clip(margin_m, _MARGIN_M, _MAX_MARGIN_M) / _MARGIN_M
+    return np.asarray(np.ceil(np.log2(ratio)).astype(np.int64))
 
 
 def _distinct(values: Ints) -> Ints:

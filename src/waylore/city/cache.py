@@ -20,7 +20,7 @@ from waylore.city.model import Network
 from waylore.city.preparation import SURROUNDINGS, PreparedMap
 from waylore.errors import OutputError
 
-VERSION = 7
+VERSION = 8
 """Increase it with any change to the content of a prepared map."""
 
 MAX_BYTES = 2 << 30
@@ -60,6 +60,11 @@ def load(key: str, area: Area) -> PreparedMap | None:
                     entry.touch()
                 return prepared
     return None
+
+
+def has_any(key: str) -> bool:
+    """Whether any area of this map has been prepared."""
+    return bool(list(newest_first(_folder(), f"{key}-*.zip")))
 
 
 def store(key: str, area: Area, prepared: PreparedMap) -> None:

@@ -7,7 +7,7 @@ import polars as pl
 
 from waylore._core import ragged
 from waylore._core.arrays import Bools
-from waylore.city.area import Area, cells_at, cells_between
+from waylore.city.area import Area, cells_at, cells_between, corners
 from waylore.city.model import City, MapSource, Network, Profile, SegmentFlag
 from waylore.city.preparation import SURROUNDINGS, PreparedMap, flatten_lists, number_junctions
 from waylore.errors import InputError
@@ -64,8 +64,9 @@ def _on_one_side(network: Network, area: Area, source: MapSource) -> Bools:
 
 
 def _rows_within(table: pl.DataFrame, area: Area) -> pl.DataFrame:
+    """By bounding box, since an outline may surround the area and have no vertex in it."""
     offsets, cells = flatten_lists(table["cells"])
-    return table.drop("cells").filter(ragged.sums(area.holds(cells), offsets) > 0)
+    return table.drop("cells").filter(area.meets(*corners(cells, offsets[:-1])))
 
 
 def _passing_through(network: Network, area: Area) -> Bools:

@@ -73,25 +73,35 @@ def covering(city: City, box: Box | None) -> City:
     It is `city` itself if that already is. Otherwise it holds all of `city` too, with the same
     segment ids but other segment indexes. The result is kept, so asking again reads nothing.
     """
-    source = city.source
-    if source is None or source.covers(box):
+    if city.source is None or city.source.covers(box):
         return city
-    known = city.derived(_wider_cities)
+    return _holding(city, city.source, _area(box) if box else Area.everywhere())
+
+
+def within_reach(city: City, trips: Trips) -> City:
+    """As `covering`, for every route between two fixes of a trip up to twice as long as it."""
+    if city.source is None or city.source.area is None:
+        return city
+    wanted = Area.within_reach(trips)
+    return city if city.source.area.covers(wanted) else _holding(city, city.source, wanted)
+
+
+def _holding(city: City, source: MapSource, wanted: Area) -> City:
+    known, everywhere = city.derived(_wider_cities), Area.everywhere()
     for wider in known:
-        if wider.source and wider.source.covers(box):
+        if wider.source and (wider.source.area or everywhere).covers(wanted):
             return wider
     _check_unchanged(source)
+    is_everywhere, own = wanted.covers(everywhere), source.area or everywhere
     area = None
-    if source.area and box:
-        area = Area.union([source.area, _area(box).tiled(ROUNDING_CELLS)])
-    is_small = source.path.stat().st_size < _COVER_WHOLE_BELOW_BYTES
+    if not is_everywhere and source.path.stat().st_size >= _COVER_WHOLE_BELOW_BYTES:
+        area = Area.union([own, wanted.tiled(ROUNDING_CELLS)])
     try:
-        wider = _read(source._replace(area=None if is_small else area), city.profile)
-    except AntimeridianError:
-        if not (source.area and box):
-            raise
-        area = Area.union([source.area, _area(box)])
         wider = _read(source._replace(area=area), city.profile)
+    except AntimeridianError:
+        if is_everywhere:
+            raise
+        wider = _read(source._replace(area=Area.union([own, wanted])), city.profile)
     known[:] = [wider, *known[: _MAX_WIDER_CITIES - 1]]
     return wider
 
@@ -149,6 +159,10 @@ def _prepared(source: MapSource, profile: Profile) -> PreparedMap:
     key = cache.key_of(*source.digests, profile)
     if (prepared := cache.load(key, area)) is None:
         wider = Area.everywhere() if whole else area.tiled(ROUNDING_CELLS)
+        if not whole and cache.has_any(key):  # a second area is seldom the last
+            from waylore.city.osm.reader import affordable_area
+
+            wider = affordable_area(path, wider)
         prepared = _prepare(path, source.pois, wider, profile)
         cache.store(key, wider, prepared)
     has_roads = (prepared.network.flags & SegmentFlag.AUXILIARY.value == 0).any()

@@ -11,6 +11,7 @@ from waylore._io.files import MANIFEST, PathLike, temporary_file
 from waylore._io.tables import check_places, is_layer, vector_frame, write_frames
 from waylore.batch.journal import Tables, trips_digest
 from waylore.batch.partitions import Job, Written, in_memory, resumable, written
+from waylore.city import within_reach
 from waylore.engines.base import Embedder
 from waylore.engines.registry import engine_for
 from waylore.errors import InputError
@@ -54,6 +55,9 @@ class Prediction:
             columns = Prediction(self.pipeline, options)(data.take(np.arange(0)), 0)["answers"]
             if "geometry" not in columns:
                 check_places(columns, output)
+        if self.pipeline.task.routes_beyond_trips and data.map is not None:
+            wider = within_reach(data.map, data.trips)
+            data = data if wider is data.map else Dataset(data.trips, wider, data.jobs)
         with resumable(job, data, output, cluster) as frames:
             report_known_share(frames("known"))
             names = next(iter(frames("answers"))).columns

@@ -172,6 +172,8 @@ class Task(ABC, Generic[Q, A]):
     fewest_trips: ClassVar[int] = 30
     """Usable trips below which nothing is fitted."""
     asks_finished_trips: ClassVar[bool] = True
+    routes_beyond_trips: ClassVar[bool] = False
+    """Whether answers need the map `within_reach` of the trips, which a cluster is then sent."""
     reads_fixes: ClassVar[bool] = True
     """False if a question holds the route alone."""
     cascade_column: ClassVar[str | None] = None

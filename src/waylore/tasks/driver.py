@@ -1,4 +1,4 @@
-"""Driver identification: which of the drivers seen in training drove a trip."""
+"""Driver identification: which of the drivers seen in training drove a trip, if any did."""
 
 from collections.abc import Callable
 from math import isqrt
@@ -10,6 +10,7 @@ from waylore._core.arrays import Floats, Ints, f1_by_label
 from waylore._core.geometry import LocalProjection
 from waylore.matching import MatchedTrips
 from waylore.tasks.base import (
+    OK,
     Exclusions,
     Protocol,
     QuestionSet,
@@ -28,6 +29,8 @@ from waylore.trips import Trips
 _NEIGHBOURS = 200
 _METRES_PER_HOUR = 400
 """The distance that an hour between departures adds, in the nearest-trips baseline."""
+UNKNOWN_DRIVER = "unknown driver"
+_UNKNOWN = "probability_unknown"
 _COLUMNS = [("driver", "probability")] + [
     (f"driver_{n}", f"probability_{n}") for n in range(2, TOP_K + 1)
 ]
@@ -46,8 +49,16 @@ def encode_drivers(drivers: pl.Series, known: pl.Series) -> Ints:
     return text.cast(pl.Int64).to_numpy()
 
 
-def as_predictions(known: pl.Series, likeliest: TopK) -> pl.DataFrame:
-    """The frame of predictions that every engine returns, from positions in `known`."""
+def as_predictions(
+    known: pl.Series, likeliest: TopK, unknown: Floats | None = None
+) -> pl.DataFrame:
+    """The frame of predictions that every engine returns, from positions in `known`.
+
+    `unknown` is the chance of a driver who is not in `known`; `likeliest` shares the rest.
+    """
+    if unknown is not None:
+        scaled = likeliest._replace(probability=likeliest.probability * (1 - unknown[:, None]))
+        return as_predictions(known, scaled).with_columns(pl.Series(_UNKNOWN, unknown))
     columns = likeliest.columns(_COLUMNS)
     return pl.DataFrame(columns | {name: known.gather(columns[name]) for name, _ in _COLUMNS})
 
@@ -63,6 +74,15 @@ def _top_k(predictions: pl.DataFrame, known: pl.Series) -> TopK:
         if name in predictions
     }
     return TopK.of_columns(predictions.with_columns(**encoded), _COLUMNS)
+
+
+def _if_known(predictions: pl.DataFrame, known: pl.Series) -> TopK:
+    """The probabilities given that the driver is one of those seen in training."""
+    found = _top_k(predictions, known)
+    if _UNKNOWN not in predictions:
+        return found
+    rest = (1 - predictions[_UNKNOWN].to_numpy()[:, None]).clip(1e-12)
+    return found._replace(probability=found.probability / rest)
 
 
 def _place_and_hour(trips: Trips, frame: LocalProjection) -> Floats:
@@ -164,8 +184,19 @@ class Driver(Task[MatchedTrips, pl.Series]):
 
     def blend(self, first: pl.DataFrame, second: pl.DataFrame, weight: float) -> pl.DataFrame:
         known = distinct_drivers(pl.concat([_predicted_drivers(first), _predicted_drivers(second)]))
-        mixed = _top_k(first, known).mixed(_top_k(second, known), weight)
-        return as_predictions(known, mixed)
+        mixed = _if_known(first, known).mixed(_if_known(second, known), weight)
+        unknown = [one[_UNKNOWN].to_numpy() for one in (first, second) if _UNKNOWN in one]
+        if not unknown:
+            return as_predictions(known, mixed)
+        return as_predictions(known, mixed, unknown[0] * (1 - weight) + unknown[-1] * weight)
+
+    def present(self, table: pl.DataFrame, options: TaskOptions, data: Dataset) -> pl.DataFrame:
+        if _UNKNOWN not in table:
+            return table
+        is_unknown = (pl.col(_UNKNOWN) > pl.col("probability")) & (pl.col("status") == OK)
+        return table.with_columns(
+            status=pl.when(is_unknown).then(pl.lit(UNKNOWN_DRIVER)).otherwise("status")
+        )
 
 
 TASK = Driver()

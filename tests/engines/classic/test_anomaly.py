@@ -318,3 +318,16 @@ def test_a_saved_model_answers_alike(prepared, fitted, tmp_path):
     questions = TASK.protocol(prepared.test, 0).questions
     fitted.save(tmp_path)
     assert ClassicAnomaly.load(tmp_path).predict(questions).equals(fitted.predict(questions))
+
+
+def test_an_expected_route_is_found_beyond_the_part_of_the_map_that_was_read(tmp_path):
+    roads, corners = Map(), [(0, 0), (0, 12_000), (16_000, 12_000), (16_000, 0)]
+    roads.road(corners)
+    for east in range(-1_000, 17_000, 1_000):
+        roads.road([(east, 0), (east + 1_000, 0)])
+    path, track = roads.write(tmp_path / "loop.osm.pbf"), drive((-500, 0), *corners, (16_500, 0))
+    part, whole = read_city(path, around=as_trips([track])), read_city(path)
+    assert len(part) < len(whole)
+    found = predict_one(track, part)
+    assert found == predict_one(track, whole)
+    assert found["extra_m"] == pytest.approx(24_000, rel=0.05)

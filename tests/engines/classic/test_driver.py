@@ -109,8 +109,8 @@ def test_drivers_come_back_as_given(simulation, helsinki, names, tmp_path):
         TASK.ask(prepared.test, TASK.options()).questions
     )
     assert answers["driver"].dtype == names.dtype
-    assert set(answers.row(0)[::2]) == {*names, None}
-    assert sum(answers.row(0)[1:6:2]) == pytest.approx(1)
+    assert set(answers.row(0)[:10:2]) == {*names, None}
+    assert sum(answers.row(0)[1:6:2]) + answers["probability_unknown"][0] == pytest.approx(1)
 
 
 @pytest.mark.parametrize("alter", POOR)
@@ -126,7 +126,7 @@ def test_the_fewest_trips_can_be_learnt_from(prepared, protocol, alter, tmp_path
     small = split_trips(TASK, prepared.test.with_trips(trips), 0.1, 0)
     ClassicDriver.fit(small.training, Config()).save(tmp_path)
     answers = ClassicDriver.load(tmp_path).predict(protocol.questions)
-    assert answers["probability"].is_between(0.1, 1).all()
+    assert (answers["probability"] + answers["probability_unknown"]).is_between(0.1, 1.001).all()
 
 
 def test_unseen_drivers_score_zero(simulation, helsinki):
@@ -155,3 +155,18 @@ def test_log_odds_add_up_the_known_tokens(tokens, seed):
 def test_a_steady_interval_gets_a_bin_to_itself():
     bins = QuantileBins.of(np.array([15.0] * 999 + [30]), 10)
     assert len(set(np.digitize([14, 15, 16], bins.edges))) == 3
+
+
+def test_a_stranger_with_other_habits_is_unknown(simulation, helsinki):
+    trips = simulation.trips
+    start = trips.at_start(trips.lon)
+    drivers = np.digitize(start, np.quantile(start, np.arange(1, 6) / 6))
+    data = Dataset(driven_by(trips, drivers), helsinki)
+    prepared = split_trips(TASK, data.take(np.flatnonzero(drivers != 2)), 0.25, 0)
+    model = ClassicDriver.fit(prepared.training, Config())
+
+    def unknown(part):
+        answers = model.predict(TASK.protocol(part, 0).questions).with_columns(status=pl.lit("ok"))
+        return (TASK.present(answers, TASK.options(), part)["status"] == "unknown driver").mean()
+
+    assert unknown(data.take(np.flatnonzero(drivers == 2))) > 0.15 > 3 * unknown(prepared.test)

@@ -135,3 +135,11 @@ def test_a_saved_model_answers_alike(helsinki, simulation, tmp_path):
     assert (
         wl.load(tmp_path / "model").predict(trips, helsinki).equals(made.predict(trips, helsinki))
     )
+
+
+def test_a_trip_gains_nothing_by_having_no_times(town):
+    beside = drive((0, 600), (3000, 600))
+    untimed, copy = (track * [1, 1, np.nan] for track in (beside, EAST))
+    assert similarity(EAST, untimed, town) < similarity(EAST, beside, town)
+    assert similarity(EAST, untimed, town) == pytest.approx(similarity(untimed, EAST, town))
+    assert similarity(EAST, copy, town) == pytest.approx(1, abs=0.05)

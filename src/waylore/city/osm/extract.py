@@ -1,13 +1,14 @@
 """The nodes, ways and relations of an .osm.pbf file, filtered by area and by tag.
 
 The file is read in passes, a block at a time, and only what lies in the area is kept, so memory
-does not grow with the file. Nothing is assumed about the order of its elements.
+hardly grows with the file. Nothing is assumed about the order of its elements.
 """
 
 import os
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, TypeAlias, TypeVar
 
@@ -20,7 +21,8 @@ from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.display import progress
 from waylore._core.geometry import Box
 from waylore._io import limits
-from waylore.city.area import UNITS_PER_DEGREE, Area, cells_at
+from waylore.city.area import ROUNDING_CELLS, UNITS_PER_DEGREE, Area, cells_at
+from waylore.city.osm.extents import NodeTiles, joined_extents, spanning
 from waylore.city.osm.pbf import NODE, RELATION, WAY, BlockSpan, PrimitiveBlock, find_blocks
 from waylore.city.osm.road_tags import WAY_KEYS
 from waylore.city.preparation import flatten_lists
@@ -32,6 +34,9 @@ _Columns: TypeAlias = dict[str, Array]
 
 Nodes have `lon` and `lat`. Ways have a `count` of `nodes`; relations, of `type`, `ref` and `role`.
 """
+
+_SAMPLED_BLOCKS, _SAMPLED_NODES = 256, 64
+"""`sample_cells` decodes at least so many blocks, and takes one in so many of their nodes."""
 
 _NO_TAGS: _Columns = dict.fromkeys(["tagged", "key", "value"], np.zeros(0, np.int64))
 
@@ -61,7 +66,7 @@ class OsmElements(NamedTuple):
 
 
 class OsmExtract(NamedTuple):
-    """Every element that passes the tag filter and has a node in the area, with all its nodes."""
+    """The elements that pass the tag filter and reach into or round the area, with their nodes."""
 
     nodes: OsmElements
     ways: OsmElements
@@ -127,6 +132,29 @@ class _BlockScan(NamedTuple):
     node_ids: range = range(0)
     box: Box | None = None
     nodes: _Columns | None = None
+    tiles: NodeTiles | None = None
+
+
+class _Reach(NamedTuple):
+    """What it takes to find the ways and multipolygons with no node in an area that they span."""
+
+    area: Area
+    tiles: NodeTiles
+    offsets: Ints
+    ways: Ints
+    """The members of each of the file's multipolygons."""
+    members: _IdSet
+
+
+class _WayScan(NamedTuple):
+    """The result of the first pass over a block's ways."""
+
+    tagged: _Columns | None
+    near: Ints
+    """The ids of the ways that reach the area, tagged or not."""
+    members: Ints
+    extents: Ints
+    """Of those that are members of a multipolygon."""
 
 
 class TagFilter:
@@ -150,7 +178,7 @@ class TagFilter:
         self._main_count = len(set(main_keys))
         self._node_main_count = len({*main_keys, *node_keys})
 
-    def scan(self, area: Area, block: PrimitiveBlock) -> _BlockScan:
+    def scan(self, area: Area, interleaved: bool, block: PrimitiveBlock) -> _BlockScan:
         """Record which kinds of element the block has, and keep all its nodes in the area."""
         kinds = block.has(WAY), block.has(RELATION)
         ids, x, y = block.locations
@@ -158,20 +186,36 @@ class TagFilter:
         if not len(rows):
             return _BlockScan(*kinds)
         lon, lat = x[rows] / UNITS_PER_DEGREE, y[rows] / UNITS_PER_DEGREE
-        nodes = self._nodes(block, rows[area.holds(cells_at(lon, lat))])
+        cells = cells_at(lon, lat)
+        nodes = self._nodes(block, rows[area.holds(cells)])
         node_ids = range(int(ids.min()), int(ids.max()) + 1)
-        return _BlockScan(*kinds, node_ids, Box.of(lon, lat), nodes)
+        return _BlockScan(
+            *kinds, node_ids, Box.of(lon, lat), nodes, NodeTiles.of(ids[rows], cells, interleaved)
+        )
 
     def nodes_among(self, chosen: _IdSet, block: PrimitiveBlock) -> _Columns | None:
         ids, x, y = block.locations
         rows = chosen.positions_in(ids)
         return self._nodes(block, rows[_valid_locations(x[rows], y[rows])])
 
-    def ways_touching(self, nodes: _IdSet, block: PrimitiveBlock) -> tuple[_Columns | None, Ints]:
-        """The tagged ways with any of these nodes, and the ids of all ways with any."""
-        offsets, refs = block.way_nodes
+    def ways_touching(self, nodes: _IdSet, reach: _Reach | None, block: PrimitiveBlock) -> _WayScan:
+        """The ways with any of these nodes, or with an extent that meets the area."""
+        ids, (offsets, refs) = block.ids(WAY), block.way_nodes
         rows = _rows_with(offsets, nodes.positions_in(refs))
-        return self._tagged_ways(block, rows), block.ids(WAY)[rows]
+        if reach is None:
+            return _WayScan(self._tagged_ways(block, rows), ids[rows], ids[:0], ids[:0])
+        extents, members = reach.tiles.extents(offsets, refs), reach.members.positions_in(ids)
+        rows = np.union1d(rows, np.flatnonzero(spanning(extents, reach.area)))
+        return _WayScan(self._tagged_ways(block, rows), ids[rows], ids[members], extents[members])
+
+    def outlines(self, block: PrimitiveBlock) -> tuple[Ints, Ints]:
+        """For each tagged multipolygon the number of its ways, and the ids of them all."""
+        members = block.members()
+        owner, tags = self._main_tags(block, RELATION, np.arange(len(members.offsets) - 1))
+        rows = owner[(tags["key"] == self._codes["type"]) & (tags["value"] == "multipolygon")]
+        offsets, items = ragged.take(members.offsets, rows)
+        is_way = members.type[items] == WAY
+        return ragged.sums(is_way, offsets).astype(np.int64), members.ref[items[is_way]]
 
     def ways_beyond(
         self, member_ways: _IdSet, border_nodes: _IdSet, known: _IdSet, block: PrimitiveBlock
@@ -236,14 +280,18 @@ class TagFilter:
 def read_extract(path: Path, area: Area, tag_filter: TagFilter) -> OsmExtract:
     """Read what lies in an area, and the rest of each way or relation that reaches into it."""
     spans = find_blocks(path)
-    scans = _map_blocks(path, "nodes", spans, partial(tag_filter.scan, area))
+    scans = _map_blocks(path, "nodes", spans, partial(tag_filter.scan, area, False))
     blocks = list(zip(spans, scans, strict=True))
     node_parts = [scan.nodes for scan in scans]
     inside = _IdSet(*(part["id"] for part in node_parts if part))
 
     way_spans = [span for span, scan in blocks if scan.has_ways]
-    touching = _map_blocks(path, "ways", way_spans, partial(tag_filter.ways_touching, inside))
-    way_parts, near = [part for part, _ in touching], _IdSet(*(ids for _, ids in touching))
+    reach = _reach(path, area, blocks, tag_filter)
+    touching = _map_blocks(
+        path, "ways", way_spans, partial(tag_filter.ways_touching, inside, reach)
+    )
+    way_parts = [scan.tagged for scan in touching]
+    near = _IdSet(*(scan.near for scan in touching), _spanning_members(reach, touching))
     ways = _concatenate(WAY, way_parts, tag_filter)
 
     spans = [span for span, scan in blocks if scan.has_relations]
@@ -272,6 +320,54 @@ def read_extract(path: Path, area: Area, tag_filter: TagFilter) -> OsmExtract:
     corners = np.array([scan.box for scan in scans if scan.box]).reshape(-1, 2)
     box = Box.of(corners[:, 0], corners[:, 1]) if len(corners) else None
     return OsmExtract(_concatenate(NODE, node_parts, tag_filter), ways, relations, neighbours, box)
+
+
+def sample_cells(path: Path) -> tuple[Ints, int]:
+    """The cells of an even sample of a file's nodes, and how many nodes each stands for."""
+
+    def sample(block: PrimitiveBlock) -> Ints:
+        _, x, y = block.locations
+        rows = _valid_locations(x, y)[::_SAMPLED_NODES]
+        return cells_at(x[rows] / UNITS_PER_DEGREE, y[rows] / UNITS_PER_DEGREE)
+
+    spans = find_blocks(path)
+    step = int(np.clip(len(spans) // _SAMPLED_BLOCKS, 1, 16))
+    parts = _map_blocks(path, "density", spans[::step], sample)
+    return np.concatenate([np.zeros(0, np.int32), *parts]), step * _SAMPLED_NODES
+
+
+def _reach(
+    path: Path, area: Area, blocks: list[tuple[BlockSpan, _BlockScan]], tag_filter: TagFilter
+) -> _Reach | None:
+    """None if the area leaves out no node."""
+    placed = [(span, scan) for span, scan in blocks if scan.tiles]
+    if not placed or area.covers(Area.everywhere()):
+        return None
+    scans = sorted((scan for _, scan in placed), key=lambda scan: scan.node_ids.start)
+    if any(one.node_ids.stop > other.node_ids.start for one, other in pairwise(scans)):
+        again = partial(tag_filter.scan, Area(np.empty(0, np.int64)), True)
+        scans = _map_blocks(path, "nodes", [span for span, _ in placed], again)
+    spans = [span for span, scan in blocks if scan.has_relations]
+    none = np.zeros(0, np.int64)
+    outlines = [(none, none), *_map_blocks(path, "areas", spans, tag_filter.outlines)]
+    counts, ways = map(np.concatenate, zip(*outlines, strict=True))
+    tiles = NodeTiles.join([scan.tiles for scan in scans if scan.tiles])
+    return _Reach(
+        area.tiled(ROUNDING_CELLS), tiles, ragged.offsets_from(counts), ways, _IdSet(ways)
+    )
+
+
+def _spanning_members(reach: _Reach | None, scans: list[_WayScan]) -> Ints:
+    """A member of each multipolygon whose extent meets the area."""
+    if reach is None or not scans:
+        return np.zeros(0, np.int64)
+    ids = np.concatenate([scan.members for scan in scans])
+    order = np.argsort(ids)
+    rows, found = search_sorted(ids[order], reach.ways)
+    extents = np.concatenate([scan.extents for scan in scans])[order[rows[found]]]
+    offsets = ragged.offsets_from(ragged.sums(found, reach.offsets).astype(np.int64))
+    chosen = spanning(joined_extents(offsets, extents), reach.area)
+    return np.asarray(reach.ways[found][offsets[:-1][chosen]])
 
 
 def search_sorted(ordered: Ints, values: Ints) -> tuple[Ints, Bools]:

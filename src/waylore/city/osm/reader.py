@@ -6,11 +6,11 @@ import numpy as np
 import polars as pl
 
 from waylore._io.files import temporary_file
-from waylore.city.area import Area
+from waylore.city.area import ROUNDING_CELLS, Area
 from waylore.city.bans import with_bans
 from waylore.city.model import Profile
 from waylore.city.osm.access import BARRIER_KEYS, is_blocking
-from waylore.city.osm.extract import OsmExtract, TagFilter, read_extract
+from waylore.city.osm.extract import OsmExtract, TagFilter, read_extract, sample_cells
 from waylore.city.osm.pbf import OsmFormatError
 from waylore.city.osm.restrictions import RESTRICTION_KEYS, find_restrictions
 from waylore.city.osm.road_tags import ROAD_KEYS, WAY_KEYS, road_table
@@ -20,6 +20,10 @@ from waylore.city.osm.xml import convert_xml
 from waylore.city.preparation import PreparedMap, RoadWays, WayNodes, flatten_lists, split_ways
 from waylore.errors import InputError
 
+_AFFORDABLE_NODES = 3_000_000
+"""About 25 MB of PBF. Twice as many are worth it if they are all the rest of the file."""
+_MARGINS = [ROUNDING_CELLS << doubling for doubling in range(6)]
+"""In cells: from 7 to 220 km."""
 _SIGNAL_DIRECTION = "traffic_signals:direction"
 _TAG_FILTER = TagFilter(
     (*WAY_KEYS, *RESTRICTION_KEYS, *MAIN_KEYS),
@@ -40,6 +44,26 @@ def prepare_osm(path: Path, area: Area, profile: Profile) -> PreparedMap:
     network = with_bans(pieces, *find_restrictions(extract.relations, pieces, profile))
     tables = {"pieces": pieces.table, **find_surroundings(extract, area)}
     return PreparedMap(network, tables, extract.box)
+
+
+def affordable_area(path: Path, area: Area) -> Area:
+    """The area with as wide a margin as adds few enough nodes, for the cache to serve later runs.
+
+    Any area costs a scan of the whole file, so a margin is far cheaper than another reading.
+    """
+    if path.suffix.lower() != ".pbf":
+        return Area.everywhere()  # its text takes longer to convert than all of it to prepare
+    try:
+        cells, nodes_each = sample_cells(path)
+    except OsmFormatError:  # the reading itself reports it
+        return area
+    outside = cells[~area.holds(cells)]
+    if len(outside) * nodes_each <= 2 * _AFFORDABLE_NODES:
+        return Area.everywhere()
+    for wider in map(area.grown, reversed(_MARGINS)):
+        if wider.holds(outside).sum() * nodes_each <= _AFFORDABLE_NODES:
+            return wider
+    return area
 
 
 def way_nodes(path: Path, area: Area, profile: Profile) -> pl.DataFrame:

@@ -13,10 +13,11 @@ import numpy as np
 import polars as pl
 
 from waylore._core import ragged
-from waylore._core.arrays import Floats, Ints
+from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.geometry import LocalProjection
 from waylore._core.jit import lean_kernel
 from waylore.engines.base import Config, Estimator
+from waylore.engines.classic import strangers
 from waylore.engines.classic.batches import in_batches
 from waylore.engines.classic.logit import ChoiceSets, fit_logit
 from waylore.engines.common.spatial import block_means, block_order
@@ -58,6 +59,9 @@ _VALIDATION_PAIRS = 5_000_000
 """Validation trips times drivers: enough for the few dozen parameters tuned on them."""
 _BATCH_PAIRS = 250_000
 _PRIOR_WEIGHT = 0.5
+_STRANGER_FOLDS, _ENOUGH_STRANGERS = 4, 20
+"""Groups of drivers are left out of a fit in turn, until so many drivers have been."""
+_NOVELTIES = (("start", "end", "roads"), ("hour", "week"))
 _STORED_AS = {"normaliser": "cost", "hourly_mean": "usual", "coef": "slope", "intercept": "level"}
 
 
@@ -77,6 +81,14 @@ class _DriverFeatures(NamedTuple):
     tokens: dict[str, _Tokens]
     numeric: Floats
     """[trips, features], NaN where unknown."""
+
+    def take(self, kept: Bools) -> "_DriverFeatures":
+        number = np.cumsum(kept) - 1
+        tokens = {
+            name: _Tokens(number[trip[kept[trip]]], token[kept[trip]], period)
+            for name, (trip, token, period) in self.tokens.items()
+        }
+        return _DriverFeatures(self.shift[kept], self.hour[kept], tokens, self.numeric[kept])
 
 
 @dataclass(frozen=True, eq=False)
@@ -196,15 +208,25 @@ class _NaiveBayes(NamedTuple):
     def log_odds(self, tokens: _Tokens, shift: Ints) -> Floats:
         """[trips, drivers]. Tokens that were not seen in training are ignored."""
         period, keys, weight = _token_keys(tokens, shift)
-        row = np.searchsorted(self.keys, keys)
-        seen = row < len(self.keys)
-        seen[seen] = self.keys[row[seen]] == keys[seen]
+        row, seen = self._find(keys)
         trip, weight = tokens.trip[seen], weight[seen]
         total = np.bincount(trip, weight, len(shift)).astype(np.float32)
         logits = self.normaliser[period] * -total[:, None]
         _add_lifts(self, trip, row[seen], weight, logits)
         _damp(logits.reshape(-1))
         return logits
+
+    def unseen(self, tokens: _Tokens, shift: Ints) -> Floats:
+        """The share of each trip's tokens that no training trip had; 0 if it has none."""
+        seen = self._find(_token_keys(tokens, shift)[1])[1]
+        new, counts = (np.bincount(tokens.trip, one, len(shift)) for one in (~seen, None))
+        return np.asarray(new / counts.clip(1))
+
+    def _find(self, keys: Ints) -> tuple[Ints, Bools]:
+        row = np.searchsorted(self.keys, keys)
+        seen = row < len(self.keys)
+        seen[seen] = self.keys[row[seen]] == keys[seen]
+        return row, seen
 
 
 def _fit_naive_bayes(
@@ -373,7 +395,7 @@ def _add_products(coef: Floats, shift: Ints, values: Floats, logits: Floats) -> 
 
 @dataclass(frozen=True, eq=False)
 class ClassicDriver(Estimator[MatchedTrips, pl.Series]):
-    """A probability for each driver seen in training."""
+    """A probability for each driver seen in training, and one for all others."""
 
     drivers: pl.Series
     log_prior: Floats
@@ -383,6 +405,8 @@ class ClassicDriver(Estimator[MatchedTrips, pl.Series]):
     discriminant: _Discriminant
     weights: Floats
     """For each naive Bayes model, then for the discriminant."""
+    stranger_weights: Floats | None = None
+    """None in a model of version 0.1.0, which takes every driver for a known one."""
 
     @classmethod
     def fit(cls, training: TrainingData[MatchedTrips, pl.Series], config: Config) -> Self:
@@ -397,11 +421,58 @@ class ClassicDriver(Estimator[MatchedTrips, pl.Series]):
         some = np.flatnonzero(labels != NO_LABEL)
         some = some[:: len(some) * len(drivers) // _VALIDATION_PAIRS + 1]
         held, labels = extractor.extract(validation.questions.take(some)), labels[some]
+        model = cls._fit_known(drivers, extractor, (seen, driver), (held, labels))
+
+        found, is_stranger = [], []
+        fold = np.random.default_rng(training.seed).permutation(len(drivers)) % _STRANGER_FOLDS
+        for left_out in range(min(len(drivers), _STRANGER_FOLDS) if len(drivers) > 1 else 0):
+            kept = fold != left_out
+            number, ours, known = np.cumsum(kept) - 1, kept[driver], kept[labels]
+            fewer = cls._fit_known(
+                drivers.filter(kept),
+                extractor,
+                (seen.take(ours), number[driver[ours]]),
+                (held.take(known), number[labels[known]]),
+                model.weights,
+            )
+            found.append(fewer._assess(held)[1])
+            is_stranger.append(~known)
+            if (fold <= left_out).sum() >= _ENOUGH_STRANGERS:
+                break
+        if not found:
+            return model
+        weights = strangers.fit_strangers(np.hstack(found), np.concatenate(is_stranger))
+        return replace(model, stranger_weights=weights)
+
+    @classmethod
+    def _fit_known(
+        cls,
+        drivers: pl.Series,
+        extractor: _DriverExtractor,
+        train: tuple[_DriverFeatures, Ints],
+        validation: tuple[_DriverFeatures, Ints],
+        weights: Floats | None = None,
+    ) -> Self:
+        (seen, driver), (held, labels) = train, validation
         bayes = {name: _fit_naive_bayes(name, seen, driver, held, labels) for name in seen.tokens}
         discriminant = _fit_discriminant(seen, driver, len(drivers))
         prior = np.full(len(bayes) + 1, _PRIOR_WEIGHT)
         model = cls(drivers, _log_prior(driver), extractor, bayes, discriminant, prior)
-        return replace(model, weights=fit_logit(model._choices(held), labels, prior, prior_sd=0.5))
+        if weights is None:
+            weights = fit_logit(model._choices(held), labels, prior, prior_sd=0.5)
+        return replace(model, weights=weights)
+
+    def _assess(self, features: _DriverFeatures) -> tuple[Floats, Floats]:
+        """[trips, drivers] of probabilities for a known driver, and the signs of a stranger."""
+        choices = self._choices(features)
+        probability = choices.probabilities(self.weights)
+        log_odds = sum(map(np.multiply, choices.features, self.weights.tolist()))
+        unseen = [
+            sum(self.bayes[name].unseen(features.tokens[name], features.shift) for name in names)
+            / len(names)
+            for names in _NOVELTIES
+        ]
+        return probability, strangers.signs(probability, np.asarray(log_odds), np.array(unseen))
 
     def _choices(self, features: _DriverFeatures) -> ChoiceSets:
         shape = (len(features.shift), len(self.drivers))
@@ -412,15 +483,18 @@ class ClassicDriver(Estimator[MatchedTrips, pl.Series]):
         return ChoiceSets(np.broadcast_to(self.log_prior, shape), stacked)
 
     def predict(self, questions: MatchedTrips) -> pl.DataFrame:
-        found = TopK.empty(len(questions))
+        found, unknown = TopK.empty(len(questions)), np.zeros(len(questions))
 
         def answer(rows: Ints) -> None:
-            choices = self._choices(self.extractor.extract(questions.take(rows)))
-            best = TopK.of_scores(choices.probabilities(self.weights))
-            found.labels[rows], found.probability[rows] = best
+            probability, signs = self._assess(self.extractor.extract(questions.take(rows)))
+            found.labels[rows], found.probability[rows] = TopK.of_scores(probability)
+            if self.stranger_weights is not None:
+                unknown[rows] = strangers.stranger_probability(signs, self.stranger_weights)
 
         in_batches(answer, np.arange(len(questions)), _BATCH_PAIRS // len(self.log_prior) + 1)
-        return as_predictions(self.drivers, found)
+        return as_predictions(
+            self.drivers, found, None if self.stranger_weights is None else unknown
+        )
 
     def save(self, folder: Path) -> None:
         extractor = self.extractor
@@ -433,6 +507,8 @@ class ClassicDriver(Estimator[MatchedTrips, pl.Series]):
             "known": extractor.known.ids,
             "haunts": extractor.centres,
         }
+        if self.stranger_weights is not None:
+            arrays["strangers"] = self.stranger_weights
         facts = {"origin": extractor.projection, "habits": list(self.bayes)}
         save_state(folder, arrays | flatten(groups, _STORED_AS), facts)
         self.drivers.to_frame().write_parquet(folder / "drivers.parquet")
@@ -454,4 +530,5 @@ class ClassicDriver(Estimator[MatchedTrips, pl.Series]):
             {n: unflatten(arrays, f"habit.{n}", _NaiveBayes, _STORED_AS) for n in facts["habits"]},
             unflatten(arrays, "manner", _Discriminant, _STORED_AS),
             arrays["weights"],
+            arrays.get("strangers"),
         )

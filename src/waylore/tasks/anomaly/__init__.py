@@ -99,6 +99,7 @@ class Anomaly(Task[Dataset, Bools]):
     name = "anomaly"
     headline = "average_precision"
     higher_is_better = True
+    routes_beyond_trips = True
     columns = ("score",)
     protocol_names = ("all kinds", *_INJECTORS)
     main_pools_others = True

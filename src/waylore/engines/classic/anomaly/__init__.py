@@ -1,7 +1,7 @@
 """Anomalies: detectors of detours and of GPS faults, calibrated on the fleet's own trips."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
@@ -12,6 +12,8 @@ import polars as pl
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.display import progress
+from waylore.city import within_reach
+from waylore.city.model import segment_numbers
 from waylore.city.routes import Routes, route_points
 from waylore.engines.base import Estimator
 from waylore.engines.classic import ClassicConfig
@@ -62,7 +64,7 @@ class ClassicAnomaly(Estimator[Dataset, Bools]):
 
     @classmethod
     def fit(cls, training: TrainingData[Dataset, Bools], config: ClassicConfig) -> Self:
-        train, random = training.train, np.random.default_rng(training.seed)
+        train, random = _with_room_to_route(training.train), np.random.default_rng(training.seed)
         density, fleet = FixDensity.of(train.trips), FleetHabits.of(train.matched, random)
         sample = train.take(np.sort(random.permutation(len(train))[:_MAX_TRIPS]))
         strengths = np.concatenate(
@@ -184,8 +186,19 @@ _unknown_fleet = cache(FleetHabits.unknown)
 """One object, so that each city builds its router once."""
 
 
+def _with_room_to_route(data: Dataset) -> Dataset:
+    """The same matches on enough of the map file that no other trip affects an expected route."""
+    matched, city = data.matched, within_reach(data.city, data.trips)
+    if city is not data.city:
+        segment = segment_numbers(city, data.city.network.segment_id)[matched.routes.segment]
+        routes = replace(matched.routes, segment=segment.astype(matched.routes.segment.dtype))
+        matched = replace(matched, city=city, routes=routes)
+    return Dataset(matched)
+
+
 def _detect(data: Dataset, density: FixDensity, fleet: FleetHabits) -> Iterator[_Findings]:
-    whole, usual = Dataset(data.matched), fleet.on(data.city)
+    whole = _with_room_to_route(data)
+    usual = fleet.on(whole.city)
     with progress("Detecting anomalies", len(data)) as advance:
         for first, end in ragged.batches(data.trips.offsets, _BATCH_FIXES) or [(0, 0)]:
             matched = whole.take(np.arange(first, end)).matched

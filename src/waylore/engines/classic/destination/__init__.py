@@ -44,6 +44,12 @@ _BATCH = 256
 _PLACE_QUESTIONS = 3_000
 _MAX_VALIDATION_TRIPS = 30_000
 """Enough for the few dozen parameters that are tuned on them."""
+_UNDER_WAY_SHARE = 0.8
+"""The horizon `any` tunes its probabilities on prefixes of at most this share of their trips.
+
+Later ones end next to where they are. Their easy hits would outweigh all others, and raise the
+probabilities of every prefix that looks alike, however far it has to go.
+"""
 _AXES = ("east", "north")
 
 
@@ -221,7 +227,9 @@ class ClassicDestination(Estimator[DestinationQuestions, TripEnds]):
             tuned = _TunedParameters(scales, np.empty(0), voting.PRIOR_WEIGHTS)
             model = _HorizonModel(trees, known, candidates, transitions, index, ends, tuned)
             model.tune_place(held, held_estimate, held_end)
-            model.tune_ranking(held, segment_id)
+            share = held.fixes / validation.trips.fix_counts[some]
+            rows = np.flatnonzero(near | (share <= max(_UNDER_WAY_SHARE, share.min())))
+            model.tune_ranking(held.take(rows), segment_id[rows])
             return model
 
         return cls(projection, {horizon: fit_horizon(horizon) for horizon in HORIZONS})

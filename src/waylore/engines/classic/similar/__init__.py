@@ -35,6 +35,12 @@ _PRIOR_QUERIES = 20
 """The strength of the prior: doubling a weight takes about this many queries of evidence."""
 _HALF_SCORE_DISTANCE = 0.6
 """The weighted mean distance that scores one half."""
+_TIMING = np.isin(DISTANCES, ("pace", "duration"))
+_UNKNOWN_TIMING = 1.3
+"""Without times, pace and duration are this many roots of the other distances' weighted sum.
+
+That gives a pair about the rank that it would have with times, and leaves a copy at zero.
+"""
 _SHORTLIST = 320
 _TRAINING_CANDIDATES = 100
 _BATCH_PAIRS = 100_000
@@ -81,6 +87,7 @@ class ClassicSimilar(Estimator[SimilarQuestions, SimilarTargets]):
     """Scores run from 1, for the same route at the same pace, down towards 0."""
 
     weights: Floats
+    unknown_timing: float = _UNKNOWN_TIMING
 
     @classmethod
     def fit(cls, training: TrainingData[SimilarQuestions, SimilarTargets], config: Config) -> Self:
@@ -100,11 +107,14 @@ class ClassicSimilar(Estimator[SimilarQuestions, SimilarTargets]):
         queries = index.lines if questions.own else to_polylines(questions.queries)
         count = min(max(_SHORTLIST, 4 * top), len(questions.among))
         weights = (self.weights / self.weights.sum() / _HALF_SCORE_DISTANCE).astype(np.float32)
+        imputed = np.float32(self.unknown_timing * weights[_TIMING].sum())
 
         def search(rows: Ints) -> tuple[Ints, Floats]:
             candidates = index.shortlist(queries, rows, count)
             distances = pair_distances(queries, index.lines, rows, candidates)
             distance = np.einsum("qcd,d->qc", distances, weights)
+            seconds = _duration_s(queries, rows)[:, None] + _duration_s(index.lines, candidates)
+            distance += np.isnan(seconds) * imputed * np.sqrt(distance)
             if questions.own:
                 distance[candidates == rows[:, None]] = np.inf
             best = np.argsort(distance, axis=1)[:, :top]
@@ -118,11 +128,12 @@ class ClassicSimilar(Estimator[SimilarQuestions, SimilarTargets]):
         return rankings(matches, 1 / (1 + distance))
 
     def save(self, folder: Path) -> None:
-        save_state(folder, {"weights": self.weights}, {})
+        save_state(folder, {"weights": self.weights}, {"unknown_timing": self.unknown_timing})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        return cls(load_state(folder)[0]["weights"])
+        arrays, facts = load_state(folder)
+        return cls(arrays["weights"], facts.get("unknown_timing", 0))  # 0.1.0 imputed nothing
 
     def settings(self) -> dict[str, Any]:
         return {"weights": dict(zip(DISTANCES, self.weights.round(2).tolist(), strict=True))}
