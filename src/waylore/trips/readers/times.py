@@ -35,7 +35,8 @@ _DAY_ZERO = r"^(1899-12-3[01]|1900-01-01)[T ]"
 """The date that spreadsheets and databases put before a time of day."""
 _PAST_MIDNIGHT = r"^\s*(2[4-9]|[34]\d)(:[0-5]\d:[0-5]\d(?:\.\d+)?)\s*$"
 """A service day's clock runs on past midnight, as in 25:10:00."""
-_MIDNIGHT = r"[T :]0?0:00(:00)?(\.0+)?Z?$"
+_MIDNIGHT = r"(?:[T ]|(\d{4}|[A-Za-z]{3}\d\d):)0?0:00(?::00)?(?:\.0+)?Z?$"
+"""SAS puts a colon after the year, which is captured."""
 _PARTS = ("year", "month", "day", "hour", "minute", "second")
 _REWRITES = (
     (_COMPACT, "$1 $2:$3:$4$5"),
@@ -120,7 +121,7 @@ def join_date(dates: pl.Series, clocks: pl.Series) -> pl.Series:
     """One text column from a date column and a time-of-day column."""
     if dates.dtype == pl.Datetime:
         dates = dates.dt.date()
-    days = dates.cast(pl.String).str.replace(_MIDNIGHT, "")
+    days = dates.cast(pl.String).str.replace(_MIDNIGHT, "$1")
     if time_kind(dates) == "elapsed":
         serials = _numbers(dates) - _SPREADSHEET_DAYS_TO_1970
         named = serials.cast(pl.Int32, strict=False).cast(pl.Date).cast(pl.String)
