@@ -128,8 +128,11 @@ def _zone_of(local: str, marks: set[str | None], report: ReadLog) -> tzinfo:
     said = f"{local}, the local zone; `timezone=` overrides it"
     own = {local.upper(), *(datetime(2024, m, 1, tzinfo=zone).tzname() for m in (1, 7))}
     if foreign := sorted(mark for mark in marks if mark is not None and mark not in own):
+        fault = f"is not a name of the local zone, {local}"
+        if re.fullmatch(r"[+-]?\d+", foreign[0]):
+            fault = f"is an offset of unclear sign or unit, and not that of the local zone, {local}"
         unclear = InputError(
-            f"Times are marked {foreign[0]}, which is not a name of the local zone, {local}. "
+            f"Times are marked {foreign[0]}, which {fault}. "
             "Say which zone they are in with `timezone=`, such as America/Chicago or -06:00."
         )
         if len(marks) > 1 or re.fullmatch(r"[+-]\d{3,4}", foreign[0]):  # -300 may be minutes

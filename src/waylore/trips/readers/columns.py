@@ -67,6 +67,7 @@ _ROLE_NAMES = {
 _UNIT = r"(utc|gmt|local|iso|unix|epoch|ms|millis|s|secs?|seconds|deg|degrees|dd|wgs84|e[67])$"
 _AXIS_WORDS = {"lon": {"lon", "lng", "long", "longitude"}, "lat": {"lat", "latitude"}}
 _NOT_THE_FIX = r"pickup|dropoff|start|^end|end$|origin(?!al)|dest|depot|home|err|accuracy|sigma|std"
+_PLAIN_OFFSET = r"^([+-]\d\d:\d\d|(UTC|GMT)\s?([+-][\d:]+)?)$"
 _WHOLE_TIMES = ("instant", "epoch", "serial")
 _TIME_WORDS = r"time|date|epoch|stamp|utc|zeit|tm$"
 _TIME_SUFFIX = r"(time|datetime|timestamp|at|ts|dt)(utc|local)?$"
@@ -181,7 +182,7 @@ def _zone_role(unused: pl.DataFrame, given: NamedColumns) -> dict[str, str]:
             continue
         vague = "zone" not in given and re.sub(_UNIT, "", normalise(name)).endswith("offset")
         vague = vague and not re.search("utc|gmt|tz|zone", name.lower())
-        if not vague or cells.cast(pl.String).str.contains(r"^[+-]\d\d:\d\d$").all():
+        if not vague or cells.cast(pl.String).str.contains(_PLAIN_OFFSET).all():
             return {"zone": name}
     return {}
 
@@ -256,7 +257,7 @@ def occupancy(cells: pl.Series) -> pl.Series:
 
 def _listing(names: Sequence[str]) -> str:
     shown = ", ".join(repr(name[:30]) for name in names[:30])
-    return f"Found: {shown}{', ...' if len(names) > 30 else ''}."
+    return f"Found: {shown}{', ...' if len(names) > 30 else ''}." if names else "Found none."
 
 
 def named_for(role: str, names: Sequence[str], given: NamedColumns) -> list[str]:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -16,7 +16,8 @@ from waylore._io.formulas import unguarded
 from waylore.errors import InputError
 from waylore.trips.options import ReadOptions
 from waylore.trips.read_log import ReadLog
-from waylore.trips.readers.columns import NamedColumns, missing_position, position_roles
+from waylore.trips.readers.columns import NamedColumns, missing_position, named_for, position_roles
+from waylore.trips.readers.coordinates import is_encoded_polyline
 from waylore.trips.readers.frames import ATTRIBUTE
 
 _SEPARATORS = ",;\t| "
@@ -27,6 +28,13 @@ _SURPLUS = "\0surplus"
 _UNIT = (
     r"(?i)^[\s(\[]*((decimal.)?deg(rees?)?(.?(east|north|[en]))?|°[en]?|dd|m|met(er|re)s)[\s.)\]]*$"
 )
+_TITLE_ZONE = re.compile(
+    r"(?i)\b(?:time ?zone|times (?:are |shown |given )*in|all times(?: are)?)[\s:=,;|\"]{1,20}"
+    r"((?:UTC|GMT)(?: ?[+-][\d:]+)?|[+-]\d\d:\d\d"
+    r"|(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+)"
+    r"(?:[\s.)\"]*$|\"?[,;|\t]|  )"
+)
+"""Not "(GMT+00:00) Lisbon" or "GMT Standard Time", which are an hour ahead in summer."""
 
 
 class CsvHeader(NamedTuple):
@@ -90,12 +98,24 @@ def read_delimited(
             return
         header = find_header(head, options.columns, file)
         limits.COLUMNS.check(len(header.names), file)
-        block = "".join(head[header.lines :])
+        block, zone = "".join(head[header.lines :]), title_zone(head[: header.lines][:-1])
         while block := block + text.read(_BLOCK_CHARACTERS) + next(lines, ""):
             for piece in _pieces(_close_quotes(block, lines, file), len(header.names), file):
-                yield data_rows(block_cells(piece, header), file, report)
+                yield with_zone(data_rows(block_cells(piece, header), file, report), zone)
             reached(raw.tell() / size)
             block = ""
+
+
+def title_zone(lines: Iterable[str]) -> str | None:
+    """The time zone that the lines above a header state, as in "Time zone: UTC"."""
+    return next((found[1] for line in lines if (found := _TITLE_ZONE.search(line[:1000]))), None)
+
+
+def with_zone(cells: pl.DataFrame, zone: str | None) -> pl.DataFrame:
+    """The table with a column that holds the zone, unless it has one of its own."""
+    if zone is None or named_for("zone", cells.columns, {}):
+        return cells
+    return cells.with_columns(pl.lit(zone).alias("time zone (title)"))
 
 
 def block_cells(block: str, header: CsvHeader) -> pl.DataFrame:
@@ -155,6 +175,8 @@ def find_header(head: list[str], given: NamedColumns, file: str) -> CsvHeader:
     last = next((line for line in reversed(head) if line.strip()), "")
     widest = max(_SEPARATORS, key=lambda s: min(len(split_line(last, s)), 2 if s == " " else 1e9))
     if is_numbered(given):
+        if given.get("geometry") and is_encoded_polyline(pl.Series([last])):
+            widest = "\t"  # the bar is one of the encoding's characters
         return CsvHeader(0, widest, [str(n + 1) for n in range(len(split_line(last, widest)))])
     # Spaces come last, so that a title such as "Fleet lat lon export" is not taken for the header.
     for separators in (_SEPARATORS[:-1], " "):

@@ -84,13 +84,13 @@ def _new_pool(text: str, options: ReadOptions) -> _Pool:
 
 
 def _body(text: str, pool: _Pool) -> str | None:
-    """The lines below the header, if that is the pool's and no quote is left open."""
+    """The lines below the header, if that is the pool's with no open quote and no stated zone."""
     if not text or pool.header is None or len(pool.header.names) > _WIDEST:
         return None
     *head, body = text.split("\n", pool.header.lines)
     if "".join(line + "\n" for line in head[-1:]) != pool.line or body.count('"') % 2:
         return None
-    return body
+    return None if delimited.title_zone(head[:-1]) else body
 
 
 def _read_pool(pool: _Pool, options: ReadOptions, rows: RowBuffer) -> bool:

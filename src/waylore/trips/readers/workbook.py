@@ -22,6 +22,8 @@ from waylore.trips.readers.workbook_size import check_workbook_size
 from waylore.trips.rows import BATCH_ROWS, RowBuffer
 
 _XLS_SIGNATURE = b"\xd0\xcf\x11\xe0"
+_FIRST_DAYS = (("1899-12-31 ", "1900-01-01 "), ("1904-01-01 ", "1904-01-02 "))
+"""Days zero and one in each of Excel's two date systems."""
 _NOT_A_VEHICLE = re.compile(
     r"(?i)(sheet|tabelle|feuil(le)?|hoja|foglio|blad|planilha|folha|ark(usz)?|лист|工作表|シート"
     r"|page|part|data|day|week|trip|route|track)[\W_]*\d*|.*\(\d+\)|\d{4}[-_.]\d\d"
@@ -41,13 +43,16 @@ def read_workbook(path: Path, file: str, options: ReadOptions, rows: RowBuffer) 
         tables = _tables(sheets, file, options)
     several = len(tables) > 1
     are_vehicles = several and not any(_NOT_A_VEHICLE.fullmatch(n) or is_date(n) for n in tables)
-    for name, cells in tables.items():
+    for name, (cells, zone) in tables.items():
         label = f"{file}/{name}" if several else file
         cells = _as_typed(delimited.data_rows(cells, label, rows.report))
         for role in ("trip_id", "vehicle", "driver"):
             for column in named_for(role, cells.columns, options.columns)[:1]:
                 _check_digits(cells[column], label)
                 cells = cells.with_columns(_unmerged(cells[column]))
+        for column in named_for("date", cells.columns, options.columns)[:1]:
+            cells = cells.with_columns(_unmerged(cells[column]))
+        cells = delimited.with_zone(cells, zone)
         if are_vehicles:
             cells = cells.with_columns(pl.lit(name.strip()).alias(f"{ATTRIBUTE}vehicle"))
         table = TableBatches(cells.iter_slices(BATCH_ROWS))
@@ -99,23 +104,27 @@ def _xls_sheets(path: Path, file: str, layer: str | None) -> Iterator[tuple[str,
 
 def _tables(
     sheets: Iterable[tuple[str, pl.DataFrame]], file: str, options: ReadOptions
-) -> dict[str, pl.DataFrame]:
-    """The cells below each header that names positions."""
-    tables, seen = {}, list[str]()
+) -> dict[str, tuple[pl.DataFrame, str | None]]:
+    """The cells below each header that names positions, and the zone that is stated above it."""
+    tables: dict[str, tuple[pl.DataFrame, str | None]] = {}
+    seen: list[str] = []
     for name, cells in sheets:
         head = [
             [(c or "").strip() for c in row] for row in cells.head(delimited.HEADER_LINES).rows()
         ]
         if delimited.is_numbered(options.columns):
             cells.columns = [str(number + 1) for number in range(cells.width)]
-            tables[name] = cells
+            tables[name] = cells, None
             continue
         for number, row in enumerate(head):
             if delimited.is_header(row, number, options.columns):
                 cells.columns = delimited.unique_names(row)
-                tables[name] = cells[number + 1 :]
+                tables[name] = (
+                    cells[number + 1 :],
+                    delimited.title_zone(map(" ".join, head[:number])),
+                )
                 break
-        seen = seen or max(head, key=lambda row: sum(map(bool, row)), default=[])
+        seen = max([seen, *head], key=lambda row: sum(map(bool, row)))
     if not tables:
         raise missing_position(file, [name for name in seen if name])
     return tables
@@ -125,18 +134,17 @@ def _as_typed(cells: pl.DataFrame) -> pl.DataFrame:
     """Times of day without the date of day zero. Its next day is a clock past 24:00."""
     found = []
     for column in cells:
-        if (
-            column.str.starts_with("1899-12-31 ").any()
-            or column.str.starts_with("1900-01-01 ").any()
-        ):
-            late = column.str.extract_groups(r"^1900-01-01 (\d\d)(.*)").struct
-            later = (late[0].cast(pl.Int8) + 24).cast(pl.String) + late[1]
-            found.append(later.fill_null(column.str.strip_prefix("1899-12-31 ")).alias(column.name))
+        for zero, one in _FIRST_DAYS:
+            if column.str.starts_with(zero).any() or column.str.starts_with(one).any():
+                late = column.str.extract_groups(rf"^{one}(\d\d)(.*)").struct
+                later = (late[0].cast(pl.Int8) + 24).cast(pl.String) + late[1]
+                found.append(later.fill_null(column.str.strip_prefix(zero)).alias(column.name))
+                break
     return cells.with_columns(found)
 
 
 def _unmerged(ids: pl.Series) -> pl.Series:
-    """Fill in ids that are on the first of their rows only, as in merged cells."""
+    """Fill in ids or dates that are on the first of their rows only, as in merged cells."""
     rows = ids.is_not_null().arg_true()
     heads_runs = len(rows) and rows[0] == 0 and (rows.diff() > 1).sum() >= 0.9 * (len(rows) - 1)
     return ids.forward_fill() if heads_runs and len(rows) <= len(ids) / 2 else ids
