@@ -41,6 +41,8 @@ _ARRAY = re.compile(r'\s*(?:\[|\{\s*"locations"\s*:\s*\[(?=\s*\{))')
 _BETWEEN = re.compile(r"(?:[\s,\x1e\ufeff]+|(?://|#|```).*\n)*")
 """What may lie between values: separators, and lines of remarks."""
 _VAGUE_KEYS = ("id", "name", "number", "value", "points")
+_SPLIT_TIMES = (("_seconds", "_nanoseconds"), ("seconds", "nanoseconds"), ("seconds", "nanos"))
+"""The keys of an instant as Firestore and Protocol Buffers write it."""
 _ROW = "\0row"
 """The column that says which outer record each inner row came from."""
 _OWNTRACKS = {"tid": "tracker", "acc": "accuracy", "vel": "speed_kmh"}
@@ -197,6 +199,11 @@ class _Flattener:
         keys = dict.fromkeys(chain.from_iterable(records))
         if {"type", "coordinates"} <= keys.keys():
             return _geojson_leaves(records, path)
+        if path and (names := next((n for n in _SPLIT_TIMES if keys.keys() == set(n)), None)):
+            whole, nanos = (_column(n, [record.get(n) for record in records]) for n in names)
+            seconds = whole.cast(pl.Float64, strict=False)
+            seconds += nanos.cast(pl.Float64, strict=False).fill_null(0) / 1e9
+            return {path: seconds.to_list()}
         for key in keys:
             limits.COLUMNS.check(len(found) + 1, self._file)
             self._count(len(records))
@@ -269,4 +276,7 @@ def _column(name: str, values: list[Any]) -> pl.Series:
         return pl.Series(name, values, pl.Float64, strict=False)
     if not kinds <= {str}:
         values = [v if v is None or type(v) is str else json.dumps(v) for v in values]
-    return pl.Series(name, values, pl.String)
+    text = pl.Series(name, values, pl.String)
+    if text.str.starts_with("/Date(").any():  # .NET's count is in UTC, whatever offset follows it
+        return text.str.replace(r"^/Date\((\d+)([+-]\d{4})?\)/$", "$1")
+    return text
