@@ -47,6 +47,8 @@ _SELDOM_TRIPS = (".json", *_WORKBOOKS, *ZIPPED)
 """Text files are read from a folder that has no other formats than these."""
 _GOOGLE_EXTRACTS = {"Semantic Location History", "Timeline Edits.json"}
 _MAPS = (".pbf", ".osm")
+_KMZ_DOCUMENT = re.compile(r"(?i)(?<=\.kmz)/doc\.kml$")
+"""A KMZ file within a zip file goes by its own name, as it does in a folder."""
 _NOTES = re.compile(r"(?i)read.?me|licen[cs]e|notes")
 _UNSUPPORTED = {
     **dict.fromkeys((".xlsb", ".ods", ".numbers"), "Save it as .xlsx or as 'CSV UTF-8'."),
@@ -165,6 +167,7 @@ class _FileReader:
             else:
                 root = os.path.commonpath(list({path.parent for path in paths}))
                 members = _named(paths, root, "" if is_sole else f"{file.name}/")
+                members = [m._replace(name=_KMZ_DOCUMENT.sub("", m.name)) for m in members]
             total, done = max(sum(member.size for member in members), 1), 0.0
 
             def advance(count: float) -> None:

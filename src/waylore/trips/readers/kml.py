@@ -6,14 +6,17 @@ KML drivers do not give the times of a track.
 
 import re
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 import polars as pl
 
 from waylore.errors import InputError
 from waylore.trips.options import ANY_ID, ReadOptions
+from waylore.trips.readers.columns import named_for
 from waylore.trips.readers.frames import NoPositionsError, TableBatches, as_recordings
 from waylore.trips.readers.table import read_fixes, read_table
+from waylore.trips.readers.times import time_kind
 from waylore.trips.readers.xml_events import XmlHandler
 from waylore.trips.rows import RowBuffer
 
@@ -30,6 +33,7 @@ class _Placemark:
     coords: list[str] = field(default_factory=list)
     line: list[str] = field(default_factory=list)
     points: list[str] = field(default_factory=list)
+    data: dict[str, str | None] = field(default_factory=dict)
 
 
 class _KmlHandler(XmlHandler):
@@ -39,12 +43,16 @@ class _KmlHandler(XmlHandler):
         self.stamped: list[_Fix] = []
         self.lines: list[tuple[str | None, str | None, str]] = []
         self.points: list[tuple[str, str]] = []
+        self.point_data: list[dict[str, str | None]] = []
         self.vertices = 0
+        self._key = ""
         self._mark, self._folders, self._count = _Placemark(), [0], 0
 
     def opened(self, tag: str, attributes: dict[str, str]) -> None:
         if tag == "Placemark":
             self._mark, self._count = _Placemark(), self._count + 1
+        elif tag in ("Data", "SimpleData"):
+            self._key = attributes.get("name", "")
         elif tag == "Folder":
             self._count += 1
             self._folders.append(self._count)
@@ -62,6 +70,8 @@ class _KmlHandler(XmlHandler):
             mark.name = text
         elif tag in ("when", "begin") and self.open[-2:-1] == ["Placemark"]:
             setattr(mark, "stamp" if tag == "when" else "begin", text or None)
+        elif tag == "SimpleData" or (tag == "value" and parent == "Data"):
+            mark.data[self._key] = text or None
         elif tag == "Track":
             self._end_track(mark)
         elif tag == "Placemark":
@@ -89,6 +99,7 @@ class _KmlHandler(XmlHandler):
             self.stamped.append((mark.points[0], time, "", self._folders[-1]))
         else:
             self.points += ((place, mark.name) for place in mark.points)
+            self.point_data += [mark.data] * len(mark.points)
 
 
 def read_kml(path: Path, file: str, options: ReadOptions, rows: RowBuffer) -> None:
@@ -113,11 +124,35 @@ def read_kml(path: Path, file: str, options: ReadOptions, rows: RowBuffer) -> No
         frame = frame if frame["departure"].count() else frame.drop("departure")
     elif content.points:
         frame = _with_axes(pl.DataFrame(content.points, ["place", "name"], orient="row"))
+        is_plan = options.columns.get("trip_id") == ANY_ID
+        if not is_plan and (fields := _point_fields(content.point_data, options)):
+            frame = frame.with_columns(fields.values())
+            roles = {r: n for r, n in options.columns.items() if not n} | {
+                "lon": "lon",
+                "lat": "lat",
+            }
+            roles |= {
+                role: cells.name for role, cells in fields.items() if options.columns.get(role)
+            }
+            read_table(TableBatches([frame]), file, replace(options, columns=roles), rows)
+            return
     else:
         raise NoPositionsError(f"{file} has no tracks, lines or points. Links are not followed.")
     # The names in `columns=` are those of other files.
     roles = {role: name for role, name in options.columns.items() if not name or name == ANY_ID}
     read_table(TableBatches([frame]), file, replace(options, columns=roles), rows)
+
+
+def _point_fields(data: list[dict[str, str | None]], options: ReadOptions) -> dict[str, pl.Series]:
+    """The times and ids that a GIS wrote as `ExtendedData`, by role; nothing if it has no times."""
+    keys = [k for k in dict.fromkeys(chain.from_iterable(data)) if k not in ("lon", "lat")]
+    found = {
+        role: pl.Series(key, [point.get(key) for point in data], pl.String)
+        for role in ("time", "date", "zone", "trip_id", "driver", "vehicle", "mode")
+        for key in named_for(role, keys, options.columns)[:1]
+    }
+    kinds = {time_kind(found[role]) for role in ("time", "date") if role in found}
+    return found if kinds & {"instant", "epoch"} or kinds == {"date", "clock"} else {}
 
 
 def _with_axes(frame: pl.DataFrame) -> pl.DataFrame:
