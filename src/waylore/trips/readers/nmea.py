@@ -104,7 +104,8 @@ def _dated(instants: pl.DataFrame, file: str, report: ReadLog) -> pl.DataFrame:
         nearer = pl.when(behind_s < ahead_s).then(after - behind_s).otherwise(before + ahead_s)
         time = pl.coalesce(stated, nearer, after - behind_s)
     else:
-        report.warn("times", f"{file} has no dates, so its times count from 1 January 1970")
+        if (instants["valid"] == 1).any():
+            report.warn("times", f"{file} has no dates, so its times count from 1 January 1970")
         time = clock + (clock.diff() < -DAY_S / 2).fill_null(False).cum_sum() * DAY_S
     instants = instants.with_columns(time_utc=(time * 1000).round().cast(pl.Datetime("ms")))
     return instants.filter(valid=1).select("lon", "lat", "time_utc", *_NAMES[-2:])
