@@ -38,7 +38,7 @@ def similar(data: Dataset) -> None:
 
 def destination(data: Dataset) -> None:
     task = find_task("destination")
-    prepared = split_trips(task, data, 0.15, 0)
+    prepared = split_trips(task, data, 0.1, 0)
     model = ClassicDestination.fit(prepared.training, Config())
     protocols = [task.protocol(prepared.test, 0, name) for name in task.protocol_names[1:]]
     for protocol in (*protocols, any_stage_protocol(prepared.test, 1)):

@@ -97,12 +97,12 @@ def test_a_second_area_is_prepared_with_a_margin_for_later_ones(
 ):
     monkeypatch.setattr(reading, "WHOLE_BELOW_BYTES", 0)
     monkeypatch.setattr("waylore.city.osm.extract._SAMPLED_NODES", 1)
-    monkeypatch.setattr("waylore.city.osm.reader._AFFORDABLE_NODES", 80)
-    path = maps.write_grid(tmp_path / "long.osm.pbf", 100, 2, 2_000)
+    monkeypatch.setattr("waylore.city.osm.reader._AFFORDABLE_NODES", 100)
+    path = maps.write_grid(tmp_path / "long.osm.pbf", 200, 2, 2_000)
     for east_m in range(10_000, 70_000, 10_000):
         city = read_city(path, around=maps.trips_through([(east_m, 0)]))
     assert len(preparations) == 2
-    read_city(path, around=maps.trips_through([(190_000, 0)]))
+    read_city(path, around=maps.trips_through([(390_000, 0)]))
     assert len(preparations) == 3
     monkeypatch.setenv("WAYLORE_CACHE", str(tmp_path / "empty"))
     maps.assert_same_city(city, read_city(path, around=maps.trips_through([(east_m, 0)])))

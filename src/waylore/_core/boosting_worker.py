@@ -32,7 +32,7 @@ def _train(job: dict[str, Any], report: Callable[[None], None]) -> str:
 
 def _serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C ends
-    jobs, replies = sys.stdin.buffer, os.fdopen(os.dup(1), "wb")
+    jobs, replies = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # so that nothing that LightGBM prints is taken for a reply
     sys.path[:] = pickle.load(jobs)
     sys.modules.update(dict.fromkeys(_UNUSED))  # type: ignore[arg-type]
