@@ -226,3 +226,23 @@ def test_a_thousand_trips_through_faults_and_a_kill(tmp_path):
     assert Counter(table["status"]) == {"ok": 1000 - hopeless, "invalid reply": hopeless}
     assert table["mode"].null_count() == hopeless > 0
     assert replies.total() - len(replies) <= 16
+
+
+@pytest.mark.parametrize(
+    ("line", "requests"),
+    [
+        ("evaluate travel-time trips.csv --test trips2.csv --rounds 1 --examples 4", 19),
+        ("evaluate travel-time trips.csv --test trips2.csv --calibrate 20", 30),
+        ("fit travel-time trips.csv -o eta --calibrate 20 --examples 4 --rounds 0", 24),
+    ],
+)
+def test_a_run_of_several_steps_over_the_limit_sends_nothing(waylore, simulation, line, requests):
+    write(first(simulation.trips, 260), "trips.csv")
+    write(simulation.trips.take(range(260, 290)), "trips2.csv")
+    line += " --sample 10" * line.startswith("evaluate")
+    price = 5.5e6 / 300 / requests  # each step alone is under $5
+    line += f" {ASKING} --llm dear --input-price 0 --output-price {price}"
+    with ChatServer(sensible) as server:
+        printed = waylore(line, server=server, code=2)
+    assert f"About {requests} requests" in printed.err
+    assert not server.calls

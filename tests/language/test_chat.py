@@ -264,3 +264,19 @@ def test_a_reply_cut_inside_an_emoji_is_cached():
     with ChatServer(["Yes \ud83d"]) as server:
         replies = [ask_one(chat_with(server), request) for _ in range(2)]
     assert [(reply.value, reply.cached) for reply in replies] == [("Yes ?", False), ("Yes ?", True)]
+
+
+def test_what_was_spent_is_told_and_named_when_a_later_step_is_refused(caplog):
+    caplog.set_level(logging.INFO, "waylore")
+    expensive = completion(json.dumps(GOOD), prompt_tokens=300)  # $0.30
+    with ChatServer(lambda call: expensive) as server:
+        chat = chat_with(server, max_cost_usd=1, **PRICED)
+        list(chat.ask(questions(2)))
+        assert "so far: $0.60." in caplog.text
+        with pytest.raises(ChatError, match=r"since \$0.60 is spent and"):
+            list(chat.ask(questions(100)))
+
+
+def test_a_limit_without_a_price_is_refused_before_any_long_work():
+    with ChatServer([]) as server, pytest.raises(ChatError, match="`input_price=`"):
+        ChatConfig(llm=("a",), base_url=server.url, max_cost=2).check_ready()

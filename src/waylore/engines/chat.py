@@ -116,6 +116,8 @@ class ChatConfig(ChatModelOptions, Config):
     """Whether `fit` asks the chat model about examples."""
     cost_share: float = 1.0
     """This model's share of the default limit on cost."""
+    test_trips: int = 0
+    """How many trips will be asked about after `fit`, under the same limit."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -159,9 +161,16 @@ class ChatBackend:
     reply_files: Sequence[PathLike] = ()
 
     def check(self) -> None:
-        """Refuse a model that is not named, or whose server is not known."""
+        """Refuse a model that is not named, an unknown server, or a limit without a price."""
         if not self.reply_files:
             self.settings.model_name()
+            if self.settings.max_cost_usd is not None:
+                self._chat.check()
+
+    def expect(self, total: int) -> None:
+        """The next `ask` begins a run of so many requests, all of which must fit the limit."""
+        if not self.reply_files:
+            self._chat.expect(total)
 
     @cached_property
     def _chat(self) -> "Chat":

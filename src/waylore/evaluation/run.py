@@ -100,7 +100,8 @@ def run_evaluation(
             grounds = dict(fitted)
             for name, (engine, config) in variants.items():
                 start = time.perf_counter()
-                pipeline = fit_chat(training, engine, config, grounds)
+                sized = replace(config, test_trips=len(test))
+                pipeline = fit_chat(training, engine, sized, grounds)
                 fitted[name] = Fitted(pipeline, time.perf_counter() - start)
         for name, pipeline in experiment.models.items():
             fitted[f"{name} (loaded)" if name in fitted else name] = Fitted(pipeline, None)

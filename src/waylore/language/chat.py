@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from waylore._core.display import log, progress
+from waylore._core.display import counted, log, progress
 from waylore._io.cache import cache_folder, read_entry, write_entry
 from waylore.errors import missing_extra
 from waylore.language.cost import estimate_tokens, format_usd
@@ -41,6 +41,15 @@ class Chat:
         self.name = settings.model_name(local_default)
         self._corpus = Corpus(settings.corpus, self.name) if settings.corpus else None
         self._monitor = FailureMonitor()
+        self._expected = 0
+
+    def check(self) -> None:
+        """Refuse settings that cannot work, such as a limit without a price. Nothing is sent."""
+        _ = self._model
+
+    def expect(self, total: int) -> None:
+        """The next `ask` begins a run of so many requests, all of which must fit the limit."""
+        self._expected = total
 
     def ask(self, requests: Iterable[Request], total: int | None = None) -> Iterator[Reply]:
         """A reply for each request, in order. The requests are consumed lazily.
@@ -53,11 +62,15 @@ class Chat:
                 raise TypeError("A stream of requests needs its total.")
             total = len(requests)
         model, monitor = self._model, self._monitor
+        later, self._expected = max(self._expected - total, 0), 0
+        spent_usd = model.spent_usd
         with progress(f"Asking {self.name}", total) as advance:
-            stream = monitor.guard(model.with_estimate(iter(requests), total))
+            stream = monitor.guard(model.with_estimate(iter(requests), total + later))
             for reply in monitor.watch(model.replies(stream, self._corpus)):
                 advance(1)
                 yield reply
+        if model.spent_usd > spent_usd:
+            log.info("Spent on %s so far: %s.", self.name, format_usd(model.spent_usd))
 
     @cached_property
     def _model(self) -> "_LocalModel | _RemoteModel":
@@ -136,6 +149,11 @@ class _RemoteModel:
         self._truncation = TruncationDetector(lambda probe, stop: self._completion(probe, stop)[0])
         self._settings, self._warned, self._lock = settings, is_loopback(url), threading.Lock()
 
+    @property
+    def spent_usd(self) -> float:
+        """Nothing, if the price is only assumed."""
+        return self._endpoint.budget.spent_usd if self._endpoint.prices else 0.0
+
     def replies(self, requests: Iterator[Request], corpus: Corpus | None) -> Iterator[Reply]:
         stop = threading.Event()
 
@@ -203,14 +221,15 @@ class _RemoteModel:
         usd = budget.prices.usd(tokens, reply_tokens)
         usd += tokens * budget.prices.cache_write / 1e6 if endpoint.writes_prompt_cache else 0
         estimate = (
-            f"About {round(scale * len(new)):,} request(s) to {endpoint.model}: "
+            f"About {counted(round(scale * len(new)), 'request')} to {endpoint.model}: "
             f"{tokens:,.0f} tokens in, {reply_tokens:,.0f} out, "
             + (f"{format_usd(usd)}." if endpoint.prices else "price unknown.")
         )
         if usd and budget.spent_usd + usd > budget.limit_usd:
+            spent = f"{format_usd(budget.spent_usd)} is spent and " if budget.spent_usd else ""
             raise ChatError(
-                f"{estimate} They were not sent, since {budget.limit_text}. Raise it to at least "
-                f"{math.ceil(budget.spent_usd + usd):,}, or make fewer requests."
+                f"{estimate} They were not sent, since {spent}{budget.limit_text}. Raise it to at "
+                f"least {math.ceil(budget.spent_usd + usd):,}, or make fewer requests."
             )
         # For another machine it is a warning, which a Python caller sees by default.
         (log.info if self._warned else log.warning)("%s", estimate)
@@ -230,6 +249,8 @@ class _RemoteModel:
 
 class _LocalModel:
     """A Hugging Face model in this process. Its weights load only when the cache lacks a reply."""
+
+    spent_usd = 0.0
 
     def __init__(self, name: str, max_tokens: int | None) -> None:
         self._name, self._max_tokens = name, max_tokens

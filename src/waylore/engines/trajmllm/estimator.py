@@ -121,15 +121,23 @@ class TrajMLLM(ChatEstimator):
         model, sets = replace(model, builder=builder), [*map(labelled, examples)]
         if config.exports:
             return replace(model, unasked=[*sets, *([labelled(held_out)] if count else [])])
+        # A cascade asks about an unknown share of the test trips.
+        later = len(held_out) * bool(count) + config.test_trips * (config.cascade is None)
         if examples:
             rounds = config.rounds
             rounds = (0 if config.import_replies else _ROUNDS) if rounds is None else rounds
             size = sum(map(len, examples))
             log.info("Refining the prompt on %d trips, in up to %d rounds.", size, rounds)
+            per_trip = sum(len(one.items) for one in sets) / size
+            config.backend.expect(round(per_trip * (size * (rounds + 1) + later)) + rounds)
             best, history = refine(builder, sets, config.backend, rounds)
             refinement = Refinement(examples[0], examples[1], best.scores[1], history)
             model = replace(model, builder=best.builder, refinement=refinement)
-        return model._with_calibration(held_out, labelled(held_out)) if count else model
+        if not count:
+            return model
+        asked = labelled(held_out)
+        config.backend.expect(round(len(asked.items) / len(held_out) * later))
+        return model._with_calibration(held_out, asked)
 
     def _with_calibration(self, data: Dataset, held_out: PromptExamples) -> Self:
         kind, (protocol, items) = self.builder.template.calibration, held_out
