@@ -82,6 +82,8 @@ def fit_chat(
             seen = (pipeline.seen, ground.seen, trip_hashes(training.train.trips))
             known = np.concatenate([hashes for hashes in seen if hashes is not None])
             record = pipeline.record | {"training": ground.record.get("training", {})}
+            learnt = max(len(done.train), ground.record.get("trips", {}).get("train", 0))
+            record["trips"] = record["trips"] | {"train": learnt}
             pipeline = replace(pipeline, record=record, seen=np.unique(known))
     return _with_chat(pipeline, engine, inner, ground, config.cascade)
 

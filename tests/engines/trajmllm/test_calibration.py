@@ -85,7 +85,9 @@ def test_a_batch_blends_as_a_server_does(task, matched, tmp_path):
     assert live.metrics["trajmllm"][headline] < 0.9 * raw.metrics["trajmllm"][headline]
 
 
-def test_a_blend_is_saved_and_a_failure_stays_one(matched, tmp_path):
+def test_a_blend_is_saved_and_a_failure_stays_one(matched, tmp_path, caplog):
+    caplog.set_level("INFO", "waylore")
+
     def script(call):
         return sensible(call) if length_m(call) % 70 else error(400)
 
@@ -109,6 +111,9 @@ def test_a_blend_is_saved_and_a_failure_stays_one(matched, tmp_path):
     assert 0 < table["failure"].count() == table["seconds"].null_count()
     stored = json.loads((tmp_path / "eta" / "trajmllm" / "calibration.json").read_text())
     assert 0 < stored["weight"] < 1
+    assert f"The blend is {stored['weight']:.0%} the chat model" in caplog.text
+    ground = json.loads((tmp_path / "eta" / "ground" / "manifest.json").read_text())
+    assert f"from {ground['trips']['train']} " in repr(loaded)
 
 
 def test_without_a_ground_no_other_trip_is_sent_or_saved(matched, tmp_path):

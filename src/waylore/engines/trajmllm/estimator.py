@@ -149,7 +149,9 @@ class TrajMLLM(ChatEstimator):
                 f"Calibration needs {FEWEST_ANSWERS} answers, and the language model gave {valid} "
                 f"({answers['failure'].drop_nulls()[0]}). Try another `llm=`, or `calibrate=0`."
             )
-        calibration = kind.fit(protocol, answers, _ground(kind, items))
+        calibration = kind.fit(protocol, answers, ground := _ground(kind, items))
+        if ground is not None and (weight := getattr(calibration, "weight", None)) is not None:
+            log.info("The blend is %.0f%% the chat model, and the rest its ground.", 100 * weight)
         model = replace(self, calibration=calibration, calibrated_for=self.backend.settings.llm)
         calibrated = model._calibrated(answers, protocol.questions, items)
         scores = self.task.metrics(self.task.errors(protocol, calibrated))
