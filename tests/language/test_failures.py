@@ -15,7 +15,7 @@ def number_of(call):
     [
         (error(400, "request exceeds the available context size"), "`max_pictures=`"),
         (error(400, "Not a chat model."), "Not a chat model.*`llm=`"),
-        ("No idea.", "stronger model"),
+        ("No idea.", 'the model wrote "No idea.".*stronger model'),
     ],
 )
 def test_a_run_whose_first_requests_fail_alike_stops_with_advice(response, advice):

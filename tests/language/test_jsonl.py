@@ -70,6 +70,7 @@ def test_replies_come_in_any_order_with_missing_duplicate_and_unknown_ids(tmp_pa
     assert replies[0].cost_usd > 0
     for note in ("2 requests have no reply", "1 replies belong to other", "1 ids recur"):
         assert note in caplog.text
+    assert f"4 requests failed, such as for {asked[2].id} (no reply" in caplog.text
     assert len((tmp_path / "corpus").read_text().splitlines()) == 4
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from waylore._core.display import log
-from waylore.language.messages import Reply, Request
+from waylore.language.messages import Reply, Request, quoted
 from waylore.language.settings import ChatError
 
 FAILURES_IN_A_ROW = 8
@@ -60,10 +60,10 @@ class FailureMonitor:
             else:
                 kind = reply.failure.partition(":")[0]
                 if kind not in failures:
-                    log.warning("No answer for %s (%s).", reply.id, reply.failure)
+                    log.warning("No answer for %s (%s).", reply.id, _described(reply))
                 failures[kind] += 1
                 if not reply.cached:
-                    self._count(kind, reply.failure)
+                    self._count(kind, _described(reply))
             yield reply
         if failures.total() > 1 or (failures and not self._answered):
             kinds = ", ".join(f"{count:,} {kind}" for kind, count in failures.most_common())
@@ -77,6 +77,14 @@ class FailureMonitor:
                 f"Stopped, since {self._streak} requests in a row failed for one reason "
                 f"({failure}). {_advice(kind)}"
             )
+
+
+def _described(reply: Reply) -> str:
+    """The failure, with the start of an invalid reply: that may be a refusal in plain words."""
+    failure = reply.failure or ""
+    if failure.startswith("invalid reply") and reply.text:
+        return f"{failure}; the model wrote {quoted(reply.text, 120)}"
+    return failure
 
 
 def _advice(kind: str) -> str:

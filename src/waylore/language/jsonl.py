@@ -12,7 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, TypeAlias
 
-from waylore._core.display import log
+from waylore._core.display import counted, log
 from waylore._io import limits
 from waylore._io.files import PathLike, as_path, whole_files
 from waylore.errors import InputError, OutputError
@@ -90,10 +90,8 @@ def export_requests(
             number += 1
     prices = _batch_prices(settings, model)
     cost = f", {format_usd(prices.usd(tokens, reply_tokens))} as a batch" if prices else ""
-    names = ", ".join(map(str, parts))
-    log.info(
-        f"Wrote {len(written):,} requests for {model} (about {tokens:,} tokens{cost}) to {names}."
-    )
+    names, count = ", ".join(map(str, parts)), counted(len(written), "request")
+    log.info(f"Wrote {count} for {model} (about {tokens:,} tokens{cost}) to {names}.")
     return parts
 
 
@@ -122,10 +120,11 @@ def import_replies(
             log.warning("%s %s.", f"{count:,}", note)
     if others := len(rows.keys() - asked):  # such as those for another step of the same run
         log.info("%s replies belong to other requests, and were left out.", f"{others:,}")
-    if failed := sum(reply.failure is not None for reply in replies):
+    if failed := [reply for reply in replies if reply.failure is not None]:
         log.warning(
-            "%s requests failed. Exporting with the same `import_replies=` writes those alone.",
-            f"{failed:,}",
+            "%s failed, such as for %s (%s). Exporting with the same `import_replies=` writes "
+            "only the failures.",
+            *(counted(len(failed), "request"), failed[0].id, failed[0].failure),
         )
     return replies
 
