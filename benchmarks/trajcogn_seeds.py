@@ -37,7 +37,7 @@ def sample(data, size, seed):
 def fit(training, trips, steps, seed, road_model):
     train, validation = sample(training.train, trips, seed), sample(training.validation, 500, seed)
     few = replace(training, train=train, validation=validation, seed=seed, common=None)
-    config = TrajCognConfig(steps=steps, pretraining_steps=0, road_model=road_model)
+    config = TrajCognConfig(steps=steps, pretraining_steps=0, preset="fast", road_model=road_model)
     return ENGINES["trajcogn"].estimator(training.task).fit(few, config)
 
 

@@ -117,7 +117,9 @@ def fast_preset(train, trips, source_map, plain_rate):
     """The whole command: start-up, reading, matching, predicting and writing."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        wl.fit("travel-time", train, engine="trajcogn", steps=2).save(folder / "model")
+        wl.fit("travel-time", train, engine="trajcogn", preset="fast", steps=2).save(
+            folder / "model"
+        )
         fixes = trips.fix_table().select("trip_id", "time", "lon", "lat")
         fixes.write_parquet(folder / "trips.parquet")
         command = [sys.executable, "-m", "waylore", "predict", "travel-time"]

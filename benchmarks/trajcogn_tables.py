@@ -27,7 +27,7 @@ import waylore as wl
 from benchmarks import trajcogn_baselines
 from waylore.engines.base import Config
 from waylore.engines.registry import ENGINES
-from waylore.engines.trajcogn.compact import fixes
+from waylore.engines.trajcogn.compact import fixes, pretraining
 from waylore.engines.trajcogn.compact.destination import CompactDestination
 from waylore.engines.trajcogn.compact.estimator import Fitting
 from waylore.engines.trajcogn.compact.network import Recurrent
@@ -53,7 +53,9 @@ class Study:
 
     def __init__(self, data, options):
         self.data, self.options = data, options
-        self.config = TrajCognConfig(options.budget, options.steps, preset=options.preset)
+        self.config = TrajCognConfig(
+            options.budget, options.steps, options.pretraining_steps, preset=options.preset
+        )
         self.split = cache(lambda name: split_trips(find_task(name), data, 0.1, 0))
 
     def fit(self, label, training, engine="trajcogn", **changes):
@@ -235,6 +237,8 @@ def pretrained_only(part, training, config, stack):
         stack.enter_context(
             patch("waylore.engines.trajcogn.compact.network.Recurrent", cores[part])
         )
+    if "gpt2" in part:  # or validation would take most of a short budget
+        stack.enter_context(patch.object(pretraining, "_VALIDATION_SEQUENCES", 128))
     if part == "one-target":
         only = np.arange(len(fixes.LOSS_WEIGHTS)) == fixes.NEAR
         stack.enter_context(patch.object(fixes, "LOSS_WEIGHTS", (1.0 * only).tolist()))
@@ -269,6 +273,7 @@ def parse(words=None):
     parser.add_argument("--preset", default=COMPACT)
     parser.add_argument("--budget", default="15m", help="for each model")
     parser.add_argument("--steps", type=int)
+    parser.add_argument("--pretraining-steps", type=int)
     parser.add_argument(
         "--cpu-clock", action="store_true", help="count the budget in processor time"
     )
