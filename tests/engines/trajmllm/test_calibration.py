@@ -49,6 +49,15 @@ def test_a_biased_and_overconfident_time_is_mended_and_blended():
     assert np.mean((low <= truth) & (truth <= high)) == pytest.approx(0.8, abs=0.04)
 
 
+def test_a_model_that_adds_nothing_gets_no_weight():
+    random = np.random.default_rng(0)
+    truth = random.uniform(200, 2000, 40)
+    own = random.uniform(60, 6000, 40)
+    answers = {"seconds": own, "seconds_p10": own / 2, "seconds_p90": own * 2}
+    _, times, truth = fitted(TimeCalibration, truth, {"seconds": truth}, **answers)
+    assert times["seconds"].to_numpy() == pytest.approx(truth)
+
+
 def test_a_score_becomes_the_chance_of_an_anomaly_in_one_trip_of_twenty():
     random = np.random.default_rng(0)
     altered = random.random(4000) < 0.5

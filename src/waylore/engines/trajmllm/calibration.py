@@ -72,7 +72,7 @@ class TimeCalibration(Calibration):
         weight = 1.0
         if ground is not None:
             losses = [np.abs(one - np.median(one)).mean() for one in map(errors, _WEIGHTS)]
-            weight = _shrunk(_WEIGHTS[np.argmin(losses)], 0.5, valid)
+            weight = _blend_weight(_WEIGHTS[np.argmin(losses)], valid)
         log_bias = _shrunk(np.median(errors(weight)), 0, valid)
         scaled = (errors(weight) - log_bias) / _half_width(answers)[valid]
         low, high = np.quantile(scaled, [0.1, 0.9], method="weibull")
@@ -119,7 +119,7 @@ class PlaceCalibration(Calibration):
 
         blend = cls()
         if ground is not None:
-            blend = cls(_shrunk(min(_WEIGHTS, key=error_m), 0.5, valid))
+            blend = cls(_blend_weight(min(_WEIGHTS, key=error_m), valid))
         top = TopK.of_columns(blend.apply(answers, ground), RANK_COLUMNS)
         hits = top.hits(segment_id)["top5"].to_numpy()[valid].sum()
         return replace(blend, factor=float((hits + 1) / (top.probability[valid].sum() + 1)))
@@ -186,6 +186,11 @@ class ChoiceCalibration(Calibration):
 
 def _valid(answers: pl.DataFrame) -> Bools:
     return answers["failure"].is_null().to_numpy()
+
+
+def _blend_weight(best: float, valid: Bools) -> float:
+    """Drawn towards a half, unless the chat model added nothing."""
+    return _shrunk(best, 0.5, valid) if best else 0.0
 
 
 def _shrunk(found: Any, prior: float, valid: Bools) -> float:

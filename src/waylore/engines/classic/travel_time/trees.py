@@ -139,7 +139,7 @@ class DriverEffects(NamedTuple):
     @classmethod
     def learn(cls, keys: Ints, log_errors: Floats) -> Self:
         """From `driver_keys` and [trips, estimates], with NaN where a trip has none."""
-        keys, log_errors = keys.ravel(), np.repeat(log_errors, keys.shape[1], axis=0)
+        keys, log_errors = keys.ravel(), np.repeat(log_errors, np.size(keys, 1), axis=0)
         key, driver = np.unique(keys[keys != 0], return_inverse=True)
         errors = log_errors[keys != 0]
         known = np.isfinite(errors)
