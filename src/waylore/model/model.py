@@ -244,13 +244,14 @@ class Model:
         """That of the other trips, or else the model's own if it is needed or covers the trips."""
         if others and isinstance(others[0], MatchedTrips):
             return others[0].city
-        if self.city is None or not (self.task.needs_map or overlaps(trips, self.city)):
+        if self.city is None:
             return None
         # The model remembers the map file, of which its own city may be a crop.
         every = Trips.join(
             [trips, *(one.trips if isinstance(one, MatchedTrips) else one for one in others)]
         )
-        return covering(self.city, every.box.grown(_MAP_MARGIN_M)) if len(every.lon) else self.city
+        city = covering(self.city, every.box.grown(_MAP_MARGIN_M)) if len(every.lon) else self.city
+        return city if self.task.needs_map or overlaps(trips, city) else None
 
     def _repr_html_(self) -> str:
         members, record = self.pipeline.members, self.record
