@@ -121,6 +121,16 @@ class Network(NamedTuple):
     banned_path_segments: Ints  # int32
 
 
+class MapOutline(NamedTuple):
+    """What a map file holds, in or beyond the area that was read."""
+
+    box: Box | None
+    """That of all its roads. None for a file that is too large to be read whole."""
+    rail: frozenset[str]
+    """The kinds of rail and, below, of stop. A large file is taken to have all."""
+    stops: frozenset[str]
+
+
 class MapSource(NamedTuple):
     """The files that a city was read from, and how much of them it holds."""
 
@@ -131,6 +141,8 @@ class MapSource(NamedTuple):
     """The SHA-256 of each file that was read, sidecar files included."""
     area: Area | None
     """The city holds every piece that passes through this area. None for the whole file."""
+    outline: MapOutline | None = None
+    """None where the city is the whole file, and so shows this itself."""
 
     def covers(self, box: Box | None) -> bool:
         """Whether the city is complete for a box, or for the whole file if that is None."""

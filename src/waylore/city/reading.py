@@ -1,5 +1,6 @@
 """`read_city`, `covering`, and the check that trips and a map cover the same place."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -14,7 +15,7 @@ from waylore._io.limits import STRAIGHT_M, STRAIGHT_ROADS
 from waylore.city import cache
 from waylore.city.area import ROUNDING_CELLS, Area
 from waylore.city.cropping import AntimeridianError, crop
-from waylore.city.model import City, MapSource, Profile, SegmentFlag
+from waylore.city.model import City, MapOutline, MapSource, Profile, SegmentFlag
 from waylore.city.preparation import PreparedMap
 from waylore.errors import InputError
 from waylore.trips.model import Trips
@@ -59,7 +60,7 @@ def read_city(
     area = None if around is None else _area(around)
     source = MapSource(file.absolute(), layer and layer.absolute(), _digests(file, layer), area)
     prepared = _prepared(source._replace(path=file, pois=layer), profile)
-    city = crop(prepared, profile, source)
+    city = _cropped(prepared, profile, source)
     if around is not None and not (
         city.road_count and (isinstance(around, Box) or overlaps(around, city))
     ):
@@ -149,13 +150,34 @@ def _check_unchanged(source: MapSource) -> None:
 
 
 def _read(source: MapSource, profile: Profile) -> City:
-    return crop(_prepared(source, profile), profile, source)
+    return _cropped(_prepared(source, profile), profile, source)
+
+
+def _cropped(prepared: PreparedMap, profile: Profile, source: MapSource) -> City:
+    city = crop(prepared, profile, source._replace(outline=None))
+    if source.area is None:
+        return city
+    if _is_prepared_whole(source.path):
+        network = prepared.network
+        roads = np.count_nonzero(network.flags & SegmentFlag.AUXILIARY.value == 0) // 2
+        vertices = slice(network.vertex_offsets[roads] or None)
+        kinds = (frozenset(prepared.tables[name]["kind"]) for name in ("rail", "stops"))
+        outline = MapOutline(Box.of(network.lon[vertices], network.lat[vertices]), *kinds)
+    elif all(table.is_empty() for table in (city.pois, city.land, city.rail, city.stops)):
+        outline = MapOutline(None, frozenset(), frozenset())  # an extract of roads alone
+    else:
+        outline = MapOutline(None, frozenset({"rail", "tram"}), frozenset({"rail", "bus"}))
+    return replace(city, source=source._replace(outline=outline))
+
+
+def _is_prepared_whole(path: Path) -> bool:
+    return _is_layer(path) or path.stat().st_size < WHOLE_BELOW_BYTES
 
 
 def _prepared(source: MapSource, profile: Profile) -> PreparedMap:
     """At least the source's area, from the cache if it is there."""
     path, area = source.path, source.area or Area.everywhere()
-    whole = source.area is None or _is_layer(path) or path.stat().st_size < WHOLE_BELOW_BYTES
+    whole = source.area is None or _is_prepared_whole(path)
     key = cache.key_of(*source.digests, profile)
     if (prepared := cache.load(key, area)) is None:
         wider = Area.everywhere() if whole else area.tiled(ROUNDING_CELLS)

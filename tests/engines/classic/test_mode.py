@@ -217,3 +217,39 @@ def test_quantiles_agree_with_numpy(rows):
         items = [value for value, weight in row for _ in range(weight)] or [np.nan]
         expected = np.percentile(items, [25, 50, 100], method="inverted_cdf")
         np.testing.assert_array_equal([column[number] for column in found.values()], expected)
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_an_answer_does_not_depend_on_the_rails_and_stops_near_other_trips(
+    city, tmp_path, monkeypatch, is_large
+):
+    town = Map()
+    for north_m in (0, 20_000):
+        town.road([(0, north_m), (40_000, north_m)])
+    town.way([(0, 20_100), (40_000, 20_100)], railway="rail")
+    town.node((600, 20_008), highway="bus_stop")
+    town.node((600, 50), amenity="cafe")
+    path = town.write(tmp_path / "towns.osm.pbf")
+    if is_large:
+        monkeypatch.setattr("waylore.city.reading.WHOLE_BELOW_BYTES", 0)
+    random = np.random.default_rng(0)
+    trips = as_trips([track(np.full(400, 12.0), random, 5, at) for at in (0, 20_000)])
+    first = trips.take([0])
+    for model in (ClassicMode.unfitted(), fit(look_alikes(45, 0), city)):
+        alone, both = (
+            predict(model, some, read_city(path, around=some)) for some in (first, trips)
+        )
+        assert alone.row(0) == both.row(0)
+        assert not alone.equals(predict(model, first))
+
+
+def test_a_remembered_map_serves_a_trip_beyond_the_training_trips(tmp_path):
+    town = Map()
+    for north_m in (0, BUS_M, 20_000):
+        town.road([(0, north_m), (40_000, north_m)])
+    for north_m in (RAIL_M, 20_100):
+        town.way([(0, north_m), (40_000, north_m)], railway="rail")
+    path = town.write(tmp_path / "towns.osm.pbf")
+    model = wl.fit("mode", look_alikes(45, 0), path, engine="classic")
+    far = as_trips([track(np.full(400, 12.0), np.random.default_rng(0), 5, 20_100)])
+    assert model.predict(far).equals(model.predict(far, path))

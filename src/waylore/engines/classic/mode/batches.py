@@ -9,6 +9,7 @@ import numpy as np
 from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats
 from waylore.city import City
+from waylore.city.area import cells_at
 from waylore.engines.classic.mode.features import FeatureColumns, LegMotion, motion_features, ratio
 from waylore.engines.classic.mode.map_features import (
     road_features,
@@ -46,7 +47,11 @@ class LegBatch:
         legs = self.reliable
         if self.city is None or not transit_layers(self.city):
             return np.zeros(len(legs), bool)
-        inside = self.city.box.grown(_MARGIN_M).holds(legs.lon, legs.lat)
+        source = self.city.source
+        box = (source and source.outline and source.outline.box) or self.city.box
+        inside = box.grown(_MARGIN_M).holds(legs.lon, legs.lat)
+        if source is not None and source.area is not None:
+            inside &= source.area.holds(cells_at(legs.lon, legs.lat))
         return np.asarray(ragged.sums(inside, legs.offsets) >= 0.8 * legs.fix_counts)
 
     @cached_property

@@ -1,5 +1,6 @@
 """Features of the railways, stops and roads along a leg. Saved trees rely on their order."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -108,7 +109,16 @@ def _build_index(city: City) -> dict[str, Any]:
         layers[name] = _points(shapely.from_wkb(city.rail.filter(chosen)["geometry"].to_numpy()))
     for name, kind in (("stations", "rail"), ("bus_stops", "bus")):
         layers[name] = city.stops.filter(kind=kind).select("lon", "lat").to_numpy()
-    return _trees(layers)
+    if city.source is None or (outline := city.source.outline) is None:
+        return _trees(layers)
+    # A kind that the file has only beyond this crop is far away, not unknown.
+    in_file = {
+        "railway": bool(outline.rail.difference(_UNDER_OR_IN_STREETS)),
+        "street_rail": not outline.rail.isdisjoint(_UNDER_OR_IN_STREETS),
+        "stations": "rail" in outline.stops,
+        "bus_stops": "bus" in outline.stops,
+    }
+    return _trees(layers, [name for name, found in in_file.items() if found])
 
 
 def _build_road_index(city: City) -> dict[str, Any]:
@@ -131,7 +141,8 @@ def _points(lines: Array) -> Floats:
     return np.asarray(shapely.get_coordinates(dense))
 
 
-def _trees(layers: dict[str, Floats]) -> dict[str, Any]:
+def _trees(layers: dict[str, Floats], even_if_empty: Sequence[str] = ()) -> dict[str, Any]:
     from scipy.spatial import KDTree
 
-    return {n: KDTree(np.column_stack(mercator(*at.T))) for n, at in layers.items() if len(at)}
+    kept = {name: at for name, at in layers.items() if len(at) or name in even_if_empty}
+    return {name: KDTree(np.column_stack(mercator(*at.T))) for name, at in kept.items()}
