@@ -77,6 +77,9 @@ ROWS = [
     ),
     Row("match", f"match {FLEET} -o {{out}}/matches", "wl.match({trips}, {map})"),
     Row("speeds", f"speeds {FLEET} {TABLE}", "matched.speed_table()"),
+    Row("stays", f"stays {{trips}} {TABLE}", "wl.stays(matched.trips)"),
+    Row("summary", f"summary {FLEET} {TABLE}", "wl.summary(matched.trips, {map})"),
+    Row("flows", f"flows {{trips}} {TABLE}", "wl.flows(matched.trips)"),
     *(row for task in TASKS for row in task_rows(task)),
     Row(
         "explain anomaly",
