@@ -88,9 +88,10 @@ ROWS = [
     ),
     Row(
         "fit, trajcogn, 20 steps",
-        f"fit travel-time {FLEET} --engine trajcogn --steps 20 --pretraining-steps 10"
-        " -o {out}/trajcogn",
-        "wl.fit('travel-time', matched, engine='trajcogn', steps=20, pretraining_steps=10)",
+        f"fit travel-time {FLEET} --engine trajcogn --preset fast --steps 20"
+        " --pretraining-steps 10 -o {out}/trajcogn",
+        "wl.fit('travel-time', matched, engine='trajcogn', preset='fast', steps=20,"
+        " pretraining_steps=10)",
     ),
     Row(
         "predict, trajcogn",

@@ -48,6 +48,8 @@ CHUNK_TRIPS = 16_384
 _BATCH_TOKENS = 4_096
 _PRETRAINING_STEPS = 3
 """For each step that `steps` asks for."""
+_LEAST_SHARE = 0.05
+"""Of the budget, for each stage, even if preparing the examples has used up the rest."""
 _HEAD_FILE, _FOLDER = "head.safetensors", "trajcogn"
 
 
@@ -92,9 +94,9 @@ class Fitting:
     ) -> None:
         """With the settings of this name, in this share of what is left of the budget."""
         training, now = self.training, time.monotonic()
-        rule = StoppingRule(
-            now, share * (self.start + self.config.budget_s - now), self.config.steps
-        )
+        budget_s = self.config.budget_s
+        own_s = max(share * (self.start + budget_s - now), _LEAST_SHARE * budget_s)
+        rule = StoppingRule(now, own_s, self.config.steps)
         inputs = [*fingerprint(training.train), *fingerprint(training.validation)]
         inputs += [
             np.frombuffer(labels.to_frame().write_csv().encode(), np.uint8)

@@ -123,6 +123,10 @@ def latest(data: Dataset, sizes: Ints, most: int) -> Dataset:
     return data.take(np.sort(order[sizes[order] > 0]))
 
 
+def _is_same_city(first: LocalProjection, second: LocalProjection) -> bool:
+    return bool(distance_m(*np.array([*first, *second])) < _SAME_CITY_M)
+
+
 def weights_of(network: nn.Module) -> dict[str, Tensor]:
     """A copy of its state, on the CPU."""
     return {name: value.to("cpu", copy=True) for name, value in network.state_dict().items()}
@@ -205,12 +209,7 @@ class Pretrained(ABC, Generic[N]):
         )
         kept: Ints = np.empty(0, np.int64)
         theirs: Vocabulary | None = None if initial is None else initial.vocabulary
-        if (
-            frame
-            and theirs
-            and theirs.frame
-            and distance_m(*np.array([*frame, *theirs.frame])) < _SAME_CITY_M
-        ):
+        if frame and theirs and theirs.frame and _is_same_city(frame, theirs.frame):
             frame, kept = theirs.frame, theirs.keys
         vocabulary, arrays, examples = cls._prepare(data, frame, kept)
         params, batch = (
