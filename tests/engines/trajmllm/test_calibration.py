@@ -119,7 +119,7 @@ def test_a_blend_is_saved_and_a_failure_stays_one(matched, tmp_path, caplog):
     assert "A past trip about" in server.calls[-2].text
     assert 0 < table["failure"].count() == table["seconds"].null_count()
     stored = json.loads((tmp_path / "eta" / "trajmllm" / "calibration.json").read_text())
-    assert 0 < stored["weight"] < 1
+    assert stored["weight"] == 0  # a constant speed adds nothing to the ground
     assert f"The blend is {stored['weight']:.0%} the chat model" in caplog.text
     ground = json.loads((tmp_path / "eta" / "ground" / "manifest.json").read_text())
     assert f"from {ground['trips']['train']} " in repr(loaded)

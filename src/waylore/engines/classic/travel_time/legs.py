@@ -110,7 +110,7 @@ def _inputs(
     return TreeInputs.of(features, estimates, routes.length_m, *more)
 
 
-class Examples(NamedTuple):
+class LegExamples(NamedTuple):
     """Routed questions of one form, with their answers and the trip behind each."""
 
     questions: TravelTimeQuestions
@@ -118,8 +118,8 @@ class Examples(NamedTuple):
     actual_s: Floats
     rows: Ints
 
-    def where(self, chosen: Ints) -> "Examples":
-        return Examples(
+    def where(self, chosen: Ints) -> "LegExamples":
+        return LegExamples(
             self.questions.take(chosen),
             self.routes.take(chosen),
             self.actual_s[chosen],
@@ -133,14 +133,14 @@ class Examples(NamedTuple):
 
 def _examples(
     legs: ClassicLegs, data: Dataset, seed: int, driven_only: bool
-) -> dict[Form, Examples]:
+) -> dict[Form, LegExamples]:
     made = {Form.DRIVEN: protocols.driven(data, seed)}
     if not driven_only:
         made[Form.PAIR] = protocols.pairs(data, seed)
         made[Form.UNDER_WAY] = protocols.under_way(data, seed, _MOST_UNDER_WAY)
     found = {}
     for form, (questions, actual_s, rows) in made.items():
-        every = Examples(questions, legs.route(questions), actual_s, rows)
+        every = LegExamples(questions, legs.route(questions), actual_s, rows)
         routed = np.flatnonzero(every.routes.counts)
         found[form] = every if len(routed) == len(questions) else every.where(routed)
     return found

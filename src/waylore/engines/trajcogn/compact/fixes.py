@@ -31,7 +31,7 @@ from waylore.engines.trajcogn.compact.inputs import (
     to_plane,
     unit,
 )
-from waylore.engines.trajcogn.compact.network import Encoder, Head, Sizes, sums, tensor
+from waylore.engines.trajcogn.compact.network import Head, SequenceEncoder, Sizes, sums, tensor
 from waylore.engines.trajcogn.config import CompactParams
 from waylore.engines.trajcogn.distributed import gather
 from waylore.routing.graph import list_turns
@@ -297,7 +297,7 @@ class FixNetwork(nn.Module):
 
     def __init__(self, params: CompactParams, sizes: Sizes) -> None:
         super().__init__()
-        self.encoder = Encoder(params, sizes)
+        self.encoder = SequenceEncoder(params, sizes)
         self.onward = Head(params.width, 2 * params.width, 4 * (ANY + 1) + 1)
         self.register_buffer("scales_m", torch.ones(ANY + 1))
 

@@ -122,7 +122,7 @@ def sums(values: Tensor, counts: Ints) -> Tensor:
     return totals.index_add(0, owner, values.float())
 
 
-class Encoder(nn.Module):
+class SequenceEncoder(nn.Module):
     """A state for each token, from that token, those before it and its sequence's context."""
 
     def __init__(self, params: CompactParams, sizes: Sizes) -> None:

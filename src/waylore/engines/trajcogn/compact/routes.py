@@ -34,7 +34,14 @@ from waylore.engines.trajcogn.compact.inputs import (
     to_plane,
     unit,
 )
-from waylore.engines.trajcogn.compact.network import Encoder, Head, Sizes, sums, tensor, uniform
+from waylore.engines.trajcogn.compact.network import (
+    Head,
+    SequenceEncoder,
+    Sizes,
+    sums,
+    tensor,
+    uniform,
+)
 from waylore.engines.trajcogn.config import CompactParams
 from waylore.engines.trajcogn.distributed import gather
 from waylore.matching import MatchedTrips
@@ -356,7 +363,7 @@ class RouteNetwork(nn.Module):
     def __init__(self, params: CompactParams, sizes: Sizes) -> None:
         super().__init__()
         width = params.width
-        self.encoder = Encoder(params, sizes)
+        self.encoder = SequenceEncoder(params, sizes)
         self.row = Head(width + _AHEAD_FEATURES, width, 2)
         self.whole = Head(2 * width + _WHOLE_FEATURES + 1, width, 2)
         self.query = nn.Linear(width, 32)
