@@ -126,6 +126,12 @@ def overlaps(trips: Trips, city: City) -> bool:
     return _any_in(city.box, trips.lon, trips.lat)
 
 
+def forget_models(city: City) -> None:
+    """Free what models keep on a city, and on the wider parts of its map that they routed on."""
+    for each in (city, *city.derived(_wider_cities)):
+        each.forget_methods()
+
+
 def _wider_cities(_: City) -> list[City]:
     """The results of `covering` for a city, the newest first."""
     return []

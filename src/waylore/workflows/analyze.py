@@ -11,10 +11,11 @@ import polars as pl
 from waylore._core import processes
 from waylore._core.arrays import Ints
 from waylore._core.display import as_figure, html_table, html_text
+from waylore._core.memory import release_freed_memory
 from waylore._core.threads import limit_jobs
 from waylore._io.files import PathLike, whole_folder
 from waylore._io.tables import write_table
-from waylore.city.model import forget_models
+from waylore.city.reading import forget_models
 from waylore.engines.chat import ChatConfig
 from waylore.engines.registry import AUTO, ENGINES, find_engine
 from waylore.evaluation.results import Evaluation, featured_scores, plot_headlines
@@ -95,6 +96,8 @@ def run_analysis(
             if can_save(evaluation.best):
                 write_pipeline(evaluation.best.pipeline, folder / "models" / name)
         table = trip_table(data, evaluations, learnt, seed)
+        forget_models(data.city)
+        release_freed_memory()
         results = Results(data, table, evaluations, learnt, seed)
         with limit_jobs(data.jobs):
             results = results if review is None else review.with_verdicts(results)
@@ -155,6 +158,7 @@ def _evaluate_all(
             skipped[task.name] = str(error)
             continue
         forget_models(data.city)
+        release_freed_memory()
         evaluations[task.name], learnt[task.name] = found, np.setdiff1d(rows.rows, found.test_rows)
         left_s -= sum({s.engine: s.fit_s or 0 for s in found.scores if s.engine in neural}.values())
     return evaluations, learnt, skipped

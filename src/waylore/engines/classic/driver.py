@@ -16,6 +16,7 @@ from waylore._core import ragged
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.geometry import LocalProjection
 from waylore._core.jit import lean_kernel
+from waylore._core.memory import release_freed_memory
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic import strangers
 from waylore.engines.classic.batches import in_batches
@@ -318,8 +319,9 @@ class _Discriminant(NamedTuple):
 
 def _fit_discriminant(features: _DriverFeatures, driver: Ints, drivers: int) -> _Discriminant:
     """Linear discriminant analysis with shrunken means. Trips are in order of departure."""
-    known, values = np.isfinite(features.numeric), np.nan_to_num(features.numeric)
-    sums, counts = (_sums(column, features.hour, 49) for column in (values, known))
+    sums, counts = (
+        _sums(of(features.numeric), features.hour, 49) for of in (np.nan_to_num, np.isfinite)
+    )
     overall = sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)
     hourly_mean = ((sums + _PRIOR_TRIPS * overall) / (counts + _PRIOR_TRIPS)).astype(np.float32)
     values = _centred(features, hourly_mean)
@@ -417,6 +419,7 @@ class ClassicDriver(Estimator[MatchedTrips, pl.Series]):
             encode_drivers(validation.answers, drivers),
         )
         extractor, seen = _DriverExtractor.of(train.questions)
+        release_freed_memory()
 
         some = np.flatnonzero(labels != NO_LABEL)
         some = some[:: len(some) * len(drivers) // _VALIDATION_PAIRS + 1]
@@ -435,6 +438,7 @@ class ClassicDriver(Estimator[MatchedTrips, pl.Series]):
                 (held.take(known), number[labels[known]]),
                 model.weights,
             )
+            release_freed_memory()
             found.append(fewer._assess(held)[1])
             is_stranger.append(~known)
             if (fold <= left_out).sum() >= _ENOUGH_STRANGERS:
@@ -455,6 +459,7 @@ class ClassicDriver(Estimator[MatchedTrips, pl.Series]):
     ) -> Self:
         (seen, driver), (held, labels) = train, validation
         bayes = {name: _fit_naive_bayes(name, seen, driver, held, labels) for name in seen.tokens}
+        release_freed_memory()
         discriminant = _fit_discriminant(seen, driver, len(drivers))
         prior = np.full(len(bayes) + 1, _PRIOR_WEIGHT)
         model = cls(drivers, _log_prior(driver), extractor, bayes, discriminant, prior)
