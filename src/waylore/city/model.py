@@ -186,11 +186,6 @@ class City(Summarised):
             self._derived[key] = build(self, *arguments)
         return cast(T, self._derived[key])
 
-    def forget_methods(self) -> None:
-        """Drop what bound methods have derived, such as a model's router for each period."""
-        for key in [key for key in self._derived if inspect.ismethod(key[0])]:
-            del self._derived[key]
-
     def flagged(self, flags: int) -> Bools:
         """Which segments have any of these bits of `SegmentFlag`."""
         return np.asarray(self.network.flags & int(flags) != 0)
@@ -294,3 +289,9 @@ def _pieces_near(city: City, box: Box) -> Ints:
         near &= np.maximum.reduceat(axis, network.vertex_offsets[:-1]) >= low
         near &= np.minimum.reduceat(axis, network.vertex_offsets[:-1]) <= high
     return np.flatnonzero(near)
+
+
+def forget_methods(city: City) -> None:
+    """Drop what bound methods have derived from a city, such as a router for each period."""
+    for key in [key for key in city._derived if inspect.ismethod(key[0])]:
+        del city._derived[key]

@@ -15,7 +15,7 @@ from waylore._io.limits import STRAIGHT_M, STRAIGHT_ROADS
 from waylore.city import cache
 from waylore.city.area import ROUNDING_CELLS, Area
 from waylore.city.cropping import AntimeridianError, crop
-from waylore.city.model import City, MapOutline, MapSource, Profile, SegmentFlag
+from waylore.city.model import City, MapOutline, MapSource, Profile, SegmentFlag, forget_methods
 from waylore.city.preparation import PreparedMap
 from waylore.errors import InputError
 from waylore.trips.model import Trips
@@ -129,7 +129,7 @@ def overlaps(trips: Trips, city: City) -> bool:
 def forget_models(city: City) -> None:
     """Free what models keep on a city, and on the wider parts of its map that they routed on."""
     for each in (city, *city.derived(_wider_cities)):
-        each.forget_methods()
+        forget_methods(each)
 
 
 def _wider_cities(_: City) -> list[City]:
