@@ -99,13 +99,13 @@ def test_free_flow_speed(read, tags, profile, kmh):
 
 def test_pieces_keep_raw_attributes(read):
     tags = "highway=trunk_link name=Ponte name:en=Bridge ref=007 lanes=2;3 bridge=viaduct tunnel=no"
-    city = read(separate_roads(f"{tags} surface=sett oneway=-1"))
+    city = read(separate_roads(f"{tags} surface=sett oneway=-1 maxspeed=none"))
     assert city.pieces.to_dicts() == [
         {
             **{"way_id": 1, "highway": "trunk_link", "name": "Ponte", "name_en": "Bridge"},
             **{"ref": "007", "maxspeed_kmh": None, "lanes": 2, "oneway": True, "bridge": True},
             **{"tunnel": False, "roundabout": False, "surface": "sett", "link": True},
-            "tagged_oneway": -1,
+            **{"tagged_oneway": -1, "maxspeed": "none"},
         }
     ]
     assert ROAD_CLASSES[city.network.road_class[0]] == "motorway"
