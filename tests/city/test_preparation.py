@@ -22,6 +22,14 @@ def test_a_grid_is_cut_at_every_junction(read):
     assert np.array_equal(network.along_m[end[::2]], network.length_m[::2])
 
 
+def test_each_vertex_keeps_the_id_of_its_node(read):
+    town = maps.grid(3, 3)
+    town.road([(0, 0), (-40, -30), (-90, -20)])
+    network = read(town).network
+    places = np.array([town.nodes[node][:2] for node in network.node_id])
+    assert np.allclose(maps.degrees(*places.T), (network.lon, network.lat), rtol=0, atol=1e-6)
+
+
 def test_ids_stay_the_same_from_one_release_to_the_next(read):
     town = maps.Map()
     town.road([(0, 0), (100, 0)])

@@ -106,6 +106,7 @@ def _subnetwork(network: Network, kept: Bools) -> Network:
         banned_turns=renumbered[turns],
         banned_path_offsets=path_offsets,
         banned_path_segments=renumbered[network.banned_path_segments[steps]],
+        node_id=network.node_id[vertices] if len(network.node_id) else network.node_id,
         **{name: getattr(network, name)[vertices] for name in ("lon", "lat", "along_m")},
         **{name: getattr(network, name)[segments] for name in per_segment},
     )

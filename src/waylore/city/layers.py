@@ -144,7 +144,8 @@ def prepare_lines(path: Path, profile: Profile) -> PreparedMap:
     )
     tables = {name: schema.to_frame() for name, schema in SURROUNDINGS.items()}
     box = Box.of(x / UNITS_PER_DEGREE, y / UNITS_PER_DEGREE)
-    return PreparedMap(with_bans(pieces), {"pieces": pieces.table, **tables}, box, layer.from_osm)
+    network = with_bans(pieces)._replace(node_id=node[:0])
+    return PreparedMap(network, {"pieces": pieces.table, **tables}, box, layer.from_osm)
 
 
 def with_pois(prepared: PreparedMap, path: Path) -> PreparedMap:

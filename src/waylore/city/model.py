@@ -119,6 +119,8 @@ class Network(NamedTuple):
     # Any shorter part of a path is allowed. Paths may overlap, and may share their beginnings.
     banned_path_offsets: Ints  # int64 [paths + 1], into banned_path_segments
     banned_path_segments: Ints  # int32
+    # Per vertex. A layer of lines has no nodes, and leaves it empty.
+    node_id: Ints = np.zeros(0, np.int64)  # OpenStreetMap's
 
 
 class MapOutline(NamedTuple):

@@ -167,6 +167,7 @@ def split_ways(roads: RoadWays) -> RoadPieces:
         banned_turns=np.zeros((0, 2), np.int32),
         banned_path_offsets=np.zeros(1, np.int64),
         banned_path_segments=np.zeros(0, np.int32),
+        node_id=node[members],
     )
     piece_of = np.full(len(has_length), -1)
     piece_of[kept] = np.arange(len(kept))
