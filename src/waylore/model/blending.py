@@ -9,7 +9,7 @@ import polars as pl
 
 from waylore._core.arrays import Floats, Ints
 from waylore._core.display import log
-from waylore.engines.base import Estimator, Explanation
+from waylore.engines.base import Estimator
 from waylore.tasks import Task, TrainingData
 
 _WEIGHTS = (0.25, 0.5, 0.75)
@@ -52,10 +52,6 @@ class Blend(Estimator[Any, Any]):
     def mix(self, first: pl.DataFrame, second: pl.DataFrame) -> pl.DataFrame:
         mixed = self.task.blend(first, second, self.weight)
         return first if mixed is None else mixed
-
-    def explain(self, questions: Any) -> Explanation:
-        found = self.first.explain(questions)
-        return self.second.explain(questions) if found.words is None else found
 
 
 def blends(

@@ -112,9 +112,11 @@ COMPACT_PARAMS = {
     "routes": CompactParams(width=64, table_gain=0.1, batch=128),
     "classes": CompactParams(batch=128, rate=3e-3, weight_decay=1.0),
     "pairs": CompactParams(width=32, batch=64, epochs=8),
+    "gaps": CompactParams(batch=256, rate=1e-2, epochs=6),
     "head": CompactParams(epochs=8),
 }
-"""For the two encoders, the classifiers, the network that compares trips, and other heads."""
+"""For the two encoders, the classifiers, the networks that compare trips and pace gaps, and other
+heads."""
 
 PRESETS = {
     "fast": Hyperparameters(),
