@@ -11,7 +11,7 @@ import waylore as wl
 from tests.chat_server import ChatServer
 from tests.report.reader import MARKUP, page_data
 from tests.roads.alignment import towns
-from tests.roads.ranked_town import ranked_town
+from tests.roads.ranked_town import ranked_town, zoned_town
 from waylore.cli import main
 from waylore.roads.graph import segment_table
 
@@ -46,20 +46,35 @@ def test_classes_with_a_suspect_tag(read, roads, town_file, tmp_path):
         renamed["way_id"],
         suspect=piece == way,
         suggested_class=pl.when(piece == way).then(pl.lit("primary")),
+        suggested_highway=pl.when(piece == way).then(pl.lit("primary_link")),
     )
     wl.report_roads(table, replace(city, pieces=city.pieces.with_columns(**renamed)), "page.html")
     reader = read(tmp_path / "page.html", width=360)
-    assert f"Way {long_id} is tagged local, and looks primary" in reader.text(".findings")
+    assert f"Way {long_id} is tagged residential, and looks primary_link" in reader.text(
+        ".findings"
+    )
     card = reader.tour()["Suspect tags"]
     assert f"{MARKUP}\nWay\n{long_id}" in card
-    assert "Suggested tag\nprimary" in card
+    assert "Tag\nresidential\nSuggested tag\nprimary_link" in card
+    assert reader.page.locator(f"td a[href='https://www.openstreetmap.org/way/{way}']").count()
     reader = read(tmp_path / "page.html", width=360, link="#view=suspect-tags")
     for aside_px in (-5, 0, 5):
         reader.click_dot(aside_px)
         assert f"Way\n{long_id}" in reader.text("#card")
+        assert reader.page.locator(f"#card a[href$='.org/way/{long_id}']").count()
         reader.page.go_back()
     cells = reader.page.locator("table", has_text="Tags against").locator("td").all_inner_texts()
     assert sum(map(int, cells)) == len(table) // 2
+
+
+def test_a_filled_tag(read, roads, tmp_path):
+    zoned_town()[0].write(tmp_path / "zoned.osm.pbf")
+    line = "classify zoned.osm.pbf --target maxspeed -o out.gpkg --report page.html"
+    assert "filled in, 0 with no answer" in roads(line).out
+    reader = read(tmp_path / "page.html")
+    assert "streets held out" in reader.text(".findings")
+    assert "20 mph" in reader.text("#legend")
+    assert "Filled in" in reader.tour()["Probability"]
 
 
 def test_scores_leave_the_json_whole(read, roads, tmp_path):

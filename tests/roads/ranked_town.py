@@ -1,5 +1,6 @@
 """A town whose streets' classes show in their form."""
 
+import re
 from itertools import pairwise
 
 from tests import maps
@@ -30,6 +31,19 @@ def ranked_town(size=25, offset=2):
     for step in range(0, size - 1, 3):
         town.node((step * BLOCK_M + 20, step * BLOCK_M + 30), amenity="fuel", name=f"Fuel {step}")
     return town
+
+
+def zoned_town(size=17):
+    """The town with limits in mph, lower in its west, and the limits that some streets lack."""
+    town, hidden = ranked_town(size), {}
+    for way, (_, tags) in town.ways.items():
+        tags["maxspeed"] = "60 mph" if "motorway" in tags["highway"] else "40 mph"
+        if found := re.fullmatch(r"([EN])(\d+)x(\d+) Lane", tags.get("name", "")):
+            axis, number, part = found[1], int(found[2]), int(found[3])
+            tags["maxspeed"] = "20 mph" if (number if axis == "N" else 4 * part) < 8 else "30 mph"
+            if (number + part) % 5 == 0:
+                hidden[way] = tags.pop("maxspeed")
+    return town, hidden
 
 
 def ways_named(town, name):

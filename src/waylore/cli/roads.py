@@ -27,6 +27,10 @@ ModelFolder = Annotated[
 ]
 Pois = Annotated[Path | None, Option(help="A layer of points of interest to add to MAP.")]
 Embeddings = Annotated[bool, Option(help="Include the encoder and its gate.")]
+Target = Annotated[
+    Literal["highway", "maxspeed", "lanes", "surface"],
+    Option(help="The tag to predict: highway for the class, or another to fill in."),
+]
 
 _TAXONOMY_HELP = "fhwa, osm, or a CSV file with label and description."
 
@@ -164,25 +168,25 @@ def classify(
     source: MapFile,
     output: Table,
     *,
+    target: Target = "highway",
     model: ModelFolder = None,
     report: Report = None,
     seed: Seed = 0,
     roads: RoadMapOptions,
 ) -> None:
-    """Give each street a class, and mark the tags that look wrong."""
+    """Give each street a class, and mark the tags that look wrong; or fill in another tag."""
     _check_output(output, source, model)
     _check_report(report)
     fitted, city = wl.roads.load(model) if model else None, roads.city(source)
-    table = wl.roads.classify(city, fitted, seed=seed)
+    table = wl.roads.classify(city, fitted, target=target, seed=seed)
     wl.write_table(table, output, city.credit)
-    untagged, suspect = (
-        table["way_id"].filter(marked).n_unique()
-        for marked in (table["tagged_class"].is_null(), table["suspect"])
-    )
-    print(
-        f"{len(table):,} segments of {table['way_id'].n_unique():,} ways "
-        f"({untagged:,} untagged, {suspect:,} suspect): {output}"
-    )
+    if target == "highway":
+        marks = {"untagged": table["tagged_class"].is_null(), "suspect": table["suspect"]}
+    else:
+        marks = {"filled in": table["filled"], "with no answer": table[target].is_null()}
+    ways = table["way_id"]
+    counts = ", ".join(f"{ways.filter(rows).n_unique():,} {name}" for name, rows in marks.items())
+    print(f"{len(table):,} segments of {ways.n_unique():,} ways ({counts}): {output}")
     _write_report(table, report, city, seed)
 
 
@@ -190,6 +194,7 @@ def classify(
 def evaluate(
     source: MapFile,
     *,
+    target: Target = "highway",
     test: Annotated[
         list[Path] | None, Option(metavar="MAP", help="Another city to score on; repeatable.")
     ] = None,
@@ -206,6 +211,8 @@ def evaluate(
 ) -> None:
     """Score road class on held-out roads, at random and by 1 km blocks, and in other cities."""
     _check_report(report)
+    if report and target != "highway":
+        raise InputError(f"The scores for {target} are in the --report of `roads classify`.")
     try:
         sizes = [int(size) for size in sweep.split(",")] if sweep else []
     except ValueError as error:
@@ -213,7 +220,7 @@ def evaluate(
     city = roads.city(source, pois)
     others = {str(path): roads.city(path, whole=True) for path in test or ()}
     options = {"embeddings": embeddings, "sweep": sizes, "seed": seed, **encoding.given()}
-    scores = wl.roads.evaluate(city, others, **options)
+    scores = wl.roads.evaluate(city, others, target=target, **options)
     print(json.dumps(scores.to_dicts(), indent=1) if as_json else _format_scores(scores))
     _write_report(scores, report, city, seed)
 

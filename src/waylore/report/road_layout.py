@@ -1,7 +1,7 @@
 """`RoadPage`, which collects the parts of a page on roads and renders them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from waylore.errors import InputError
 from waylore.report.base_map import BaseMap, dictionary_encoded
 from waylore.report.charts import PALETTE, Chart
 from waylore.report.page import Tile, render_with_map
+from waylore.roads.labels import WAY_URL
 from waylore.tasks.cards import Finding
 
 MAX_LISTED = 50
@@ -28,6 +29,13 @@ _CERTAINTY = {
 }
 _VECTOR_STEPS = 60
 """Vectors are quantised to this many steps each side of zero: enough to rank by, in two digits."""
+
+
+class LinkedCell(NamedTuple):
+    """A table's cell, which is a link if it has a `url`."""
+
+    text: str
+    url: str | None
 
 
 class RoadPage:
@@ -118,7 +126,7 @@ class RoadPage:
         bars = [(it, as_distance(metres[it]), metres[it] / total) for it in order if it in metres]
         self.add_bars(title, bars)
 
-    def add_table(self, title: str, header: list[str], rows: list[list[str]], **extra: Any) -> None:
+    def add_table(self, title: str, header: list[str], rows: list[list[Any]], **extra: Any) -> None:
         """Add rows of text, perhaps with a `note`, and with `shades` from 0 to 1 for the cells."""
         self.panels.append({"title": title, "header": header, "rows": rows, **extra})
 
@@ -141,10 +149,12 @@ class RoadPage:
     def render(self, facts: pl.DataFrame, note: str, vectors: Floats | None = None) -> str:
         """The page as HTML, with a `note` on what was sampled.
 
-        `facts` has `piece`, and a text column for each line of a road's card. `vectors` has a row
-        for each of its rows, for the similarity search.
+        `facts` has `piece`, and a text column for each line of a road's card; one named `url`
+        becomes a link. `vectors` has a row for each of its rows, for the similarity search.
         """
         city, pieces = self._city, facts["piece"].to_numpy()
+        linked = "url" in facts.columns and facts["url"].is_not_null().any()
+        facts = facts.drop("url", strict=False)
         weight = np.zeros(len(city.pieces))
         weight[pieces] = 1
         weight[[piece for view in self._views for item, _ in view["items"] for piece in item]] = 2
@@ -157,6 +167,7 @@ class RoadPage:
             "map": base.data(city.network.lon[starts], city.network.lat[starts]),
             "views": [_renumbered(view, base) for view in self._views],
             "facts": [(it.name, dictionary_encoded(it.gather(rows))) for it in facts.drop("piece")],
+            "wayUrl": WAY_URL if linked else None,
         }
         if vectors is not None:
             vectors = np.where(row[base.pieces, None] >= 0, vectors[row[base.pieces]], 0)
@@ -213,3 +224,14 @@ def lengths_by(roads: pl.DataFrame, column: str) -> dict[str, float]:
 def ranks(names: pl.Series, order: Sequence[str]) -> Ints:
     """The position of each name in `order`."""
     return names.cast(pl.Enum(order)).to_physical().to_numpy().astype(int)
+
+
+def as_percent(column: str) -> pl.Expr:
+    """Probabilities as text. None is rounded to 0% or 100%, which would claim certainty."""
+    whole = pl.format("{}%", (100 * pl.col(column)).round().cast(int))
+    return whole.replace({"0%": "under 1%", "100%": "over 99%"})
+
+
+def length_share(roads: pl.DataFrame, condition: pl.Expr) -> str:
+    """The percentage of the roads' length that meets a condition."""
+    return percent(float(roads.filter(condition)["length_m"].sum()), float(roads["length_m"].sum()))

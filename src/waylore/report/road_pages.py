@@ -12,7 +12,17 @@ from waylore._core.arrays import Floats, Ints
 from waylore._core.display import as_distance, counted, percent
 from waylore.city import ROAD_CLASSES, City
 from waylore.report.charts import PALETTE, Axis, Chart, Series
-from waylore.report.road_layout import MAX_LISTED, UNSURE_BELOW, RoadPage, by_way, lengths_by, ranks
+from waylore.report.road_layout import (
+    MAX_LISTED,
+    UNSURE_BELOW,
+    LinkedCell,
+    RoadPage,
+    as_percent,
+    by_way,
+    length_share,
+    lengths_by,
+    ranks,
+)
 from waylore.roads.labels import CLASSES
 
 EMBEDDING_COLUMNS = pl.selectors.matches(r"^e\d+$")
@@ -29,7 +39,7 @@ def class_page(roads: pl.DataFrame, city: City) -> str:
     untagged = roads.filter(pl.col("tagged_class").is_null())["way_id"].n_unique()
     marked = roads.filter("suspect").sort("tag_support", "piece")
     suspects, suspect_m = by_way(marked), float(marked["length_m"].sum())
-    unsure = _length_share(roads, pl.col("probability") < UNSURE_BELOW)
+    unsure = length_share(roads, pl.col("probability") < UNSURE_BELOW)
     page.add_extent_tile(roads)
     page.add_tile("Suspect tags", counted(len(suspects), "way"), as_distance(suspect_m))
     remedy = ["Each is given one"] if untagged else []
@@ -41,7 +51,7 @@ def class_page(roads: pl.DataFrame, city: City) -> str:
         note = "Pieces, by the map's tag (rows) and the model's class (columns)."
         page.add_confusion_matrix("Tags against the model", note, pairs, CLASSES, CLASSES)
         _describe_suspects(page, suspects)
-        agreed = _length_share(tagged, pl.col("road_class") == pl.col("tagged_class"))
+        agreed = length_share(tagged, pl.col("road_class") == pl.col("tagged_class"))
         page.add_finding(
             f"The model agrees with the tag on {agreed} of the tagged length.",
             "If the model was fitted on this map it has seen these tags, so agreement is no test "
@@ -59,9 +69,11 @@ def class_page(roads: pl.DataFrame, city: City) -> str:
     facts = roads.select(
         "piece",
         pl.col("road_class").alias("Model's class"),
-        _as_percent("probability").alias("Probability"),
-        _as_percent("tag_support").alias("Tag's support"),
-        pl.col("suggested_class").alias("Suggested tag"),
+        as_percent("probability").alias("Probability"),
+        as_percent("tag_support").alias("Tag's support"),
+        pl.col("highway").alias("Tag"),
+        pl.col("suggested_highway").alias("Suggested tag"),
+        "url",
     )
     note = f"Figures are from every street. Lists hold up to {MAX_LISTED} ways; the table has all."
     return page.render(facts, note)
@@ -72,7 +84,7 @@ def _describe_suspects(page: RoadPage, suspects: pl.DataFrame) -> None:
         detail = "Each has support from its road's form or neighbours."
         page.add_finding("No tag looks wrong.", detail)
         return
-    tag, suggested, count = _commonest(suspects, "tagged_class", "suggested_class")
+    tag, suggested, count = _commonest(suspects, "highway", "suggested_highway")
     first = suspects.row(0, named=True)
     page.add_finding(
         f"{counted(len(suspects), 'way has', 'ways have')} a tag worth checking.",
@@ -83,17 +95,17 @@ def _describe_suspects(page: RoadPage, suspects: pl.DataFrame) -> None:
         f"The least supported tag is on {first['street'] or 'an unnamed road'}.",
         f"Way {first['way_id']} is {_suggested_change(first)}.",
     )
-    columns = "street", "way_id", "tagged_class", "suggested_class", "tag_support"
+    columns = "street", "way_id", "url", "highway", "suggested_highway", "tag_support"
     rows = [
-        [street or "Unnamed road", str(way), old, new, percent(support)]
-        for street, way, old, new, support in suspects.head(10).select(columns).rows()
+        [street or "Unnamed road", LinkedCell(str(way), url), old, new, percent(support)]
+        for street, way, url, old, new, support in suspects.head(10).select(columns).rows()
     ]
     header = ["Street", "Way", "Tagged", "Suggested", "Support"]
     page.add_table("The least supported tags", header, rows)
 
 
 def _suggested_change(way: dict[str, object]) -> str:
-    return f"tagged {way['tagged_class']}, and looks {way['suggested_class']}"
+    return f"tagged {way['highway']}, and looks {way['suggested_highway']}"
 
 
 def _add_suspect_view(page: RoadPage, marked: pl.DataFrame, suspects: pl.DataFrame) -> None:
@@ -116,19 +128,19 @@ def alignment_page(roads: pl.DataFrame, city: City) -> str:
     )
     labels, tags = list(lengths_by(roads, "label")), list(lengths_by(roads, "highway"))
     predicted = roads.filter(~pl.col("verified"))
-    verified = _length_share(roads, pl.col("verified"))
+    verified = length_share(roads, pl.col("verified"))
     origin = f"from {counted(len(tags), 'class')} of the map"
     page.add_extent_tile(roads)
     page.add_tile("Labels given", f"{len(labels):,}", origin)
     page.add_tile("Verified", verified, "of the length keeps a label that you gave")
     page.add_tile(
         "Unsure",
-        _length_share(predicted, pl.col("probability") < UNSURE_BELOW),
+        length_share(predicted, pl.col("probability") < UNSURE_BELOW),
         f"of the predicted length has a probability under {UNSURE_BELOW:.0%}",
         "With few verified labels, probabilities only rank the roads",
     )
 
-    share = _length_share(roads, pl.col("label") == labels[0])
+    share = length_share(roads, pl.col("label") == labels[0])
     page.add_finding(f"The commonest label is {labels[0]}.", f"It covers {share} of the length.")
     if roads["verified"].any():
         advice = "This page does not score them; roads evaluate-alignment does."
@@ -149,7 +161,7 @@ def alignment_page(roads: pl.DataFrame, city: City) -> str:
     page.add_length_bars("Length by label", roads, "label", labels)
     note = f"Pieces, by tag (rows) and label (columns); up to {_MAX_TABULATED} of each."
     page.add_confusion_matrix("What each tag became", note, roads["highway", "label"], tags, labels)
-    chance = pl.when(~pl.col("verified")).then(_as_percent("probability"))
+    chance = pl.when(~pl.col("verified")).then(as_percent("probability"))
     facts = roads.select("piece", Tag="highway", Label="label", Source="source", Probability=chance)
     note = f"Figures are from every road. Lists hold up to {MAX_LISTED} ways; the table has all."
     return page.render(facts, note)
@@ -318,14 +330,3 @@ def _add_error_view(page: RoadPage, roads: pl.DataFrame) -> None:
 def _commonest(table: pl.DataFrame, first: str, second: str) -> tuple[str, str, int]:
     """The commonest pair of values in two columns, and its count."""
     return table.group_by(first, second).len().sort(-pl.col("len").cast(int), first, second).row(0)
-
-
-def _as_percent(column: str) -> pl.Expr:
-    """Probabilities as text. None is rounded to 0% or 100%, which would claim certainty."""
-    whole = pl.format("{}%", (100 * pl.col(column)).round().cast(int))
-    return whole.replace({"0%": "under 1%", "100%": "over 99%"})
-
-
-def _length_share(roads: pl.DataFrame, condition: pl.Expr) -> str:
-    """The percentage of the roads' length that meets a condition."""
-    return percent(float(roads.filter(condition)["length_m"].sum()), float(roads["length_m"].sum()))

@@ -14,6 +14,8 @@ CLASSES = ROAD_CLASSES[:5]
 
 NO_CLASS = -1
 
+WAY_URL = "https://www.openstreetmap.org/way/"
+
 SplitKind: TypeAlias = Literal["random", "blocks"]
 
 SPLIT_KINDS: tuple[SplitKind, ...] = ("random", "blocks")
@@ -30,6 +32,14 @@ def is_street(city: City) -> Bools:
     """Whether each piece has one of the classes, or an unknown one: not a service road or path."""
     classes = city.network.road_class[::2]
     return np.asarray((classes < len(CLASSES)) | (classes == ROAD_CLASSES.index("unknown")))
+
+
+def check_streets(city: City) -> None:
+    """Refuse a map that has no street to classify."""
+    if city.profile != "car":
+        raise InputError(f"Road classes need a map read for the car profile, not {city.profile}.")
+    if not is_street(city).any():
+        raise InputError("The map has only service roads and paths, which have no road class.")
 
 
 @cached_on_city

@@ -23,6 +23,8 @@ from waylore.roads.classes.classifier import (
     map_kind,
 )
 from waylore.roads.classes.evaluation import evaluate_classifier
+from waylore.roads.classes.tag_values import check_tag
+from waylore.roads.classes.tags import evaluate_tag, tag_table
 from waylore.roads.graph import Map, as_city, segment_table
 from waylore.roads.labels import NO_CLASS, tagged_classes
 
@@ -225,9 +227,17 @@ def embed(
 
 
 def classify(
-    city: Map, model: RoadModel | PathLike | None = None, *, seed: int = 0
+    city: Map, model: RoadModel | PathLike | None = None, *, target: str = "highway", seed: int = 0
 ) -> pl.DataFrame:
-    """Each street's class, and whether its tag is `suspect`. Without a model, one is fitted."""
+    """Each street's class, and whether its tag is `suspect`. Without a model, one is fitted.
+
+    With `target` "maxspeed", "lanes" or "surface", that tag is filled in where it is missing.
+    """
+    if target != "highway":
+        tag = check_tag(target)
+        if model is not None:
+            raise InputError(f"{tag} is learned from the map's own tags, so leave out `model=`.")
+        return tag_table(as_city(city), tag, seed)
     if model is not None:
         return _as_model(model).classify(city)
     city = as_city(city)
@@ -238,6 +248,7 @@ def evaluate(
     city: Map,
     others: Map | Iterable[Map] | Mapping[str, Map] = (),
     *,
+    target: str = "highway",
     embeddings: bool = True,
     sweep: Sequence[int] = (),
     seed: int = 0,
@@ -245,8 +256,14 @@ def evaluate(
 ) -> pl.DataFrame:
     """Macro-F1 of road class on held-out roads of `city`, and on `others` when trained on it.
 
-    A row for each model and split. Each K in `sweep` trains one more encoder.
+    A row for each model and split. Each K in `sweep` trains one more encoder. With another
+    `target`, the rows score the filling of that tag beside the commonest value for the class.
     """
+    if target != "highway":
+        tag = check_tag(target)
+        if isinstance(others, City) or others or sweep or settings:
+            raise InputError(f"{tag} is scored on one map alone, and with no encoder.")
+        return pl.DataFrame(list(evaluate_tag(as_city(city), tag, seed)), _SCORE_SCHEMA)
     _check_unused(embeddings, ["sweep"] if sweep else list(settings))
     if not isinstance(others, Mapping):
         numbered = enumerate(_as_list(others), 1)

@@ -12,6 +12,8 @@ from waylore.errors import InputError
 from waylore.report import road_pages
 from waylore.report.page import check_page_path, write_page
 from waylore.report.road_layout import by_piece
+from waylore.report.road_tag_page import tag_page
+from waylore.roads.classes.tag_values import FILLED_TAGS, check_tag
 from waylore.roads.graph import Map, as_city
 
 _CLUSTERS = 7
@@ -32,6 +34,12 @@ def _page(table: pl.DataFrame, city: City, seed: int) -> str:
     columns = set(table.columns) if isinstance(table, pl.DataFrame) else set()
     if {"segment_id", "road_class", "suspect"} <= columns:
         return road_pages.class_page(by_piece(table, city), city)
+    if {"segment_id", "filled"} <= columns and (tags := columns.intersection(FILLED_TAGS)):
+        from waylore.roads.classes.tags import held_out_tags
+
+        tag = tags.pop()
+        held_out = held_out_tags(city, check_tag(tag), "streets", seed)
+        return tag_page(by_piece(table, city), tag, held_out, city)
     if {"segment_id", "label", "verified"} <= columns:
         return road_pages.alignment_page(by_piece(table, city), city)
     if {"segment_id", "e0"} <= columns:
@@ -39,6 +47,8 @@ def _page(table: pl.DataFrame, city: City, seed: int) -> str:
         vectors = roads.select(road_pages.EMBEDDING_COLUMNS).to_numpy()
         return road_pages.embedding_page(roads, city, _cluster(vectors))
     if {"model", "split", "macro_f1"} <= columns:
+        if "commonest" in table["model"]:
+            raise InputError("The scores for a filled tag are on the page of its `classify` table.")
         from waylore.roads.classes.evaluation import held_out_classes  # loads LightGBM
 
         return road_pages.score_page(table, held_out_classes(city, seed), city)

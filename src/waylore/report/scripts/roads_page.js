@@ -5,7 +5,7 @@ const SIMILARITY_BREAKS = [0.5, 0.75, 0.9];
 const SIMILARITY_ZOOM = 14; // wide enough to see where the similar roads lie
 const LISTED_SIMILAR = 10;
 
-function roadView(explorer, { facts: columns, vectors }, view) {
+function roadView(explorer, { facts: columns, vectors, wayUrl }, view) {
   const { map } = explorer;
   const { title, styles, bins, items } = view;
   const strokes = styles
@@ -42,9 +42,12 @@ function roadView(explorer, { facts: columns, vectors }, view) {
       .filter(([, text]) => text !== undefined);
     colour();
     const similar = vectors && known.length > 0 && search(explorer, vectors, piece);
+    const way = decoded(map.base.way, piece);
+    const link = { href: wayUrl + way, target: "_blank", rel: "noreferrer" };
+    const source = wayUrl && way > 0 && el("p", {}, el("a", link, "Open on OpenStreetMap"));
     return explorer.roadCard(
       pieces,
-      [facts(known), similar],
+      [facts(known), source, similar],
       similar ? SIMILARITY_ZOOM : undefined,
     );
   };

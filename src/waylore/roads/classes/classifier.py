@@ -26,12 +26,14 @@ from waylore.roads.classes.base_classifier import (
     may_have_local_streets,
     with_motorway,
 )
+from waylore.roads.classes.suggestions import suggested_highways
+from waylore.roads.classes.ways import way_links
 from waylore.roads.features import road_features
 from waylore.roads.graph import cached_on_city, components, segment_table
 from waylore.roads.labels import (
     CLASSES,
     NO_CLASS,
-    is_street,
+    check_streets,
     scored_pieces,
     stretches,
     tagged_classes,
@@ -85,7 +87,7 @@ class RoadClassifier:
     ) -> "RoadClassifier":
         """Learn from the `scored_pieces` of each city, or from those of them in `pieces`."""
         for city in cities:
-            _check_streets(city)
+            check_streets(city)
         chosen = [scored_pieces(city) for city in cities] if pieces is None else pieces
         base_classifiers = {}
         for kind in kinds:
@@ -109,7 +111,7 @@ class RoadClassifier:
 
     def base_for(self, city: City) -> BaseClassifier:
         """The base classifier for this kind of map."""
-        _check_streets(city)
+        check_streets(city)
         model = self.base_classifiers.get(map_kind(city)) or self.base_classifiers.get(ALL_STREETS)
         if model is None or (not model.shares[LOCAL] and may_have_local_streets(city)):
             raise ModelError(
@@ -155,13 +157,6 @@ def overlaps(city: City, other: City) -> bool:
     return bool(np.isin(_piece_keys(other), _piece_keys(city)).mean() > _SAME_PLACE_SHARE)
 
 
-def _check_streets(city: City) -> None:
-    if city.profile != "car":
-        raise InputError(f"Road classes need a map read for the car profile, not {city.profile}.")
-    if not is_street(city).any():
-        raise InputError("The map has only service roads and paths, which have no road class.")
-
-
 @cached_on_city
 def _piece_keys(city: City) -> Array:
     """A hash of each piece's id, ends and name. Ids alone could collide between line layers."""
@@ -204,6 +199,7 @@ def class_table(classifier: RoadClassifier, city: City) -> pl.DataFrame:
     disputed = learned & (probabilities.argmax(axis=1) != tagged)
     suspect = disputed & (support < _SUSPECT_BELOW)
     suggested = np.where(suspect, combined.argmax(axis=1), propagated.argmax(axis=1))
+    suggested[~suspect & (tagged != NO_CLASS)] = NO_CLASS
     names = pl.Series([*CLASSES, None])  # NO_CLASS is the last
     answers = {
         "name": city.pieces["name"],
@@ -212,7 +208,10 @@ def class_table(classifier: RoadClassifier, city: City) -> pl.DataFrame:
         "tagged_class": names[tagged],
         "suspect": suspect,
         "tag_support": pl.Series(support, dtype=pl.Float32, nan_to_null=True),
-        "suggested_class": names[np.where(suspect | (tagged == NO_CLASS), suggested, NO_CLASS)],
+        "suggested_class": names[suggested],
+        "highway": city.pieces["highway"],
+        "suggested_highway": suggested_highways(streets, suggested),
+        "url": way_links(city),
     }
     pieces = np.flatnonzero(streets.kept)
     return segment_table(city, pieces, pl.DataFrame(answers)[pieces])
