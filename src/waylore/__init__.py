@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from waylore.workflows.detour_rates import detour_rates
     from waylore.workflows.dispatch import isochrones, matrix
     from waylore.workflows.mobility import flows, stays, summary
+    from waylore.workflows.planner import Planner
     from waylore.workflows.road_report import report_roads
     from waylore.workflows.speeds import speeds
 
@@ -55,6 +56,7 @@ __all__ = [
     "Model",
     "ModelError",
     "OutputError",
+    "Planner",
     "Trips",
     "UnavailableError",
     "WayloreError",
@@ -88,6 +90,7 @@ _HOMES = {
     "Box": "_core.geometry",
     "City": "city",
     "Estimator": "engines",
+    "Planner": "workflows.planner",
     "Trips": "trips",
     "detour_rates": "workflows.detour_rates",
     "download_map": "datasets",

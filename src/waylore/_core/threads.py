@@ -35,8 +35,7 @@ def thread_map(
     function: Callable[[Item], Result], items: Sequence[Item], jobs: int | None
 ) -> list[Result]:
     """`map` on up to `jobs` threads, by default one for each core. Nested work gets one thread."""
-    threads = min(jobs or cores(), len(items))
-    if threads < 2:
+    if len(items) < 2 or (threads := min(jobs or cores(), len(items))) < 2:
         return [function(item) for item in items]
     with ThreadPoolExecutor(threads, initializer=JOBS.set, initargs=(1,)) as pool:
         return list(pool.map(function, items))

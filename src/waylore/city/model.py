@@ -9,6 +9,7 @@ connectors that reach them. Routes may use these, but they are not roads to be l
 """
 
 import inspect
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -175,18 +176,34 @@ class City(Summarised):
     """Whether results must credit OpenStreetMap. False for a layer of the user's own."""
     source: MapSource | None = None
     """Where `covering` finds more of the map. None for a city that was built in memory."""
-    _derived: dict[tuple[Any, ...], Any] = field(default_factory=dict, init=False)
+    _derived: dict[object, Any] = field(default_factory=dict, init=False)
 
     def __len__(self) -> int:
         """The number of segments."""
         return len(self.network.length_m)
 
     def derived(self, build: Callable[..., T], *arguments: Any) -> T:
-        """Memoise `build(self, *arguments)` on this city, as for a spatial index or a graph."""
-        key = (build, *arguments)
-        if key not in self._derived:
-            self._derived[key] = build(self, *arguments)
-        return cast(T, self._derived[key])
+        """Memoise `build(self, *arguments)` on this city, as for a spatial index or a graph.
+
+        The result of a method is kept only as long as its object, if it does not refer to that.
+        """
+        kept, key = self._derived, (build, *arguments)
+        if inspect.ismethod(build):
+            kept, key = self._kept_for(build.__self__), (build.__func__, *arguments)
+        if key not in kept:
+            kept[key] = build(self, *arguments)
+        return cast(T, kept[key])
+
+    def _kept_for(self, owner: object) -> dict[object, Any]:
+        derived, key = self._derived, id(owner)
+        if key not in derived:
+            if not isinstance(owner, tuple):  # which cannot be referred to weakly
+                owner = weakref.ref(owner, lambda _: derived.pop(key, None))
+            derived.setdefault(key, {"owner": owner})
+        return cast(dict[object, Any], derived[key])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_derived": {}}
 
     def flagged(self, flags: int) -> Bools:
         """Which segments have any of these bits of `SegmentFlag`."""
@@ -295,5 +312,5 @@ def _pieces_near(city: City, box: Box) -> Ints:
 
 def forget_methods(city: City) -> None:
     """Drop what bound methods have derived from a city, such as a router for each period."""
-    for key in [key for key in city._derived if inspect.ismethod(key[0])]:
-        del city._derived[key]
+    for key in [key for key in list(city._derived) if isinstance(key, int)]:
+        city._derived.pop(key, None)

@@ -17,6 +17,7 @@ from waylore.city.model import City
 ROW = np.dtype([("segment", "i4"), ("from_m", "f4"), ("to_m", "f4"), ("part", "i4")])
 """A row of `Routes`, as numba kernels write it."""
 _COLUMNS = ("segment", "from_m", "to_m", "part")
+_NO_ROWS = [np.empty(0, ROW[name]) for name in _COLUMNS]
 
 _WKB_LINE, _WKB_MULTI_LINE, _WKB_HEADER_BYTES = 2, 5, 9
 
@@ -38,16 +39,17 @@ class Routes:
 
     @classmethod
     def of_rows(cls, counts: Ints, rows: np.ndarray) -> "Routes":
-        columns = (np.ascontiguousarray(rows[name]) for name in _COLUMNS)
-        return cls(ragged.offsets_from(counts), *columns)
+        return cls(ragged.offsets_from(counts), *(rows[name].copy() for name in _COLUMNS))
 
     @classmethod
     def empty(cls, count: int) -> "Routes":
         """So many routes with no rows."""
-        return Routes.of_rows(np.zeros(count, np.int64), np.empty(0, ROW))
+        return Routes(np.zeros(count + 1, np.int64), *_NO_ROWS)
 
     @classmethod
     def join(cls, parts: Sequence["Routes"]) -> "Routes":
+        if len(parts) == 1:
+            return parts[0]
         counts, *columns = (
             np.concatenate([getattr(routes, name) for routes in parts])
             for name in ("counts", *_COLUMNS)
@@ -60,7 +62,7 @@ class Routes:
     @cached_property
     def counts(self) -> Ints:
         """The number of rows in each route."""
-        return np.diff(self.offsets)
+        return np.asarray(self.offsets[1:] - self.offsets[:-1])
 
     @property
     def metres(self) -> Floats:
@@ -75,9 +77,10 @@ class Routes:
     @property
     def part_starts(self) -> Bools:
         """Which rows begin a part."""
-        starts = np.diff(self.part, prepend=-1) != 0
-        starts[self.offsets[:-1][self.counts > 0]] = True
-        return np.asarray(starts)
+        starts = np.empty(len(self.part) + 1, bool)
+        np.not_equal(self.part[1:], self.part[:-1], out=starts[1:-1])
+        starts[self.offsets] = True
+        return starts[:-1]
 
     @property
     def parts(self) -> Ints:
@@ -102,14 +105,12 @@ class RouteEnds(NamedTuple):
 def route_ends(city: City, routes: Routes) -> RouteEnds:
     """The origins and destinations of routes. No route may be empty."""
     first, last = routes.offsets[:-1], routes.offsets[1:] - 1
-    places, junctions_m = [], []
-    for segment, offset_m in (
-        (routes.segment[first], routes.from_m[first]),
-        (routes.segment[last], routes.to_m[last]),
-    ):
-        places.append(locate(city, segment, offset_m))
-        junctions_m += [offset_m, city.network.length_m[segment] - offset_m]
-    origin, destination = places
+    segment = routes.segment[np.concatenate([first, last])]
+    offset_m = np.concatenate([routes.from_m[first], routes.to_m[last]])
+    (lon, lat), ahead_m = locate(city, segment, offset_m), city.network.length_m[segment] - offset_m
+    start, end = slice(len(first)), slice(len(first), None)
+    origin, destination = (lon[start], lat[start]), (lon[end], lat[end])
+    junctions_m = [offset_m[start], ahead_m[start], offset_m[end], ahead_m[end]]
     return RouteEnds(origin, destination, distance_m(*origin, *destination), junctions_m)
 
 
@@ -147,7 +148,8 @@ def locate(city: City, segment: Ints, offset_m: Floats) -> tuple[Floats, Floats]
 def route_points(city: City, routes: Routes) -> tuple[Floats, Ints]:
     """The vertices of each part of each route in driving order, and the parts' offsets."""
     shapes = city.derived(_piece_vertices)
-    capacity = np.diff(shapes.vertex_offsets)[routes.segment >> 1].sum()
+    piece = routes.segment >> 1
+    capacity = (shapes.vertex_offsets[piece + 1] - shapes.vertex_offsets[piece]).sum()
     starts = routes.part_starts
     points, offsets = np.empty((capacity, 2)), np.empty(starts.sum() + 1, np.int64)
     _trace_parts(shapes, routes.segment, routes.from_m, routes.to_m, starts, (points, offsets))

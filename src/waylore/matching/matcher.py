@@ -1,6 +1,7 @@
 """`match_trips`, which matches batches of trips on threads, and the check of their datum."""
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
@@ -44,6 +45,9 @@ from waylore.trips import Trips
 from waylore.trips.readers.coordinates import CHINA, to_wgs84
 
 _BATCH_FIXES = 12_500
+_CAPACITY = 8
+_KEPT_FIXES = 1_000
+"""Memory for trips up to this long is kept from one batch or call to the next."""
 
 _DATUM_SAMPLE_FIXES = 2000
 _ON_ROAD_M = 15.0
@@ -86,21 +90,22 @@ def match_and_rate(
     """Match trips, with `rate` giving the confidence of each batch's traversals."""
     places, status = np.empty(len(trips.lon), FIX_POSITION), np.empty(len(trips.lon), np.uint8)
     planned = ~trips.timed & (np.isfinite(trips.departure) | (trips.fix_counts == 2))
+    spare = city.derived(_spare_memory)
 
     def run(span: tuple[int, int]) -> tuple[Routes, Floats, Floats]:
         offsets = trips.offsets[span[0] : span[1] + 1]
         fixes = slice(offsets[0], offsets[-1])
         track = _track(trips, fixes, status)
-        routes, times, evidence = _match_batch(
-            matcher, offsets - offsets[0], planned[span[0] : span[1]], track, places[fixes]
-        )
+        trips_in = offsets - offsets[0], planned[span[0] : span[1]], track
+        routes, times, evidence = _match_batch(matcher, *trips_in, places[fixes], spare)
         advance(len(track.time))
         return routes, times, rate(Evidence(*evidence))
 
-    with progress("Matching", len(trips.lon)) as advance:
+    spans = ragged.batches(trips.offsets, _BATCH_FIXES) or [(0, 0)]
+    with progress("Matching", len(trips.lon)) if len(spans) > 1 else nullcontext(int) as advance:
         plain = preferences is None
         matcher = city.derived(_build_matcher) if plain else _build_matcher(city, preferences)
-        results = thread_map(run, ragged.batches(trips.offsets, _BATCH_FIXES) or [(0, 0)], jobs)
+        results = thread_map(run, spans, jobs)
     routes, times, confidence = zip(*results, strict=True)
     columns = (np.ascontiguousarray(places[name]) for name in MatchedFixes._fields[1:])
     enter, exit_ = (np.concatenate([each[:, side] for each in times]) for side in (0, 1))
@@ -135,26 +140,42 @@ def _build_matcher(city: City, preferences: RoutePreferences | None = None) -> M
     )
 
 
+def _spare_memory(_: City) -> list[tuple[Trellis, RouteMarks]]:
+    """What searches have finished with. It grows with the map, so one trip should not fill it."""
+    return []
+
+
 def _match_batch(
-    matcher: Matcher, offsets: Ints, planned: Bools, track: GpsTrack, places: Array
+    matcher: Matcher,
+    offsets: Ints,
+    planned: Bools,
+    track: GpsTrack,
+    places: Array,
+    spare: list[tuple[Trellis, RouteMarks]],
 ) -> tuple[Routes, Floats, Floats]:
     """Allocate for the kernels. If a trip does not fit, resume at it with larger buffers."""
     longest = int(np.diff(offsets).max(initial=0))
-    counts, marks = np.zeros(len(offsets) - 1, np.int64), new_marks(len(matcher.segments))
+    counts, segments = np.zeros(len(offsets) - 1, np.int64), len(matcher.segments)
+    try:
+        first_trellis, marks = spare.pop()
+    except IndexError:
+        first_trellis, marks = new_trellis(segments, _KEPT_FIXES, _CAPACITY), new_marks(segments)
     rows: list[Array] = []
-    times, evidence, done, capacity = [], [], 0, 8
+    times, evidence, done, capacity = [], [], 0, _CAPACITY
     while not rows or done < len(counts):
         size = capacity * (len(places) + 64)
         output = RouteBuffers(np.empty(size, RATED_ROW), np.empty((size, 2)), places)
         found = np.empty((len(Evidence._fields), size), np.float32)
         batch = _MatchBatch(offsets, planned, track, output, found, counts, marks)
-        trellis = new_trellis(len(matcher.segments), longest, capacity)
+        fits = not rows and longest <= _KEPT_FIXES
+        trellis = first_trellis if fits else new_trellis(segments, longest, capacity)
         done, used = _match_from(matcher, trellis, batch, done)
         rows.append(output.rows[:used])
         times.append(output.times[:used])
         evidence.append(found[:, :used])
         capacity *= 4
     if len(rows) == 1:
+        spare.append((first_trellis, marks))
         return Routes.of_rows(counts, rows[0]), times[0].copy(), evidence[0]
     return Routes.of_rows(counts, np.concatenate(rows)), np.concatenate(times), np.hstack(evidence)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,7 +50,11 @@ class Coverage:
 
     def holds(self, lon: Floats, lat: Floats) -> Bools:
         """Which points lie in or near the area."""
-        return self.box.grown(_MARGIN_M).holds(lon, lat)
+        return self._near.holds(lon, lat)
+
+    @cached_property
+    def _near(self) -> Box:
+        return self.box.grown(_MARGIN_M)
 
     def check_profile(self, city: City) -> None:
         if len(self.known) and city.profile != self.profile:

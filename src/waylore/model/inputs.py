@@ -15,6 +15,7 @@ from waylore.matching import MatchedTrips
 from waylore.matching.matcher import check_datum
 from waylore.tasks import Dataset
 from waylore.trips import Trips, read_trips
+from waylore.trips.plain import plain_trip
 
 _BEYOND_M = 2_000.0
 
@@ -22,7 +23,9 @@ _BEYOND_M = 2_000.0
 def as_trips(trips: object, *, cut: bool = True) -> Trips | MatchedTrips:
     """Trips as they are, or read from a file or frame."""
     refuse_if_forked()
-    return trips if isinstance(trips, Trips | MatchedTrips) else read_trips(trips, cut=cut)
+    if isinstance(trips, Trips | MatchedTrips):
+        return trips
+    return plain_trip(trips) or read_trips(trips, cut=cut)
 
 
 def paths_among(*given: object) -> list[PathLike]:

@@ -207,7 +207,8 @@ class Model:
         options = task_options(self.task, given)
         if sends and self.pipeline.chat is not None:
             self.pipeline.chat.backend.check()
-        others = {name: as_trips(value) for name, value in trips_options(options).items()}
+        given = trips_options(options)
+        others = {n: as_trips(one) for n, one in given.items() if not isinstance(one, Dataset)}
         data = self._dataset(as_trips(trips, cut=options.cuts_logs), city, jobs, [*others.values()])
         for name, other in others.items():
             key, last = (other, data.map, jobs), self._searched.get(name)

@@ -18,6 +18,8 @@ from waylore.model.blending import Blend
 from waylore.model.coverage import OUT_OF_AREA, Coverage
 from waylore.tasks import OK, Dataset, QuestionSet, Task, TaskOptions
 
+NO_ANSWER = "no answer"
+
 
 class Member(NamedTuple):
     """One engine's part in a model."""
@@ -127,7 +129,7 @@ def _with_answers(
         predictions = predictions.select(pl.all().gather(rows))
     for column in predictions.select(required):
         missing = (column.fill_nan(None) if column.dtype.is_float() else column).is_null()
-        status = status.clone().scatter((missing & (status == OK)).arg_true(), "no answer")
+        status = status.clone().scatter((missing & (status == OK)).arg_true(), NO_ANSWER)
     if "failure" in predictions.columns:
         kind = predictions["failure"].str.split(":").list.first()
         status = kind.zip_with(kind.is_not_null(), status).alias("status")

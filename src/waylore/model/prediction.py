@@ -61,7 +61,7 @@ class Prediction:
         with resumable(job, data, output, cluster) as frames:
             report_known_share(frames("known"))
             names = next(iter(frames("answers"))).columns
-            has_routes = getattr(self.options, "geometry", False) or "expected_route" in names
+            has_routes = any(name in names for name in self.pipeline.task.road_columns)
             credit = data.city.credit if has_routes and data.map is not None else None
             write_frames(frames("answers"), output, credit)
             return written(output, frames("counts"))

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from waylore._core.arrays import Floats, Ints
+from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.threads import JOBS, thread_map
 from waylore.city.model import City
 from waylore.city.routes import ROW, Routes
@@ -13,7 +13,14 @@ from waylore.errors import InputError
 from waylore.routing.graph import list_turns
 from waylore.routing.hierarchy import DOWN, INFINITE, UP, build_hierarchy, customise
 from waylore.routing.legal import build_legal_graph
-from waylore.routing.queries import UNITS_PER_S, Costs, WeightedGraph, new_tree_search, route_pairs
+from waylore.routing.queries import (
+    UNITS_PER_S,
+    Costs,
+    TreeSearch,
+    WeightedGraph,
+    new_tree_search,
+    route_pairs,
+)
 from waylore.routing.snapping import LonLat, SnappedPoints, snap
 
 _CLOSED_FROM_S = 1e8
@@ -58,11 +65,32 @@ class Router:
             return snap(self.city, points, jobs=jobs)
         segments = points.places["segment"]
         segments, first_node = segments[segments >= 0], self.graph.legal.first_node
-        if np.any(segments >= len(self.city)) or np.any(
-            first_node[segments] == first_node[segments + 1]
-        ):
+        # A segment beyond the city's is clipped to the end, and so has no node, like a closed one.
+        first, end = (first_node.take(one, mode="clip") for one in (segments, segments + 1))
+        if np.count_nonzero(first == end):
             raise InputError("The points were snapped to another city than the router's.")
         return points
+
+
+class _Workspace(NamedTuple):
+    """One thread's memory for routes. It grows with the map, so it is kept for the next query."""
+
+    searches: tuple[TreeSearch, TreeSearch]
+    rows: Array
+    stack: Ints
+
+    @classmethod
+    def borrow(cls, router: Router) -> "_Workspace":
+        try:
+            return router.city.derived(_spare_workspaces).pop()
+        except IndexError:
+            graph, nodes = router.graph, len(router.graph.hierarchy.rank)
+            searches = new_tree_search(graph, UP), new_tree_search(graph, DOWN)
+            return cls(searches, np.empty(nodes + _BATCH_ROWS, ROW), np.empty(nodes, np.int32))
+
+
+def _spare_workspaces(_: City) -> list[_Workspace]:
+    return []
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,20 +133,20 @@ def fastest_routes(
     starts, ends = router.snapped(origins, jobs).places, router.snapped(destinations, jobs).places
     if len(starts) != len(ends):
         raise InputError(f"There are {len(starts)} origins but {len(ends)} destinations.")
-    graph, nodes = router.graph, len(router.graph.hierarchy.rank)
+    graph = router.graph
     counts, seconds = np.zeros(len(starts), np.int64), np.full(len(starts), np.inf)
 
     def route_batch(first: int) -> Routes:
-        searches = new_tree_search(graph, UP), new_tree_search(graph, DOWN)
-        rows, stack = np.empty(nodes + _BATCH_ROWS, ROW), np.empty(nodes, np.int32)
+        searches, rows, stack = workspace = _Workspace.borrow(router)
         parts: list[Routes] = []
         last = min(first + _BATCH_PAIRS, len(starts))
         while first < last or not parts:
             rest = slice(first, last)
             pairs, found = (starts[rest], ends[rest]), (counts[rest], seconds[rest])
             done, used = route_pairs(graph, searches, pairs, found, rows, stack)
-            parts.append(Routes.of_rows(counts[first : first + done], rows[:used].copy()))
+            parts.append(Routes.of_rows(counts[first : first + done], rows[:used]))
             first += done
+        router.city.derived(_spare_workspaces).append(workspace)
         return Routes.join(parts)
 
     batches = range(0, max(len(starts), 1), _BATCH_PAIRS)

@@ -16,6 +16,7 @@ from waylore._core.geometry import mercator
 from waylore._core.jit import lean_kernel
 from waylore._core.threads import JOBS, thread_map
 from waylore.city.model import City, SegmentFlag
+from waylore.city.routes import locate
 from waylore.city.spatial_index import (
     HIT,
     RoadGrid,
@@ -32,6 +33,7 @@ SNAP_M = 300.0
 PLACE = np.dtype([("segment", "i4"), ("offset_m", "f4"), ("distance_m", "f4"), ("penalty_s", "f4")])
 """A position along a segment, and its distance from the point. Segment -1 is an unused slot."""
 MAX_PLACES = 8
+_NO_PLACES = np.array([(-1, np.nan, np.inf, 0)] * MAX_PLACES, PLACE).tobytes()
 
 _RIVAL_M = 40.0
 """How much farther than the nearest usable road a rival may be."""
@@ -65,8 +67,31 @@ class SnappedPoints:
         """The distance to each point's nearest usable road; infinite if it is off the map."""
         return np.asarray(self.places["distance_m"][:, 0])
 
+    def nearest(self, city: City) -> "Places":
+        """Each point's nearest place."""
+        return Places.of(city, self.places[:, 0])
+
     def take(self, points: Ints | slice) -> "SnappedPoints":
-        return SnappedPoints(np.ascontiguousarray(self.places[points]))
+        if isinstance(points, slice):
+            return SnappedPoints(np.ascontiguousarray(self.places[points]))
+        return SnappedPoints(self.places.take(points, axis=0))
+
+
+class Places(NamedTuple):
+    """Positions on the roads that stand for some points. Segment -1 is for a point with none."""
+
+    segment: Ints
+    offset_m: Floats
+    lon: Floats
+    lat: Floats
+    distance_m: Floats
+    """From the point."""
+
+    @classmethod
+    def of(cls, city: City, places: Array) -> "Places":
+        """From a flat array of `PLACE`."""
+        segment, offset_m = places["segment"], places["offset_m"]
+        return cls(segment, offset_m, *locate(city, segment, offset_m), places["distance_m"])
 
 
 class _SnapIndex(NamedTuple):
@@ -85,7 +110,7 @@ def snap(
         raise InputError("Longitudes and latitudes must be two flat arrays of the same length.")
     if not 1 <= radius_m < math.inf:
         raise InputError(f"`radius_m=` must be at least 1 and finite, not {radius_m}.")
-    places = np.full((len(lon), MAX_PLACES), np.array((-1, np.nan, np.inf, 0), PLACE))
+    places = np.frombuffer(bytearray(_NO_PLACES) * len(lon), PLACE).reshape(-1, MAX_PLACES)
     if not len(city):
         return SnappedPoints(places)
     roads = city.derived(_index_roads, float(radius_m))
@@ -100,6 +125,26 @@ def snap(
 
     thread_map(snap_batch, range(0, len(valid), _BATCH_POINTS), jobs or JOBS.get())
     return SnappedPoints(places)
+
+
+def nearest_places(city: City, point: LonLat, count: int, radius_m: float = SNAP_M) -> Places:
+    """The nearest place on each of up to `count` pieces of open road, within at most `SNAP_M`."""
+    roads, size = city.derived(_index_roads, SNAP_M), count + 12
+    while True:
+        hits = np.empty(size, HIT)
+        hits = hits[: _find_hits(roads.grid, mercator_points(*point), hits)]
+        is_forward = roads.reach_m[2 * hits["piece"]] >= 0
+        segment = 2 * hits["piece"] + ~is_forward
+        is_road = (roads.reach_m[segment] >= 0) & ~roads.is_connector[segment]
+        kept = np.flatnonzero(is_road & (hits["distance_m"] <= radius_m))[:count]
+        if len(kept) == count or len(hits) < size:
+            break
+        size *= 8
+    places, length_m = np.zeros(len(hits), PLACE), roads.length_m[segment]
+    along_m = np.minimum(hits["along_m"], length_m)
+    places["segment"], places["distance_m"] = segment, hits["distance_m"]
+    places["offset_m"] = np.where(is_forward, along_m, length_m - along_m)
+    return Places.of(city, places[kept])
 
 
 def _index_roads(city: City, radius_m: float) -> _SnapIndex:
@@ -148,6 +193,11 @@ def _reachable_maximum(values: Floats, tail: Ints, head: Ints) -> Floats:
         while (rises := maximum[head] > maximum[tail]).any():
             np.maximum.at(maximum, tail[rises], maximum[head[rises]])
     return np.asarray(maxima[:, component])
+
+
+@lean_kernel
+def _find_hits(grid: RoadGrid, points: Floats, hits: Array) -> int:
+    return find_near_pieces(grid, point_at(points, 0), hits)
 
 
 @lean_kernel

@@ -174,6 +174,8 @@ class Task(ABC, Generic[Q, A]):
     asks_finished_trips: ClassVar[bool] = True
     routes_beyond_trips: ClassVar[bool] = False
     """Whether answers need the map `within_reach` of the trips, which a cluster is then sent."""
+    road_columns: ClassVar[tuple[str, ...]] = ()
+    """The predictions that hold lines of the map's roads. A file with one credits the map."""
     reads_fixes: ClassVar[bool] = True
     """False if a question holds the route alone."""
     cascade_column: ClassVar[str | None] = None

@@ -133,7 +133,7 @@ class Trips(Summarised):
 
     @cached_property
     def fix_counts(self) -> Ints:
-        return np.diff(self.offsets)
+        return np.asarray(self.offsets[1:] - self.offsets[:-1])
 
     @cached_property
     def box(self) -> Box:
@@ -183,6 +183,8 @@ class Trips(Summarised):
         return self._at(values, self.offsets[1:] - 1)
 
     def _at(self, values: Floats, fixes: Ints) -> Floats:
+        if np.count_nonzero(self.fix_counts) == len(self):
+            return spill.take(values, fixes).astype(float, copy=False)
         found = np.full(len(self), np.nan)
         found[self.fix_counts > 0] = spill.take(values, fixes[self.fix_counts > 0])
         return found

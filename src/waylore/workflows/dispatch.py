@@ -1,53 +1,42 @@
 """Travel-time matrices and isochrones."""
 
-from collections.abc import Iterator, Sequence
-from datetime import UTC, datetime
+from collections.abc import Sequence
+from datetime import datetime
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from waylore._core.arrays import Floats, Ints
+from waylore._core.arrays import Floats
 from waylore._core.geometry import Box
 from waylore._core.options import check_count, listed
 from waylore._core.threads import limit_jobs
 from waylore._io.files import PathLike
 from waylore.city import City, read_city
-from waylore.engines.common.journeys import MatrixModel
 from waylore.engines.registry import AUTO, engine_for
-from waylore.errors import InputError, ModelError
-from waylore.model.coverage import OUT_OF_AREA, Coverage
+from waylore.errors import InputError
 from waylore.model.files import read_pipeline, unfitted_pipeline
+from waylore.model.matrices import TABLE_STATUSES, PairTimes, TravelTable
 from waylore.model.model import Model
-from waylore.routing.isochrones import isochrones as reachable_areas
-from waylore.routing.snapping import snap
-from waylore.tasks import OK
 from waylore.tasks.travel_time import TASK
-from waylore.tasks.travel_time.questions import RoadPoints, map_within
+from waylore.tasks.travel_time.questions import NO_ROUTE, RoadPoints, map_within
 from waylore.trips import Trips, read_trips
-from waylore.trips.clock import LocalTime, local_time, utc_offsets_s
+from waylore.trips.clock import departures_s
 from waylore.trips.options import POINTS
 
 MOST_CELLS = 25_000_000
 MARGIN_M = 20_000.0
 """Points with no road this near are on another map."""
 _MOST_MINUTES = 600
-_STATUSES = pl.Enum([OK, "a stop is off the map", "no route", OUT_OF_AREA])
+_MOST_DEGREES = np.array([180.0, 90.0])
+_STATUSES = pl.Enum(TABLE_STATUSES)
 
 
 class _Points(NamedTuple):
     ids: pl.Series
     lon: Floats
     lat: Floats
-
-
-class _Setting(NamedTuple):
-    """A model that can time many pairs, and its map."""
-
-    model: MatrixModel
-    coverage: Coverage | None
-    city: City
 
 
 def matrix(
@@ -68,36 +57,24 @@ def matrix(
     origins = _read_points(points)
     destinations = origins if to is None else _read_points(to)
     shape = len(origins.ids), len(destinations.ids)
-    if shape[0] * shape[1] > MOST_CELLS:
-        raise InputError(
-            f"{shape[0]:,} by {shape[1]:,} points are over {MOST_CELLS:,} pairs. Give fewer "
-            "origins at a time, with all the destinations in `to=`."
-        )
-    clocks = list(_clocks(origins, departure))
-    timer, coverage, city = _setting(model, city, origins, destinations)
-    seconds, metres = np.empty((2, *shape), np.float32)
+    check_table_size(*shape)
+    departure_s = departures_s(departure, *origins[1:])
+    times, city = _setting(model, city, origins, destinations)
+    found: list[TravelTable] = []
+
+    def fill(city: City) -> float:
+        """Returns the longest time."""
+        found.clear()
+        starts = RoadPoints.of(city, *origins[1:])
+        ends = starts if to is None else RoadPoints.of(city, *destinations[1:])
+        found.append(table := times.table(city, starts, ends, departure_s))
+        if (table.status == TABLE_STATUSES.index(NO_ROUTE)).any():
+            return np.inf
+        return float(np.fmax.reduce(table.seconds, axis=None, initial=0))
+
     with limit_jobs(jobs):
-
-        def fill(city: City) -> float:
-            """Returns the longest time."""
-            starts = RoadPoints(origins.lon, origins.lat, snap(city, origins[1:]))
-            ends = (
-                starts
-                if to is None
-                else RoadPoints(*destinations[1:], snap(city, destinations[1:]))
-            )
-            on_map[:] = starts.places.on_map[:, None] & ends.places.on_map
-            for rows, clock in clocks:
-                seconds[rows], metres[rows] = timer.matrix(city, starts.take(rows), ends, clock)
-            return float(seconds.max(initial=0, where=on_map))
-
-        on_map = np.empty(shape, bool)
         map_within(city, _box(origins, destinations), fill, always=True)
-    status = np.where(on_map, 2 * ~np.isfinite(seconds), 1).astype(np.uint8)
-    if coverage is not None:
-        status[~(coverage.holds(*origins[1:])[:, None] | coverage.holds(*destinations[1:]))] = 3
-    seconds[metres == 0] = 0
-    seconds[status > 0] = metres[status > 0] = np.nan
+    seconds, metres, status, *_ = found[0]
     rows, columns = np.divmod(np.arange(status.size, dtype=np.uint32), np.uint32(max(shape[1], 1)))
     table = {
         "origin_id": origins.ids.gather(rows),
@@ -118,31 +95,19 @@ def isochrones(
     departure: str | datetime = "now",
 ) -> pl.DataFrame:
     """For each point and each of `minutes`, the area that can be reached from it in that time."""
-    limits = listed(minutes)
-    if not limits or not all(
-        isinstance(one, Real) and 0 < float(one) <= _MOST_MINUTES for one in limits
-    ):
-        raise InputError(
-            f"`minutes=` takes numbers above 0 and up to {_MOST_MINUTES}, not {minutes!r}."
-        )
-    origins, limits_s = _read_points(points), 60 * np.unique(np.array(limits, float))
-    clocks = {row: clock for rows, clock in _clocks(origins, departure) for row in rows.tolist()}
-    timer, coverage, city = _setting(model, city, origins)
+    limits_s, origins = as_limits_s(minutes), _read_points(points)
+    departure_s = departures_s(departure, *origins[1:])
+    times, city = _setting(model, city, origins)
     city = map_within(city, _box(origins), lambda _: 2 * limits_s[-1])
-    starts, found = RoadPoints(origins.lon, origins.lat, snap(city, origins[1:])), []
-    for row in range(len(origins.ids)):
-        start, status = starts.take(np.array([row])), OK
-        if not start.places.on_map[0]:
-            status = "a stop is off the map"
-        elif coverage is not None and not coverage.holds(start.lon, start.lat)[0]:
-            status = OUT_OF_AREA
-        shapes: list[Any] = [(None, None)] * len(limits_s)
-        if status == OK:
-            router, router_limits_s = timer.reach(city, start, clocks[row], limits_s)
-            areas = reachable_areas(router, start.places, router_limits_s)
-            shapes = [(area.road_m, area.geometry.wkb) for area in areas]
+    starts, found = RoadPoints.of(city, *origins[1:]), []
+    for row in np.arange(len(origins.ids))[:, None]:
+        status, areas = times.isochrones(city, starts.take(row), departure_s[row], limits_s)
+        shapes: list[Any] = [(area.road_m, area.geometry.wkb) for area in areas]
         found += [
-            (limit_s / 60, *shape, status) for limit_s, shape in zip(limits_s, shapes, strict=True)
+            (limit_s / 60, *shape, status)
+            for limit_s, shape in zip(
+                limits_s, shapes or [(None, None)] * len(limits_s), strict=True
+            )
         ]
     schema = {
         "minutes": pl.Float64,
@@ -154,21 +119,51 @@ def isochrones(
     return pl.DataFrame(found, schema, orient="row").insert_column(0, ids.rename("origin_id"))
 
 
-def _setting(
-    model: Model | PathLike | None, city: City | PathLike | None, *points: _Points
-) -> _Setting:
-    if model is None:
-        pipeline = unfitted_pipeline(TASK, engine_for(TASK, AUTO))
-    else:
-        pipeline = model.pipeline if isinstance(model, Model) else read_pipeline(model)
-    able = (one.estimator for one in pipeline.members if isinstance(one.estimator, MatrixModel))
-    if (timer := next(able, None)) is None:
-        raise ModelError(
-            f"This needs a {TASK.name} model by the classic engine, or a blend with it; not "
-            f"one for {pipeline.task.name} by {pipeline.name}."
+def check_table_size(origins: int, destinations: int) -> None:
+    """Refuse a table that is too large."""
+    if origins * destinations > MOST_CELLS:
+        raise InputError(
+            f"{origins:,} by {destinations:,} points are over {MOST_CELLS:,} pairs. Give fewer "
+            "origins at a time, with all the destinations in `to=`."
         )
-    coverage, city = pipeline.coverage, getattr(model, "city", None) if city is None else city
-    if city is None:
+
+
+def as_limits_s(minutes: float | Sequence[float]) -> Floats:
+    """The limits of isochrones in seconds, ascending."""
+    limits = listed(minutes)
+    if not limits or not all(
+        isinstance(one, Real) and 0 < float(one) <= _MOST_MINUTES for one in limits
+    ):
+        raise InputError(
+            f"`minutes=` takes numbers above 0 and up to {_MOST_MINUTES}, not {minutes!r}."
+        )
+    return np.asarray(60 * np.unique(np.array(limits, float)))
+
+
+def as_lon_lat(points: object) -> tuple[Floats, Floats]:
+    """From one or more (longitude, latitude) pairs."""
+    try:
+        places = np.array(points, float, ndmin=2)
+    except (TypeError, ValueError):
+        places = np.empty(0)
+    if places.shape[1:] != (2,) or not len(places) or not (np.abs(places) <= _MOST_DEGREES).all():
+        raise InputError("Points are pairs of longitude and latitude, in degrees.")
+    return places[:, 0].copy(), places[:, 1].copy()
+
+
+def as_model(model: Model | PathLike | None) -> Model:
+    """A model as it is or from its folder; for None, travel time from physical priors."""
+    if model is None:
+        return Model(unfitted_pipeline(TASK, engine_for(TASK, AUTO)))
+    return model if isinstance(model, Model) else Model(read_pipeline(model))
+
+
+def _setting(
+    given: Model | PathLike | None, city: City | PathLike | None, *points: _Points
+) -> tuple[PairTimes, City]:
+    model = as_model(given)
+    times, coverage = PairTimes.of(model.pipeline), model.pipeline.coverage
+    if (city := model.city if city is None else city) is None:
         raise InputError("This needs a map: pass `city=`.")
     if not isinstance(city, City):
         city = read_city(
@@ -178,7 +173,7 @@ def _setting(
         )
     if coverage is not None:
         coverage.check_profile(city)
-    return _Setting(timer, coverage, city)
+    return times, city
 
 
 def _box(*points: _Points) -> Box:
@@ -193,15 +188,8 @@ def _read_points(source: object) -> _Points:
     if isinstance(source, np.ndarray) or (
         isinstance(source, list) and source and isinstance(source[0], list | tuple)
     ):
-        places = np.asarray(source, float)
-        if (
-            places.ndim != 2
-            or places.shape[1] != 2
-            or not len(places)
-            or not (np.abs(places) <= [180, 90]).all()
-        ):
-            raise InputError("Points are pairs of longitude and latitude, in degrees.")
-        return _Points(pl.Series(np.arange(len(places))), *places.T.copy())
+        lon, lat = as_lon_lat(source)
+        return _Points(pl.Series(np.arange(len(lon))), lon, lat)
     trips = source if isinstance(source, Trips) else read_trips(source, columns=POINTS, cut=False)
     if trips.fix_counts.max() <= 1:
         return _Points(trips.ids, trips.at_start(trips.lon), trips.at_start(trips.lat))
@@ -214,22 +202,3 @@ def _read_points(source: object) -> _Points:
             "be numbered. Mend them, or add a column of ids."
         )
     return _Points(pl.Series(np.arange(len(trips.lon))), np.array(trips.lon), np.array(trips.lat))
-
-
-def _clocks(origins: _Points, departure: object) -> Iterator[tuple[Ints, LocalTime]]:
-    """The origins that share each local time. A departure without a zone is local to each."""
-    if isinstance(departure, str):
-        try:
-            text = departure.strip()
-            departure = datetime.now(UTC) if text.lower() == "now" else datetime.fromisoformat(text)
-        except ValueError:
-            pass
-    if not isinstance(departure, datetime):
-        raise InputError(
-            f"`departure=` takes now, or a time such as 2026-03-02T08:30; not {departure!r}."
-        )
-    wall = np.full(len(origins.ids), departure.replace(tzinfo=departure.tzinfo or UTC).timestamp())
-    if departure.tzinfo is not None:
-        wall += np.nan_to_num(utc_offsets_s(origins.lon, origins.lat, wall))
-    for one in np.unique(wall):
-        yield np.flatnonzero(wall == one), local_time(np.array([one]), "UTC")

@@ -7,7 +7,7 @@ priors far outside the training trips, and a calibrated range for each form.
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import polars as pl
@@ -16,7 +16,7 @@ from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
 from waylore.city import City
 from waylore.city.routes import Routes, signals_passed, turns_rad
-from waylore.engines.common.recent_traffic import DEFAULT_WEIGHTS, Observations, fit_weights
+from waylore.engines.common.recent_traffic import DEFAULT_WEIGHTS, RecentTraffic, fit_weights
 from waylore.routing.graph import list_turns
 from waylore.routing.router import Router, build_router
 from waylore.tasks import Dataset
@@ -24,11 +24,10 @@ from waylore.tasks.travel_time.protocols import BY_FORM
 from waylore.tasks.travel_time.questions import (
     Form,
     RecentTrips,
-    RoadPoints,
     TravelTimeQuestions,
     join_legs,
 )
-from waylore.tasks.travel_time.tables import as_lists, route_columns
+from waylore.tasks.travel_time.tables import LEG_TIMES, TIMES, as_lists, route_columns
 from waylore.trips.clock import LocalTime
 
 _CRUISING_SHARE = {"car": 0.8, "bus": 0.7, "bike": 1.0, "foot": 1.0}
@@ -63,21 +62,8 @@ class LegModel(ABC):
         """For each row, a time in proportion to which a route's time can be shared out."""
         return prior_row_seconds(city, routes)
 
-
-class MatrixModel(ABC):
-    """An estimator that can time all pairs of many points at once. `clock` is one local time."""
-
-    @abstractmethod
-    def matrix(
-        self, city: City, origins: RoadPoints, destinations: RoadPoints, clock: LocalTime
-    ) -> tuple[Floats, Floats]:
-        """Seconds and metres as [origins, destinations]; infinite where there is no route."""
-
-    @abstractmethod
-    def reach(
-        self, city: City, origin: RoadPoints, clock: LocalTime, limits_s: Floats
-    ) -> tuple[Router, Floats]:
-        """A router, and the times by it that correspond to these expected times from a point."""
+    def prepare(self, city: City, clock: LocalTime) -> None:  # noqa: B027
+        """Build now what routes at these times will need. The first times matter most."""
 
 
 def prior_row_seconds(city: City, routes: Routes) -> Floats:
@@ -118,6 +104,17 @@ def prior_router(city: City) -> Router:
     return build_router(city, seconds + _SIGNAL_S * network.signals, turn_s * is_motor)
 
 
+class PriorLegs(LegModel):
+    """Routes and times from physical priors alone."""
+
+    def route(self, questions: TravelTimeQuestions) -> Routes:
+        keys = np.zeros(len(questions), int)
+        return questions.routed(lambda _: questions.city.derived(prior_router), keys)
+
+    def time(self, questions: TravelTimeQuestions, routes: Routes) -> tuple[Floats, Floats]:
+        return prior_seconds(questions, routes), np.ones(len(routes))
+
+
 class _Timed(NamedTuple):
     """Journeys' times, and the legs that they are made of."""
 
@@ -127,6 +124,34 @@ class _Timed(NamedTuple):
     legs: Routes
     leg_s: Floats
     leg_spread: Floats
+
+
+class JourneyTimes(NamedTuple):
+    """Answers as arrays. Times are of driving alone, and NaN where there is no route."""
+
+    seconds: Floats
+    """[3, journeys]: the median, and the 10th and 90th percentiles."""
+    leg_offsets: Ints
+    legs: Routes
+    leg_s: Floats
+    """[3, legs]."""
+
+    def frame(self, questions: TravelTimeQuestions) -> pl.DataFrame:
+        """The task's predictions."""
+        routes = join_legs(self.legs, self.leg_offsets)
+        return pl.DataFrame(
+            [
+                *(
+                    pl.Series(*one, nan_to_null=True)
+                    for one in zip(TIMES, self.seconds, strict=True)
+                ),
+                *route_columns(questions.city, routes, questions.wants_geometry),
+                *(
+                    as_lists(values, self.leg_offsets).alias(name)
+                    for name, values in zip(LEG_TIMES, self.leg_s, strict=True)
+                ),
+            ]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,43 +212,32 @@ class JourneyModel:
         return model
 
     def predict(self, legs: LegModel, questions: TravelTimeQuestions) -> pl.DataFrame:
-        timed, ranges = (
-            self._time(legs, questions),
-            self.percentiles[int(questions.recent is not None)],
-        )
-        leg_form = np.repeat(
-            np.where(questions.form == Form.ROUND, Form.PAIR, questions.form),
-            np.diff(timed.leg_offsets),
-        )
-        low, high = timed.seconds * np.exp(ranges[questions.form].T * timed.spread)
-        by_leg = timed.leg_s, *(timed.leg_s * np.exp(ranges[leg_form].T * timed.leg_spread))
-        routes = join_legs(timed.legs, timed.leg_offsets)
-        return pl.DataFrame(
-            {"seconds": timed.seconds, "seconds_p10": low, "seconds_p90": high}, nan_to_null=True
-        ).with_columns(
-            *route_columns(questions.city, routes, questions.wants_geometry),
-            *(
-                as_lists(values, timed.leg_offsets).alias(name)
-                for name, values in zip(("leg_s", "leg_p10", "leg_p90"), by_leg, strict=True)
-            ),
-        )
+        return self.times(legs, questions).frame(questions)
+
+    def times(self, legs: LegModel, questions: TravelTimeQuestions) -> JourneyTimes:
+        timed, form = self._time(legs, questions), questions.form
+        ranges = np.zeros((3, len(Form)))
+        ranges[1:] = self.percentiles[int(questions.recent is not None)].T
+        seconds = leg_s = timed.seconds * np.exp(ranges[:, form] * timed.spread)
+        if len(timed.legs) > len(questions):
+            form = np.where(form == Form.ROUND, Form.PAIR, form).repeat(np.diff(timed.leg_offsets))
+            leg_s = timed.leg_s * np.exp(ranges[:, form] * timed.leg_spread)
+        return JourneyTimes(seconds, timed.leg_offsets, timed.legs, leg_s)
 
     def _time(self, legs: LegModel, questions: TravelTimeQuestions) -> _Timed:
         """Leg by leg, each leaving when the one before is expected to end, plus the wait."""
         counts, stops = np.maximum(questions.stops.leg_counts, 1), questions.stops
         offsets, after_s = ragged.offsets_from(counts), np.zeros(len(questions))
+        if offsets[-1] == len(questions):
+            routes, seconds, spread = self._time_leg(legs, questions)
+            return _Timed(seconds, spread, offsets, routes, seconds, spread)
         leg_s, leg_spread = np.zeros((2, offsets[-1]))
-        parts, places = [Routes.empty(0)], [offsets[:0]]
-        for number in range(counts.max(initial=0)):
+        parts, places = [], []
+        for number in range(counts.max()):
             rows = np.flatnonzero(counts > number)
             if number:
                 after_s[rows] += stops.wait_s[stops.offsets[rows] + number]
-            place = offsets[rows] + number
-            one = (
-                questions
-                if offsets[-1] == len(questions)
-                else questions.leg(rows, number, after_s[rows])
-            )
+            place, one = offsets[rows] + number, questions.leg(rows, number, after_s[rows])
             routes, leg_s[place], leg_spread[place] = self._time_leg(legs, one)
             after_s[rows] += np.nan_to_num(leg_s[place])
             parts.append(routes)
@@ -242,7 +256,7 @@ class JourneyModel:
     ) -> tuple[Routes, Floats, Floats]:
         routes = found = legs.route(questions)
         seconds, spread = np.full((2, len(questions)), np.nan)
-        if len(rows := np.flatnonzero(routes.counts)) < len(questions):
+        if len(rows := routes.counts.nonzero()[0]) < len(questions):
             questions, found = questions.take(rows), routes.take(rows)
         if len(rows):
             median, spread[rows] = self.beyond_training(
@@ -266,16 +280,20 @@ class JourneyModel:
         self, questions: TravelTimeQuestions, routes: Routes, seconds: Floats, spread: Floats
     ) -> tuple[Floats, Floats]:
         """A geometric blend with the priors, whose range grows with their disagreement."""
-        weight = self.prior_weight(routes.length_m)
-        if not weight.any():
+        if not np.count_nonzero(routes.length_m > self.longest_m):
             return seconds, spread
+        weight = self.prior_weight(routes.length_m)
         gap = np.log(np.maximum(prior_seconds(questions, routes), 1) / np.maximum(seconds, 1))
         doubt = weight * np.hypot(_FAR_SPREAD / _MOST_PRIOR_WEIGHT, gap / 2)
         return seconds * np.exp(weight * gap), np.hypot(spread, doubt)
 
     def _log_ratios(self, legs: LegModel, questions: TravelTimeQuestions, routes: Routes) -> Floats:
-        recent = questions.recent
-        assert recent is not None
+        assert questions.recent is not None
+        city, traffic = questions.city, self.recent_traffic(legs, questions.recent)
+        return traffic.log_ratios(city, routes, legs.row_seconds(city, routes), questions.asked_at)
+
+    def recent_traffic(self, legs: LegModel, recent: RecentTrips) -> RecentTraffic:
+        """These trips beside the model's times for them. It is worked out once."""
         if legs not in recent.cache:
             past, known = recent.trips, recent.trips.known
             seconds = self._time_leg(legs, past)[1]
@@ -283,13 +301,8 @@ class JourneyModel:
             expected_s = shares * np.repeat(
                 seconds / ragged.sums(shares, known.offsets), known.counts
             )
-            recent.cache[legs] = Observations.of(recent, expected_s)
-        seen: Observations = recent.cache[legs]
-        row_s, usable = (
-            legs.row_seconds(questions.city, routes),
-            recent.count_before(questions.asked_at),
-        )
-        return seen.log_ratios(questions.city, routes, row_s, questions.asked_at, usable)
+            recent.cache[legs] = RecentTraffic(recent, expected_s)
+        return cast(RecentTraffic, recent.cache[legs])
 
     def arrays(self) -> dict[str, Any]:
         return {f"journeys.{name}": np.atleast_1d(value) for name, value in vars(self).items()}
@@ -301,6 +314,13 @@ class JourneyModel:
             return cls.uniform(*driven)
         stored = {one.name: arrays[f"journeys.{one.name}"] for one in fields(cls)}
         return cls(**stored | {"longest_m": stored["longest_m"].item()})
+
+
+class JourneyEstimator(ABC):
+    """An estimator whose predictions are those of a `JourneyModel`, and so can be had as arrays."""
+
+    @abstractmethod
+    def journey_parts(self) -> tuple[JourneyModel, LegModel]: ...
 
 
 def _round_share(questions: TravelTimeQuestions) -> Floats:

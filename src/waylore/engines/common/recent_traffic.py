@@ -28,50 +28,89 @@ _MOST_DELAY_S = 120.0
 DEFAULT_WEIGHTS = np.array([0, 0, 0.2, 0.2, 0, 0, 0.1, 0.3, 0, 0, 0, 0.2, -0.02])
 """For each half-life and level, then the intercept: delays are skewed, so sums of times overstate
 the median trip."""
+_KEPT_SUMS = 3
 _DEFAULT_TRIPS = 5.0
 """The strength of the default weights in the fit."""
 
 
-class Observations(NamedTuple):
+class _Observations(NamedTuple):
     """The rows of recent trips, in order of arrival."""
 
     arrival: Floats
     offsets: Ints
     slots: Ints
-    """[rows, levels]: positions in `keys`."""
+    """[rows, levels]: rows of the sums."""
     seconds: Floats
     """[rows, 2]: observed and expected."""
-    keys: Ints
-    """Sorted. A key names a level and a place in it, on any crop of the map."""
 
-    @classmethod
-    def of(cls, recent: RecentTrips, expected_row_s: Floats) -> "Observations":
-        routes = recent.trips.known
+
+class RecentTraffic:
+    """Recent trips beside their expected times. Threads may share it."""
+
+    def __init__(self, recent: RecentTrips, expected_row_s: Floats) -> None:
+        routes, city = recent.trips.known, recent.trips.city
         taken_s = np.minimum(recent.row_s, expected_row_s + _MOST_DELAY_S)
         ratio = ragged.sums(taken_s, routes.offsets) / ragged.sums(expected_row_s, routes.offsets)
         limited = ratio.clip(math.exp(-_MOST_LOG_RATIO), math.exp(_MOST_LOG_RATIO))
         taken_s = taken_s * np.repeat(limited / np.maximum(ratio, 1e-9), routes.counts)
-        by_segment = recent.trips.city.derived(_keys)
-        keys = np.unique(by_segment[np.unique(routes.segment)])
-        slots = np.searchsorted(keys, by_segment).astype(np.int32)[routes.segment]
+        # A key names a level and a place in it, on any crop of the map.
+        self._keys = np.unique(city.derived(_keys)[np.unique(routes.segment)])
+        slots = city.derived(self._slots)[routes.segment]
         seconds = np.column_stack([taken_s, expected_row_s]).astype(np.float32)
-        return cls(recent.arrival, routes.offsets, slots, seconds, keys)
+        self._seen = _Observations(recent.arrival, routes.offsets, slots, seconds)
+        self._kept_sums: dict[int, Floats] = {}
 
     def log_ratios(
-        self, city: City, routes: Routes, expected_row_s: Floats, asked_at: Floats, usable: Ints
+        self, city: City, routes: Routes, expected_row_s: Floats, asked_at: Floats
     ) -> Floats:
-        """[routes, half-lives * levels + 1], each from the first `usable` trips alone."""
-        keys = city.derived(_keys)[routes.segment]
-        slots = np.searchsorted(self.keys, keys)
-        slots = np.where(np.append(self.keys, -1)[slots] == keys, slots, len(self.keys))
-        found = np.zeros((len(routes), len(_HALF_LIVES_S), len(_PRIOR_S)))
-        sums = np.zeros((len(self.keys) + 1, 1 + 2 * len(_HALF_LIVES_S)))
-        evidence = np.zeros(len(routes))
-        queries = _Queries(routes.offsets, slots, expected_row_s.astype(float), asked_at, usable)
-        _sweep(self, queries, np.argsort(usable, kind="stable"), sums, (found, evidence))
-        total_s = np.maximum(ragged.sums(expected_row_s, routes.offsets), 1e-9)
-        ratios = np.log1p(found.reshape(len(routes), -1) / total_s[:, None])
-        return np.column_stack([ratios, evidence])
+        """[routes, half-lives * levels + 1], each from the trips that ended before `asked_at`."""
+        slots = city.derived(self._slots)[routes.segment]
+        return self._log_ratios(routes.offsets, slots, expected_row_s.astype(float), asked_at)
+
+    def log_ratios_around(self, city: City, segments: Ints, asked_at: float) -> Floats:
+        """The same for driving in the grid squares of these segments, on no road in particular."""
+        slots = city.derived(self._slots)[segments]
+        slots[:, 1::2] = len(self._keys)
+        ones = np.ones(len(segments))
+        return self._log_ratios(np.arange(len(segments) + 1), slots, ones, ones * asked_at)
+
+    def sum_all(self) -> None:
+        """Work out now what a question asked after all the trips will need."""
+        self._sums_of(len(self._seen.arrival))
+
+    def _log_ratios(self, offsets: Ints, slots: Ints, row_s: Floats, asked_at: Floats) -> Floats:
+        found = np.zeros((len(asked_at), len(DEFAULT_WEIGHTS)))
+        if not len(found):
+            return found
+        usable = self._seen.arrival.searchsorted(asked_at)
+        order = usable.argsort(kind="stable")
+        sums = self._sums_of(int(usable[order[0]]))
+        if usable[order[-1]] > usable[order[0]]:  # the sweep will add trips
+            sums = sums.copy()
+        _sweep(self._seen, _Queries(offsets, slots, row_s, asked_at, usable), order, sums, found)
+        total_s = np.maximum(ragged.sums(row_s, offsets), 1e-9)
+        found[:, :-1] = np.log1p(found[:, :-1] / total_s[:, None])
+        return found
+
+    def _sums_of(self, count: int) -> Floats:
+        """The sums after the first trips. Those of all trips are kept, and the last few others."""
+        kept, every = self._kept_sums, len(self._seen.arrival)
+        if count in kept:
+            return kept[count]
+        done = max((one for one in kept if one < count), default=0)
+        shape = len(self._keys) + 1, 1 + 2 * len(_HALF_LIVES_S)
+        sums = kept[done].copy() if done else np.zeros(shape)
+        _add_trips(self._seen, done, count, sums)
+        dropped = [one for one in kept if one != every][:-_KEPT_SUMS]
+        self._kept_sums = {one: kept[one] for one in kept if one not in dropped} | {count: sums}
+        return sums
+
+    def _slots(self, city: City) -> Ints:
+        """[segments, levels]. The last slot is for what no recent trip has passed."""
+        keys = city.derived(_keys)
+        slots = np.searchsorted(self._keys, keys)
+        is_seen = np.append(self._keys, -1)[slots] == keys
+        return np.where(is_seen, slots, len(self._keys)).astype(np.int32)
 
 
 class _Queries(NamedTuple):
@@ -95,14 +134,16 @@ def _keys(city: City) -> Ints:
 
 @lean_kernel
 def _sweep(
-    seen: Observations, queries: _Queries, order: Ints, sums: Floats, outputs: tuple[Floats, Floats]
+    seen: _Observations, queries: _Queries, order: Ints, sums: Floats, found: Floats
 ) -> None:
-    """A row of `sums` is a slot's last update, then observed and expected for each half-life."""
-    (found, evidence), done = outputs, 0
+    """A row of `sums` is a slot's last update, then observed and expected for each half-life.
+
+    They begin as those of the trips that the first query in `order` may use.
+    """
+    done = queries.usable[order[0]]
     for query in order:
-        while done < queries.usable[query]:
-            _add_trip(seen, done, sums)
-            done += 1
+        _add_trips(seen, done, queries.usable[query], sums)
+        done = queries.usable[query]
         for row in range(queries.offsets[query], queries.offsets[query + 1]):
             for life in range(len(_HALF_LIVES_S)):
                 ratio = 1.0
@@ -112,21 +153,23 @@ def _sweep(
                     observed, expected = decay * slot[1 + 2 * life], decay * slot[2 + 2 * life]
                     ratio = (observed + _PRIOR_S[level] * ratio) / (expected + _PRIOR_S[level])
                     if level == 0 and life == 1:
-                        evidence[query] = expected / (expected + _PRIOR_S[0])
-                    found[query, life, level] += queries.expected_s[row] * (ratio - 1)
+                        found[query, -1] = expected / (expected + _PRIOR_S[0])
+                    column = life * len(_PRIOR_S) + level
+                    found[query, column] += queries.expected_s[row] * (ratio - 1)
 
 
 @lean_kernel
-def _add_trip(seen: Observations, trip: int, sums: Floats) -> None:
-    for row in range(seen.offsets[trip], seen.offsets[trip + 1]):
-        for level in range(len(_PRIOR_S)):
-            slot = sums[seen.slots[row, level]]
-            age_s, slot[0] = max(seen.arrival[trip] - slot[0], 0), seen.arrival[trip]
-            for life in range(len(_HALF_LIVES_S)):
-                decay = 0.5 ** (age_s / _HALF_LIVES_S[life]) if age_s else 1.0
-                for side in range(2):
-                    at = 1 + 2 * life + side
-                    slot[at] = slot[at] * decay + seen.seconds[row, side]
+def _add_trips(seen: _Observations, first: int, end: int, sums: Floats) -> None:
+    for trip in range(first, end):
+        for row in range(seen.offsets[trip], seen.offsets[trip + 1]):
+            for level in range(len(_PRIOR_S)):
+                slot = sums[seen.slots[row, level]]
+                age_s, slot[0] = max(seen.arrival[trip] - slot[0], 0), seen.arrival[trip]
+                for life in range(len(_HALF_LIVES_S)):
+                    decay = 0.5 ** (age_s / _HALF_LIVES_S[life]) if age_s else 1.0
+                    for side in range(2):
+                        at = 1 + 2 * life + side
+                        slot[at] = slot[at] * decay + seen.seconds[row, side]
 
 
 def fit_weights(log_ratios: Floats, log_errors: Floats) -> Floats:

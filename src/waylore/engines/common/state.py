@@ -70,10 +70,9 @@ class KnownSegments:
 
     def rows(self, city: City) -> Ints:
         """The model's number for each of a city's segments; `len(self)` for an unknown one."""
-        return city.derived(_rows, self)
+        return city.derived(self._rows)
 
-
-def _rows(city: City, known: KnownSegments) -> Ints:
-    ids = city.network.segment_id
-    rows = np.searchsorted(known.ids, ids)
-    return np.where(np.append(known.ids, -1)[rows] == ids, rows, len(known))
+    def _rows(self, city: City) -> Ints:
+        ids = city.network.segment_id
+        rows = np.searchsorted(self.ids, ids)
+        return np.where(np.append(self.ids, -1)[rows] == ids, rows, len(self))

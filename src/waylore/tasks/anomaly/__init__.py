@@ -100,6 +100,7 @@ class Anomaly(Task[Dataset, Bools]):
     headline = "average_precision"
     higher_is_better = True
     routes_beyond_trips = True
+    road_columns = ("expected_route",)
     columns = ("score",)
     protocol_names = ("all kinds", *_INJECTORS)
     main_pools_others = True

@@ -80,6 +80,7 @@ class TravelTimeTask(Task[TravelTimeQuestions, Floats]):
     featured_protocol = FORM_NAMES[Form.PAIR]
     options = TravelTimeOptions
     reads_fixes = False
+    road_columns = ("geometry",)
     trip_columns = MappingProxyType({name: name.replace("seconds", "expected_s") for name in TIMES})
     held_out_column = "expected_held_out"
     report_text = ReportText(

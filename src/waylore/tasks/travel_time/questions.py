@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import polars as pl
@@ -22,9 +22,11 @@ from waylore.tasks.dataset import Dataset
 from waylore.trips import Trips
 from waylore.trips.clock import LocalTime, local_time, utc_offsets_s
 
+OFF_MAP, NO_ROUTE = "a stop is off the map", "no route"
 _DETOUR = 1.5
 """The most that a route by learnt times is taken to exceed the fastest at free flow, in time."""
 _LEAST_MARGIN_M, _WIDEST_MARGIN_M = 4_000.0, 1e6
+_NO_DRIVER = pl.Series("driver", [None], pl.String)
 
 
 class Form(IntEnum):
@@ -73,7 +75,7 @@ class Stops(NamedTuple):
 
     @property
     def leg_counts(self) -> Ints:
-        return np.asarray(np.maximum(np.diff(self.offsets) - 1, 0))
+        return np.asarray(np.maximum(self.offsets[1:] - self.offsets[:-1] - 1, 0))
 
     @property
     def leg_starts(self) -> Ints:
@@ -91,6 +93,10 @@ class RoadPoints(NamedTuple):
     lon: Floats
     lat: Floats
     places: SnappedPoints
+
+    @classmethod
+    def of(cls, city: City, lon: Floats, lat: Floats) -> Self:
+        return cls(lon, lat, snap(city, (lon, lat)))
 
     def take(self, rows: Ints) -> Self:
         return type(self)(self.lon[rows], self.lat[rows], self.places.take(rows))
@@ -189,15 +195,19 @@ class TravelTimeQuestions:
 
     def routed(self, router: Callable[[int], Router], keys: Ints) -> Routes:
         """For questions of one leg: the given route, or the fastest by the router for its key."""
-        rows, parts = np.flatnonzero(~self.has_route), [Routes.empty(len(self))]
-        order, done = np.arange(len(self)), len(self)
-        for key in np.unique(keys[rows]).tolist():
-            some = rows[keys[rows] == key]
-            origins = self.stops.offsets[some]
+        (rows,) = (self.form > Form.LINE).nonzero()
+        if not len(rows):
+            return self.known
+        parts, groups = [], group_rows(keys[rows])
+        for key, some in groups:
+            origins = self.stops.offsets[rows[some]]
             ends = self.snapped.take(origins), self.snapped.take(origins + 1)
             parts.append(fastest_routes(router(key), *ends))
-            order[some], done = done + np.arange(len(some)), done + len(some)
-        return self._or_known(Routes.join(parts).take(order)) if len(rows) else self.known
+        if len(groups[0][1]) == len(self):
+            return parts[0]
+        order = np.arange(len(self))
+        order[rows[np.concatenate([some for _, some in groups])]] = len(self) + np.arange(len(rows))
+        return Routes.join([self.known, *parts]).take(order)
 
     def _or_known(self, found: Routes) -> Routes:
         if not self.has_route.any():
@@ -212,6 +222,8 @@ class TravelTimeQuestions:
         return replace(self, form=form, known=routes, stops=stops, places=None)
 
     def take(self, rows: Ints) -> Self:
+        if len(rows) == len(self) and np.array_equal(rows, np.arange(len(self))):
+            return self
         stops, places = self.stops.take(rows), None
         if len(stops.lon):
             places = self.snapped.take(ragged.take(self.stops.offsets, rows)[1])
@@ -229,6 +241,11 @@ class TravelTimeQuestions:
         columns = ("form", "departure", "utc_offset_s", "driver", "progress", "asked_at")
         taken = {name: getattr(self, name)[rows] for name in columns}
         return replace(self, **taken, known=self.known.take(rows), stops=stops, places=places)
+
+
+def group_rows(keys: Ints) -> list[tuple[int, Ints]]:
+    """Each of some small numbers that occurs, with its rows."""
+    return [(key, (keys == key).nonzero()[0]) for key in np.bincount(keys).nonzero()[0].tolist()]
 
 
 def join_legs(legs: Routes, offsets: Ints) -> Routes:
@@ -251,18 +268,47 @@ def make_questions(
         progress[under_way] = _progress(trips.take(np.flatnonzero(under_way)))
     departure = np.where(under_way, trips.at_end(trips.time), trips.departure)
     origins = trips.at_start(trips.lon), trips.at_start(trips.lat)
-    unknown = pl.Series("driver", [None], pl.String).new_from_index(0, len(trips))
+    driver = trips.table["driver"] if "driver" in trips.table else _no_drivers(len(trips))
     return TravelTimeQuestions(
         city,
         forms,
         departure,
         utc_offsets_s(*origins, departure),
-        trips.table.get_column("driver", default=unknown).cast(pl.String),
+        driver.cast(pl.String),
         Routes.empty(len(trips)) if known is None else known,
         Stops.none(len(trips)) if stops is None else stops,
         progress,
         departure,
     )
+
+
+def ask_about(
+    city: City,
+    form: Form,
+    journeys: Stops | Routes,
+    departure: Floats,
+    utc_offset_s: Floats,
+    driver: str | None = None,
+    **more: Any,
+) -> TravelTimeQuestions:
+    """Questions about journeys that have not begun. `more` are further fields of them."""
+    count, is_routed = len(departure), isinstance(journeys, Routes)
+    return TravelTimeQuestions(
+        city,
+        np.full(count, form, np.int8),
+        departure,
+        utc_offset_s,
+        _no_drivers(count) if driver is None else pl.Series("driver", [driver] * count, pl.String),
+        cast(Routes, journeys) if is_routed else Routes.empty(count),
+        Stops.none(count) if is_routed else cast(Stops, journeys),
+        np.full((count, 3), np.nan),
+        departure,
+        **more,
+    )
+
+
+def _no_drivers(count: int) -> pl.Series:
+    return _NO_DRIVER if count == 1 else _NO_DRIVER.new_from_index(0, count)
 
 
 def driven_questions(matched: MatchedTrips) -> TravelTimeQuestions:

@@ -14,6 +14,8 @@ from waylore.tasks.dataset import Dataset
 from waylore.tasks.tracks import track_length_m
 from waylore.tasks.travel_time.questions import (
     FORM_NAMES,
+    NO_ROUTE,
+    OFF_MAP,
     Form,
     Stops,
     TravelTimeQuestions,
@@ -25,6 +27,7 @@ from waylore.trips.clock import as_datetimes
 from waylore.trips.model import PLAN_FAULT
 
 TIMES = ("seconds", "seconds_p10", "seconds_p90")
+LEG_TIMES = ("leg_s", "leg_p10", "leg_p90")
 _DESTINATION = ("destination_lon", "destination_lat")
 _DENSE_POINTS, _DENSE_STEP_M = 20, 60.0
 """So many points, typically so close together, are a line whether or not they follow the roads."""
@@ -55,8 +58,8 @@ def read_journeys(
         "no departure time": np.isnan(trips.departure),
         "no destination": (form == Form.UNDER_WAY)
         & (ragged.sums(np.isnan(stops.lon + stops.lat), stops.offsets) > 0),
-        "a stop is off the map": ragged.sums(off_map, stops.offsets) > 0,
-        "no route": questions.routes.counts == 0,
+        OFF_MAP: ragged.sums(off_map, stops.offsets) > 0,
+        NO_ROUTE: questions.routes.counts == 0,
         # The time for a part of a trip would pass for the time of all of it.
         "not wholly matched": questions.has_route & ~whole,
     }
@@ -187,13 +190,13 @@ def _by_leg(table: pl.DataFrame, times: list[str]) -> pl.DataFrame:
         table = table.with_columns(leg_s=pl.col("leg_m") + 1e-3)
     ranges = {name: name.replace("seconds", "leg") for name in times[1:]}
     table = table.with_columns(
-        (pl.col("leg_s") * (pl.col(name) / pl.col("seconds"))).alias(leg)
+        (pl.col("leg_s") * (pl.col(name) / pl.col("seconds")).fill_nan(1)).alias(leg)
         for name, leg in ranges.items()
         if leg not in table
     )
     scale, is_leg = pl.col("seconds") / pl.col("leg_s").list.sum(), pl.col("leg_m").is_not_null()
     lists = ["leg_s", "leg_m", *ranges.values()]
-    table = table.with_columns(_scale=scale).explode(lists)
+    table = table.with_columns(_scale=scale.fill_nan(1)).explode(lists)
     number = pl.int_range(pl.len()).over("_row")
     table = table.with_columns(
         *(

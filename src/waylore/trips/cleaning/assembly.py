@@ -18,16 +18,13 @@ from waylore.trips.cleaning.timestamps import GPS_ERA_S, extremes, keep, steps
 from waylore.trips.cleaning.tracks import group_tracks, unify_numbers, without_placeholders
 from waylore.trips.cleaning.wrong_dates import mend_years
 from waylore.trips.cleaning.zones import to_utc, trip_zones
-from waylore.trips.clock import DAY_S, local_zone
+from waylore.trips.clock import DAY_S, FARTHEST_S, local_zone
 from waylore.trips.encoding import distinct, flags
 from waylore.trips.model import PLAN_FAULT, BetweenTrips, Trips
 from waylore.trips.options import ANY_ID, ReadOptions
 from waylore.trips.read_log import ReadLog
 from waylore.trips.readers.times import read_dates
 from waylore.trips.rows import BATCH_ROWS, TOP_M_S, FixColumns, RowBuffer
-
-_FARTHEST_S = 7e9
-"""Times further from 1970, such as the years 1 and 9999, are placeholders for unknown."""
 
 
 class _SetAside:
@@ -117,7 +114,7 @@ def _find_trips(
     for first, last in spill.releasing(ragged.batches(offsets, BATCH_ROWS)):
         part, bounds = fixes[offsets[first] : offsets[last]], offsets[first : last + 1]
         bounds = bounds - bounds[0]
-        part.time[np.abs(part.time) > _FARTHEST_S] = np.nan
+        part.time[np.abs(part.time) > FARTHEST_S] = np.nan
         is_log = tracks["log"][first:last].is_not_null().to_numpy()
         mend_years(part, bounds, is_log, planned[part.code], report)
         if naive.any():

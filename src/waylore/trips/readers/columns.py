@@ -491,6 +491,12 @@ def _letters(name: str) -> str:
     return re.sub(r"[\W_]|deg(?:rees)?", "", name.lower())
 
 
+def is_plain_id(text: str) -> bool:
+    """Whether `read_ids` surely leaves this text as it is."""
+    is_word = re.fullmatch(r"[\w.:/-]+( [\w.:/-]+)*", text) is not None
+    return is_word and text not in _MISSING + _MISSING_AMONG_NUMBERS
+
+
 def read_ids(cells: pl.Series, file: str) -> pl.Series:
     """Strip ids or modes, and turn the usual words for a missing value into null."""
     if cells.dtype.is_float():

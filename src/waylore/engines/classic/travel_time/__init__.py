@@ -8,27 +8,25 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Floats
-from waylore._core.geometry import LocalProjection
 from waylore.city import City
-from waylore.city.routes import Routes
 from waylore.engines.base import Config, Estimator
 from waylore.engines.classic.travel_time.legs import ClassicLegs, fit_legs
 from waylore.engines.classic.travel_time.matrix import MatrixTrees
 from waylore.engines.classic.travel_time.traffic import ARRAYS, TrafficModel, period_of
 from waylore.engines.classic.travel_time.trees import MEDIAN, DriverEffects, Trees
 from waylore.engines.common.journeys import (
+    JourneyEstimator,
     JourneyModel,
     LegModel,
-    MatrixModel,
+    PriorLegs,
     prior_router,
-    prior_seconds,
     rush_factor,
 )
+from waylore.engines.common.matrices import MatrixModel
 from waylore.engines.common.state import flatten, load_state, save_state, unflatten
 from waylore.engines.common.trip_statistics import SegmentTimes
 from waylore.routing.matrix import travel_matrix
 from waylore.routing.router import Router
-from waylore.routing.snapping import snap
 from waylore.tasks import TrainingData
 from waylore.tasks.travel_time import Form, TravelTimeQuestions
 from waylore.tasks.travel_time.questions import RoadPoints
@@ -39,12 +37,11 @@ _PREFIXES = {Form.DRIVEN: "", Form.PAIR: "pair_", Form.UNDER_WAY: "under_way_"}
 _DISTILLED_PAIRS = 50_000
 _LEAST_PRIOR_WEIGHT = 0.05
 """A matrix ignores a smaller one, for which the priors' routes are not worth finding."""
-_PROBES, _FASTEST_MPS, _GOLDEN_RAD = 192, 15.0, 2.39996
 _UNCALIBRATED = JourneyModel.uniform(-0.3, 0.45)
 
 
 @dataclass(frozen=True, eq=False)
-class ClassicTravelTime(Estimator[TravelTimeQuestions, Floats], MatrixModel):
+class ClassicTravelTime(Estimator[TravelTimeQuestions, Floats], JourneyEstimator, MatrixModel):
     """Times for single legs, and their calibration for each form of question."""
 
     legs: ClassicLegs
@@ -71,11 +68,14 @@ class ClassicTravelTime(Estimator[TravelTimeQuestions, Floats], MatrixModel):
     def predict(self, questions: TravelTimeQuestions) -> pl.DataFrame:
         return self.journeys.predict(self.legs, questions)
 
+    def journey_parts(self) -> tuple[JourneyModel, LegModel]:
+        return self.journeys, self.legs
+
     def matrix(
         self, city: City, origins: RoadPoints, destinations: RoadPoints, clock: LocalTime
     ) -> tuple[Floats, Floats]:
         seconds, metres = travel_matrix(
-            self._router(city, clock), origins.places, destinations.places
+            self.router(city, clock), origins.places, destinations.places
         )
         if self.matrix_trees is not None:
             self.matrix_trees.correct(
@@ -95,29 +95,7 @@ class ClassicTravelTime(Estimator[TravelTimeQuestions, Floats], MatrixModel):
             seconds[rows, columns] *= (prior_s[row, column] / seconds[rows, columns]) ** weight
         return seconds, metres
 
-    def reach(
-        self, city: City, origin: RoadPoints, clock: LocalTime, limits_s: Floats
-    ) -> tuple[Router, Floats]:
-        """The two kinds of time are compared on a spiral of points round the origin."""
-        from scipy.optimize import isotonic_regression
-
-        router, turn = self._router(city, clock), np.arange(1, _PROBES + 1)
-        radius_m = _FASTEST_MPS * limits_s.max() * (turn / _PROBES) ** 2
-        plane = LocalProjection(float(origin.lon[0]), float(origin.lat[0]))
-        spiral = plane.to_degrees(
-            radius_m * np.cos(_GOLDEN_RAD * turn), radius_m * np.sin(_GOLDEN_RAD * turn)
-        )
-        probes = RoadPoints(*spiral, snap(city, spiral))
-        [by_router], _ = travel_matrix(router, origin.places, probes.places)
-        [expected_s], _ = self.matrix(city, origin, probes, clock)
-        order = np.argsort(by_router)[: np.isfinite(by_router).sum()]
-        order = order[by_router[order] > 0]
-        if not len(order):
-            return router, limits_s
-        rising_s = isotonic_regression(expected_s[order]).x
-        return router, limits_s * np.interp(limits_s, rising_s, by_router[order] / rising_s)
-
-    def _router(self, city: City, clock: LocalTime) -> Router:
+    def router(self, city: City, clock: LocalTime) -> Router:
         return city.derived(self.legs.traffic.routers)(period_of(clock).item())
 
     def save(self, folder: Path) -> None:
@@ -152,22 +130,20 @@ class ClassicTravelTime(Estimator[TravelTimeQuestions, Floats], MatrixModel):
         return {"trees": self.legs.trees[Form.DRIVEN].median.num_trees(), **MEDIAN}
 
 
-class PriorTravelTime(Estimator[TravelTimeQuestions, Floats], LegModel, MatrixModel):
+class PriorTravelTime(
+    Estimator[TravelTimeQuestions, Floats], PriorLegs, JourneyEstimator, MatrixModel
+):
     """Times from speed limits, signals, turns and rush hours. Percentiles are not calibrated."""
 
     @classmethod
     def fit(cls, training: TrainingData[TravelTimeQuestions, Floats], config: Config) -> Self:
         return cls()
 
-    def route(self, questions: TravelTimeQuestions) -> Routes:
-        keys = np.zeros(len(questions), int)
-        return questions.routed(lambda _: questions.city.derived(prior_router), keys)
-
-    def time(self, questions: TravelTimeQuestions, routes: Routes) -> tuple[Floats, Floats]:
-        return prior_seconds(questions, routes), np.ones(len(routes))
-
     def predict(self, questions: TravelTimeQuestions) -> pl.DataFrame:
         return _UNCALIBRATED.predict(self, questions)
+
+    def journey_parts(self) -> tuple[JourneyModel, LegModel]:
+        return _UNCALIBRATED, self
 
     def matrix(
         self, city: City, origins: RoadPoints, destinations: RoadPoints, clock: LocalTime
@@ -177,7 +153,10 @@ class PriorTravelTime(Estimator[TravelTimeQuestions, Floats], LegModel, MatrixMo
         )
         return seconds * rush_factor(city, clock).item(), metres
 
-    def reach(
+    def router(self, city: City, clock: LocalTime) -> Router:
+        return city.derived(prior_router)
+
+    def router_limits(
         self, city: City, origin: RoadPoints, clock: LocalTime, limits_s: Floats
-    ) -> tuple[Router, Floats]:
-        return city.derived(prior_router), limits_s / rush_factor(city, clock)
+    ) -> Floats:
+        return limits_s / rush_factor(city, clock)

@@ -4,6 +4,7 @@ The trees train on out-of-fold estimates, made without the trip's own day.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,8 @@ from waylore.engines.common.state import KnownSegments
 from waylore.engines.common.trip_statistics import ObservedTimes, cross_fitting_folds
 from waylore.tasks import Dataset, TrainingData
 from waylore.tasks.travel_time import Form, TravelTimeQuestions, protocols
+from waylore.tasks.travel_time.questions import group_rows
+from waylore.trips.clock import LocalTime
 
 _MOST_UNDER_WAY = 60_000
 _NO_DRIVER_SHARE = 0.2
@@ -62,16 +65,22 @@ class ClassicLegs(LegModel):
 
     def time(self, questions: TravelTimeQuestions, routes: Routes) -> tuple[Floats, Floats]:
         seconds, spread = np.empty((2, len(questions)))
-        forms = np.where(np.isin(questions.form, list(self.trees)), questions.form, -1)
-        forms[forms < 0] = np.where(
-            questions.has_route[forms < 0] | (Form.PAIR not in self.trees), Form.DRIVEN, Form.PAIR
-        )
-        for form in map(Form, np.unique(forms)):
-            rows = np.flatnonzero(forms == form)
+        for form, rows in group_rows(self._tree_forms[questions.form]):
             whole = len(rows) == len(questions)
             some = (questions, routes) if whole else (questions.take(rows), routes.take(rows))
-            seconds[rows], spread[rows] = self.trees[form].predict(self.inputs(form, *some))
+            inputs = self.inputs(Form(form), *some)
+            seconds[rows], spread[rows] = self.trees[Form(form)].predict(inputs)
         return seconds, spread
+
+    @cached_property
+    def _tree_forms(self) -> Ints:
+        """For each form of question, the form of the trees that answer it."""
+        between_stops = Form.PAIR if Form.PAIR in self.trees else Form.DRIVEN
+        nearest = [Form.DRIVEN if form <= Form.LINE else between_stops for form in Form]
+        return np.array([form if form in self.trees else nearest[form] for form in Form])
+
+    def prepare(self, city: City, clock: LocalTime) -> None:
+        self.traffic.build_routers(city, clock)
 
     def inputs(self, form: Form, questions: TravelTimeQuestions, routes: Routes) -> TreeInputs:
         """For the trees of this form."""

@@ -4,6 +4,7 @@ Typical times are scaled by factors for the hour and the district, and corrected
 on whole trips.
 """
 
+import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
@@ -163,12 +164,22 @@ class TrafficModel:
 
     def routers(self, city: City) -> Callable[[int], Router]:
         """From a period to its router; call it through `city.derived`."""
+        traffic = weakref.proxy(self)  # so that the city lets go of the routers with the model
 
-        @lru_cache(max(_CACHED_SEGMENTS // len(city), 1))
+        @lru_cache(_kept_routers(city))
         def router(period: int) -> Router:
-            return build_router(city, self.segment_seconds(city, period))
+            return build_router(city, traffic.segment_seconds(city, period))
 
         return router
+
+    def build_routers(self, city: City, clock: LocalTime) -> None:
+        """Those for the first of these times, as many as are kept."""
+        for period in list(dict.fromkeys(period_of(clock).tolist()))[: _kept_routers(city)][::-1]:
+            city.derived(self.routers)(period)
+
+
+def _kept_routers(city: City) -> int:
+    return max(_CACHED_SEGMENTS // len(city), 1)
 
 
 def fit_correction(

@@ -1,11 +1,11 @@
 """Gradient-boosted trees that correct an additive estimate, and what they see of a question."""
 
 import hashlib
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
-import polars as pl
 
 from waylore._core import boosting, ragged
 from waylore._core.arrays import Floats, Ints
@@ -35,6 +35,7 @@ _MOST_SPREAD_ROWS = 60_000
 _MEDIAN_PATIENCE = 100
 """Huber's loss moves an estimate by at most 1% a round, so large corrections come late."""
 _DRIVER_PRIOR_TRIPS = 15.0
+_SHIFTS = np.array([[0, 1 + half % 2, 3 + half] for half in range(14)])
 
 
 def _half_day(clock: LocalTime) -> Floats:
@@ -153,10 +154,13 @@ class DriverEffects(NamedTuple):
 
     def of(self, keys: Ints) -> Floats:
         """[trips, keys x estimates], with NaN for an unknown key."""
-        rows = np.searchsorted(self.key, keys)
-        rows = np.where(np.append(self.key, 0)[rows] == keys, rows, len(self.key))
-        effects = np.vstack([self.effect, np.full(self.effect.shape[1], np.nan)])[rows]
-        return np.asarray(effects.reshape(len(keys), np.size(keys, 1) * np.size(self.effect, 1)))
+        shape = len(keys), keys.shape[1] * self.effect.shape[1]
+        if not len(self.key):
+            return np.full(shape, np.nan)
+        rows = np.minimum(self.key.searchsorted(keys), len(self.key) - 1)
+        effects = self.effect[rows]
+        effects[self.key[rows] != keys] = np.nan
+        return effects.reshape(shape)
 
 
 def driver_keys(questions: TravelTimeQuestions) -> Ints:
@@ -164,12 +168,15 @@ def driver_keys(questions: TravelTimeQuestions) -> Ints:
 
     An id often names a vehicle that several people drive in shifts. Key 0 is for no driver.
     """
-    names = questions.driver.drop_nulls().unique()
-    hashes = [int.from_bytes(hashlib.sha256(name.encode()).digest()[:7]) + 1 for name in names]
-    known = questions.driver.replace_strict(names, hashes, default=0, return_dtype=pl.Int64)
-    driver, half = known.fill_null(0).to_numpy()[:, None], _half_day(questions.clock).astype(int)
-    shifts = np.column_stack([np.zeros_like(half), 1 + half % 2, 3 + half])
-    return np.where(driver == 0, 0, 32 * driver + shifts)
+    driver = np.array(list(map(_driver_hash, questions.driver.to_list())), np.int64)[:, None]
+    return np.asarray(
+        (32 * driver + _SHIFTS[_half_day(questions.clock).astype(int)]) * (driver != 0)
+    )
+
+
+@lru_cache(100_000)
+def _driver_hash(name: str | None) -> int:
+    return 0 if name is None else int.from_bytes(hashlib.sha256(name.encode()).digest()[:7]) + 1
 
 
 class TreeInputs(NamedTuple):
