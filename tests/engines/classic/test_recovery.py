@@ -10,7 +10,7 @@ from waylore._core.geometry import distance_m
 from waylore.batch import partitions
 from waylore.cli import main
 from waylore.engines.classic.recovery import ClassicRecovery
-from waylore.engines.classic.recovery.preferences import Usage
+from waylore.engines.common.preferences import Usage
 from waylore.routing.graph import list_turns
 from waylore.tasks import Dataset
 from waylore.tasks.recovery import TASK, one_fix_in, thinned

@@ -9,7 +9,7 @@ import polars as pl
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.routes import Routes, route_ends
-from waylore.engines.classic.recovery.paces import known_segments
+from waylore.engines.common.paces import known_segments
 from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips
 from waylore.routing.router import Router, build_router, fastest_routes

@@ -9,16 +9,15 @@ from typing import NamedTuple
 import numpy as np
 
 from waylore._core import ragged
-from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.arrays import Floats, Ints
 from waylore._core.boosting import Booster, TrainingRows, boost
 from waylore._core.geometry import distance_m
-from waylore.engines.classic.recovery.paces import RouteClocks
+from waylore.engines.common.fleet_routes import is_corrected
+from waylore.engines.common.paces import RouteClocks
 from waylore.tasks.gaps import RoutedGaps, interpolate, thousandths
 
 _KNOTS = 10
 """The trees are asked at every tenth of a gap's time, whichever times are wanted."""
-_SHORTEST_GAP_S = 20.0
-"""Shorter gaps are divided by the paces alone: the trees have seen few, and would change little."""
 _SECONDS = 0
 """The feature that holds the gap's duration."""
 _FEWEST_ROWS = 500
@@ -109,12 +108,6 @@ def describe(
         (to_mm - routed.row_mm[routed.last_row[gap]]) / 1000,
     ]
     return base_mm, np.column_stack(columns).astype(np.float32)
-
-
-def is_corrected(routed: RoutedGaps, gap: Ints) -> Bools:
-    """Whether the trees apply to each of these gaps."""
-    moved = routed.to_mm[gap] > routed.from_mm[gap]
-    return np.asarray(moved & (routed.gaps.seconds[gap] >= _SHORTEST_GAP_S))
 
 
 def nearest_mm(routed: RoutedGaps, gap: Ints, lon: Floats, lat: Floats) -> Ints:

@@ -15,7 +15,7 @@ from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.display import progress
 from waylore.city import City
 from waylore.city.routes import Routes
-from waylore.engines.classic.recovery.paces import known_segments
+from waylore.engines.common.paces import known_segments
 from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips, RoutePreferences, match_trips
 from waylore.matching.matched_trips import MatchedFixes
