@@ -1,11 +1,16 @@
-"""What the classifiers of all presets share: features of whole trips, and lists of top classes."""
+"""What the classifiers of all presets share: their classes, and features of whole trips."""
+
+from pathlib import Path
+from typing import Self, TypeVar
 
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor, nn
 
 from waylore._core import ragged
 from waylore._core.arrays import Array, Floats, Ints
+from waylore.engines.base import Estimator
 from waylore.engines.common.state import KnownSegments, flatten, unflatten
 from waylore.engines.common.trip_statistics import (
     BIN_COUNTS,
@@ -23,13 +28,35 @@ from waylore.tasks.legs import downsample
 from waylore.tasks.top_k import NO_LABEL, TOP_K, TopK
 from waylore.trips import Trips
 
-CLASSES_FILE = "names.parquet"
+Q = TypeVar("Q")
+
+_CLASSES_FILE = "names.parquet"
 INTERVALS_S = (4.0, 15.0, 60.0)
 """Legs are thinned to the first, so that devices look alike. The others augment training."""
 _SPEED_EDGES_MPS = (0.3, 0.7, 1.1, 1.5, 2, 3, 4, 5, 6.5, 8, 10, 13, 16, 20, 26, 35)
 _ACCELERATION_EDGES_MPS2 = (0.02, 0.05, 0.1, 0.2, 0.35, 0.6, 1)
 _TURN_EDGES_RAD = (0.02, 0.06, 0.15, 0.4, 1)
 _INTERVAL_EDGES_S = (10, 30, 100)
+
+
+class NamedClasses(Estimator[Q, pl.Series]):
+    """Listed before a preset's estimator among the bases, it adds the classes to its files."""
+
+    classes: pl.Series
+
+    def as_modes(self, top: TopK) -> pl.DataFrame:
+        mode = self.classes.gather(top.labels[:, 0])
+        return pl.DataFrame({"mode": mode, "probability": top.probability[:, 0]})
+
+    def save(self, folder: Path) -> None:
+        super().save(folder)
+        self.classes.to_frame().write_parquet(folder / _CLASSES_FILE)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        model = super().load(folder)
+        model.classes = pl.read_parquet((folder / _CLASSES_FILE).read_bytes()).to_series()
+        return model
 
 
 def top_classes(logits: Tensor) -> Tensor:

@@ -1,8 +1,7 @@
 """The two tasks whose answer is one of the classes seen in training: driver and mode."""
 
 from dataclasses import replace
-from pathlib import Path
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,8 +11,8 @@ from torch import Tensor, nn
 from waylore._core.arrays import Ints
 from waylore.city import City
 from waylore.engines.trajcogn.classes import (
-    CLASSES_FILE,
     INTERVALS_S,
+    NamedClasses,
     as_shortlist,
     driver_features,
     fleet_arrays,
@@ -42,10 +41,8 @@ Q = TypeVar("Q")
 _MIN_LEG_POINTS = 12
 
 
-class _TrajCognClassifier(TrajCognEstimator[Q, pl.Series]):
+class _TrajCognClassifier(NamedClasses[Q], TrajCognEstimator[Q, pl.Series]):
     """The target is an index into `classes`, or NOTHING for a class unseen in training."""
-
-    classes: pl.Series
 
     def _labelled(self, protocol: Protocol[Q, pl.Series], rows: Ints) -> TripExamples:
         targets = as_columns(encode_drivers(protocol.answers[rows], self.classes))
@@ -75,16 +72,6 @@ class _TrajCognClassifier(TrajCognEstimator[Q, pl.Series]):
 
     def _shortlist(self, questions: Q) -> TopK:
         return as_shortlist(self.infer(questions, 2 * TOP_K), np.arange(len(self.classes)))
-
-    def save(self, folder: Path) -> None:
-        super().save(folder)
-        self.classes.to_frame().write_parquet(folder / CLASSES_FILE)
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        model = super().load(folder)
-        model.classes = pl.read_parquet((folder / CLASSES_FILE).read_bytes()).to_series()
-        return model
 
 
 class TrajCognDriver(_TrajCognClassifier[MatchedTrips]):
@@ -148,6 +135,4 @@ class TrajCognMode(_TrajCognClassifier[ModeQuestions]):
         return examples._replace(features=leg_features(legs), places=examples.places[:, :0])
 
     def predict(self, questions: ModeQuestions) -> pl.DataFrame:
-        top = self._shortlist(questions)
-        mode = self.classes.gather(top.labels[:, 0])
-        return pl.DataFrame({"mode": mode, "probability": top.probability[:, 0]})
+        return self.as_modes(self._shortlist(questions))

@@ -1,8 +1,7 @@
 """Driver and mode: a head on the mean of the encoder's states and on features of the whole trip."""
 
 from abc import abstractmethod
-from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,8 +11,8 @@ from torch import Tensor, nn
 from waylore._core.arrays import Floats, Ints
 from waylore.engines.common.state import KnownSegments
 from waylore.engines.trajcogn.classes import (
-    CLASSES_FILE,
     INTERVALS_S,
+    NamedClasses,
     as_shortlist,
     driver_features,
     fleet_arrays,
@@ -66,10 +65,8 @@ class Classifier(nn.Module):
         return logits
 
 
-class _CompactClassifier(CompactEstimator[Q, pl.Series]):
+class _CompactClassifier(NamedClasses[Q], CompactEstimator[Q, pl.Series]):
     """A trip of several runs gets the mean of their logits, weighted by their fixes."""
-
-    classes: pl.Series
 
     @abstractmethod
     def describe(self, questions: Q, rows: Ints) -> Described: ...
@@ -124,16 +121,6 @@ class _CompactClassifier(CompactEstimator[Q, pl.Series]):
 
         found = in_chunks(self.fix_counts(questions), 2 * TOP_K, answer)
         return as_shortlist(found, np.arange(len(self.classes)))
-
-    def save(self, folder: Path) -> None:
-        super().save(folder)
-        self.classes.to_frame().write_parquet(folder / CLASSES_FILE)
-
-    @classmethod
-    def load(cls, folder: Path) -> Self:
-        model = super().load(folder)
-        model.classes = pl.read_parquet((folder / CLASSES_FILE).read_bytes()).to_series()
-        return model
 
 
 class CompactDriver(_CompactClassifier[MatchedTrips]):
@@ -204,6 +191,4 @@ class CompactMode(_CompactClassifier[ModeQuestions]):
         return Described(FixSequences.whole(self.fixes.tokens(data)), leg_features(data.trips))
 
     def predict(self, questions: ModeQuestions) -> pl.DataFrame:
-        top = self._shortlist(questions)
-        mode = self.classes.gather(top.labels[:, 0])
-        return pl.DataFrame({"mode": mode, "probability": top.probability[:, 0]})
+        return self.as_modes(self._shortlist(questions))
