@@ -15,7 +15,12 @@ from waylore._core import ragged
 from waylore._core.arrays import Array, Floats, Ints
 from waylore.city import ROAD_CLASSES, City
 from waylore.city.routes import Routes, route_ends, signals_passed, turns_rad
-from waylore.engines.common.journeys import JourneyModel, LegModel, percentile_range
+from waylore.engines.common.journeys import (
+    JourneyEstimator,
+    JourneyModel,
+    LegModel,
+    percentile_range,
+)
 from waylore.engines.common.state import KnownSegments
 from waylore.engines.common.trip_statistics import (
     ObservedTimes,
@@ -46,7 +51,9 @@ _CALIBRATION_TRIPS = 1_000
 """The latest validation trips, on which each form of question is calibrated."""
 
 
-class TrajCognTravelTime(TrajCognEstimator[TravelTimeQuestions, Floats], LegModel):
+class TrajCognTravelTime(
+    TrajCognEstimator[TravelTimeQuestions, Floats], LegModel, JourneyEstimator
+):
     """The targets are the route's usual seconds and, in training, the actual ones."""
 
     suffix = " the total travel time is"
@@ -192,9 +199,11 @@ class TrajCognTravelTime(TrajCognEstimator[TravelTimeQuestions, Floats], LegMode
         log_error = np.log(examples.validation.targets[:, 1] / seconds)
         self.arrays["percentiles"] = np.array(percentile_range(log_error, spread))
 
+    def journey_parts(self) -> tuple[JourneyModel, LegModel]:
+        return JourneyModel.from_arrays(self.arrays, self.arrays["percentiles"]), self
+
     def predict(self, questions: TravelTimeQuestions) -> pl.DataFrame:
-        journeys = JourneyModel.from_arrays(self.arrays, self.arrays["percentiles"])
-        return journeys.predict(self, questions)
+        return self.journey_parts()[0].predict(self, questions)
 
 
 def _overlaps(routes: Routes, length_m: Floats, offsets: Ints) -> tuple[Ints, Ints, Floats]:
