@@ -20,6 +20,8 @@ _X, _Y, _TIME, _EAST, _NORTH, _OFF = range(6)
 _CHUNK_TRIPS = 20_000
 _WAYPOINTS = np.array([2, 8, 16, 24, 31, 39, 45])
 _TOWN_MPS = 8.0
+_LANES = 128
+"""Pairs that are measured side by side, in loops that compile to vector instructions."""
 
 
 class Outlines(NamedTuple):
@@ -44,16 +46,31 @@ class Outlines(NamedTuple):
     def join(cls, parts: list["Outlines"]) -> "Outlines":
         return cls._make(np.concatenate(column) for column in zip(*parts, strict=True))
 
+    def take(self, rows: Ints) -> "Outlines":
+        return Outlines._make(column[rows] for column in self)
+
+    @property
+    def duration_s(self) -> Floats:
+        return self.lines[:, -1, _TIME]
+
     def vectors(self) -> Floats:
         """Places at fixed shares of each line, and its duration, in about kilometres."""
         places = self.lines[:, _WAYPOINTS, :2].reshape(len(self.counts), -1)
-        reach_m = _TOWN_MPS * self.lines[:, -1, _TIME]
+        reach_m = _TOWN_MPS * self.duration_s
         return np.column_stack([places, reach_m]).astype(np.float32) / 1_000
 
     def measures(self, own: Ints, others: "Outlines", other: Ints) -> Floats:
         """[fixes of the trips `own`, MEASURES]: each against the trip beside it in `other`."""
         found = np.empty((self.counts[own].sum(), MEASURES), np.float32)
         _measure(self, others, np.column_stack([own, other]).astype(np.int64), found)
+        return found
+
+    def track_distances(self, own: Ints, others: "Outlines", other: Ints) -> Floats:
+        """[pairs, 2]: the mean root of the metres from each trip's fixes to the other's track."""
+        found = np.empty((len(own), 2), np.float32)
+        tracks, squares = (np.zeros((n, _LANES), np.float32) for n in (4 * FIXES, FIXES))
+        pairs = np.column_stack([own, other]).astype(np.int64)
+        _track_distances(self, others, pairs, tracks.reshape(2, FIXES, 2, -1), squares, found)
         return found
 
 
@@ -170,3 +187,44 @@ def _measure(ours: Outlines, theirs: Outlines, pairs: Ints, found: Floats) -> No
             out[19] = math.asinh(4 * (other_s - own_s) / step_s) / 2
             lag_before = lag
         row += len(own)
+
+
+@lean_kernel
+def _track_distances(
+    ours: Outlines, theirs: Outlines, pairs: Ints, tracks: Floats, squares: Floats, found: Floats
+) -> None:
+    for first in range(0, len(pairs), _LANES):
+        size = min(_LANES, len(pairs) - first)
+        for side, outlines in enumerate((ours, theirs)):
+            for lane in range(size):
+                fixes = outlines.fixes[pairs[first + lane, side]]
+                for number in range(FIXES):
+                    tracks[side, number, _X, lane] = fixes[number, _X]
+                    tracks[side, number, _Y, lane] = fixes[number, _Y]
+        for side, outlines in enumerate((ours, theirs)):
+            _squares_to_tracks(tracks[side], tracks[1 - side], squares)
+            for lane in range(size):
+                count, total = outlines.counts[pairs[first + lane, side]], np.float32(0)
+                for number in range(count):
+                    total += squares[number, lane]
+                found[first + lane, side] = total / count
+
+
+@lean_kernel
+def _squares_to_tracks(points: Floats, tracks: Floats, squares: Floats) -> None:
+    """Both are [FIXES, 2, lanes]. A short trip repeats its last fix."""
+    zero, one = np.float32(0), np.float32(1)
+    for number in range(FIXES):
+        x, y, best = points[number, _X], points[number, _Y], squares[number]
+        best[:] = np.inf
+        for end in range(1, FIXES):
+            from_x, from_y = tracks[end - 1, _X], tracks[end - 1, _Y]
+            to_x, to_y = tracks[end, _X], tracks[end, _Y]
+            for lane in range(len(best)):
+                dx, dy = to_x[lane] - from_x[lane], to_y[lane] - from_y[lane]
+                px, py = x[lane] - from_x[lane], y[lane] - from_y[lane]
+                share = min(max((px * dx + py * dy) / (dx * dx + dy * dy + one), zero), one)
+                px, py = px - share * dx, py - share * dy
+                best[lane] = min(best[lane], px * px + py * py)
+        for lane in range(len(best)):
+            best[lane] = np.sqrt(np.sqrt(best[lane]))

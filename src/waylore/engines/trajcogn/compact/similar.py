@@ -1,21 +1,21 @@
-"""Similar trips: the nearest outlines, ranked by a network that reads each against the query.
+"""Similar trips: a shortlist, ranked by a network that reads each against the query.
 
 The distance is a sum of discrepancies that are zero for a copy. The network only weights them, so
 a trip is nearest to itself. It learns to tell two samplings of one trip from those of two trips.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import torch
-from scipy.spatial import KDTree
 from torch import Tensor, nn
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
 from waylore._core.display import progress
 from waylore._core.geometry import LocalProjection
+from waylore.engines.trajcogn.compact.candidates import OutlineIndex
 from waylore.engines.trajcogn.compact.estimator import CompactEstimator, Fitting
 from waylore.engines.trajcogn.compact.network import Head, sums, tensor
 from waylore.engines.trajcogn.compact.pairs import DISCREPANCIES, MEASURES, Outlines
@@ -33,8 +33,9 @@ _POOL_TRIPS = 10_000
 _NEGATIVES, _HARD_CHOICES = 11, 40
 _RANDOM_SHARE = 0.25
 """Of training trips, whose fixes are shared out at random and not in turn."""
-_SHORTLIST = 48
-_BATCH_PAIRS = 2_048
+_CANDIDATES, _SHORTLIST = 192, 16
+"""The network reads the best few of the candidates."""
+_BATCH_QUERIES, _BATCH_CANDIDATES = 64, 400_000
 
 
 class Comparer(nn.Module):
@@ -80,13 +81,9 @@ class Halves(NamedTuple):
             # The map is optional in this task, so one pool of several is learnt without it.
             pool = Dataset(data.trips.take(rows), None if number == 4 else data.map, data.jobs)
             first, second = (Outlines.of(half, frame) for half in _halves(pool, random))
-            count = min(_HARD_CHOICES, len(rows))
-            near = KDTree(second.vectors()).query(
-                first.vectors(), list(range(1, count + 1)), eps=0.5
-            )[1]
-            parts.append(
-                (first, second, done + near[:, np.minimum(np.arange(_HARD_CHOICES), count - 1)])
-            )
+            near, _ = OutlineIndex.of(second).candidates(first, 2 * _HARD_CHOICES)
+            hardest = near[:, np.minimum(np.arange(_HARD_CHOICES), near.shape[1] - 1)]
+            parts.append((first, second, done + hardest))
             done += len(rows)
         firsts, seconds, negatives = map(list, zip(*parts, strict=True))
         return cls(Outlines.join(firsts), Outlines.join(seconds), np.concatenate(negatives))
@@ -152,9 +149,8 @@ class CompactSimilar(CompactEstimator[SimilarQuestions, SimilarTargets]):
             LocalProjection(*self.facts["frame"]),
         )
 
-    def _index(self, data: Dataset) -> tuple[Outlines, Any]:
-        outlines = self._outlines(data)
-        return outlines, KDTree(outlines.vectors(), 32, balanced_tree=False)
+    def _index(self, data: Dataset) -> OutlineIndex:
+        return OutlineIndex.of(self._outlines(data))
 
     def embed(self, questions: SimilarQuestions | Dataset) -> Floats:
         """The vectors by which candidates are found."""
@@ -166,29 +162,32 @@ class CompactSimilar(CompactEstimator[SimilarQuestions, SimilarTargets]):
         top = min(questions.top, len(questions.among) - questions.own)
         if not len(questions) or top < 1:
             return rankings(np.empty((len(questions), 0), int), np.empty((len(questions), 0)))
-        among, tree = questions.among.derived(self._index)
-        queries = among if questions.own else self._outlines(questions.queries)
-        vectors, found = tree.data if questions.own else queries.vectors(), []
-        count = min(max(_SHORTLIST, top + 1), tree.n)
+        index = questions.among.derived(self._index)
+        queries = index.outlines if questions.own else self._outlines(questions.queries)
+        size = int(np.clip(_BATCH_CANDIDATES // min(4 * top, index.tree.n), 1, _BATCH_QUERIES))
+        found = []
         with capped_threads(), progress("Searching", len(questions)) as advance:
-            for rows in np.array_split(
-                questions.rows, -(-len(questions) * _SHORTLIST // _BATCH_PAIRS)
-            ):
-                apart, near = (
-                    part.reshape(len(rows), count) for part in tree.query(vectors[rows], count)
-                )
-                listed = near[:, :_SHORTLIST]
-                own = np.repeat(rows, listed.shape[1])
-                distance = (
-                    self.head(queries, own, among, listed.ravel()).view(listed.shape).cpu().numpy()
-                )
-                # Trips beyond the shortlist follow it, in the order of their vectors.
-                distance = np.hstack(
-                    [distance, distance.max(axis=1, keepdims=True) + apart[:, _SHORTLIST:]]
-                )
+            for rows in np.split(questions.rows, range(size, len(questions), size)):
+                near, distance = self._search(queries.take(rows), index, top + questions.own)
                 distance[(near == rows[:, None]) & questions.own] = np.inf
                 best = np.argsort(distance, axis=1, kind="stable")[:, :top]
                 found.append([np.take_along_axis(column, best, 1) for column in (near, distance)])
                 advance(len(rows))
         matches, distance = map(np.concatenate, zip(*found, strict=True))
         return rankings(matches, 1 / (1 + distance / 10))
+
+    def _search(self, queries: Outlines, index: OutlineIndex, count: int) -> tuple[Ints, Floats]:
+        """At least `count` trips for each query, with distances. Any count has one shortlist."""
+        near, quick = index.candidates(queries, _CANDIDATES)
+        listed = near[:, :_SHORTLIST]
+        own = np.repeat(np.arange(len(listed)), listed.shape[1])
+        read = self.head(queries, own, index.outlines, listed.ravel())
+        distance = read.view(listed.shape).cpu().numpy()
+        if count <= _SHORTLIST:
+            return listed, distance
+        if 4 * count > _CANDIDATES:
+            near, quick = index.candidates(queries, 4 * count)
+        # Trips beyond the shortlist follow it, in the order of their quick distances.
+        quick[(near[:, None] == listed[:, :, None]).any(axis=1)] = np.inf
+        beyond = distance.max(axis=1, keepdims=True) + quick
+        return np.hstack([listed, near]), np.hstack([distance, beyond])
