@@ -58,9 +58,6 @@ def _seconds(budget: object) -> float:
 class Explanation:
     """What lies behind an engine's answer to one question."""
 
-    words: pl.DataFrame | None = None
-    """A row per point that a language model read, in order: `lon`, `lat`, and a column for each
-    anchor word with its share of the point's attention."""
     prompt: str = ""
     shown: Sequence[str | bytes] = ()
     """The text and the JPEG pictures that a chat model was given after its prompt, in order."""

@@ -17,8 +17,6 @@ from waylore.engines.base import Explanation
 from waylore.report.page import render, write_page
 from waylore.tasks import Dataset
 
-_TOP_WORDS = 3
-_MAX_NUMBERED_POINTS = 24
 _DRAWN = ("expected_route", "halts")
 """Columns that are drawn on the picture, and too long to print."""
 _KEY = {
@@ -44,14 +42,6 @@ class Explained:
         blocks = [self._title, *(_lines(row) for row in _facts(self.answer))]
         for text, frame in self._details.follow_ups:
             blocks.append(f"> {text}\n{_lines(_facts(frame)[0])}")
-        words, attention, _ = self._attention()
-        if attention:
-            points = (
-                f"{number:4}  {', '.join(f'{words[n]} {shares[n]:.0%}' for n in best)}"
-                for number, shares in enumerate(attention, 1)
-                for best in [np.argsort(shares)[::-1][:_TOP_WORDS]]
-            )
-            blocks.append("\n".join(["The anchor words that each point attends to most:", *points]))
         # A model's words, or a trip's id, must not send control codes to the terminal.
         return "\n".join(map(printable, "\n\n".join(blocks).split("\n")))
 
@@ -62,7 +52,6 @@ class Explained:
     def html(self) -> str:
         """One page that makes no network request and runs no script."""
         details = self._details
-        words, attention, other_anchors = self._attention()
         return render(
             "explanation.html",
             "" if self._trip.map is None else self._trip.map.credit,
@@ -71,9 +60,6 @@ class Explained:
             rows=_facts(self.answer),
             follow_ups=[(text, _facts(frame)[0]) for text, frame in details.follow_ups],
             usage=_USAGE,
-            words=words,
-            attention=attention,
-            other_anchors=other_anchors,
             picture=self._picture(),
             caption=self._caption(),
             prompt=details.prompt,
@@ -84,21 +70,13 @@ class Explained:
         """Write the page atomically."""
         write_page(self.html(), path)
 
-    def _attention(self) -> tuple[list[str], list[tuple[float, ...]], list[float]]:
-        """The anchor words; each point's attention to each; and that to the trained anchors."""
-        if (table := self._details.words) is None:
-            return [], [], []
-        trained = table.get_column("trained anchors", default=pl.zeros(len(table), eager=True))
-        words = table.drop("lon", "lat", "trained anchors", strict=False)
-        return words.columns, words.rows(), trained.to_list()
-
     def _caption(self) -> str:
         row = self.answer.row(0, named=True)
         drawn = (text for column, text in _KEY.items() if row.get(column) is not None)
         return " ".join(["The trip is blue, and its GPS positions are dots.", *drawn])
 
     def _picture(self) -> bytes | None:
-        """The trip, with the points that were read and whatever places the answer names."""
+        """The trip, with whatever places the answer names."""
         trips, row = self._trip.trips, self.answer.row(0, named=True)
         if not len(trips.lon):
             return None
@@ -118,10 +96,6 @@ class Explained:
             marks.append(Mark(trips.lon[first], trips.lat[first], "halt", halted))
         if not self._finished and row.get("lon") is not None:
             marks.append(Mark(row["lon"], row["lat"], "point", "guess"))
-        if self._details.words is not None:
-            points = list(enumerate(self._details.words.select("lon", "lat").rows(), 1))
-            numbered = points[:: len(points) // (_MAX_NUMBERED_POINTS + 1) + 1]
-            marks += [Mark(lon, lat, "point", str(number)) for number, (lon, lat) in numbered]
         lon, lat = (
             np.concatenate([*(line[axis] for line in lines), [mark[axis] for mark in marks]])
             for axis in (0, 1)

@@ -104,16 +104,6 @@ def test_very_long_and_very_short_trips_are_answered_and_embedded(task, models, 
     assert not np.allclose(*vectors)
 
 
-@pytest.mark.parametrize("task", MAPPED)
-def test_attention_over_the_anchor_words_sums_to_one(task, models, few):
-    options = find_task(task).options(**{"among": Dataset(few)} if task == "similar" else {})
-    asked = find_task(task).ask(Dataset(few.take(np.array([3]))), options)
-    words = models[task].pipeline.estimator.explain(asked.questions).words
-    assert {"turn", "slow", "trained anchors"} < set(words.columns)
-    np.testing.assert_allclose(words.drop("lon", "lat").sum_horizontal(), 1, rtol=1e-4)
-    assert few.trips.box.grown(100).holds(words["lon"].to_numpy(), words["lat"].to_numpy()).all()
-
-
 def test_training_improves_on_the_initial_weights(models, matched, fit):
     for task in ("destination", "driver"):
         sign, metric = (1 if task == "driver" else -1), find_task(task).headline

@@ -1,4 +1,4 @@
-"""What the estimators of all tasks share: fitting, inference, explaining, saving and loading."""
+"""What the estimators of all tasks share: fitting, inference, saving and loading."""
 
 import copy
 import time
@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar
 
 import numpy as np
-import polars as pl
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
@@ -17,7 +16,7 @@ from torch import Tensor
 from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.display import log, progress
 from waylore._core.geometry import LocalProjection
-from waylore.engines.base import Estimator, Explanation
+from waylore.engines.base import Estimator
 from waylore.engines.common.checkpoints import checkpoint_path
 from waylore.engines.common.state import KnownSegments, load_state, save_state
 from waylore.engines.trajcogn.backbone import Backbone, load_backbone
@@ -26,7 +25,6 @@ from waylore.engines.trajcogn.distributed import join_process_group
 from waylore.engines.trajcogn.examples import SpatialContext, TripExamples
 from waylore.engines.trajcogn.hardware import capped_threads
 from waylore.engines.trajcogn.network import (
-    PATTERN_WORDS,
     NetworkSizes,
     PromptBatch,
     TrajCogn,
@@ -271,20 +269,6 @@ class TrajCognEstimator(Estimator[Q, A]):
         width = len(self.network.task_token)
         return self.infer(questions, width, lambda batch: self.network(batch).hidden)
 
-    @torch.inference_mode()
-    def explain(self, questions: Q) -> Explanation:
-        embedder = self.network.embedder
-        if embedder.projector is None:
-            return Explanation()
-        examples = self.examples(self.preprocess(questions), np.arange(1))
-        points = embedder.unprojected(self.prompts(examples).batch(np.arange(1), [QUESTION]).points)
-        shares = embedder.projector.attention(points)[0].mean(0).cpu().numpy()  # [P, A]
-        named = len(embedder.projector.patterns)
-        words = {word: shares[:, n] for n, word in enumerate(PATTERN_WORDS[:named])}
-        words["trained anchors"] = shares[:, named:].sum(axis=1)
-        places = {"lon": examples.points.lon, "lat": examples.points.lat}
-        return Explanation(words=pl.DataFrame(places | words))
-
     def save(self, folder: Path) -> None:
         facts = {
             "config": asdict(self.params),
@@ -309,7 +293,7 @@ class TrajCognEstimator(Estimator[Q, A]):
         known = KnownSegments(arrays.pop("table_segments"))
         model = cls(params, backbone, SpatialContext(frame, known, facts["mapped"]))
         model.arrays, model.steps = arrays, facts["steps"]
-        model.warning = facts.get("warning", "")
+        model.warning = facts.get("warning", undertrained(sum(model.steps.values()), 1, 0))
         model.set_weights(NetworkSizes(**facts["sizes"]), load_file(folder / PROMPTED_WEIGHTS))
         return model
 

@@ -102,17 +102,13 @@ class AnchorProjector(nn.Module):
         self.query, self.key_value = nn.Linear(width, inner), nn.Linear(width, 2 * inner)
         self.mlp = nn.Sequential(nn.Linear(inner, inner), nn.GELU(), nn.Linear(inner, width))
 
-    def attention(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        """Each head's weights [H, P, A], and the anchors' values [H, A, E]."""
+    def forward(self, points: Tensor) -> Tensor:
         anchors = torch.cat([self.patterns, self.virtual])  # [A, D]
         # Word embeddings are short and similar, so unnormalised ones would get equal attention.
         anchors = nn.functional.layer_norm(anchors - anchors.mean(0), anchors.shape[1:])
         key, value = self.key_value(anchors).unflatten(1, (2, self.heads, -1)).permute(1, 2, 0, 3)
         query = self.query(points).unflatten(1, (self.heads, -1)).transpose(0, 1)  # [H, P, E]
-        return (query @ key.mT / math.sqrt(key.shape[2])).softmax(2), value
-
-    def forward(self, points: Tensor) -> Tensor:
-        weights, value = self.attention(points)
+        weights = (query @ key.mT / math.sqrt(key.shape[2])).softmax(2)  # [H, P, A]
         update: Tensor = self.mlp((weights @ value).transpose(0, 1).flatten(1))  # [P, D]
         return points + update
 
@@ -136,17 +132,14 @@ class PointEmbedder(nn.Module):
             nn.init.zeros_(table.weight)
         self.projector = AnchorProjector(params, patterns) if params.has("projector") else None
 
-    def unprojected(self, batch: PointBatch) -> Tensor:
+    def forward(self, batch: PointBatch) -> Tensor:
         channels = self.standard(batch.channels)  # [P, C]
         # The convolution is causal, because the next point is pretraining's target.
         past = [channels.roll(lag, 0) * (batch.rank >= lag)[:, None] for lag in range(self.kernel)]
         roads = self.segment(batch.segments, batch.offsets, batch.weights)  # [P, narrow]
         roads = self.widen(roads + self.place(fourier_features(batch.channels[:, :2])))  # [P, D]
         clock = self.weekday(batch.weekday) + self.hour(batch.hour)  # [P, D]
-        return self.convolution(torch.cat(past, 1)) + roads + clock  # type: ignore[no-any-return]
-
-    def forward(self, batch: PointBatch) -> Tensor:
-        points = self.unprojected(batch)  # [P, D]
+        points: Tensor = self.convolution(torch.cat(past, 1)) + roads + clock
         return points if self.projector is None else self.projector(points)
 
 
