@@ -131,7 +131,9 @@ def signals_passed(city: City, routes: Routes) -> Floats:
     )
 
 
-class _PieceVertices(NamedTuple):
+class PieceVertices(NamedTuple):
+    """The lines of a city's pieces, for kernels."""
+
     vertex_offsets: Ints
     vertices: Floats  # [vertices, 3]: longitude, latitude, metres along the piece
 
@@ -140,14 +142,14 @@ def locate(city: City, segment: Ints, offset_m: Floats) -> tuple[Floats, Floats]
     """The longitude and latitude at a distance along each segment; NaN for segment -1."""
     points = np.full((len(segment), 2), np.nan)
     _locate_all(
-        city.derived(_piece_vertices), segment.astype(np.int32), offset_m.astype(float), points
+        city.derived(piece_vertices), segment.astype(np.int32), offset_m.astype(float), points
     )
     return points[:, 0], points[:, 1]
 
 
 def route_points(city: City, routes: Routes) -> tuple[Floats, Ints]:
     """The vertices of each part of each route in driving order, and the parts' offsets."""
-    shapes = city.derived(_piece_vertices)
+    shapes = city.derived(piece_vertices)
     piece = routes.segment >> 1
     capacity = (shapes.vertex_offsets[piece + 1] - shapes.vertex_offsets[piece]).sum()
     starts = routes.part_starts
@@ -169,14 +171,15 @@ def route_wkb(city: City, routes: Routes) -> pl.Series:
     return pl.Series("geometry", pa.Array.from_buffers(pa.large_binary(), len(routes), buffers))
 
 
-def _piece_vertices(city: City) -> _PieceVertices:
+def piece_vertices(city: City) -> PieceVertices:
+    """Call it through `city.derived`."""
     network = city.network
     vertices = np.column_stack([network.lon, network.lat, network.along_m])
-    return _PieceVertices(np.array(network.vertex_offsets), vertices)
+    return PieceVertices(np.array(network.vertex_offsets), vertices)
 
 
 @lean_kernel
-def _locate(shapes: _PieceVertices, segment: int, offset_m: float, point: Floats) -> None:
+def _locate(shapes: PieceVertices, segment: int, offset_m: float, point: Floats) -> None:
     first, end = shapes.vertex_offsets[segment >> 1], shapes.vertex_offsets[(segment >> 1) + 1]
     vertices = shapes.vertices
     along_m = vertices[end - 1, 2] - offset_m if segment & 1 else offset_m
@@ -190,7 +193,7 @@ def _locate(shapes: _PieceVertices, segment: int, offset_m: float, point: Floats
 
 
 @lean_kernel
-def _locate_all(shapes: _PieceVertices, segment: Ints, offset_m: Floats, points: Floats) -> None:
+def _locate_all(shapes: PieceVertices, segment: Ints, offset_m: Floats, points: Floats) -> None:
     for index in range(len(segment)):
         if segment[index] >= 0:
             _locate(shapes, segment[index], offset_m[index], points[index])
@@ -198,7 +201,7 @@ def _locate_all(shapes: _PieceVertices, segment: Ints, offset_m: Floats, points:
 
 @lean_kernel
 def _trace_parts(
-    shapes: _PieceVertices,
+    shapes: PieceVertices,
     segment: Ints,
     from_m: Floats,
     to_m: Floats,

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from waylore._core.display import log
 from waylore._io.files import MANIFEST, PathLike, temporary_file
 from waylore._io.tables import check_places, is_layer, vector_frame, write_frames
 from waylore.batch.journal import Tables, trips_digest
@@ -35,6 +36,7 @@ class Prediction:
 
     def frame(self, data: Dataset) -> pl.DataFrame:
         """All the answers, in memory."""
+        self._warn()
         frames = in_memory(self._job(), data)
         report_known_share(frames("known"))
         return pl.concat(frames("answers"))
@@ -44,6 +46,7 @@ class Prediction:
         drawn = self.options.for_layer() if self.options and is_layer(output) else self.options
         if drawn is not self.options:
             return Prediction(self.pipeline, drawn).write(data, output, cluster)
+        self._warn()
         job = self._job()
         if cluster is not None and not job.divisible:
             advice = "" if self.pipeline.chat is None else " Raise `concurrency=` instead."
@@ -75,6 +78,11 @@ class Prediction:
             answers = pipeline.tabulate(part, self.options.for_partition(first))
         known = known_metres(pipeline.coverage, part)
         return {"answers": answers, "counts": answers["status"].value_counts(), "known": known}
+
+    def _warn(self) -> None:
+        for engine, estimator, _ in self.pipeline.members:
+            if caveat := estimator.caveat():
+                log.warning("This %s model is %s.", engine.name, caveat)
 
     def _job(self) -> Job:
         divisible = not self.pipeline.has(lambda engine: not engine.runs_in_partitions)

@@ -244,6 +244,14 @@ def _listed(paths: Iterable[Path], source: object) -> list[Path]:
     return found
 
 
+def track_files(folder: Path) -> list[Path]:
+    """The files of a folder that `read_trips` would read; there may be none."""
+    try:
+        return _in_folder(folder, ReadLog())
+    except frames.NoPositionsError:
+        return []
+
+
 def _in_folder(folder: Path, report: ReadLog, or_only: bool = False) -> list[Path]:
     """A folder's track files; with `or_only`, else its only file, whatever that is called."""
     depth = len(folder.parts)
