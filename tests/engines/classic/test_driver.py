@@ -9,7 +9,12 @@ from hypothesis import strategies as st
 from tests.altered import at_sea, first_fixes, untimed
 from waylore._core import ragged
 from waylore.engines import Config
-from waylore.engines.classic.driver import _SHIFTS, ClassicDriver, _NaiveBayes, _Tokens
+from waylore.engines.classic.driver import ClassicDriver
+from waylore.engines.classic.driver.features import (
+    SHIFTS,
+    DriverTokens,
+)
+from waylore.engines.classic.driver.naive_bayes import NaiveBayes
 from waylore.engines.common.trip_statistics import QuantileBins
 from waylore.evaluation.scoring import score
 from waylore.model.splits import split_trips
@@ -140,14 +145,14 @@ def test_log_odds_add_up_the_known_tokens(tokens, seed):
     random, known = np.random.default_rng(seed), [-1, 2, 3]
     lift, normaliser = random.random((3, 4), np.float32), random.random((1, 4), np.float32)
     drivers = np.tile(np.arange(4, dtype=np.int32), 3)
-    bayes = _NaiveBayes(
-        np.array(known) * (_SHIFTS + 1), np.arange(0, 13, 4), drivers, lift.ravel(), normaliser
+    bayes = NaiveBayes(
+        np.array(known) * (SHIFTS + 1), np.arange(0, 13, 4), drivers, lift.ravel(), normaliser
     )
     expected = np.zeros((2, 4), np.float32)
     for token in filter(known.__contains__, tokens):
         expected[1] += (lift[known.index(token)] - normaliser[0]) / np.sqrt(len(tokens))
     found = bayes.log_odds(
-        _Tokens(np.ones(len(tokens), int), np.array(tokens, int)), np.array([0, 5])
+        DriverTokens(np.ones(len(tokens), int), np.array(tokens, int)), np.array([0, 5])
     )
     np.testing.assert_allclose(found, expected / np.sqrt(1 + 0.6 * np.abs(expected)), atol=1e-5)
 
