@@ -9,6 +9,7 @@ import polars as pl
 
 from waylore._core.arrays import Floats
 from waylore._core.geometry import Box
+from waylore._core.memory import release_freed_memory
 from waylore._core.processes import refuse_if_forked
 from waylore._io.files import PathLike, as_path
 from waylore._io.limits import STRAIGHT_M, STRAIGHT_ROADS
@@ -130,6 +131,7 @@ def forget_models(city: City) -> None:
     """Free what models keep on a city, and on the wider parts of its map that they routed on."""
     for each in (city, *city.derived(_wider_cities)):
         forget_methods(each)
+    release_freed_memory()
 
 
 def _wider_cities(_: City) -> list[City]:

@@ -34,6 +34,12 @@ class Plan(NamedTuple):
     configs: Mapping[str, Config]
     """By name, for those and for the engines that join `auto`."""
 
+    def declines(self, engine: Engine, task: Task[Any, Any], trips: int) -> str | None:
+        """Why `auto` goes on without an engine; one that the user named never declines."""
+        if engine in self.engines:
+            return None
+        return engine.declines(self.configs[engine.name], task.kind, trips)
+
 
 class Fitted(NamedTuple):
     """A model, the time that fitting it took, and its predictions for the validation questions."""
@@ -102,7 +108,7 @@ def _candidates(task: Task[Any, Any], trips: int, plan: Plan) -> list[Engine]:
         if engine.joins_auto and engine in plan.engines:
             joining.append(engine)
         elif engine.joins_auto and plan.auto and engine.answers(task):
-            if reason := engine.declines(plan.configs[engine.name], task.kind, trips):
+            if reason := plan.declines(engine, task, trips):
                 log.info("Going on without %s, which %s.", engine.name, reason)
                 continue
             with _skipped_if_unavailable(engine, named=False):

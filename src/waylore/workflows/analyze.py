@@ -11,7 +11,6 @@ import polars as pl
 from waylore._core import processes
 from waylore._core.arrays import Ints
 from waylore._core.display import as_figure, html_table, html_text
-from waylore._core.memory import release_freed_memory
 from waylore._core.threads import limit_jobs
 from waylore._io.files import PathLike, whole_folder
 from waylore._io.tables import write_table
@@ -97,7 +96,6 @@ def run_analysis(
                 write_pipeline(evaluation.best.pipeline, folder / "models" / name)
         table = trip_table(data, evaluations, learnt, seed)
         forget_models(data.city)
-        release_freed_memory()
         results = Results(data, table, evaluations, learnt, seed)
         with limit_jobs(data.jobs):
             results = results if review is None else review.with_verdicts(results)
@@ -132,16 +130,12 @@ def _evaluate_all(
             usable[task] = usable_trips(task, data)
         except UnsuitableDataError as error:
             skipped[task.name] = str(error)
-    neural = {engine.name for engine in (*named, *joining) if engine.is_neural}
+    neural = {engine.name: engine for engine in (*named, *joining) if engine.is_neural}
     left_s = next(iter(plan.configs.values())).budget_s
     training = [
         any(
-            one.is_neural
-            and one.answers(task)
-            and (
-                one in named or not one.declines(plan.configs[one.name], task.kind, len(rows.rows))
-            )
-            for one in (*named, *joining)
+            one.answers(task) and not plan.declines(one, task, len(rows.rows))
+            for one in neural.values()
         )
         for task, rows in usable.items()
     ]
@@ -158,7 +152,6 @@ def _evaluate_all(
             skipped[task.name] = str(error)
             continue
         forget_models(data.city)
-        release_freed_memory()
         evaluations[task.name], learnt[task.name] = found, np.setdiff1d(rows.rows, found.test_rows)
         left_s -= sum({s.engine: s.fit_s or 0 for s in found.scores if s.engine in neural}.values())
     return evaluations, learnt, skipped

@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from waylore._core.arrays import Ints
-from waylore._core.memory import release_freed_memory
 from waylore.city.reading import forget_models
 from waylore.engines.registry import AUTO, find_engine
 from waylore.evaluation.results import Evaluation
@@ -38,7 +37,6 @@ def trip_table(
         model = best_or_priors(task, evaluations) if task.trip_columns else None
         if model is not None:
             forget_models(data.city)
-            release_freed_memory()
             if task.held_out_column is not None and task.name in learnt:
                 answers = _unseen_answers(task, model, data, learnt[task.name], seed)
             else:
