@@ -28,6 +28,7 @@ from waylore.cli.models import (
     predict,
 )
 from waylore.cli.roads import app as roads
+from waylore.cli.serve import serve
 from waylore.cli.tracks import analyze, demo, download, inspect, match, speeds
 from waylore.errors import WayloreError
 
@@ -55,6 +56,7 @@ for command in (
     detour_rates,
     matrix,
     isochrones,
+    serve,
 ):
     _app.command()(command)
 _app.add_typer(roads, name="roads")

@@ -69,15 +69,20 @@ class ReadFlags:
     ] = None
     stop_m: Annotated[float, Option(help="The radius of a stop, in metres.")] = 50.0
 
-    def trips(self, sources: list[str]) -> "Trips":
-        from waylore.trips import read_trips
-
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """Those of `read_trips`."""
         options, columns = dict(vars(self)), {}
         for pair in options.pop("column") or ():
             role, equals, columns[role] = pair.partition("=")
             if not equals:
                 raise InputError(f"--column takes ROLE=NAME, such as lon=x, not {pair!r}.")
-        return read_trips(sources, columns=columns, **options)
+        return {"columns": columns, **options}
+
+    def trips(self, sources: list[str]) -> "Trips":
+        from waylore.trips import read_trips
+
+        return read_trips(sources, **self.keywords)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,104 @@
+"""Notices changes in a folder, and reads the folder of recent trips.
+
+Folders are polled, since network disks and containers' mounts give no events.
+"""
+
+import os
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from waylore.errors import WayloreError
+from waylore.serve.logs import reason_for, server_log
+from waylore.trips import Trips, read_trips
+from waylore.trips.formats import track_files
+
+_MOST_SETTLING_S = 10.0
+"""A folder that never stops changing is read after this long."""
+_MOST_RECENT_BYTES = 100_000_000
+_RECENT_S = 14 * 86_400
+"""Files this much older than the newest are left out. Their weight would be under 1%."""
+
+
+class FileState(NamedTuple):
+    """What shows that a file has changed. A copy may keep the size and the time of the content."""
+
+    size: int
+    modified_s: float
+    inode_changed_ns: int
+
+
+class FolderWatch:
+    """The state of a folder's files, but for the hidden ones."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.files = self._last = self._scan()
+        self._changing_since: float | None = None
+
+    def has_changed(self) -> bool:
+        """Whether it differs from `files`, and is the same as at the call before."""
+        before, self._last = self._last, self._scan()
+        if self._last == self.files:
+            self._changing_since = None
+            return False
+        self._changing_since = self._changing_since or time.monotonic()
+        if self._last != before and time.monotonic() < self._changing_since + _MOST_SETTLING_S:
+            return False
+        self.files, self._changing_since = self._last, None
+        return True
+
+    def _scan(self) -> dict[str, FileState]:
+        found = {}
+        for root, folders, names in os.walk(self.folder):
+            folders[:] = [name for name in folders if not name.startswith(".")]
+            for path in (f"{root}{os.sep}{name}" for name in names if not name.startswith(".")):
+                with suppress(OSError):
+                    facts = os.stat(path)  # noqa: PTH116 (a Path for each file is slow)
+                    found[path] = FileState(facts.st_size, facts.st_mtime, facts.st_ctime_ns)
+        return found
+
+
+class RecentFolder:
+    """A folder of finished trips. A file that cannot be read is left out until it changes."""
+
+    def __init__(self, folder: Path, reading: Mapping[str, Any]) -> None:
+        self.watch, self._reading = FolderWatch(folder.absolute()), reading
+        self.refused: dict[str, FileState] = {}
+
+    def read(self) -> Trips | None:
+        """Its files together, since a trip may go on from one to the next."""
+        tracks = set(map(str, track_files(self.watch.folder)))
+        files = {path: one for path, one in self.watch.files.items() if one.size and path in tracks}
+        self.refused = {path: one for path, one in self.refused.items() if files.get(path) == one}
+        paths = self._newest(files)
+        with suppress(WayloreError):
+            return self._read(paths)
+        for path in paths:
+            try:
+                self._read([path])
+            except WayloreError as error:
+                self._refuse(path, reason_for(error))
+        return self._read([path for path in paths if path not in self.refused])
+
+    def _newest(self, files: Mapping[str, FileState]) -> list[str]:
+        newest_s = min(max((one.modified_s for one in files.values()), default=0), time.time())
+        paths, room = [], _MOST_RECENT_BYTES
+        for path in sorted(files, key=lambda path: (-files[path].modified_s, path)):
+            if path in self.refused or files[path].modified_s < newest_s - _RECENT_S:
+                continue
+            if files[path].size > room:
+                self._refuse(path, f"Recent files may hold {_MOST_RECENT_BYTES // 10**6} MB.")
+            else:
+                paths.append(path)
+                room -= files[path].size
+        return paths
+
+    def _refuse(self, path: str, reason: str) -> None:
+        self.refused[path] = self.watch.files[path]
+        server_log.warning("Left out %s. %s", path, reason)
+
+    def _read(self, paths: list[str]) -> Trips | None:
+        return read_trips(paths, **self._reading) if paths else None

@@ -1,0 +1,30 @@
+"""Requests from tables of fixes."""
+
+import polars as pl
+
+DEPARTURE = "2026-03-02T08:30"
+PLACES = [{"lon": 24.9384, "lat": 60.1699}, {"lon": 24.9502, "lat": 60.1741}]
+PLAN = {"trips": [{"departure": DEPARTURE, "points": PLACES}]}
+ROUTE = f"/route/v1/driving/24.9384,60.1699;24.9502,60.1741?departure={DEPARTURE}"
+TIME = "/v1/predict/travel-time"
+
+
+def fixes_of(matched):
+    fixes = matched.fix_table().select("trip_id", "time", "lon", "lat")
+    drivers = matched.trips.table.select("trip_id", "driver")
+    return fixes.join(drivers, on="trip_id", maintain_order="left")
+
+
+def as_trips(table):
+    """The `trips` of a body, from the rows that a file would have."""
+    trips = []
+    for rows in table.with_columns(pl.selectors.datetime().dt.to_string("%+")).partition_by(
+        "trip_id"
+    ):
+        first = rows.row(0, named=True)
+        trip = {name: first[name] for name in ("trip_id", "driver", "departure") if name in first}
+        if "destination_lon" in first:
+            trip["destination"] = {"lon": first["destination_lon"], "lat": first["destination_lat"]}
+        points = rows.select(name for name in ("lon", "lat", "time", "wait_s") if name in first)
+        trips.append(trip | {"points": points.to_dicts()})
+    return trips
