@@ -39,15 +39,16 @@ def page_data(path):
 
 
 class Reader:
-    def __init__(self, browser, path, width, link=""):
-        self.problems, address = [], path.as_uri()
+    """A request to any place but the page's own address, or below it, is a problem."""
+
+    def __init__(self, browser, address, width, link=""):
+        self.problems = []
         self.page = page = browser.new_page(viewport={"width": width, "height": 740})
         page.set_default_timeout(20_000)
         page.on("pageerror", self.problems.append)
         page.on("console", self._logged)
         page.on(
-            "request",
-            lambda sent: sent.url.split("#")[0] == address or self.problems.append(sent.url),
+            "request", lambda sent: sent.url.startswith(address) or self.problems.append(sent.url)
         )
         page.goto(address + link)
         if page.locator("#map").count():

@@ -55,6 +55,12 @@ function reachFacts({ features, status }) {
   return [statusNote(status), features.map((area) => el("p", {}, roads(area)))];
 }
 
+function sourceNote({ models }) {
+  const engine = models?.["travel-time"]?.engine;
+  const source = engine ? `the fleet's model (${engine})` : "the map alone: no model is loaded";
+  return models && note(`Times come from ${source}.`);
+}
+
 function routeView(explorer, { profile, zone }) {
   const { map } = explorer;
   const asked = () => question(explorer.state, zone);
@@ -91,7 +97,8 @@ function routeView(explorer, { profile, zone }) {
     answer.setAttribute("aria-busy", true);
     const [departure, [lon, lat] = []] = [`${time.day}T${text}`, stops[0]];
     const shape = { departure, geometries: "geojson", overview: "full" };
-    const [reach, found] = await Promise.all([
+    const [health, reach, found] = await Promise.all([
+      ask("health", {}, signal),
       stops[0] && ask("v1/isochrones", { lon, lat, minutes: REACH_MINUTES, departure }, signal),
       stops[1] && ask(`route/v1/${profile}/${stops.join(";")}`, shape, signal),
     ]);
@@ -102,6 +109,7 @@ function routeView(explorer, { profile, zone }) {
       reach && heading(REACH_STYLE.label),
       reach && (reach.features ? reachFacts(reach) : banner(reach.message)),
       note(`Click the map to ${stops.length ? "add a stop" : "choose where to start"}.`),
+      sourceNote(health),
     ];
     answer.replaceChildren(...present(content));
     answer.setAttribute("aria-busy", false);
@@ -120,11 +128,7 @@ function routeView(explorer, { profile, zone }) {
   return { name: "route", controls, list: () => [], card: () => undefined, overview, pick };
 }
 
-readData().then(async (data) => {
+readData().then((data) => {
   const explorer = new Explorer(data.base);
   explorer.start([routeView(explorer, data)]);
-  const { models } = await ask("health", {});
-  const engine = models?.["travel-time"]?.engine;
-  const source = engine ? `the fleet's model (${engine})` : "the map alone: no model is loaded";
-  if (models) document.getElementById("views").append(note(`Times come from ${source}.`));
 });
