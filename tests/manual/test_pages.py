@@ -131,7 +131,7 @@ def test_the_reference_gives_every_call_as_it_is():
     "kind",
     [
         *(wl.Trips, wl.Box, wl.City, wl.MatchedTrips, wl.Model, wl.Evaluation, wl.Analysis),
-        *(wl.roads.RoadModel, Explained, Written),
+        *(wl.Planner, wl.roads.RoadModel, Explained, Written),
     ],
 )
 def test_the_reference_gives_every_public_member(kind):
