@@ -75,6 +75,7 @@ class Booster:
             self._fields.setdefault(name, []).append(value)
         self._inverse_link = _INVERSE_LINKS[self._fields["objective"][0].split(" num_class")[0]]
         self._trees = _parse_trees(self._fields)
+        self._width, self._classes = len(self.feature_name()), int(self._fields["num_class"][0])
 
     def num_trees(self) -> int:
         return len(self._trees.root)
@@ -84,10 +85,10 @@ class Booster:
 
     def predict(self, features: Array) -> Floats:
         """[rows], or [rows, classes] for a multiclass model."""
-        if features.shape[1:] != (len(self.feature_name()),):
-            raise ValueError(f"Expected {len(self.feature_name())} features, not {features.shape}.")
+        if features.shape[1:] != (self._width,):
+            raise ValueError(f"Expected {self._width} features, not {features.shape}.")
         precision = np.float64 if features.dtype == np.float64 else np.float32  # as in LightGBM
-        output = np.zeros((len(features), int(self._fields["num_class"][0])))
+        output = np.zeros((len(features), self._classes))
 
         def predict_block(start: int) -> None:
             rows = slice(start, start + _BLOCK_ROWS)

@@ -33,7 +33,7 @@ def mercator(lon: Floats, lat: Floats) -> tuple[Floats, Floats]:
 
     They keep angles and need no origin, so a result cannot depend on how a map was cropped.
     """
-    y = np.arcsinh(np.tan(np.radians(np.clip(lat, -89, 89))))
+    y = np.arcsinh(np.tan(np.radians(np.minimum(np.maximum(lat, -89), 89))))
     return lon * METRES_PER_DEGREE, y * EARTH_RADIUS_M
 
 

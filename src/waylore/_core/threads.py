@@ -36,7 +36,7 @@ def thread_map(
 ) -> list[Result]:
     """`map` on up to `jobs` threads, by default one for each core. Nested work gets one thread."""
     if len(items) < 2 or (threads := min(jobs or cores(), len(items))) < 2:
-        return [function(item) for item in items]
+        return list(map(function, items))
     with ThreadPoolExecutor(threads, initializer=JOBS.set, initargs=(1,)) as pool:
         return list(pool.map(function, items))
 

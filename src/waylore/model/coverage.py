@@ -85,17 +85,19 @@ class Coverage:
 
 def known_metres(coverage: Coverage | None, data: Dataset) -> pl.DataFrame:
     """One row: the length of the routes, and how much of it the model has `seen`."""
-    if coverage is None or data.map is None or not len(coverage.known):
-        return pl.DataFrame({"seen": 0.0, "all": 0.0})
-    routes = data.take(np.flatnonzero(data.trips.timed)).matched.routes  # plans need no match
-    seen = coverage.known.rows(data.city)[routes.segment] < len(coverage.known)
-    metres = routes.metres.astype(float)
-    return pl.DataFrame({"seen": metres[seen].sum(), "all": metres.sum()})
+    seen_m = all_m = 0.0
+    timed = np.flatnonzero(data.trips.timed)  # plans need no match
+    if coverage is not None and data.map is not None and len(coverage.known) and len(timed):
+        routes = data.take(timed).matched.routes
+        seen = coverage.known.rows(data.city)[routes.segment] < len(coverage.known)
+        metres = routes.metres.astype(float)
+        seen_m, all_m = float(metres[seen].sum()), float(metres.sum())
+    return pl.DataFrame([pl.Series("seen", [seen_m]), pl.Series("all", [all_m])])
 
 
 def report_known_share(metres: Iterable[pl.DataFrame]) -> None:
     """Say how much of the routes the model has seen, unless all; a warning under half."""
-    seen_m, all_m = pl.concat(metres).sum().row(0)
+    seen_m, all_m = np.sum([one.row(0) for one in metres], axis=0)
     share = seen_m / all_m if all_m else 1.0
     if round(share, 3) < 1:
         (log.info if share >= 0.5 else log.warning)(

@@ -127,10 +127,15 @@ def _with_answers(
     if not answered.all():
         rows = pl.Series(source).set(pl.Series(~answered), None)
         predictions = predictions.select(pl.all().gather(rows))
-    for column in predictions.select(required):
+    for column in filter(_has_gaps, map(predictions.get_column, required)):
         missing = (column.fill_nan(None) if column.dtype.is_float() else column).is_null()
         status = status.clone().scatter((missing & (status == OK)).arg_true(), NO_ANSWER)
     if "failure" in predictions.columns:
         kind = predictions["failure"].str.split(":").list.first()
         status = kind.zip_with(kind.is_not_null(), status).alias("status")
-    return pl.DataFrame([*table.drop("status"), *predictions, status])
+    asked = [column for column in table.get_columns() if column.name != "status"]
+    return pl.DataFrame([*asked, *predictions.get_columns(), status])
+
+
+def _has_gaps(column: pl.Series) -> bool:
+    return column.has_nulls() or (column.dtype.is_float() and np.isnan(column.to_numpy()).any())

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.threads import JOBS, thread_map
 from waylore.city.model import City
 from waylore.city.routes import ROW, Routes
@@ -63,13 +63,17 @@ class Router:
         """The points on this router's roads."""
         if not isinstance(points, SnappedPoints):
             return snap(self.city, points, jobs=jobs)
-        segments = points.places["segment"]
-        segments, first_node = segments[segments >= 0], self.graph.legal.first_node
-        # A segment beyond the city's is clipped to the end, and so has no node, like a closed one.
-        first, end = (first_node.take(one, mode="clip") for one in (segments, segments + 1))
-        if np.count_nonzero(first == end):
+        is_foreign = self.city.derived(_foreign_segments)
+        if np.count_nonzero(is_foreign.take(points.places["segment"] + 1, mode="clip")):
             raise InputError("The points were snapped to another city than the router's.")
         return points
+
+
+def _foreign_segments(city: City) -> Bools:
+    """Where no point of this city can lie: for segment -1, each of its own, and any beyond them."""
+    return np.concatenate(
+        [[False], np.diff(city.derived(build_legal_graph).first_node) == 0, [True]]
+    )
 
 
 class _Workspace(NamedTuple):

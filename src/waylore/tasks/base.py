@@ -88,7 +88,7 @@ class QuestionSet(Generic[Q]):
     @property
     def ids(self) -> pl.Series:
         """The id of the trip behind each question."""
-        return self.table.filter(status=OK)["trip_id"]
+        return self.table["trip_id"].filter(self.table["status"] == OK)
 
 
 @dataclass(frozen=True)
@@ -289,5 +289,5 @@ def statuses(data: Dataset, exclusions: Exclusions) -> tuple[pl.DataFrame, Ints]
     codes = np.zeros(len(data), np.int64)
     for code, holds in reversed(list(enumerate(exclusions.values(), 1))):
         codes[holds] = code
-    status = pl.Series("status", [OK, *exclusions]).gather(codes)
+    status = pl.Series("status", [OK, *exclusions])[codes]
     return pl.DataFrame([data.trips.ids, status]), np.flatnonzero(codes == 0)

@@ -124,7 +124,7 @@ def _instants(cells: pl.Series, zone: str) -> Floats:
     """Seconds since 1970. Times without a zone must not be near a clock change."""
     is_local = False
     if isinstance(cells.dtype, pl.Datetime):
-        ticks = cells.to_physical().to_numpy()
+        ticks = cells.cast(pl.Int64).to_numpy()
         per_ms = {"ms": 1, "us": 1_000, "ns": 1_000_000}[cells.dtype.time_unit]
         seconds, is_local = ticks // per_ms / 1000, cells.dtype.time_zone is None
     elif cells.dtype == pl.String:

@@ -118,7 +118,7 @@ class Planner:
             for member in self.model.pipeline.members:
                 if isinstance(member.estimator, JourneyEstimator):
                     journeys, legs = member.estimator.journey_parts()
-                    journeys.recent_traffic(legs, recent).sum_all()
+                    journeys.recent_traffic(legs, recent).prepare(self.city)
         self._pairs = replace(self._pairs, recent=recent)
 
     def route(

@@ -216,7 +216,7 @@ class JourneyModel:
 
     def times(self, legs: LegModel, questions: TravelTimeQuestions) -> JourneyTimes:
         timed, form = self._time(legs, questions), questions.form
-        ranges = np.zeros((3, len(Form)))
+        ranges = np.zeros((3, len(self.log_bias)))
         ranges[1:] = self.percentiles[int(questions.recent is not None)].T
         seconds = leg_s = timed.seconds * np.exp(ranges[:, form] * timed.spread)
         if len(timed.legs) > len(questions):

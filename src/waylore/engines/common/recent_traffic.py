@@ -74,9 +74,9 @@ class RecentTraffic:
         ones = np.ones(len(segments))
         return self._log_ratios(np.arange(len(segments) + 1), slots, ones, ones * asked_at)
 
-    def sum_all(self) -> None:
+    def prepare(self, city: City) -> None:
         """Work out now what a question asked after all the trips will need."""
-        self._sums_of(len(self._seen.arrival))
+        self.log_ratios_around(city, np.zeros(1, int), self._seen.arrival.max(initial=0) + 1)
 
     def _log_ratios(self, offsets: Ints, slots: Ints, row_s: Floats, asked_at: Floats) -> Floats:
         found = np.zeros((len(asked_at), len(DEFAULT_WEIGHTS)))

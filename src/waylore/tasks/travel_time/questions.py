@@ -164,9 +164,9 @@ class TravelTimeQuestions:
         """The local hour and weekday of each departure."""
         return local_time(self.wall_clock_s, "UTC")
 
-    @property
+    @cached_property
     def has_route(self) -> Bools:
-        return np.asarray(self.form <= Form.LINE)
+        return np.asarray(self.form <= Form.LINE.value)  # NumPy is slow to take an enum
 
     @cached_property
     def snapped(self) -> SnappedPoints:
@@ -195,7 +195,7 @@ class TravelTimeQuestions:
 
     def routed(self, router: Callable[[int], Router], keys: Ints) -> Routes:
         """For questions of one leg: the given route, or the fastest by the router for its key."""
-        (rows,) = (self.form > Form.LINE).nonzero()
+        (rows,) = (~self.has_route).nonzero()
         if not len(rows):
             return self.known
         parts, groups = [], group_rows(keys[rows])
@@ -250,6 +250,8 @@ def group_rows(keys: Ints) -> list[tuple[int, Ints]]:
 
 def join_legs(legs: Routes, offsets: Ints) -> Routes:
     """A route for each run of legs, with a part for each; empty if any of them is."""
+    if len(offsets) == len(legs) + 1 and (offsets[1:] > offsets[:-1]).all():
+        return Routes(legs.offsets, legs.segment, legs.from_m, legs.to_m, np.zeros_like(legs.part))
     complete = ragged.sums(legs.counts == 0, offsets) == 0
     kept_offsets, kept = ragged.spans(offsets[:-1], np.diff(offsets) * complete)
     legs = legs.take(kept)
@@ -295,7 +297,7 @@ def ask_about(
     count, is_routed = len(departure), isinstance(journeys, Routes)
     return TravelTimeQuestions(
         city,
-        np.full(count, form, np.int8),
+        np.full(count, form.value, np.int8),
         departure,
         utc_offset_s,
         _no_drivers(count) if driver is None else pl.Series("driver", [driver] * count, pl.String),

@@ -50,10 +50,12 @@ def read_journeys(
         position[to_match], whole[to_match] = np.arange(len(to_match)), matched.whole
         known = Routes.join([matched.routes, Routes.empty(1)]).take(position)
     questions = make_questions(city, trips, form, known, stops)
+    if len(stops.lon):  # so that the engine need not snap them again
+        questions = replace(questions, places=questions.snapped)
     off_map = ~questions.snapped.on_map if len(stops.lon) else np.empty(0, bool)
-    faults = trips.table.get_column(PLAN_FAULT, default=pl.Series([], dtype=pl.String))
+    faults = trips.table.get_column(PLAN_FAULT) if PLAN_FAULT in trips.table else None
     exclusions = {
-        **{one: faults.eq_missing(one).to_numpy() for one in faults.drop_nulls().unique()},
+        **({} if faults is None else _by_fault(faults)),
         "fewer than two fixes": trips.fix_counts < 2 - (form == Form.UNDER_WAY),
         "no departure time": np.isnan(trips.departure),
         "no destination": (form == Form.UNDER_WAY)
@@ -64,14 +66,20 @@ def read_journeys(
         "not wholly matched": questions.has_route & ~whole,
     }
     table, rows = statuses(data, exclusions)
-    leg_offsets = ragged.offsets_from(stops.leg_counts)
-    table = table.with_columns(
-        *route_columns(city, questions.routes, geometry).select(pl.all().name.prefix("_")),
-        _form=pl.Series(FORM_NAMES).gather(form),
-        _departure=questions.departure,
-        _wait_s=as_lists(stops.wait_s[stops.leg_starts], leg_offsets),
-    )
+    wait_s, leg_offsets = stops.wait_s[stops.leg_starts], ragged.offsets_from(stops.leg_counts)
+    facts = [
+        *route_columns(city, questions.routes, geometry),
+        pl.Series("form", FORM_NAMES)[form],
+        pl.Series("departure", questions.departure),
+        pl.Series("waited_s", ragged.sums(wait_s, leg_offsets)),
+        as_lists(wait_s, leg_offsets).alias("wait_s"),
+    ]
+    table = table.hstack([one.alias(f"_{one.name}") for one in facts])
     return QuestionSet(table, replace(questions.take(rows), wants_geometry=geometry))
+
+
+def _by_fault(faults: pl.Series) -> dict[str, Bools]:
+    return {one: faults.eq_missing(one).to_numpy() for one in faults.drop_nulls().unique()}
 
 
 def _forms(data: Dataset, points: str, finished: bool) -> Ints:
@@ -134,12 +142,12 @@ def _stops(trips: Trips, form: Ints) -> Stops:
     return stops
 
 
-def route_columns(city: City, routes: Routes, geometry: bool) -> pl.DataFrame:
+def route_columns(city: City, routes: Routes, geometry: bool) -> list[pl.Series]:
     """`distance_m`, `leg_m` and, if wanted, `geometry`, for routes with a part for each leg."""
     part_offsets = np.append(np.flatnonzero(routes.part_starts), len(routes.segment))
     leg_m = as_lists(ragged.sums(routes.metres, part_offsets), ragged.offsets_from(routes.parts))
-    table = pl.DataFrame({"distance_m": routes.length_m, "leg_m": leg_m})
-    return table.with_columns(route_wkb(city, routes)) if geometry else table
+    lengths = [pl.Series("distance_m", routes.length_m), leg_m.alias("leg_m")]
+    return [*lengths, route_wkb(city, routes)] if geometry else lengths
 
 
 def as_lists(values: Array, offsets: Ints) -> pl.Series:
@@ -153,35 +161,34 @@ def answer_table(
     table: pl.DataFrame, own: pl.DataFrame, legs: bool, geometry: bool
 ) -> pl.DataFrame:
     """The answers with waits, arrivals and the user's `own` columns, for each journey or leg."""
-    negative = (pl.col("status") == OK) & (pl.col("seconds") < 0)
-    table = table.with_columns(
-        status=pl.when(negative).then(pl.lit("no answer")).otherwise("status")
-    )
-    free_flow = (name for name in ("distance_m", "leg_m", "geometry") if f"_{name}" in table)
-    table = table.with_columns(
-        pl.when(pl.col("status") == OK).then(f"_{name}").alias(name)
-        for name in free_flow
-        if name not in table
-    ).with_columns(_row=pl.int_range(pl.len()), form="_form")
-    times = [name for name in TIMES if name in table]
+    # Whole columns are moved by hand, since each query to polars costs as much as a route.
+    columns = table.to_dict()
+    answered = columns["status"] == OK
+    if (negative := answered & (columns["seconds"].cast(pl.Float64) < 0)).any():
+        columns["status"] = columns["status"].clone().scatter(negative.arg_true(), "no answer")
+        answered = columns["status"] == OK
+    for name in ("distance_m", "leg_m", "geometry"):  # at free flow, if the engine gives none
+        if name not in columns and f"_{name}" in columns:
+            columns[name] = pl.select(pl.when(answered).then(columns[f"_{name}"])).to_series()
+    columns["form"], times = columns["_form"], [name for name in TIMES if name in columns]
     if legs:
-        table = _by_leg(table, times)
+        columns = _by_leg(pl.DataFrame(columns).with_row_index("_row"), times).to_dict()
+        own = own[columns["_row"]]
     else:
-        table = table.with_columns(pl.col(times) + pl.col("_wait_s").list.sum())
-        table = table.with_columns(_after_s="seconds")
-    arrival = as_datetimes((table["_departure"] + table["_after_s"]).to_numpy())
+        columns |= {name: columns[name].cast(pl.Float64) + columns["_waited_s"] for name in times}
+        columns["_after_s"] = columns["seconds"]
+    columns["arrival"] = as_datetimes((columns["_departure"] + columns["_after_s"]).to_numpy())
     first = ["trip_id", *["leg"] * legs, *times, "distance_m", "arrival", "form"]
-    rest = [name for name in table.columns if not name.startswith(("_", "leg_"))]
+    rest = [name for name in columns if not name.startswith(("_", "leg_"))]
     names = [name for name in dict.fromkeys([*first, *rest]) if name not in ("geometry", "status")]
-    own = own.drop(PLAN_FAULT, strict=False)
     taken = (*names, "geometry", "status", "simulated")
-    own = own.rename({name: f"{name}_input" for name in own.columns[1:] if name in taken})
-    return table.with_columns(arrival=arrival).select(
-        *names,
-        *own.drop("trip_id")[table["_row"]] if own.width > 1 else (),
-        *["geometry"] * geometry,
-        "status",
-    )
+    theirs = [
+        one.alias(f"{one.name}_input") if one.name in taken else one
+        for one in own.get_columns()
+        if one.name not in ("trip_id", PLAN_FAULT)
+    ]
+    ours = [columns[name].alias(name) for name in (*names, *["geometry"] * geometry, "status")]
+    return pl.DataFrame([*ours[: len(names)], *theirs, *ours[len(names) :]])
 
 
 def _by_leg(table: pl.DataFrame, times: list[str]) -> pl.DataFrame:

@@ -14,6 +14,11 @@ from waylore._core.display import log, progress
 from waylore._core.memory import release_freed_memory
 from waylore.city import City
 from waylore.city.routes import Routes
+from waylore.engines.classic.travel_time.features import (
+    progress_features,
+    route_features,
+    stop_features,
+)
 from waylore.engines.classic.travel_time.traffic import (
     TimedRoutes,
     TrafficModel,
@@ -26,9 +31,6 @@ from waylore.engines.classic.travel_time.trees import (
     TreeInputs,
     Trees,
     driver_keys,
-    progress_features,
-    route_features,
-    stop_features,
 )
 from waylore.engines.common.journeys import LegModel
 from waylore.engines.common.state import KnownSegments
@@ -178,7 +180,7 @@ def fit_legs(
         if pairs is None:
             return ClassicLegs(traffic, {})
         timed = pairs.timed.where(used[pairs.rows])
-        row_s = traffic.row_seconds(timed)[-1]
+        row_s = traffic.row_seconds(timed)
         return ClassicLegs(
             traffic, {}, fit_correction(known, timed, row_s, pairs.actual_s[used[pairs.rows]])
         )

@@ -15,6 +15,7 @@ import numpy as np
 from waylore._core import ragged
 from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore._core.geometry import LocalProjection
+from waylore._core.jit import lean_kernel
 from waylore.city import City
 from waylore.city.routes import Routes
 from waylore.engines.common.state import KnownSegments
@@ -28,6 +29,8 @@ from waylore.trips.clock import LocalTime
 
 _HOURS = 72  # of a weekday, a Saturday and a Sunday
 _PERIODS = 16  # three-hour stretches of a weekday and of a weekend day
+_PERIOD_OF_HOUR = np.array([8 * (h >= 24) + (h + 23) % 24 // 3 for h in range(_HOURS)], np.int32)
+_LEVELS = 4  # typical, by hour, by district and hour, by segment and period
 _DISTRICT_M = 600.0
 _HOUR_PRIOR_S = 20_000.0
 _DISTRICT_PRIOR_S = 3_000.0
@@ -46,13 +49,9 @@ def _hour(clock: LocalTime) -> Ints:
     return np.maximum(clock.weekday - 4, 0).astype(np.int32) * 24 + clock.hour.astype(np.int32)
 
 
-def _period(hour: Ints) -> Ints:
-    return np.asarray(np.minimum(hour // 24, 1) * 8 + (hour + 23) % 24 // 3)
-
-
 def period_of(clock: LocalTime) -> Ints:
     """The three hours of a weekday or of the weekend, by whose times a route is chosen."""
-    return _period(_hour(clock))
+    return np.asarray(_PERIOD_OF_HOUR[_hour(clock)])
 
 
 class TimedRoutes(NamedTuple):
@@ -66,7 +65,7 @@ class TimedRoutes(NamedTuple):
     @classmethod
     def of(cls, city: City, routes: Routes, clock: LocalTime) -> "TimedRoutes":
         hour = _hour(clock)
-        return cls(city, routes, hour, _period(hour))
+        return cls(city, routes, hour, _PERIOD_OF_HOUR[hour])
 
     def where(self, chosen: Bools) -> "TimedRoutes":
         routes = self.routes.take(np.flatnonzero(chosen))
@@ -131,30 +130,26 @@ class TrafficModel:
         correction = fit_correction(known, timed, expected, actual_s)
         return cls(typical, district, factors[0], factors[1], factors[2], correction)
 
-    def row_seconds(self, timed: TimedRoutes) -> list[Floats]:
-        """The time on each row at each level of detail, before the ridge correction."""
-        levels = [self.typical.seconds(timed.city, timed.routes)]
-        factors = (self.by_hour, self.by_district_hour, self.by_segment_period)
-        for keys, factor in zip(
-            timed.factor_keys(self.typical.known, self.district), factors, strict=True
-        ):
-            levels.append(levels[-1] * factor[keys])
-        return levels
+    def row_seconds(self, timed: TimedRoutes) -> Floats:
+        """The time on each row at the finest level of detail, before the ridge correction."""
+        return self._refine(timed, (self.correction,))[0]
 
     def estimates(self, timed: TimedRoutes, *corrections: Floats) -> Array:
         """[routes, 5 or more]: the time at each level of detail, then by each of `corrections`."""
-        offsets, row_s = timed.routes.offsets, self.row_seconds(timed)
-        levels = [ragged.sums(seconds, offsets) for seconds in row_s]
-        plain_s, (rows, origin, destination) = levels[-1], timed.ridge_columns(self.typical.known)
-        for correction in (self.correction, *corrections):
-            extra_s = ragged.sums(row_s[-1] * correction[rows], offsets)
-            extra_s += _END_S * (correction[origin] + correction[destination])
-            levels.append(np.maximum(plain_s + extra_s, plain_s / 2))
-        return np.asarray(np.maximum(np.column_stack(levels), 1))
+        return np.asarray(np.maximum(self._refine(timed, (self.correction, *corrections))[1], 1))
+
+    def _refine(self, timed: TimedRoutes, corrections: tuple[Floats, ...]) -> tuple[Floats, Floats]:
+        city, routes = timed.city, timed.routes
+        row_s, known = self.typical.seconds(city, routes), self.typical.known.rows(city)
+        totals_s = np.zeros((len(routes), _LEVELS + len(corrections)))
+        factors = self.district, self.by_hour, self.by_district_hour, self.by_segment_period
+        when, rows = (routes.offsets, timed.hour, timed.period), (known[routes.segment], row_s)
+        _apply_factors(factors, corrections, when, rows, totals_s)
+        return row_s, totals_s
 
     def segment_seconds(self, city: City, period: int) -> Floats:
         """The time to drive each of a city's segments in this period."""
-        rows, hours = self.typical.known.rows(city), _period(np.arange(_HOURS)) == period
+        rows, hours = self.typical.known.rows(city), period == _PERIOD_OF_HOUR
         by_district = (self.by_district_hour.reshape(-1, _HOURS) * self.by_hour)[:, hours].mean(
             axis=1
         )
@@ -176,6 +171,39 @@ class TrafficModel:
         """Those for the first of these times, as many as are kept."""
         for period in list(dict.fromkeys(period_of(clock).tolist()))[: _kept_routers(city)][::-1]:
             city.derived(self.routers)(period)
+
+
+@lean_kernel
+def _apply_factors(
+    factors: tuple[Ints, Floats, Floats, Floats],
+    corrections: tuple[Floats, ...],
+    routes: tuple[Ints, Ints, Ints],
+    rows: tuple[Ints, Floats],
+    totals_s: Floats,
+) -> None:
+    """Refine each row's time in place, and sum each route's at each level and correction.
+
+    The factors are laid out as `factor_keys` says, and the corrections as `ridge_columns` does.
+    """
+    district, by_hour, by_district_hour, by_segment_period = factors
+    (offsets, hours, periods), (known, row_s), size = routes, rows, len(district)
+    for route in range(len(totals_s)):
+        first, end, total_s = offsets[route], offsets[route + 1], totals_s[route]
+        for row in range(first, end):
+            total_s[0] += row_s[row]
+            row_s[row] *= by_hour[hours[route]]
+            total_s[1] += row_s[row]
+            row_s[row] *= by_district_hour[district[known[row]] * _HOURS + hours[route]]
+            total_s[2] += row_s[row]
+            row_s[row] *= by_segment_period[known[row] * _PERIODS + periods[route]]
+            total_s[3] += row_s[row]
+        for number in range(len(corrections) if end > first else 0):
+            correction, extra_s = corrections[number], 0.0
+            for row in range(first, end):
+                extra_s += row_s[row] * correction[known[row]]
+            at_ends = correction[size + known[first]] + correction[2 * size + known[end - 1]]
+            extra_s += np.float32(_END_S) * at_ends
+            total_s[_LEVELS + number] = max(total_s[3] + extra_s, total_s[3] / 2)
 
 
 def _kept_routers(city: City) -> int:

@@ -1,4 +1,4 @@
-"""Gradient-boosted trees that correct an additive estimate, and what they see of a question."""
+"""Gradient-boosted trees that correct an additive estimate, and the effects of drivers."""
 
 import hashlib
 from functools import lru_cache
@@ -7,17 +7,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from waylore._core import boosting, ragged
+from waylore._core import boosting
 from waylore._core.arrays import Floats, Ints
-from waylore._core.geometry import bearing_rad, distance_m, turn_rad
-from waylore._core.threads import JOBS, thread_map
-from waylore.city import ROAD_CLASSES, Access, City
-from waylore.city.routes import Routes, locate, route_ends, signals_passed, turns_rad
+from waylore.engines.classic.travel_time.features import half_day
 from waylore.tasks.travel_time import TravelTimeQuestions
-from waylore.trips.clock import LocalTime
-
-_TURN_RAD = np.radians(45)
-_U_TURN_RAD = np.radians(150)
 
 MEDIAN = {
     "objective": "huber",
@@ -36,98 +29,6 @@ _MEDIAN_PATIENCE = 100
 """Huber's loss moves an estimate by at most 1% a round, so large corrections come late."""
 _DRIVER_PRIOR_TRIPS = 15.0
 _SHIFTS = np.array([[0, 1 + half % 2, 3 + half] for half in range(14)])
-
-
-def _half_day(clock: LocalTime) -> Floats:
-    """Of the week, from 0 to 13. A day begins at 5 in the morning."""
-    return (clock.weekday * 24 + clock.hour + 163) % 168 // 12
-
-
-_BATCH_ROWS = 250_000
-
-
-def route_features(city: City, routes: Routes, clock: LocalTime) -> Floats:
-    """[routes, features]: what the trees see besides the estimated times."""
-    spans = ragged.batches(routes.offsets, _BATCH_ROWS)
-    if len(spans) < 2:
-        return _route_features(city, routes, clock)
-
-    def of_span(span: tuple[int, int]) -> Floats:
-        some = np.arange(*span)
-        return _route_features(city, routes.take(some), LocalTime(*(one[some] for one in clock)))
-
-    return np.concatenate(thread_map(of_span, spans, JOBS.get()))
-
-
-def _route_features(city: City, routes: Routes, clock: LocalTime) -> Floats:
-    network, segment, metres = city.network, routes.segment, routes.metres
-    first, last = routes.offsets[:-1], routes.offsets[1:] - 1
-    origin, destination, straight_m, junctions_m = route_ends(city, routes)
-    middle = locate(city, segment[(first + last) // 2], routes.from_m[(first + last) // 2])
-    length_m = np.maximum(routes.length_m, 1)
-    turns = turns_rad(city, routes)
-    per_row = (
-        turns > _TURN_RAD,
-        turns < -_TURN_RAD,
-        np.abs(turns),
-        signals_passed(city, routes),
-        metres * (network.access[segment] != Access.OPEN),
-        metres / network.speed_mps[segment],
-    )
-    keys = ragged.owners(routes.offsets) * len(ROAD_CLASSES) + network.road_class[segment]
-    by_class = np.bincount(keys, metres, len(routes) * len(ROAD_CLASSES))
-    columns = [
-        clock.hour,
-        clock.weekday,
-        _half_day(clock) // 2,
-        length_m,
-        straight_m,
-        straight_m / length_m,
-        bearing_rad(*origin, *destination),
-        *origin,
-        *middle,
-        *destination,
-        *junctions_m,
-        network.road_class[segment[first]],
-        network.road_class[segment[last]],
-        routes.counts / length_m,
-        ragged.sums(np.abs(turns) > _U_TURN_RAD, routes.offsets),
-        *(ragged.sums(values, routes.offsets) / length_m for values in per_row),
-        by_class.reshape(-1, len(ROAD_CLASSES)) / length_m[:, None],
-    ]
-    return np.column_stack(columns)
-
-
-def stop_features(questions: TravelTimeQuestions) -> Floats:
-    """[questions, 2]: how far each origin and destination lies from its road."""
-    return np.asarray(questions.snapped.distance_m.reshape(-1, 2))
-
-
-def progress_features(questions: TravelTimeQuestions, routes: Routes, so_far_s: Floats) -> Floats:
-    """For trips under way, with the time expected for the route so far and the route ahead."""
-    city, known, stops = questions.city, questions.known, questions.stops
-    elapsed_s, speed_mps, bearing = questions.progress.T
-    ahead = bearing_rad(stops.lon[::2], stops.lat[::2], stops.lon[1::2], stops.lat[1::2])
-    first = routes.segment[routes.offsets[:-1]]
-    # The last segment so far, and the first fix; a trip with no match yet has neither.
-    last = np.where(known.counts > 0, np.append(known.segment, -1)[known.offsets[1:] - 1], -1)
-    start = np.where(known.counts > 0, known.offsets[:-1], -1)
-    origin = locate(city, np.append(known.segment, -1)[start], np.append(known.from_m, 0)[start])
-    straight_m = distance_m(*origin, stops.lon[1::2], stops.lat[1::2])
-    columns = [
-        elapsed_s,
-        np.log((elapsed_s + 30) / (so_far_s + 30)),
-        speed_mps,
-        speed_mps / city.network.speed_mps[first],
-        np.abs(turn_rad(bearing, ahead)),
-        np.abs(
-            turn_rad(
-                np.where(last >= 0, city.bearings_rad[1][last], np.nan), city.bearings_rad[0][first]
-            )
-        ),
-        (known.length_m + routes.length_m + 100) / (straight_m + 100),
-    ]
-    return np.column_stack(columns)
 
 
 class DriverEffects(NamedTuple):
@@ -170,7 +71,7 @@ def driver_keys(questions: TravelTimeQuestions) -> Ints:
     """
     driver = np.array(list(map(_driver_hash, questions.driver.to_list())), np.int64)[:, None]
     return np.asarray(
-        (32 * driver + _SHIFTS[_half_day(questions.clock).astype(int)]) * (driver != 0)
+        (32 * driver + _SHIFTS[half_day(questions.clock).astype(int)]) * (driver != 0)
     )
 
 
@@ -188,8 +89,9 @@ class TreeInputs(NamedTuple):
     @classmethod
     def of(cls, features: Floats, estimates: Floats, length_m: Floats, *more: Floats) -> Self:
         """Add the finest estimate, its speed, and the ratio of each level of detail to the next."""
-        best, ratios = estimates[:, -1], estimates[:, :-1] / estimates[:, 1:]
-        return cls(np.column_stack([features, best, length_m / best, ratios, *more]), best)
+        best, ratios = estimates[:, -1:], estimates[:, :-1] / estimates[:, 1:]
+        columns = features, best, length_m[:, None] / best, ratios, *more
+        return cls(np.concatenate(columns, axis=1), best[:, 0])
 
     def rows(self, actual_s: Floats) -> boosting.TrainingRows:
         """Errors in log time, weighted by time, approximate errors in seconds."""
