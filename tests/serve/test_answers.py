@@ -118,7 +118,7 @@ def test_a_trip_without_an_answer_has_a_status_and_spoils_no_other(server):
     assert (bad["status"], bad["seconds"], bad["geometry"]) == ("a stop is off the map", None, None)
 
 
-@pytest.mark.parametrize("names", [["007", "7"], ["NA", "null"], ["-1", "x"], ["<b>", "=1+1"]])
+@pytest.mark.parametrize("names", [["007", "7"], ["-1", "x"], ["<b>", "=1+1"]])
 def test_trips_keep_their_ids(server, names):
     trips = [{"trip_id": name, "points": PLACES} for name in names]
     rows = server.post(TIME, json={"trips": trips}).json()["answers"]
@@ -141,6 +141,8 @@ TIMED = [place | {"time": f"2026-03-02T08:3{at}"} for at, place in enumerate(PLA
         ({"trips": [{"points": PLACES}, {"points": TIMED}]}, "separate requests"),
         ({"trips": [{"points": PLACES, "destination": PLACES[0]}]}, "the last point"),
         ({"trips": [{"points": PLACES, "trip_id": 1}] * 2}, "trip_id of its own"),
+        ({"trips": [{"points": PLACES, "trip_id": "NA"}]}, "missing value"),
+        ({"trips": [{"points": PLACES, "trip_id": one} for one in ("a", "a ")]}, "spaces"),
         ({"trips": [{"points": PLACES, "departure": "20260302"}]}, "from 1990"),
         ({"trips": [{"points": PLACES}] * 1001}, "at most 1000"),
         ({"trips": [{"points": PLACES * 5001}] * 2}, "limit of 20,000"),

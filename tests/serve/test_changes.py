@@ -127,8 +127,12 @@ def test_recent_files_are_the_newest_that_fit(served_trips, tmp_path, monkeypatc
     ids = served_trips.trips.ids.to_list()
     assert watching.RecentFolder(tmp_path, {}).read().ids.to_list() == ids[1:4]
     room = sum((tmp_path / name).stat().st_size for name in ("0.csv", "1.csv"))
-    monkeypatch.setattr(watching, "_MOST_RECENT_BYTES", room)
-    assert watching.RecentFolder(tmp_path, {}).read().ids.to_list() == ids[2:4]
+    fixes = served_trips.trips.fix_counts[2:4].sum()
+    for limit, value in (("_MOST_BYTES", room), ("_MOST_FILES", 2), ("_MOST_FIXES", fixes)):
+        with monkeypatch.context() as patch:
+            patch.setattr(watching, limit, value)
+            folder = watching.RecentFolder(tmp_path, {})
+            assert (folder.read().ids.to_list(), folder.refused) == (ids[2:4], {})
 
 
 def test_a_replaced_model_is_taken_up_with_no_failed_request(fleet, home, served_trips, helsinki):

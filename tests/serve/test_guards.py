@@ -98,6 +98,27 @@ def test_a_large_body_is_refused_before_it_is_sent(server):
     assert (chunked.status_code, chunked.json()["code"]) == (413, "TooBig")
 
 
+def test_an_offer_of_http2_is_ignored(server):
+    """Java's client makes it with each request."""
+    offer = {
+        "connection": "Upgrade, HTTP2-Settings",
+        "upgrade": "h2c",
+        "http2-settings": "AAEAAEAA",
+    }
+    body, connection = json.dumps(PLAN).encode(), HTTPConnection("127.0.0.1", server.port)
+    for method, path, sent in (
+        ("POST", TIME, body),
+        ("GET", ROUTE, None),
+        ("POST", TIME, [body[:9], body[9:]]),
+    ):
+        connection.request(method, path, sent, offer)
+        plain = server.request(method, path, data=sent and body)
+        assert (connection.getresponse().read(), plain.status_code) == (plain.content, 200)
+    connection.request("CONNECT", f"127.0.0.1:{server.port}", headers=offer)
+    assert connection.getresponse().status == 400
+    connection.close()
+
+
 def test_a_url_may_be_long_up_to_a_limit(server):
     def table(points):
         return server.get(f"/table/v1/driving/{';'.join(['24.9384,60.1699'] * points)}?sources=0")

@@ -16,6 +16,7 @@ from waylore.errors import WayloreError
 from waylore.serve.catalog import Snapshot
 from waylore.serve.replies import JsonReply, RefusalError
 from waylore.serve.schemas import MOST_HOURS, IsochroneQuery, Trip, TripPoint, request_model
+from waylore.trips.readers.columns import is_plain_id, read_ids
 
 _MOST_FAULTS = 3
 _EXTRA_VALUES = [name for name in TripPoint.model_fields if name not in ("lon", "lat", "time")]
@@ -84,6 +85,8 @@ def _frame(trips: Sequence[Trip]) -> pl.DataFrame:
     def each_point(values: list[Any]) -> list[Any]:
         return [value for value, trip in zip(values, trips, strict=True) for _ in trip.points]
 
+    for trip in trips:
+        _check_id(trip.trip_id)
     columns = [
         _names("trip_id", each_point([trip.trip_id for trip in trips])),
         pl.Series("lon", [point.lon for point in points]),
@@ -105,6 +108,15 @@ def _frame(trips: Sequence[Trip]) -> pl.DataFrame:
         if values.count(None) < len(values):
             columns.append(pl.Series(name, values, pl.Float64))
     return pl.DataFrame(columns)
+
+
+def _check_id(name: str | int | None) -> None:
+    """The reader strips ids and takes some for missing, which would join two trips or drop one."""
+    if not isinstance(name, str) or is_plain_id(name):
+        return
+    if read_ids(pl.Series("trip_id", [name]), "the request")[0] != name:
+        message = f"The trip_id {name!r} stands for a missing value, or has spaces at an end."
+        raise RefusalError(400, "InvalidValue", message)
 
 
 def _names(column: str, values: list[str | int | None]) -> pl.Series:

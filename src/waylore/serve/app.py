@@ -24,6 +24,8 @@ from waylore.serve.settings import MOST_BODY_BYTES, TRANSFER_S, ServerSettings
 _PREDICT = "/v1/predict/"
 _MEDIUM_BYTES = 4_096
 """A longer request, of more than about 60 fixes in JSON or 200 points in a URL, is a large one."""
+_POLYLINE_PACKING = 5
+"""An encoded polyline holds about this many points in the bytes of one written out."""
 _GET, _POST = ("GET", "HEAD"), ("POST",)
 
 
@@ -41,6 +43,7 @@ class Application:
         self._catalog, self._guard = catalog, Guard(settings)
         self._medium = WorkQueue(threads=2, places=128, most_wait_s=MOST_WAIT_S, jobs=1)
         self._large = WorkQueue(threads=1, places=8, most_wait_s=10, jobs=settings.jobs)
+        self._areas = WorkQueue(threads=1, places=64, most_wait_s=10, jobs=1)
         city, has_token = catalog.current.planner.city, settings.token is not None
         documents: dict[str, Callable[[], ASGIApp]] = {
             "/": lambda: HTMLResponse(page.page(city), headers=page.HEADERS),
@@ -125,7 +128,8 @@ class Application:
         if not services.is_large(path, query):
             await (await run_inline(work))(scope, receive, send)
             return
-        with (queue := self._queue(len(path) + len(query))):
+        packing = _POLYLINE_PACKING if "/polyline" in path else 1
+        with (queue := self._queue(packing * len(path) + len(query))):
             await (await queue.run(work))(scope, receive, send)
 
     async def _predict(self, task: str, scope: Scope, receive: Receive, send: Send) -> None:
@@ -142,9 +146,9 @@ class Application:
 
     async def _isochrones(self, scope: Scope, receive: Receive, send: Send) -> None:
         query = scope["query_string"].decode("latin-1")
-        with self._medium:
+        with self._areas:
             work = partial(answers.isochrones, self._catalog.current, query)
-            await (await self._medium.run(work))(scope, receive, send)
+            await (await self._areas.run(work))(scope, receive, send)
 
     def _queue(self, request_bytes: int) -> WorkQueue:
         return self._medium if request_bytes <= _MEDIUM_BYTES else self._large

@@ -24,7 +24,7 @@ from waylore.tasks.travel_time import TASK
 from waylore.workflows.planner import Planner
 
 _POLL_S = 0.25
-_MOST_REST_S = 15.0
+_MOST_REST_S = 10.0
 PRIORS = "priors"
 
 

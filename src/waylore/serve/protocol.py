@@ -1,8 +1,9 @@
-"""uvicorn's HTTP/1.1, with limits on a request's head, and URLs of over 65,535 bytes."""
+"""uvicorn's HTTP/1.1, with limits on a request's head, long URLs, and no upgrades."""
 
 import asyncio
 from urllib.parse import unquote
 
+import httptools
 import orjson
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
@@ -28,10 +29,11 @@ class BoundedProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
         while data and (room := MOST_HEAD_BYTES - self._held_bytes):
             part, data = data[:room], data[room:]
             self._held_bytes += len(part)
-            super().data_received(part)
+            self._parse(part)
             if self.transport.is_closing():
                 return
             if self._held_bytes == MOST_HEAD_BYTES:
@@ -40,6 +42,8 @@ class BoundedProtocol(HttpToolsProtocol):
             self._close_after(TRANSFER_S)
 
     def on_headers_complete(self) -> None:
+        if self.parser.should_upgrade():
+            return
         self._held_bytes = 0
         if len(self.url) <= _MOST_PARSED_URL_BYTES:
             super().on_headers_complete()
@@ -53,6 +57,30 @@ class BoundedProtocol(HttpToolsProtocol):
     def on_body(self, body: bytes) -> None:
         self._held_bytes = 0
         super().on_body(body)
+
+    def _parse(self, data: bytes) -> None:
+        """Java's client offers HTTP/2 with each request, at which the parser would drop the body.
+
+        Such a request is parsed again without the offer.
+        """
+        while True:
+            try:
+                self.parser.feed_data(data)
+                return
+            except httptools.HttpParserUpgrade as offer:
+                kept = [b"%s: %s\r\n" % pair for pair in self.headers if pair[0] != b"upgrade"]
+                if len(kept) == len(self.headers):  # CONNECT
+                    break
+                method, version = self.parser.get_method(), self.parser.get_http_version().encode()
+                head = b"%s %s HTTP/%s\r\n%s\r\n" % (method, self.url, version, b"".join(kept))
+                data, self.parser = head + data[offer.args[0] :], httptools.HttpRequestParser(self)
+            except httptools.HttpParserError:
+                break
+        self.send_400_response("This is no HTTP/1.1 request.")
+
+    def _should_upgrade(self) -> bool:
+        """uvicorn then starts nothing for a request with an offer, and leaves it to `_parse`."""
+        return True
 
     def _refuse(self) -> None:
         """The rest is read and dropped, since closing with data unread would lose the reply."""

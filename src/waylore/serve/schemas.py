@@ -111,7 +111,7 @@ def _alike(trips: list[Trip]) -> list[Trip]:
     for position, trip in enumerate(trips):
         if trip.trip_id is None:
             trip.trip_id = position
-    if len({str(trip.trip_id).strip() for trip in trips}) < len(trips):
+    if len({str(trip.trip_id) for trip in trips}) < len(trips):
         raise ValueError("each trip needs a trip_id of its own")
     return trips
 

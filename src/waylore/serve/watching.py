@@ -10,14 +10,16 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from waylore.errors import WayloreError
+import numpy as np
+
 from waylore.serve.logs import reason_for, server_log
 from waylore.trips import Trips, read_trips
 from waylore.trips.formats import track_files
 
-_MOST_SETTLING_S = 10.0
+_MOST_SETTLING_S = 5.0
 """A folder that never stops changing is read after this long."""
-_MOST_RECENT_BYTES = 100_000_000
+_MOST_BYTES, _MOST_FILES, _MOST_FIXES = 100_000_000, 10_000, 1_000_000
+"""The newest are kept, so that a new file takes effect within a minute however full the folder."""
 _RECENT_S = 14 * 86_400
 """Files this much older than the newest are left out. Their weight would be under 1%."""
 
@@ -67,6 +69,7 @@ class RecentFolder:
     def __init__(self, folder: Path, reading: Mapping[str, Any]) -> None:
         self.watch, self._reading = FolderWatch(folder.absolute()), reading
         self.refused: dict[str, FileState] = {}
+        self._sound: dict[str, FileState] = {}
 
     def read(self) -> Trips | None:
         """Its files together, since a trip may go on from one to the next."""
@@ -74,31 +77,49 @@ class RecentFolder:
         files = {path: one for path, one in self.watch.files.items() if one.size and path in tracks}
         self.refused = {path: one for path, one in self.refused.items() if files.get(path) == one}
         paths = self._newest(files)
-        with suppress(WayloreError):
-            return self._read(paths)
-        for path in paths:
-            try:
-                self._read([path])
-            except WayloreError as error:
-                self._refuse(path, reason_for(error))
-        return self._read([path for path in paths if path not in self.refused])
+        try:
+            trips = self._read(paths)
+        except Exception:
+            self._refuse_unreadable([one for one in paths if self._sound.get(one) != files[one]])
+            paths = [path for path in paths if path not in self.refused]
+            trips = self._read(paths)
+        self._sound = {path: files[path] for path in paths}
+        return trips
 
     def _newest(self, files: Mapping[str, FileState]) -> list[str]:
         newest_s = min(max((one.modified_s for one in files.values()), default=0), time.time())
-        paths, room = [], _MOST_RECENT_BYTES
-        for path in sorted(files, key=lambda path: (-files[path].modified_s, path)):
-            if path in self.refused or files[path].modified_s < newest_s - _RECENT_S:
-                continue
-            if files[path].size > room:
-                self._refuse(path, f"Recent files may hold {_MOST_RECENT_BYTES // 10**6} MB.")
-            else:
+        paths: list[str] = []
+        room = _MOST_BYTES
+        for path in sorted(files.keys() - self.refused, key=lambda at: (-files[at].modified_s, at)):
+            size, modified_s, _ = files[path]
+            if modified_s < newest_s - _RECENT_S or len(paths) == _MOST_FILES:
+                break
+            if size > _MOST_BYTES:
+                self._refuse(path, f"A recent file may hold {_MOST_BYTES // 10**6} MB.")
+            elif (room := room - size) >= 0:
                 paths.append(path)
-                room -= files[path].size
         return paths
+
+    def _refuse_unreadable(self, paths: list[str]) -> None:
+        """By halves, since many small files are read far faster together."""
+        try:
+            self._read(paths)
+        except Exception as error:
+            if len(paths) == 1:
+                self._refuse(paths[0], reason_for(error))
+            else:
+                self._refuse_unreadable(paths[: len(paths) // 2])
+                self._refuse_unreadable(paths[len(paths) // 2 :])
 
     def _refuse(self, path: str, reason: str) -> None:
         self.refused[path] = self.watch.files[path]
         server_log.warning("Left out %s. %s", path, reason)
 
     def _read(self, paths: list[str]) -> Trips | None:
-        return read_trips(paths, **self._reading) if paths else None
+        if not paths:
+            return None
+        trips = read_trips(paths, **self._reading)
+        if len(trips.lon) <= _MOST_FIXES:
+            return trips
+        newest = np.argsort(-trips.departure, kind="stable")
+        return trips.take(np.sort(newest[trips.fix_counts[newest].cumsum() <= _MOST_FIXES]))
