@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 
 _CLASSIFIER, _ENCODER, _GATE = "classifier", "encoder", "gate"  # a model's subfolders
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _TASK = "roads"
 
 _SCORE_SCHEMA = {
