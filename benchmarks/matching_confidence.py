@@ -22,7 +22,7 @@ from sklearn.linear_model import LogisticRegression
 
 from waylore._core import ragged
 from waylore.city import read_city
-from waylore.matching.confidence import decisiveness, features, traversal_confidence
+from waylore.matching.confidence import features, traversal_confidence
 from waylore.matching.evidence import Evidence
 from waylore.matching.matcher import match_and_rate, match_trips
 from waylore.trips import read_trips
@@ -117,8 +117,8 @@ def fit(options):
     roots = [(share, np.sqrt(sample.evidence.length_m)) for share, sample in sources]
     weight = np.concatenate([1e5 * share * root / root.sum() for share, root in roots])
     sample = joined([sample for _, sample in sources])
-    inputs = {"intercept": np.ones(len(weight)), **features(sample.evidence)}
-    matrix = np.column_stack(list(inputs.values())) * decisiveness(sample.evidence)[:, None]
+    inputs = features(sample.evidence)
+    matrix = np.column_stack(list(inputs.values()))
     model = LogisticRegression(solver="newton-cholesky", fit_intercept=False).fit(
         np.vstack([matrix, matrix]),
         np.repeat([1, 0], len(matrix)),

@@ -15,12 +15,14 @@ def distance_m(lon1: Floats, lat1: Floats, lon2: Floats, lat2: Floats) -> Floats
     phi1, phi2 = np.radians(lat1), np.radians(lat2)
     across = np.cos(phi1) * np.cos(phi2) * np.sin(np.radians(lon2 - lon1) / 2) ** 2
     chord = np.sqrt(np.minimum(np.sin((phi2 - phi1) / 2) ** 2 + across, 1))
-    return np.asarray(2 * EARTH_RADIUS_M * np.arcsin(chord))
+    metres: Floats = 2 * EARTH_RADIUS_M * np.arcsin(chord)
+    return metres
 
 
 def bearing_rad(lon1: Floats, lat1: Floats, lon2: Floats, lat2: Floats) -> Floats:
     """Directions from the first points to nearby second ones, clockwise from north."""
-    return np.asarray(np.arctan2((lon2 - lon1) * np.cos(np.radians(lat1)), lat2 - lat1))
+    bearing: Floats = np.arctan2((lon2 - lon1) * np.cos(np.radians(lat1)), lat2 - lat1)
+    return bearing
 
 
 def turn_rad(before: Floats, after: Floats) -> Floats:

@@ -8,13 +8,13 @@ The roads come first. After them come the auxiliary pieces: ferries, building si
 connectors that reach them. Routes may use these, but they are not roads to be listed or drawn.
 """
 
-import inspect
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
 from pathlib import Path
+from types import MethodType
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -188,7 +188,7 @@ class City(Summarised):
         The result of a method is kept only as long as its object, if it does not refer to that.
         """
         kept, key = self._derived, (build, *arguments)
-        if inspect.ismethod(build):
+        if isinstance(build, MethodType):
             kept, key = self._kept_for(build.__self__), (build.__func__, *arguments)
         if key not in kept:
             kept[key] = build(self, *arguments)

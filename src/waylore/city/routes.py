@@ -140,7 +140,7 @@ class PieceVertices(NamedTuple):
 
 def locate(city: City, segment: Ints, offset_m: Floats) -> tuple[Floats, Floats]:
     """The longitude and latitude at a distance along each segment; NaN for segment -1."""
-    points = np.full((len(segment), 2), np.nan)
+    points = np.empty((len(segment), 2))
     _locate_all(
         city.derived(piece_vertices), segment.astype(np.int32), offset_m.astype(float), points
     )
@@ -179,7 +179,8 @@ def piece_vertices(city: City) -> PieceVertices:
 
 
 @lean_kernel
-def _locate(shapes: PieceVertices, segment: int, offset_m: float, point: Floats) -> None:
+def locate_point(shapes: PieceVertices, segment: int, offset_m: float, point: Floats) -> None:
+    """Write the longitude and latitude at a distance along a segment to `point`."""
     first, end = shapes.vertex_offsets[segment >> 1], shapes.vertex_offsets[(segment >> 1) + 1]
     vertices = shapes.vertices
     along_m = vertices[end - 1, 2] - offset_m if segment & 1 else offset_m
@@ -196,7 +197,9 @@ def _locate(shapes: PieceVertices, segment: int, offset_m: float, point: Floats)
 def _locate_all(shapes: PieceVertices, segment: Ints, offset_m: Floats, points: Floats) -> None:
     for index in range(len(segment)):
         if segment[index] >= 0:
-            _locate(shapes, segment[index], offset_m[index], points[index])
+            locate_point(shapes, segment[index], offset_m[index], points[index])
+        else:
+            points[index, 0] = points[index, 1] = np.nan
 
 
 @lean_kernel
@@ -215,7 +218,7 @@ def _trace_parts(
         number, backward = segment[row], segment[row] & 1
         if starts[row]:
             offsets[parts] = count
-            _locate(shapes, number, float(from_m[row]), points[count])
+            locate_point(shapes, number, float(from_m[row]), points[count])
             count, parts = count + 1, parts + 1
         first = shapes.vertex_offsets[number >> 1]
         last = shapes.vertex_offsets[(number >> 1) + 1] - 1
@@ -225,7 +228,7 @@ def _trace_parts(
             if from_m[row] < offset_m < to_m[row]:
                 points[count, 0], points[count, 1] = vertices[vertex, 0], vertices[vertex, 1]
                 count += 1
-        _locate(shapes, number, float(to_m[row]), points[count])
+        locate_point(shapes, number, float(to_m[row]), points[count])
         count += 1
     offsets[parts] = count
 

@@ -3,9 +3,12 @@
 `benchmarks/matching_confidence.py` fits the coefficients.
 """
 
+import math
+
 import numpy as np
 
 from waylore._core.arrays import Floats
+from waylore._core.jit import lean_kernel
 from waylore.matching.evidence import Evidence
 from waylore.matching.margins import WIDEST_MARGIN_M
 
@@ -29,41 +32,67 @@ COEFFICIENTS = {
     "trip unmatched": -2.573,
     "trip reverses": -2.636,
 }
+_WEIGHTS = np.array(list(COEFFICIENTS.values()))
 
 
 def features(evidence: Evidence) -> dict[str, Floats]:
-    """The model's inputs, by the names of their coefficients, before `decisiveness` scales them."""
-    margin = np.log(1 + evidence.margin_m / 20)
-    step = np.log(1 + evidence.route_m / 100)
-    seconds = np.where(np.isnan(evidence.seconds), 1.5 * evidence.free_flow_s, evidence.seconds)
-    slowness = np.log((seconds + 10) / (evidence.free_flow_s + 10))
-    return {
-        "margin": margin,
-        "no rival": (evidence.margin_m >= WIDEST_MARGIN_M).astype(np.float32),
-        "remote": np.log(1 + evidence.nearest_fix_m / 20),
-        "step": step,
-        "margin and step": margin * step,
-        "detour": np.log((evidence.route_m + 50) / (evidence.straight_m + 50)),
-        "slow": np.maximum(slowness, 0),
-        "fast": np.maximum(-slowness, 0),
-        "residual": np.log(1 + evidence.residual_m / 10),
-        "length": np.log(1 + evidence.length_m / 20),
-        "at end": evidence.at_end,
-        "reverses": evidence.reverses,
-        "unusual": evidence.unusual,
-        "trip unmatched": evidence.trip_unmatched,
-        "trip reverses": evidence.trip_reverses,
-    }
-
-
-def decisiveness(evidence: Evidence) -> Floats:
-    """The factor on the log odds, from 0 to 1. A tie is an even chance, whatever else is known."""
-    return evidence.margin_m / (evidence.margin_m + _TIE_M)
+    """The model's inputs, by the names of their coefficients."""
+    found = np.empty((len(evidence.margin_m), len(COEFFICIENTS)))
+    _fill_inputs(evidence, found)
+    return dict(zip(COEFFICIENTS, found.T, strict=True))
 
 
 def traversal_confidence(evidence: Evidence) -> Floats:
     """The chance that each traversal was driven."""
-    logit = np.full(len(evidence.margin_m), COEFFICIENTS["intercept"], np.float32)
-    for name, values in features(evidence).items():
-        logit += COEFFICIENTS[name] * values
-    return np.asarray(1 / (1 + np.exp(-np.clip(logit * decisiveness(evidence), -12, 12))))
+    chance = np.empty(len(evidence.margin_m), np.float32)
+    _rate(evidence, chance)
+    return chance
+
+
+@lean_kernel
+def _inputs(evidence: Evidence, row: int) -> tuple[float, tuple[float, ...]]:
+    """A factor on the log odds, and the inputs in the order of `COEFFICIENTS`.
+
+    The factor is from 0 to 1: a tie is an even chance, whatever else is known.
+    """
+    margin_m, route_m = evidence.margin_m[row], evidence.route_m[row]
+    seconds, free_flow_s = evidence.seconds[row], evidence.free_flow_s[row]
+    if math.isnan(seconds):
+        seconds = 1.5 * free_flow_s
+    margin, step = math.log(1 + margin_m / 20), math.log(1 + route_m / 100)
+    slowness = math.log((seconds + 10) / (free_flow_s + 10))
+    return margin_m / (margin_m + _TIE_M), (
+        1.0,
+        margin,
+        1.0 * (margin_m >= WIDEST_MARGIN_M),
+        math.log(1 + evidence.nearest_fix_m[row] / 20),
+        step,
+        margin * step,
+        math.log((route_m + 50) / (evidence.straight_m[row] + 50)),
+        max(slowness, 0.0),
+        max(-slowness, 0.0),
+        math.log(1 + evidence.residual_m[row] / 10),
+        math.log(1 + evidence.length_m[row] / 20),
+        np.float64(evidence.at_end[row]),
+        np.float64(evidence.reverses[row]),
+        np.float64(evidence.unusual[row]),
+        np.float64(evidence.trip_unmatched[row]),
+        np.float64(evidence.trip_reverses[row]),
+    )
+
+
+@lean_kernel
+def _fill_inputs(evidence: Evidence, found: Floats) -> None:
+    for row in range(len(found)):
+        factor, inputs = _inputs(evidence, row)
+        for column in range(len(inputs)):
+            found[row, column] = factor * inputs[column]
+
+
+@lean_kernel
+def _rate(evidence: Evidence, chance: Floats) -> None:
+    for row in range(len(chance)):
+        (factor, inputs), logit = _inputs(evidence, row), 0.0
+        for column in range(len(_WEIGHTS)):
+            logit += _WEIGHTS[column] * inputs[column]
+        chance[row] = 1 / (1 + math.exp(-min(max(factor * logit, -12), 12)))

@@ -61,7 +61,7 @@ def utc_offsets_s(lon: Floats, lat: Floats, seconds: Floats) -> Floats:
         return np.array(list(map(_offset_s, lon.tolist(), lat.tolist(), seconds.tolist())), float)
     known = np.flatnonzero(np.isfinite(lon + lat + seconds))
     squares, square = np.unique(lon[known] + 1j * lat[known], return_inverse=True)
-    zones = [zone_at(at.real, at.imag) for at in squares]
+    zones = [zone_at(at.real, at.imag) for at in squares.tolist()]
     names, zone = np.unique(zones, return_inverse=True)
     offsets = np.full(len(lon), np.nan)
     for number, name in enumerate(names.tolist()):
@@ -73,11 +73,15 @@ def utc_offsets_s(lon: Floats, lat: Floats, seconds: Floats) -> Floats:
 def _offset_s(lon: float, lat: float, seconds: float) -> float:
     if not math.isfinite(lon + lat + seconds):
         return math.nan
-    return float(_zone_offsets_s(zone_at(lon, lat), np.array([seconds]))[0])
+    zone = zone_at(lon, lat)
+    steady_s = steady_offset_s(zone, seconds // DAY_S)
+    return _look_up_offsets_s(zone, np.array([seconds])).item() if steady_s is None else steady_s
 
 
 def _zone_offsets_s(zone: str, seconds: Floats) -> Floats:
     """Polars is asked only about many instants, or on the day of a clock change."""
+    if len(seconds) >= _FEW_PLACES and (seconds == seconds[0]).all():
+        return _zone_offsets_s(zone, seconds[:1]).repeat(len(seconds))
     if len(seconds) < _FEW_PLACES:
         steady = [steady_offset_s(zone, one // DAY_S) for one in seconds.tolist()]
         if None not in steady:

@@ -146,7 +146,8 @@ def as_lon_lat(points: object) -> tuple[Floats, Floats]:
         places = np.array(points, float, ndmin=2)
     except (TypeError, ValueError):
         places = np.empty(0)
-    if places.shape[1:] != (2,) or not len(places) or not (np.abs(places) <= _MOST_DEGREES).all():
+    has_pairs = places.shape[1:] == (2,)
+    if not has_pairs or not 0 < np.count_nonzero(np.abs(places) <= _MOST_DEGREES) == places.size:
         raise InputError("Points are pairs of longitude and latitude, in degrees.")
     return places[:, 0].copy(), places[:, 1].copy()
 

@@ -145,8 +145,8 @@ class Planner:
         form = Form.PAIR if len(lon) == 2 else Form.ROUND
         stops = Stops(np.array([0, len(lon)]), lon, lat, waits)
         questions = self._ask(form, stops, (lon[:1], lat[:1]), departure, driver, snapped)
-        status = OK if snapped.on_map.all() else OFF_MAP
-        if not self._holds(lon, lat).any():
+        status = OK if np.count_nonzero(snapped.on_map) == len(lon) else OFF_MAP
+        if not self._holds_any(lon, lat):
             status = OUT_OF_AREA
         elif status == OK:
             seconds, _, legs, leg_s = journey_times(self.model.pipeline, questions)
@@ -158,32 +158,31 @@ class Planner:
         used = (snapped.places["segment"] == legs.segment[ends, None]).argmax(axis=1)
         places = Places.of(self.city, snapped.places[np.arange(len(lon)), used])
         return self._journey(
-            seconds[:, 0] + waits.sum(), questions.departure[0], places, legs, leg_s
+            seconds[:, 0] + sum(waits.tolist()), questions.departure[0], places, legs, leg_s
         )
 
     def time_routes(
         self, routes: Routes, departure: Departure = "now", driver: object = None
     ) -> list[Journey]:
         """The time along each of some routes on `city`, such as those of `match`."""
-        if not routes.counts.all():
+        if np.count_nonzero(routes.counts) < len(routes):
             raise InputError("A route to be timed must have a segment.")
         if not len(routes):
             return []
-        ends = np.column_stack([routes.offsets[:-1], routes.offsets[1:] - 1])
-        offset_m = np.column_stack([routes.from_m[ends[:, 0]], routes.to_m[ends[:, 1]]])
-        segment = routes.segment[ends]
-        lon, lat = (
-            axis.reshape(-1, 2) for axis in locate(self.city, segment.ravel(), offset_m.ravel())
-        )
-        questions = self._ask(Form.DRIVEN, routes, (lon[:, 0], lat[:, 0]), departure, driver, None)
+        ends = routes.offsets.repeat(2)[1:-1]  # each route's first row and its last
+        ends[1::2] -= 1
+        segment, offset_m = routes.segment[ends], routes.to_m[ends]
+        offset_m[::2] = routes.from_m[ends[::2]]
+        lon, lat = locate(self.city, segment, offset_m)
+        questions = self._ask(Form.DRIVEN, routes, (lon[::2], lat[::2]), departure, driver, None)
         seconds, found = journey_times(self.model.pipeline, questions).seconds, []
-        for row, inside in enumerate(self._holds(lon, lat).any(axis=1)):
-            places = Places(segment[row], offset_m[row], lon[row], lat[row], np.zeros(2))
+        for row, leaves in enumerate(questions.departure.tolist()):
+            two, own_s = slice(2 * row, 2 * row + 2), seconds[:, row : row + 1]
+            places = Places(segment[two], offset_m[two], lon[two], lat[two], np.zeros(2))
             legs = routes if len(routes) == 1 else routes.take(np.array([row]))
-            status = _status(legs, seconds[0, row]) if inside else OUT_OF_AREA
-            own_s, leaves = seconds[:, row], questions.departure[row]
+            status = _status(legs, own_s[0, 0]) if self._holds_any(*places[2:4]) else OUT_OF_AREA
             found.append(
-                self._journey(own_s, leaves, places, legs, own_s[:, None])
+                self._journey(own_s[:, 0], leaves, places, legs, own_s)
                 if status == OK
                 else _no_journey(status, leaves, places)
             )
@@ -298,9 +297,9 @@ class Planner:
             raise InputError(f"`snapped=` has {len(snapped):,} points, not {len(lon):,}.")
         return RoadPoints(lon, lat, snap(self.city, (lon, lat)) if snapped is None else snapped)
 
-    def _holds(self, lon: Floats, lat: Floats) -> Any:
+    def _holds_any(self, lon: Floats, lat: Floats) -> bool:
         area = self.model.pipeline.coverage
-        return np.ones(lon.shape, bool) if area is None else area.holds(lon, lat)
+        return area is None or any(map(area.holds, lon.tolist(), lat.tolist()))
 
     def _ask(
         self,
@@ -325,14 +324,14 @@ class Planner:
         shares = np.maximum(model.row_seconds(self.city, legs), 1e-6)
         row_s = shares * (leg_s[0] / ragged.sums(shares, legs.offsets)).repeat(legs.counts)
         median, low, high = seconds.tolist()
-        distance_m = float(legs.length_m.sum())
+        distance_m = sum(legs.length_m.tolist())
         return Journey(
             OK, median, low, high, distance_m, float(departure), places, legs, row_s, *leg_s
         )
 
 
 def _status(legs: Routes, seconds: float) -> str:
-    return NO_ROUTE if not legs.counts.all() else OK if seconds >= 0 else NO_ANSWER
+    return NO_ROUTE if 0 in legs.counts.tolist() else OK if seconds >= 0 else NO_ANSWER
 
 
 def _no_journey(status: str, departure: float, places: Places) -> Journey:

@@ -218,7 +218,7 @@ class JourneyModel:
         timed, form = self._time(legs, questions), questions.form
         ranges = np.zeros((3, len(self.log_bias)))
         ranges[1:] = self.percentiles[int(questions.recent is not None)].T
-        seconds = leg_s = timed.seconds * np.exp(ranges[:, form] * timed.spread)
+        seconds = leg_s = timed.seconds * np.exp(ranges.take(form, axis=1) * timed.spread)
         if len(timed.legs) > len(questions):
             form = np.where(form == Form.ROUND, Form.PAIR, form).repeat(np.diff(timed.leg_offsets))
             leg_s = timed.leg_s * np.exp(ranges[:, form] * timed.leg_spread)
@@ -226,11 +226,12 @@ class JourneyModel:
 
     def _time(self, legs: LegModel, questions: TravelTimeQuestions) -> _Timed:
         """Leg by leg, each leaving when the one before is expected to end, plus the wait."""
-        counts, stops = np.maximum(questions.stops.leg_counts, 1), questions.stops
-        offsets, after_s = ragged.offsets_from(counts), np.zeros(len(questions))
-        if offsets[-1] == len(questions):
+        stops = questions.stops
+        if len(stops.lon) <= 2 or stops.leg_counts.max() <= 1:
             routes, seconds, spread = self._time_leg(legs, questions)
-            return _Timed(seconds, spread, offsets, routes, seconds, spread)
+            return _Timed(seconds, spread, np.arange(len(seconds) + 1), routes, seconds, spread)
+        counts = np.maximum(stops.leg_counts, 1)
+        offsets, after_s = ragged.offsets_from(counts), np.zeros(len(questions))
         leg_s, leg_spread = np.zeros((2, offsets[-1]))
         parts, places = [], []
         for number in range(counts.max()):
@@ -254,22 +255,28 @@ class JourneyModel:
     def _time_leg(
         self, legs: LegModel, questions: TravelTimeQuestions
     ) -> tuple[Routes, Floats, Floats]:
-        routes = found = legs.route(questions)
+        routes = legs.route(questions)
+        if 0 < np.count_nonzero(routes.counts) == len(routes):
+            return routes, *self._time_routes(legs, questions, routes)
         seconds, spread = np.full((2, len(questions)), np.nan)
-        if len(rows := routes.counts.nonzero()[0]) < len(questions):
-            questions, found = questions.take(rows), routes.take(rows)
-        if len(rows):
-            median, spread[rows] = self.beyond_training(
-                questions, found, *legs.time(questions, found)
-            )
-            log_factor = self.log_bias[questions.form]
-            if questions.recent is not None:
-                log_factor = (
-                    log_factor + self._log_ratios(legs, questions, found) @ self.recent_weights
-                )
-            goes_nowhere = ~questions.has_route & (found.length_m == 0)
-            seconds[rows] = np.where(goes_nowhere, 0, median * np.exp(log_factor))
+        if len(rows := routes.counts.nonzero()[0]):
+            some = questions.take(rows), routes.take(rows)
+            seconds[rows], spread[rows] = self._time_routes(legs, *some)
         return routes, seconds, spread
+
+    def _time_routes(
+        self, legs: LegModel, questions: TravelTimeQuestions, routes: Routes
+    ) -> tuple[Floats, Floats]:
+        median, spread = self.beyond_training(questions, routes, *legs.time(questions, routes))
+        log_factor = self.log_bias.take(questions.form)
+        if questions.recent is not None:
+            log_factor = (
+                log_factor + self._log_ratios(legs, questions, routes) @ self.recent_weights
+            )
+        seconds = np.multiply(median, np.exp(log_factor), dtype=float)
+        if np.count_nonzero(routes.length_m) < len(seconds):
+            seconds[~questions.has_route & (routes.length_m == 0)] = 0
+        return seconds, np.asarray(spread, float)
 
     def prior_weight(self, length_m: Floats) -> Floats:
         """How far to fall back towards the priors, for routes of these lengths."""

@@ -26,6 +26,7 @@ OFF_MAP, NO_ROUTE = "a stop is off the map", "no route"
 _DETOUR = 1.5
 """The most that a route by learnt times is taken to exceed the fastest at free flow, in time."""
 _LEAST_MARGIN_M, _WIDEST_MARGIN_M = 4_000.0, 1e6
+_FIRST_TWO = slice(0, 1), slice(1, 2)
 _NO_DRIVER = pl.Series("driver", [None], pl.String)
 
 
@@ -169,6 +170,10 @@ class TravelTimeQuestions:
         return np.asarray(self.form <= Form.LINE.value)  # NumPy is slow to take an enum
 
     @cached_property
+    def has_all_routes(self) -> bool:
+        return np.count_nonzero(self.has_route) == len(self.form)
+
+    @cached_property
     def snapped(self) -> SnappedPoints:
         return (
             snap(self.city, (self.stops.lon, self.stops.lat))
@@ -182,7 +187,7 @@ class TravelTimeQuestions:
 
         It is empty if any leg has no route.
         """
-        if self.has_route.all():
+        if self.has_all_routes:
             return self.known
         legs, counts = self.free_flow_legs, self.stops.leg_counts
         return self._or_known(join_legs(legs, ragged.offsets_from(counts)))
@@ -195,9 +200,11 @@ class TravelTimeQuestions:
 
     def routed(self, router: Callable[[int], Router], keys: Ints) -> Routes:
         """For questions of one leg: the given route, or the fastest by the router for its key."""
-        (rows,) = (~self.has_route).nonzero()
-        if not len(rows):
+        if self.has_all_routes:
             return self.known
+        if len(keys) == 1:
+            return fastest_routes(router(keys.item()), *map(self.snapped.take, _FIRST_TWO))
+        (rows,) = (~self.has_route).nonzero()
         parts, groups = [], group_rows(keys[rows])
         for key, some in groups:
             origins = self.stops.offsets[rows[some]]
@@ -245,6 +252,8 @@ class TravelTimeQuestions:
 
 def group_rows(keys: Ints) -> list[tuple[int, Ints]]:
     """Each of some small numbers that occurs, with its rows."""
+    if len(keys) == 1:
+        return [(keys.item(), np.zeros(1, int))]
     return [(key, (keys == key).nonzero()[0]) for key in np.bincount(keys).nonzero()[0].tolist()]
 
 

@@ -154,7 +154,11 @@ def as_lists(values: Array, offsets: Ints) -> pl.Series:
     """A ragged array as a column of lists."""
     import pyarrow as pa
 
-    return pl.Series(pa.LargeListArray.from_arrays(offsets.astype(np.int64), values.astype(float)))
+    # From buffers, since pyarrow would import pandas to look at an array.
+    starts, items = map(pa.py_buffer, (offsets.astype(np.int64), values.astype(float)))
+    flat = pa.Array.from_buffers(pa.float64(), len(values), [None, items])
+    kind, rows = pa.large_list(flat.type), len(offsets) - 1
+    return pl.Series(pa.Array.from_buffers(kind, rows, [None, starts], children=[flat]))
 
 
 def answer_table(

@@ -1,5 +1,7 @@
 """What the trees see of a question, besides its estimated times."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
 from waylore._core import ragged
@@ -8,16 +10,46 @@ from waylore._core.geometry import bearing_rad, distance_m, turn_rad
 from waylore._core.jit import lean_kernel
 from waylore._core.threads import JOBS, thread_map
 from waylore.city import ROAD_CLASSES, Access, City
-from waylore.city.routes import Routes, locate, route_ends, signals_passed, turns_rad
+from waylore.city.routes import (
+    PieceVertices,
+    Routes,
+    locate,
+    locate_point,
+    piece_vertices,
+    signals_passed,
+    turns_rad,
+)
 from waylore.tasks.travel_time import TravelTimeQuestions
 from waylore.trips.clock import LocalTime
 
 _TURN_RAD = np.radians(45)
 _U_TURN_RAD = np.radians(150)
 _OPEN = int(Access.OPEN)
-_SUMMED = 10
-"""The features that `_sum_rows` gives before the share of each road class."""
+_OF_WHOLE, _SUMMED = 17, 10
+"""The features of `_describe_whole`, and those of `_sum_rows` before each road class's share."""
 _BATCH_ROWS = 250_000
+
+_distance_m: Any = lean_kernel(distance_m)
+_bearing_rad: Any = lean_kernel(bearing_rad)
+
+
+class _Roads(NamedTuple):
+    shapes: PieceVertices
+    length_m: Floats
+    road_class: Ints
+    access: Ints
+    speed_mps: Floats
+
+
+class _Rows(NamedTuple):
+    """Routes, with the turn onto each row and its signals."""
+
+    offsets: Ints
+    segment: Ints
+    from_m: Floats
+    to_m: Floats
+    turn_rad: Floats
+    signals: Floats
 
 
 def half_day(clock: LocalTime) -> Floats:
@@ -27,69 +59,77 @@ def half_day(clock: LocalTime) -> Floats:
 
 def route_features(city: City, routes: Routes, clock: LocalTime) -> Floats:
     """[routes, features]: what the trees see besides the estimated times."""
-    spans = ragged.batches(routes.offsets, _BATCH_ROWS)
-    if len(spans) < 2:
+    if len(routes.segment) <= _BATCH_ROWS:
         return _route_features(city, routes, clock)
 
     def of_span(span: tuple[int, int]) -> Floats:
         some = np.arange(*span)
         return _route_features(city, routes.take(some), LocalTime(*(one[some] for one in clock)))
 
+    spans = ragged.batches(routes.offsets, _BATCH_ROWS)
     return np.concatenate(thread_map(of_span, spans, JOBS.get()))
 
 
 def _route_features(city: City, routes: Routes, clock: LocalTime) -> Floats:
-    network, segment = city.network, routes.segment
-    origin, destination, straight_m, junctions_m = route_ends(city, routes)
-    middle = (routes.offsets[:-1] + routes.offsets[1:] - 1) // 2
-    length_m = np.maximum(routes.length_m, 1)
-    of_whole = (
-        clock.hour,
-        clock.weekday,
-        half_day(clock) // 2,
-        length_m,
-        straight_m,
-        straight_m / length_m,
-        bearing_rad(*origin, *destination),
-        *origin,
-        *locate(city, segment[middle], routes.from_m[middle]),
-        *destination,
-        *junctions_m,
-    )
-    features = np.zeros((len(routes), len(of_whole) + _SUMMED + len(ROAD_CLASSES)))
-    features[:, : len(of_whole)] = np.array(of_whole).T
-    rows = segment, routes.metres, turns_rad(city, routes), signals_passed(city, routes)
-    roads = network.road_class, network.access, network.speed_mps
-    _sum_rows(routes.offsets, rows, roads, length_m, features)
+    features = np.zeros((len(routes), _OF_WHOLE + _SUMMED + len(ROAD_CLASSES)))
+    features[:, 0], features[:, 1], features[:, 2] = *clock, half_day(clock) // 2
+    stretches = routes.offsets, routes.segment, routes.from_m, routes.to_m
+    rows = _Rows(*stretches, turns_rad(city, routes), signals_passed(city, routes))
+    _describe(city.derived(_roads), rows, routes.length_m, features)
     return features
+
+
+def _roads(city: City) -> _Roads:
+    columns = (getattr(city.network, name) for name in _Roads._fields[1:])
+    return _Roads(city.derived(piece_vertices), *columns)
+
+
+@lean_kernel
+def _describe(roads: _Roads, rows: _Rows, length_m: Floats, features: Floats) -> None:
+    for route in range(len(features)):
+        span, metres = (rows.offsets[route], rows.offsets[route + 1]), max(length_m[route], 1)
+        _describe_whole(roads, rows, span, metres, features[route, 3:_OF_WHOLE])
+        _sum_rows(roads, rows, span, metres, features[route, _OF_WHOLE:])
+
+
+@lean_kernel
+def _describe_whole(
+    roads: _Roads, rows: _Rows, span: tuple[int, int], length_m: float, found: Floats
+) -> None:
+    """Lengths and bearing; the origin, middle and destination; the ends' distances to junctions."""
+    first, last = span[0], span[1] - 1
+    middle, start_m, end_m = (first + last) // 2, rows.from_m[first], rows.to_m[last]
+    locate_point(roads.shapes, rows.segment[first], np.float64(start_m), found[4:6])
+    locate_point(roads.shapes, rows.segment[middle], np.float64(rows.from_m[middle]), found[6:8])
+    locate_point(roads.shapes, rows.segment[last], np.float64(end_m), found[8:10])
+    ends = found[4], found[5], found[8], found[9]
+    found[0], found[1], found[3] = length_m, _distance_m(*ends), _bearing_rad(*ends)
+    found[2] = found[1] / length_m
+    found[10], found[11] = start_m, roads.length_m[rows.segment[first]] - start_m
+    found[12], found[13] = end_m, roads.length_m[rows.segment[last]] - end_m
 
 
 @lean_kernel
 def _sum_rows(
-    offsets: Ints,
-    rows: tuple[Ints, Floats, Floats, Floats],
-    roads: tuple[Ints, Ints, Floats],
-    length_m: Floats,
-    features: Floats,
+    roads: _Roads, rows: _Rows, span: tuple[int, int], length_m: float, found: Floats
 ) -> None:
-    """Fill the last features: the classes at the ends, the U-turns, and amounts for each metre."""
-    (segment, metres, turns, signals), (road_class, access, speed_mps) = rows, roads
-    for route in range(len(features)):
-        first, end = offsets[route], offsets[route + 1]
-        found = features[route, -_SUMMED - len(ROAD_CLASSES) :]
-        found[0], found[1] = road_class[segment[first]], road_class[segment[end - 1]]
-        found[2] = (end - first) / length_m[route]
-        for row in range(first, end):
-            found[3] += abs(turns[row]) > _U_TURN_RAD
-            found[4] += turns[row] > _TURN_RAD
-            found[5] += turns[row] < -_TURN_RAD
-            found[6] += abs(turns[row])
-            found[7] += signals[row]
-            found[8] += metres[row] * (access[segment[row]] != _OPEN)
-            found[9] += metres[row] / speed_mps[segment[row]]
-            found[_SUMMED + road_class[segment[row]]] += metres[row]
-        for column in range(4, len(found)):
-            found[column] /= length_m[route]
+    """The classes at the ends, the U-turns, and amounts for each metre."""
+    (first, end), road_class = span, roads.road_class
+    found[0], found[1] = road_class[rows.segment[first]], road_class[rows.segment[end - 1]]
+    found[2] = (end - first) / length_m
+    for row in range(first, end):
+        segment, turn = rows.segment[row], rows.turn_rad[row]
+        metres = rows.to_m[row] - rows.from_m[row]
+        found[3] += abs(turn) > _U_TURN_RAD
+        found[4] += turn > _TURN_RAD
+        found[5] += turn < -_TURN_RAD
+        found[6] += abs(turn)
+        found[7] += rows.signals[row]
+        found[8] += metres * (roads.access[segment] != _OPEN)
+        found[9] += metres / roads.speed_mps[segment]
+        found[_SUMMED + road_class[segment]] += metres
+    for column in range(4, len(found)):
+        found[column] /= length_m
 
 
 def stop_features(questions: TravelTimeQuestions) -> Floats:

@@ -56,8 +56,10 @@ class ClassicLegs(LegModel):
     drivers: DriverEffects | None = None
 
     def route(self, questions: TravelTimeQuestions) -> Routes:
-        if self.drivers is None and self.trees and not questions.has_route.all():
+        if self.drivers is None and self.trees and not questions.has_all_routes:
             log.warning("This model was fitted on driven routes alone. For stops, fit it again.")
+        if questions.has_all_routes:
+            return questions.known
         return questions.routed(
             questions.city.derived(self.traffic.routers), period_of(questions.clock)
         )
@@ -66,12 +68,13 @@ class ClassicLegs(LegModel):
         return self.traffic.typical.seconds(city, routes)
 
     def time(self, questions: TravelTimeQuestions, routes: Routes) -> tuple[Floats, Floats]:
+        groups = group_rows(self._tree_forms[questions.form])
+        if len(groups) == 1:
+            form = Form(groups[0][0])
+            return self.trees[form].predict(self.inputs(form, questions, routes))
         seconds, spread = np.empty((2, len(questions)))
-        for form, rows in group_rows(self._tree_forms[questions.form]):
-            whole = len(rows) == len(questions)
-            some = (questions, routes) if whole else (questions.take(rows), routes.take(rows))
-            inputs = self.inputs(Form(form), *some)
-            seconds[rows], spread[rows] = self.trees[Form(form)].predict(inputs)
+        for _, rows in groups:
+            seconds[rows], spread[rows] = self.time(questions.take(rows), routes.take(rows))
         return seconds, spread
 
     @cached_property
@@ -86,7 +89,7 @@ class ClassicLegs(LegModel):
 
     def inputs(self, form: Form, questions: TravelTimeQuestions, routes: Routes) -> TreeInputs:
         """For the trees of this form."""
-        effects = [] if self.drivers is None else [self.drivers.of(driver_keys(questions))]
+        effects = [] if self.drivers is None else [self.drivers.for_questions(questions)]
         return _inputs(form, questions, routes, self.estimates(form, questions, routes), effects)
 
     def estimates(self, form: Form, questions: TravelTimeQuestions, routes: Routes) -> Floats:

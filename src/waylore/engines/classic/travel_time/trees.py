@@ -53,6 +53,11 @@ class DriverEffects(NamedTuple):
         )
         return cls(key, total / (count + _DRIVER_PRIOR_TRIPS))
 
+    def for_questions(self, questions: TravelTimeQuestions) -> Floats:
+        if questions.driver.null_count() == len(questions):
+            return np.full((len(questions), _SHIFTS.shape[1] * self.effect.shape[1]), np.nan)
+        return self.of(driver_keys(questions))
+
     def of(self, keys: Ints) -> Floats:
         """[trips, keys x estimates], with NaN for an unknown key."""
         shape = len(keys), keys.shape[1] * self.effect.shape[1]
