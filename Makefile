@@ -35,7 +35,9 @@ endif
 	OMP_NUM_THREADS=1 WAYLORE_CACHE=build/cache $(BIN)/waylore demo --budget 0s -o build/demo
 	touch $@
 
+# mappymatch asks for pandas 2, but its OSRM client, which a test uses, runs on pandas 3.
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --constraint constraints.txt --editable '.[all,dev]'
+	$(BIN)/pip install --no-deps mappymatch==0.7.1
 	touch $@

@@ -128,12 +128,6 @@ def _indices(text: str) -> Ints:
     return np.array([_whole(part) for part in text.split(";")])
 
 
-def _factor(text: str) -> float:
-    if not 1e-6 <= (number := float(text)) <= 1e6:
-        raise ValueError
-    return number
-
-
 def _bearings(text: str) -> Floats:
     pairs = [
         [_whole(number) for number in part.split(",")] if part else [np.nan] * 2
@@ -177,7 +171,7 @@ def read_departure(text: str) -> str | float | datetime:
 
 _FLAG = _one_of(true=True, false=False)
 _CHOSEN = _Syntax(lambda text: None if text == "all" else _indices(text), "all, or such as 0;2;5")
-_FACTOR = _Syntax(_factor, "a number above 0, from 0.000001 to 1000000")
+_FACTOR = _Syntax(float, "a number")
 _DEPARTURE = _Syntax(
     read_departure, "now, seconds since 1970, or a time such as 2026-03-02T08:30, before 2200"
 )
@@ -342,6 +336,9 @@ def _check_values(request: OsrmRequest) -> None:
         )
     if (times := request.timestamps) is not None and (times[1:] < times[:-1]).any():
         raise RefusedError("InvalidValue", "The option timestamps must not decrease.")
+    for name in ("fallback_speed", "scale_factor"):
+        if (factor := getattr(request, name)) is not None and not 1e-6 <= factor <= 1e6:
+            raise RefusedError("InvalidOptions", f"The option {name} takes 0.000001 to 1000000.")
     if request.number < 1:
         raise RefusedError("InvalidOptions", "The option number must be at least 1.")
 
