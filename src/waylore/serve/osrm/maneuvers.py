@@ -1,5 +1,6 @@
 """What a driver sees and must do at a junction, in the terms of OSRM's maneuvers."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ _SIGHT_M = 15.0
 _STRAIGHT_DEG, _SLIGHT_DEG, _SHARP_DEG = 20, 45, 135
 _BEND_DEG = 60
 """A road that turns by more than this at a junction is not followed without an instruction."""
+_KEPT_CROSSINGS = 8_192
 _MOTORWAY, _LOCAL = ROAD_CLASSES.index("motorway"), ROAD_CLASSES.index("local")
 
 
@@ -46,6 +48,8 @@ class Crossing(NamedTuple):
     exits: list[RoadExit]
     """All the roads there, by bearing."""
     allowed: list[bool]
+    maneuver: tuple[str, str] | None = None
+    """Its type and modifier; None if no instruction is needed."""
 
     @property
     def heading(self) -> int:
@@ -96,6 +100,7 @@ class RoadSigns:
         )
         self._roads = np.column_stack(columns).astype(np.int32)
         self._label, self._turns = np.append(self._roads[:, 2], 0), city.derived(list_turns)
+        self.crossing = lru_cache(_KEPT_CROSSINGS)(self._crossing)
 
     def names(self, segments: Ints) -> list[str]:
         """The name of each segment; none for segment -1."""
@@ -104,7 +109,7 @@ class RoadSigns:
     def road(self, segment: int) -> RoadExit:
         return RoadExit._make(self._roads[segment].tolist())
 
-    def crossing(self, before: int, after: int) -> Crossing | None:
+    def _crossing(self, before: int, after: int) -> Crossing | None:
         """The junction between two segments; None if they do not meet."""
         turns = self._turns
         first, last = turns.offsets[before : before + 2].tolist()
@@ -121,7 +126,8 @@ class RoadSigns:
         if back is None or taken is None:
             return None
         listed.sort()
-        return Crossing(back, taken, [one[1] for one in listed], [one[2] for one in listed])
+        at = Crossing(back, taken, [one[1] for one in listed], [one[2] for one in listed])
+        return with_maneuver(self, at)
 
     def is_same_road(self, one: RoadExit, other: RoadExit) -> bool:
         """Whether two roads share a name or, if one of them has none, a number."""
@@ -144,8 +150,12 @@ def modifier(angle: int) -> str:
     return side if abs(angle) <= _SHARP_DEG else f"sharp {side}"
 
 
-def choose_maneuver(signs: RoadSigns, at: Crossing) -> tuple[str, str] | None:
-    """The type and modifier of the maneuver at a junction; None if no instruction is needed."""
+def with_maneuver(signs: RoadSigns, at: Crossing) -> Crossing:
+    """A crossing with the instruction that a driver needs there."""
+    return at._replace(maneuver=_choose_maneuver(signs, at))
+
+
+def _choose_maneuver(signs: RoadSigns, at: Crossing) -> tuple[str, str] | None:
     back, taken, angle = at.back, at.taken, at.angle(at.taken)
     if taken.segment == back.segment:
         return "continue", "uturn"

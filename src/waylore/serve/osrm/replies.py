@@ -20,8 +20,6 @@ from waylore.workflows.planner import Journey, Places, Planner
 
 Json: TypeAlias = dict[str, Any]
 """An object whose values may be contiguous numpy arrays, in which NaN stands for null."""
-_SCALES = np.array([[1e6], [1e6], [1e2]])
-"""For rounding a waypoint's longitude, latitude and distance."""
 
 
 def route_object(planner: Planner, lines: LegLines, given: Floats, request: OsrmRequest) -> Json:
@@ -29,7 +27,7 @@ def route_object(planner: Planner, lines: LegLines, given: Floats, request: Osrm
     city = planner.city
     tenths, form = np.rint(10 * lines.totals), request.geometries
     offsets = lines.offsets.tolist()
-    ends_m, ends_s = ([0.0, *ends] for ends in tenths[:, lines.offsets[1:] - 1].tolist())
+    ends_m, ends_s = tenths.take([0, *(end - 1 for end in offsets[1:])], axis=1).tolist()
     legs: list[Json] = []
     for (from_m, to_m), (from_s, to_s) in zip(pairwise(ends_m), pairwise(ends_s), strict=True):
         metres, seconds = (to_m - from_m) / 10, (to_s - from_s) / 10
@@ -59,7 +57,8 @@ def route_object(planner: Planner, lines: LegLines, given: Floats, request: Osrm
         for leg, (first, end) in zip(legs, pairwise(offsets), strict=True):
             leg["geometry"] = geometry(lines.points[first:end], form)
     elif request.overview != "false":
-        route["geometry"] = geometry(overview_points(lines, request.overview != "full"), form)
+        points = overview_points(lines.points, lines.offsets, request.overview != "full")
+        route["geometry"] = geometry(points, form)
     return route
 
 
@@ -105,9 +104,9 @@ def node_ids(city: City, vertices: Ints) -> Ints:
 def waypoint_objects(city: City, places: Places, request: OsrmRequest) -> list[Json]:
     """Snapping is quick, so hints hold nothing."""
     hint = {"hint": ""} if request.generate_hints else {}
-    numbers = np.rint(np.array([places.lon, places.lat, places.distance_m]) * _SCALES) / _SCALES
-    columns = city.derived(RoadSigns).names(places.segment), *numbers.tolist()
+    names = city.derived(RoadSigns).names(places.segment)
+    columns = places.lon.tolist(), places.lat.tolist(), places.distance_m.tolist()
     return [
-        {"name": name, "location": [lon, lat], "distance": metres, **hint}
-        for name, lon, lat, metres in zip(*columns, strict=True)
+        {"name": name, "location": [round(x, 6), round(y, 6)], "distance": round(metres, 2), **hint}
+        for name, x, y, metres in zip(names, *columns, strict=True)
     ]

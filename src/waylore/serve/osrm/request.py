@@ -1,11 +1,13 @@
 """An OSRM request, read from its URL. Messages name options, and never repeat coordinates."""
 
+import math
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import suppress
 from datetime import datetime
+from itertools import chain
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_plus
 
 import numpy as np
 from pypolyline.cutil import decode_polyline
@@ -20,6 +22,8 @@ _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _PAIRS = re.compile(rf"(?>{_NUMBER},{_NUMBER})(?:;(?>{_NUMBER},{_NUMBER}))*+", re.ASCII)
 _POLYLINE = re.compile(r"polyline(6?)\(([?-~]+)\)")
 _WHOLE = re.compile(r"\d{1,9}", re.ASCII)
+_SECONDS = re.compile(r"\d{9,}(\.\d*)?")
+_VERSION = re.compile(r"v\d+")
 _LAST_SECOND = 7_258_118_400
 """The start of the year 2200. A later time was given in milliseconds."""
 _MOST_OPTIONS = 50
@@ -54,8 +58,7 @@ class RefusedError(Exception):
         self.content = {"code": code, "message": message} | ({"status": status} if status else {})
 
 
-@dataclass(frozen=True, eq=False)
-class OsrmRequest:
+class OsrmRequest(NamedTuple):
     """A request's coordinates and options, under OSRM's names and with its defaults."""
 
     service: str
@@ -138,10 +141,8 @@ def _bearings(text: str) -> Floats:
 
 def _radiuses(text: str) -> Floats:
     """OSRM takes a negative radius as unlimited, and some clients send -1."""
-    radiuses = np.array(
-        ["nan" if part in ("", "unlimited") else part for part in text.split(";")], float
-    )
-    return np.where(np.isfinite(radiuses) & (radiuses >= 0), radiuses, np.nan)
+    radiuses = [-1 if part in ("", "unlimited") else float(part) for part in text.split(";")]
+    return np.array([one if 0 <= one < math.inf else math.nan for one in radiuses])
 
 
 def _approaches(text: str) -> Ints:
@@ -149,19 +150,25 @@ def _approaches(text: str) -> Ints:
     return np.array([sides[part] for part in text.split(";")])
 
 
-def _seconds(text: str) -> Floats:
-    seconds = np.array(text.split(";"), float)
-    if not (seconds.min() >= 0 and seconds.max() < _LAST_SECOND):
+def _seconds(text: str) -> list[float]:
+    seconds = list(map(float, text.split(";")))
+    if not all(0 <= one < _LAST_SECOND for one in seconds):
         raise ValueError
     return seconds
+
+
+def _timestamps(text: str) -> Floats:
+    if (seconds := _seconds(text)) != sorted(seconds):
+        raise RefusedError("InvalidValue", "The option timestamps must not decrease.")
+    return np.array(seconds)
 
 
 def read_departure(text: str) -> str | float | datetime:
     """Read `now`, seconds since 1970 or ISO 8601. Raises `ValueError` for anything else."""
     if text == "now":
         return text
-    if re.fullmatch(r"\d{9,}(\.\d*)?", text):
-        return float(_seconds(text)[0])
+    if _SECONDS.fullmatch(text):
+        return _seconds(text)[0]
     # A plus that was not escaped arrives as a space.
     time = datetime.fromisoformat(re.sub(r"(:\d\d(?:\.\d+)?) (?=\d\d)", r"\1+", text))
     if not 1970 <= time.year < 2200:
@@ -207,7 +214,7 @@ _OPTIONS = {
     "match": _GENERAL
     | _ROUTES
     | {
-        "timestamps": _Syntax(_seconds, "seconds (not milliseconds) since 1970, joined by ;"),
+        "timestamps": _Syntax(_timestamps, "seconds (not milliseconds) since 1970, joined by ;"),
         "gaps": _one_of("split", "ignore"),
         "tidy": _FLAG,
     },
@@ -247,7 +254,7 @@ def read_request(path: str, query: str, profile: Profile, limits: Limits) -> Osr
 
 def _split_path(path: str, profile: Profile) -> tuple[str, str]:
     parts = path.split("/", 4)
-    if len(parts) < 5 or not all(parts[1:]) or not re.fullmatch(r"v\d+", parts[2]):
+    if len(parts) < 5 or not all(parts[1:]) or not _VERSION.fullmatch(parts[2]):
         raise RefusedError("InvalidUrl", "The URL must be /SERVICE/v1/PROFILE/COORDINATES.")
     _, service, version, name, coordinates = parts
     if service not in SERVICES:
@@ -265,32 +272,32 @@ def _split_path(path: str, profile: Profile) -> tuple[str, str]:
 
 
 def _read_points(text: str, most: int) -> Floats:
-    points = None
+    numbers = None
     if encoded := _POLYLINE.fullmatch(text):
-        try:
-            points = np.array(decode_polyline(encoded[2].encode(), int(encoded[1] or 5)))
-        except RuntimeError:
-            points = np.empty(0)
-        if not len(points):
+        with suppress(RuntimeError):
+            numbers = list(chain(*decode_polyline(encoded[2].encode(), int(encoded[1] or 5))))
+        if not numbers:
             raise RefusedError("InvalidQuery", "The polyline cannot be decoded.")
-    if (count := text.count(";") + 1 if points is None else len(points)) > most:
+    if (count := text.count(";") + 1 if numbers is None else len(numbers) // 2) > most:
         raise RefusedError("TooBig", f"There are {count:,} coordinates; the limit is {most:,}.")
-    if points is None:
+    if numbers is None:
         if not _PAIRS.fullmatch(text):
             raise RefusedError(
                 "InvalidQuery", "Coordinates are longitude,latitude;... or polyline(...)."
             )
-        points = np.array(text.replace(";", ",").split(","), float).reshape(-1, 2)
-    if not (np.abs(points) <= (180, 90)).all():
+        numbers = list(map(float, text.replace(";", ",").split(",")))
+    if max(map(abs, numbers)) > 180 or max(map(abs, numbers[1::2])) > 90:
         raise RefusedError("InvalidValue", "A coordinate is out of range. Longitude comes first.")
-    return points
+    return np.array(numbers).reshape(-1, 2)
 
 
 def _read_options(service: str, query: str) -> dict[str, Any]:
     if query.count("&") > _MOST_OPTIONS:
         raise RefusedError("InvalidQuery", "There are too many options.")
-    known, options = _OPTIONS[service], {}
-    for name, text in parse_qsl(query, keep_blank_values=True):
+    known, is_quoted = _OPTIONS[service], "%" in query or "+" in query
+    options: dict[str, Any] = {}
+    for pair in filter(None, query.split("&")):
+        name, _, text = map(unquote_plus, pair.partition("=")) if is_quoted else pair.partition("=")
         if name not in known:
             named = f"the option {name}" if re.fullmatch(r"[\w-]{1,40}", name) else "that option"
             raise RefusedError(
@@ -334,8 +341,6 @@ def _check_values(request: OsrmRequest) -> None:
         raise RefusedError(
             "InvalidOptions", "The option bearings takes up to 360 degrees, and a range up to 180."
         )
-    if (times := request.timestamps) is not None and (times[1:] < times[:-1]).any():
-        raise RefusedError("InvalidValue", "The option timestamps must not decrease.")
     for name in ("fallback_speed", "scale_factor"):
         if (factor := getattr(request, name)) is not None and not 1e-6 <= factor <= 1e6:
             raise RefusedError("InvalidOptions", f"The option {name} takes 0.000001 to 1000000.")

@@ -39,8 +39,8 @@ def answer_route(planner: Planner, request: OsrmRequest) -> Json:
 def _places(planner: Planner, request: OsrmRequest, stops: Ints | None) -> SnappedPoints:
     """A vehicle may leave a stop in any direction, and drives through a via, unless told else."""
     snapped = allowed_places(planner, request)
-    if not (on_map := snapped.on_map).all():
-        raise no_segment(request, int(on_map.argmin()))
+    if not all(on_map := snapped.on_map.tolist()):
+        raise no_segment(request, on_map.index(False))
     if len(snapped) == 2 or (stops is None and not request.continue_straight):
         return snapped
     passed = np.ones(len(snapped), bool)

@@ -1,5 +1,6 @@
 """`Services`, which answers a URL's path and query."""
 
+import math
 from functools import lru_cache, partial
 
 import numpy as np
@@ -27,7 +28,7 @@ _SMALL_URL = 4_096
 _SMALL_POINTS = {"route": 3, "table": 10, "match": 100, "nearest": 3}
 _SMALL_CELLS = 100
 _SMALL_TRACE_M = 20_000.0
-"""Measured along meridians and parallels, as if at the equator."""
+"""Measured as if at the equator."""
 
 
 class Services:
@@ -74,7 +75,8 @@ def _is_small(request: OsrmRequest) -> bool:
     if len(points) > _SMALL_POINTS[request.service] or request.alternatives:
         return False
     if request.service == "match":
-        return bool(np.abs(points[1:] - points[:-1]).sum() * METRES_PER_DEGREE < _SMALL_TRACE_M)
+        line = points.tolist()
+        return sum(map(math.dist, line, line[1:])) * METRES_PER_DEGREE < _SMALL_TRACE_M
     sides = request.sources, request.destinations
     rows, columns = (len(points if side is None else side) for side in sides)
     return rows * columns <= _SMALL_CELLS

@@ -15,9 +15,9 @@ from waylore.serve.osrm.maneuvers import (
     Crossing,
     RoadExit,
     RoadSigns,
-    choose_maneuver,
     modifier,
     whole_degrees,
+    with_maneuver,
 )
 
 _MODES = {"car": "driving", "bus": "driving", "bike": "cycling", "foot": "walking"}
@@ -96,7 +96,7 @@ class StepWriter:
     def _pass(self, steps: list[_Step], point: int) -> None:
         """Add a junction to the last step, or begin a new step there."""
         at, last = self._crossing(point), steps[-1]
-        choice = choose_maneuver(self._signs, at)
+        choice = at.maneuver
         if choice is None and len(at.exits) <= 2:
             return
         intersection = {
@@ -131,7 +131,8 @@ class StepWriter:
         )
         taken = self._signs.road(after)._replace(bearing=self._headings[point])
         exits = sorted({back, taken}, key=lambda road: road.bearing)
-        return Crossing(back, taken, exits, [road == taken for road in exits])
+        allowed = [road == taken for road in exits]
+        return with_maneuver(self._signs, Crossing(back, taken, exits, allowed))
 
     def _extends(self, last: _Step, point: int, at: Crossing, kind: str) -> bool:
         """Whether a maneuver belongs to the last step, which is then changed to include it."""
