@@ -195,7 +195,7 @@ def main():
     parser.add_argument("--osrm", type=Path, required=True)
     parser.add_argument("--osrm-data", type=Path, default=Path("osrm-data"))
     parser.add_argument("--model", type=Path)
-    parser.add_argument("--radius-m", type=int, default=15)
+    parser.add_argument("--radius-m", type=int, default=20)
     parser.add_argument("--count", type=int, default=TRIPS, help="of trips")
     options = parser.parse_args()
     trips = wl.read_trips(options.trips)

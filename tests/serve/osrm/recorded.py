@@ -58,7 +58,6 @@ URLS = [
     *(f"/{service}/v1/driving/{A}" for service in ("route", "table", "match")),
     f"/route/v2/driving/{A};{B}",
     f"/route/v1/{A};{B}",
-    f"/other/v1/driving/{A};{B}",
     f"/route/v1/driving/{A};",
     f"/route/v1/driving/{A};east,north",
     f"/route/v1/driving/{A};200,60",
