@@ -9,6 +9,26 @@ ROUTE = f"/route/v1/driving/24.9384,60.1699;24.9502,60.1741?departure={DEPARTURE
 TIME = "/v1/predict/travel-time"
 
 
+def untidy_body(random):
+    """Valid trips on or near the map, where a schema's random coordinates seldom fall."""
+    kind, trips = random.choice(["plan", "recorded", "under way"]), []
+
+    def place():
+        spread = random.choice([0, 0, 1e-5, 0.002, 0.002, 0.002, 0.05, 10])
+        return {axis: at + random.uniform(-spread, spread) for axis, at in PLACES[0].items()}
+
+    for _ in range(random.choice([1, 1, 2, 3])):
+        time, points = random.choice([7e8, 1_772_433_000, 1_774_746_000, 4.1e9]), []
+        for _ in range(random.choice([1, 2, 2, 3, 8])):
+            time += random.choice([-30, 0, 0.001, 30, 30, 30, 9_000])
+            points.append(place() | ({} if kind == "plan" else {"time": time}))
+            name = random.choice(["heading_deg", "speed_mps", "accuracy_m", "wait_s", *[None] * 9])
+            points[-1] |= {name: random.choice([0, 360])} if name else {}
+        trip = {"points": points, "driver": random.choice([None, None, 7, "a", "NULL", " "])}
+        trips.append(trip | ({"destination": place()} if kind == "under way" else {}))
+    return {"trips": trips}
+
+
 def fixes_of(matched):
     fixes = matched.fix_table().select("trip_id", "time", "lon", "lat")
     drivers = matched.trips.table.select("trip_id", "driver")

@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from waylore._core.memory import release_freed_memory
 from waylore._core.threads import JOBS
 from waylore._io.files import MANIFEST, reading_manifest, whole_folder
 from waylore.city import City, Profile, read_city
@@ -25,6 +26,7 @@ from waylore.workflows.planner import Planner
 
 _POLL_S = 0.25
 _MOST_REST_S = 10.0
+_RELEASE_S = 5.0
 PRIORS = "priors"
 
 
@@ -74,11 +76,14 @@ class Catalog:
                 self._keep_copy(number)
 
     def watch(self) -> None:
-        """Take up changed files, for ever."""
+        """For ever take up changed files, and release the memory of old ones and of requests."""
         JOBS.set(self._settings.jobs)
-        recent_due = 0.0
+        recent_due = release_due = 0.0
         while True:
             time.sleep(_POLL_S)
+            if time.monotonic() >= release_due:
+                release_freed_memory()
+                release_due = time.monotonic() + _RELEASE_S
             for number, folder in enumerate(self._watches):
                 if folder.has_changed():
                     self._take_up_model(number)
