@@ -27,7 +27,8 @@ def bearing_rad(lon1: Floats, lat1: Floats, lon2: Floats, lat2: Floats) -> Float
 
 def turn_rad(before: Floats, after: Floats) -> Floats:
     """The change between two bearings, from -pi to pi; right is positive."""
-    return np.asarray((after - before + np.pi) % (2 * np.pi) - np.pi)
+    turn: Floats = (after - before + np.pi) % (2 * np.pi) - np.pi
+    return turn
 
 
 def mercator(lon: Floats, lat: Floats) -> tuple[Floats, Floats]:

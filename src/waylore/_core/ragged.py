@@ -10,7 +10,7 @@ from waylore._core.arrays import Array, Floats, Ints
 def offsets_from(counts: Array) -> Ints:
     """The offsets of rows with these lengths."""
     offsets = np.zeros(len(counts) + 1, np.int64)
-    np.asarray(counts).cumsum(out=offsets[1:])
+    np.add.accumulate(np.asarray(counts, np.int64), out=offsets[1:])
     return offsets
 
 

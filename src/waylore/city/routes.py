@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,6 +20,8 @@ _COLUMNS = ("segment", "from_m", "to_m", "part")
 _NO_ROWS = [np.empty(0, ROW[name]) for name in _COLUMNS]
 
 _WKB_LINE, _WKB_MULTI_LINE, _WKB_HEADER_BYTES = 2, 5, 9
+
+_turn_rad: Any = lean_kernel(turn_rad)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +41,7 @@ class Routes:
 
     @classmethod
     def of_rows(cls, counts: Ints, rows: np.ndarray) -> "Routes":
-        return cls(ragged.offsets_from(counts), *(rows[name].copy() for name in _COLUMNS))
+        return cls(ragged.offsets_from(counts), *[rows[name].copy() for name in _COLUMNS])
 
     @classmethod
     def empty(cls, count: int) -> "Routes":
@@ -116,19 +118,25 @@ def route_ends(city: City, routes: Routes) -> RouteEnds:
 
 def turns_rad(city: City, routes: Routes) -> Floats:
     """The turn angle onto each row, positive to the right; zero at the start of a part."""
-    start, end = city.bearings_rad
     turns = np.zeros(len(routes.segment), np.float32)
-    turns[1:] = turn_rad(end[routes.segment[:-1]], start[routes.segment[1:]])
-    turns[routes.part_starts] = 0
+    _fill_turns(*city.bearings_rad, routes.offsets, routes.segment, routes.part, turns)
     return turns
+
+
+@lean_kernel
+def _fill_turns(
+    start: Floats, end: Floats, offsets: Ints, segment: Ints, part: Ints, turns: Floats
+) -> None:
+    for route in range(len(offsets) - 1):
+        for row in range(offsets[route] + 1, offsets[route + 1]):
+            if part[row] == part[row - 1]:
+                turns[row] = _turn_rad(end[segment[row - 1]], start[segment[row]])
 
 
 def signals_passed(city: City, routes: Routes) -> Floats:
     """The traffic signals on each row, scaled by the share of the segment that is driven."""
-    network = city.network
-    return np.asarray(
-        network.signals[routes.segment] * (routes.metres / network.length_m[routes.segment])
-    )
+    network, segment = city.network, routes.segment.astype(np.intp)
+    return np.asarray(network.signals[segment] * (routes.metres / network.length_m[segment]))
 
 
 class PieceVertices(NamedTuple):

@@ -5,7 +5,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.jit import lean_kernel
 from waylore._core.threads import JOBS, thread_map
 from waylore.city.model import City
 from waylore.city.routes import ROW, Routes
@@ -63,17 +64,22 @@ class Router:
         """The points on this router's roads."""
         if not isinstance(points, SnappedPoints):
             return snap(self.city, points, jobs=jobs)
-        is_foreign = self.city.derived(_foreign_segments)
-        if np.count_nonzero(is_foreign.take(points.places["segment"] + 1, mode="clip")):
+        if _has_foreign_place(self.graph.legal.first_node, points.places):
             raise InputError("The points were snapped to another city than the router's.")
         return points
 
 
-def _foreign_segments(city: City) -> Bools:
-    """Where no point of this city can lie: for segment -1, each of its own, and any beyond them."""
-    return np.concatenate(
-        [[False], np.diff(city.derived(build_legal_graph).first_node) == 0, [True]]
-    )
+@lean_kernel
+def _has_foreign_place(first_node: Ints, places: Array) -> bool:
+    """Whether any lies on a closed segment, or on one beyond the city's."""
+    for point in places:
+        for place in point:
+            segment = place.segment
+            if segment + 1 >= len(first_node) or (
+                segment >= 0 and first_node[segment] == first_node[segment + 1]
+            ):
+                return True
+    return False
 
 
 class _Workspace(NamedTuple):

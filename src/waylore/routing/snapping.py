@@ -114,7 +114,7 @@ def snap(
     if not len(city):
         return SnappedPoints(places)
     roads = city.derived(_index_roads, float(radius_m))
-    valid = np.flatnonzero((np.abs(lon) <= 180) & (np.abs(lat) <= 90))
+    (valid,) = ((np.abs(lon) <= 180) & (np.abs(lat) <= 90)).nonzero()
 
     def snap_batch(start: int) -> None:
         waiting, hit_count = valid[start : start + _BATCH_POINTS], 12

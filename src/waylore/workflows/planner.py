@@ -225,10 +225,12 @@ class Planner:
     ) -> MatchedTrips:
         """Match one trip, whose `time` is in seconds since 1970. No fix is dropped or moved."""
         lon, lat = as_lon_lat(points)
-        seconds = np.full(len(lon), np.nan)
-        if time is not None:
+        if time is None:
+            seconds = np.full(len(lon), np.nan)
+        else:
             seconds = _for_each_point("time", time, len(lon))
-            if not (np.abs(seconds) <= FARTHEST_S).all() or (seconds[1:] < seconds[:-1]).any():
+            in_order = np.count_nonzero(seconds[1:] >= seconds[:-1]) == len(lon) - 1
+            if not (in_order and seconds[0] >= -FARTHEST_S and seconds[-1] <= FARTHEST_S):
                 raise InputError("`time=` takes seconds since 1970, in order.")
         given = {"accuracy_m": accuracy_m, "heading_deg": heading_deg, "speed_mps": speed_mps}
         values = {

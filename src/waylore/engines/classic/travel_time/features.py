@@ -52,9 +52,12 @@ class _Rows(NamedTuple):
     signals: Floats
 
 
-def half_day(clock: LocalTime) -> Floats:
+def half_day(hour: Floats, weekday: Floats) -> Floats:
     """Of the week, from 0 to 13. A day begins at 5 in the morning."""
-    return (clock.weekday * 24 + clock.hour + 163) % 168 // 12
+    return (weekday * 24 + hour + 163) % 168 // 12
+
+
+_half_day: Any = lean_kernel(half_day)
 
 
 def route_features(city: City, routes: Routes, clock: LocalTime) -> Floats:
@@ -72,7 +75,7 @@ def route_features(city: City, routes: Routes, clock: LocalTime) -> Floats:
 
 def _route_features(city: City, routes: Routes, clock: LocalTime) -> Floats:
     features = np.zeros((len(routes), _OF_WHOLE + _SUMMED + len(ROAD_CLASSES)))
-    features[:, 0], features[:, 1], features[:, 2] = *clock, half_day(clock) // 2
+    features[:, 0], features[:, 1] = clock
     stretches = routes.offsets, routes.segment, routes.from_m, routes.to_m
     rows = _Rows(*stretches, turns_rad(city, routes), signals_passed(city, routes))
     _describe(city.derived(_roads), rows, routes.length_m, features)
@@ -88,6 +91,7 @@ def _roads(city: City) -> _Roads:
 def _describe(roads: _Roads, rows: _Rows, length_m: Floats, features: Floats) -> None:
     for route in range(len(features)):
         span, metres = (rows.offsets[route], rows.offsets[route + 1]), max(length_m[route], 1)
+        features[route, 2] = _half_day(features[route, 0], features[route, 1]) // 2
         _describe_whole(roads, rows, span, metres, features[route, 3:_OF_WHOLE])
         _sum_rows(roads, rows, span, metres, features[route, _OF_WHOLE:])
 

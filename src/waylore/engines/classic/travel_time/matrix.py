@@ -37,6 +37,7 @@ _ROUNDS = 200
 _KNOTS = 48
 _RANGES = np.array([[2.5, 9.0], [0.0, 30.0], [0.0, 1.0]])
 """Of log t, the speed in metres a second, and the straight distance over the route's length."""
+_AT_KNOTS = [np.linspace(low, high, _KNOTS) for low, high in _RANGES]
 _FILE = "matrix.txt"
 
 
@@ -94,9 +95,9 @@ class MatrixTrees(NamedTuple):
         table[:, _CLOCK] = np.ravel(clock)
         table[:count, _ORIGIN] = _point_features(legs, city, 0, ends[0])
         table[count : count + others, _DESTINATION] = _point_features(legs, city, 1, ends[1])
-        for number, (low, high) in enumerate(_RANGES):
+        for number, knots in enumerate(_AT_KNOTS):
             first = count + others + number * _KNOTS
-            table[first : first + _KNOTS, _ROUTE.start + number] = np.linspace(low, high, _KNOTS)
+            table[first : first + _KNOTS, _ROUTE.start + number] = knots
         # The last row is all zeros. Each other row differs from it in one term alone.
         values = self.trees.predict(table)
         origin, destination, curves = np.split(values[:-1] - values[-1], [count, count + others])

@@ -29,6 +29,7 @@ from waylore.trips.clock import LocalTime
 
 _HOURS = 72  # of a weekday, a Saturday and a Sunday
 _PERIODS = 16  # three-hour stretches of a weekday and of a weekend day
+_HOUR_OF_WEEK = (24 * np.array([0, 0, 0, 0, 0, 1, 2])[:, None] + np.arange(24)).astype(np.int32)
 _PERIOD_OF_HOUR = np.array([8 * (h >= 24) + (h + 23) % 24 // 3 for h in range(_HOURS)], np.int32)
 _LEVELS = 4  # typical, by hour, by district and hour, by segment and period
 _DISTRICT_M = 600.0
@@ -46,12 +47,12 @@ ARRAYS = ("district", "by_hour", "by_district_hour", "by_segment_period", "corre
 
 def _hour(clock: LocalTime) -> Ints:
     """The hour of a weekday, a Saturday or a Sunday, from 0 to 71."""
-    return np.maximum(clock.weekday - 4, 0).astype(np.int32) * 24 + clock.hour.astype(np.int32)
+    return np.asarray(_HOUR_OF_WEEK[clock.weekday.astype(np.intp), clock.hour.astype(np.intp)])
 
 
 def period_of(clock: LocalTime) -> Ints:
     """The three hours of a weekday or of the weekend, by whose times a route is chosen."""
-    return np.asarray(_PERIOD_OF_HOUR[_hour(clock)])
+    return np.asarray(_PERIOD_OF_HOUR.take(_hour(clock)))
 
 
 class TimedRoutes(NamedTuple):
@@ -65,7 +66,7 @@ class TimedRoutes(NamedTuple):
     @classmethod
     def of(cls, city: City, routes: Routes, clock: LocalTime) -> "TimedRoutes":
         hour = _hour(clock)
-        return cls(city, routes, hour, _PERIOD_OF_HOUR[hour])
+        return cls(city, routes, hour, _PERIOD_OF_HOUR.take(hour))
 
     def where(self, chosen: Bools) -> "TimedRoutes":
         routes = self.routes.take(np.flatnonzero(chosen))
@@ -143,7 +144,7 @@ class TrafficModel:
         row_s, known = self.typical.seconds(city, routes), self.typical.known.rows(city)
         totals_s = np.zeros((len(routes), _LEVELS + len(corrections)))
         factors = self.district, self.by_hour, self.by_district_hour, self.by_segment_period
-        when, rows = (routes.offsets, timed.hour, timed.period), (known[routes.segment], row_s)
+        when, rows = (routes.offsets, timed.hour, timed.period), (known.take(routes.segment), row_s)
         _apply_factors(factors, corrections, when, rows, totals_s)
         return row_s, totals_s
 

@@ -76,7 +76,7 @@ def driver_keys(questions: TravelTimeQuestions) -> Ints:
     """
     driver = np.array(list(map(_driver_hash, questions.driver.to_list())), np.int64)[:, None]
     return np.asarray(
-        (32 * driver + _SHIFTS[half_day(questions.clock).astype(int)]) * (driver != 0)
+        (32 * driver + _SHIFTS[half_day(*questions.clock).astype(int)]) * (driver != 0)
     )
 
 
