@@ -38,7 +38,7 @@ _BRIDGE_M = 10.0
 _TOLERANCE_M = 3.0
 _NESTING_DEGREES = 1e-7
 """An outline lies a centimetre outside the one before, so that it holds it despite rounding."""
-_BATCH_LINES = 1_000
+_BATCH_LINES, _BATCH_NODED = 1_000, 20_000
 
 
 class Isochrone(NamedTuple):
@@ -184,6 +184,13 @@ class _Outliner:
         # Neighbours are united in small batches, between which Ctrl-C is noticed.
         west, south = shapely.bounds(lines)[:, :2].T
         lines, parts = lines[np.lexsort((west, south // 3_000))], []
+        is_left = np.ones(len(lines), bool)
+        for start in range(0, len(lines), _BATCH_NODED):
+            batch = slice(start, start + _BATCH_NODED)
+            blocks = _filled_blocks(lines[batch], radius_m)
+            is_left[batch] = ~shapely.contains_properly(blocks, lines[batch])
+            parts.append(shapely.buffer(blocks, radius_m, quad_segs=4))
+        lines = lines[is_left]
         for start in range(0, len(lines), _BATCH_LINES):
             some = shapely.line_merge(shapely.multilinestrings(lines[start : start + _BATCH_LINES]))
             buffers = shapely.buffer(shapely.get_parts(some), radius_m, quad_segs=4)
@@ -193,6 +200,19 @@ class _Outliner:
     def _in_degrees(self, shape: Any) -> Any:
         shape = shapely.transform(shape, self._frame.to_degrees, interleaved=False)
         return _polygons(shapely.make_valid(shape, method="structure"))
+
+
+def _filled_blocks(lines: Array, radius_m: float) -> Any:
+    """The land between lines that their buffers will cover, which is quicker to buffer as one.
+
+    A block that is smaller than a circle of this radius has no point so far from its edge.
+    """
+    noded = shapely.union_all(shapely.multilinestrings(lines))
+    blocks = shapely.get_parts(shapely.polygonize([noded]))
+    small = shapely.coverage_union_all(blocks[shapely.area(blocks) < 3 * radius_m**2])
+    with_edges = shapely.buffer(small, 0.01, join_style="bevel")
+    shapely.prepare(with_edges)
+    return with_edges
 
 
 def _polygons(shape: Any) -> Any:
