@@ -62,7 +62,8 @@ local function count(name) counts[name] = (counts[name] or 0) + 1 end
 function response(status, headers, body)
   local _, old, new = unpack(cases[tonumber(headers["X-Number"])])
   count("copy " .. (headers["X-Copy"] or ""):match("%d*$"))
-  if status >= 500 then count("failed")
+  if status == 503 then count("busy")
+  elseif status >= 500 then count("failed")
   elseif body == old and body == new then count("either")
   elseif body == old then count("old"); counts.last_old = os.time()
   elseif body == new then count("new")
@@ -144,7 +145,9 @@ class Client(threading.Thread):
             began, outcome = time.monotonic(), "failed"
             try:
                 status, body = ask(self.connection, self.request)
-                if status < 500:
+                if status == 503:
+                    outcome = "busy"
+                elif status < 500:
                     outcome = "right" if body in self.right else "wrong"
             except (OSError, HTTPException):
                 self.connection.close()
@@ -246,7 +249,7 @@ def under_wrk(folder, port, seconds, copies, new_model):
         printed = wrk.communicate()[0]
     counts = {name: float(value) for name, value in re.findall(r"(?m)^=(.*)=(.*)$", printed)}
     counts["taking_up_s"] = counts.pop("last_old") + 1 - swapped
-    return dict.fromkeys(("wrong", "failed", "new"), 0) | counts, np.array(memory)
+    return dict.fromkeys(("wrong", "failed", "busy", "new"), 0) | counts, np.array(memory)
 
 
 def run(arguments, folder):
@@ -271,24 +274,25 @@ def run(arguments, folder):
             counts, memory = under_wrk(folder, port, seconds, copies, models[1])
         workers = sum(copy.metric("waylore_workers") for copy in copies)
 
-    wrong, failed = (
-        counts[name] + probe.count(name) + tables.count(name) for name in ("wrong", "failed")
+    wrong, failed, busy = (
+        counts[name] + probe.count(name) + tables.count(name)
+        for name in ("wrong", "failed", "busy")
     )
     shares = [counts.get(f"copy {copy.port}", 0) / counts["requests"] for copy in copies]
     print(
         f"wrk, {seconds} s: {counts['requests']:,.0f} requests, {counts['requests'] / seconds:,.0f}"
         f" a second; median {counts['median_ms']:.0f} ms, 99% {counts['p99_ms']:.0f} ms, most "
-        f"{counts['most_ms']:,.0f} ms\n  {wrong:.0f} wrong, {failed:.0f} failed, "
+        f"{counts['most_ms']:,.0f} ms\n  {wrong:.0f} wrong, {failed:.0f} failed, {busy:.0f} busy, "
         f"{counts['lost']:.0f} lost; by copy {shares[0]:.0%} and {shares[1]:.0%}\n"
-        f"  {counts['old']:,.0f} by the old model and {counts['new']:,.0f} by the new, which had "
-        f"taken over within {counts['taking_up_s']:.0f} s"
+        f"  {counts['old']:,.0f} by the old model and {counts['new']:,.0f} by the new; the last "
+        f"by the old came within {counts['taking_up_s']:.0f} s of the swap"
     )
     kept_going &= beside_tables("Under wrk", probe, tables)
     tenths = [np.median(part) for part in np.array_split(memory, 10)]
     print("Resident MB of both copies, by tenth of the run:", *(f"{mb:.0f}" for mb in tenths))
     return {
         "no wrong answer": not wrong,
-        "no failed request": not failed + counts["lost"],
+        "no failed request": not failed + busy + counts["lost"],
         "both copies answered": min(shares) > 0.2,
         "the new model took over": counts["new"] > 0 and counts["taking_up_s"] < MOST_TAKING_UP_S,
         "the worker was replaced": workers == 2 * arguments.workers,

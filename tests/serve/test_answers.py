@@ -1,6 +1,7 @@
 """`/v1` gives what the commands write."""
 
 import json
+import random
 from datetime import datetime
 
 import numpy as np
@@ -8,7 +9,7 @@ import polars as pl
 import pytest
 import shapely
 
-from tests.serve.bodies import DEPARTURE, PLACES, PLAN, ROUTE, TIME, as_trips, fixes_of
+from tests.serve.bodies import DEPARTURE, PLACES, PLAN, ROUTE, TIME, as_trips, fixes_of, untidy_body
 from waylore.cli import main
 from waylore.workflows.demo.simulator import HELSINKI
 
@@ -123,6 +124,25 @@ def test_trips_keep_their_ids(server, names):
     trips = [{"trip_id": name, "points": PLACES} for name in names]
     rows = server.post(TIME, json={"trips": trips}).json()["answers"]
     assert [(row["trip_id"], row["status"]) for row in rows] == [(name, "ok") for name in names]
+
+
+def test_each_untidy_trip_gets_a_row(server):
+    choices, statuses = random.Random(0), set()
+    for body in (untidy_body(choices) for _ in range(40)):
+        if (reply := server.post(TIME, json=body)).status_code == 400:
+            assert "outside the map" in reply.json()["message"]
+        else:
+            rows = reply.json()["answers"]
+            assert sorted(row["trip_id"] for row in rows) == list(range(len(body["trips"])))
+            statuses |= {row["status"] for row in rows}
+    assert statuses > {"ok"}
+
+
+def test_a_trip_numbered_0_is_no_placeholder(server):
+    hours = [PLACES[hour % 2] | {"time": f"2026-03-02T{hour:02}:30"} for hour in range(0, 24, 3)]
+    trips = [{"points": points} for points in (hours, TIMED, TIMED)]
+    rows = server.post(TIME, json={"trips": trips}).json()["answers"]
+    assert [row["trip_id"] for row in rows] == [0, 1, 2]
 
 
 TIMED = [place | {"time": f"2026-03-02T08:3{at}"} for at, place in enumerate(PLACES)]

@@ -188,3 +188,4 @@ def test_sigterm_lets_a_request_finish(fleet):
     connection.close()
     assert fleet.process.wait() == 0
     assert not any(worker.is_running() for worker in workers)
+    assert "Warning" not in fleet.log

@@ -16,6 +16,8 @@ from waylore.errors import WayloreError
 from waylore.serve.catalog import Snapshot
 from waylore.serve.replies import JsonReply, RefusalError
 from waylore.serve.schemas import MOST_HOURS, IsochroneQuery, Trip, TripPoint, request_model
+from waylore.trips import Trips, read_trips
+from waylore.trips.plain import plain_trip
 from waylore.trips.readers.columns import is_plain_id, read_ids
 
 _MOST_FAULTS = 3
@@ -29,7 +31,7 @@ def predict(snapshot: Snapshot, task: str, body: bytes) -> JsonReply:
         request = request_model(task, served.model.task.options).model_validate_json(body)
         given = {name: getattr(request, name) for name in request.model_fields_set}
         options: dict[str, Any] = {
-            name: _frame(value) if _holds_trips(value) else value
+            name: _read(value) if _holds_trips(value) else value
             for name, value in given.items()
             if value is not None
         }
@@ -76,6 +78,12 @@ def _as_refusal() -> Iterator[None]:
 
 def _holds_trips(value: object) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], Trip)
+
+
+def _read(trips: Sequence[Trip]) -> Trips:
+    """The id's column is named, or the reader might take 0 for a placeholder and drop that trip."""
+    frame = _frame(trips)
+    return plain_trip(frame) or read_trips(frame, columns={"trip_id": "trip_id"})
 
 
 def _frame(trips: Sequence[Trip]) -> pl.DataFrame:

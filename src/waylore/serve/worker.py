@@ -10,6 +10,7 @@ from pathlib import Path
 
 import orjson
 import uvicorn
+from tqdm import tqdm
 
 from waylore._core.threads import JOBS
 from waylore.errors import WayloreError
@@ -32,6 +33,7 @@ _LAST_REQUESTS_S = 0.25
 def work(settings: ServerSettings, listener: socket.socket, folder: Path, pipe: Connection) -> None:
     """Serve until SIGTERM. `folder` is shared by the workers, and goes when the server stops."""
     configure_logs()
+    tqdm.set_lock(threading.RLock())  # its own is a semaphore, which would be reported as leaked
     JOBS.set(settings.jobs)
     try:
         catalog = Catalog(settings, folder)
