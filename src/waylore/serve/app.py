@@ -125,8 +125,9 @@ class Application:
             status, content = services.answer(path, query)
             return JsonReply(content, status)
 
-        if not services.is_large(path, query):
-            await (await run_inline(work))(scope, receive, send)
+        # In one turn, since `services` keeps only the last request that it has parsed.
+        if reply := await run_inline(lambda: None if services.is_large(path, query) else work()):
+            await reply(scope, receive, send)
             return
         packing = _POLYLINE_PACKING if "/polyline" in path else 1
         with (queue := self._queue(packing * len(path) + len(query))):
