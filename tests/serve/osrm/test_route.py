@@ -151,6 +151,15 @@ def test_steps_take_ramps_on_and_off_a_motorway(tmp_path):
         ("on ramp", "slight left"),
         ("merge", "slight left"),
         ("off ramp", "slight right"),
-        ("end of road", "right"),
+        ("turn", "right"),
     ]
     assert route["legs"][0]["steps"][2]["ref"] == "A1"
+
+
+def test_steps_announce_a_turn_that_one_way_streets_force(tmp_path):
+    streets = Map()
+    streets.road([(0, 0), (0, 200), (0, 400)], name="Stem")
+    streets.road([(0, 200), (200, 200)], name="Side")
+    streets.road([(-300, 400), (0, 400), (300, 400), (300, 0), (0, 0)], name="Top", oneway="yes")
+    route = Town(streets, tmp_path).route((0, 100), (200, 400), steps="true")
+    assert maneuvers(route)[1:-1] == [("end of road", "right", "Top")]

@@ -89,9 +89,9 @@ def _legs_through(
 
 def _joined(legs: Routes) -> Routes:
     """Two legs as one route. The first ends at the very start of a segment, so that row goes."""
-    columns = legs.segment, legs.from_m, legs.to_m, np.zeros_like(legs.part)
-    rows = (np.delete(column, legs.offsets[1] - 1) for column in columns)
-    return Routes(np.array([0, len(legs.segment) - 1]), *rows)
+    rows = np.delete(np.arange(len(legs.segment)), legs.offsets[1] - 1)
+    stretch, part = (legs.from_m[rows], legs.to_m[rows]), np.zeros_like(legs.part[rows])
+    return Routes(np.array([0, len(rows)]), legs.segment[rows], *stretch, part)
 
 
 def _is_direct(planner: Planner, route: Routes, via_row: int, departure: float) -> bool:

@@ -202,4 +202,4 @@ def geometry(points: Floats, form: str) -> str | dict[str, Any]:
     """A line in one of the forms of OSRM's `geometries`."""
     if form == "geojson":
         return {"type": "LineString", "coordinates": points}
-    return str(encode_coordinates(points, 6 if form == "polyline6" else 5), "ascii")
+    return str(encode_coordinates(points.data, 6 if form == "polyline6" else 5), "ascii")

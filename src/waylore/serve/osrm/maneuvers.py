@@ -168,7 +168,7 @@ def _choose_maneuver(signs: RoadSigns, at: Crossing) -> tuple[str, str] | None:
     if _is_motorway(taken) and back.is_link and (side := _merging_side(at)):
         return "merge", side
     is_same, others = signs.is_same_road(back, taken), at.others
-    if not others or _is_obvious(signs, at, others):
+    if _is_obvious(signs, at, others):
         return None if is_same or not taken.label else ("new name", modifier(angle))
     return _turn(at, others, is_same)
 
@@ -189,8 +189,10 @@ def _is_obvious(signs: RoadSigns, at: Crossing, others: list[RoadExit]) -> bool:
     """Whether a driver who is told nothing takes this road and no other."""
     back, taken, turn = at.back, at.taken, abs(at.angle(at.taken))
     is_same = signs.is_same_road(back, taken)
-    if turn > _BEND_DEG:
-        return turn <= _SHARP_DEG and all(_is_minor(road, back, taken) for road in others)
+    if turn > _BEND_DEG:  # a road that may not be entered still makes this look like a turn
+        seen = [road for road in at.exits if road is not back and road is not taken]
+        is_bend = is_same and turn <= _SHARP_DEG
+        return all(is_bend and _is_minor(road, back, taken) for road in seen)
     for road in others:
         other_turn, keeps_name = abs(at.angle(road)), signs.is_same_road(back, road)
         if taken.is_link and not back.is_link and not road.is_link and other_turn <= _BEND_DEG:
@@ -211,7 +213,7 @@ def _is_minor(road: RoadExit, back: RoadExit, taken: RoadExit) -> bool:
 
 def _turn(at: Crossing, others: list[RoadExit], is_same: bool) -> tuple[str, str]:
     back, taken, angle = at.back, at.taken, at.angle(at.taken)
-    rival = min(others, key=lambda road: abs(at.angle(road) - angle))
+    rival = min(others, key=lambda road: abs(at.angle(road) - angle), default=back)
     forks = max(abs(angle), abs(at.angle(rival))) <= _SLIGHT_DEG
     side = f"slight {'right' if angle > at.angle(rival) else 'left'}" if forks else modifier(angle)
     if taken.is_link and not back.is_link:

@@ -129,8 +129,8 @@ def without_u_turns(
     costs, best_before = np.zeros(len(choices[0])), []
     for point in range(1, len(choices)):
         pair = SnappedPoints(choices[point - 1]), SnappedPoints(choices[point])
-        ends = (points[[at]].repeat(len(choices[at]), axis=0) for at in (point - 1, point))
-        seconds = planner.table(*ends, departure=departure, snapped=pair).seconds
+        starts, ends = (points[[at]].repeat(len(choices[at]), axis=0) for at in (point - 1, point))
+        seconds = planner.table(starts, ends, departure, snapped=pair).seconds
         totals = costs[:, None] + np.nan_to_num(seconds, nan=np.inf)
         best_before.append(totals.argmin(axis=0))
         costs = totals.min(axis=0) + choices[point]["penalty_s"][:, 0]

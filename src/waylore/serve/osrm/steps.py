@@ -111,8 +111,9 @@ class StepWriter:
         if choice is None or self._extends(last, point, at, choice[0]):
             last.intersections.append(intersection)
             return
+        is_first = choice[0] == "end of road" and len(last.intersections) == 1
         maneuver = {
-            "type": choice[0],
+            "type": "turn" if is_first else choice[0],  # as in OSRM, at a step's first junction
             "modifier": choice[1],
             "location": self._points[point],
             "bearing_before": at.heading,
