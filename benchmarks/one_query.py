@@ -16,7 +16,7 @@ import polars as pl
 import waylore as wl
 from waylore._core.threads import limit_jobs
 
-QUERIES = 300
+QUERIES, RECENT_TRIPS = 300, 2_000
 
 
 def report(name, calls):
@@ -53,9 +53,17 @@ def main(trips, city, *folders):
     print(f"{'':44}{'median ms':>10}{'99th':>10}")
     report("nearest", [partial(planner.nearest, line[0]) for line, _ in lines])
     report("route", [partial(planner.route, line[[0, -1]], at[0]) for line, at in lines])
+    busy = planner.with_recent(latest.take(np.arange(RECENT_TRIPS)))
+    later = latest.departure[RECENT_TRIPS] + 7_200
+    report(
+        "route, with recent trips", [partial(busy.route, one[[0, -1]], later) for one, _ in lines]
+    )
     report("match", [partial(planner.match, *one) for one in lines])
     for size in (200, 1_000):
         report(f"table of {size:,}", [partial(planner.table, starts[:size], None, departure)] * 3)
+    report(
+        "isochrones", [partial(planner.isochrones, one, departure=departure) for one in starts[:5]]
+    )
     plans = map(as_plan, some)
     report("predict travel-time, two places", [partial(planner.predict, model, p) for p in plans])
     for one in (model, *others):

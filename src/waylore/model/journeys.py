@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core import ragged
+from waylore._core.arrays import Floats
 from waylore.engines.base import Estimator
 from waylore.engines.common.journeys import JourneyEstimator, JourneyTimes, LegModel, PriorLegs
 from waylore.model.blending import Blend
@@ -25,11 +26,19 @@ def journey_times(pipeline: Pipeline, questions: TravelTimeQuestions) -> Journey
     times = journeys.times(legs, questions)
     if not isinstance(estimator, Blend):
         return times
-    own = pl.DataFrame(dict(zip(TIMES, times.seconds, strict=True)))
-    seconds = estimator.mix(own, estimator.second.predict(questions))[TIMES].to_numpy().T
-    scale = np.divide(seconds[0], times.seconds[0], out=np.ones(len(own)), where=seconds[0] > 0)
+    own_s, seconds = times.seconds[0], _blended(estimator, times.seconds, questions)
+    scale = np.divide(seconds[0], own_s, out=np.ones(len(own_s)), where=own_s > 0)
     leg_s = times.leg_s * scale.repeat(np.diff(times.leg_offsets))
     return times._replace(seconds=seconds, leg_s=leg_s)
+
+
+def _blended(blend: Blend, first_s: Floats, questions: TravelTimeQuestions) -> Floats:
+    """Only an engine that gives no arrays goes through frames."""
+    if isinstance(blend.second, JourneyEstimator):
+        journeys, legs = blend.second.journey_parts()
+        return first_s * (1 - blend.weight) + journeys.times(legs, questions).seconds * blend.weight
+    first = pl.DataFrame(dict(zip(TIMES, first_s, strict=True)))
+    return np.asarray(blend.mix(first, blend.second.predict(questions))[TIMES].to_numpy().T)
 
 
 def leg_model(estimator: Estimator[Any, Any]) -> LegModel:

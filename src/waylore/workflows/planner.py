@@ -29,6 +29,7 @@ from waylore.model.matrices import TABLE_STATUSES, PairTimes, TravelTable
 from waylore.model.model import Model
 from waylore.model.pipeline import NO_ANSWER
 from waylore.routing.isochrones import Isochrone
+from waylore.routing.router import build_router
 from waylore.routing.snapping import SNAP_M, Places, SnappedPoints, nearest_places, snap
 from waylore.tasks import OK, Dataset
 from waylore.tasks.travel_time.questions import (
@@ -263,10 +264,12 @@ class Planner:
     def warm_up(self, *others: Model) -> Self:
         """Load now what a first query would wait for. `others` are models for `predict`."""
         points = self._sample_points()
-        now_s = departures_s("now", *points[:1].T)
-        wall_s = now_s + utc_offsets_s(*points[:1].T, now_s) + 3_600 * np.arange(_WEEK_H)
+        lon, lat = points[:1].T
+        now_s = departures_s("now", lon, lat)
+        wall_s = now_s + utc_offsets_s(lon, lat, now_s) + 3_600 * np.arange(_WEEK_H)
         for member in self.model.pipeline.members:
             leg_model(member.estimator).prepare(self.city, local_time(wall_s, "UTC"))
+        self.city.derived(build_router)  # by which `predict` tells whether stops have a route
         self.nearest(points[0])
         seconds = self.table(points).seconds
         start, end = divmod(np.nan_to_num(seconds).argmax(), len(points))
@@ -338,8 +341,8 @@ def _status(legs: Routes, seconds: float) -> str:
 
 def _no_journey(status: str, departure: float, places: Places) -> Journey:
     legs, nan = len(places.segment) - 1, np.nan
-    empty = Routes.empty(legs), np.empty(0), *np.full((3, legs), nan)
-    return Journey(status, nan, nan, nan, nan, float(departure), places, *empty)
+    times = np.empty(0), *np.full((3, legs), nan)
+    return Journey(status, nan, nan, nan, nan, float(departure), places, Routes.empty(legs), *times)
 
 
 def _one_point(point: ArrayLike) -> tuple[Floats, Floats]:

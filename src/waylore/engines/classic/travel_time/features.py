@@ -33,7 +33,7 @@ _distance_m: Any = lean_kernel(distance_m)
 _bearing_rad: Any = lean_kernel(bearing_rad)
 
 
-class _Roads(NamedTuple):
+class _RoadColumns(NamedTuple):
     shapes: PieceVertices
     length_m: Floats
     road_class: Ints
@@ -78,17 +78,17 @@ def _route_features(city: City, routes: Routes, clock: LocalTime) -> Floats:
     features[:, 0], features[:, 1] = clock
     stretches = routes.offsets, routes.segment, routes.from_m, routes.to_m
     rows = _Rows(*stretches, turns_rad(city, routes), signals_passed(city, routes))
-    _describe(city.derived(_roads), rows, routes.length_m, features)
+    _describe(city.derived(_road_columns), rows, routes.length_m, features)
     return features
 
 
-def _roads(city: City) -> _Roads:
-    columns = (getattr(city.network, name) for name in _Roads._fields[1:])
-    return _Roads(city.derived(piece_vertices), *columns)
+def _road_columns(city: City) -> _RoadColumns:
+    columns = (getattr(city.network, name) for name in _RoadColumns._fields[1:])
+    return _RoadColumns(city.derived(piece_vertices), *columns)
 
 
 @lean_kernel
-def _describe(roads: _Roads, rows: _Rows, length_m: Floats, features: Floats) -> None:
+def _describe(roads: _RoadColumns, rows: _Rows, length_m: Floats, features: Floats) -> None:
     for route in range(len(features)):
         span, metres = (rows.offsets[route], rows.offsets[route + 1]), max(length_m[route], 1)
         features[route, 2] = _half_day(features[route, 0], features[route, 1]) // 2
@@ -98,7 +98,7 @@ def _describe(roads: _Roads, rows: _Rows, length_m: Floats, features: Floats) ->
 
 @lean_kernel
 def _describe_whole(
-    roads: _Roads, rows: _Rows, span: tuple[int, int], length_m: float, found: Floats
+    roads: _RoadColumns, rows: _Rows, span: tuple[int, int], length_m: float, found: Floats
 ) -> None:
     """Lengths and bearing; the origin, middle and destination; the ends' distances to junctions."""
     first, last = span[0], span[1] - 1
@@ -115,7 +115,7 @@ def _describe_whole(
 
 @lean_kernel
 def _sum_rows(
-    roads: _Roads, rows: _Rows, span: tuple[int, int], length_m: float, found: Floats
+    roads: _RoadColumns, rows: _Rows, span: tuple[int, int], length_m: float, found: Floats
 ) -> None:
     """The classes at the ends, the U-turns, and amounts for each metre."""
     (first, end), road_class = span, roads.road_class
