@@ -53,8 +53,9 @@ class Server:
     def ask(self, requests):
         """The replies' bodies, and for each the milliseconds by the wall and the CPU clock."""
         bodies, ms = [], []
-        self._connection.close()  # OSRM drops one that is idle for 5 s
         for url, departure in requests:
+            if len(bodies) % 500 == 0:  # OSRM drops a connection after 512 requests or 5 idle s
+                self._connection.close()
             if self.name == "Waylore" and departure:
                 url += f"&departure={departure:.0f}"
             began = self._now()
@@ -178,7 +179,9 @@ def compare(servers, held_out, options):
     }
     for size, count in TABLES.items():
         count = max(count * options.count // TRIPS, 1)
-        race(f"table of {size:,}", servers, list(tables(held_out, size, count)))
+        bodies = race(f"table of {size:,}", servers, list(tables(held_out, size, count)))
+        if not all(b'"durations"' in body for own in bodies for body in own):
+            sys.exit("A table was refused.")
     report_error("route", [durations(one, "routes") for one in routes], actual_s)
     report_range(routes[0], actual_s)
     report_error("table", [durations(one, "durations") for one in pairs], actual_s)
