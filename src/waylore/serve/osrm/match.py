@@ -11,7 +11,7 @@ from waylore.matching import MatchedTrips
 from waylore.serve.osrm.lines import trace_between
 from waylore.serve.osrm.places import no_segment
 from waylore.serve.osrm.replies import Json, add_estimate, route_object, waypoint_objects
-from waylore.serve.osrm.request import OsrmRequest, RefusedError
+from waylore.serve.osrm.request import OsrmError, OsrmRequest
 from waylore.tasks import OK
 from waylore.trips.clock import departures_s
 from waylore.workflows.planner import Places, Planner
@@ -30,10 +30,10 @@ def answer_match(planner: Planner, request: OsrmRequest) -> Json:
     if not runs:
         if not planner.candidates(request.points).on_map.any():
             raise no_segment(OsrmRequest(request.service, request.points), 0)
-        raise RefusedError("NoMatch", "No two coordinates of the trace could be matched.")
+        raise OsrmError("NoMatch", "No two coordinates of the trace could be matched.")
     stops = runs if request.waypoints is None else [request.waypoints.tolist()]
     if stops is not runs and not set(stops[0]) <= set(runs[0]):
-        raise RefusedError(
+        raise OsrmError(
             "NoMatch", "With the option waypoints, each of them must be on one unbroken matching."
         )
     reply: Json = {"matchings": [_matching(planner, request, matched, one) for one in stops]}

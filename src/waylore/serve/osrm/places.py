@@ -8,7 +8,7 @@ from waylore.city import Access, City
 from waylore.city.routes import locate
 from waylore.routing.snapping import MAX_PLACES, PLACE, SNAP_M, SnappedPoints
 from waylore.serve.osrm.driving_side import keeps_left
-from waylore.serve.osrm.request import OsrmRequest, RefusedError
+from waylore.serve.osrm.request import OsrmError, OsrmRequest
 from waylore.tasks.travel_time.questions import OFF_MAP
 from waylore.workflows.planner import Departure, Places, Planner
 
@@ -20,11 +20,11 @@ _ROUNDING_M = 0.2
 _HEADING_M = 0.5
 
 
-def no_segment(request: OsrmRequest, point: int) -> RefusedError:
+def no_segment(request: OsrmRequest, point: int) -> OsrmError:
     """The refusal for a coordinate with no road that suits it."""
     facing = request.bearings is not None and not np.isnan(request.bearings[point, 0])
     radius_m = _radiuses_m(request)[point]
-    return RefusedError(
+    return OsrmError(
         "NoSegment",
         f"Coordinate {point} has no open road {'with that bearing ' * facing}within {radius_m:g} m"
         + (", which is the largest radius." if radius_m == SNAP_M else "."),

@@ -50,7 +50,7 @@ class Limits(NamedTuple):
     alternatives: int = 3
 
 
-class RefusedError(Exception):
+class OsrmError(Exception):
     """A request that gets status 400, with one of OSRM's codes."""
 
     def __init__(self, code: str, message: str, status: str | None = None) -> None:
@@ -159,7 +159,7 @@ def _seconds(text: str) -> list[float]:
 
 def _timestamps(text: str) -> Floats:
     if (seconds := _seconds(text)) != sorted(seconds):
-        raise RefusedError("InvalidValue", "The option timestamps must not decrease.")
+        raise OsrmError("InvalidValue", "The option timestamps must not decrease.")
     return np.array(seconds)
 
 
@@ -233,7 +233,7 @@ _OPTIONS = {
 
 
 def read_request(path: str, query: str, profile: Profile, limits: Limits) -> OsrmRequest:
-    """Read a decoded path and a raw query string. Raises `RefusedError` for a wrong request."""
+    """Read a decoded path and a raw query string. Raises `OsrmError` for a wrong request."""
     service, coordinates = _split_path(path, profile)
     most = {
         "route": limits.route_points,
@@ -243,7 +243,7 @@ def read_request(path: str, query: str, profile: Profile, limits: Limits) -> Osr
     }[service]
     points = _read_points(coordinates, most)
     if service != "nearest" and len(points) < 2:
-        raise RefusedError("InvalidOptions", f"The {service} service needs two coordinates.")
+        raise OsrmError("InvalidOptions", f"The {service} service needs two coordinates.")
     request = OsrmRequest(service, points, **_read_options(service, query))
     _check_lengths(request)
     _check_values(request)
@@ -255,19 +255,17 @@ def read_request(path: str, query: str, profile: Profile, limits: Limits) -> Osr
 def _split_path(path: str, profile: Profile) -> tuple[str, str]:
     parts = path.split("/", 4)
     if len(parts) < 5 or not all(parts[1:]) or not _VERSION.fullmatch(parts[2]):
-        raise RefusedError("InvalidUrl", "The URL must be /SERVICE/v1/PROFILE/COORDINATES.")
+        raise OsrmError("InvalidUrl", "The URL must be /SERVICE/v1/PROFILE/COORDINATES.")
     _, service, version, name, coordinates = parts
     if service not in SERVICES:
         named = f"The {service} service" if service in ("trip", "tile") else "That service"
-        raise RefusedError(
-            "InvalidService", f"{named} is not supported: use {', '.join(SERVICES)}."
-        )
+        raise OsrmError("InvalidService", f"{named} is not supported: use {', '.join(SERVICES)}.")
     if version != "v1":
-        raise RefusedError("InvalidVersion", "The only version is v1.")
+        raise OsrmError("InvalidVersion", "The only version is v1.")
     if profile not in _PROFILE_NAMES.get(name, (profile,)):
-        raise RefusedError("InvalidValue", f"This server's profile is {profile}, not {name}.")
+        raise OsrmError("InvalidValue", f"This server's profile is {profile}, not {name}.")
     if coordinates.endswith(".flatbuffers"):
-        raise RefusedError("InvalidValue", "The flatbuffers format is not supported: use json.")
+        raise OsrmError("InvalidValue", "The flatbuffers format is not supported: use json.")
     return service, coordinates.removesuffix(".json")
 
 
@@ -277,40 +275,40 @@ def _read_points(text: str, most: int) -> Floats:
         with suppress(RuntimeError):
             numbers = list(chain(*decode_polyline(encoded[2].encode(), int(encoded[1] or 5))))
         if not numbers:
-            raise RefusedError("InvalidQuery", "The polyline cannot be decoded.")
+            raise OsrmError("InvalidQuery", "The polyline cannot be decoded.")
     if (count := text.count(";") + 1 if numbers is None else len(numbers) // 2) > most:
-        raise RefusedError("TooBig", f"There are {count:,} coordinates; the limit is {most:,}.")
+        raise OsrmError("TooBig", f"There are {count:,} coordinates; the limit is {most:,}.")
     if numbers is None:
         if not _PAIRS.fullmatch(text):
-            raise RefusedError(
+            raise OsrmError(
                 "InvalidQuery", "Coordinates are longitude,latitude;... or polyline(...)."
             )
         numbers = list(map(float, text.replace(";", ",").split(",")))
     if max(map(abs, numbers)) > 180 or max(map(abs, numbers[1::2])) > 90:
-        raise RefusedError("InvalidValue", "A coordinate is out of range. Longitude comes first.")
+        raise OsrmError("InvalidValue", "A coordinate is out of range. Longitude comes first.")
     return np.array(numbers).reshape(-1, 2)
 
 
 def _read_options(service: str, query: str) -> dict[str, Any]:
     if query.count("&") > _MOST_OPTIONS:
-        raise RefusedError("InvalidQuery", "There are too many options.")
+        raise OsrmError("InvalidQuery", "There are too many options.")
     known, is_quoted = _OPTIONS[service], "%" in query or "+" in query
     options: dict[str, Any] = {}
     for pair in filter(None, query.split("&")):
         name, _, text = map(unquote_plus, pair.partition("=")) if is_quoted else pair.partition("=")
         if name not in known:
             named = f"the option {name}" if re.fullmatch(r"[\w-]{1,40}", name) else "that option"
-            raise RefusedError(
+            raise OsrmError(
                 "InvalidQuery",
                 f"The {service} service does not support {named}. It has {', '.join(known)}.",
             )
         if name in options and name != "annotations":
-            raise RefusedError("InvalidQuery", f"The option {name} is given twice.")
+            raise OsrmError("InvalidQuery", f"The option {name} is given twice.")
         try:
             value = known[name].read(text)
             options[name] = options[name] + value if name in options else value
         except (ValueError, KeyError):
-            raise RefusedError(
+            raise OsrmError(
                 "InvalidQuery", f"The option {name} takes {known[name].takes}."
             ) from None
     return options
@@ -320,13 +318,13 @@ def _check_lengths(request: OsrmRequest) -> None:
     count = len(request.points)
     for name in ("bearings", "radiuses", "hints", "approaches", "timestamps"):
         if (values := getattr(request, name)) is not None and len(values) != count:
-            raise RefusedError(
+            raise OsrmError(
                 "InvalidOptions",
                 f"The option {name} has {len(values):,} elements for {count:,} coordinates.",
             )
     for name in ("sources", "destinations", "waypoints"):
         if (chosen := getattr(request, name)) is not None and chosen.max() >= count:
-            raise RefusedError(
+            raise OsrmError(
                 "InvalidOptions", f"The option {name} takes positions from 0 to {count - 1:,}."
             )
 
@@ -334,18 +332,16 @@ def _check_lengths(request: OsrmRequest) -> None:
 def _check_values(request: OsrmRequest) -> None:
     chosen, last = request.waypoints, len(request.points) - 1
     if chosen is not None and (chosen[0] or chosen[-1] != last or (np.diff(chosen) <= 0).any()):
-        raise RefusedError(
-            "InvalidValue", f"The option waypoints must increase from 0 to {last:,}."
-        )
+        raise OsrmError("InvalidValue", f"The option waypoints must increase from 0 to {last:,}.")
     if request.bearings is not None and (request.bearings > (360, 180)).any():
-        raise RefusedError(
+        raise OsrmError(
             "InvalidOptions", "The option bearings takes up to 360 degrees, and a range up to 180."
         )
     for name in ("fallback_speed", "scale_factor"):
         if (factor := getattr(request, name)) is not None and not 1e-6 <= factor <= 1e6:
-            raise RefusedError("InvalidOptions", f"The option {name} takes 0.000001 to 1000000.")
+            raise OsrmError("InvalidOptions", f"The option {name} takes 0.000001 to 1000000.")
     if request.number < 1:
-        raise RefusedError("InvalidOptions", "The option number must be at least 1.")
+        raise OsrmError("InvalidOptions", "The option number must be at least 1.")
 
 
 def _check_support(request: OsrmRequest) -> None:
@@ -356,7 +352,7 @@ def _check_support(request: OsrmRequest) -> None:
         ("snapping", "default", request.snapping != "default"),
     ):
         if is_other:
-            raise RefusedError(
+            raise OsrmError(
                 "InvalidValue", f"The option {name} is not supported, except as {supported}."
             )
 
@@ -364,7 +360,7 @@ def _check_support(request: OsrmRequest) -> None:
 def _check_size(request: OsrmRequest, limits: Limits) -> None:
     for name, most in (("number", limits.nearest), ("alternatives", limits.alternatives)):
         if getattr(request, name) > most:
-            raise RefusedError("TooBig", f"The option {name} may be at most {most:,}.")
+            raise OsrmError("TooBig", f"The option {name} may be at most {most:,}.")
     if request.service == "table":
         rows, columns = (
             len(request.points if chosen is None else chosen)
@@ -372,7 +368,7 @@ def _check_size(request: OsrmRequest, limits: Limits) -> None:
         )
         side = limits.table_points
         if rows * columns > side**2 or max(rows, columns) > side * _TABLE_POINTS_FACTOR:
-            raise RefusedError(
+            raise OsrmError(
                 "TooBig",
                 f"A table of {rows:,} by {columns:,} is too large. The limit is {side**2:,} "
                 f"cells, and {side * _TABLE_POINTS_FACTOR:,} on one side.",

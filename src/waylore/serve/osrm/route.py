@@ -10,7 +10,7 @@ from waylore.serve.osrm.alternatives import find_alternatives
 from waylore.serve.osrm.lines import trace_legs
 from waylore.serve.osrm.places import allowed_places, no_segment, on_one_road, without_u_turns
 from waylore.serve.osrm.replies import Json, add_estimate, add_range, route_object, waypoint_objects
-from waylore.serve.osrm.request import OsrmRequest, RefusedError
+from waylore.serve.osrm.request import OsrmError, OsrmRequest
 from waylore.tasks import OK
 from waylore.workflows.planner import Journey, Places, Planner
 
@@ -23,7 +23,7 @@ def answer_route(planner: Planner, request: OsrmRequest) -> Json:
     snapped = _places(planner, request, stops)
     journey = planner.route(points, request.departure or "now", request.driver, snapped=snapped)
     if journey.status != OK:
-        raise RefusedError("NoRoute", f"The route's status is: {journey.status}.", journey.status)
+        raise OsrmError("NoRoute", f"The route's status is: {journey.status}.", journey.status)
     journeys = [journey]
     if request.alternatives and len(points) == 2:
         journeys += find_alternatives(planner, journey, request.driver, request.alternatives)

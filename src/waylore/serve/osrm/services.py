@@ -13,7 +13,7 @@ from waylore.serve.osrm.lines import trace_legs
 from waylore.serve.osrm.match import answer_match
 from waylore.serve.osrm.nearest import answer_nearest
 from waylore.serve.osrm.replies import Json, route_object
-from waylore.serve.osrm.request import Limits, OsrmRequest, RefusedError, read_request
+from waylore.serve.osrm.request import Limits, OsrmError, OsrmRequest, read_request
 from waylore.serve.osrm.route import answer_route
 from waylore.serve.osrm.table import answer_table
 from waylore.workflows.planner import Planner
@@ -45,7 +45,7 @@ class Services:
         try:
             request = read(path, query)
             return 200, {"code": "Ok"} | _ANSWERS[request.service](self._planner, request)
-        except RefusedError as refusal:
+        except OsrmError as refusal:
             return 400, refusal.content
         except InputError as error:
             return 400, {"code": "InvalidValue", "message": str(error)}
@@ -56,7 +56,7 @@ class Services:
             return True
         try:
             return not _is_small(self._read_small(path, query))
-        except RefusedError:
+        except OsrmError:
             return False
 
     def warm(self) -> None:
