@@ -10,7 +10,7 @@ from torch import Tensor
 from waylore._core.arrays import Floats, Ints
 from waylore.city import City
 from waylore.city.routes import Routes
-from waylore.engines.common.journeys import JourneyModel, LegModel
+from waylore.engines.common.journeys import JourneyEstimator, JourneyModel, LegModel
 from waylore.engines.trajcogn.compact.estimator import CompactEstimator, Fitting, in_chunks, infer
 from waylore.engines.trajcogn.compact.pretraining import RouteModel, driven, latest
 from waylore.engines.trajcogn.compact.routes import RouteSequences
@@ -27,7 +27,7 @@ _LEVEL_SHARE = 0.6
 """How much of the validation trips' common delay is taken to last, and not to be of their days."""
 
 
-class CompactTravelTime(CompactEstimator[TravelTimeQuestions, Floats], LegModel):
+class CompactTravelTime(CompactEstimator[TravelTimeQuestions, Floats], LegModel, JourneyEstimator):
     """Between two stops it times the router's route, having learnt what drivers took instead."""
 
     def learn(self, fitting: Fitting) -> None:
@@ -114,5 +114,8 @@ class CompactTravelTime(CompactEstimator[TravelTimeQuestions, Floats], LegModel)
 
         return in_chunks(routes.counts, self.routes.params.width if embeds else 2, answer_chunk)
 
+    def journey_parts(self) -> tuple[JourneyModel, LegModel]:
+        return JourneyModel.from_arrays(self.arrays, None), self
+
     def predict(self, questions: TravelTimeQuestions) -> pl.DataFrame:
-        return JourneyModel.from_arrays(self.arrays, None).predict(self, questions)
+        return self.journey_parts()[0].predict(self, questions)
