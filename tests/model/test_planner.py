@@ -15,11 +15,14 @@ import waylore as wl
 from tests.toy_engine import ENGINE, TimeRatio
 from waylore._core import ragged
 from waylore.city.routes import route_points
+from waylore.cli import main
 from waylore.model.pipeline import Member
+from waylore.workflows.demo.simulator import HELSINKI
 from waylore.workflows.planner import TABLE_STATUSES
 
 MONDAY, FAR, SEA = "2025-06-16T08:00", (26.0, 61.0), (24.99, 60.15)
 TIMES = ["seconds", "seconds_p10", "seconds_p90"]
+BUILT_IN = ["priors", "classic", "trajcogn", "blend"]
 
 
 @pytest.fixture(scope="module")
@@ -33,13 +36,17 @@ def classic(matched):
 
 
 @pytest.fixture(scope="module")
-def models(classic):
+def models(classic, matched):
+    some, lengths = matched.take(np.arange(120)), {"steps": 2, "pretraining_steps": 2}
+    neural = wl.fit("travel-time", some, engine="trajcogn", **lengths)
     own, other = classic.pipeline.members[0], Member(ENGINE, TimeRatio(0.2), 0.25)
-    return {
-        "priors": wl.unfitted("travel-time"),
-        "classic": classic,
-        "blend": wl.Model(replace(classic.pipeline, members=(own, other))),
-        "own engine": wl.Model(replace(classic.pipeline, members=(other,))),
+    members = {
+        "blend": (own, neural.pipeline.members[0]._replace(weight=0.25)),
+        "own engine": (other,),
+        "blend with own engine": (own, other),
+    }
+    return {"priors": wl.unfitted("travel-time"), "classic": classic, "trajcogn": neural} | {
+        name: wl.Model(replace(classic.pipeline, members=some)) for name, some in members.items()
     }
 
 
@@ -88,13 +95,42 @@ def assert_routes_as_predicted(planner, stops, departures, driver):
     return whole
 
 
-@pytest.mark.parametrize("name", ["priors", "classic", "blend", "own engine"])
+@pytest.mark.parametrize("name", [*BUILT_IN, "own engine", "blend with own engine"])
 def test_routes_are_those_of_predict(name, models, helsinki, points, matched):
     stops = [points[:2], points[2:6], points[6:8], points[[8, 8]], [points[0], SEA], [FAR, FAR]]
     departures = 1_750_053_600.0 + 31_000 * np.arange(len(stops))
     planner, driver = wl.Planner(helsinki, models[name]), matched.trips.table["driver"][0]
     found = assert_routes_as_predicted(planner, stops, departures, driver)
     assert found["status"][:5].to_list() == ["ok"] * 4 + ["a stop is off the map"]
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_routes_with_recent_trips_are_the_commands(name, models, points, matched, tmp_path):
+    trips, stops = matched.trips.take(np.arange(400, 440)), [points[:2], points[2:6]]
+    recent, plans, folder, output = (tmp_path / one for one in ("r.csv", "p.csv", "m", "o.parquet"))
+    fixes = {"trip_id": ragged.owners(trips.offsets), "lon": trips.lon, "lat": trips.lat}
+    pl.DataFrame(fixes | {"time": trips.time}).write_csv(recent)
+    now, words = np.ceil(trips.time.max()) + 60, ["--points", "stops", "--recent", recent]
+    as_plans(stops, [now] * 2, None).drop("driver").write_csv(plans)
+    words += ["--engine", "classic"] if name == "priors" else ["--model", folder]
+    if name != "priors":
+        models[name].save(folder)
+    with pytest.raises(SystemExit, match="0"):
+        main(
+            list(
+                map(str, ["predict", "travel-time", plans, "--map", HELSINKI, "-o", output, *words])
+            )
+        )
+    planner = wl.Planner(HELSINKI, None if name == "priors" else folder, recent)
+    found = np.array([planner.route(one, now)[1:5] for one in stops])
+    assert found == pytest.approx(pl.read_parquet(output)[*TIMES, "distance_m"].to_numpy())
+    assert found[0, 0] != planner.with_recent(None).route(stops[0], now).seconds
+
+
+def test_a_file_with_routes_credits_the_map(classic, helsinki, points, tmp_path):
+    plans, credit = as_plans([points[:2]], [1_750_053_600], "a"), helsinki.credit.encode()
+    classic.predict_to_file(plans, helsinki, output=tmp_path / "routes.geojson")
+    assert credit in (tmp_path / "routes.geojson").read_bytes()
 
 
 def test_recent_trips_count_as_in_predict_whatever_was_asked_before(planner, matched, points):
@@ -115,7 +151,7 @@ def test_recent_trips_count_as_in_predict_whatever_was_asked_before(planner, mat
     assert busy.predict(busy.model, plans)["seconds"].item() == busy.route(points[:2], now).seconds
 
 
-@pytest.mark.parametrize("name", ["priors", "classic", "own engine"])
+@pytest.mark.parametrize("name", [*BUILT_IN, "own engine"])
 def test_tables_and_isochrones_are_those_of_the_calls(name, models, helsinki, points):
     planner, every = wl.Planner(helsinki, models[name]), np.vstack([points, SEA, FAR])
     found = planner.table(every, departure=MONDAY)
@@ -160,6 +196,14 @@ def test_a_warm_planner_builds_no_router(planner, points, monkeypatch):
     monkeypatch.setattr("waylore.routing.router.customise", None)
     statuses = {planner.route(points[:2], 1e9 + 7_200 * hour).status for hour in range(84)}
     assert statuses == {"ok"}
+
+
+def test_models_on_one_map_share_it_and_its_hierarchy(planner, models, points, monkeypatch):
+    monkeypatch.setattr("waylore.routing.hierarchy._ranks", None)
+    monkeypatch.setattr("waylore.routing.snapping._reachable_maximum", None)
+    other = wl.Planner(planner.city, models["trajcogn"])
+    assert other.city is planner.city
+    assert other.route(points[:2]).status == "ok"
 
 
 def test_the_map_keeps_nothing_of_a_model_that_is_gone(classic, helsinki, matched, tmp_path):
