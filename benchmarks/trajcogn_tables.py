@@ -44,7 +44,10 @@ from waylore.model.splits import split_trips
 from waylore.tasks import Dataset, find_task
 
 TASKS = ("travel-time", "destination", "similar", "driver")
-PROTOCOLS = {"travel-time": ("driven route", "origin and destination", "time left")}
+PROTOCOLS = {
+    "travel-time": ("driven route", "origin and destination", "time left"),
+    "recovery": find_task("recovery").protocol_names,
+}
 COMPACT_PARTS = ("one-target", "map", "embeddings", "lstm", "gru", "gpt2", "random-gpt2")
 
 

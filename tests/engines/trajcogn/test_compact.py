@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
+from polars.testing import assert_frame_equal
 
 import waylore as wl
 from tests.journeys import labelled_trips
@@ -17,6 +18,8 @@ from waylore.engines.trajcogn.compact.pretraining import driven
 from waylore.engines.trajcogn.compact.routes import Traffic, folds_of
 from waylore.engines.trajcogn.config import TrajCognConfig
 from waylore.tasks import Dataset
+from waylore.tasks.recovery import TASK as RECOVERY
+from waylore.tasks.recovery import one_fix_in, thinned
 from waylore.workflows.demo.simulator import HELSINKI
 
 MAPPED = [task for task in ENGINE.estimators if task != "mode"]
@@ -149,6 +152,41 @@ def test_a_displaced_stretch_is_flagged_and_located(models, few, helsinki):
     assert 5 <= odd["first_fix"] <= 9 <= odd["last_fix"] <= 13
 
 
+def test_recovery_learns_where_in_a_gap_vehicles_wait(matched, simulation):
+    estimator = fit("recovery", matched, 150).pipeline.estimator
+    asked = RECOVERY.protocol(Dataset(simulation.trips.take(np.arange(400, 800)), matched.city), 0)
+    learnt = estimator.predict(asked.questions)
+    estimator.head = estimator.new_head().eval()  # which leaves the fleet's paces as they are
+    error_m = [
+        RECOVERY.metrics(RECOVERY.errors(asked, found))["mean_error_m"]
+        for found in (learnt, estimator.predict(asked.questions))
+    ]
+    assert error_m[0] < error_m[1]
+
+
+def test_recovered_positions_follow_the_route_whichever_times_are_asked(models, few):
+    model, trips = models["recovery"], thinned(few.trips, one_fix_in(few.trips, 120))
+    fine, coarse = (model.predict(trips, every_s=every_s) for every_s in (2, 30))
+    shared = fine.join(coarse, on=["trip_id", "time"], how="semi", maintain_order="left")
+    assert_frame_equal(shared, coarse)
+    rows = wl.match(trips, few.city, model=model).traversal_table()
+    for (trip,), positions in fine.filter(status="ok").group_by("trip_id"):
+        route = iter(rows.filter(trip_id=trip)["segment_id"])
+        assert all(one in route for one in positions["segment_id"].rle().struct.field("value"))
+
+
+def test_recovery_is_answered_under_any_preset_and_with_no_whole_route(few, tmp_path, caplog):
+    lat = few.trips.lat.copy()
+    lat[few.trips.offsets[1:] - 1] += 0.03
+    broken = wl.match(replace(few.trips, lat=lat), few.city)
+    fit("recovery", broken, preset="paper").save(tmp_path / "model")
+    assert "Only the compact preset answers recovery" in caplog.text
+    model = wl.load(tmp_path / "model")
+    assert "ok" in model.predict(few)["status"]
+    with pytest.raises(wl.ModelError, match="no encoder"):
+        model.embed(few)
+
+
 def test_mode_is_learnt_with_no_map_and_holds_anywhere():
     model, others = fit("mode", labelled_trips(60), 70, 0), labelled_trips(20, seed=1, every_s=1)
     found = model.predict(replace(others, lon=others.lon + 100))
@@ -201,3 +239,7 @@ def test_auto_does_not_train_on_few_trips_unless_asked_and_marks_a_short_run(few
     found = wl.evaluate("driver", few, steps=1)
     assert found.as_dict()["caveats"] == {"trajcogn": "hardly trained (4 steps)"}
     assert "trajcogn, hardly trained (4 steps)" in repr(found)
+    for use in (found.models["trajcogn"].predict, found.models["trajcogn"].embed):
+        caplog.clear()
+        use(few)
+        assert "This trajcogn model is hardly trained (4 steps)." in caplog.text

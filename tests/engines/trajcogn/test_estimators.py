@@ -19,12 +19,13 @@ from waylore._io.cache import cache_folder
 from waylore.cli import main
 from waylore.engines.trajcogn import ENGINE
 from waylore.engines.trajcogn.config import PARTS, Hyperparameters
+from waylore.engines.trajcogn.presets import COMPACT_ONLY
 from waylore.engines.trajcogn.training import StoppingRule, Trainer, TrainingObjective
 from waylore.model.splits import split_trips
 from waylore.tasks import Dataset, find_task
 from waylore.workflows.demo.simulator import HELSINKI
 
-MAPPED = [task for task in ENGINE.estimators if task != "mode"]
+MAPPED = [task for task in ENGINE.estimators if task not in ("mode", *COMPACT_ONLY)]
 ROUNDING_M = 5
 
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, ClassVar, Self, cast
 
+from waylore._core.display import log
 from waylore.engines.base import Estimator
 from waylore.engines.trajcogn.config import COMPACT, PRESETS, TrajCognConfig
 from waylore.tasks import Task, TrainingData
@@ -15,8 +16,11 @@ ESTIMATORS = {
     "driver": ("classification", "Driver"),
     "anomaly": ("anomaly", "Anomaly"),
     "mode": ("classification", "Mode"),
+    "recovery": ("recovery", "Recovery"),
 }
 """By task: the module, and the end of the class's name."""
+COMPACT_ONLY = ("recovery",)
+"""The tasks for which the presets with a language model have no head."""
 PROMPTED_WEIGHTS = "weights.safetensors"
 """The file that only a model with a language model has."""
 
@@ -38,7 +42,11 @@ class ByPreset(Estimator[Any, Any]):
 
     @classmethod
     def fit(cls, training: TrainingData[Any, Any], config: TrajCognConfig, /) -> Self:
-        return cls._estimator(config.chosen_preset == COMPACT).fit(training, config)
+        is_compact = config.chosen_preset == COMPACT
+        if not is_compact and cls.kind in COMPACT_ONLY:
+            log.warning("Only the %s preset answers %s, so it is used.", COMPACT, cls.kind)
+            is_compact = True
+        return cls._estimator(is_compact).fit(training, config)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
