@@ -1,10 +1,11 @@
-"""Where a trip will end: the encoder's own place, and a ranking of the segments around it.
+"""Where a trip will end: a place near the encoder's own, and a ranking of the segments around it.
 
-A mixture over places, and the trips that passed along the same segment, give a shortlist of
-segments. A small network ranks those.
+A mixture over places, the nearest training prefixes and the trips that passed along the same
+segment give a shortlist of segments. A small network ranks those.
 """
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -12,28 +13,48 @@ import polars as pl
 import torch
 from torch import Tensor, nn
 
-from waylore._core.arrays import Array, Floats, Ints
+from waylore._core.arrays import Array, Bools, Floats, Ints
 from waylore.engines.common.state import flatten, unflatten
 from waylore.engines.trajcogn.classes import as_shortlist
-from waylore.engines.trajcogn.compact.ends import PRIOR_TRIPS, Ends
+from waylore.engines.trajcogn.compact.ends import PRIOR_TRIPS, Ends, hour_harmonics
 from waylore.engines.trajcogn.compact.estimator import CompactEstimator, Fitting, in_chunks, infer
 from waylore.engines.trajcogn.compact.fixes import ANY, NEAR, FixSequences, FixTokens
+from waylore.engines.trajcogn.compact.inputs import as_features
+from waylore.engines.trajcogn.compact.neighbours import (
+    Neighbours,
+    Prefixes,
+    PrefixIndex,
+    prefix_vectors,
+)
 from waylore.engines.trajcogn.compact.network import Head, tensor
 from waylore.engines.trajcogn.compact.pretraining import FixModel, Loss, latest, seeded
 from waylore.engines.trajcogn.distributed import gather
 from waylore.tasks import Dataset
-from waylore.tasks.destination import HIDDEN_FIXES, DestinationQuestions, TripEnds, as_predictions
+from waylore.tasks.destination import (
+    HIDDEN_FIXES,
+    HORIZONS,
+    DestinationQuestions,
+    Horizon,
+    TripEnds,
+    as_predictions,
+)
 from waylore.tasks.top_k import NO_LABEL, TOP_K
 from waylore.trips import Trips
 
-_PRETRAINING_SHARE = 0.7
-_MOST_TUNING_FIXES = 700_000
+_PRETRAINING_SHARE = 0.6
+_MOST_FIXES, _MOST_TUNING_FIXES = 4_000_000, 700_000
 _MOST_RANKED = 30_000
+_NEAR_FOR_EACH_ANY = 3
+"""The heads learn from fewer prefixes at any stage, whose segment can seldom be told."""
 _COMPONENTS = 6
-_SHORTLIST, _VOTED = 28, 12
-"""Candidates from the mixture, and from each kind of vote."""
+_SHORTLIST, _NEIGHBOURING, _VOTED = 24, 24, 10
+"""Candidates from the mixture, from the neighbours, and from each kind of vote."""
+_COMMONEST = 10_000
+"""The ends among which the mixture chooses its candidates."""
+_BANDWIDTH = 0.06
+"""Of the density of the neighbours' ends, in mean remaining distances."""
 _QUERY_WIDTH = 16
-_CACHED_QUERIES = 4
+_CACHED_QUERIES = 8
 """Few enough that their densities at all ends stay in the CPU's cache."""
 
 
@@ -46,9 +67,37 @@ class Queries(NamedTuple):
     move: Tensor  # [Q, 2] to the predicted place
     scale_m: Tensor  # [Q, 1]
     segment_id: Tensor  # [Q] of the last fix
+    hours: Tensor  # [Q, 6]
+    vectors: Floats  # by which neighbours are found
+    is_any: Bools
 
     def take(self, rows: Ints) -> "Queries":
-        return Queries._make(column[tensor(rows)] for column in self)
+        return Queries._make(
+            column[tensor(rows) if isinstance(column, Tensor) else rows] for column in self
+        )
+
+
+class _Asked(NamedTuple):
+    """Prefixes of trips for both horizons, with their answers."""
+
+    queries: Queries
+    trip: Ints
+    end: Array
+    segment_id: Ints
+
+    def take(self, rows: Ints) -> "_Asked":
+        return _Asked(self.queries.take(rows), *(column[rows] for column in self[1:]))
+
+    def of_horizon(self, name: Horizon) -> "_Asked":
+        return self.take(np.flatnonzero(self.queries.is_any == (name == "any")))
+
+    def indexes(self, ends: Ends) -> dict[Horizon, PrefixIndex]:
+        found = {}
+        for name in HORIZONS:
+            some = self.of_horizon(name)
+            row = ends.rows(some.segment_id).astype(np.int16)
+            found[name] = PrefixIndex(Prefixes(some.queries.vectors, as_features(some.end), row))
+        return found
 
 
 class Mixture(nn.Module):
@@ -96,21 +145,36 @@ class Shortlist(NamedTuple):
     rows: Tensor  # [Q, K] among the ends
     is_repeat: Tensor  # [Q, K]
     log_density: Tensor  # [Q, K]
-    votes: Tensor  # [Q, K, 3]
+    votes: Tensor  # [Q, K, 6] three kinds by the last segment, and three by the neighbours
     voters: Tensor  # [Q, 3]
 
     @classmethod
     @torch.no_grad()
-    def of(cls, queries: Queries, mixture: Mixture, ends: Ends) -> "Shortlist":
+    def of(cls, queries: Queries, mixture: Mixture, ends: Ends, near: Neighbours) -> "Shortlist":
         places, own = tensor(ends.place), ends.rows(queries.segment_id.cpu().numpy())
-        likely = mixture.shortlist(
-            queries, places, tensor((ends.trips + PRIOR_TRIPS) / np.exp(ends.density))
-        )
+        some = np.argsort(-ends.trips, kind="stable")[:_COMMONEST]
+        share = (ends.trips[some] + PRIOR_TRIPS) / np.exp(ends.density[some])
+        likely = tensor(some)[mixture.shortlist(queries, places[tensor(some)], tensor(share))]
         voted, votes = tensor(ends.voted[own]).long(), tensor(ends.votes[own])  # [Q, 3, V]
-        rows = torch.cat([likely, voted[:, :, :_VOTED].flatten(1), tensor(own)[:, None]], 1)
+        theirs, weight = tensor(near.row).long(), tensor(near.weight)
+        wide, narrow = (
+            one.new_zeros(len(own), len(places) + 1).scatter_add_(1, theirs, one)
+            for one in (weight, weight**3 / (weight**3).sum(1, True))
+        )
+        # Padded, so that the shortlist has one length however few the neighbours are.
+        common = nn.functional.pad(theirs, (0, _NEIGHBOURING), value=len(places)).sort(1)[0]
+        is_new = (torch.diff(common, prepend=common[:, :1] - 1) > 0) & (common < len(places))
+        common = common.gather(1, (wide.gather(1, common) * is_new).topk(_NEIGHBOURING)[1])
+        rows = torch.cat([likely, common, voted[:, :, :_VOTED].flatten(1), tensor(own)[:, None]], 1)
         rows = torch.where((rows < 0) | (rows == len(places)), rows[:, :1], rows).sort(1)[0]
         shares = torch.einsum(
             "qkcv,qcv->qkc", (rows[:, :, None, None] == voted[:, None]).float(), votes
+        )
+        origin, bandwidth_m = queries.here[:, None], _BANDWIDTH * queries.scale_m[:, :, None]
+        points = ((one - origin) / bandwidth_m for one in (places[rows], tensor(near.end)))
+        around = torch.cdist(*points).square_().add_(1).pow_(-2) @ weight[:, :, None]
+        shares = torch.cat(
+            [shares, wide.gather(1, rows)[..., None], narrow.gather(1, rows)[..., None], around], 2
         )
         is_repeat = torch.diff(rows, prepend=rows[:, :1] - 1) == 0
         return cls(
@@ -128,12 +192,12 @@ class Ranker(nn.Module):
     def __init__(self, width: int, features: int) -> None:
         super().__init__()
         self.query = nn.Linear(width + 1, _QUERY_WIDTH)
-        self.pair = Head(_QUERY_WIDTH + features + 21, 64, 1)
+        self.pair = Head(_QUERY_WIDTH + features + 26, 64, 1)
 
     def forward(self, queries: Queries, ends: Ends, listed: Shortlist) -> Tensor:
         """[Q, K + 1] log probabilities."""
-        ids, place, heading, trips, density, features = (
-            tensor(column)[listed.rows] for column in ends[:6]
+        ids, place, heading, trips, density, features, hours = (
+            tensor(column)[listed.rows] for column in ends[:7]
         )
         log_trips = (trips + PRIOR_TRIPS).log()
         prior = listed.log_density + log_trips - density
@@ -151,12 +215,14 @@ class Ranker(nn.Module):
         numbers += [(metres / 20).log1p() - 3, ((move * turned).imag.abs() / 10).log1p() - 3]
         numbers += [metres / queries.scale_m - 1, 2.0 * (ids == queries.segment_id[:, None])]
         numbers += [queries.states[:, -1:].expand_as(metres)]
+        pooled = (prior.exp() / 2 + listed.votes[:, :, :5].mean(2) / 2 + 1e-8).log()
+        numbers += [3 * (hours * queries.hours[:, None]).sum(2), pooled + 5]
         whole = torch.cat([self.query(queries.states), listed.voters.log1p() / 2 - 1.5], 1)
         pairs = [whole[:, None].expand(-1, ids.shape[1], -1), features, *angles]
         pairs += [torch.stack(numbers, 2), (500 * listed.votes).log1p()]
-        logits = prior + self.pair(torch.cat(pairs, 2).flatten(0, 1)).view(ids.shape)
+        logits = pooled + self.pair(torch.cat(pairs, 2).flatten(0, 1)).view(ids.shape)
         logits = logits.masked_fill(listed.is_repeat, -1e4)
-        elsewhere = (1 - (prior.exp() * ~listed.is_repeat).sum(1, True)).clamp(min=0.05).log()
+        elsewhere = (1 - (pooled.exp() * ~listed.is_repeat).sum(1, True)).clamp(min=0.05).log()
         return torch.cat([logits, elsewhere], 1).log_softmax(1)
 
 
@@ -172,78 +238,85 @@ class CompactDestination(CompactEstimator[DestinationQuestions, TripEnds]):
     def _ends(self) -> Ends:
         return unflatten(self.arrays, "ends", Ends)
 
+    @cached_property
+    def _indexes(self) -> dict[Horizon, PrefixIndex]:
+        return {name: PrefixIndex(unflatten(self.arrays, name, Prefixes)) for name in HORIZONS}
+
     def learn(self, fitting: Fitting) -> None:
-        training = fitting.training
+        train = fitting.training.train
         self.fixes = fitting.pretrain(FixModel, _PRETRAINING_SHARE)
         network = self.fixes.network
-        most = _MOST_TUNING_FIXES if fitting.is_pretrained else 8 * _MOST_TUNING_FIXES
-        shares = latest(training.train, training.train.trips.fix_counts, most), fitting.validation()
-        train, held = (FixSequences.whole(self.fixes.tokens(data)) for data in shares)
+        shares = latest(train, train.trips.fix_counts, _MOST_FIXES), fitting.validation()
+        tokens = [self.fixes.tokens(data) for data in shares]
+        runs, held = map(FixSequences.whole, tokens)
+        if fitting.is_pretrained:
+            recent = latest(train, train.trips.fix_counts, _MOST_TUNING_FIXES).trips
+            is_recent = np.isin(_names(shares[0].trips), _names(recent))
+            runs = runs.take(np.flatnonzero(is_recent[runs.trip]))
         fitting.train(
             "fixes",
             network,
-            (len(train), lambda rows: network.loss(train, rows)),
+            (len(runs), lambda rows: network.loss(runs, rows)),
             (len(held), lambda rows: network.loss(held, rows)),
-            0.4 if fitting.is_pretrained else 0.8,
+            0.3 if fitting.is_pretrained else 0.7,
             is_tuning=True,
         )
-        self.learn_ranking(fitting, list(zip(shares, (train.tokens, held.tokens), strict=True)))
+        seed = fitting.training.seed
+        asked = (self._asked(*share, seed) for share in zip(shares, tokens, strict=True))
+        self.learn_heads(fitting, shares[0].trips, *asked)
 
-    def _asked(self, data: Dataset, tokens: FixTokens, seed: int) -> tuple[Queries, Ints]:
-        """Prefixes of these trips for both horizons, in order of trip, and each one's trip."""
-        every = np.arange(len(data))
-        trip = np.sort(np.concatenate([every, every[::3]]))
-        last, is_any = tokens.offsets[trip + 1] - 1, np.diff(trip, prepend=-1) == 0
+    def _asked(self, data: Dataset, tokens: FixTokens, seed: int) -> _Asked:
+        trip = np.repeat(np.arange(len(data)), 2)
+        last, is_any = tokens.offsets[trip + 1] - 1, np.arange(len(trip)) % 2 == 1
         anywhere = np.random.default_rng(seed).integers(tokens.offsets[trip], last)
         prefixes = FixSequences.up_to(tokens, trip, np.where(is_any, anywhere, last - HIDDEN_FIXES))
-        return self._queries(data, prefixes, is_any), trip
+        segment_id = TripEnds.of(data.matched).segment_id[trip]
+        return _Asked(self._queries(data, prefixes, is_any), trip, tokens.place[last], segment_id)
 
-    def learn_ranking(self, fitting: Fitting, shares: list[tuple[Dataset, FixTokens]]) -> None:
-        """Train the heads on the frozen encoder, given some training and some validation trips."""
-        train, seed, frame = (
-            fitting.training.train,
-            fitting.training.seed,
-            self.fixes.vocabulary.frame,
-        )
+    def learn_heads(self, fitting: Fitting, trips: Trips, asked: _Asked, held: _Asked) -> None:
+        """On the frozen encoder. `asked` is about these training trips, `held` about others."""
+        train, seed = fitting.training.train, fitting.training.seed
+        frame, scale_m = self.fixes.vocabulary.frame, float(self.fixes.network.scales_m[NEAR])
         assert frame is not None
-        scale_m = float(self.fixes.network.scales_m[NEAR])
-        # The ranker learns from trips that are not counted in the ends that it is shown.
-        some = shares[0][0].trips
-        ranked = np.random.default_rng(seed).permutation(len(some))[
-            : min(len(train) // 3, _MOST_RANKED)
-        ]
-        others = np.flatnonzero(~np.isin(_names(train.trips), _names(some)[ranked]))
-        tables = [Ends.of(data, frame, scale_m) for data in (train.take(others), train)]
-        self.arrays |= flatten({"ends": tables[1]})
+        # The ranker learns from trips that are not in the ends and neighbours it is shown.
+        ranked = np.random.default_rng(seed).permutation(len(trips))
+        ranked = ranked[: min(len(trips) // 3, _MOST_RANKED)]
+        others = np.flatnonzero(~np.isin(_names(train.trips), _names(trips)[ranked]))
+        fewer, ends = (Ends.of(data, frame, scale_m) for data in (train.take(others), train))
+        indexes = asked.indexes(ends)
+        self.arrays |= flatten({"ends": ends, **{n: one.prefixes for n, one in indexes.items()}})
+        for name, index in indexes.items():
+            some = held.of_horizon(name)
+            self.facts[name] = index.neighbours(some.queries.vectors).best_settings(some.end)
         self.head = seeded(self.new_head, seed)
-        asked = [self._asked(*share, seed) for share in shares]
-        places = (
-            self._place_loss(queries, tokens.place[tokens.offsets[trip + 1] - 1])
-            for (queries, trip), (_, tokens) in zip(asked, shares, strict=True)
+        is_ranked = np.isin(asked.trip, ranked)
+        is_learnt = ~asked.queries.is_any | (asked.trip % _NEAR_FOR_EACH_ANY == 0)
+        places = self._place_loss(asked.take(np.flatnonzero(is_learnt))), self._place_loss(held)
+        fitting.train("head", self.head["mixture"], *places, 0.2)
+        unranked = asked.take(np.flatnonzero(~is_ranked)).indexes(fewer)
+        fitting.train(
+            "head",
+            self.head["ranker"],
+            self._ranking_loss(asked.take(np.flatnonzero(is_ranked & is_learnt)), fewer, unranked),
+            self._ranking_loss(held, ends, indexes),
         )
-        fitting.train("head", self.head["mixture"], next(places), next(places), 0.2)
-        rows = np.flatnonzero(np.isin(asked[0][1], ranked))
-        asked[0] = asked[0][0].take(rows), asked[0][1][rows]
-        rankings = (
-            self._ranking_loss(queries, ends, TripEnds.of(data.matched).segment_id[trip])
-            for (queries, trip), (data, _), ends in zip(asked, shares, tables, strict=True)
-        )
-        fitting.train("head", self.head["ranker"], next(rankings), next(rankings))
 
-    def _place_loss(self, queries: Queries, end: Array) -> Loss:
+    def _place_loss(self, asked: _Asked) -> Loss:
         def nats(rows: Ints) -> Tensor:
-            places = tensor(end[rows, None])
-            return -gather(self.head["mixture"].log_density(queries.take(rows), places)).mean()
+            queries, places = asked.queries.take(rows), tensor(asked.end[rows, None])
+            return -gather(self.head["mixture"].log_density(queries, places)).mean()
 
-        return len(end), nats
+        return len(asked.end), nats
 
-    def _ranking_loss(self, queries: Queries, ends: Ends, segment_id: Ints) -> Loss:
-        parts = [
-            Shortlist.of(queries.take(rows), self.head["mixture"], ends)
-            for rows in _runs(len(segment_id))
-        ]
-        listed = Shortlist._make(map(torch.cat, zip(*parts, strict=True)))
-        is_right = (listed.rows == tensor(ends.rows(segment_id))[:, None]) & ~listed.is_repeat
+    def _ranking_loss(self, asked: _Asked, ends: Ends, indexes: dict[Horizon, PrefixIndex]) -> Loss:
+        asked, parts = asked.take(np.argsort(asked.queries.is_any, kind="stable")), []
+        for name in HORIZONS:
+            every = asked.of_horizon(name).queries
+            for some in map(every.take, _runs(len(every.vectors))):
+                near = indexes[name].neighbours(some.vectors)
+                parts.append(Shortlist.of(some, self.head["mixture"], ends, near))
+        listed, queries = Shortlist._make(map(torch.cat, zip(*parts, strict=True))), asked.queries
+        is_right = (listed.rows == tensor(ends.rows(asked.segment_id))[:, None]) & ~listed.is_repeat
         right = nn.functional.pad(2 * is_right, (0, 1), value=1).argmax(1)
 
         def nats(rows: Ints) -> Tensor:
@@ -253,7 +326,7 @@ class CompactDestination(CompactEstimator[DestinationQuestions, TripEnds]):
                 nn.functional.nll_loss(scores, right[tensor(rows)], reduction="none")
             ).mean()
 
-        return len(segment_id), nats
+        return len(right), nats
 
     def _queries(self, data: Dataset, prefixes: FixSequences, is_any: Array) -> Queries:
         network, tokens, last = (
@@ -275,14 +348,26 @@ class CompactDestination(CompactEstimator[DestinationQuestions, TripEnds]):
                 tensor(is_any)[:, None],
             )
         scale_m = torch.where(anywhere, network.scales_m[ANY], network.scales_m[NEAR])
-        segment = tokens.segment[last]
+        segment, trips, trip = tokens.segment[last], data.trips, prefixes.trip
+        move = scale_m * torch.where(anywhere, moves[:, ANY], network.near_end(moves))
+        vectors = prefix_vectors(
+            tokens.place[tokens.offsets[trip]],
+            tokens.place[last],
+            tokens.place[last] + torch.view_as_complex(move.cpu()).numpy(),
+            tokens.heading[last],
+            trips.local_time(trips.departure).hour[trip],
+            scale_m[:, 0].cpu().numpy(),
+        )
         return Queries(
             torch.cat([states, 2.0 * anywhere], 1),
             tensor(tokens.place[last]),
             tensor(tokens.heading[last]),
-            scale_m * torch.where(anywhere, moves[:, ANY], network.near_end(moves)),
+            move,
             scale_m,
             tensor(np.where(segment < 0, NO_LABEL, data.city.network.segment_id[segment])),
+            tensor(hour_harmonics(trips)[trip]),
+            vectors,
+            is_any,
         )
 
     def queries(self, questions: DestinationQuestions, rows: Ints) -> Queries:
@@ -305,11 +390,13 @@ class CompactDestination(CompactEstimator[DestinationQuestions, TripEnds]):
             every, ends, found = self.queries(questions, chunk), self._ends, []
             for rows in _runs(len(chunk)):
                 queries = every.take(rows)
-                listed = Shortlist.of(queries, self.head["mixture"], ends)
+                near = self._indexes[questions.horizon].neighbours(queries.vectors)
+                place = tensor(near.place(*self.facts[questions.horizon]))
+                listed = Shortlist.of(queries, self.head["mixture"], ends, near)
                 scores = self.head["ranker"](queries, ends, listed)
                 probability, best = scores[:, :-1].exp().topk(TOP_K)
                 chosen = listed.rows.masked_fill(listed.is_repeat, len(ends.trips)).gather(1, best)
-                found.append(torch.cat([queries.here + queries.move, chosen, probability], 1))
+                found.append(torch.cat([place, chosen, probability], 1))
             return torch.cat(found).cpu().numpy()
 
         found = in_chunks(questions.prefixes.trips.fix_counts, 2 + 2 * TOP_K, answer).astype(float)

@@ -14,6 +14,7 @@ from waylore.engines.trajcogn.compact.inputs import Roads, as_features, to_plane
 from waylore.matching import MatchedTrips
 from waylore.tasks import Dataset
 from waylore.tasks.destination import HIDDEN_FIXES
+from waylore.trips import Trips
 
 _MOST_ENDS = 30_000
 """Their rows fit in 16 bits."""
@@ -23,6 +24,7 @@ _NEIGHBOURS = 24
 PRIOR_TRIPS = 0.3
 _VOTES, _PRIOR_VOTERS = 40, 5.0
 _NEAR_SPREAD_FIXES = 1.2
+_PRIOR_HOUR_TRIPS = 15
 
 
 class Ends(NamedTuple):
@@ -36,6 +38,8 @@ class Ends(NamedTuple):
     density: Floats
     """The log of the trips that ended on a square kilometre around it."""
     features: Floats
+    hours: Floats
+    """[ends, harmonics]: the mean of `hour_harmonics` over those trips, less that over all."""
     voted: Ints
     """[ends + 1, 3, votes]: where trips that passed along each went most often, as rows; -1 for
     none. The kinds are: an end about five fixes on, any end, and the place five fixes on."""
@@ -78,12 +82,23 @@ class Ends(NamedTuple):
             *(_top_votes(*kind, len(ids) + 1) for kind in _votes(matched, rows)), strict=True
         )
         votes = (np.stack(table, axis=1) for table in tables)
-        return cls(ids, points, heading, counts, density.astype(np.float32), features, *votes)
+        harmonics, hours = hour_harmonics(data.trips), np.zeros((len(ids) + 1, 6), np.float32)
+        np.add.at(hours, rows[last], harmonics - harmonics.mean(axis=0))
+        hours = hours[:-1] / (counts[:, None] + _PRIOR_HOUR_TRIPS)
+        return cls(
+            ids, points, heading, counts, density.astype(np.float32), features, hours, *votes
+        )
 
     def rows(self, segment_id: Ints) -> Ints:
         """The number of ends for a segment that is not among them."""
         found = np.searchsorted(self.segment_id, segment_id)
         return np.where(np.append(self.segment_id, -1)[found] == segment_id, found, len(self.trips))
+
+
+def hour_harmonics(trips: Trips) -> Floats:
+    """[trips, 6]: of the local time of departure; zero if it is unknown."""
+    hour = trips.local_time(trips.departure).hour
+    return as_features(np.exp(2j * np.pi * hour[:, None] / 24 * np.arange(1, 4)))
 
 
 def _votes(matched: MatchedTrips, rows: Ints) -> list[tuple[Ints, Ints, Floats]]:

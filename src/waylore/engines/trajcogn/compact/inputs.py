@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -81,13 +82,15 @@ def cell_keys(place: Array, size_m: int, heading: Array | None = None) -> Ints:
     return keys_of(Kind.DIRECTED_CELL, size_m, *cell, sector)
 
 
+@lru_cache(maxsize=65_536)
+def _driver_number(name: str | None) -> int:
+    return 0 if name is None else int.from_bytes(hashlib.sha256(name.encode()).digest()[:7]) + 1
+
+
 def context_keys(drivers: pl.Series, clock: LocalTime) -> Ints:
     """[trips, 4]: the driver, their shift, the hour and the quarter of the day; 0 if unknown."""
-    names = drivers.cast(pl.String)
-    distinct = names.drop_nulls().unique()
-    hashes = [int.from_bytes(hashlib.sha256(name.encode()).digest()[:7]) + 1 for name in distinct]
-    driver = names.replace_strict(distinct, hashes, default=0, return_dtype=pl.Int64)
-    number, dated = driver.fill_null(0).to_numpy(), np.isfinite(clock.hour)
+    number = np.array(list(map(_driver_number, drivers.cast(pl.String).to_list())), np.int64)
+    dated = np.isfinite(clock.hour)
     hour = np.nan_to_num(clock.weekday * 24 + clock.hour).astype(np.int64)
     shift = (hour - 4) % 168 // 12  # taxis change drivers at about four o'clock
     return np.column_stack(
