@@ -1,6 +1,7 @@
 """The default preset. The contract that all engines share is tested in test_contract.py."""
 
 import logging
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -48,10 +49,12 @@ def models(matched):
 
 
 def test_pretraining_teaches_the_destination(models, matched):
-    error_m = [
-        model.record["scores"]["mean_error_m"]
-        for model in (models["destination"], fit("destination", matched, 1, 0))
-    ]
+    task, error_m = models["destination"].task, []
+    asked = task.protocol(Dataset(matched.take(np.arange(360, 400))), 0)
+    for model in (models["destination"], fit("destination", matched, 1, 0)):
+        estimator = copy(model.pipeline.estimator)
+        estimator.facts = estimator.facts | {"near": (0, 0)}  # the encoder's own place
+        error_m.append(task.errors(asked, estimator.predict(asked.questions))["error_m"].mean())
     assert error_m[0] < 0.9 * error_m[1]
 
 
@@ -191,9 +194,9 @@ def test_recovered_positions_follow_the_route_whichever_times_are_asked(models, 
 
 
 def test_recovery_is_answered_under_any_preset_and_with_no_whole_route(few, tmp_path, caplog):
-    lat = few.trips.lat.copy()
-    lat[few.trips.offsets[1:] - 1] += 0.03
-    broken = wl.match(replace(few.trips, lat=lat), few.city)
+    trips = few.trips
+    left = np.repeat(trips.offsets[1:], trips.fix_counts) - np.arange(len(trips.lat))
+    broken = wl.match(replace(trips, lat=trips.lat + 0.004 * (8 - left).clip(0)), few.city)
     fit("recovery", broken, preset="paper").save(tmp_path / "model")
     assert "Only the compact preset answers recovery" in caplog.text
     model = wl.load(tmp_path / "model")
