@@ -3,7 +3,6 @@ import subprocess
 import sys
 from dataclasses import dataclass
 
-from tests.report.conftest import browser  # noqa: F401
 from waylore._core.options import option, option_fields
 from waylore.serve.schemas import request_model
 from waylore.tasks import TaskOptions, all_tasks
@@ -61,7 +60,7 @@ def test_schemathesis_finds_no_server_error(server, tmp_path):
     assert "failed." not in server.log
 
 
-def test_the_page_asks_only_its_own_server(server, browser):  # noqa: F811
+def test_the_page_asks_only_its_own_server(server, browser):
     page, urls, errors = browser.new_page(), [], []
     page.on("request", lambda request: urls.append(request.url))
     page.on("console", lambda message: message.type == "error" and errors.append(message.text))

@@ -59,7 +59,7 @@ class Catalog:
         self._watches = [FolderWatch(folder) for folder in settings.models]
         self._copies = [shared / f"model-{number}" for number in range(len(settings.models))]
         self._refused: set[int] = set()
-        self._recent = settings.recent and RecentFolder(settings.recent, settings.reading)
+        self._recent = RecentFolder(settings.recent, settings.reading) if settings.recent else None
         try:
             self._start([read_served_model(folder) for folder in settings.models])
         except Exception:

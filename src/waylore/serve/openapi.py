@@ -62,8 +62,9 @@ def document(snapshot: Snapshot, has_token: bool) -> dict[str, Any]:
         for task, served in snapshot.models.items()
     }
     replies = (schemas.PredictReply, schemas.IsochroneReply, schemas.HealthReply, schemas.Refusal)
+    models: list[Any] = [*requests.values(), *replies]
     _, definitions = models_json_schema(
-        [(model, "validation") for model in (*requests.values(), *replies)], ref_template=_SCHEMA
+        [(model, "validation") for model in models], ref_template=_SCHEMA
     )
     line = example_line(snapshot.planner)
     paths: dict[str, Any] = {}

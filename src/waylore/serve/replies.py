@@ -67,7 +67,7 @@ def _parts(content: Mapping[str, Any]) -> Sequence[bytes]:
     if not large:
         whole = _dumps(content)
         return [whole[at : at + _PART_BYTES] for at in range(0, len(whole), _PART_BYTES)]
-    parts = []
+    parts: list[bytes] = []
     for name, matrix in large.items():
         step = max(_PART_CELLS * len(matrix) // matrix.size, 1)
         opening = (b"]," if parts else b"{") + _dumps(name) + b":["

@@ -1,9 +1,10 @@
 """The requests and replies of `/v1`. A task's options come from its dataclass."""
 
+from collections.abc import Hashable
 from dataclasses import Field as DataclassField
 from datetime import UTC, datetime
 from functools import cache
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import (
     AfterValidator,
@@ -127,9 +128,13 @@ class PredictRequest(_Strict):
     trips: TripArray
 
 
-@cache
 def request_model(task: str, options: type[TaskOptions]) -> type[PredictRequest]:
     """The body of a task's requests. An option that holds trips takes them, and never a path."""
+    return _request_model(task, cast(Hashable, options))
+
+
+@cache
+def _request_model(task: str, options: Any) -> type[PredictRequest]:
     fields: dict[str, Any] = {
         name: (_option_type(one), Field(one.default, description=one.metadata["help"]))
         for name, one in option_fields(options).items()
@@ -141,16 +146,17 @@ def request_model(task: str, options: type[TaskOptions]) -> type[PredictRequest]
 
 def _option_type(option: DataclassField[Any]) -> Any:
     """None for free text, which a task might take for a file's name or a URL."""
-    rules, kind = option.metadata, None
+    rules = option.metadata
+    kind: Any = None
     if rules["trips"]:
         return TripArray | None
     if rules["choices"]:
         kind = Literal[rules["choices"]]
     elif option.type in (int, int | None):
-        kind = Annotated[int, Field(ge=rules["minimum"], le=_MOST_COUNT)]  # type: ignore[assignment]
+        kind = Annotated[int, Field(ge=rules["minimum"], le=_MOST_COUNT)]
     elif option.type in (bool, bool | None, float, float | None):
         kind = option.type
-    return list[kind] if kind and rules["repeatable"] else kind  # type: ignore[valid-type]
+    return list[kind] if kind and rules["repeatable"] else kind
 
 
 def _from_commas(value: object) -> object:

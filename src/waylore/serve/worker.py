@@ -26,7 +26,7 @@ from waylore.serve.settings import KEEP_ALIVE_S, SHUTDOWN_S, ServerSettings
 _MOST_CONNECTIONS = 4096
 _CONNECTION_AGE_S = 30
 """Clients then connect anew, so that a worker that replaced a dead one gets its share."""
-_LAST_REQUESTS_S = 0.25
+_LAST_REQUESTS_S = 1
 """After SIGTERM, the time for requests that are on their way over open connections."""
 
 
