@@ -1,6 +1,6 @@
 """Macro-F1 of road class from frozen embeddings of Porto and a small MLP.
 
-    python benchmarks/road_embeddings.py DATA baselines | sweep | transfer | lisbon
+    python benchmarks/road_embeddings.py DATA baselines | sweep | transfer | lisbon [--objective ...]
 
 DATA holds porto/, cities/ and lisbon/. Encoders see no labels and are trained once; the split and
 the MLP change with the seed. Cells are the mean and standard deviation over seeds.
@@ -55,10 +55,10 @@ def within(embeddings, city, seeds):
     return [[score(kind, seed) for kind in SPLIT_KINDS] for seed in seeds]
 
 
-def baselines(data, porto, seeds):
+def baselines(data, porto, seeds, settings):
     from road_embeddings_peers import HOMOGENEOUS, Homogeneous, SaHAN, sa_mean
 
-    settings = Settings()
+    settings = replace(settings, objective="paper")  # the peers take no surroundings
     scales = fit_scales([porto], settings)
     whole = build_net(porto, settings, scales)
     own = [not name.startswith(ALONG) for name in scales.columns]
@@ -78,19 +78,19 @@ def baselines(data, porto, seeds):
                 show(name, within(embeddings, porto, seeds))
 
 
-def sweep(data, porto, seeds):
-    Encoder.fit([porto], Settings(steps=1))
+def sweep(data, porto, seeds, settings):
+    Encoder.fit([porto], replace(settings, steps=1))
     print(f"{'':44}", *SPLIT_KINDS)
     for samples in SAMPLES:
         start = time.process_time()
-        encoder = Encoder.fit([porto], Settings(samples=samples))
+        encoder = Encoder.fit([porto], replace(settings, samples=samples))
         label = f"K = {samples}, {time.process_time() - start:.1f} s of CPU"
         show(label, within(encoder.embed(porto), porto, seeds))
 
 
-def transfer(data, porto, seeds):
+def transfer(data, porto, seeds, settings):
     """Also with each city's embeddings moved to Porto's mean, which needs none of its labels."""
-    encoder, rows = Encoder.fit([porto]), {}
+    encoder, rows = Encoder.fit([porto], settings), {}
     cities = [read_city(data / "cities" / f"{name}.osm.pbf") for name in CITIES]
     for seed in seeds:
         parts = class_split(porto, "blocks", seed)
@@ -123,13 +123,13 @@ def main_roads(data, porto):
         return replace(read_city(path), pois=porto.pois)
 
 
-def lisbon(data, porto, seeds):
+def lisbon(data, porto, seeds, settings):
     city = read_city(data / "lisbon/main-roads.gpkg", pois=data / "lisbon/pois.gpkg")
-    encoder, main = Encoder.fit([porto]), main_roads(data, porto)
+    encoder, main = Encoder.fit([porto], settings), main_roads(data, porto)
     for label, model, source in (
         ("encoder and MLP: Porto", encoder, porto),
         ("encoder: Porto; MLP: its main roads", encoder, main),
-        ("encoder and MLP: Porto's main roads", Encoder.fit([main]), main),
+        ("encoder and MLP: Porto's main roads", Encoder.fit([main], settings), main),
     ):
         home, away, scores = model.embed(source), model.embed(city), []
         is_main = tagged_classes(source) < CLASSES.index("local")
@@ -142,7 +142,7 @@ def lisbon(data, porto, seeds):
         show(label, scores)
     print(f"{'MLP trained in Lisbon':44}", *SPLIT_KINDS)
     show("encoder: Porto", within(encoder.embed(city), city, seeds))
-    show("encoder: Lisbon", within(Encoder.fit([city]).embed(city), city, seeds))
+    show("encoder: Lisbon", within(Encoder.fit([city], settings).embed(city), city, seeds))
 
 
 if __name__ == "__main__":
@@ -151,6 +151,8 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("figure", choices=figures)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--objective", choices=["paper", "context"], default="paper")
     options = parser.parse_args()
+    settings = Settings(objective=options.objective)
     porto = read_city(options.data / "porto/map.osm.pbf")
-    figures[options.figure](options.data, porto, range(options.seeds))
+    figures[options.figure](options.data, porto, range(options.seeds), settings)

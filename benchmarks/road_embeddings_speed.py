@@ -41,11 +41,9 @@ def epoch(data, porto):
     from waylore.roads.semantic import Encoder, Settings
     from waylore.roads.semantic.encoder import BATCH_ROADS, batches, pretrain
 
-    encoder = Encoder.fit([porto], Settings(steps=1))
-    net, settings = (
-        encoder.net(porto),
-        Settings(steps=EPOCHS * -(-len(porto.pieces) // BATCH_ROADS)),
-    )
+    encoder = Encoder.fit([porto], Settings(steps=1, objective="paper"))
+    net = encoder.net(porto)
+    settings = replace(encoder.settings, steps=EPOCHS * -(-len(porto.pieces) // BATCH_ROADS))
     ours, plain = encoder.network, PlainSaRNSAGE(copy.deepcopy(encoder.network))
     torch.testing.assert_close(ours(net), plain(net), atol=1e-3, rtol=0)
     seconds = np.empty((ROUNDS, 2))

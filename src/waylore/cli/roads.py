@@ -94,6 +94,9 @@ class RoadEncoderOptions:
     radius_m: Annotated[float | None, Option(help="Their search radius, in metres.")] = None
     width: Annotated[int | None, Option(help="The dimensions of an embedding.")] = None
     steps: Annotated[int | None, Option(help="Training steps.")] = None
+    objective: Annotated[
+        str | None, Option(metavar="context|paper", help="What the encoder learns to predict.")
+    ] = None
 
     def given(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if value is not None}

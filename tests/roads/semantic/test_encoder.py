@@ -12,6 +12,8 @@ from waylore.errors import InputError, ModelError
 from waylore.roads.graph import road_graph
 from waylore.roads.labels import is_street
 from waylore.roads.semantic import Encoder, Settings, evaluate_encoder, inputs
+from waylore.roads.semantic.encoder import seeded, train
+from waylore.roads.semantic.objectives import ContextLoss
 
 QUICK = Settings(steps=10, width=16)
 
@@ -19,13 +21,41 @@ QUICK = Settings(steps=10, width=16)
 def test_real_texts_and_training_bring_connected_roads_together(helsinki):
     def closeness(steps):
         """How often a road is nearer a neighbour than a road at random."""
-        rows = Encoder.fit([helsinki], Settings(steps=steps, width=32)).embed(helsinki)
+        settings = Settings(steps=steps, width=32, objective="paper")
+        rows = Encoder.fit([helsinki], settings).embed(helsinki)
         road, neighbour = road_graph(helsinki).edges
         other = np.random.default_rng(0).permutation(neighbour)
         near, far = (np.linalg.norm(rows[road] - rows[to], axis=1) for to in (neighbour, other))
         return (near < far).mean()
 
     assert closeness(60) > max(closeness(1), 0.9)
+
+
+def test_a_hidden_street_is_predicted_from_its_pois(words, read):
+    """Streets that touch no other, where only the kind of POI tells the limit."""
+    town, limits = maps.Map(), np.random.default_rng(0).choice([30, 70], 120)
+    for row, limit in enumerate(limits):
+        town.road([(0, 400 * row), (100, 400 * row)], maxspeed=str(limit))
+        town.node((50, 400 * row + 10), amenity="school" if limit == 30 else "fuel")
+    city = read(town)
+    encoder = Encoder.fit([city], replace(QUICK, steps=1))
+    net, column = encoder.net(city), encoder.scales.columns.index("limit")
+    with seeded(0):
+        criterion = ContextLoss(net.inputs.shape[1], QUICK.width)
+        both = torch.nn.ModuleList([encoder.network.requires_grad_(), criterion])
+        train(both, (criterion(encoder.network, net) for _ in range(80)), 80, 1e-2, "Training")
+    hidden = net._replace(attributes=0 * net.attributes, surroundings=0 * net.surroundings)
+    guess = criterion.reconstruct(encoder.network(hidden))[:, column]
+    assert torch.equal(guess > guess.mean(), net.attributes[:, column] > 0)
+
+
+def test_a_cleared_limit_leaves_no_trace_in_the_embeddings(words, helsinki):
+    pieces = helsinki.pieces.with_columns(maxspeed_kmh=pl.lit(None, pl.Float32))
+    cleared = replace(helsinki, pieces=pieces)
+    network = helsinki.network._replace(speed_mps=np.ones_like(helsinki.network.speed_mps))
+    untagged = replace(cleared, network=network, pieces=pieces.with_columns(maxspeed=None))
+    first, second = (Encoder.fit([city], QUICK).embed(city) for city in (cleared, untagged))
+    np.testing.assert_array_equal(first, second)
 
 
 def test_a_seed_repeats_a_run_and_leaves_torch_as_it_was(words, town):
@@ -90,9 +120,9 @@ def test_one_road_is_enough(words, read, town, highway):
         assert np.isfinite(Encoder.fit(cities, QUICK).embed(city)).all()
 
 
-@pytest.mark.parametrize("samples", [0, 8])
-def test_a_saved_encoder_gives_the_same_rows(words, town, helsinki, tmp_path, samples):
-    encoder = Encoder.fit([town], replace(QUICK, samples=samples))
+@pytest.mark.parametrize("settings", [{"samples": 0}, {"samples": 8}, {"objective": "paper"}])
+def test_a_saved_encoder_gives_the_same_rows(words, town, helsinki, tmp_path, settings):
+    encoder = Encoder.fit([town], replace(QUICK, **settings))
     encoder.save(tmp_path / "model")
     loaded = Encoder.load(tmp_path / "model")
     np.testing.assert_array_equal(loaded.embed(helsinki), encoder.embed(helsinki))
@@ -109,7 +139,14 @@ def test_a_changed_text_model_is_refused(words, town, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "wrong", [{"radius_m": 5000}, {"decay_m": float("nan")}, {"samples": -1}, {"width": 64.0}]
+    "wrong",
+    [
+        {"radius_m": 5000},
+        {"decay_m": float("nan")},
+        {"samples": -1},
+        {"width": 64.0},
+        {"objective": "pairs"},
+    ],
 )
 def test_settings_out_of_range_are_named(wrong):
     with pytest.raises(InputError, match=next(iter(wrong))):

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 import pytest
+import torch
 
 from tests import maps
 from waylore.errors import InputError
@@ -35,6 +36,15 @@ def test_each_task_admits_its_relevant_pois(words, lanes, kind, dtype):
     admitted = dict(weights.group_by("category").agg(pl.col("gate").mean()).rows())
     assert admitted.pop(kind) > 0.1 + 3 * max(admitted.values())
     np.testing.assert_array_equal(encoder.embed(city), before)
+
+
+def test_a_gate_learns_on_the_context_that_the_encoder_reads(words, town):
+    encoder = Encoder.fit([town], QUICK)
+    net = encoder.net(town)
+    every, none = torch.ones_like(net.link_decay), torch.zeros_like(net.link_decay)
+    opened, closed = (encoder.surroundings.with_own_context(net, one) for one in (every, none))
+    torch.testing.assert_close(opened.surroundings, net.surroundings)
+    assert not torch.allclose(closed.surroundings, net.surroundings)
 
 
 def test_pois_unlike_any_in_training_change_nothing(words, town):

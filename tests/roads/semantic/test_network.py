@@ -1,17 +1,18 @@
 import numpy as np
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from waylore._core import ragged
-from waylore.roads.semantic.encoder import (
+from waylore.roads.semantic.encoder import epoch_batches, seeded, subgraph
+from waylore.roads.semantic.network import HetSemNet, SaRNSAGE
+from waylore.roads.semantic.objectives import (
+    LOSSES,
+    ContextLoss,
     connected_pairs,
-    epoch_batches,
-    seeded,
-    subgraph,
     unconnected_pairs,
 )
-from waylore.roads.semantic.network import HetSemNet, SaRNSAGE
 
 SEEDS = st.integers(0, 10**6)
 
@@ -24,13 +25,15 @@ def random_net(seed):
     adjacent |= adjacent.T
     offsets = ragged.offsets_from(random.integers(0, 4, roads))
     arrays = (
-        random.standard_normal((roads, 3), np.float32),
+        random.standard_normal((roads, 2), np.float32),
         ragged.offsets_from(adjacent.sum(axis=1)),
         adjacent.nonzero()[1].copy(),
         random.standard_normal((5, 6), np.float32),
         offsets,
         random.integers(0, 5, offsets[-1]),
         random.random(offsets[-1], np.float32),
+        random.integers(0, 20, roads),
+        random.standard_normal((roads, 1), np.float32),
     )
     return HetSemNet(*map(torch.from_numpy, arrays)), torch.from_numpy(adjacent)
 
@@ -39,7 +42,7 @@ def as_in_the_paper(network, net, adjacent):
     """Three means for each road, concatenated and updated, in dense matrices."""
     weights = (net.link_road == torch.arange(len(adjacent))[:, None]) * net.link_decay
     weights, texts = weights / (1 + weights.sum(1, keepdim=True)), net.texts[net.link_text]
-    roads, state = adjacent / adjacent.sum(1, keepdim=True).clamp(min=1), net.attributes
+    roads, state = adjacent / adjacent.sum(1, keepdim=True).clamp(min=1), net.inputs
     for depth, layer in enumerate(network.layers):
         parts = [state, roads @ state, weights @ layer.message(texts).relu(), weights @ texts]
         maps = layer.from_self, layer.from_roads, layer.from_context, layer.from_raw
@@ -90,6 +93,26 @@ def test_a_batch_keeps_its_roads_context_and_the_connections_among_them(seed):
     pairs = torch.stack([torch.repeat_interleave(part.road_offsets.diff()), part.neighbours], 1)
     assert torch.equal(pairs, adjacent[roads][:, roads].nonzero())
     assert torch.equal(part.texts[part.link_text], net.texts[net.link_text[net.link_road % 2 == 0]])
+
+
+def test_the_context_loss_hides_whole_streets_and_asks_for_them():
+    (net, _), seen = random_net(0), []
+    criterion = ContextLoss(3, 3).requires_grad_(False)
+    criterion.reconstruct.weight[:], criterion.reconstruct.bias[:] = torch.eye(3), 0
+    with seeded(0):
+        loss = criterion(lambda shown: seen.append(shown) or shown.inputs, net)
+    hidden = (seen[0].attributes == 0).all(1)
+    assert 0 < hidden.sum() < len(hidden) / 2
+    assert not set(net.street[hidden].tolist()) & set(net.street[~hidden].tolist())
+    torch.testing.assert_close(loss, (net.inputs - seen[0].inputs).square().mean())
+
+
+@pytest.mark.parametrize("objective", LOSSES)
+def test_a_step_runs_on_the_device_of_the_weights(objective):
+    """The meta device stands in for a GPU: it too refuses to be mixed with main memory."""
+    network, criterion = SaRNSAGE(3, 6, 8, 2).to("meta"), LOSSES[objective](3, 8).to("meta")
+    criterion(network, random_net(0)[0]).backward()
+    assert all(weight.grad.is_meta for weight in network.parameters())
 
 
 def test_an_epoch_has_every_road_once():

@@ -13,7 +13,6 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor, nn
-from torch.nn import functional
 
 from waylore._core import ragged
 from waylore._core.arrays import Floats, Ints
@@ -23,15 +22,13 @@ from waylore.errors import InputError, ModelError
 from waylore.language.pretrained import full_name
 from waylore.roads.graph import road_graph
 from waylore.roads.semantic.inputs import InputScales, Settings, build_net, fit_scales
-from waylore.roads.semantic.network import HetSemNet, SaRNSAGE
+from waylore.roads.semantic.network import HetSemNet, SaRNSAGE, ShortcutSaRNSAGE
+from waylore.roads.semantic.objectives import LOSSES
+from waylore.roads.semantic.surroundings import Surroundings
 
 _RATE = 1e-2
 _SCALE_KEYS = ("mean", "scale", "text_mean", "witness")
 """The keys under which the arrays of `InputScales` are saved."""
-
-_NEGATIVES = 32
-_PAIR_WIDTH = 64
-_RECONSTRUCTION_WEIGHT = 3.0
 
 BATCH_ROADS = 2048
 _BLOCK_M = 500
@@ -49,13 +46,15 @@ class Encoder:
 
     settings: Settings
     scales: InputScales
+    surroundings: Surroundings | None
+    """None with the paper's objective."""
     network: SaRNSAGE
 
     @classmethod
     def fit(
         cls, cities: Sequence[City], settings: Settings | None = None, seed: int = 0
     ) -> "Encoder":
-        """Train on the roads of these cities. The same seed gives the same encoder."""
+        """Train on the roads of these cities. Without a GPU, a seed gives the same encoder."""
         if not cities:
             raise InputError("Road embeddings need at least one map to train on.")
         settings = settings or Settings()
@@ -63,15 +62,25 @@ class Encoder:
         scales = fit_scales(cities, settings)
         if not len(scales.check_vector):  # no context was seen, so its weights will stay untrained
             settings = replace(settings, samples=0)
-        nets = [build_net(city, settings, scales) for city in cities]
+        nets, surroundings = [build_net(city, settings, scales) for city in cities], None
+        if settings.objective == "context":
+            surroundings, nets = Surroundings.fit(cities, nets, scales.columns)
         with seeded(seed):
-            network = _network(settings, scales)
-            pretrain(network, batches(nets, cities, seed), len(scales.columns), settings)
-        return cls(settings, scales, network.requires_grad_(False))
+            network = _network(settings, scales, surroundings)
+            pretrain(
+                network, batches(nets, cities, seed), _input_width(scales, surroundings), settings
+            )
+        return cls(settings, scales, surroundings, network.requires_grad_(False))
 
     def net(self, city: City) -> HetSemNet:
         """A city's input graph, standardised as in training."""
-        return build_net(city, self.settings, self.scales)
+        return self.surrounded(city, build_net(city, self.settings, self.scales))
+
+    def surrounded(self, city: City, net: HetSemNet, admitted: Tensor | None = None) -> HetSemNet:
+        """The result of `build_net`, with the surroundings that the network takes."""
+        if self.surroundings is None:
+            return net
+        return self.surroundings.added(city, net, self.scales.columns, admitted)
 
     def embed(self, city: City) -> Floats:
         """A float32 row for each piece. Segment s is piece s >> 1."""
@@ -80,39 +89,56 @@ class Encoder:
     def save(self, folder: Path) -> None:
         columns, *arrays = self.scales
         scales = dict(zip(_SCALE_KEYS, map(torch.tensor, arrays), strict=True))
+        if self.surroundings is not None:
+            scales |= {key: torch.tensor(one) for key, one in self.surroundings._asdict().items()}
         metadata = {"settings": asdict(self.settings), "attributes": columns}
         write_network(folder, self.network.state_dict() | scales, metadata)
 
     @classmethod
     def load(cls, folder: Path) -> "Encoder":
         with reading_network(folder) as (weights, metadata), seeded(0):
-            settings = Settings(**metadata["settings"])
+            settings = Settings(**{"objective": "paper"} | metadata["settings"])  # for format 1
             arrays = (weights.pop(name).numpy() for name in _SCALE_KEYS)
             scales = InputScales(metadata["attributes"], *arrays)
-            network = _network(settings, scales)
+            surroundings = None
+            if settings.objective == "context":
+                surroundings = Surroundings(*(weights.pop(k).numpy() for k in Surroundings._fields))
+            network = _network(settings, scales, surroundings)
             network.load_state_dict(weights)
-        return cls(settings, scales, network.requires_grad_(False))
+        return cls(settings, scales, surroundings, network.requires_grad_(False))
 
 
 def pretrain(
     network: nn.Module, loader: Iterator[RoadBatch], inputs: int, settings: Settings
 ) -> None:
-    """Train, without labels, any network that takes a HetSemNet to embeddings."""
-    criterion = _PretrainingLoss(inputs, settings.width)
-    losses = (criterion(network(net), net) for _, _, net in islice(loader, settings.steps))
-    both = nn.ModuleList([network, criterion])
+    """Train, without labels, any network that takes a HetSemNet to embeddings.
+
+    It trains on a CUDA GPU if there is one, a batch at a time, and is left in main memory.
+    """
+    criterion = LOSSES[settings.objective](inputs, settings.width)
+    losses = (criterion(network, net) for _, _, net in islice(loader, settings.steps))
+    both = nn.ModuleList([network, criterion]).to("cuda" if torch.cuda.is_available() else "cpu")
     train(both, losses, settings.steps, _RATE, "Training road embeddings")
+    both.cpu()
 
 
-def _network(settings: Settings, scales: InputScales) -> SaRNSAGE:
-    return SaRNSAGE(len(scales.columns), len(scales.text_mean), settings.width, settings.layers)
+def _input_width(scales: InputScales, surroundings: Surroundings | None) -> int:
+    return len(scales.columns) + (len(surroundings.surroundings_mean) if surroundings else 0)
+
+
+def _network(
+    settings: Settings, scales: InputScales, surroundings: Surroundings | None
+) -> SaRNSAGE:
+    kind = SaRNSAGE if surroundings is None else ShortcutSaRNSAGE
+    inputs = _input_width(scales, surroundings)
+    return kind(inputs, len(scales.text_mean), settings.width, settings.layers)
 
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch inside the block, and restore the caller's random state afterwards."""
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)  # a GPU's generator is never drawn from
         yield
 
 
@@ -130,45 +156,6 @@ def train(module: nn.Module, losses: Iterator[Tensor], steps: int, rate: float, 
             optimiser.step()
             schedule.step()
             advance(1)
-
-
-class _PretrainingLoss(nn.Module):
-    """Link prediction between roads, plus reconstruction of each road's attributes."""
-
-    def __init__(self, attributes: int, width: int) -> None:
-        super().__init__()
-        self.project = nn.Linear(width, _PAIR_WIDTH)
-        self.bias = nn.Parameter(torch.zeros(1))
-        self.reconstruct = nn.Linear(width, attributes)
-
-    def forward(self, embeddings: Tensor, net: HetSemNet) -> Tensor:
-        points = self.project(embeddings) / _PAIR_WIDTH**0.25  # [R, P]
-        roads, partners = connected_pairs(net)
-        near = (points.index_select(0, roads) * points.index_select(0, partners)).sum(1)
-        others, unconnected = unconnected_pairs(net)
-        far = points @ points[others].T  # [R, negatives]
-        positive = functional.softplus(-near - self.bias).sum() / max(len(near), 1)
-        negative = (functional.softplus(far + self.bias) * unconnected).mean()
-        reconstruction = functional.mse_loss(self.reconstruct(embeddings), net.attributes)
-        return positive + negative + _RECONSTRUCTION_WEIGHT * reconstruction
-
-
-def connected_pairs(net: HetSemNet) -> tuple[Tensor, Tensor]:
-    """Positive pairs: each road that has neighbours, and one of them at random."""
-    degree = net.road_offsets.diff()
-    roads = degree.nonzero()[:, 0]
-    choice = torch.randint(2**31, [len(roads)]) % degree[roads]
-    return roads, net.neighbours[net.road_offsets[roads] + choice]
-
-
-def unconnected_pairs(net: HetSemNet) -> tuple[Tensor, Tensor]:
-    """Negative samples: N random roads, and a mask [R, N] of the pairs that are not connected."""
-    others = torch.randperm(len(net.attributes))[:_NEGATIVES]
-    apart = torch.ones(len(net.attributes), len(others))
-    apart[others, torch.arange(len(others))] = 0
-    offsets, items = ragged.take(net.road_offsets.numpy(), others.numpy())
-    apart[net.neighbours[items], ragged.owners(offsets)] = 0
-    return others, apart
 
 
 def batches(nets: Sequence[HetSemNet], cities: Sequence[City], seed: int) -> Iterator[RoadBatch]:
@@ -211,6 +198,8 @@ def subgraph(net: HetSemNet, roads: Ints) -> HetSemNet:
         torch.from_numpy(link_offsets),
         torch.from_numpy(link_text),
         net.link_decay[links],
+        net.street[roads],
+        net.surroundings[roads],
     )
 
 

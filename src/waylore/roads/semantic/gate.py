@@ -26,8 +26,8 @@ from waylore.roads.semantic.encoder import (
     train,
     write_network,
 )
-from waylore.roads.semantic.inputs import context
-from waylore.roads.semantic.network import HetSemNet, SaRNSAGE, link_shares
+from waylore.roads.semantic.inputs import build_net, context
+from waylore.roads.semantic.network import HetSemNet, link_shares
 
 _KEY_WIDTH = 4
 """A wider gate overfits: it recognises single streets by their shops."""
@@ -37,6 +37,8 @@ _CLOSED_COSINE, _OPEN_COSINE = 0.5, 0.8
 _TEXT_BATCH = 8192
 _HIDDEN = 64
 _SPARSITY_PENALTY = 0.4
+_NOISE = 0.5
+"""Without it a head amplifies what an all but closed gate lets through the linear shortcut."""
 
 _RATE = 5e-3
 _MAX_CLASSES = 1000
@@ -96,10 +98,16 @@ class _GateLoss(nn.Module):
             for _ in range(2)
         )
 
-    def forward(self, encoder: SaRNSAGE, net: HetSemNet, targets: Tensor, half: Tensor) -> Tensor:
+    def forward(self, encoder: Encoder, net: HetSemNet, targets: Tensor, half: Tensor) -> Tensor:
         """`targets` [R] are class numbers or standardised quantities, NaN where unknown."""
         raw_gate, labelled = self.gate.raw_gate(net), targets.isfinite()
-        embeddings = encoder(net, _thresholded(raw_gate))
+        admitted = _thresholded(raw_gate)
+        if encoder.surroundings is None:
+            embeddings = encoder.network(net, admitted)
+        else:
+            net = encoder.surroundings.with_own_context(net, admitted)
+            embeddings = encoder.network(net, admitted)
+            embeddings = embeddings + _NOISE * torch.randn_like(embeddings)
         # The penalty is per text. Per link, it would close common texts and leave rare ones open.
         links = torch.bincount(net.link_text)[net.link_text]
         loss = _SPARSITY_PENALTY * (raw_gate / links).sum() / max(len(net.texts), 1)
@@ -148,13 +156,13 @@ class Gate:
         if labels is None:
             labels = [pl.Series(tagged_classes(city)).replace(NO_CLASS, None) for city in cities]
         targets, class_weights = _targets(cities, labels)
-        nets, steps = [encoder.net(city) for city in cities], encoder.settings.steps
+        nets, steps = [_training_net(encoder, city) for city in cities], encoder.settings.steps
         halves = [_halves(city, target) for city, target in zip(cities, targets, strict=True)]
         with seeded(seed):
             network = GateNetwork(len(encoder.scales.columns), _known_texts(nets, targets))
             task = _GateLoss(network, encoder.settings.width, class_weights)
             losses = (
-                task(encoder.network, net, targets[city][roads], halves[city][roads])
+                task(encoder, net, targets[city][roads], halves[city][roads])
                 for city, roads, net in batches(nets, cities, seed)
                 if targets[city][roads].isfinite().any()
             )
@@ -163,8 +171,10 @@ class Gate:
 
     def embed(self, city: City) -> Floats:
         """The encoder's embeddings, from the admitted context only."""
-        net = self.encoder.net(city)
-        return np.asarray(self.encoder.network(net, self.network(net)).numpy())
+        net = build_net(city, self.encoder.settings, self.encoder.scales)
+        admitted = self.network(net)
+        net = self.encoder.surrounded(city, net, admitted)
+        return np.asarray(self.encoder.network(net, admitted).numpy())
 
     def weights(self, city: City) -> pl.DataFrame:
         """A row for each road and each of its context nodes, by road and descending weight.
@@ -173,7 +183,7 @@ class Gate:
         and `distance_m` the node. `gate` is how far it is admitted, from 0 to 1, and `weight` its
         share of the road's context mean, in which distance counts too.
         """
-        net = self.encoder.net(city)
+        net = build_net(city, self.encoder.settings, self.encoder.scales)
         nodes, links = context(city, self.encoder.settings)
         admitted, piece = self.network(net), ragged.owners(links.offsets)
         weight = link_shares(net, admitted).numpy()
@@ -198,6 +208,12 @@ class Gate:
 def label_weights(labels: Ints) -> Tensor:
     """Inverse square-root frequency: macro-F1 counts rare classes, but also their false alarms."""
     return torch.from_numpy(np.bincount(labels).clip(min=1) ** -0.5).float()
+
+
+def _training_net(encoder: Encoder, city: City) -> HetSemNet:
+    """With no context in the surroundings, where it would pass the gate while that learns."""
+    net = build_net(city, encoder.settings, encoder.scales)
+    return encoder.surrounded(city, net, torch.zeros_like(net.link_decay))
 
 
 def _halves(city: City, target: Tensor) -> Tensor:

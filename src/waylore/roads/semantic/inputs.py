@@ -39,7 +39,7 @@ _LIMITS = {
     "steps": (1, math.inf),
 }
 
-_MAX_DEVIATIONS = 4
+MAX_DEVIATIONS = 4
 _TEXT_GAIN = 30
 """Scales a context mean to about the size of the standardised attributes."""
 _CHECK_WORD = "school"
@@ -49,7 +49,7 @@ ALONG = "along"
 
 _MAX_LENGTH_M = 2000
 """Street lengths are capped at this, so that a more distant edge of the map changes nothing."""
-_SMOOTHING_STEPS = (6, 40)
+SMOOTHING_STEPS = (6, 40)
 """Smoothing steps along the street for each attribute: a block or two, and a district."""
 
 _OUTLINE_STEP_M = 25
@@ -58,7 +58,7 @@ _OUTLINE_STEP_M = 25
 
 @dataclass(frozen=True)
 class Settings:
-    """An encoder's hyperparameters. The defaults were chosen on validation roads in Porto."""
+    """An encoder's hyperparameters. The defaults were chosen on Porto and three more maps."""
 
     text_model: str = TEXT_MODEL
     names: bool = False
@@ -71,8 +71,12 @@ class Settings:
     width: int = 128
     layers: int = 2
     steps: int = 300
+    objective: str = "context"
+    """Either context, which predicts hidden streets from their surroundings, or paper."""
 
     def __post_init__(self) -> None:
+        if self.objective not in ("context", "paper"):
+            raise InputError(f"`objective=` is context or paper, not {self.objective!r}.")
         for name, (least, most) in _LIMITS.items():
             value, whole = getattr(self, name), not name.endswith("_m")
             if not (isinstance(value, int if whole else int | float) and least <= value <= most):
@@ -110,12 +114,16 @@ def fit_scales(cities: Sequence[City], settings: Settings) -> InputScales:
     if texts:
         vectors = embed_texts([_CHECK_WORD, *texts], settings.text_model)
         text_mean, check_vector = vectors.mean(axis=0), vectors[0]
-    scale = np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 1e-4)
-    return InputScales(table.columns, mean, scale, text_mean, check_vector)
+    return InputScales(table.columns, mean, reciprocal(deviation), text_mean, check_vector)
+
+
+def reciprocal(deviation: Floats) -> Floats:
+    """The factor that standardises each column; 0 for a constant one."""
+    return np.asarray(np.divide(1, deviation, out=np.zeros_like(deviation), where=deviation > 1e-4))
 
 
 def build_net(city: City, settings: Settings, scales: InputScales) -> HetSemNet:
-    """The HetSemNet of a whole city, with a road node for each piece."""
+    """The HetSemNet of a whole city, with a road node for each piece, and no surroundings."""
     graph = road_graph(city)
     links = context(city, settings)[1]
     texts, link_text = _linked_texts(city, settings)
@@ -127,6 +135,8 @@ def build_net(city: City, settings: Settings, scales: InputScales) -> HetSemNet:
         links.offsets,
         link_text,
         np.exp(links.distance_m / np.float32(-settings.decay_m)),
+        street_network(city).street,
+        np.zeros((graph.size, 0), np.float32),
     )
     return HetSemNet(*map(torch.from_numpy, arrays))
 
@@ -153,7 +163,7 @@ def _scaled_attributes(city: City, scales: InputScales) -> Floats:
     if missing := sorted(set(scales.columns) - set(table.columns)):
         raise ModelError(f"This Waylore no longer has the road attribute {missing[0]}. Fit again.")
     scaled = (table.select(scales.columns).to_numpy(order="c") - scales.mean) * scales.scale
-    return np.asarray(scaled.clip(-_MAX_DEVIATIONS, _MAX_DEVIATIONS, out=scaled))
+    return np.asarray(scaled.clip(-MAX_DEVIATIONS, MAX_DEVIATIONS, out=scaled))
 
 
 def _text_vectors(texts: list[str], settings: Settings, scales: InputScales) -> Floats:
@@ -192,7 +202,7 @@ def _road_attributes(city: City) -> pl.DataFrame:
         columns[f"{ALONG}_{name}_length"] = np.log1p(np.minimum(whole_m, _MAX_LENGTH_M))
     table = pl.DataFrame(columns).cast(pl.Float32)
     own, names = table.to_numpy(order="c"), table.columns
-    for steps in _SMOOTHING_STEPS:
+    for steps in SMOOTHING_STEPS:
         labels = [f"{ALONG}{steps}_{name}" for name in names]
         table = table.hstack(pl.from_numpy(streets.spread(own, steps), labels, orient="row"))
     return table.with_columns(street=pl.Series(streets.kept, dtype=pl.Float32))

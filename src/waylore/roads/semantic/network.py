@@ -1,6 +1,7 @@
 """SaRNSAGE: a road's embedding from its attributes, its neighbours and its context.
 
-Shapes: R roads, T distinct texts, L road-to-context links, A attributes, D text width, W width.
+Shapes: R roads, T distinct texts, L road-to-context links, A attributes, S surroundings,
+D text width, W width.
 """
 
 from typing import Any, NamedTuple
@@ -20,10 +21,20 @@ class HetSemNet(NamedTuple):
     link_offsets: Tensor  # [R + 1] into the links
     link_text: Tensor  # [L]
     link_decay: Tensor  # [L], 1 at the roadside and falling with distance
+    street: Tensor  # [R], the number of each road's street
+    surroundings: Tensor  # [R, S]; S is 0 with the paper's objective
 
     @property
     def link_road(self) -> Tensor:
-        return torch.repeat_interleave(self.link_offsets.diff())
+        return torch.repeat_interleave(self.link_offsets.diff(), output_size=len(self.link_text))
+
+    @property
+    def inputs(self) -> Tensor:
+        """[R, A + S]."""
+        return torch.cat([self.attributes, self.surroundings], 1)
+
+    def to(self, device: torch.device) -> "HetSemNet":
+        return HetSemNet(*(tensor.to(device) for tensor in self))
 
 
 def row_sums(table: Tensor, items: Tensor, offsets: Tensor, weight: Tensor | None = None) -> Tensor:
@@ -60,7 +71,8 @@ def link_shares(net: HetSemNet, admitted: Tensor | None = None) -> Tensor:
     """
     weight = net.link_decay if admitted is None else net.link_decay * admitted
     road = net.link_road
-    return weight / torch.ones(len(net.attributes)).index_add(0, road, weight).index_select(0, road)
+    total = weight.new_ones(len(net.attributes)).index_add(0, road, weight)
+    return weight / total.index_select(0, road)
 
 
 class _SageLayer(nn.Module):
@@ -89,17 +101,35 @@ class _SageLayer(nn.Module):
 class SaRNSAGE(nn.Module):
     """Layers with residual connections, so that a road's own attributes are not averaged away."""
 
-    def __init__(self, attributes: int, text_width: int, width: int, layers: int) -> None:
+    def __init__(self, inputs: int, text_width: int, width: int, layers: int) -> None:
         super().__init__()
         self.layers = nn.ModuleList(
-            _SageLayer(width if depth else attributes, text_width, width) for depth in range(layers)
+            _SageLayer(width if depth else inputs, text_width, width) for depth in range(layers)
         )
 
     def forward(self, net: HetSemNet, admitted: Tensor | None = None) -> Tensor:
         """Embeddings [R, W]."""
         shares = link_shares(net, admitted)
         first, *rest = self.layers
-        state: Tensor = first(net.attributes, net, shares)
+        state: Tensor = first(net.inputs, net, shares)
         for layer in rest:
             state = state + layer(state, net, shares)
+        return state
+
+
+class ShortcutSaRNSAGE(SaRNSAGE):
+    """A linear map of the inputs, to which SaRNSAGE adds a correction that starts at zero.
+
+    SaRNSAGE's norms and ReLUs lose detail of the inputs that a later task may need.
+    """
+
+    def __init__(self, inputs: int, text_width: int, width: int, layers: int) -> None:
+        super().__init__(inputs, text_width, width, layers)
+        self.shortcut = nn.Linear(inputs, width, bias=False)
+        self.correction = nn.Linear(width, width)
+        nn.init.orthogonal_(self.shortcut.weight)
+        nn.init.zeros_(self.correction.weight)
+
+    def forward(self, net: HetSemNet, admitted: Tensor | None = None) -> Tensor:
+        state: Tensor = self.correction(super().forward(net, admitted)) + self.shortcut(net.inputs)
         return state
