@@ -1,9 +1,10 @@
 """Macro-F1 of road class from frozen embeddings of Porto and a small MLP.
 
-    python benchmarks/road_embeddings.py DATA baselines | sweep | transfer | lisbon [--objective ...]
+    python benchmarks/road_embeddings.py DATA baselines | sweep | transfer | lisbon
 
 DATA holds porto/, cities/ and lisbon/. Encoders see no labels and are trained once; the split and
-the MLP change with the seed. Cells are the mean and standard deviation over seeds.
+the MLP change with the seed. Cells are the mean and standard deviation over seeds. The objective is
+the paper's, unless `--objective context` is given.
 """
 
 import argparse
