@@ -3,6 +3,9 @@
     python benchmarks/road_speeds.py rows TRIPS MAP
     python benchmarks/road_speeds.py changes TRIPS MAP
     python benchmarks/road_speeds.py streets TRIPS MAP
+    python benchmarks/road_speeds.py undriven TRIPS MAP
+    python benchmarks/road_speeds.py router TRIPS MAP
+    python benchmarks/road_speeds.py limits TRIPS MAP
     python benchmarks/road_speeds.py osrm TRIPS MAP --osrm PACKAGE [--algorithm ch|mld]
 
 PACKAGE is the `osrm` folder of the wheel `osrm-bindings`. OSRM is asked over HTTP on 127.0.0.1.
@@ -17,9 +20,12 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
 from http.client import HTTPConnection
+from itertools import product
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -27,15 +33,25 @@ import psutil
 from scipy import stats
 
 import waylore as wl
+from waylore._core import ragged
+from waylore.city import ROAD_CLASSES
+from waylore.engines.common.journeys import prior_router, prior_row_seconds, rush_factor
+from waylore.engines.common.trip_statistics import SegmentTimes
 from waylore.mobility.corridors import find_corridors, named_segments, street_traversals
 from waylore.mobility.osrm import write_speed_file
 from waylore.mobility.periods import DAY_MINUTES, Grouping, Period
 from waylore.mobility.speed_changes import compare, with_q_values
+from waylore.mobility.speeds import free_flow_speeds
 from waylore.mobility.traversals import Verdict, by_segment, screen, used_traversals
+from waylore.mobility.undriven import DrivenTotals, predicted_speeds_mps
+from waylore.roads.classes.tags import filled_limits_kmh
+from waylore.roads.streets import street_network
+from waylore.routing.router import fastest_routes
 
 RANDOM_SPLITS = 8
 STREETS = 40
 ROUTES = 2_000
+MOST_TRIPS, FEW_TRIPS, FITTED_TRIPS = 50_000, 300, 1_000
 
 
 def rows(matched, options):
@@ -124,13 +140,139 @@ def streets(matched, options):
     print(np.percentile(ratios, [25, 50, 75], axis=0).T.round(2))
 
 
+def totals(matched, trips):
+    passes = pl.concat(by_segment([used_traversals(matched.take(trips))], matched.city))
+    sums = passes.group_by("segment").agg(pl.col("metres", "seconds").cast(float).sum())
+    return DrivenTotals(*(column.to_numpy() for column in sums.sort("segment")))
+
+
+def by_class(city, driven):
+    """The map's speed, slowed by the fleet's ratio for the road's class."""
+    network, seen = city.network, driven.segment
+    mapped, taken = (
+        np.bincount(network.road_class[seen], network.length_m[seen] / mps, len(ROAD_CLASSES))
+        for mps in (network.speed_mps[seen], driven.metres / driven.seconds)
+    )
+    ratio = np.where(taken > 0, mapped / np.maximum(taken, 1e-9), mapped.sum() / taken.sum())
+    return network.speed_mps * np.minimum(ratio, 1)[network.road_class]
+
+
+def with_filled_limits(city):
+    limits = filled_limits_kmh(city) / 3.6
+    filled = np.repeat(city.pieces["maxspeed_kmh"].is_null(), 2) & np.isfinite(limits)
+    speed_mps = np.where(filled, limits, city.network.speed_mps).astype(np.float32)
+    return replace(city, network=city.network._replace(speed_mps=speed_mps))
+
+
+def held_out_streets(matched):
+    """For each exam: the totals to learn from in each fold, its segments, and the true totals.
+
+    Passes of one trip share their errors, so the truth always comes from other trips.
+    """
+    city = matched.city
+    order = np.argsort(matched.trips.at_start(matched.trips.time), kind="stable")
+    order = order[:: len(order) // MOST_TRIPS + 1]
+    street = np.repeat(street_network(city).street, 2)
+    earlier, later = (totals(matched, np.sort(half)) for half in np.array_split(order, 2))
+    fold = np.random.default_rng(0).permutation(street.max() + 1)[street] % 5
+    kept = (fold[earlier.segment] != number for number in range(5))
+    folds = [(DrivenTotals(*(c[one] for c in earlier)), fold == n) for n, one in enumerate(kept)]
+    few = totals(matched, np.sort(order[: len(order) // 2][:FEW_TRIPS]))
+    unseen = ~np.isin(street, street[few.segment])
+    return {"five folds": folds, f"not driven in {FEW_TRIPS} trips": [(few, unseen)]}, later
+
+
+def speed_errors(city, folds, truth, predict):
+    """Over the segments with three passes' worth of metres, in proportion to their length."""
+    mps = np.full(len(city), np.nan)
+    for driven, held in folds:
+        found = predict(city, driven)
+        mps[held] = np.where(np.isnan(found), city.network.speed_mps, found)[held]
+    length_m, mps = city.network.length_m[truth.segment], mps[truth.segment]
+    scored = np.isfinite(mps) & (truth.metres > 2.5 * length_m)
+    length_m, mps, actual = length_m[scored], mps[scored], (truth.metres / truth.seconds)[scored]
+    error_s, total_s = length_m / mps - length_m / actual, (length_m / actual).sum()
+    return (
+        f"{3.6 * np.average(abs(mps - actual), weights=length_m):.1f} km/h; time off by "
+        f"{abs(error_s).sum() / total_s:.1%}, bias {error_s.sum() / total_s:+.1%}; {len(mps):,}"
+    )
+
+
+def undriven(matched, options):
+    """Predict the speeds that later trips find on streets that were held out."""
+    city, filled = matched.city, with_filled_limits(matched.city)
+    methods = {
+        "map": lambda city, _: city.network.speed_mps,
+        "by class": by_class,
+        "regression": predicted_speeds_mps,
+    }
+    exams, truth = held_out_streets(matched)
+    for (exam, folds), (name, predict) in product(exams.items(), methods.items()):
+        print(f"{exam}, {name}:", speed_errors(city, folds, truth, predict))
+        if (filled.network.speed_mps != city.network.speed_mps).any():
+            print("  with filled limits:", speed_errors(filled, folds, truth, predict))
+
+
+def router(matched, options):
+    """Travel time by `classic` from few trips, with undriven roads predicted or by their class."""
+    order = np.argsort(matched.trips.departure, kind="stable")
+    earlier, later = np.array_split(order, 2)
+    train, test = (
+        matched.take(np.sort(rows[:: len(rows) // count + 1]))
+        for rows, count in ((earlier, FITTED_TRIPS), (later, ROUTES))
+    )
+    by_class_only = patch.object(SegmentTimes, "with_undriven", lambda self, *_: self)
+    for label, context in (("by class", by_class_only), ("regression", nullcontext())):
+        with context:
+            model = wl.fit("travel-time", train, engine="classic")
+        for exam in ("driven route", "origin and destination"):
+            found = wl.evaluate("travel-time", train, engine=model, test=test, exam=exam)
+            score = next(one for one in found.scores if one.engine == "classic")
+            print(f"{label}, {exam}: MAE {score.metrics['mae_s']:.1f} s on {score.trips:,} trips")
+
+
+def limits(matched, options):
+    """Travel time with no model, and free-flow speeds, with and without filled-in limits."""
+    tested = matched.take(np.flatnonzero(is_fair(matched))[-ROUTES:])
+    trips, actual_s = tested.trips, tested.trips.duration_s
+    ends = [(at(trips.lon), at(trips.lat)) for at in (trips.at_start, trips.at_end)]
+    passes = pl.concat(by_segment([used_traversals(matched)], matched.city))
+    free = free_flow_speeds(passes, matched.city).filter("free_flow_observed")
+    filled = with_filled_limits(matched.city)
+    changed = filled.network.speed_mps != matched.city.network.speed_mps
+    share = np.average(changed[tested.routes.segment], weights=tested.routes.metres)
+    print(f"{len(trips):,} trips; {share:.0%} of their length has a changed speed")
+    free = free.filter(changed[free["segment"]])
+    for label, city in (("tagged", matched.city), ("filled", filled)):
+        seconds = {
+            "driven route": ragged.sums(
+                prior_row_seconds(city, tested.routes), tested.routes.offsets
+            ),
+            "two places": fastest_routes(prior_router(city), *ends).seconds,
+        }
+        for exam, predicted_s in seconds.items():
+            predicted_s = predicted_s * rush_factor(
+                city, trips.local_time(trips.at_start(trips.time))
+            )
+            true_s, predicted_s = (one[np.isfinite(predicted_s)] for one in (actual_s, predicted_s))
+            scaled_s = predicted_s * np.median(true_s / np.maximum(predicted_s, 1))
+            errors = (f"{abs(one - true_s).mean():.0f} s" for one in (predicted_s, scaled_s))
+            print(f"{label}, {exam}: MAE, and after one factor:", *errors)
+        error = 3.6 * city.network.speed_mps[free["segment"]] - free["free_flow_kmh"].to_numpy()
+        print(f"  free flow on {len(free):,} changed segments: MAE {abs(error).mean():.1f} km/h")
+
+
+def is_fair(matched):
+    """Whole trips of 300 m or more, and of 2 to 60 minutes."""
+    long_enough = matched.routes.length_m >= 300
+    return matched.whole & long_enough & (abs(matched.duration_s - 1860) <= 1740)
+
+
 def osrm(matched, options):
     """Learn speeds from the first nine tenths of the trips, and time the last from end to end."""
     cut, random = len(matched) * 9 // 10, np.random.default_rng(0)
     table = wl.speeds(matched.take(np.arange(cut)), osrm=True)
-    fair = (
-        matched.whole & (matched.routes.length_m >= 300) & (abs(matched.duration_s - 1860) <= 1740)
-    )
+    fair = is_fair(matched)
     tested = matched.take(random.permutation(cut + np.flatnonzero(fair[cut:]))[:ROUTES])
     trips = tested.trips
     ends = [at(axis) for at in (trips.at_start, trips.at_end) for axis in (trips.lon, trips.lat)]
@@ -223,7 +365,9 @@ def server(options, base):
 
 
 def main():
-    studies = {study.__name__: study for study in (rows, changes, streets, osrm)}
+    studies = {
+        study.__name__: study for study in (rows, changes, streets, undriven, router, limits, osrm)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("trips", type=Path)

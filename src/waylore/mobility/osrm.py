@@ -10,8 +10,8 @@ from waylore.city import City
 from waylore.city.model import Access, MapSource, SegmentFlag
 from waylore.city.reading import read_way_nodes
 from waylore.errors import InputError
+from waylore.mobility.undriven import DrivenTotals, predicted_speeds_mps
 
-_SQUARE_DEGREES = 0.01
 _LEAST_KMH = 1.0
 """OSRM closes a road whose speed is 0."""
 
@@ -70,25 +70,11 @@ def write_speed_file(table: pl.DataFrame, path: PathLike) -> None:
 
 
 def _with_unobserved(speeds: pl.DataFrame, city: City) -> Floats:
-    """Each segment's speed; NaN far from any that was observed.
+    """Each segment's observed or predicted speed; NaN far from any that was observed.
 
-    A road left at OSRM's own speed would draw routes off the observed roads around it. So within
-    about a kilometre of those, it gets the map's speed times the fleet's usual ratio for its class.
+    A road left at OSRM's own speed would draw routes off the observed roads around it.
     """
-    network, seen = city.network, speeds["segment"].to_numpy()
-    mapped_kmh, kind = 3.6 * network.speed_mps.astype(float), network.road_class.astype(np.int64)
-    mapped, taken = (
-        np.bincount(kind[seen], network.length_m[seen] / kmh, kind.max() + 1)
-        for kmh in (mapped_kmh[seen], speeds["speed_kmh"].to_numpy())
-    )
-    overall = mapped.sum() / taken.sum() if len(seen) else np.nan
-    ratio = np.divide(mapped, taken, out=np.full(len(taken), overall), where=taken > 0)
-    east, north = (np.floor(axis / _SQUARE_DEGREES) for axis in (network.lon, network.lat))
-    square = (east * 2**16 + north).astype(np.int64)
-    covered = np.unique(square[ragged.take(network.vertex_offsets, seen >> 1)[1]])
-    around = np.add.outer([-(2**16), 0, 2**16], [-1, 0, 1]).ravel()
-    near = np.isin(square[city.end_vertices[0]], np.add.outer(covered, around))
-    near &= ~city.flagged(SegmentFlag.AUXILIARY)
-    kmh = np.where(near, mapped_kmh * np.minimum(ratio, 1)[kind], np.nan)
-    kmh[seen] = speeds["speed_kmh"].to_numpy()
+    driven = DrivenTotals(*(speeds[name].to_numpy() for name in DrivenTotals._fields))
+    kmh = 3.6 * predicted_speeds_mps(city, driven)
+    kmh[driven.segment] = speeds["speed_kmh"].to_numpy()
     return kmh

@@ -5,7 +5,7 @@ identification: features of driving style and of the receiver's sampling.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from waylore.city import ROAD_CLASSES, City
 from waylore.city.routes import Routes
 from waylore.engines.common.state import KnownSegments
 from waylore.matching import MatchedTrips
+from waylore.mobility.undriven import DrivenTotals, predicted_speeds_mps
 from waylore.routing.router import Router, build_router
 
 _FOLDS = 5
@@ -24,6 +25,7 @@ _PRIOR_S = 60.0
 """The weight of a segment's road class as its prior, in seconds of free-flow driving."""
 _MAX_DELAY_S = 180.0
 """A longer delay on one segment is a stop rather than traffic, and is capped."""
+_NO_SEGMENTS = KnownSegments(np.zeros(0, np.int64))
 
 BIN_COUNTS = {"interval": 44, "first": 14, "last": 14, "offset": 10, "speed": 12, "pace": 11}
 """The kinds of measurement, each with the rough number of bins in its histogram."""
@@ -61,11 +63,13 @@ def shrunk_ratio(
 
 @dataclass(frozen=True, eq=False)
 class SegmentTimes:
-    """Typical time over free-flow time: by segment if it was driven, else by road class."""
+    """Typical time over free-flow time: by segment if driven or predicted, else by road class."""
 
     known: KnownSegments
     by_segment: Floats
     by_class: Floats
+    undriven: KnownSegments = _NO_SEGMENTS
+    by_undriven: Floats = field(default_factory=lambda: np.zeros(0, np.float32))
 
     @classmethod
     def learn(cls, city: City, known: KnownSegments, observed: ObservedTimes) -> "SegmentTimes":
@@ -79,11 +83,25 @@ class SegmentTimes:
         by_segment[rows] = shrunk_ratio(segment, seconds, free_flow_s, by_class[classes], _PRIOR_S)
         return cls(known, by_segment, by_class)
 
+    def with_undriven(self, city: City, observed: ObservedTimes) -> "SegmentTimes":
+        """With a prediction for each segment near the known ones."""
+        mapped_mps, ids = city.network.speed_mps, city.network.segment_id
+        free_flow_s, seconds = (
+            np.bincount(observed.segment, one, len(city))
+            for one in (observed.free_flow_s, observed.seconds)
+        )
+        driven = DrivenTotals(np.arange(len(city)), free_flow_s * mapped_mps, seconds)
+        ratio = (mapped_mps / predicted_speeds_mps(city, driven)).astype(np.float32)
+        rows = np.flatnonzero(np.isfinite(ratio) & (self.known.rows(city) == len(self.known)))
+        rows = rows[np.argsort(ids[rows])]
+        return replace(self, undriven=KnownSegments(ids[rows]), by_undriven=ratio[rows])
+
     def pace(self, city: City) -> Floats:
         """Seconds per metre on each of a city's segments; call it through `city.derived`."""
         rows, network = self.known.rows(city), city.network
-        by_class = self.by_class[network.road_class]
-        ratio = np.where(rows < len(self.known), self.by_segment[rows], by_class)
+        ratio = np.append(self.by_undriven, np.nan)[self.undriven.rows(city)]
+        ratio = np.where(np.isnan(ratio), self.by_class[network.road_class], ratio)
+        ratio = np.where(rows < len(self.known), self.by_segment[rows], ratio)
         return np.asarray(ratio / network.speed_mps, np.float32)
 
     def seconds(self, city: City, routes: Routes) -> Floats:
@@ -94,11 +112,17 @@ class SegmentTimes:
         return build_router(city, city.derived(self.pace) * city.network.length_m)
 
     def arrays(self) -> dict[str, Array]:
-        return {"known": self.known.ids, "by_segment": self.by_segment, "by_class": self.by_class}
+        found = {"known": self.known.ids, "by_segment": self.by_segment, "by_class": self.by_class}
+        if len(self.undriven):
+            found |= {"undriven": self.undriven.ids, "by_undriven": self.by_undriven}
+        return found
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, Array]) -> "SegmentTimes":
-        return cls(KnownSegments(arrays["known"]), arrays["by_segment"], arrays["by_class"])
+        driven = KnownSegments(arrays["known"]), arrays["by_segment"], arrays["by_class"]
+        if "undriven" not in arrays:
+            return cls(*driven)
+        return cls(*driven, KnownSegments(arrays["undriven"]), arrays["by_undriven"])
 
 
 def cross_fitting_folds(matched: MatchedTrips) -> Iterator[tuple[Bools, Bools]]:

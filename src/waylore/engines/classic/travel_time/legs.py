@@ -172,7 +172,9 @@ def fit_legs(
     district, observed = districts(matched.city, known), ObservedTimes.of(matched)
     driven = TimedRoutes.of(matched.city, matched.routes, training.train_set.questions.clock)
     actual_s = training.train_set.answers
-    legs = ClassicLegs(TrafficModel.learn(known, district, driven, observed, actual_s), {})
+    traffic = TrafficModel.learn(known, district, driven, observed, actual_s)
+    typical = traffic.typical.with_undriven(matched.city, observed)
+    legs = ClassicLegs(replace(traffic, typical=typical), {})
     train, held = (
         _examples(legs, data, seed, training.main_protocol_only)
         for data in (training.train, training.validation)
