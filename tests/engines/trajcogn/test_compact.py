@@ -16,7 +16,7 @@ from waylore._core import ragged
 from waylore.engines.trajcogn import ENGINE
 from waylore.engines.trajcogn.compact.fixes import WINDOW, FixSequences
 from waylore.engines.trajcogn.compact.inputs import as_features
-from waylore.engines.trajcogn.compact.neighbours import Prefixes, PrefixIndex, prefix_vectors
+from waylore.engines.trajcogn.compact.neighbours import PrefixIndex, StoredPrefixes, prefix_vectors
 from waylore.engines.trajcogn.compact.pretraining import driven
 from waylore.engines.trajcogn.compact.routes import Traffic, folds_of
 from waylore.engines.trajcogn.config import TrajCognConfig
@@ -64,7 +64,7 @@ def test_neighbours_move_a_guess_to_where_trips_stop_only_if_that_helps():
     guess = end + random.normal(0, 200, (900, 2)) @ [1, 1j]
     zero = np.zeros(900)
     vectors = prefix_vectors(guess, guess, guess, 0j + zero, zero + np.nan, zero + 1_000)
-    index = PrefixIndex(Prefixes(vectors[:800], as_features(end[:800]), np.zeros(800, int)))
+    index = PrefixIndex(StoredPrefixes(vectors[:800], as_features(end[:800]), np.zeros(800, int)))
     near = index.neighbours(vectors[800:])
     error_m = np.abs(near.place(*near.best_settings(end[800:])) - end[800:]).mean()
     assert error_m < 0.7 * np.abs(guess - end)[800:].mean()

@@ -22,8 +22,8 @@ from waylore.engines.trajcogn.compact.fixes import ANY, NEAR, FixSequences, FixT
 from waylore.engines.trajcogn.compact.inputs import as_features
 from waylore.engines.trajcogn.compact.neighbours import (
     Neighbours,
-    Prefixes,
     PrefixIndex,
+    StoredPrefixes,
     prefix_vectors,
 )
 from waylore.engines.trajcogn.compact.network import Head, tensor
@@ -96,7 +96,9 @@ class _Asked(NamedTuple):
         for name in HORIZONS:
             some = self.of_horizon(name)
             row = ends.rows(some.segment_id).astype(np.int16)
-            found[name] = PrefixIndex(Prefixes(some.queries.vectors, as_features(some.end), row))
+            found[name] = PrefixIndex(
+                StoredPrefixes(some.queries.vectors, as_features(some.end), row)
+            )
         return found
 
 
@@ -240,7 +242,9 @@ class CompactDestination(CompactEstimator[DestinationQuestions, TripEnds]):
 
     @cached_property
     def _indexes(self) -> dict[Horizon, PrefixIndex]:
-        return {name: PrefixIndex(unflatten(self.arrays, name, Prefixes)) for name in HORIZONS}
+        return {
+            name: PrefixIndex(unflatten(self.arrays, name, StoredPrefixes)) for name in HORIZONS
+        }
 
     def learn(self, fitting: Fitting) -> None:
         train = fitting.training.train

@@ -40,7 +40,7 @@ def _guesses(vectors: Floats) -> Array:
     return np.asarray((vectors[:, 0] + 1j * vectors[:, 1]) / _GUESS_WEIGHT, np.complex64)
 
 
-class Prefixes(NamedTuple):
+class StoredPrefixes(NamedTuple):
     """One of each training trip, for one horizon. The field names are keys in saved models."""
 
     vectors: Floats
@@ -83,7 +83,7 @@ class Neighbours(NamedTuple):
 class PrefixIndex:
     """Prefixes with a k-d tree of their vectors."""
 
-    prefixes: Prefixes
+    prefixes: StoredPrefixes
 
     @cached_property
     def _tree(self) -> KDTree:
