@@ -52,11 +52,11 @@ def feature_table(streets: StreetNetwork) -> pl.DataFrame:
 
 def _columns(streets: StreetNetwork) -> _Columns:
     weight = np.minimum(streets.graph.length_m, _RANK_WEIGHT_M) * streets.kept
-    flows = _measure_flows(streets, partial(_rank, weight))
+    flows = _measure_flows(streets, partial(weighted_rank, weight))
     # Quiet streets weigh little in the ranks. Otherwise a suburb's cul-de-sacs would raise every
     # other road of its city by a class.
     shares = [flows[name] / (flows[name].mean() + 1e-9) for name in ("flow_5k", "flow_30k")]
-    rank = partial(_rank, weight * (np.sqrt(shares[0] + shares[1]) + 1e-3))
+    rank = partial(weighted_rank, weight * (np.sqrt(shares[0] + shares[1]) + 1e-3))
     yield from _own_columns(streets, rank)
     for label, group in (("stroke", streets.stroke), ("street", streets.street)):
         for name, values in _group_columns(streets, rank, group):
@@ -64,7 +64,7 @@ def _columns(streets: StreetNetwork) -> _Columns:
     yield from _centrality_columns(streets, rank, flows)
 
 
-def _rank(weight: Floats, values: Array) -> Floats:
+def weighted_rank(weight: Floats, values: Array) -> Floats:
     """The weighted percentile rank of each value, from 0 to 1; ties get their mid-rank.
 
     Ranks transfer between cities better than amounts: one town tags speed limits on its main roads

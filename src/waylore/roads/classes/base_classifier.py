@@ -3,41 +3,45 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 from safetensors.numpy import load_file, save
-from scipy.special import expit
+from scipy.special import expit, logit
 
 from waylore._core.arrays import Floats, Ints
 from waylore._core.boosting import Booster, TrainingRows, boost, load_trees, save_trees
 from waylore.city import City
 from waylore.errors import ModelError
-from waylore.roads.features import feature_table, road_features
+from waylore.roads.classes.ref_features import class_features, with_ref_features
+from waylore.roads.features import feature_table
 from waylore.roads.graph import cached_on_city
 from waylore.roads.labels import CLASSES, NO_CLASS, is_street, scored_pieces, tagged_classes
 from waylore.roads.mlp import MLPWeights, initial_weights, train_mlp
 from waylore.roads.streets import StreetNetwork
 
-_BALANCE = 0.8
-"""Class weights are inverse frequency to this power, since macro-F1 counts all classes equally."""
+_BALANCE, _RARE_SHARE = 0.8, 0.02
+"""A map's classes are drawn by inverse frequency to this power, since macro-F1 counts all alike.
+A class below the rare share is drawn as if it had that share."""
 _TREE_SETTINGS = {
     "objective": "binary",
-    "learning_rate": 0.06,
-    "num_leaves": 6,
-    "feature_fraction": 0.1,
+    "learning_rate": 0.08,
+    "feature_fraction": 0.12,
     "extra_trees": True,
     "max_bin": 31,
     "bin_construct_sample_cnt": 5_000,
     "lambda_l2": 10,
 }
-_ROUNDS = 250
+_MOTORWAY_ROUNDS, _ORDINAL_ROUNDS = 130, 230
+_MAPS, _LEAVES = (1, 8), (6, 20)
+"""More maps support larger trees, and less noise on the MLP's inputs."""
 _MONOTONE = re.compile(
     r"flow|importance|above|extent|limit|lanes|dual|ref|_met|count|(stroke|street)_length"
 )
 """Features with a monotone constraint: a higher value never lowers the class."""
 _UNITS, _STEPS, _BATCH, _RATE = 96, 800, 256, 6e-3
-_NOISE = 1.3
+_NOISE = (1.3, 0.9)
 """Standard deviations of Gaussian noise on the MLP's inputs, so that it relies on no single one."""
 _PREDICTION_BATCH = 1 << 16
 _SAVED_KEYS = {"thresholds": "cuts", "mean": "mean", "scale": "scale", "shares": "shares"}
@@ -46,13 +50,24 @@ LOCAL = CLASSES.index("local")
 
 _DETAIL = ("maxspeed_kmh", "lanes")
 _LINES_ONLY = (*_DETAIL, "ref", "tagged_oneway", "bridge", "tunnel", "roundabout")
-_ALL_STREETS_MASKS = {(): 0.4, _DETAIL: 0.25, (*_DETAIL, "ref", "name"): 0.25, _LINES_ONLY: 0.1}
+_ALL_STREETS_MASKS = {(): 0.5, _DETAIL: 0.25, (*_DETAIL, "ref", "name"): 0.15, _LINES_ONLY: 0.1}
 _MAIN_ROADS_MASKS = {(): 0.4, (*_DETAIL, "ref"): 0.2, _LINES_ONLY: 0.4}
 """The tags that each augmentation hides, and its share of the examples."""
 _MAX_DRAWS_PER_PIECE = 3
-_MAX_EXAMPLES = 120_000
+_MAX_EXAMPLES = 80_000
 _MIN_MAIN_PIECES = 200
 _MIN_LOCAL_SHARE = 0.02
+
+
+class ClassExamples(NamedTuple):
+    """Training rows, drawn so that the classes of each map are nearly balanced."""
+
+    inputs: Floats
+    classes: Ints
+    source: Ints
+    """Each row's map, numbered from 0."""
+    shares: Floats
+    """The share of each class before balancing, as a mean over the maps."""
 
 
 @dataclass(frozen=True)
@@ -71,46 +86,50 @@ class BaseClassifier:
     mean: Floats
     scale: Floats
     shares: Floats
-    """The share of each class among the training examples."""
+    """The share of each class in the training maps."""
+    maps: int
+    """How many maps it learned from; 0 in a model of format 1, which does not say."""
 
     @classmethod
-    def fit(cls, inputs: Floats, classes: Ints, names: list[str], seed: int) -> "BaseClassifier":
-        random = np.random.default_rng(seed)
-        counts = np.bincount(classes, minlength=len(CLASSES))
-        weight = counts[classes] ** -_BALANCE
-        weight /= weight.mean()
+    def fit(cls, examples: ClassExamples, names: list[str], seed: int) -> "BaseClassifier":
+        inputs, classes, source, shares = examples
+        random, maps = np.random.default_rng(seed), int(source.max()) + 1
         settings = _TREE_SETTINGS | {
+            "num_leaves": int(np.interp(maps, _MAPS, _LEAVES)),
             "min_data_in_leaf": min(200, len(classes) // 50 + 1),
             "monotone_constraints": [int(bool(_MONOTONE.search(name))) for name in names],
         }
 
-        def trees(rows: Ints, label: Ints, start: Floats | None = None) -> Booster:
-            data = TrainingRows(inputs[rows], label, weight[rows], start, names)
-            return boost(settings, data, None, _ROUNDS, seed)
+        def trees(rows: Ints, label: Ints, rounds: int, start: Floats | None = None) -> Booster:
+            data = TrainingRows(inputs[rows], label, None, start, names)
+            return boost(settings, data, None, rounds, seed)
 
         # Each example is compared with one random threshold, so all three share one set of trees.
-        masses = np.bincount(classes, weight, len(CLASSES))[1:] + 1e-3
-        above = np.cumsum(masses)[:-1]
-        thresholds = 2 * np.log(above / (masses.sum() - above))
-        ranked = np.tile(np.flatnonzero(classes > 0), 2)
-        threshold = random.integers(len(thresholds), size=len(ranked))
+        # Each map has its own thresholds, so the trees learn the order and not a map's boundaries.
+        own = np.stack([_thresholds(classes[source == number]) for number in range(maps)])
+        ranked = np.tile(np.flatnonzero(classes > 0), 2 if maps == 1 else 1)
+        threshold = random.integers(own.shape[1], size=len(ranked))
+        at_least = (classes[ranked] <= threshold + 1).astype(int)
         mean, spread = inputs.mean(axis=0), inputs.std(axis=0)
         scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 1e-3)
+        noise = float(np.interp(maps, _MAPS, _NOISE))
         return cls(
-            trees(np.arange(len(classes)), (classes == 0).astype(int)),
-            trees(ranked, (classes[ranked] <= threshold + 1).astype(int), thresholds[threshold]),
-            thresholds,
-            _fit_mlp(_standardise(inputs - mean, scale), classes, weight, random),
+            trees(np.arange(len(classes)), (classes == 0).astype(int), _MOTORWAY_ROUNDS),
+            trees(ranked, at_least, _ORDINAL_ROUNDS, own[source[ranked], threshold]),
+            _thresholds(classes),
+            _fit_mlp(_standardise(inputs - mean, scale), classes, noise, random),
             mean,
             scale,
-            counts / len(classes),
+            shares,
+            maps,
         )
 
     def probabilities(self, city: City) -> Floats:
         """[pieces, classes]; uniform for a piece that is not a street."""
-        table = road_features(city)
-        if table.columns != self.ordinal.feature_name():
+        table, names = class_features(city), self.ordinal.feature_name()
+        if not set(names) <= set(table.columns):
             raise ModelError("This model was fitted on other road features. Fit it again.")
+        table = table[names]
         result = np.ones((len(table), len(CLASSES)), np.float32) * (self.shares > 0)
         pieces = np.flatnonzero(is_street(city))
         for rows in np.split(pieces, range(_PREDICTION_BATCH, len(pieces), _PREDICTION_BATCH)):
@@ -128,6 +147,7 @@ class BaseClassifier:
         save_trees(self.motorway, folder / "motorway.txt")
         save_trees(self.ordinal, folder / "grade.txt")
         arrays = {key: getattr(self, field) for field, key in _SAVED_KEYS.items()}
+        arrays["maps"] = np.array([self.maps])
         (folder / "weights.safetensors").write_bytes(save(arrays | self.mlp._asdict()))
 
     @classmethod
@@ -137,6 +157,7 @@ class BaseClassifier:
             load_trees(folder / "motorway.txt"),
             load_trees(folder / "grade.txt"),
             mlp=MLPWeights(*(arrays[name] for name in MLPWeights._fields)),
+            maps=int(arrays.get("maps", [0])[0]),
             **{field: arrays[key] for field, key in _SAVED_KEYS.items()},
         )
 
@@ -147,19 +168,23 @@ def with_motorway(motorway: Floats, at_least: Floats) -> Floats:
     return np.hstack([motorway, others], dtype=np.float32)
 
 
+def _thresholds(classes: Ints) -> Floats:
+    totals = np.cumsum(np.bincount(classes, minlength=len(CLASSES))[1:] + 1e-3)
+    return np.asarray(2 * logit(totals[:-1] / totals[-1]))
+
+
 def _standardise(centred: Floats, scale: Floats) -> Floats:
     return np.asarray((centred * scale).clip(-3, 3))
 
 
 def _fit_mlp(
-    inputs: Floats, classes: Ints, weight: Floats, random: np.random.Generator
+    inputs: Floats, classes: Ints, spread: float, random: np.random.Generator
 ) -> MLPWeights:
     # Drawing rows from a pool of noise is much faster than drawing new noise for every step.
-    noise = _NOISE * random.standard_normal((64 * _BATCH, inputs.shape[1]), np.float32)
-    chances = weight / weight.sum()
+    noise = spread * random.standard_normal((64 * _BATCH, inputs.shape[1]), np.float32)
 
     def sample(count: int) -> tuple[Floats, Ints]:
-        rows = random.choice(len(classes), count, p=chances)
+        rows = random.integers(len(classes), size=count)
         return inputs[rows] + noise[random.integers(len(noise), size=count)], classes[rows]
 
     start = initial_weights(inputs.shape[1], _UNITS, len(CLASSES), int(random.integers(2**31)))
@@ -168,24 +193,35 @@ def _fit_mlp(
 
 def augmented_examples(
     training: list[tuple[City, Ints]], main_only: bool, seed: int
-) -> tuple[Floats, Ints]:
+) -> ClassExamples:
     """Features and classes of some `scored_pieces` of each city, with tags hidden at random.
 
     Maps differ most in which tags they lack. Without this augmentation, a model trained on a fully
     tagged city takes a missing ref or name as a sign of a minor road. With `main_only`, features
     are measured as if no local street were mapped.
     """
-    random, inputs, labels = np.random.default_rng(seed), [], []
-    draws = min(_MAX_DRAWS_PER_PIECE, _MAX_EXAMPLES / sum(len(rows) for _, rows in training))
-    for city, rows in (pair for pair in training if len(pair[1])):
-        classes, scored = tagged_classes(city), scored_pieces(city)
+    random, parts, shares = np.random.default_rng(seed), [], []
+    training = [pair for pair in training if len(pair[1])]
+    sizes = np.array([len(rows) for _, rows in training])
+    # A large map is still one country's way of tagging, so it counts by the root of its size.
+    draws = np.minimum(_MAX_DRAWS_PER_PIECE * sizes, _MAX_EXAMPLES * sizes**0.5 / sum(sizes**0.5))
+    for number, (city, rows) in enumerate(training):
+        classes, places = tagged_classes(city)[rows], np.searchsorted(scored_pieces(city), rows)
+        shares.append(np.bincount(classes, minlength=len(CLASSES)) / len(rows))
+        chances = np.maximum(shares[-1], _RARE_SHARE)[classes] ** -_BALANCE
         drop_local = main_only and not lacks_local_streets(city)
         for hidden, share in (_MAIN_ROADS_MASKS if main_only else _ALL_STREETS_MASKS).items():
-            table = _augmented_table(city, drop_local, hidden)
-            drawn = random.permutation(rows)[: int(np.ceil(len(rows) * share * draws))]
-            inputs.append(table[np.searchsorted(scored, drawn)].to_numpy(order="c"))
-            labels.append(classes[drawn])
-    return np.concatenate(inputs), np.concatenate(labels)
+            drawn = _systematic_sample(chances, int(np.ceil(share * draws[number])), random)
+            inputs = _augmented_table(city, drop_local, hidden)[places[drawn]].to_numpy(order="c")
+            parts.append((inputs, classes[drawn], np.full(len(drawn), number)))
+    inputs, classes, source = (np.concatenate(column) for column in zip(*parts, strict=True))
+    return ClassExamples(inputs, classes, source, np.mean(shares, axis=0))
+
+
+def _systematic_sample(chances: Floats, count: int, random: np.random.Generator) -> Ints:
+    """Rows drawn in proportion to their `chances`, with as few repeats as those allow."""
+    totals = np.cumsum(chances)
+    return np.searchsorted(totals, (np.arange(count) + random.random()) * totals[-1] / count)
 
 
 def lacks_local_streets(city: City) -> bool:
@@ -211,5 +247,6 @@ def _augmented_table(city: City, main_only: bool, hidden: tuple[str, ...]) -> pl
     """The features of the `scored_pieces` under one augmentation."""
     kept = is_street(city) & ((tagged_classes(city) != LOCAL) | (not main_only))
     if main_only or hidden:
-        return feature_table(StreetNetwork(city, kept, hidden))[scored_pieces(city)]
-    return road_features(city)[scored_pieces(city)]
+        streets = StreetNetwork(city, kept, hidden)
+        return with_ref_features(streets, feature_table(streets))[scored_pieces(city)]
+    return class_features(city)[scored_pieces(city)]

@@ -1,6 +1,6 @@
 """The road classifier, and the table of classes and suspect tags that it gives.
 
-It adjusts the base classifier's probabilities by prior shift, smoothing and label propagation.
+It adjusts the base classifier's probabilities to the map, smooths them and propagates labels.
 """
 
 import zlib
@@ -13,11 +13,12 @@ import polars as pl
 from safetensors.numpy import load_file, save
 from scipy.special import expit, logit
 
-from waylore._core.arrays import Array, Bools, Floats, Ints
+from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.display import log
 from waylore.city import City
 from waylore.city.preparation import splitmix64
 from waylore.errors import InputError, ModelError
+from waylore.roads.classes.adaptation import adapted_to_labels, correct_selection, self_trained
 from waylore.roads.classes.base_classifier import (
     LOCAL,
     BaseClassifier,
@@ -26,19 +27,26 @@ from waylore.roads.classes.base_classifier import (
     may_have_local_streets,
     with_motorway,
 )
+from waylore.roads.classes.calibration import calibrated
+from waylore.roads.classes.propagation import (
+    discount_short_motorways,
+    propagate_labels,
+    smooth_along_streets,
+)
+from waylore.roads.classes.ref_features import class_features
 from waylore.roads.classes.suggestions import suggested_highways
 from waylore.roads.classes.ways import way_links
-from waylore.roads.features import road_features
-from waylore.roads.graph import cached_on_city, components, segment_table
+from waylore.roads.graph import cached_on_city, segment_table
 from waylore.roads.labels import (
     CLASSES,
     NO_CLASS,
     check_streets,
+    is_street,
     scored_pieces,
     stretches,
     tagged_classes,
 )
-from waylore.roads.streets import StreetNetwork, group_sum, street_network
+from waylore.roads.streets import street_network
 
 _LABELS_FILE = "known.safetensors"
 _SAME_PLACE_SHARE = 0.1
@@ -52,15 +60,8 @@ _TYPICAL_SHARES = np.array([0.055, 0.15, 0.305])
 tertiary. Chosen on fifteen urban and rural maps in Europe and the Americas."""
 _MAX_SHIFT_LOG_ODDS = 1.5
 
-_SMOOTHING_STEPS = 6
-_MOTORWAY = CLASSES.index("motorway")
-_MIN_MOTORWAY_M, _SHORT_MOTORWAY_ODDS = 2000, 0.05
-_PRIOR_WEIGHT_M = 200
-"""The base classifier's prediction weighs as much as this length of labelled street."""
-_MAX_VOTE_M = 150
-_PROPAGATION_STEPS, _PRIOR_SHARE = 24, 0.06
-"""Labels propagate for this many steps, and each step mixes in this share of the prior."""
-_WAY_FOLDS = 8
+_MIDDLE_CLASS_ODDS = np.array([1, 1, 1.4, 1.3, 1], np.float32)
+"""In another place the scores are less sharp, and the classes in the middle would seldom win."""
 
 
 class TooFewClassesError(InputError):
@@ -69,7 +70,7 @@ class TooFewClassesError(InputError):
 
 @dataclass(frozen=True, eq=False)
 class RoadClassifier:
-    """Base classifiers and the training labels. It reads no class from the map that it predicts."""
+    """Base classifiers and the training labels."""
 
     base_classifiers: dict[str, BaseClassifier]
     """One for maps of all streets and one for maps of main roads, if the training maps allowed."""
@@ -98,9 +99,9 @@ class RoadClassifier:
             ]
             present = {c for city, rows in training for c in np.unique(tagged_classes(city)[rows])}
             if len(present) > 1:
-                names = road_features(cities[0]).columns
+                names = class_features(cities[0]).columns
                 examples = augmented_examples(training, kind == MAIN_ROADS, seed)
-                base_classifiers[kind] = BaseClassifier.fit(*examples, names, seed)
+                base_classifiers[kind] = BaseClassifier.fit(examples, names, seed)
         if not base_classifiers:
             raise TooFewClassesError(
                 "Learning road classes needs roads of at least two of them: motorway, primary, "
@@ -122,16 +123,35 @@ class RoadClassifier:
         return model
 
     def probabilities(self, city: City) -> tuple[Floats, Floats]:
-        """Twice [pieces, classes]: from the features alone, and with nearby training labels too."""
-        model, streets, keys = self.base_for(city), street_network(city), _piece_keys(city)
-        place = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
-        known = np.where((self.keys[place] == keys) & streets.kept, self.classes[place], NO_CLASS)
-        same_place = np.mean(known[streets.kept] != NO_CLASS) > _SAME_PLACE_SHARE
+        """Twice [pieces, classes]: from the features alone, and with the training labels too.
+
+        Neither reads a class from the map. They weigh all classes alike, and are not calibrated.
+        """
+        model, streets, known = self.base_for(city), street_network(city), self.known_classes(city)
         base = model.probabilities(city)
-        if not same_place and map_kind(city) == ALL_STREETS:
-            base = correct_prior_shift(base, model.shares)
-        base = _smooth_along_streets(streets, base)
-        return base, _propagate_labels(streets, base, known)
+        if _labelled_share(city, known) <= _SAME_PLACE_SHARE:
+            if map_kind(city) == ALL_STREETS:
+                base = correct_prior_shift(base, model.shares, max(model.maps, 1))
+            if model.maps:
+                base = base * _MIDDLE_CLASS_ODDS / (base @ _MIDDLE_CLASS_ODDS)[:, None]
+                by_way = streets.mean(smooth_along_streets(streets, base), streets.tags.way)
+                base = self_trained(streets, base, by_way.argmax(axis=1))
+        base = smooth_along_streets(streets, base)
+        return base, self.given_labels(city, base, known)
+
+    def given_labels(self, city: City, base: Floats, labels: Ints) -> Floats:
+        """The `base` probabilities, updated with the classes of some of the map's pieces."""
+        streets = street_network(city)
+        if (labels == NO_CLASS).all() or not self.base_for(city).maps:
+            return propagate_labels(streets, base, labels)
+        adapted = discount_short_motorways(streets, adapted_to_labels(streets, base, labels))
+        return correct_selection(streets, propagate_labels(streets, adapted, labels), labels)
+
+    def known_classes(self, city: City) -> Ints:
+        """Each piece's class in the training maps; NO_CLASS if it was not in them."""
+        keys = _piece_keys(city)
+        place = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
+        return np.where((self.keys[place] == keys) & is_street(city), self.classes[place], NO_CLASS)
 
     def save(self, folder: Path) -> None:
         folder.mkdir()
@@ -150,6 +170,10 @@ class RoadClassifier:
 def map_kind(city: City) -> str:
     """Which base classifier a map needs."""
     return MAIN_ROADS if lacks_local_streets(city) else ALL_STREETS
+
+
+def _labelled_share(city: City, labels: Ints) -> float:
+    return float(np.mean(labels[is_street(city)] != NO_CLASS))
 
 
 def overlaps(city: City, other: City) -> bool:
@@ -191,20 +215,29 @@ def class_table(classifier: RoadClassifier, city: City) -> pl.DataFrame:
         log.info("This map has no local streets, so its roads are ranked as main roads.")
     base, probabilities = classifier.probabilities(city)
     streets, tagged = street_network(city), tagged_classes(city)
-    propagated = _propagate_labels(streets, base, tagged)
+    model, known = classifier.base_for(city), classifier.known_classes(city)
+    untagged = tagged == NO_CLASS
+    labels = np.where(untagged, known, tagged) if model.maps else tagged
+    is_new = (labels != known).any()
+    propagated = classifier.given_labels(city, base, labels) if is_new else probabilities
+    answer, chances = probabilities.argmax(axis=1), probabilities
+    if model.maps:
+        # The map's tags fill its gaps. A tagged road gets an answer that is independent of them.
+        answer = np.where(untagged, propagated.argmax(axis=1), answer)
+        chances = calibrated(probabilities, _labelled_share(city, known))
+        chances[untagged] = calibrated(propagated[untagged], _labelled_share(city, labels))
     combined = np.sqrt(streets.mean(base, streets.tags.way) * propagated)
-    support = np.where(tagged == NO_CLASS, np.nan, combined[np.arange(len(tagged)), tagged])
+    support = np.where(untagged, np.nan, combined[np.arange(len(tagged)), tagged])
     # The model cannot predict a class that the training maps lacked, so that tag is not disputed.
-    learned = classifier.base_for(city).shares[tagged] > 0
-    disputed = learned & (probabilities.argmax(axis=1) != tagged)
+    disputed = (model.shares[tagged] > 0) & (answer != tagged)
     suspect = disputed & (support < _SUSPECT_BELOW)
     suggested = np.where(suspect, combined.argmax(axis=1), propagated.argmax(axis=1))
-    suggested[~suspect & (tagged != NO_CLASS)] = NO_CLASS
+    suggested[~suspect & ~untagged] = NO_CLASS
     names = pl.Series([*CLASSES, None])  # NO_CLASS is the last
     answers = {
         "name": city.pieces["name"],
-        "road_class": names[probabilities.argmax(axis=1)],
-        "probability": probabilities.max(axis=1).clip(0, 1),
+        "road_class": names[answer],
+        "probability": chances[np.arange(len(answer)), answer].clip(0, 1),
         "tagged_class": names[tagged],
         "suspect": suspect,
         "tag_support": pl.Series(support, dtype=pl.Float32, nan_to_null=True),
@@ -217,15 +250,16 @@ def class_table(classifier: RoadClassifier, city: City) -> pl.DataFrame:
     return segment_table(city, pieces, pl.DataFrame(answers)[pieces])
 
 
-def correct_prior_shift(probabilities: Floats, shares: Floats) -> Floats:
+def correct_prior_shift(probabilities: Floats, shares: Floats, maps: int = 1) -> Floats:
     """Correct for prior shift, from the training maps' class `shares` to those of a typical city.
 
-    Mappers in different towns put the boundary between two classes in different places.
+    Mappers in different towns put the boundary between two classes in different places. The more
+    `maps` a model learned from, the nearer it is to typical already.
     """
     if not shares[1:].all():
         return probabilities
     shift = logit(_TYPICAL_SHARES) - logit(_cumulative_shares(shares))
-    shift = shift.clip(-_MAX_SHIFT_LOG_ODDS, _MAX_SHIFT_LOG_ODDS)
+    shift = shift.clip(-_MAX_SHIFT_LOG_ODDS, _MAX_SHIFT_LOG_ODDS) / maps
     at_least = np.maximum.accumulate(expit(logit(_cumulative_shares(probabilities)) + shift), 1)
     return with_motorway(probabilities[:, :1], at_least)
 
@@ -233,59 +267,3 @@ def correct_prior_shift(probabilities: Floats, shares: Floats) -> Floats:
 def _cumulative_shares(shares: Floats) -> Floats:
     totals = np.cumsum(shares[..., 1:], axis=-1, dtype=np.float64)
     return np.asarray(totals[..., :-1] / totals[..., -1:])
-
-
-def _smooth_along_streets(streets: StreetNetwork, probabilities: Floats) -> Floats:
-    """Average the probabilities over the next few pieces, the stroke and the named street."""
-    stroke, street = (streets.mean(probabilities, by) for by in (streets.stroke, streets.street))
-    blend = 2 * streets.spread(probabilities, _SMOOTHING_STEPS) + stroke + street
-    blend[_short_motorways(streets, blend), _MOTORWAY] *= _SHORT_MOTORWAY_ODDS
-    return np.asarray(blend / blend.sum(axis=1, keepdims=True))
-
-
-def _propagate_labels(streets: StreetNetwork, base: Floats, known: Ints) -> Floats:
-    """Update the base probabilities with the `known` classes of nearby ways.
-
-    A way's own label is left out when predicting it. Otherwise a model applied to its training map
-    would repeat every tag, right or wrong.
-    """
-    has_class, result = known != NO_CLASS, base
-    if has_class.any():
-        result = _propagate(streets, base, known)
-        fold = splitmix64(streets.city.way_ids[::2]) % np.uint64(_WAY_FOLDS)
-        for number in np.unique(fold[has_class]):
-            held_out = has_class & (fold == number)
-            others = np.where(held_out, NO_CLASS, known)
-            result[held_out] = _propagate(streets, base, others)[held_out]
-    return streets.mean(result, streets.tags.way)  # since a way has one tag
-
-
-def _short_motorways(streets: StreetNetwork, probabilities: Floats) -> Bools:
-    """Predicted motorways too short to be real, such as ramps and roads without junctions."""
-    graph, (first, second) = streets.graph, streets.moves.pieces
-    predicted = streets.mean(probabilities, streets.tags.way).argmax(axis=1) == _MOTORWAY
-    joined = predicted[first] & predicted[second]
-    run_m = group_sum(graph.length_m, components(graph.size, first[joined], second[joined]))
-    across_m = np.hypot(np.ptp(graph.east_m), np.ptp(graph.north_m))
-    return np.asarray(predicted & (run_m < min(_MIN_MOTORWAY_M, across_m / 2)))
-
-
-def _propagate(streets: StreetNetwork, base: Floats, known: Ints) -> Floats:
-    labelled = np.flatnonzero(known != NO_CLASS)
-    one_hot = np.zeros_like(base)
-    one_hot[labelled, known[labelled]] = 1
-    vote_m = np.minimum(streets.graph.length_m, _MAX_VOTE_M) / 2
-    prior = _PRIOR_WEIGHT_M * base
-    for number in range(len(CLASSES)):
-        for group in (streets.stroke, streets.street):
-            prior[:, number] += group_sum(one_hot[:, number] * vote_m, group)
-    prior /= prior.sum(axis=1, keepdims=True)
-
-    # Labelled pieces are clamped, so only the others are iterated.
-    free = np.flatnonzero((known == NO_CLASS) & streets.kept)
-    step = (1 - _PRIOR_SHARE) * streets.step[free]
-    fixed, within, current = step @ one_hot + _PRIOR_SHARE * prior[free], step[:, free], prior[free]
-    for _ in range(_PROPAGATION_STEPS):
-        current = within @ current + fixed
-    prior[free] = current
-    return np.asarray(prior)
