@@ -10,8 +10,11 @@ from tests.roads.ranked_town import ranked_town, ways_named
 from waylore import InputError, ModelError, roads
 from waylore._io.files import write_manifest
 from waylore.city import read_city
+from waylore.roads.classes.adaptation import self_trained
+from waylore.roads.classes.calibration import calibrated, recalibrated
 from waylore.roads.classes.classifier import RoadClassifier, correct_prior_shift
-from waylore.roads.labels import scored_pieces
+from waylore.roads.labels import CLASSES, scored_pieces, tagged_classes
+from waylore.roads.streets import street_network
 
 
 def retagged(town, ways, highway):
@@ -35,10 +38,13 @@ def test_a_town_that_it_has_not_seen(class_model, read):
 def test_scrambled_tags_change_no_class(class_model, ranked_map, read):
     town, draw = ranked_town(), random.Random(0)
     for way in town.ways:
-        retagged(town, [way], draw.choice(["motorway", "primary_link", "residential", "road"]))
-    columns = "segment_id", "road_class", "probability"
+        retagged(town, [way], draw.choice(["motorway", "primary_link", "residential"]))
+    columns = "segment_id", "road_class"
     plain, scrambled = (class_model.classify(city) for city in (ranked_map, read(town)))
     assert_frame_equal(plain.select(columns), scrambled.select(columns), check_exact=True)
+    for table in (plain, scrambled):
+        agreed = (table["road_class"] == table["tagged_class"]).mean()
+        assert table["probability"].mean() == pytest.approx(agreed, abs=0.08)
 
 
 def test_wrong_and_missing_tags_on_the_map_that_it_was_fitted_on(read):
@@ -94,14 +100,74 @@ def test_a_model_without_local_streets_refuses_untagged_ones(class_model, read):
     assert (untagged["road_class"] == "local").mean() > 0.9
 
 
-def test_an_untagged_way_is_suggested_the_class_of_its_street(class_model, read):
+def test_an_untagged_way_gets_the_class_of_its_street(class_model, read):
     town = ranked_town(21, offset=3)
     street = ways_named(town, "E9 Street")
     table = class_model.classify(
         read(retagged(retagged(town, street, "primary"), street[4:5], "road"))
     )
-    gap = table.filter(way_id=street[4]).select("road_class", "suggested_class")
-    assert set(gap.rows()) == {("tertiary", "primary")}
+    columns = "road_class", "suggested_class", "suggested_highway"
+    assert set(table.filter(way_id=street[4]).select(columns).rows()) == {("primary",) * 3}
+    assert set(table.filter(way_id=street[3])["road_class"]) == {"tertiary"}
+
+
+def test_a_few_tagged_streets_teach_the_towns_convention(class_model, read):
+    """This town calls tertiary what the training town calls primary."""
+    town = ranked_town(25, offset=3)
+    wide = [way for way, (_, tags) in town.ways.items() if tags["highway"] == "primary"]
+    retagged(town, wide, "tertiary")
+    hidden = [way for way, (_, tags) in town.ways.items() if tags.get("name", "").startswith("N")]
+    table = class_model.classify(read(retagged(town, hidden, "road")))
+    answers = table.filter(pl.col("way_id").is_in(set(wide) & set(hidden)))
+    assert (answers["road_class"] == "tertiary").mean() > 0.8
+    bare = class_model.classify(read(retagged(town, town.ways, "road")))
+    assert (bare.join(answers, "segment_id", "semi")["road_class"] == "primary").mean() > 0.8
+
+
+def test_a_model_of_two_towns_puts_the_classes_in_order(ranked_map, read):
+    model = roads.fit([ranked_map, read(ranked_town(13, offset=1))], embeddings=False)
+    table = model.classify(read(ranked_town(21, offset=3)))
+    assert (table["road_class"] == table["tagged_class"]).mean() > 0.95
+
+
+def test_self_training_mends_answers_that_the_maps_other_roads_contradict(ranked_map):
+    city = read_city(ranked_map)
+    tagged, streets = tagged_classes(city), street_network(city)
+    wrong = (tagged == CLASSES.index("primary")) & (np.arange(len(tagged)) % 10 == 0)
+    scores = np.eye(5, dtype=np.float32)[tagged]
+    scores[wrong] = 0, 0.4, 0, 0, 0.6
+    mended = self_trained(streets, scores, scores.argmax(axis=1))
+    assert (mended.argmax(axis=1) == tagged)[wrong].mean() > 0.9
+    np.testing.assert_allclose(mended.sum(axis=1), 1, atol=1e-5)
+
+
+def test_calibration_favours_local_streets_and_sharpens_with_labels():
+    scores = np.array([[0, 0.1, 0.1, 0.4, 0.4], [0, 0.7, 0.2, 0.1, 0]])
+    alone, labelled = calibrated(scores, 0), calibrated(scores, 0.8)
+    assert alone[0, 4] > 0.4 > alone[0, 3]
+    assert alone[1, 1] < 0.7 < labelled[1, 1]
+    assert alone[:, 0].max() < 1e-9
+
+
+def test_recalibration_recovers_the_true_probabilities():
+    draw = np.random.default_rng(0)
+    true = draw.dirichlet(np.ones(5), 5000)
+    labels = (draw.random((5000, 1)) > true.cumsum(axis=1)).sum(axis=1)
+    skewed = true**1.5 * [1, 3, 1, 1, 0.5]
+    found = recalibrated(skewed / skewed.sum(axis=1, keepdims=True), labels, np.arange(5000))
+    assert np.abs(found - true).mean() < 0.015
+
+
+@pytest.mark.parametrize("highway", ["motorway", "trunk"])
+def test_a_suspect_is_offered_a_value_that_the_map_uses(class_model, read, highway):
+    town = ranked_town()
+    fast = [way for way, (_, tags) in town.ways.items() if tags["highway"].startswith("motorway")]
+    for way in fast:
+        retagged(town, [way], town.ways[way][1]["highway"].replace("motorway", highway))
+    table = class_model.classify(read(retagged(town, fast[2:3], "tertiary")))
+    marked = table.filter("suspect").select("highway", "suggested_highway", "url")
+    link = f"https://www.openstreetmap.org/way/{fast[2]}"
+    assert set(marked.rows()) == {("tertiary", highway, link)}
 
 
 def test_the_training_map_is_refused_as_a_test_map(ranked_map):

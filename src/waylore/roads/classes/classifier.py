@@ -27,7 +27,7 @@ from waylore.roads.classes.base_classifier import (
     may_have_local_streets,
     with_motorway,
 )
-from waylore.roads.classes.calibration import calibrated
+from waylore.roads.classes.calibration import calibrated, recalibrated
 from waylore.roads.classes.propagation import (
     discount_short_motorways,
     propagate_labels,
@@ -129,9 +129,8 @@ class RoadClassifier:
         """
         model, streets, known = self.base_for(city), street_network(city), self.known_classes(city)
         base = model.probabilities(city)
-        if _labelled_share(city, known) <= _SAME_PLACE_SHARE:
-            if map_kind(city) == ALL_STREETS:
-                base = correct_prior_shift(base, model.shares, max(model.maps, 1))
+        if _labelled_share(city, known) <= _SAME_PLACE_SHARE and map_kind(city) == ALL_STREETS:
+            base = correct_prior_shift(base, model.shares, max(model.maps, 1))
             if model.maps:
                 base = base * _MIDDLE_CLASS_ODDS / (base @ _MIDDLE_CLASS_ODDS)[:, None]
                 by_way = streets.mean(smooth_along_streets(streets, base), streets.tags.way)
@@ -222,9 +221,10 @@ def class_table(classifier: RoadClassifier, city: City) -> pl.DataFrame:
     propagated = classifier.given_labels(city, base, labels) if is_new else probabilities
     answer, chances = probabilities.argmax(axis=1), probabilities
     if model.maps:
-        # The map's tags fill its gaps. A tagged road gets an answer that is independent of them.
+        # The map's tags fill its gaps. A tagged road gets a class that is independent of them.
         answer = np.where(untagged, propagated.argmax(axis=1), answer)
         chances = calibrated(probabilities, _labelled_share(city, known))
+        chances = recalibrated(chances, tagged, scored_pieces(city))
         chances[untagged] = calibrated(propagated[untagged], _labelled_share(city, labels))
     combined = np.sqrt(streets.mean(base, streets.tags.way) * propagated)
     support = np.where(untagged, np.nan, combined[np.arange(len(tagged)), tagged])
