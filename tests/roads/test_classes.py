@@ -13,6 +13,7 @@ from waylore.city import read_city
 from waylore.roads.classes.adaptation import self_trained
 from waylore.roads.classes.calibration import calibrated, recalibrated
 from waylore.roads.classes.classifier import RoadClassifier, correct_prior_shift
+from waylore.roads.classes.suggestions import suggested_highways
 from waylore.roads.labels import CLASSES, scored_pieces, tagged_classes
 from waylore.roads.streets import street_network
 
@@ -168,6 +169,16 @@ def test_a_suspect_is_offered_a_value_that_the_map_uses(class_model, read, highw
     marked = table.filter("suspect").select("highway", "suggested_highway", "url")
     link = f"https://www.openstreetmap.org/way/{fast[2]}"
     assert set(marked.rows()) == {("tertiary", highway, link)}
+
+
+def test_a_bare_one_way_road_beside_a_trunk_road_is_offered_a_link(read):
+    town = maps.Map()
+    town.road([(0, 0), (100, 0), (300, 0), (400, 0)], highway="trunk", ref="1", oneway="yes")
+    side = town.road([(100, 0), (200, 30), (300, 0)], highway="unclassified", oneway="yes")
+    city = read(town)
+    suggested = np.where(city.way_ids[::2] == side, CLASSES.index("motorway"), -1)
+    values = suggested_highways(street_network(city), suggested)
+    assert values.drop_nulls().to_list() == ["trunk_link"]
 
 
 def test_the_training_map_is_refused_as_a_test_map(ranked_map):

@@ -27,6 +27,8 @@ def suggested_highways(streets: StreetNetwork, suggested: Ints) -> pl.Series:
         value = np.array(values, object)[np.argmax(votes, axis=0)][chosen]
         if name != "local":
             ramp = 2 * _votes(streets, np.any(voters, axis=0) & link) > np.sum(votes, axis=0)
+            if name == "motorway":  # its carriageways have a name or a ref; its ramps seldom do
+                ramp |= (tags.ref == 0) & ~tags.roundabout
             value[(link | (ramp & streets.form.oneway & (tags.name == 0)))[chosen]] += "_link"
         result[chosen] = value
     return pl.Series(result.tolist(), dtype=pl.String)
