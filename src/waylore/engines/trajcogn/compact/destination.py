@@ -173,8 +173,8 @@ class Shortlist(NamedTuple):
             "qkcv,qcv->qkc", (rows[:, :, None, None] == voted[:, None]).float(), votes
         )
         origin, bandwidth_m = queries.here[:, None], _BANDWIDTH * queries.scale_m[:, :, None]
-        points = ((one - origin) / bandwidth_m for one in (places[rows], tensor(near.end)))
-        around = torch.cdist(*points).square_().add_(1).pow_(-2) @ weight[:, :, None]
+        at, stops = ((one - origin) / bandwidth_m for one in (places[rows], tensor(near.end)))
+        around = torch.cdist(at, stops).square_().add_(1).pow_(-2) @ weight[:, :, None]
         shares = torch.cat(
             [shares, wide.gather(1, rows)[..., None], narrow.gather(1, rows)[..., None], around], 2
         )
