@@ -43,7 +43,7 @@ def predicted_speeds_mps(city: City, driven: DrivenTotals) -> Floats:
     network, found = city.network, np.full(len(city), np.nan)
     is_road = ~city.flagged(SegmentFlag.AUXILIARY)
     usable = is_road[driven.segment] & (driven.metres > 0) & (driven.seconds > 0)
-    seen, metres, seconds = (column[usable] for column in driven)
+    seen, metres, seconds = driven.segment[usable], driven.metres[usable], driven.seconds[usable]
     if not len(seen):
         return found
     near = np.flatnonzero(_is_near(city, seen) & is_road)
@@ -122,7 +122,7 @@ def _form_keys(city: City, segments: Ints, level: Ints) -> Iterator[Ints]:
     streets = np.bincount(network.source, is_street).clip(max=4)
     highest = np.full(len(streets), len(ROAD_CLASSES))
     np.minimum.at(highest, network.source, kind)
-    signalled = np.bincount(network.target, network.signals, len(streets)) > 0
+    signalled = (np.bincount(network.target, network.signals, len(streets)) > 0).astype(int)
     source, target = network.source[segments], network.target[segments]
     yield from (signalled[source], 2 * span + signalled[target])
     for end in (source, target):
