@@ -221,7 +221,8 @@ def augmented_examples(
 def _systematic_sample(chances: Floats, count: int, random: np.random.Generator) -> Ints:
     """Rows drawn in proportion to their `chances`, with as few repeats as those allow."""
     totals = np.cumsum(chances)
-    return np.searchsorted(totals, (np.arange(count) + random.random()) * totals[-1] / count)
+    marks = (np.arange(count) + random.random()) * totals[-1] / count
+    return np.asarray(np.searchsorted(totals, marks))
 
 
 def lacks_local_streets(city: City) -> bool:

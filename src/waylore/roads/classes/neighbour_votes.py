@@ -120,7 +120,7 @@ class VoteModel:
 
         def tally(row: Ints, label: Ints, amount: Floats, rows: int) -> Floats:
             cells = np.bincount((row * values + label).ravel(), amount.ravel(), rows * values)
-            return cells.reshape(rows, values)
+            return np.asarray(cells.reshape(rows, values), float)
 
         def smoothed(counts: Floats, prior: Floats, strength: float) -> Floats:
             return np.asarray((counts + strength * prior) / (counts.sum(1)[:, None] + strength))

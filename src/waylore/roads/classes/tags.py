@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from waylore._core.arrays import Floats, Ints
+from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.display import counted
 from waylore.city import City, roads_only
 from waylore.city.osm.road_tags import parse_maxspeed_kmh
@@ -121,7 +121,7 @@ def _groups(
     )
     classes, link = tagged_classes(streets.city), pieces["link"].to_numpy()
 
-    def groups(*columns: Ints) -> Ints:
+    def groups(*columns: Array) -> Ints:
         # `lanes` counts both directions, so it compares only among roads with as many.
         return ways.groups(*columns, form.oneway & (tag == "lanes"))
 
