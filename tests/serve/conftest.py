@@ -38,6 +38,6 @@ def start_server(tmp_path_factory):
 @pytest.fixture(scope="session")
 def server(start_server, served_models):
     """The shared server. `model` is the folder of its travel-time model."""
-    found = start_server(*(f"--model={folder}" for folder in sorted(served_models.iterdir())))
+    found = start_server("--model", served_models)
     found.model = served_models / "travel-time"
     return found

@@ -80,6 +80,8 @@ def test_the_token_is_needed_in_one_of_three_places(fleet):
     assert fleet.get(ROUTE).ok
     assert fleet.get(ROUTE, headers=none, auth=("", TOKEN)).ok
     assert fleet.get(f"/token/{TOKEN}{ROUTE}", headers=none).ok
+    assert fleet.get(f"/token/{TOKEN}/{ROUTE}", headers=none).ok
+    assert fleet.get(f"/token/{TOKEN}", headers=none).url == f"{fleet.url}/token/{TOKEN}/"
     assert fleet.get("/health", headers=none).json() == {"status": "ok"}
     assert TOKEN not in fleet.log
 
@@ -105,6 +107,7 @@ def test_recent_files_adjust_the_answers_and_a_bad_one_is_left_out(
         time=departure - pl.duration(minutes=1) - 2 * left
     )
     (home / "recent" / "bad.csv").write_text("trip_id,time,x\n1,2026-03-02T08:00,24.9384\n")
+    jam.rename({"lon": "lat", "lat": "lon"}).write_csv(home / "recent" / "swapped.csv")
     jam.write_csv(home / "jam.csv")
     slower = expected(home / "eta", helsinki, recent=home / "jam.csv")
     assert slower[1] > 1.1 * before[1]
@@ -112,8 +115,12 @@ def test_recent_files_adjust_the_answers_and_a_bad_one_is_left_out(
     wait_for(lambda: fleet.metric("waylore_recent_trips") > 30)
     assert answer(fleet) == slower
     assert fleet.get(ROUTE).json()["routes"][0]["duration"] == pytest.approx(slower[1], abs=0.051)
-    assert fleet.metric('waylore_refused_inputs{kind="recent"}') == 1
+    assert fleet.metric('waylore_refused_inputs{kind="recent"}') == 2
+    assert (
+        fleet.metric("waylore_recent_last_fix_timestamp_seconds") == jam["time"].max().timestamp()
+    )
     assert "bad.csv" in fleet.log
+    assert "swapped.csv. Its longitude and latitude look swapped" in fleet.log
     assert "24.93" not in fleet.log
     (home / "recent" / "jam.csv").unlink()
     wait_for(lambda: fleet.log.count("Took up 0 recent") == 2)
@@ -124,14 +131,14 @@ def test_recent_files_are_the_newest_that_fit(served_trips, tmp_path, monkeypatc
     for number, days in enumerate((20, 2, 1, 0)):
         fixes_of(served_trips.take(np.array([number]))).write_csv(path := tmp_path / f"{days}.csv")
         os.utime(path, (0, time.time() - days * 86_400))
-    ids = served_trips.trips.ids.to_list()
-    assert watching.RecentFolder(tmp_path, {}).read().ids.to_list() == ids[1:4]
+    ids, box = served_trips.trips.ids.to_list(), served_trips.city.box
+    assert watching.RecentFolder(tmp_path, {}, box).read().ids.to_list() == ids[1:4]
     room = sum((tmp_path / name).stat().st_size for name in ("0.csv", "1.csv"))
     fixes = served_trips.trips.fix_counts[2:4].sum()
     for limit, value in (("_MOST_BYTES", room), ("_MOST_FILES", 2), ("_MOST_FIXES", fixes)):
         with monkeypatch.context() as patch:
             patch.setattr(watching, limit, value)
-            folder = watching.RecentFolder(tmp_path, {})
+            folder = watching.RecentFolder(tmp_path, {}, box)
             assert (folder.read().ids.to_list(), folder.refused) == (ids[2:4], {})
 
 

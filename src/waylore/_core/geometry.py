@@ -79,6 +79,10 @@ class Box(NamedTuple):
     def holds(self, lon: Floats, lat: Floats) -> Bools:
         return (lon >= self.west) & (lon <= self.east) & (lat >= self.south) & (lat <= self.north)
 
+    def holds_only_swapped(self, lon: Floats, lat: Floats) -> bool:
+        """Whether some point is outside, but inside with its longitude and latitude swapped."""
+        return bool((~self.holds(lon, lat) & self.holds(lat, lon)).any())
+
     def __str__(self) -> str:
         return f"lon {self.west:.4f} to {self.east:.4f}, lat {self.south:.4f} to {self.north:.4f}"
 

@@ -14,9 +14,10 @@ from typing import Annotated
 import typer
 
 from waylore._core import processes
+from waylore._core.flag_names import with_flags
 from waylore._core.threads import tune_garbage_collector
 from waylore.cli.dispatch import isochrones, matrix
-from waylore.cli.flags import check_repeats, expanded, with_flags
+from waylore.cli.flags import check_repeats, expanded
 from waylore.cli.mobility import flows, stays, summary
 from waylore.cli.models import (
     detour_rates,

@@ -1,19 +1,17 @@
-"""Flags from dataclasses, and the library's messages in terms of flags."""
+"""Flags from dataclasses."""
 
 import copy
 import functools
 import inspect
-import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import Field, is_dataclass
 from typing import Annotated, Any, NamedTuple, get_args
 
 from typer import Option, Typer
 
+from waylore._core.flag_names import with_flags
 from waylore.errors import InputError
 
-_FLAGS = {"city": "map", "columns": "column", "follow_ups": "follow-up"}
-"""Python keywords whose flags have other names."""
 _ONCE = {
     "--by": "Put commas between the groups.",
     **dict.fromkeys(("--when", "--before", "--after"), 'Join its parts, as in "mon-fri 16-19".'),
@@ -119,23 +117,3 @@ def _help(field: Field[Any], owners: list[str]) -> str:
     if rules["choices"] and rules["metavar"]:
         text = f"{text.removesuffix('.')}: {', '.join(rules['choices'])}."
     return f"{text} [default: {field.default}]" if field.default else text
-
-
-def with_flags(message: str) -> str:
-    """Rewrite `top=` as --top, `datum="bd09"` as --datum bd09, and `cut=False` as --no-cut."""
-    return re.sub(r"`([a-z_]+)=([^`]*)`", _as_flag, message)
-
-
-def _as_flag(found: re.Match[str]) -> str:
-    name, value = found.groups()
-    flag = _FLAGS.get(name, name.replace("_", "-"))
-    if value in ("", "True", "False"):
-        return f"--no-{flag}" if value == "False" else f"--{flag}"
-    if pair := re.fullmatch(r"""\{["'](\w+)["']: (.*)\}""", value):
-        return f"--{flag} {pair[1]}={_unquoted(pair[2])}"
-    return f"--{flag} {_unquoted(value)}"
-
-
-def _unquoted(value: str) -> str:
-    """Without quotes, unless a shell needs them."""
-    return re.sub(r"""^(["'])([\w./:+-]+)\1$""", r"\2", value)

@@ -13,7 +13,7 @@ def serve(
     mapping: MapFlags,
     model: Annotated[
         list[Path] | None,
-        Option(help="A model's folder, taken up anew when replaced; repeat it for other tasks."),
+        Option(help="A model's folder, or a folder of them; repeatable. Taken up when replaced."),
     ] = None,
     recent: Annotated[
         Path | None,

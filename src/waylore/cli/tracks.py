@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option, Typer
 
-from waylore.cli.flags import with_flags
+from waylore._core.flag_names import with_flags
 from waylore.cli.options import (
     AnalyzeFlags,
     Cluster,

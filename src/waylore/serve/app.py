@@ -5,11 +5,12 @@ import time
 from collections.abc import Awaitable, Callable
 from functools import cache, partial
 from typing import NamedTuple
+from urllib.parse import quote
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, Response
+from starlette.responses import HTMLResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from waylore.serve import answers, metrics, openapi, page
@@ -107,6 +108,8 @@ class Application:
             if scope["path"] != "/health":
                 raise unauthorized()
             return JsonReply({"status": "ok"})  # for a load balancer
+        if token and not scope["path"]:  # the page's addresses are relative
+            return RedirectResponse(f"./{quote(token)}/")
         if endpoint is None:
             if scope["path"].startswith(_PREDICT):
                 tasks = ", ".join(self._catalog.current.models)

@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from waylore._core.memory import release_freed_memory
 from waylore._core.threads import JOBS
 from waylore._io.files import MANIFEST, reading_manifest, whole_folder
@@ -50,6 +52,12 @@ class Snapshot(NamedTuple):
         """Only a trip that is wholly matched counts."""
         return 0 if (recent := self.planner.recent) is None else int(recent.whole.sum())
 
+    @property
+    def last_recent_fix_s(self) -> float:
+        """In seconds since 1970, or 0."""
+        recent = self.planner.recent
+        return 0 if recent is None else float(np.fmax.reduce(recent.trips.time, initial=0))
+
 
 class Catalog:
     """Holds the `current` snapshot, and replaces it once the next is whole and warm."""
@@ -59,7 +67,7 @@ class Catalog:
         self._watches = [FolderWatch(folder) for folder in settings.models]
         self._copies = [shared / f"model-{number}" for number in range(len(settings.models))]
         self._refused: set[int] = set()
-        self._recent = RecentFolder(settings.recent, settings.reading) if settings.recent else None
+        metrics.REFUSED.labels("model").set(0)
         try:
             self._start([read_served_model(folder) for folder in settings.models])
         except Exception:
@@ -69,7 +77,10 @@ class Catalog:
             self._start([read_served_model(copy) for copy in self._copies])
             for number in range(len(self._copies)):
                 self._take_up_model(number)
-        if self._recent is not None:
+        self._recent = None
+        if settings.recent is not None:
+            box = self.current.planner.city.box
+            self._recent = RecentFolder(settings.recent, settings.reading, box)
             self._take_up_recent(self._recent)
         for number in range(len(self._copies)):
             if not self._copies[number].exists():
@@ -100,6 +111,8 @@ class Catalog:
         for task in self._tasks:
             if self._tasks.count(task) > 1:
                 raise InputError(f"Give `model=` once for each task, but two are for {task}.")
+        if TASK.name not in self._tasks:
+            server_log.warning("No travel-time model: times come from physical priors alone.")
         city = read_city(
             settings.map, profile=settings.profile or _profile(served), pois=settings.pois
         )
@@ -141,12 +154,14 @@ class Catalog:
                 server_log.info("Took up %d recent trips.", self.current.recent_trips)
         except Exception as error:
             failed = True
-            server_log.warning("The recent trips stay as they were. %s", reason_for(error))
+            self._publish(_snapshot(now.planner.with_recent(None), now.models))
+            server_log.warning("No recent trips are in use. %s", reason_for(error))
         metrics.REFUSED.labels("recent").set(max(len(folder.refused), failed))
 
     def _publish(self, snapshot: Snapshot) -> None:
         self.current = snapshot
         metrics.RECENT_TRIPS.set(snapshot.recent_trips)
+        metrics.LAST_RECENT_FIX.set(snapshot.last_recent_fix_s)
         for task, served in snapshot.models.items():
             metrics.MODELS.labels(task, served.version).set(1)
 

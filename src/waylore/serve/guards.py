@@ -76,10 +76,12 @@ class Guard:
 
 def without_token(path: str) -> tuple[str, str | None]:
     """A path, and any token before it. Some clients can set nothing but a base URL."""
-    if not path.startswith(_TOKEN_PREFIX):
-        return path, None
-    token, _, rest = path.removeprefix(_TOKEN_PREFIX).partition("/")
-    return f"/{rest}", token
+    token = None
+    if path.startswith(_TOKEN_PREFIX):
+        token, slash, path = path.removeprefix(_TOKEN_PREFIX).partition("/")
+        if not slash:
+            return "", token
+    return "/" + path.lstrip("/"), token  # a base URL that ends in a slash gives two
 
 
 def unauthorized() -> RefusalError:

@@ -4,6 +4,7 @@ import logging
 import re
 import traceback
 
+from waylore._core.flag_names import with_flags
 from waylore.errors import WayloreError
 
 server_log = logging.getLogger("waylore.serve")
@@ -37,4 +38,4 @@ def reason_for(error: BaseException) -> str:
     """Why a file was refused, without the positions that a reader's message may quote."""
     if not isinstance(error, WayloreError | OSError):
         return type(error).__name__
-    return _DECIMAL.sub("#", " ".join(str(error).split()))
+    return _DECIMAL.sub("#", " ".join(with_flags(str(error)).split()))

@@ -25,6 +25,11 @@ REFUSED = Gauge(
     multiprocess_mode="livemax",
 )
 RECENT_TRIPS = Gauge("waylore_recent_trips", "Recent trips in use.", multiprocess_mode="livemin")
+LAST_RECENT_FIX = Gauge(
+    "waylore_recent_last_fix_timestamp_seconds",
+    "The time of the recent trips' last fix.",
+    multiprocess_mode="livemin",
+)
 
 
 def observe(service: str, status: int, seconds: float) -> None:

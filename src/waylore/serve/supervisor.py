@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 
 from waylore._core.options import check_count, listed
 from waylore._core.threads import cores
-from waylore._io.files import PathLike, as_path, temporary_file
+from waylore._io.files import MANIFEST, PathLike, as_path, temporary_file
 from waylore.errors import InputError, UnavailableError, missing_extra
 from waylore.serve.logs import server_log
 from waylore.serve.settings import SHUTDOWN_S, TOKEN_VARIABLE, ServerSettings
@@ -54,7 +54,7 @@ def run(
 
     Args:
         city: The map's file.
-        model: The folder of each model, one for each task. A replaced one is taken up.
+        model: The folder of each task's model, or a folder of those. A replaced one is taken up.
         recent: A folder of finished trips, whose traffic adjusts travel times as files appear.
         host: The address to listen on. Any but a loopback one needs WAYLORE_TOKEN, or `open`.
         port: 0 picks a free one.
@@ -71,7 +71,7 @@ def run(
     check_count("workers", workers, 1)
     settings = ServerSettings(
         as_path(city, "map"),
-        tuple(as_path(one, "model") for one in listed(model)),
+        tuple(found for one in listed(model) for found in _models_in(as_path(one, "model"))),
         None if recent is None else as_path(recent, "folder of recent trips"),
         reading,
         profile,
@@ -89,8 +89,6 @@ def run(
         raise missing_extra("serve", "The server needs")
     with _bound(settings) as listener, temporary_file("serve") as folder, _stop_signals() as stop:
         folder.mkdir()
-        if not settings.models:
-            server_log.warning("No `model=`: travel times come from physical priors alone.")
         server_log.info("Loading the map and the models. A first start also compiles, for minutes.")
         pool = _Workers(settings, listener, folder, stop)
         try:
@@ -102,6 +100,12 @@ def run(
         finally:
             listener.close()
             pool.stop()
+
+
+def _models_in(folder: Path) -> list[Path]:
+    """The folder itself, or the models in it, as `analyze` writes them."""
+    inside = [] if (folder / MANIFEST).exists() else sorted(folder.glob(f"[!.]*/{MANIFEST}"))
+    return [manifest.parent for manifest in inside] or [folder]
 
 
 def _bound(settings: ServerSettings) -> socket.socket:

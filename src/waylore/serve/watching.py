@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from waylore._core.geometry import Box
+from waylore.errors import InputError
 from waylore.serve.logs import reason_for, server_log
 from waylore.trips import Trips, read_trips
 from waylore.trips.formats import track_files
@@ -66,8 +68,8 @@ class FolderWatch:
 class RecentFolder:
     """A folder of finished trips. A file that cannot be read is left out until it changes."""
 
-    def __init__(self, folder: Path, reading: Mapping[str, Any]) -> None:
-        self.watch, self._reading = FolderWatch(folder.absolute()), reading
+    def __init__(self, folder: Path, reading: Mapping[str, Any], map_box: Box) -> None:
+        self.watch, self._reading, self._map_box = FolderWatch(folder.absolute()), reading, map_box
         self.refused: dict[str, FileState] = {}
         self._sound: dict[str, FileState] = {}
 
@@ -119,6 +121,8 @@ class RecentFolder:
         if not paths:
             return None
         trips = read_trips(paths, **self._reading)
+        if self._map_box.holds_only_swapped(trips.lon, trips.lat):
+            raise InputError("Its longitude and latitude look swapped: check those two columns.")
         if len(trips.lon) <= _MOST_FIXES:
             return trips
         newest = np.argsort(-trips.departure, kind="stable")

@@ -92,3 +92,12 @@ def test_any_request_is_answered_or_refused(town, service, points, name, value):
     for options in ({name: value}, {"steps": "true"} if service in ("route", "match") else {}):
         reply = town.ask(service, *points, **options)
         assert (reply["code"] == "Ok") != ("message" in reply)
+
+
+@pytest.mark.parametrize("service", ["route", "table", "match"])
+def test_swapped_coordinates_are_named_as_such(server, service):
+    swapped = server.get(f"/{service}/v1/driving/60.170,24.944;60.168,24.940").json()
+    elsewhere = server.get(f"/{service}/v1/driving/10,50;10.01,50").json()
+    assert swapped["code"] == elsewhere["code"]
+    assert "look swapped" in swapped["message"]
+    assert "swapped" not in elsewhere["message"]

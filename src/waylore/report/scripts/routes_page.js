@@ -55,10 +55,11 @@ function reachFacts({ features, status }) {
   return [statusNote(status), features.map((area) => el("p", {}, roads(area)))];
 }
 
-function sourceNote({ models }) {
+function sourceNote({ models, recent_trips: recent }) {
   const engine = models?.["travel-time"]?.engine;
   const source = engine ? `the fleet's model (${engine})` : "the map alone: no model is loaded";
-  return models && note(`Times come from ${source}.`);
+  const traffic = recent > 0 && `It also has ${number(recent)} recent trips, for their traffic.`;
+  return models && note(present([`Times come from ${source}.`, traffic]).join(" "));
 }
 
 function routeView(explorer, { profile, zone }) {

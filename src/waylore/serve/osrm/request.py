@@ -298,9 +298,10 @@ def _read_options(service: str, query: str) -> dict[str, Any]:
         name, _, text = map(unquote_plus, pair.partition("=")) if is_quoted else pair.partition("=")
         if name not in known:
             named = f"the option {name}" if re.fullmatch(r"[\w-]{1,40}", name) else "that option"
+            offered = ", ".join(one for one in known if one not in ("exclude", "snapping"))
             raise OsrmError(
                 "InvalidQuery",
-                f"The {service} service does not support {named}. It has {', '.join(known)}.",
+                f"The {service} service does not support {named}. It has {offered}.",
             )
         if name in options and name != "annotations":
             raise OsrmError("InvalidQuery", f"The option {name} is given twice.")

@@ -46,7 +46,11 @@ class Services:
             request = read(path, query)
             return 200, {"code": "Ok"} | _ANSWERS[request.service](self._planner, request)
         except OsrmError as refusal:
-            return 400, refusal.content
+            content, box = refusal.content, self._planner.city.box
+            is_off_map = content["code"] in ("NoSegment", "NoMatch")
+            if is_off_map and box.holds_only_swapped(*request.points.T):
+                content["message"] += " The coordinates look swapped: longitude comes first."
+            return 400, content
         except InputError as error:
             return 400, {"code": "InvalidValue", "message": str(error)}
 
