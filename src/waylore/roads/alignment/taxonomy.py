@@ -15,58 +15,67 @@ from waylore.errors import InputError
 from waylore.trips.readers.columns import normalise
 from waylore.trips.readers.delimited import CsvHeader, csv_errors, read_cells, split_line
 
-# Neither list names a class of the other, but they share phrases, which helps a small model.
 HIGHWAY_MEANINGS = {
-    "motorway": "The highest class of road in a country: a divided highway for fast, long-distance "
-    "motor traffic, entered only by ramps.",
-    "trunk": "A fast road, the most important in a country after its motorways, which need not be "
-    "divided or free of crossings.",
-    "primary": "A major road that links large towns, or carries heavy traffic across a city.",
-    "secondary": "A road of middling importance that links towns, or the districts of a city, and "
-    "is not part of a major route.",
-    "tertiary": "A road with light to moderate traffic that links villages or neighbourhoods, and "
-    "leads from small streets to bigger roads.",
-    "unclassified": "The least important kind of public road, with little traffic, not lined with "
-    "houses.",
-    "residential": "A street that gives access to the houses along it and is not meant for through "
-    "traffic.",
-    "living_street": "A street among houses where cars go at walking pace and people on foot have "
-    "priority.",
-    "service": "An alley, driveway or other small access road to a building or car park.",
-    "busway": "A roadway reserved for buses.",
-    "track": "A rough road that gives access to fields or forest.",
-    "pedestrian": "A street for people on foot, where vehicles enter only to deliver.",
-    "cycleway": "A path for bicycles.",
-    "path": "A trail for people on foot or bicycle, closed to cars.",
-    "footway": "A path or pavement for people on foot.",
-    "bridleway": "A path for horse riders.",
-    "steps": "A flight of steps on a footpath.",
-    "corridor": "A hallway inside a building.",
-    "platform": "A place where passengers wait for a bus or tram.",
-    "elevator": "A lift between the levels of a footpath.",
+    "motorway": "Entry is restricted and the directions are divided. Expect two lanes or more each "
+    "way and a hard shoulder, as on an Autobahn.",
+    "trunk": "Only motorways matter more to the country. It may be divided or not.",
+    "primary": "Ranks just below trunk. A major highway, of the kind that runs from one large town "
+    "to another.",
+    "secondary": "Ranks just below primary. It belongs to the national network, though to no major "
+    "route, and typically runs from town to town.",
+    "tertiary": "Ranks just below secondary. Villages, small towns and a city's local centres are "
+    "joined by it, and minor streets reach major roads along it.",
+    "unclassified": "Ranks last among through roads, as between hamlets, but is more than a way to "
+    "properties.",
+    "residential": "People use it to reach housing, which usually stands along it, and not to go "
+    "from one settlement to another.",
+    "living_street": "By law cars give way to pedestrians here and go very slowly, so children can "
+    "play outside their homes.",
+    "service": "An alley, or what vehicles use to enter and get around a site such as a car park, "
+    "campsite or industrial estate.",
+    "busway": "Bus rapid transit has this roadway to itself.",
+    "track": "Farm and forestry vehicles are its main users, and it is often unpaved.",
+    "pedestrian": "People on foot have this street, typically among shops; any vehicles are let in "
+    "only at set hours.",
+    "cycleway": "Set aside for cycling.",
+    "path": "A path with no one kind of user, and no cars.",
+    "footway": "Set aside for walking, like a footpath or sidewalk.",
+    "bridleway": "Set aside for riding horses.",
+    "steps": "Where a footway climbs by stairs.",
+    "corridor": "An indoor hallway.",
+    "platform": "Where passengers stand to board a bus or train.",
+    "elevator": "A lift from one level to another.",
 }
-"""Paraphrases of OpenStreetMap's values. `road` is left out: it means that the class is unknown."""
+"""From the facts in OpenStreetMap's wiki. `road` is left out: it means an unknown class."""
 
 FHWA_MEANINGS = {
-    "Interstate": "The highest class of road: a divided highway of the national network, built for "
-    "long-distance travel, with access only by ramps.",
-    "Other Freeway or Expressway": "A fast divided road outside the top national network, with "
-    "ramps or very few crossings, that does not serve the land beside it.",
-    "Principal Arterial": "A major road that carries heavy traffic between the main centres of a "
-    "city or region, with ordinary crossings and driveways.",
-    "Minor Arterial": "A road for trips of moderate length that serves smaller areas and connects "
-    "them to the major roads.",
-    "Major Collector": "A longer, busier road that gathers traffic from small streets and feeds it "
-    "to bigger roads.",
-    "Minor Collector": "A short, slower road with little traffic that gathers trips from small "
-    "streets and feeds them to bigger roads.",
-    "Local": "The lowest class of road: it gives direct access to the land beside it and is not "
-    "meant for through traffic.",
+    "Interstate": "No arterial ranks higher. These officially designated routes are divided and "
+    "have limited access, so that long-distance travel between the nation's major urban areas has "
+    "the greatest mobility.",
+    "Other Freeway or Expressway": "Looks like an Interstate but lacks the designation. A barrier "
+    "usually separates the directions, traffic enters and leaves by ramps or a very few at-grade "
+    "intersections, and abutting land has no direct access.",
+    "Principal Arterial": "A metropolitan area's highest-volume corridors, which reach its major "
+    "activity centers. Mobility is high, although abutting land may have driveways and other roads "
+    "may cross at grade.",
+    "Minor Arterial": "Fills in and ties together the higher arterial system, for smaller "
+    "geographic areas and moderate trip lengths. Local buses may use it, but it stays outside "
+    "neighborhoods.",
+    "Major Collector": "Trips pass along it between local roads and arterials, and in denser areas "
+    "it also gives land access and circulation. Among collectors it is the longer and faster kind, "
+    "with more signals.",
+    "Minor Collector": "Trips pass along it between local roads and arterials, and in less dense "
+    "areas it also gives land access and circulation. Among collectors it is the shorter and slower "
+    "kind, with fewer signals.",
+    "Local": "Where trips begin and end, with direct access to abutting land. Its layout often "
+    "discourages through traffic. Most mileage is in this class.",
 }
+"""From the facts in Highway Functional Classification: Concepts, Criteria and Procedures (2013)."""
 
 COLLECTOR = (
     "Collector",
-    "A road that gathers traffic from small streets and feeds it to bigger roads.",
+    "Trips pass along it between local roads and arterials. It also gives land access and "
+    "circulation within residential, commercial and industrial areas.",
 )
 """Replaces Major and Minor Collector for a layer that does not distinguish them."""
 
