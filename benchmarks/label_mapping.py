@@ -1,17 +1,21 @@
-"""How often the vote over prompts puts a label where it belongs, and how long a prompt takes.
+"""How often `map_labels` puts a label where it belongs.
 
-python benchmarks/label_mapping.py [--llm NAME] [--base-url URL] [LIST...]
+python benchmarks/label_mapping.py [--llm NAME] [--base-url URL] [--shuffle] [LIST... | agencies]
 
-The answers here are model-labelled. The prompts were chosen on the first three lists; `shops` was
-written afterwards.
+The answers here are model-labelled, and the agencies' descriptions model-written. The prompts were
+chosen on the first three lists; `shops` was written afterwards. Nothing was chosen on `agencies`.
 """
 
 import argparse
 import time
+from pathlib import Path
+
+import numpy as np
+import polars as pl
 
 from waylore.language import ChatSettings
+from waylore.roads.alignment.mapping import map_labels
 from waylore.roads.alignment.taxonomy import HIGHWAY_MEANINGS
-from waylore.roads.alignment.voting import map_labels
 
 # Each target label has its description, and the source labels that belong under it.
 LISTS = {
@@ -79,22 +83,38 @@ LISTS = {
 }
 
 
+def hierarchies() -> dict[str, dict[str, tuple[str, str]]]:
+    """Twelve agencies' classes, in the form of `LISTS`. None is among Waylore's examples."""
+    table, found = pl.read_csv(Path(__file__).with_name("road_taxonomies.csv")), {}
+    for system, highway, label, description in table.rows():
+        found.setdefault(system, {})[label] = (description, highway)
+    return found
+
+
 def main() -> None:
+    agencies = hierarchies()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("lists", nargs="*", default=list(LISTS))
+    parser.add_argument("lists", nargs="*", default=list(LISTS), help="or: agencies")
     parser.add_argument("--llm")
     parser.add_argument("--base-url")
+    parser.add_argument("--shuffle", action="store_true", help="put the targets in random order")
     options = parser.parse_args()
-    for name in options.lists:
-        targets = {label: meaning for label, (meaning, _) in LISTS[name].items()}
-        answers = {s: label for label, (_, sources) in LISTS[name].items() for s in sources.split()}
+    chat, random, rows = ChatSettings(options.llm, options.base_url), np.random.default_rng(0), []
+    for name in agencies if options.lists == ["agencies"] else options.lists:
+        classes = list((LISTS | agencies)[name].items())
+        if options.shuffle:
+            random.shuffle(classes)
+        targets = {label: meaning for label, (meaning, _) in classes}
+        answers = {s: label for label, (_, sources) in classes for s in sources.split()}
         sources = {source: HIGHWAY_MEANINGS.get(source) for source in answers}
         began = time.process_time()
-        table = map_labels(sources, targets, chat=ChatSettings(options.llm, options.base_url))
-        found = dict(table.select("source", "label").rows())
-        wrong = [f"{s} as {label}" for s, label in found.items() if label != answers[s]]
+        found = map_labels(sources, targets, chat=chat).select("source", "label", "share").rows()
+        wrong = [f"{s} as {label}" for s, label, _ in found if label != answers[s]]
         seconds = time.process_time() - began
         print(f"{name}: {len(found) - len(wrong)} of {len(found)} in {seconds:.0f} s of CPU", wrong)
+        rows += [(label == answers[s], share) for s, label, share in found]
+    right, share = np.array(rows).T
+    print(f"In all: {right.sum():.0f} of {len(right)}, with a mean share of {share.mean():.0%}")
 
 
 if __name__ == "__main__":

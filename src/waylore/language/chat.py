@@ -51,6 +51,10 @@ class Chat:
         """The next `ask` begins a run of so many requests, all of which must fit the limit."""
         self._expected = total
 
+    def has_paid(self, request: Request) -> bool:
+        """Whether a server's reply to this request is in the cache. Nothing is sent."""
+        return isinstance(self._model, _RemoteModel) and self._model.is_cached(request)
+
     def ask(self, requests: Iterable[Request], total: int | None = None) -> Iterator[Reply]:
         """A reply for each request, in order. The requests are consumed lazily.
 
@@ -153,6 +157,9 @@ class _RemoteModel:
     def spent_usd(self) -> float:
         """Nothing, if the price is only assumed."""
         return self._endpoint.budget.spent_usd if self._endpoint.prices else 0.0
+
+    def is_cached(self, request: Request) -> bool:
+        return self._cache.get(request) is not None
 
     def replies(self, requests: Iterator[Request], corpus: Corpus | None) -> Iterator[Reply]:
         stop = threading.Event()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from waylore.roads.alignment import align, evaluate_alignment
-    from waylore.roads.alignment.voting import map_labels
+    from waylore.roads.alignment.mapping import map_labels
     from waylore.roads.model import RoadModel, classify, embed, evaluate, fit, load
 
 __all__ = [
@@ -25,7 +25,11 @@ __all__ = [
     "map_labels",
 ]
 
-_HOMES = {"align": "alignment", "evaluate_alignment": "alignment", "map_labels": "alignment.voting"}
+_HOMES = {
+    "align": "alignment",
+    "evaluate_alignment": "alignment",
+    "map_labels": "alignment.mapping",
+}
 
 
 def __getattr__(name: str) -> Any:

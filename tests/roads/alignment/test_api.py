@@ -9,9 +9,9 @@ from tests.roads.alignment import towns
 from waylore.city import read_city
 from waylore.cli import main
 from waylore.errors import InputError
-from waylore.roads.alignment import align, compare, pieces_to_score, score_table
+from waylore.roads.alignment import align, calibration_error, compare, pieces_to_score, score_table
+from waylore.roads.alignment.problem import build_problem
 from waylore.roads.alignment.taxonomy import read_taxonomy
-from waylore.roads.alignment.voting import build_problem
 
 
 def truth(town):
@@ -80,6 +80,12 @@ def test_no_method_is_shown_a_label_that_it_is_scored_on(town, chat):
     assert scores["labels"][:5].round().to_list() == [115, 12, 1, 1, 0]
 
 
+def test_calibration_error_is_the_gap_within_each_bin():
+    confidence, right = np.repeat([0.5, 1.0], 4), np.array([1, 1, 1, 0, 1, 1, 1, 0], bool)
+    assert calibration_error(confidence, right) == pytest.approx(0.25)
+    assert calibration_error(np.full(8, 0.75), right) == 0
+
+
 @pytest.fixture
 def command(server, town_file, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -117,6 +123,8 @@ def test_the_evaluation_command(command, capsys):
     accuracy = dict(scores.filter(split="random", share=1)["method", "accuracy"].rows())
     assert accuracy["streets"] == 1
     assert accuracy["prompt only"] == accuracy["lookup table"] == pytest.approx(7 / 9)
+    assert scores.filter(method="streets")["calibration_error"].is_between(0, 1).sum() == 10
+    assert scores.filter(method="lookup table")["calibration_error"].is_null().all()
     assert len(scores) == 8 * 2 * 5
     assert "100.0% 1.000" in score_table(scores)
     assert command("evaluate-alignment MAP --to classes.csv") == 2

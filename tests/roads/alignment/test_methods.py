@@ -9,9 +9,9 @@ from tests import maps
 from tests.roads.alignment import towns
 from waylore.roads.alignment import paper
 from waylore.roads.alignment.paper import WIDTH, deepwalk
+from waylore.roads.alignment.problem import build_problem
 from waylore.roads.alignment.streets import fit_effects, indicators, tree_probabilities
 from waylore.roads.alignment.taxonomy import read_taxonomy
-from waylore.roads.alignment.voting import build_problem
 from waylore.roads.graph import road_graph
 
 

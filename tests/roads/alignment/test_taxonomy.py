@@ -1,4 +1,5 @@
 import csv
+import re
 
 import polars as pl
 import pytest
@@ -90,8 +91,9 @@ def test_spellings_fall_together_and_different_labels_do_not():
     assert len(set(map(spelling_key, ["A", "A+", "A-", "1.1", "1-1", "11", "-1", "1"]))) == 8
 
 
-def test_no_built_in_description_names_a_class_of_the_other_list():
-    for meanings, others in ((HIGHWAY_MEANINGS, FHWA_MEANINGS), (FHWA_MEANINGS, HIGHWAY_MEANINGS)):
-        words = set(" ".join(meanings.values()).lower().replace(",", "").replace(".", "").split())
-        named = {word for label in others for word in label.lower().split()}
-        assert words & named <= {"or", "other", "major"}
+def test_the_built_in_lists_share_no_phrase():
+    def phrases(meanings):
+        texts = (re.findall(r"[\w-]+", text.lower()) for text in meanings.values())
+        return {tuple(words[n : n + 4]) for words in texts for n in range(len(words) - 3)}
+
+    assert not phrases(HIGHWAY_MEANINGS) & phrases(FHWA_MEANINGS)

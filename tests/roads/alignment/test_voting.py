@@ -9,13 +9,13 @@ from hypothesis import strategies as st
 from tests.chat_server import ChatServer
 from waylore.errors import InputError
 from waylore.language import ChatError, ChatSettings
-from waylore.roads.alignment.taxonomy import HIGHWAY_MEANINGS, read_taxonomy
+from waylore.roads.alignment.mapping import map_labels
+from waylore.roads.alignment.taxonomy import HIGHWAY_MEANINGS, as_first_released, read_taxonomy
 from waylore.roads.alignment.voting import (
     MAX_TARGETS,
     PROMPTS,
     LabelVotes,
     corrected_shares,
-    map_labels,
 )
 
 
@@ -60,6 +60,21 @@ def test_every_spelling_of_a_source_gets_a_row_to_join_on():
     spellings = ["Fast Food", "fast_food", "01", "1"]
     table, _ = mapped(lambda call: key_of(call, "Food"), [*spellings, "1"], ["Bars", "Food"])
     assert table.select("source", "label").rows() == [(name, "Food") for name in spellings]
+
+
+def test_replies_cached_under_the_earlier_descriptions_are_not_paid_for_again():
+    def described(*names):
+        return {name: HIGHWAY_MEANINGS[name] for name in names}
+
+    earlier = [dict(as_first_released(read_taxonomy(t))) for t in (described("primary"), "fhwa")]
+    with ChatServer(lambda call: "A") as server:
+        chat = ChatSettings("scripted", server.url)
+        before = map_labels(*earlier, chat=chat)
+        server.calls.clear()
+        after = map_labels(described("primary", "service"), "fhwa", chat=chat)
+    assert after.row(0) == before.row(0)
+    assert len(server.calls) == PROMPTS
+    assert all(HIGHWAY_MEANINGS["service"] in call.text for call in server.calls)
 
 
 def test_a_description_stays_on_its_line():

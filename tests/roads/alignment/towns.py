@@ -16,8 +16,9 @@ def reader(call):
     """Picks the option that shares a telling word with the term, or else the first."""
     options = re.findall(r"^\((\w+)\) (.*)", call.text, re.M)
     term = re.sub(r"(?m)^\(\w+\) .*", "", call.text)
-    words = [word for word in ("heavy", "houses", "direct access") if word in term]
-    words += ["direct access"] * ("houses" in words)
+    words = [word for word in ("heavy", "houses") if word in term]
+    words += ["heavy", "highest-volume"] * ("major highway" in term)
+    words += ["houses", "trips begin"] * ("housing" in term)
     return next((key for key, text in options if any(w in text for w in words)), options[0][0])
 
 

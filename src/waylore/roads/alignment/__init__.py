@@ -7,17 +7,17 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from waylore._core.arrays import Floats, Ints
+from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.display import log, progress
 from waylore._io.files import PathLike
 from waylore.city import City
 from waylore.errors import InputError
 from waylore.language import ChatSettings
 from waylore.roads.alignment.paper import PaperModel
+from waylore.roads.alignment.problem import AlignmentProblem, build_problem
 from waylore.roads.alignment.streets import StreetModel
 from waylore.roads.alignment.taxonomy import Labels, read_taxonomy
 from waylore.roads.alignment.verified import read_verified
-from waylore.roads.alignment.voting import AlignmentProblem, build_problem
 from waylore.roads.graph import Map, as_city, segment_table
 from waylore.roads.labels import (
     NO_CLASS,
@@ -33,9 +33,11 @@ _METHODS = {"streets": StreetModel, "paper": PaperModel}
 _SHARES = (1.0, 0.1, 0.01, 0.001, 0.0)
 _MIN_PIECES = 50
 _FOLDS = 5
+_LOGGED_FROM = 0.1
+_CALIBRATION_BINS = 10
 
-LabelPredictor = Callable[[Ints], Ints]
-"""Maps each piece's label, or -1 where it is hidden, to a predicted label for every piece."""
+LabelPredictor = Callable[[Ints], Ints | Floats]
+"""From each piece's label, or -1 where it is hidden, to a label or probabilities for each."""
 
 
 def align(
@@ -52,8 +54,9 @@ def align(
     """A row per segment, with its `label` among the classes of `to` and the `probability` of that.
 
     `labels` is a layer of lines whose `label_column` gives some roads' classes. Those roads keep
-    them and are marked `verified`; the rest are learned from them and from a language model's
-    reading of the classes' descriptions. `source` describes the map's own classes.
+    them and are marked `verified`; the rest are learned from them and from the classes'
+    descriptions, which a text encoder reads, or the model that `chat` names. `source` describes
+    the map's own classes.
     """
     if method not in _METHODS:
         raise InputError(f"The method is {method!r}; it must be {' or '.join(_METHODS)}.")
@@ -66,9 +69,10 @@ def align(
             "column highway or road_class, or give some roads' labels with `labels=`."
         )
     names = pl.Series([*(term.label for term in targets), None])
-    for term, counts in zip(problem.sources, problem.votes.counts, strict=True):
-        tally = (f"{names[int(c)]} {counts[c]}" for c in np.argsort(-counts) if counts[c])
-        log.info("Votes for %s: %s", term.label, ", ".join(tally) or "none")
+    for term, shares in zip(problem.sources, problem.shares, strict=True):
+        best = (c for c in np.argsort(-shares) if shares[c] >= _LOGGED_FROM)
+        tally = ", ".join(f"{names[int(c)]} {shares[c]:.0%}" for c in best)
+        log.info("%s is read as: %s", term.label, tally or "no class")
     probabilities = _METHODS[method](problem)(known)
     answers = {
         "label": names.gather(np.where(verified, known, probabilities.argmax(axis=1))),
@@ -91,7 +95,7 @@ def evaluate_alignment(
     chat: ChatSettings | None = None,
     seed: int = 0,
 ) -> pl.DataFrame:
-    """The `accuracy` and `macro_f1` of each `method`, `split` and `share` of the labels."""
+    """The `accuracy`, `macro_f1` and `calibration_error` by `method`, `split` and `share`."""
     if labels is None:
         raise InputError("Scores need verified labels: pass `labels=`.")
     described, targets, city = read_taxonomy(source), read_taxonomy(to), as_city(city)
@@ -113,20 +117,16 @@ def pieces_to_score(city: City, truth: Ints) -> Ints:
 
 def comparisons(problem: AlignmentProblem) -> dict[str, LabelPredictor]:
     """Both methods, the paper's ablations and the baselines, by name."""
-
-    def likeliest(model: Callable[[Ints], Floats]) -> LabelPredictor:
-        return lambda labels: model(labels).argmax(axis=1)
-
     by_spelling = _string_matches(problem)
     return {
         "string matching": lambda _: by_spelling,
         "prompt only": lambda _: problem.pseudo_labels,
         "lookup table": lambda labels: _lookup_table(problem, labels),
-        "structure only": likeliest(PaperModel(problem, semantic=False)),
-        "no structure": likeliest(PaperModel(problem, structural=False)),
-        "direct supervision": likeliest(PaperModel(problem, pseudo_labels=False)),
-        "paper": likeliest(PaperModel(problem)),
-        "streets": likeliest(StreetModel(problem)),
+        "structure only": PaperModel(problem, semantic=False),
+        "no structure": PaperModel(problem, structural=False),
+        "direct supervision": PaperModel(problem, pseudo_labels=False),
+        "paper": PaperModel(problem),
+        "streets": StreetModel(problem),
     }
 
 
@@ -145,21 +145,36 @@ def compare(
         for kind, (share, draw) in product(SPLIT_KINDS, rounds):
             fold = folds(problem.city, pieces, kind, problem.seed, _FOLDS)
             predictions, shown = np.empty((len(methods), len(pieces)), np.int64), []
+            confidences = np.full(predictions.shape, np.nan)
             random = np.random.default_rng([problem.seed, draw])
             for test in (fold == number for number in np.unique(fold)):
                 others = random.permutation(pieces[~test])
                 given = others[: max(round(share * len(others)), share > 0)]  # at least one
                 labels = np.full(len(truth), -1)
                 labels[given] = truth[given]
-                predictions[:, test] = [method(labels)[pieces[test]] for method in methods.values()]
+                for row, method in enumerate(methods.values()):
+                    found = method(labels)[pieces[test]]
+                    if found.ndim > 1:
+                        confidences[row, test], found = found.max(axis=1), found.argmax(axis=1)
+                    predictions[row, test] = found
                 shown.append(len(given))
                 advance(1)
-            for name, predicted in zip(methods, predictions, strict=True):
-                scores = (predicted == truth[pieces]).mean(), macro_f1(truth[pieces], predicted)
-                rows.append((name, kind, share, np.mean(shown), *scores))
-    names = ["method", "split", "share", "labels", "accuracy", "macro_f1"]
-    table = pl.DataFrame(rows, names, orient="row")
+            for name, predicted, confidence in zip(methods, predictions, confidences, strict=True):
+                right = predicted == truth[pieces]
+                scores = right.mean(), macro_f1(truth[pieces], predicted)
+                error = calibration_error(confidence, right)
+                rows.append((name, kind, share, np.mean(shown), *scores, error))
+    names = ["method", "split", "share", "labels", "accuracy", "macro_f1", "calibration_error"]
+    table = pl.DataFrame(rows, names, orient="row").fill_nan(None)
     return table.group_by(names[:3], maintain_order=True).mean().with_columns(pieces=len(pieces))
+
+
+def calibration_error(confidence: Floats, right: Bools) -> float:
+    """The mean gap between probability and accuracy, over ten bins; NaN with no probabilities."""
+    if np.isnan(confidence).any():
+        return np.nan
+    bins = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.int64)
+    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
 
 
 def score_table(scores: pl.DataFrame) -> str:
@@ -171,6 +186,8 @@ def score_table(scores: pl.DataFrame) -> str:
         for (name,), rows in part.group_by("method", maintain_order=True):
             cells = (f"{a:.1%} {f:.3f}" for a, f in rows.select("accuracy", "macro_f1").rows())
             lines.append(f"{name:18}" + "".join(f"{cell:>14}" for cell in cells))
+        if errors := part.filter(method="streets")["calibration_error"].to_list():
+            lines.append(f"{'calibration error':18}" + "".join(f"{e:>14.3f}" for e in errors))
     return "\n".join(lines)
 
 

@@ -6,7 +6,7 @@ from waylore._core.arrays import Floats, Ints
 from waylore._core.display import progress
 from waylore._core.jit import kernel
 from waylore.city import City
-from waylore.roads.alignment.voting import AlignmentProblem
+from waylore.roads.alignment.problem import AlignmentProblem
 from waylore.roads.graph import cached_on_city, road_graph
 from waylore.roads.mlp import MLPWeights, initial_weights, train_mlp
 

@@ -1,4 +1,4 @@
-"""The default method: the votes as a prior, corrected by verified labels street by street."""
+"""The default method: a prior from the classes, corrected by labels street by street."""
 
 from typing import NamedTuple
 
@@ -12,17 +12,18 @@ from scipy.special import log_softmax, softmax
 from waylore._core.arrays import Bools, Floats, Ints
 from waylore._core.boosting import TrainingRows, boost
 from waylore.city import City
-from waylore.roads.alignment.voting import AlignmentProblem, corrected_shares
+from waylore.roads.alignment.placement import Crosswalk
+from waylore.roads.alignment.prior import ClassPrior
+from waylore.roads.alignment.problem import AlignmentProblem
 from waylore.roads.features import road_features
 from waylore.roads.graph import cached_on_city, components
 from waylore.roads.labels import SPLIT_KINDS, folds
 from waylore.roads.streets import street_network, text_codes
 
-_PRIOR_SMOOTHING = 0.9
-"""Additive smoothing of the prior, shared among the classes, so that labels can override it."""
-_SOURCE_SCALE = 1.5
-_EFFECT_SCALES = {"link": 4.0, "way": 0.5}
+_EFFECT_SCALES = {"tag": 0.5, "link": 4.0, "way": 0.5}
 """Prior standard deviations of the effects, where not 1. Agencies differ most on ramps."""
+_SOURCE_SCALES = {"levels": 0.5, "votes": 1.5}
+"""The same for a whole class of the map. Levels have already been weighted by the labels."""
 _TREES_FROM = 100
 _TREES_EQUAL_AT = 400
 """The number of labels at which the trees weigh as much as the regression."""
@@ -50,30 +51,22 @@ class StreetModel:
         effects = [
             indicators(g) * _EFFECT_SCALES.get(name, 1) for name, g in groups._asdict().items()
         ]
-        self._design = hstack([indicators(problem.source) * _SOURCE_SCALE, *effects], "csr")
-        self._prior = _prior(problem, groups.street)
+        scale = _SOURCE_SCALES["levels" if isinstance(problem.reading, Crosswalk) else "votes"]
+        self._design = hstack([indicators(problem.source) * scale, *effects], "csr")
+        self._prior = ClassPrior(problem, groups.street)
 
     def __call__(self, labels: Ints) -> Floats:
         """Each piece's probability of each class, after learning the labels that are not -1."""
         problem, count, wanted = self._problem, (labels >= 0).sum(), np.flatnonzero(labels < 0)
         classes = len(problem.targets)
-        prior_logits = np.log(self._prior + _PRIOR_SMOOTHING / classes)
-        learned = fit_effects(prior_logits, self._design, labels)
+        learned = fit_effects(np.log(self._prior(labels)), self._design, labels)
         if count >= _TREES_FROM and len(wanted):
             by_trees = tree_probabilities(problem.city, labels, classes, wanted, problem.seed)
             learned[wanted] += (by_trees - learned[wanted]) * count / (count + _TREES_EQUAL_AT)
+        if not count:
+            return learned
         omitted = _omission_probability(problem, labels)[:, None]
-        return np.asarray(learned + (self._prior - learned) * omitted)
-
-
-def _prior(problem: AlignmentProblem, street: Ints) -> Floats:
-    """The vote shares of each piece's class; without a class, the mean of its street or city."""
-    shares = corrected_shares(problem.sources, problem.votes)
-    prior = np.vstack([shares, np.zeros(shares.shape[1])])[problem.source]
-    blank = np.flatnonzero(~prior.any(axis=1))
-    around = (indicators(street).T @ prior)[street[blank]] + 0.1 * prior.mean(axis=0) + 1e-9
-    prior[blank] = around / around.sum(axis=1, keepdims=True)
-    return np.asarray(prior)
+        return np.asarray(learned + (self._prior.unlabelled - learned) * omitted)
 
 
 def _omission_probability(problem: AlignmentProblem, labels: Ints) -> Floats:

@@ -9,9 +9,11 @@ from typing import NamedTuple, TypeAlias
 
 import polars as pl
 
+from waylore._core.arrays import Floats
 from waylore._io.files import as_path
 from waylore._io.limits import SMALL_FILE, check_size
-from waylore.errors import InputError
+from waylore.errors import InputError, UnavailableError
+from waylore.language import quoted
 from waylore.trips.readers.columns import normalise
 from waylore.trips.readers.delimited import CsvHeader, csv_errors, read_cells, split_line
 
@@ -65,8 +67,8 @@ FHWA_MEANINGS = {
     "it also gives land access and circulation. Among collectors it is the longer and faster kind, "
     "with more signals.",
     "Minor Collector": "Trips pass along it between local roads and arterials, and in less dense "
-    "areas it also gives land access and circulation. Among collectors it is the shorter and slower "
-    "kind, with fewer signals.",
+    "areas it also gives land access and circulation. Among collectors it is the shorter and "
+    "slower kind, with fewer signals.",
     "Local": "Where trips begin and end, with direct access to abutting land. Its layout often "
     "discourages through traffic. Most mileage is in this class.",
 }
@@ -100,6 +102,7 @@ Labels: TypeAlias = str | PathLike[str] | Mapping[str, str | None] | Sequence[st
 
 _BUILT_IN = {"fhwa": FHWA_MEANINGS, "osm": HIGHWAY_MEANINGS}
 
+_MAX_TERM_CHARACTERS = 400
 _SPARE_COLUMNS = 40
 """Spare columns for descriptions that contain the separator but are not quoted."""
 _SEPARATORS = ",;\t|"
@@ -123,6 +126,30 @@ def spelling_key(label: str) -> str:
     if number := re.fullmatch(r"0*(\d+)(\.0+)?", text):
         return number[1]
     return re.sub(r"(?<=[^\W\d])[-\u2013](?=\w)", "", re.sub(r"[\s_]", "", text))
+
+
+def term_text(term: Term, named: bool = True) -> str:
+    """The term on one line, escaped so that it cannot be read as a turn of a conversation."""
+    name = term.label.replace("_", " ") if named or not term.meaning else ""
+    text = unicodedata.normalize("NFC", ": ".join(filter(None, [name, term.meaning])))
+    return quoted(text, _MAX_TERM_CHARACTERS)[1:-1]
+
+
+def term_vectors(terms: Taxonomy) -> Floats:
+    """A unit vector for each term, from the multilingual text encoder."""
+    from waylore.language.embedding import embed_texts
+
+    try:
+        return embed_texts(list(map(term_text, terms))).astype(float)
+    except UnavailableError as error:
+        raise UnavailableError(f"{error} Or ask a server: `llm=NAME` `base_url=URL`.") from error
+
+
+def as_first_released(terms: Taxonomy) -> Taxonomy:
+    """The built-in terms as 0.1.0 described them. Replies that users paid for are cached so."""
+    earlier = dict(read_taxonomy(Path(__file__).with_name("earlier_descriptions.csv")))
+    built_in = {*HIGHWAY_MEANINGS.items(), *FHWA_MEANINGS.items(), COLLECTOR}
+    return tuple(Term(t.label, earlier[t.label]) if t in built_in else t for t in terms)
 
 
 def read_taxonomy(labels: Labels) -> Taxonomy:

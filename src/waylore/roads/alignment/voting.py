@@ -1,31 +1,23 @@
-"""Mapping one list of labels to another by a language model's majority vote over several prompts.
+"""A chat model's majority vote, over several prompts, on where each label of a list belongs."""
 
-For roads, the votes on the map's classes are the pseudo-labels from which each method starts.
-"""
-
-import unicodedata
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
 from itertools import groupby, product
 from string import ascii_uppercase
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from waylore._core.arrays import Floats, Ints
 from waylore._core.display import log
-from waylore.city import City
-from waylore.errors import InputError, UnavailableError
-from waylore.language import Chat, ChatError, ChatSettings, Message, Request, quoted
+from waylore.errors import InputError
+from waylore.language import Chat, ChatError, ChatSettings, Message, Request
 from waylore.roads.alignment.taxonomy import (
     HIGHWAY_MEANINGS,
-    Labels,
     Taxonomy,
     Term,
-    read_spellings,
-    read_taxonomy,
-    spelling_key,
+    as_first_released,
+    term_text,
+    term_vectors,
 )
 
 LOCAL_LLM = "google/flan-t5-base"
@@ -33,8 +25,6 @@ MAX_TARGETS = 500
 
 _SHORTLIST = 3
 """The options shown to an in-process model, which is too small to choose well among more."""
-_MAX_TERM_CHARACTERS = 400
-
 
 _CLOSEST = (
     "Definitions:\n{options}\n\nTerm: {term}\nWhich definition is closest in meaning to the term?"
@@ -47,11 +37,6 @@ _BELOW_RESIDENTIAL = tuple(
     name for name in HIGHWAY_MEANINGS if name not in (*_RANKED, "unclassified")
 )
 _DEBIAS_SMOOTHING = 0.5
-
-_MAX_CLASSES = 40
-"""The limit exists because memory grows with pieces times classes."""
-_UNKNOWN_TAGS = ("", "road")
-
 
 _TEMPLATES = (
     (_CLOSEST, False),
@@ -75,37 +60,24 @@ class LabelVotes(NamedTuple):
         weights = self.counts + self.probabilities / 2
         return np.asarray(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1))
 
-    @property
-    def winners(self) -> Ints:
-        """The target with most votes; -1 where no prompt was answered."""
-        return np.where(self.counts.any(axis=1), self.shares.argmax(axis=1), -1)
+
+def names_a_model(settings: ChatSettings | None) -> bool:
+    """Whether the settings ask for a chat model, by its name, its server or a corpus of replies."""
+    return settings is not None and bool(settings.llm or settings.base_url or settings.corpus)
 
 
-def map_labels(source: Labels, target: Labels, *, chat: ChatSettings | None = None) -> pl.DataFrame:
-    """For each `source`: the target `label`, its `share` of the votes, and the `runner_up`."""
-    sources, targets = read_spellings(source), read_taxonomy(target)
-    result = collect_votes(sources, targets, chat)
-    names = pl.Series([*(term.label for term in targets), None])
-    won = np.arange(len(targets)) == result.winners[:, None]
-    others = result._replace(counts=result.counts * ~won, probabilities=result.probabilities * ~won)
-    return pl.DataFrame(
-        {
-            "source": [term.label for term in sources],
-            "label": names.gather(result.winners),
-            "share": result.counts.max(axis=1) / PROMPTS,
-            "runner_up": names.gather(others.winners),
-        }
-    )
+def check_targets(targets: Taxonomy) -> None:
+    """Refuse a list that leaves no choice, or is too long for a prompt."""
+    if not 2 <= len(targets) <= MAX_TARGETS:
+        raise InputError(
+            f"There must be 2 to {MAX_TARGETS} labels to choose from, not {len(targets):,}."
+        )
 
 
 def collect_votes(
     sources: Taxonomy, targets: Taxonomy, settings: ChatSettings | None
 ) -> LabelVotes:
     """Ask a language model, by default a local one, every prompt for every source label."""
-    if not 2 <= len(targets) <= MAX_TARGETS:
-        raise InputError(
-            f"There must be 2 to {MAX_TARGETS} labels to choose from, not {len(targets):,}."
-        )
     votes = np.zeros((len(sources), len(targets)), np.int64)
     probabilities = np.zeros(votes.shape)
     if not sources:
@@ -121,17 +93,13 @@ def collect_votes(
     if chat.settings.base_url is None and len(targets) > _SHORTLIST:
         offered = np.sort(_by_similarity(sources, targets)[:, :_SHORTLIST])
     asked = [
-        (source, template, np.roll(order, number + turn * len(order) // _ROTATIONS))
-        for number, template in enumerate(_TEMPLATES)
-        for source, order in enumerate(offered[:, :: (-1) ** number])
-        for turn in range(_ROTATIONS)
+        (source, order, request)
+        for source, wording in enumerate(_wordings(sources, targets, offered, chat))
+        for order, request in _prompts(*wording, offered[source])
     ]
-    requests = (
-        _request(sources[source], *template, [targets[target] for target in order])
-        for source, template, order in asked
-    )
+    requests = [request for *_, request in asked]
     keys = _option_keys(offered.shape[1])
-    for reply, (source, _, order) in zip(chat.ask(requests, len(asked)), asked, strict=True):
+    for reply, (source, order, _) in zip(chat.ask(requests), asked, strict=True):
         if reply.failure is None:
             chosen = np.arange(len(order)) == keys.index(reply.value)
             votes[source, order] += chosen
@@ -143,6 +111,26 @@ def collect_votes(
     return LabelVotes(votes, probabilities / np.maximum(votes.sum(axis=1, keepdims=True), 1))
 
 
+def _wordings(
+    sources: Taxonomy, targets: Taxonomy, offered: Ints, chat: Chat
+) -> list[tuple[Term, Taxonomy]]:
+    """How to word each source and its options: as 0.1.0 did, if those replies were paid for."""
+    wordings, earlier_targets = [(term, targets) for term in sources], as_first_released(targets)
+    for row, term in enumerate(as_first_released(sources)):
+        prompts = _prompts(term, earlier_targets, offered[row])
+        if (term, earlier_targets) != wordings[row] and all(chat.has_paid(r) for _, r in prompts):
+            log.info("Replies on %s are cached from its earlier description.", term.label)
+            wordings[row] = term, earlier_targets
+    return wordings
+
+
+def _prompts(term: Term, targets: Taxonomy, offered: Ints) -> Iterator[tuple[Ints, Request]]:
+    """Each request about a term, with the targets that it lists."""
+    for (number, template), turn in product(enumerate(_TEMPLATES), range(_ROTATIONS)):
+        order = np.roll(offered[:: (-1) ** number], number + turn * len(offered) // _ROTATIONS)
+        yield order, _request(term, *template, [targets[target] for target in order])
+
+
 def _is_latin(terms: Taxonomy) -> bool:
     letters = [c for term in terms for c in term.label + term.meaning if c.isalpha()]
     return 2 * sum(letter.isascii() for letter in letters) >= len(letters)
@@ -150,19 +138,15 @@ def _is_latin(terms: Taxonomy) -> bool:
 
 def _by_similarity(sources: Taxonomy, targets: Taxonomy) -> Ints:
     """For each source label, the targets by descending similarity of multilingual embeddings."""
-    from waylore.language.embedding import embed_texts
-
-    try:
-        first, second = (embed_texts(list(map(_text, terms))) for terms in (sources, targets))
-    except UnavailableError as error:
-        raise UnavailableError(f"{error} Or ask a server: `llm=NAME` `base_url=URL`.") from error
-    return np.argsort(-first @ second.T, kind="stable")
+    return np.argsort(-term_vectors(sources) @ term_vectors(targets).T, kind="stable")
 
 
 def _request(term: Term, template: str, named: bool, options: list[Term]) -> Request:
     keys = _option_keys(len(options))
-    listed = (f"({key}) {_text(option, named)}" for key, option in zip(keys, options, strict=True))
-    prompt = template.format(term=_text(term), options="\n".join(listed))
+    listed = (
+        f"({key}) {term_text(option, named)}" for key, option in zip(keys, options, strict=True)
+    )
+    prompt = template.format(term=term_text(term), options="\n".join(listed))
     return Request(term.label, [Message("user", prompt)], options=keys, max_tokens=32)
 
 
@@ -170,13 +154,6 @@ def _option_keys(count: int) -> list[str]:
     if count <= len(ascii_uppercase):
         return list(ascii_uppercase[:count])
     return [str(number + 1) for number in range(count)]
-
-
-def _text(term: Term, named: bool = True) -> str:
-    """The term on one line, escaped so that it cannot be read as a turn of the conversation."""
-    name = term.label.replace("_", " ") if named or not term.meaning else ""
-    text = unicodedata.normalize("NFC", ": ".join(filter(None, [name, term.meaning])))
-    return quoted(text, _MAX_TERM_CHARACTERS)[1:-1]
 
 
 def corrected_shares(sources: Taxonomy, votes: LabelVotes) -> Floats:
@@ -224,48 +201,3 @@ def _made_monotone(shares: Floats) -> Floats:
             amended[rank, others] += shares[rank, winner] / len(others)
             amended[rank, winner] = 0
     return amended
-
-
-@dataclass(frozen=True, eq=False)
-class AlignmentProblem:
-    """A city and the votes on its classes. It has no verified labels, so all folds can share it."""
-
-    city: City
-    sources: Taxonomy
-    targets: Taxonomy
-    source: Ints
-    """Each piece's index in `sources`, or -1 if the map gives it no class."""
-    votes: LabelVotes
-    seed: int
-
-    @cached_property
-    def tag(self) -> Ints:
-        """Each piece's source label as a number from 0, with link roads numbered separately."""
-        link = self.city.pieces["link"].to_numpy()
-        return np.unique(2 * self.source + link, return_inverse=True)[1]
-
-    @cached_property
-    def pseudo_labels(self) -> Ints:
-        return np.append(self.votes.winners, -1)[self.source]
-
-
-def build_problem(
-    city: City, described: Taxonomy, targets: Taxonomy, chat: ChatSettings | None, seed: int
-) -> AlignmentProblem:
-    """Collect votes on each class that the map uses. A link road counts as its parent class."""
-    meanings = {spelling_key(term.label): term for term in described}
-    tags, terms = city.pieces["highway"].fill_null(""), {}
-    for tag in tags.unique().sort():
-        key = spelling_key(tag)
-        if term := meanings.get(key) or meanings.get(key.removesuffix("link")):
-            terms[tag] = term
-        elif key not in _UNKNOWN_TAGS:
-            terms[tag] = Term(tag, "")
-    sources = tuple(dict.fromkeys(terms.values()))
-    for count, whose in ((len(targets), "`to=` has"), (len(sources), "the map has")):
-        if count > _MAX_CLASSES:
-            raise InputError(f"Roads can have at most {_MAX_CLASSES} classes; {whose} {count:,}.")
-    indices = {tag: sources.index(term) for tag, term in terms.items()}
-    source = tags.replace_strict(indices, default=-1, return_dtype=pl.Int64).to_numpy()
-    votes = collect_votes(sources, targets, chat)
-    return AlignmentProblem(city, sources, targets, source, votes, seed)
