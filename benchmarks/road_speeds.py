@@ -15,9 +15,6 @@ import argparse
 import json
 import re
 import shutil
-import socket
-import subprocess
-import sys
 import tempfile
 import time
 from contextlib import contextmanager, nullcontext
@@ -28,8 +25,8 @@ from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
+import osrm_peer
 import polars as pl
-import psutil
 from scipy import stats
 
 import waylore as wl
@@ -283,9 +280,11 @@ def osrm(matched, options):
         folder = Path(name)
         base, file = folder / "map.osrm", folder / "speeds.csv"
         copy = shutil.copyfile(options.map, folder / "map.osm.pbf")
-        run(options, "extract", "-p", options.osrm / "share" / "profiles" / "car.lua", copy)
+        osrm_peer.run(
+            options.osrm, "extract", "-p", options.osrm / "share" / "profiles" / "car.lua", copy
+        )
         if options.algorithm == "mld":
-            run(options, "partition", base)
+            osrm_peer.run(options.osrm, "partition", base)
         update = "customize" if options.algorithm == "mld" else "contract"
         # An update stays in the prepared map, so each file holds all of the one before.
         for label, speeds in {
@@ -294,10 +293,10 @@ def osrm(matched, options):
             "whole": table,
         }.items():
             if speeds is None:
-                run(options, update, base)
+                osrm_peer.run(options.osrm, update, base)
             else:
                 write_speed_file(speeds, file)
-                log = run(options, update, base, "--segment-speed-file", file)
+                log = osrm_peer.run(options.osrm, update, base, "--segment-speed-file", file)
                 used = int(re.search(r"Used (\d+) speeds from \S+speeds.csv", log)[1])
                 print(f"{label}: osrm-{update} used {used:,} of {len(speeds):,} lines")
             with server(options, base) as route:
@@ -333,18 +332,9 @@ def report(label, routes, tested, speeds):
     print(f"  steps timed as the file says: {agree.mean():.2%}; on observed roads: {observed:.1%}")
 
 
-def run(options, step, *arguments):
-    command = [options.osrm / "bin" / f"osrm-{step}", "--threads", "1", *arguments]
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
-
-
 @contextmanager
 def server(options, base):
     """Start OSRM. Yields a function from two points to their route, or to None."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    flags = f"--ip 127.0.0.1 --port {port} --threads 1 -a {options.algorithm} --verbosity NONE"
-    process = psutil.Popen([options.osrm / "bin" / "osrm-routed", *flags.split(), base])
 
     def route(*points):
         connection = HTTPConnection("127.0.0.1", port)
@@ -353,15 +343,8 @@ def server(options, base):
         connection.request("GET", f"/route/v1/car/{places}?{query}")
         return json.load(connection.getresponse()).get("routes", [None])[0]
 
-    try:
-        while not any(link.status == psutil.CONN_LISTEN for link in process.net_connections()):
-            if process.poll() is not None:
-                sys.exit("OSRM did not start.")
-            time.sleep(0.1)
+    with osrm_peer.routed(options.osrm, base, options.algorithm) as (_, port):
         yield route
-    finally:
-        process.terminate()
-        process.wait()
 
 
 def main():

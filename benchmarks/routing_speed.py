@@ -10,12 +10,8 @@ time that again. OSRM is asked over HTTP on 127.0.0.1, and only its server's CPU
 """
 
 import argparse
-import json
 import os
 import resource
-import shutil
-import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -29,7 +25,7 @@ os.environ |= {"POLARS_MAX_THREADS": "1", "OSMIUM_POOL_THREADS": "1", "OMP_NUM_T
 
 import numpy as np
 import osmium
-import psutil
+import osrm_peer
 
 from waylore._core.geometry import LocalProjection
 from waylore.city import Access, read_city
@@ -117,23 +113,7 @@ def speed(options):
 @contextmanager
 def osrm_server(options):
     """Prepare and start OSRM. Yields a function that times a table from half of some points."""
-    folder, programs = options.osrm_data, options.osrm / "bin"
-    base, record = folder / "map.osrm", folder / "seconds.json"
-    if not record.exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        copy = shutil.copyfile(options.map, folder / "map.osm.pbf")
-        profile = options.osrm / "share" / "profiles" / "car.lua"
-        seconds = {}
-        for step, *arguments in (("extract", "-p", profile, copy), ("contract", base)):
-            command = [programs / f"osrm-{step}", "--threads", "1", *arguments]
-            run = partial(subprocess.run, command, check=True, capture_output=True)
-            seconds[step] = round(timed(run, clock=lambda: sum(os.times()[2:4]))[1], 2)
-        record.write_text(json.dumps(seconds))
-    print(f"OSRM prepare, seconds: {record.read_text()}")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    settings = f"--ip 127.0.0.1 --port {port} --threads 1 --max-table-size 10000 --verbosity NONE"
-    server = psutil.Popen([programs / "osrm-routed", *settings.split(), base])
+    base = osrm_peer.prepared(options.osrm, options.map, options.osrm_data)
 
     def get(url):
         connection = HTTPConnection("127.0.0.1", port)
@@ -150,15 +130,8 @@ def osrm_server(options):
         url = f"/table/v1/car/{places}?{query}&annotations={annotations}&skip_waypoints=true"
         return timed(partial(get, url), 5, lambda: sum(server.cpu_times()[:2]))[1]
 
-    try:
-        while not any(link.status == psutil.CONN_LISTEN for link in server.net_connections()):
-            if server.poll() is not None:
-                sys.exit("OSRM did not start.")
-            time.sleep(0.1)
+    with osrm_peer.routed(options.osrm, base) as (server, port):
         yield ask
-    finally:
-        server.terminate()
-        server.wait()
 
 
 def check(options):
