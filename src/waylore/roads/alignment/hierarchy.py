@@ -99,8 +99,8 @@ def example_classes() -> pl.DataFrame:
     table = pl.read_csv(Path(__file__).with_name("hierarchies.csv"), infer_schema=False)
     level = pl.col("level").cast(pl.Float64, strict=False)
     named = pl.col("level").replace_strict({k.name.lower(): k.value for k in WayKind}, default=None)
-    kind = pl.when(level < _LANE_FROM).then(WayKind.ROAD.value)
-    kind = kind.when(level >= _LANE_FROM).then(WayKind.LANE.value)
+    road = pl.when(level < _LANE_FROM).then(WayKind.ROAD.value)
+    kind = road.when(level >= _LANE_FROM).then(WayKind.LANE.value)
     return table.with_columns(kind=kind.otherwise(named), level=level)
 
 

@@ -39,9 +39,8 @@ class ClassPrior:
         """[pieces, classes], with each reading weighted by how well it explains the labels."""
         known = np.flatnonzero((labels >= 0) & (self._row >= 0))
         if self._smoothing or not len(known):
-            return np.asarray(self.unlabelled + self._smoothing * self._even) / (
-                1 + self._smoothing
-            )
+            smoothed = self.unlabelled + self._smoothing * self._even
+            return np.asarray(smoothed / (1 + self._smoothing))
         counts = np.zeros(self._tables.shape[1:])
         np.add.at(counts, (self._row[known], labels[known]), 1)
         counts *= min(_LABEL_WEIGHT, _MAX_EVIDENCE / len(known))
@@ -70,5 +69,5 @@ def _places(problem: AlignmentProblem, crosswalk: Crosswalk) -> tuple[Ints, Road
     row = np.full(len(classed), -1)
     row[classed] = member
     sources, kinds = sets.T
-    length_m = np.bincount(member, city.network.length_m[::2][classed])
+    length_m = np.bincount(member, city.network.length_m[::2][classed]).astype(float)
     return row, RoadSets(sources, kinds, crosswalk.level[sources], length_m)

@@ -43,7 +43,7 @@ class AlignmentProblem:
         if isinstance(self.reading, LabelVotes):
             return self.reading.shares
         length_m = self.city.network.length_m[::2] * ~self.city.pieces["link"].to_numpy()
-        return self.reading.by_class(np.bincount(self.source + 1, length_m)[1:])
+        return self.reading.by_class(np.bincount(self.source + 1, length_m)[1:].astype(float))
 
     @cached_property
     def pseudo_labels(self) -> Ints:
