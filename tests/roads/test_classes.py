@@ -63,6 +63,14 @@ def test_wrong_and_missing_tags_on_the_map_that_it_was_fitted_on(read):
     assert driveway not in table["way_id"]
 
 
+def test_a_class_far_commoner_than_in_training_is_not_suspect(class_model, read):
+    town = ranked_town()
+    lanes = [way for way, (_, tags) in town.ways.items() if tags["highway"] == "residential"]
+    assert suspects(class_model.classify(read(retagged(town, lanes[:1], "motorway"))))
+    table = class_model.classify(read(retagged(town, lanes[::2], "motorway")))
+    assert not suspects(table.filter(tagged_class="motorway"))
+
+
 def test_a_class_missing_from_training_is_not_suspect(class_model, read):
     town = ranked_town()
     assert not suspects(class_model.classify(read(retagged(town, [30], "secondary"))))

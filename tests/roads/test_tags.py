@@ -64,6 +64,16 @@ def test_a_class_with_no_tag_gets_no_answer_and_a_slip_is_kept(read):
         assert table.filter(highway="motorway")[tag].is_null().all()
 
 
+def test_a_value_on_one_street_is_not_spread(read):
+    town, _ = zoned_town()
+    for way in ways_named(town, "N10 Street")[::2]:
+        town.ways[way][1]["maxspeed"] = "5 mph"
+    for way in ways_named(town, "N10 Street")[1::2]:
+        town.ways[way][1].pop("maxspeed", None)
+    table = roads.classify(read(town), target="maxspeed")
+    assert set(table.filter(maxspeed="5 mph")["filled"]) == {False}
+
+
 def test_limits_are_spelt_as_openstreetmap_spells_them(read):
     spellings = {"25mph": "25 mph", "25": None, "US:urban": "US:urban", "fast": None, "30;20": None}
     town = maps.Map()

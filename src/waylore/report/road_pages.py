@@ -137,7 +137,7 @@ def alignment_page(roads: pl.DataFrame, city: City) -> str:
         "Unsure",
         length_share(predicted, pl.col("probability") < UNSURE_BELOW),
         f"of the predicted length has a probability under {UNSURE_BELOW:.0%}",
-        "With few verified labels, probabilities only rank the roads",
+        "Probabilities are rough where no label is verified",
     )
 
     share = length_share(roads, pl.col("label") == labels[0])

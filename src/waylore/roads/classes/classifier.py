@@ -54,6 +54,8 @@ _SAME_PLACE_SHARE = 0.1
 ALL_STREETS, MAIN_ROADS = "all-streets", "main-roads"
 
 _SUSPECT_BELOW = 0.03
+_MOST_SHARE_RATIO = 10
+"""A class that is this many times as common as in the training maps is not disputed."""
 
 _TYPICAL_SHARES = np.array([0.055, 0.15, 0.305])
 """Among streets other than motorways, the typical shares that are at least primary, secondary and
@@ -230,6 +232,10 @@ def class_table(classifier: RoadClassifier, city: City) -> pl.DataFrame:
     support = np.where(untagged, np.nan, combined[np.arange(len(tagged)), tagged])
     # The model cannot predict a class that the training maps lacked, so that tag is not disputed.
     disputed = (model.shares[tagged] > 0) & (answer != tagged)
+    if model.maps:  # nor is a class that they hardly had, or one that would be suggested again
+        counts = np.bincount(tagged[scored_pieces(city)], minlength=len(CLASSES))
+        is_learnt = _MOST_SHARE_RATIO * model.shares * counts.sum() >= counts
+        disputed &= is_learnt[tagged] & (combined.argmax(axis=1) != tagged)
     suspect = disputed & (support < _SUSPECT_BELOW)
     suggested = np.where(suspect, combined.argmax(axis=1), propagated.argmax(axis=1))
     suggested[~suspect & ~untagged] = NO_CLASS

@@ -22,6 +22,8 @@ _MAX_DISTANCE_M = 20_000
 _RANGES_M = ((200, 0.3), (1500, 1.0))
 """The distance at which a vote counts half, and how many votes the prior counts as."""
 _GROUP_PRIOR_VOTES, _TOUCHING_PRIOR_VOTES = 2.0, 0.5
+_SHARE_FLOOR = 0.1
+"""Bounds a vote. Otherwise, the rarer a label is, the surer one neighbour with it would make it."""
 _STRAIGHT_RAD = 0.6
 _FOLDS = 8
 _MAX_TRAINING_WAYS = _BATCH_WAYS = 10_000
@@ -151,4 +153,5 @@ class VoteModel:
         for amount in (straight, self.kinds[0][way] == self.kinds[0][other], np.ones(len(way))):
             counts = tally(row[way], labels[other], amount, len(rows))
             shares.append(smoothed(counts, prior, _TOUCHING_PRIOR_VOTES))
-        return np.log(np.stack([prior, *(each / prior for each in shares)], 2, dtype=np.float32))
+        ratios = ((each + _SHARE_FLOOR) / (prior + _SHARE_FLOOR) for each in shares)
+        return np.log(np.stack([prior, *ratios], 2, dtype=np.float32))

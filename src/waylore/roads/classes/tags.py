@@ -78,7 +78,8 @@ def tag_filler(city: City, tag: FilledTag) -> TagFiller:
             f"{MIN_TAGGED_STREETS} to learn from. Read a larger area, or tag some more."
         )
     common = uses["value"].value_counts().sort("count", "value", descending=[True, False])
-    values = common["value"].head(_MAX_VALUES).to_list()
+    repeated = max(int((common["count"] > 1).sum()), 1)  # one street's value may be a slip
+    values = common["value"].head(min(repeated, _MAX_VALUES)).to_list()
     numbers = given.replace_strict(values, range(len(values)), default=len(values))
     labels = np.where(given.is_null(), -1, numbers.cast(int))
     classes, (kinds, neighbourhoods) = tagged_classes(city), _groups(streets, ways, tag)
