@@ -255,10 +255,27 @@ def test_osrm_gets_each_pair_of_nodes_in_the_direction_driven(tmp_path):
     road.road([(1500, 9000), (1600, 9000)])
     trips = as_trips([east(18, ends=(1550, 50))] * 3)
     table = wl.speeds(trips, read_town(tmp_path, road), osrm=True, output=tmp_path / "osrm.csv")
-    assert table.filter("observed").drop("observed").rows() == [(3, 2, 18), (4, 3, 18), (5, 4, 18)]
+    observed = table.filter("observed").select("from_node", "to_node", "speed_kmh")
+    assert observed.rows() == [(3, 2, 18), (4, 3, 18), (5, 4, 18)]
     lines = (tmp_path / "osrm.csv").read_text().splitlines()
     assert (lines[0], len(lines)) == ("1,2,18.0", 11)
     assert [line for line in lines if "7" in line] == ["5,7,30.0"]  # slowed as its class is
+
+
+def test_predicted_speeds_can_be_put_on_a_map(town, tmp_path, capsys):
+    fixes = wl.match(as_trips([east()] * 3), town).fix_table()
+    fixes.select("trip_id", "time", "lon", "lat").write_csv(tmp_path / "trips.csv")
+    words = ["speeds", tmp_path / "trips.csv", "--map", town.source.path, "--osrm"]
+    with pytest.raises(SystemExit, match="0"):
+        main([*map(str, words), "-o", str(tmp_path / "out.gpkg")])
+    assert capsys.readouterr().out.startswith("84 rows (78 predicted, 93%)")
+    layer = pyogrio.read_dataframe(tmp_path / "out.gpkg")
+    assert set(layer[layer["observed"]]["name"]) == {"Street 1"}
+    assert {"Street 0", "Avenue 4"} <= set(layer[~layer["observed"]]["name"])
+    starts = {(row.from_node, row.geometry.coords[0]) for row in layer.itertuples()}
+    assert starts == {(row.to_node, row.geometry.coords[-1]) for row in layer.itertuples()}
+    assert len(starts) == 27
+    assert all(line.coords[0] < line.coords[-1] for line in layer[layer["observed"]].geometry)
 
 
 @pytest.mark.parametrize("options", [{"wide": True}, WEEKS, {"street": "Street 1"}, {"osrm": True}])

@@ -93,7 +93,11 @@ def speeds(
     table = speeds(
         trips, mapping.city(trips), output=output, cluster=cluster, jobs=mapping.jobs, **options
     )
-    print(f"{len(table):,} rows: {output}")
+    share = ""
+    if options.get("osrm") and len(table):
+        predicted = len(table.filter(observed=False))
+        share = f" ({predicted:,} predicted, {predicted / len(table):.0%})"
+    print(f"{len(table):,} rows{share}: {output}")
 
 
 def analyze(

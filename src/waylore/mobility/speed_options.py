@@ -47,7 +47,11 @@ class SpeedOptions:
         metavar="NAME",
         repeatable=True,
     )
-    osrm: bool = option(False, "Make OSRM's segment-speed file.")
+    osrm: bool = option(
+        False,
+        "One speed for each pair of nodes, predicted for roads that no trip drove. A .csv is "
+        "OSRM's segment-speed file; other formats have names and lines, to put on a map.",
+    )
 
     def __post_init__(self) -> None:
         if isinstance(self.period, Mapping):

@@ -136,21 +136,25 @@ def free_flow_speeds(batch: pl.DataFrame, city: City) -> pl.DataFrame:
 
 def with_roads(table: pl.DataFrame, city: City, simulated: bool) -> pl.DataFrame:
     """Replace `segment` by the segment's ids, name, class, length and line, and drop the sums."""
-    segment, network = table["segment"].to_numpy(), city.network
+    segment = table["segment"].to_numpy()
     distinct, which = np.unique(segment, return_inverse=True)
     lines = segment_lines(city, distinct, np.ones(len(distinct), np.int64))
-    roads = pl.DataFrame(
-        {
-            "segment_id": network.segment_id[segment],
-            "way_id": city.way_ids[segment],
-            "name": road_names(city).gather(segment >> 1),
-            "road_class": pl.Series(ROAD_CLASSES).gather(network.road_class[segment]),
-            "length_m": network.length_m[segment],
-        }
-    )
+    roads = road_columns(city, segment).with_columns(length_m=city.network.length_m[segment])
     table = roads.hstack(table.drop("segment", "metres", "seconds", strict=False))
     table = table.with_columns(lines.gather(which))
     return table.with_columns(simulated=True) if simulated else table
+
+
+def road_columns(city: City, segment: Ints) -> pl.DataFrame:
+    """The ids, name and class of each of these segments."""
+    return pl.DataFrame(
+        {
+            "segment_id": city.network.segment_id[segment],
+            "way_id": city.way_ids[segment],
+            "name": road_names(city).gather(segment >> 1),
+            "road_class": pl.Series(ROAD_CLASSES).gather(city.network.road_class[segment]),
+        }
+    )
 
 
 def road_names(city: City) -> pl.Series:

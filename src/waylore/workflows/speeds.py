@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from waylore._io.tables import check_table_path, is_layer, write_table
 from waylore.batch.journal import Tables
 from waylore.batch.partitions import Job, in_memory, resumable
 from waylore.city import City
-from waylore.errors import InputError, OutputError
+from waylore.errors import InputError
 from waylore.mobility import osrm
 from waylore.mobility.periods import DAY_MINUTES, local_minutes
 from waylore.mobility.speed_options import SpeedOptions
@@ -40,7 +39,8 @@ def speeds(
     """Observed speeds by segment and hour, with percentiles, free-flow speed and delay.
 
     `by`, `period`, `when`, `min_traversals` and `wide` shape the table. `before` and `after`
-    compare two periods, `street` and `between` time a street, and `osrm` makes OSRM's file.
+    compare two periods, `street` and `between` time a street, and `osrm` gives each pair of nodes
+    an observed or predicted speed, which a .csv holds as OSRM reads it.
     With an `output` to write, a run resumes after a kill and can use a Dask `cluster`.
     """
     settings = checked_options(options, output, paths_among(trips, city))
@@ -56,7 +56,7 @@ def speeds(
         else resumable(job, data, output, cluster)
     ) as frames:
         table = _table(by_segment(frames("traversals"), data.city), data, settings)
-        if output is not None and settings.osrm:
+        if output is not None and settings.osrm and check_table_path(output) == ".csv":
             osrm.write_speed_file(table, output)
         elif output is not None:
             write_table(table, output, data.city.credit)
@@ -74,8 +74,7 @@ def checked_options(
     settings = SpeedOptions(**options)
     if output is None:
         return settings
-    if check_table_path(output, inputs) != ".csv" and settings.osrm:
-        raise OutputError(f"OSRM reads a .csv file, not {Path(output).name}.")
+    check_table_path(output, inputs)
     return replace(settings, wide=is_layer(output)) if settings.wide is None else settings
 
 
@@ -130,7 +129,8 @@ def _table(batches: Iterator[pl.DataFrame], data: Dataset, options: SpeedOptions
         return with_roads(_changes(batches, options, least), city, data.trips.simulated)
     table = tabulate(batches, partial(summarise, city=city, least=least), options, WIDE_COLUMNS)
     if options.osrm:
-        return osrm.node_speeds(table, city)
+        table = osrm.node_speeds(table, city)
+        return table.with_columns(simulated=True) if data.trips.simulated else table
     return with_roads(table, city, data.trips.simulated)
 
 
