@@ -58,6 +58,17 @@ def test_fit_then_embed_with_the_gates_weights(waylore):
     assert not wl.roads.embed(city, "copy", gated=True).equals(table)
 
 
+def test_a_map_given_twice_counts_once(waylore, tmp_path):
+    (tmp_path / "copy.osm.pbf").write_bytes((tmp_path / "town.osm.pbf").read_bytes())
+    assert "counts once" in waylore("fit town.osm.pbf copy.osm.pbf -o model --no-embeddings").err
+    assert len(wl.roads.load("model").record["maps"]) == 1
+
+
+def test_a_road_model_is_named_where_a_model_of_trips_is_needed(waylore):
+    with pytest.raises(wl.ModelError, match="is a road model, for the `roads` commands"):
+        wl.load("classes")
+
+
 def test_embed_needs_no_model_and_no_classes(waylore, tmp_path):
     town = ranked_town(5)
     for _, tags in town.ways.values():
@@ -99,6 +110,7 @@ def test_classes_need_no_torch(waylore, tmp_path):
         ("classify town.osm.pbf --model nowhere -o out.csv", "not a model"),
         ("classify town.osm.pbf --model classes -o out.txt", "Cannot tell the format"),
         ("classify town.osm.pbf --model classes -o out.csv --box 1,2,3", "west,south,east,north"),
+        ("classify town.osm.pbf --target maxspeed --target lanes -o out.csv", "--target only once"),
         ("embed town.osm.pbf --model classes -o out.csv", "without embeddings"),
         ("embed town.osm.pbf --model classes -o out.csv --width 8", "settings are fixed"),
         ("embed town.osm.pbf -o out.csv --weights ./out.csv", "the same file"),

@@ -15,7 +15,7 @@ from waylore.errors import InputError
 _ONCE = {
     "--by": "Put commas between the groups.",
     **dict.fromkeys(("--when", "--before", "--after"), 'Join its parts, as in "mon-fri 16-19".'),
-    **dict.fromkeys(("--street", "--zones"), "Run the command for each."),
+    **dict.fromkeys(("--street", "--target", "--zones"), "Run the command for each."),
 }
 """Flags that people repeat to add a value, where typer would keep only the last."""
 

@@ -186,7 +186,8 @@ def classify(
     if target == "highway":
         marks = {"untagged": table["tagged_class"].is_null(), "suspect": table["suspect"]}
     else:
-        marks = {"filled in": table["filled"], "with no answer": table[target].is_null()}
+        unknown = table[target].is_null()
+        marks = {f"with {target} filled in": table["filled"], "with no answer": unknown}
     ways = table["way_id"]
     counts = ", ".join(f"{ways.filter(rows).n_unique():,} {name}" for name, rows in marks.items())
     print(f"{len(table):,} segments of {ways.n_unique():,} ways ({counts}): {output}")

@@ -74,6 +74,11 @@ def read_pipeline(path: PathLike) -> Pipeline:
     with reading_manifest(path, FORMAT_VERSION) as (folder, manifest):
         files, name = manifest["files"], manifest["task"]
         if _TASK not in files and name not in TASKS:
+            if name == "roads":
+                raise ModelError(
+                    f"{folder} is a road model, for the `roads` commands and `waylore.roads`. "
+                    "Give a model that was fitted on trips."
+                )
             raise ModelError(f"{folder} is a model for the task {name!r}. Register that first.")
         task = find_task(folder / _TASK if _TASK in files else name)
         members = tuple(

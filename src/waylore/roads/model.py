@@ -185,7 +185,7 @@ def fit(
     `settings` are the encoder's: `text_model`, `samples`, `radius_m`, `width`, `steps` and so on.
     """
     _check_unused(embeddings, list(settings))
-    cities = [as_city(given) for given in _as_list(maps)]
+    cities = _distinct([as_city(given) for given in _as_list(maps)])
     if not cities:
         raise InputError("A road model needs at least one map to learn from.")
     classifier = embedder = None
@@ -290,6 +290,16 @@ def _check_unused(embeddings: bool, given: list[str]) -> None:
 def _as_list(maps: Map | Iterable[Map]) -> list[Map]:
     single = isinstance(maps, City | str | os.PathLike) or not isinstance(maps, Iterable)
     return [maps] if single else list(maps)  # type: ignore[list-item, arg-type]
+
+
+def _distinct(cities: list[City]) -> list[City]:
+    """Each map once. A copy would weigh double, and hold the roads held out for calibration."""
+    first: dict[object, City] = {}
+    for city in cities:
+        first.setdefault((city.fingerprint, city.box, city.profile), city)
+    if len(first) < len(cities):
+        log.warning("The same map was given more than once; it counts once.")
+    return list(first.values())
 
 
 def _as_model(model: RoadModel | PathLike) -> RoadModel:
