@@ -111,9 +111,10 @@ class Study:
             models = {one: self.fit(one, training, one) for one in ("classic", "trajcogn")}
             asked = training.validation_set.questions
             choices = mixes(task, *(predict(asked) for predict in models.values()))
-            weight = max(
-                choices, key=lambda w: merit(task, validation_scores(training, choices[w]))
-            )
+            scores = {w: validation_scores(training, choices[w]) for w in sorted(choices)}
+            listed = (f"{w:.0%} {one[task.headline]:.4g}" for w, one in scores.items())
+            print("  validation, by trajcogn's weight:", ", ".join(listed))
+            weight = max(choices, key=lambda w: merit(task, scores[w]))
             self.show(name, models, PROTOCOLS.get(name, (None,)), weight)
 
     def baselines(self):

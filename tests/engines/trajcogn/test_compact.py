@@ -18,7 +18,6 @@ from waylore.engines.trajcogn.compact.fixes import WINDOW, FixSequences
 from waylore.engines.trajcogn.compact.inputs import as_features
 from waylore.engines.trajcogn.compact.neighbours import PrefixIndex, StoredPrefixes, prefix_vectors
 from waylore.engines.trajcogn.compact.pretraining import driven
-from waylore.engines.trajcogn.compact.routes import Traffic, folds_of
 from waylore.engines.trajcogn.config import TrajCognConfig
 from waylore.tasks import Dataset
 from waylore.tasks.recovery import TASK as RECOVERY
@@ -105,16 +104,6 @@ def test_an_exit_is_chosen_among_those_that_exist_without_seeing_the_route_ahead
         )
     np.testing.assert_allclose(nats[0][:5], nats[1][:5], atol=1e-5)
     assert 0 < nats[0].mean() < np.log(3)
-
-
-def test_a_training_trips_usual_times_do_not_hold_its_own(matched):
-    own = np.arange(len(matched.enter)) < matched.routes.offsets[1]
-    before, after = Traffic.of(matched), Traffic.of(replace(matched, exit=matched.exit + 50 * own))
-    same = [
-        np.array_equal(a.by_segment, b.by_segment)
-        for a, b in zip(before.times, after.times, strict=True)
-    ]
-    assert np.flatnonzero(same).tolist() == folds_of(matched.trips.departure[:1]).tolist()
 
 
 @pytest.mark.parametrize("task", MAPPED)

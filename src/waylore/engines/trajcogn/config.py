@@ -109,7 +109,7 @@ class CompactParams:
 
 COMPACT_PARAMS = {
     "fixes": CompactParams(table_gain=0.5, batch=256),
-    "routes": CompactParams(width=64, table_gain=0.1, batch=128),
+    "routes": CompactParams(width=64, table_gain=0.25, batch=128),
     "classes": CompactParams(batch=128, rate=3e-3, weight_decay=1.0),
     "pairs": CompactParams(width=32, batch=64, epochs=8),
     "gaps": CompactParams(batch=256, rate=1e-2, epochs=6),

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.display import log, progress
 from waylore._core.ragged import batches, offsets_from
-from waylore._io.files import PathLike, reading_manifest
+from waylore._io.files import MANIFEST, PathLike, file_digest, reading_manifest
 from waylore.engines.base import Estimator
 from waylore.engines.common.state import MODEL_FORMAT, load_state, save_state
 from waylore.engines.trajcogn.compact.fixes import FixSequences
@@ -60,6 +60,8 @@ class Fitting:
         self.training, self.config, self.start = training, config, time.monotonic()
         self.steps = {"pretraining_steps": 0, "steps": 0}
         self.is_pretrained = False
+        self.carried_over: list[str] = []
+        """The encoders that started from those of `init`."""
 
     def pretrain(self, kind: type[P], share: float, trips: Dataset | None = None) -> P:
         """An encoder, in this share of the budget. By default from the trips that tasks share."""
@@ -71,8 +73,10 @@ class Fitting:
         is_local = trips is None
         if trips is None:
             trips = training.train if training.common is None or steps == 0 else training.common()
-        initial = None if config.init is None else kind.load(_encoders_folder(config.init))
-        if config.init is not None and initial is None:
+        initial = None if config.init is None else kind.load(_read_initial(config.init)[0])
+        if initial is not None:
+            self.carried_over.append(kind.name)
+        elif config.init is not None:
             log.warning(
                 "%s has no encoder of %s, so this one starts afresh.", config.init, kind.name
             )
@@ -122,14 +126,20 @@ class Fitting:
         return held.take(np.arange(0, len(held), len(held) // most + 1))
 
 
-def _encoders_folder(path: PathLike) -> Path:
-    with reading_manifest(path, MODEL_FORMAT) as (folder, _):
+def _read_initial(path: PathLike) -> tuple[Path, dict[str, Any]]:
+    """The folder of a model's encoders, and what a model that starts from them records of it."""
+    with reading_manifest(path, MODEL_FORMAT) as (folder, manifest):
         if not (folder / _FOLDER).is_dir() or (folder / _FOLDER / PROMPTED_WEIGHTS).exists():
             raise ModelError(
                 f'`init=` takes a model fitted with `engine="trajcogn"` and its default preset, '
                 f"and {folder} is not one."
             )
-        return folder / _FOLDER
+        return folder / _FOLDER, {
+            "model": folder.resolve().name,  # not the path, which may name its user
+            "manifest_sha256": file_digest(folder / MANIFEST),
+            **{key: manifest[key] for key in ("task", "trips", "inputs", "map_fingerprint")},
+            "init": manifest["settings"][_FOLDER].get("init"),
+        }
 
 
 class CompactEstimator(Estimator[Q, A]):
@@ -155,8 +165,7 @@ class CompactEstimator(Estimator[Q, A]):
     @classmethod
     def fit(cls, training: TrainingData[Q, A], config: TrajCognConfig) -> Self:
         join_process_group()
-        if config.init is not None:
-            _encoders_folder(config.init)
+        initial = None if config.init is None else _read_initial(config.init)[1]
         model, fitting = cls(), Fitting(training, config)
         with capped_threads():
             model.learn(fitting)
@@ -166,6 +175,10 @@ class CompactEstimator(Estimator[Q, A]):
             "steps": fitting.steps,
             "warning": undertrained(first + steps, batch, len(training.train)),
         }
+        if initial is not None:
+            model.facts["init"] = initial | {"encoders": fitting.carried_over}
+            if not model._encoders():
+                log.warning("`init=` is not used: %s has no encoder.", training.task.name)
         log.info("Pretrained for %d steps and trained for %d.", first, steps)
         return model
 
@@ -200,7 +213,8 @@ class CompactEstimator(Estimator[Q, A]):
 
     def settings(self) -> dict[str, Any]:
         encoders = {one.name: asdict(one.params) for one in self._encoders()}
-        return {"preset": COMPACT, **encoders, **self.facts["steps"]}
+        source = {"init": self.facts["init"]} if "init" in self.facts else {}
+        return {"preset": COMPACT, **encoders, **self.facts["steps"], **source}
 
 
 @torch.no_grad()

@@ -18,12 +18,14 @@ from waylore._core.arrays import Array, Ints
 from waylore._core.display import log
 from waylore._core.geometry import LocalProjection, distance_m
 from waylore.engines.common.checkpoints import checkpoint_path, checkpoints_held, write_checkpoint
-from waylore.engines.common.state import KnownSegments
+from waylore.engines.common.state import KnownSegments, flatten, unflatten
 from waylore.engines.common.trip_statistics import SegmentTimes
+from waylore.engines.trajcogn.compact.delays import Delays
 from waylore.engines.trajcogn.compact.fixes import FixNetwork, FixSequences, FixTokens
 from waylore.engines.trajcogn.compact.inputs import Vocabulary
 from waylore.engines.trajcogn.compact.network import LOCAL_WEIGHTS, Sizes
 from waylore.engines.trajcogn.compact.routes import (
+    NO_HOURS,
     RouteNetwork,
     RouteSequences,
     RouteSpace,
@@ -155,7 +157,7 @@ class Pretrained(ABC, Generic[N]):
     @classmethod
     @abstractmethod
     def _prepare(
-        cls, data: Dataset, frame: LocalProjection | None, kept: Ints
+        cls, data: Dataset, frame: LocalProjection | None, kept: Ints, initial: Self | None
     ) -> tuple[Vocabulary, dict[str, Array], Any]:
         """A vocabulary that includes `kept`, the arrays, and the pretraining examples."""
 
@@ -211,7 +213,7 @@ class Pretrained(ABC, Generic[N]):
         theirs: Vocabulary | None = None if initial is None else initial.vocabulary
         if frame and theirs and theirs.frame and _is_same_city(frame, theirs.frame):
             frame, kept = theirs.frame, theirs.keys
-        vocabulary, arrays, examples = cls._prepare(data, frame, kept)
+        vocabulary, arrays, examples = cls._prepare(data, frame, kept, initial)
         params, batch = (
             run.params if initial is None else initial.params,
             examples.batch(np.arange(1)),
@@ -280,7 +282,7 @@ class FixModel(Pretrained[FixNetwork]):
 
     @classmethod
     def _prepare(
-        cls, data: Dataset, frame: LocalProjection | None, kept: Ints
+        cls, data: Dataset, frame: LocalProjection | None, kept: Ints, initial: Self | None
     ) -> tuple[Vocabulary, dict[str, Array], FixSequences]:
         tokens = FixTokens.of(data, frame)
         vocabulary = Vocabulary.of(frame, [tokens.keys, tokens.context_keys], kept)
@@ -303,11 +305,13 @@ class RouteModel(Pretrained[RouteNetwork]):
 
     @classmethod
     def _prepare(
-        cls, data: Dataset, frame: LocalProjection | None, kept: Ints
+        cls, data: Dataset, frame: LocalProjection | None, kept: Ints, initial: Self | None
     ) -> tuple[Vocabulary, dict[str, Array], RouteSequences]:
         assert frame is not None
         vocabulary = Vocabulary.of(frame, route_keys(driven_questions(data.matched), frame), kept)
-        traffic = Traffic.of(data.matched)
+        traffic = Traffic.of(
+            data.matched, frame, initial.space.traffic.hours if initial else NO_HOURS
+        )
         return (
             vocabulary,
             _traffic_arrays(traffic),
@@ -320,14 +324,22 @@ class RouteModel(Pretrained[RouteNetwork]):
             arrays, known = self.arrays, KnownSegments(self.arrays["known"])
             pairs = zip(arrays["by_segment"], arrays["by_class"], strict=True)
             times = [SegmentTimes(known, *pair) for pair in pairs]
-            traffic = Traffic(times, arrays["traversals"], arrays["latest"].item())
+            last, fold_h = arrays["latest"].item(), arrays["fold_h"].item()
+            delays = unflatten(arrays, "delays", Delays)
+            traffic = Traffic(
+                times, arrays["traversals"], last, fold_h, delays, arrays["prior_hours"]
+            )
             self._space = RouteSpace(self.vocabulary, traffic)
         return self._space
 
     def recount(self, data: Dataset) -> None:
-        """Take the usual times from these trips, if they drove more than those of pretraining."""
+        """Move on to these trips' last day. If they drove more, take their usual times too."""
+        assert self.vocabulary.frame is not None
+        last = np.maximum(self.arrays["latest"], np.nan_to_num(data.trips.departure).max())
         if len(data.matched.routes.segment) > self.arrays["traversals"][0].sum():
-            self.arrays, self._space = _traffic_arrays(Traffic.of(data.matched)), None
+            traffic = Traffic.of(data.matched, self.vocabulary.frame, self.arrays["prior_hours"])
+            self.arrays = _traffic_arrays(traffic)
+        self.arrays["latest"], self._space = last, None
 
 
 def _traffic_arrays(traffic: Traffic) -> dict[str, Array]:
@@ -337,6 +349,9 @@ def _traffic_arrays(traffic: Traffic) -> dict[str, Array]:
         "by_class": np.array([times.by_class for times in traffic.times], np.float32),
         "traversals": traffic.traversals,
         "latest": np.array([traffic.latest]),
+        "prior_hours": traffic.prior_hours,
+        "fold_h": np.array([traffic.fold_h]),
+        **flatten({"delays": traffic.delays}),
     }
 
 

@@ -19,6 +19,16 @@ from waylore.city import City
 from waylore.city.routes import Routes, route_ends
 from waylore.engines.common.state import KnownSegments
 from waylore.engines.common.trip_statistics import ObservedTimes, SegmentTimes
+from waylore.engines.trajcogn.compact.delays import (
+    BY_PERIOD,
+    HOUR,
+    TURN_OFF,
+    TURN_ONTO,
+    Delays,
+    delay_keys,
+    hour_keys,
+    occasions,
+)
 from waylore.engines.trajcogn.compact.inputs import (
     Batch,
     Kind,
@@ -30,7 +40,6 @@ from waylore.engines.trajcogn.compact.inputs import (
     context_keys,
     day_features,
     keys_of,
-    mixed,
     to_plane,
     unit,
 )
@@ -47,16 +56,27 @@ from waylore.engines.trajcogn.distributed import gather
 from waylore.matching import MatchedTrips
 from waylore.routing.graph import list_turns
 from waylore.tasks.travel_time import Form, TravelTimeQuestions
+from waylore.tasks.travel_time.questions import driven_questions
 
+NO_HOURS = np.zeros(24, np.float32)
 _FOLDS = 5
-_BY_ROUTE = ("fold", "context", "context_keys", "ends", "whole", "seconds")
+_SHIFT_H, _MOST_FOLD_SHARE = 12, 0.35
+"""A fold holds whole shifts, whose trips share their traffic and drivers, unless it would then hold
+more than this share of the trips."""
+_DISTRICT = 1
+"""The column of `segment_keys`."""
+_BY_ROUTE = ("fold", "occasion", "context", "context_keys", "ends", "whole", "seconds")
 _RECENT_DAYS = np.array([1.5, 10.0])
 _MAX_EXITS = 6
 _CHOICE_SHARE = 0.25
 """Of training routes, whose exits are predicted. Those cost as much as all other targets."""
 _INITIAL_SPREAD = 0.15
+_ENDS_S = 30.0
+"""The scale of the time that starting and stopping add to any route."""
+_HUBER_SHARE = 0.08
+"""A smaller error, as a share of the time, is squared in training, for steadier gradients."""
 _MAX_DELAY_S = 180.0
-_AHEAD_FEATURES, _EXIT_FEATURES, _WHOLE_FEATURES = 8, 22, 16
+_AHEAD_FEATURES, _EXIT_FEATURES, _WHOLE_FEATURES = 10, 22, 16
 
 
 class Traffic(NamedTuple):
@@ -69,27 +89,45 @@ class Traffic(NamedTuple):
     traversals: Floats  # [folds + 1, known + 1]
     latest: float
     """The last departure. A later one is taken to meet the traffic of the days before this."""
+    fold_h: int
+    """Trips that leave within one period of so many hours are in the same fold."""
+    delays: Delays
+    prior_hours: Floats
+    """The log delay in each of 24 hours that `delays` start from, as another model found them."""
 
     @classmethod
-    def of(cls, matched: MatchedTrips) -> Self:
-        city, observed = matched.city, ObservedTimes.of(matched)
-        known = KnownSegments.among(city, matched.routes.segment)
-        fold = np.repeat(folds_of(matched.trips.departure), matched.routes.counts)
-        timed = np.isfinite(observed.seconds)
+    def of(
+        cls, matched: MatchedTrips, frame: LocalProjection, prior_hours: Floats = NO_HOURS
+    ) -> Self:
+        city, routes, observed = matched.city, matched.routes, ObservedTimes.of(matched)
+        known = KnownSegments.among(city, routes.segment)
+        occasion = occasions(driven_questions(matched))
+        largest = np.bincount(folds_of(occasion, _SHIFT_H)).max()
+        fold_h = _SHIFT_H if largest <= _MOST_FOLD_SHARE * len(occasion) else 1
+        fold, timed = folds_of(occasion, fold_h), np.isfinite(observed.seconds)
         times, traversals = [], []
         for number in range(_FOLDS + 1):
-            used = observed.where(timed & (fold != number))
+            used = observed.where(timed & np.repeat(fold != number, routes.counts))
             used = used if len(used.segment) else observed._replace(seconds=observed.free_flow_s)
             times.append(SegmentTimes.learn(city, known, used))
             traversals.append(np.bincount(known.rows(city)[used.segment], minlength=len(known) + 1))
+        keys = delay_keys(city, routes, occasion, segment_keys(city, frame)[0][:, _DISTRICT])
+        prior = np.repeat(np.exp(prior_hours[occasion[:, 0] % 24]), routes.counts)
+        usual_s = (one.seconds(city, routes) * prior for one in times)
+        delays = Delays.learn(keys, routes.offsets, fold, observed.seconds, usual_s)
         latest = float(np.nan_to_num(matched.trips.departure).max())
-        return cls(times, np.array(traversals, np.float32), latest)
+        return cls(times, np.array(traversals, np.float32), latest, fold_h, delays, prior_hours)
+
+    @property
+    def hours(self) -> Floats:
+        """The log delay in each hour of the day."""
+        own = self.delays.of(np.zeros(24, int), hour_keys(np.arange(24)))[0].sum(axis=1)
+        return np.asarray(self.prior_hours + own)
 
 
-def folds_of(departure: Floats) -> Ints:
-    """From 1 to `_FOLDS`, by the hour of departure, since trips of one hour share their traffic."""
-    hour = np.nan_to_num(departure // 3_600).astype(np.int64)
-    return (mixed(hour) % np.uint64(_FOLDS)).astype(np.int8) + 1
+def folds_of(occasion: Ints, fold_h: int) -> Ints:
+    """From 1 to `_FOLDS`."""
+    return (occasion[:, 0] // fold_h % _FOLDS).astype(np.int8) + 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +147,7 @@ class RouteSpace:
         counts = counts * np.where(np.arange(len(counts)), _FOLDS / (_FOLDS - 1), 1)[:, None]
         return _Tables(
             self.vocabulary.rows(keys),
+            keys[:, _DISTRICT].copy(),
             place,
             np.array([times.pace(city) for times in self.traffic.times]),
             (np.log1p(counts) / 3 - 1).astype(np.float32),
@@ -119,6 +158,7 @@ class _Tables(NamedTuple):
     """For each segment of one map."""
 
     keys: Ints
+    district: Ints
     place: Array
     """Of its end."""
     pace: Floats  # [folds + 1, segments]
@@ -154,7 +194,8 @@ def _context_keys(questions: TravelTimeQuestions, routes: Routes, place: Array) 
     first, last = routes.segment[routes.offsets[:-1]], routes.segment[routes.offsets[1:] - 1]
     starts = keys_of(Kind.START, cell_keys(place[first], 100)) * (questions.form != Form.UNDER_WAY)
     ends = keys_of(Kind.END, cell_keys(place[last], 100))
-    return np.column_stack([context_keys(questions.driver, questions.clock), starts, ends])
+    # Not the driver, whose embedding would learn the few shifts in training by heart.
+    return np.column_stack([context_keys(questions.driver, questions.clock)[:, 2:], starts, ends])
 
 
 class RouteBatch(NamedTuple):
@@ -177,6 +218,7 @@ class RouteSequences:
     space: RouteSpace
     routes: Routes
     fold: Ints
+    occasion: Ints
     context: Floats
     context_keys: Ints
     ends: Array
@@ -198,7 +240,8 @@ class RouteSequences:
         assert frame is not None
         tables, ends = city.derived(space.tables), route_ends(city, routes)
         places = np.column_stack([to_plane(frame, *end) for end in (ends.origin, ends.destination)])
-        fold = folds_of(questions.departure) * is_training
+        occasion = occasions(questions)
+        fold = folds_of(occasion, space.traffic.fold_h) * is_training
         under_way, (elapsed_s, speed_mps, bearing) = form == Form.UNDER_WAY, questions.progress.T
         known, course = questions.known, 1j * np.exp(-1j * bearing)
         pace = tables.pace[np.repeat(fold, known.counts), known.segment]
@@ -237,7 +280,7 @@ class RouteSequences:
         )
         keys = space.vocabulary.rows(_context_keys(questions, routes, tables.place))
         unknown = (np.full(size, np.nan, np.float32) for size in (len(form), len(routes.segment)))
-        return cls(city, space, routes, fold, context, keys, places, whole, *unknown)
+        return cls(city, space, routes, fold, occasion, context, keys, places, whole, *unknown)
 
     @classmethod
     def join(cls, parts: list[Self]) -> Self:
@@ -292,8 +335,13 @@ class RouteSequences:
         usual_s, goal = pace * metres + 0.05, self.ends[rows, 1][owner] - place
         along_m = np.cumsum(metres, dtype=float)
         along_m -= (along_m - metres)[routes.offsets[:-1]][owner]
+        kinds = delay_keys(city, routes, self.occasion[rows], tables.district)
+        delay, evidence = self.space.traffic.delays.of(fold, kinds)
+        delay[:, HOUR] += self.space.traffic.prior_hours[self.occasion[rows, 0] % 24][owner]
         features = as_features(
             roads.features[segment],
+            4 * np.delete(delay, TURN_OFF, axis=1),
+            evidence[:, [TURN_ONTO, BY_PERIOD]] / 2 - 1,
             np.log1p(metres / 10) - 2,
             metres / np.maximum(city.network.length_m[segment], 1) - 1,
             np.log1p(usual_s / 2) - 1.5,
@@ -314,7 +362,10 @@ class RouteSequences:
             np.log((left_m + 100) / (np.abs(goal) + 100)).clip(-1, 2),
             np.roll(2 * np.log(pace * 8), -1) * has_next,
             np.roll(tables.use[fold, segment], -1) * has_next,
+            4 * delay[:, TURN_OFF],
+            evidence[:, TURN_OFF] / 2 - 1,
         )
+        usual_s = usual_s * np.exp(delay.sum(axis=1))
         turns = self.space.vocabulary.rows(turn_keys(city, before, segment)) * ~starts
         keys = np.column_stack([tables.keys[segment], turns])
         tokens = Batch(
@@ -328,6 +379,15 @@ class RouteSequences:
             self.context_keys[rows],
         )
         return RouteBatch(tokens, items, fold, usual_s, ahead, goal, has_next)
+
+    def congestion(self, batch: RouteBatch) -> Floats:
+        """For each route, the log ratio of its usual time at that hour to its time at free flow."""
+        routes = self.routes.take(batch.tokens.rows)
+        free_flow_s = routes.metres / self.city.network.speed_mps[routes.segment]
+        usual_s, free_flow_s = (
+            ragged.sums(s, routes.offsets) for s in (batch.usual_s, free_flow_s)
+        )
+        return np.asarray(np.log((usual_s + _ENDS_S) / (free_flow_s + _ENDS_S)))
 
     def exits(self, batch: RouteBatch, tokens: Ints) -> tuple[Floats, Ints, Bools, Ints]:
         """At the end of these tokens' rows: the features and the token of each segment that can
@@ -356,7 +416,7 @@ class RouteSequences:
 
 
 class RouteNetwork(nn.Module):
-    """A route's time is the sum of its rows' times, times a factor for the whole."""
+    """A route's time is the sum of its rows' times, times a factor, plus a time for its ends."""
 
     typical_s: Tensor
 
@@ -365,7 +425,7 @@ class RouteNetwork(nn.Module):
         width = params.width
         self.encoder = SequenceEncoder(params, sizes)
         self.row = Head(width + _AHEAD_FEATURES, width, 2)
-        self.whole = Head(2 * width + _WHOLE_FEATURES + 1, width, 2)
+        self.whole = Head(3 * width + _WHOLE_FEATURES + 2, 2 * width, 3)
         self.query = nn.Linear(width, 32)
         self.exit = Head(32 + _EXIT_FEATURES, 32, 1)
         self.register_buffer("typical_s", torch.ones(()))
@@ -385,14 +445,14 @@ class RouteNetwork(nn.Module):
         own, share = self.row(states, tensor(batch.ahead)).unbind(1)
         log_s = usual_s.log() + own.clamp(-4, 4)
         total_s = sums((log_s + share.clamp(-4, 4)).exp(), counts)
-        pooled, last = self.pooled(batch.tokens, states), tensor(np.cumsum(counts) - 1)
-        whole = torch.cat(
-            [tensor(examples.whole[batch.tokens.rows]), (total_s[:, None] / 500).log()], 1
-        )
-        factor, spread = (
-            (self.whole(pooled, states.index_select(0, last), whole) / 4).clamp(-2, 3).exp().T
-        )
-        return total_s * factor, _INITIAL_SPREAD * spread, log_s
+        pooled = sums(states * usual_s[:, None], counts) / sums(usual_s, counts)[:, None]
+        offsets = ragged.offsets_from(counts)
+        first, last = (states.index_select(0, tensor(at)) for at in (offsets[:-1], offsets[1:] - 1))
+        length = torch.stack([(total_s / 500).log(), 6 * torch.exp(-total_s / 150)], 1)
+        found = self.whole(pooled, first, last, tensor(examples.whole[batch.tokens.rows]), length)
+        factor, spread = (found[:, :2] / 4).clamp(-2, 3).exp().T
+        ends_s = _ENDS_S * nn.functional.softplus(found[:, 2])
+        return total_s * factor + ends_s, _INITIAL_SPREAD * spread, log_s
 
     def pooled(self, batch: Batch, states: Tensor) -> Tensor:
         return sums(states, batch.counts) / tensor(batch.counts)[:, None]
@@ -420,7 +480,10 @@ class RouteNetwork(nn.Module):
         seconds, spread, log_s = self.times(examples, batch, states)
         timed = examples.seconds[rows] > 0
         actual = tensor(np.where(timed, examples.seconds[rows], 1))
-        error = (seconds - actual).abs() / self.typical_s
+        error = (seconds - actual).abs()
+        if self.training:
+            error = torch.hypot(error, _HUBER_SHARE * seconds.detach())
+        error = error / self.typical_s
         # The spread is trained by a Laplace likelihood, which sends no gradient to the time.
         nats = torch.log(actual / seconds.detach()).abs() / spread + spread.log()
         row_s = examples.row_s[batch.items]

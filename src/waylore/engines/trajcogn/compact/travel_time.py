@@ -11,7 +11,9 @@ from waylore._core.arrays import Floats, Ints
 from waylore.city import City
 from waylore.city.routes import Routes
 from waylore.engines.common.journeys import JourneyEstimator, JourneyModel, LegModel
+from waylore.engines.trajcogn.compact.drift import Drift
 from waylore.engines.trajcogn.compact.estimator import CompactEstimator, Fitting, in_chunks, infer
+from waylore.engines.trajcogn.compact.network import tensor
 from waylore.engines.trajcogn.compact.pretraining import RouteModel, driven, latest
 from waylore.engines.trajcogn.compact.routes import RouteSequences
 from waylore.tasks import Dataset
@@ -23,8 +25,6 @@ _TUNING_SHARE = 0.85
 _MOST_ROWS = 12_000_000
 _UNDER_WAY_SHARE = 0.3
 _CALIBRATION_TRIPS = 4_000
-_LEVEL_SHARE = 0.6
-"""How much of the validation trips' common delay is taken to last, and not to be of their days."""
 
 
 class CompactTravelTime(CompactEstimator[TravelTimeQuestions, Floats], LegModel, JourneyEstimator):
@@ -37,7 +37,7 @@ class CompactTravelTime(CompactEstimator[TravelTimeQuestions, Floats], LegModel,
         train = self._examples(
             latest(training.train, training.train.matched.routes.counts, _MOST_ROWS), seed, True
         )
-        held, network = self._examples(fitting.validation(1_500), seed, False), self.routes.network
+        held, network = self._examples(fitting.validation(), seed, False), self.routes.network
         fitting.train(
             "routes",
             network,
@@ -49,12 +49,12 @@ class CompactTravelTime(CompactEstimator[TravelTimeQuestions, Floats], LegModel,
         self.calibrate(fitting)
 
     def calibrate(self, fitting: Fitting) -> None:
-        """Set the overall level, and each form's range, on validation trips."""
+        """Set the drift, and each form's range, on validation trips."""
         training, seed = fitting.training, fitting.training.seed
-        some, self.facts["level"] = fitting.validation(_CALIBRATION_TRIPS), 1.0
+        some = fitting.validation(_CALIBRATION_TRIPS)
         questions, actual_s, _ = protocols.driven(some, seed)
-        ratio = np.median(actual_s / self.time(questions, questions.known)[0])
-        self.facts["level"] = float(ratio ** (_LEVEL_SHARE * len(some) / (len(some) + 100)))
+        seconds, _, congestion = self._run(questions, questions.known, embeds=False).T
+        self.facts["drift"] = Drift.fit(np.log(actual_s / seconds), congestion, questions.departure)
         self.arrays |= JourneyModel.fit(
             self, training.train, some, seed, correct_bias=False
         ).arrays()
@@ -82,8 +82,8 @@ class CompactTravelTime(CompactEstimator[TravelTimeQuestions, Floats], LegModel,
         return self.routes.space.traffic.times[0].seconds(city, routes)
 
     def time(self, questions: TravelTimeQuestions, routes: Routes) -> tuple[Floats, Floats]:
-        seconds, spread = self._run(questions, routes, embeds=False).T.astype(float)
-        return seconds * self.facts["level"], spread
+        seconds, spread, congestion = self._run(questions, routes, embeds=False).T.astype(float)
+        return seconds * Drift(*self.facts["drift"]).factor(congestion), spread
 
     def embed(self, questions: TravelTimeQuestions) -> Floats:
         """The mean of the states along each route; NaN where there is none."""
@@ -108,11 +108,12 @@ class CompactTravelTime(CompactEstimator[TravelTimeQuestions, Floats], LegModel,
                 states = network.encoder(batch.tokens)
                 if embeds:
                     return network.pooled(batch.tokens, states)
-                return torch.stack(network.times(examples, batch, states)[:2], 1)
+                seconds, spread, _ = network.times(examples, batch, states)
+                return torch.stack([seconds, spread, tensor(examples.congestion(batch))], 1)
 
             return infer(examples, answer)
 
-        return in_chunks(routes.counts, self.routes.params.width if embeds else 2, answer_chunk)
+        return in_chunks(routes.counts, self.routes.params.width if embeds else 3, answer_chunk)
 
     def journey_parts(self) -> tuple[JourneyModel, LegModel]:
         return JourneyModel.from_arrays(self.arrays, None), self
