@@ -61,6 +61,7 @@ def test_only_the_command_speaks_of_flags():
     # The report shows a command to copy.
     assert {file for file in files if not file.startswith("cli/")} <= {
         "__init__.py",
+        "_core/flag_names.py",
         "language/parsing.py",
         "workflows/trip_report.py",
     }

@@ -79,12 +79,13 @@ class Box(NamedTuple):
     def holds(self, lon: Floats, lat: Floats) -> Bools:
         return (lon >= self.west) & (lon <= self.east) & (lat >= self.south) & (lat <= self.north)
 
-    def holds_only_swapped(self, lon: Floats, lat: Floats) -> bool:
-        """Whether some point is outside, but inside with its longitude and latitude swapped."""
-        return bool((~self.holds(lon, lat) & self.holds(lat, lon)).any())
-
     def __str__(self) -> str:
         return f"lon {self.west:.4f} to {self.east:.4f}, lat {self.south:.4f} to {self.north:.4f}"
+
+
+def looks_swapped(lon: Floats, lat: Floats, box: Box) -> bool:
+    """Whether some point is outside the box, but inside with longitude and latitude swapped."""
+    return bool((~box.holds(lon, lat) & box.holds(lat, lon)).any())
 
 
 def wkb_type(head: bytes) -> int:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from waylore._core.geometry import Box
+from waylore._core.geometry import Box, looks_swapped
 from waylore.errors import InputError
 from waylore.serve.logs import reason_for, server_log
 from waylore.trips import Trips, read_trips
@@ -121,7 +121,7 @@ class RecentFolder:
         if not paths:
             return None
         trips = read_trips(paths, **self._reading)
-        if self._map_box.holds_only_swapped(trips.lon, trips.lat):
+        if looks_swapped(trips.lon, trips.lat, self._map_box):
             raise InputError("Its longitude and latitude look swapped: check those two columns.")
         if len(trips.lon) <= _MOST_FIXES:
             return trips

@@ -5,7 +5,7 @@ from functools import lru_cache, partial
 
 import numpy as np
 
-from waylore._core.geometry import METRES_PER_DEGREE
+from waylore._core.geometry import METRES_PER_DEGREE, looks_swapped
 from waylore.city.routes import Routes
 from waylore.errors import InputError
 from waylore.serve.osrm.alternatives import main_roads
@@ -48,7 +48,7 @@ class Services:
         except OsrmError as refusal:
             content, box = refusal.content, self._planner.city.box
             is_off_map = content["code"] in ("NoSegment", "NoMatch")
-            if is_off_map and box.holds_only_swapped(*request.points.T):
+            if is_off_map and looks_swapped(request.points[:, 0], request.points[:, 1], box):
                 content["message"] += " The coordinates look swapped: longitude comes first."
             return 400, content
         except InputError as error:
