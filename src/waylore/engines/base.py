@@ -15,6 +15,7 @@ import polars as pl
 
 from waylore._core.arrays import Floats
 from waylore._core.options import check_options, option
+from waylore._io.files import PathLike
 from waylore.errors import InputError, ModelError, missing_extra
 from waylore.matching import MatchedTrips
 from waylore.tasks import Dataset, Task, TrainingData
@@ -39,6 +40,11 @@ class Config:
     @property
     def budget_s(self) -> float:
         return _seconds(self.budget)
+
+    @property
+    def starting_model(self) -> PathLike | None:
+        """The folder of a model that training starts from, and whose trips it has thus seen."""
+        return None
 
 
 def _seconds(budget: object) -> float:

@@ -120,9 +120,7 @@ class Evaluation:
             choice = " and ".join(f"{weight:.0%} {engine}" for engine, weight in weights.items())
             notes.append(f"On validation data, auto chose {choice}.")
         caveats = {score.engine: score.caveat for score in self.scores if score.caveat}
-        notes += [
-            f"{name} is {caveat}: give it a longer budget." for name, caveat in caveats.items()
-        ]
+        notes += [f"{name} is {caveat}: triple its budget." for name, caveat in caveats.items()]
         if any(score.usage.get("failed") for score in self.scores):
             notes.append("A question whose request failed is scored as answered wrongly.")
         return [*notes, "Brackets hold 95% bootstrap intervals."]

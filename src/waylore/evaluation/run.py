@@ -23,6 +23,7 @@ from waylore.evaluation.results import Evaluation
 from waylore.evaluation.scoring import pooled_scores, score_all
 from waylore.model.chat_fitting import fit_chat
 from waylore.model.coverage import OUT_OF_AREA, trip_hashes
+from waylore.model.files import seen_at_start
 from waylore.model.fitting import Fitted, Plan, fit_engines
 from waylore.model.model import Model
 from waylore.model.pipeline import Pipeline
@@ -183,6 +184,10 @@ def _choose_trips(
         if test is not None:
             repeated = np.isin(trip_hashes(trips.test.trips), trip_hashes(data.trips))
             trips = _without(trips, repeated, "test trips also among the training trips")
+    for config in plan.configs.values():
+        if len(earlier := seen_at_start(config)):
+            seen = np.isin(trip_hashes(trips.test.trips), earlier)
+            trips = _without(trips, seen, "test trips that the starting model was fitted on")
     for name, pipeline in experiment.models.items():
         trips = _fair_to(trips, name, pipeline)
     most = experiment.sample or (_PAID_SAMPLE if experiment.costs_money else len(trips.test))

@@ -7,13 +7,15 @@ and puts the labels into the hashes of the input.
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from safetensors.numpy import load_file, save
 
+from waylore._core.arrays import Ints
 from waylore._core.display import log
 from waylore._core.geometry import Box
 from waylore._core.processes import refuse_if_forked
 from waylore._io.files import PathLike, reading_manifest, write_manifest
-from waylore.engines.base import Engine, Estimator
+from waylore.engines.base import Config, Engine, Estimator
 from waylore.engines.chat import ChatEstimator
 from waylore.engines.common.state import MODEL_FORMAT, KnownSegments
 from waylore.engines.registry import AUTO, ENGINES, engine_for
@@ -95,6 +97,15 @@ def read_pipeline(path: PathLike) -> Pipeline:
         manifest.setdefault("training", {})
         record = {key: manifest[key] for key in _RECORD}
         return Pipeline(task, members, coverage, record, seen, notes)
+
+
+def seen_at_start(config: Config) -> Ints:
+    """The `trip_hashes` of the trips of the model that an engine starts from, if any."""
+    if config.starting_model is not None:
+        with reading_manifest(config.starting_model, FORMAT_VERSION) as (folder, manifest):
+            if _SEEN in manifest["files"]:
+                return load_file(folder / _SEEN)["trip_hash"]
+    return np.zeros(0, np.int64)
 
 
 def _read_member(task: Task[Any, Any], folder: Path, name: str, settings: Any) -> Member:

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from waylore._core import processes
+from waylore._core.arrays import Ints
 from waylore._core.display import by_kind, log
 from waylore._core.threads import limit_jobs
 from waylore.engines.base import Config, Engine, Estimator
@@ -20,6 +21,7 @@ from waylore.engines.registry import AUTO, ENGINES
 from waylore.errors import ModelError, UnavailableError
 from waylore.model.blending import Blend, EarlyStopping, Validated, merit, validation_scores
 from waylore.model.coverage import Coverage, trip_hashes
+from waylore.model.files import seen_at_start
 from waylore.model.pipeline import Member, Pipeline
 from waylore.model.splits import split_trips, usable_trips
 from waylore.tasks import Dataset, Task, TrainingData
@@ -86,8 +88,10 @@ def fit_engines(training: TrainingData[Any, Any], plan: Plan) -> dict[str, Fitte
             seconds = time.perf_counter() - start
             if caveat := estimator.caveat():
                 log.warning("This %s model is %s.", engine.name, caveat)
+            blank = cast(Pipeline, blank)
             pipeline = replace(
-                cast(Pipeline, blank),
+                blank,
+                seen=np.union1d(cast(Ints, blank.seen), seen_at_start(plan.configs[engine.name])),
                 members=(Member(engine, estimator),),
                 coverage=coverage if local[engine.name] else None,
                 is_replica=is_replica,

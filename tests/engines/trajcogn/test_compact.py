@@ -227,6 +227,17 @@ def test_init_keeps_places_only_in_the_same_city(few, tmp_path):
     assert given.place.weight.abs().max() > 1e-3 > anywhere.place.weight.abs().max()
 
 
+def test_trips_that_a_starting_model_has_seen_are_not_scored(few, tmp_path):
+    fit("driver", few, 1, 1).save(tmp_path / "first")
+    options = {"engine": "trajcogn", "steps": 1, "pretraining_steps": 0}
+    with pytest.raises(wl.InputError, match="that the starting model was fitted on"):
+        wl.evaluate("driver", few, init=tmp_path / "first", **options)
+    half = few.take(np.arange(len(few) // 2))
+    second = wl.fit("driver", half, init=tmp_path / "first", **options)
+    with pytest.raises(wl.InputError, match="that a model was fitted on"):
+        wl.evaluate("driver", few, engine=second)
+
+
 def test_options_choose_the_preset_or_are_refused(few, tmp_path):
     assert TrajCognConfig(without=("pretraining",)).chosen_preset == "compact"
     assert TrajCognConfig(without=("pois",)).chosen_preset == "fast"

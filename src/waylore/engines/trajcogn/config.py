@@ -49,6 +49,10 @@ class TrajCognConfig(Config):
         return next((name for name, value in given.items() if value), None)
 
     @property
+    def starting_model(self) -> PathLike | None:
+        return self.init
+
+    @property
     def chosen_preset(self) -> str:
         return self.preset or ("fast" if self._prompt_option else COMPACT)
 
