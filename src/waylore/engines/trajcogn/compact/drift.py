@@ -28,7 +28,7 @@ class Drift(NamedTuple):
         if len(log_error) < _FEWEST_TRIPS:
             return cls()
         shares = np.unique(departure // DAY_S, return_counts=True)[1] / len(departure)
-        level, excess = np.median(log_error), congestion - congestion.mean()
+        level, excess = float(np.median(log_error)), congestion - congestion.mean()
         rest = (log_error - level).clip(-_MOST_LOG_ERROR, _MOST_LOG_ERROR)
         variance = max(excess.var(), _LEAST_VARIANCE)
         slope, noise = np.mean(rest * excess) / variance, rest.var() / len(rest)

@@ -384,10 +384,8 @@ class RouteSequences:
         """For each route, the log ratio of its usual time at that hour to its time at free flow."""
         routes = self.routes.take(batch.tokens.rows)
         free_flow_s = routes.metres / self.city.network.speed_mps[routes.segment]
-        usual_s, free_flow_s = (
-            ragged.sums(s, routes.offsets) for s in (batch.usual_s, free_flow_s)
-        )
-        return np.asarray(np.log((usual_s + _ENDS_S) / (free_flow_s + _ENDS_S)))
+        usual, free = (ragged.sums(one, routes.offsets) for one in (batch.usual_s, free_flow_s))
+        return np.asarray(np.log((usual + _ENDS_S) / (free + _ENDS_S)))
 
     def exits(self, batch: RouteBatch, tokens: Ints) -> tuple[Floats, Ints, Bools, Ints]:
         """At the end of these tokens' rows: the features and the token of each segment that can
