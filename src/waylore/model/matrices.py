@@ -46,7 +46,8 @@ class PairTimes:
     def of(cls, pipeline: Pipeline) -> Self:
         """By the first of its engines that has a way of its own, or else by `ProbedMatrix`."""
         able = (one.estimator for one in pipeline.members if isinstance(one.estimator, MatrixModel))
-        model, area = next(able, None), pipeline.coverage
+        model: MatrixModel | None = next(able, None)
+        area = pipeline.coverage
         if model is None and area is not None and pipeline.chat is None:
             model = ProbedMatrix(pipeline.estimator, area.box)
         if model is None or pipeline.task is not TASK:

@@ -99,7 +99,9 @@ def steady_offset_s(zone: str, day: float) -> float | None:
 def _look_up_offsets_s(zone: str, seconds: Floats) -> Floats:
     instants = as_datetimes(seconds)
     wall = instants.dt.convert_time_zone(zone).dt.replace_time_zone(None)
-    return (wall.cast(pl.Int64) - instants.cast(pl.Int64)).cast(pl.Float64).to_numpy() / 1000
+    return np.asarray(
+        (wall.cast(pl.Int64) - instants.cast(pl.Int64)).cast(pl.Float64).to_numpy() / 1000
+    )
 
 
 def zone_at(lon: float, lat: float) -> str:

@@ -6,7 +6,9 @@ columns have the standard names, no cell is empty, and the reader would neither 
 
 import re
 import sys
+from collections.abc import Sized
 from datetime import UTC, datetime
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -42,7 +44,8 @@ class _NotPlainError(Exception):
 def plain_trip(source: object) -> Trips | None:
     """What `read_trips` would give, but for its notes; None if that is in any doubt."""
     pandas = sys.modules.get("pandas")
-    if pandas is not None and type(source) is pandas.DataFrame and 0 < len(source) <= _MOST_ROWS:
+    is_pandas = pandas is not None and type(source) is pandas.DataFrame
+    if is_pandas and 0 < len(cast(Sized, source)) <= _MOST_ROWS:
         source = frames.open_frame(source).whole()
     if not isinstance(source, pl.DataFrame) or not 0 < len(source) <= _MOST_ROWS:
         return None
@@ -141,8 +144,8 @@ def _instants(cells: pl.Series, zone: str) -> Floats:
     _require(((seconds > _EARLIEST_S) & (seconds < _LATEST_S)).all())
     _require((seconds % DAY_S).any())  # or they may stand for dates
     if not is_local:
-        return seconds
+        return np.asarray(seconds)
     offsets = {steady_offset_s(zone, seconds[0] // DAY_S + days) for days in (-1, 0, 1, 2)}
     offset_s = offsets.pop()
     _require(offset_s is not None and not offsets)
-    return seconds - (offset_s or 0)
+    return np.asarray(seconds - (offset_s or 0))

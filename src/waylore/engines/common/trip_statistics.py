@@ -87,7 +87,7 @@ class SegmentTimes:
         """With a prediction for each segment near the known ones."""
         mapped_mps, ids = city.network.speed_mps, city.network.segment_id
         free_flow_s, seconds = (
-            np.bincount(observed.segment, one, len(city))
+            np.bincount(observed.segment, one, len(city)).astype(float)
             for one in (observed.free_flow_s, observed.seconds)
         )
         driven = DrivenTotals(np.arange(len(city)), free_flow_s * mapped_mps, seconds)

@@ -171,7 +171,7 @@ class TravelTimeQuestions:
 
     @cached_property
     def has_all_routes(self) -> bool:
-        return np.count_nonzero(self.has_route) == len(self.form)
+        return int(np.count_nonzero(self.has_route)) == len(self.form)
 
     @cached_property
     def snapped(self) -> SnappedPoints:
