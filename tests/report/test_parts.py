@@ -17,7 +17,7 @@ from waylore._core.display import percent
 from waylore.engines.classic.anomaly import ClassicAnomaly
 from waylore.report import base_map, trips_page
 from waylore.report.base_map import pack, pixels
-from waylore.report.road_pages import _as_percent
+from waylore.report.road_layout import as_percent
 from waylore.report.scores import HeadlineScore, compare
 from waylore.report.trips_page import HourlyStats
 from waylore.tasks import Dataset, find_task
@@ -73,7 +73,7 @@ def test_a_share_is_never_rounded_to_all_or_none():
 
 
 def test_a_roads_probability_is_never_rounded_to_all_or_none():
-    shown = pl.DataFrame({"p": [0.002, 0.5, 0.999, None]}).select(_as_percent("p"))
+    shown = pl.DataFrame({"p": [0.002, 0.5, 0.999, None]}).select(as_percent("p"))
     assert shown.to_series().to_list() == ["under 1%", "50%", "over 99%", None]
 
 

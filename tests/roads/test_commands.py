@@ -92,7 +92,8 @@ def test_evaluate(waylore, tmp_path):
     assert rows["classify", None, "transfer"]["city"] == "town.osm.pbf"
 
 
-def test_classes_need_no_torch(waylore, tmp_path):
+def test_classes_need_no_torch(waylore, tmp_path, monkeypatch):
+    monkeypatch.setenv("WAYLORE_CACHE", str(tmp_path / "cache"))  # with no encoded texts
     (tmp_path / "torch.py").write_text("raise ImportError")  # `-m` looks in this folder first
 
     def run(line):

@@ -44,7 +44,7 @@ function roadView(explorer, { facts: columns, vectors, wayUrl }, view) {
     const similar = vectors && known.length > 0 && search(explorer, vectors, piece);
     const way = decoded(map.base.way, piece);
     const link = { href: wayUrl + way, target: "_blank", rel: "noreferrer" };
-    const source = wayUrl && way > 0 && el("p", {}, el("a", link, "Open on OpenStreetMap"));
+    const source = wayUrl && way > 0 && el("p", {}, el("a", link, "Open on openstreetmap.org"));
     return explorer.roadCard(
       pieces,
       [facts(known), source, similar],
