@@ -44,6 +44,15 @@ def test_a_damaged_model_is_refused_by_name(saved, name):
         wl.load(saved)
 
 
+def test_a_model_replaces_only_one_for_its_own_task(model, matched, saved):
+    with pytest.raises(wl.OutputError, match="holds a model for travel-time"):
+        wl.fit("similar", matched, engine="classic").save(saved)
+    assert wl.load(saved).task.name == "travel-time"
+    (saved / "manifest.json").write_text("{")
+    model.save(saved)
+    assert wl.load(saved).task.name == "travel-time"
+
+
 def test_a_newer_format_asks_for_an_upgrade(saved):
     (saved / "manifest.json").write_text('{"format_version": 99}')
     with pytest.raises(wl.ModelError, match="Upgrade"):

@@ -83,18 +83,18 @@ def whole_files(path: PathLike) -> Iterator[Path]:
 
 
 @contextmanager
-def whole_folder(path: PathLike, content: Content) -> Iterator[Path]:
+def whole_folder(path: PathLike, content: Content, task: str | None = None) -> Iterator[Path]:
     """Yield a folder to fill; it takes the place of `path` only if the block succeeds.
 
     It replaces only an empty folder, or Waylore's output of the same kind. Added files are kept.
     """
-    target = check_folder(path, content)
+    target = check_folder(path, content, task)
     with _staged(target) as staged:
         staged.mkdir()
         yield staged
         receipt = {"content": content, "files": _files(staged)}
         (staged / _RECEIPT).write_text(json.dumps(receipt), encoding="utf-8")
-        _keep_added_files(check_folder(path, content), staged)
+        _keep_added_files(check_folder(path, content, task), staged)
         _check_and_sync(staged, *staged.rglob("*"))
         _move_folder(staged, target)
 
@@ -104,8 +104,11 @@ def temporary_file(name: str) -> AbstractContextManager[Path]:
     return _staged(Path(tempfile.gettempdir(), name))
 
 
-def check_folder(path: PathLike, content: Content) -> Path:
-    """The full path of an output folder, or an error if Waylore may not replace what is there."""
+def check_folder(path: PathLike, content: Content, task: str | None = None) -> Path:
+    """The full path of an output folder, or an error if Waylore may not replace what is there.
+
+    A model of this `task` replaces no model of another.
+    """
     target = as_path(path, "output").resolve()
     sweep(target.parent)
     if target.is_file():
@@ -120,6 +123,10 @@ def check_folder(path: PathLike, content: Content) -> Path:
             raise OutputError(f"{path} holds files that Waylore did not write; name a new folder.")
         if held != content and (held, content) != ("matches", "an analysis"):  # includes matches
             raise OutputError(f"{path} holds {held}, which would be lost; name another folder.")
+        if task is not None and (other := _model_task(target)) not in (None, task):
+            raise OutputError(
+                f"{path} holds a model for {other}, which would be lost; name another folder."
+            )
     return target
 
 
@@ -139,6 +146,14 @@ def _receipt(folder: Path) -> tuple[str | None, list[str]]:
         return receipt["content"], receipt["files"]
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None, []
+
+
+def _model_task(folder: Path) -> str | None:
+    """None if the manifest is damaged, so that the model can be fitted again."""
+    try:
+        return str(json.loads((folder / MANIFEST).read_bytes())["task"])
+    except (FileNotFoundError, ValueError, KeyError, TypeError):
+        return None
 
 
 @contextmanager

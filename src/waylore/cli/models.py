@@ -67,12 +67,13 @@ def fit(
     from waylore import api
     from waylore._io.files import check_folder
     from waylore.engines.common.checkpoints import checkpoints_held
+    from waylore.tasks import find_task
 
     mapping.require_for(task)
     if (output is None) == (export_requests is None):
         raise InputError("Pass either -o FOLDER or --export-requests.")
     if output is not None:
-        check_folder(output, "a model")
+        check_folder(output, "a model", find_task(task).name)
     elif not _any_paid(engines):
         raise InputError("--export-requests needs --engine trajmllm.")
     trips = reading.trips(sources)

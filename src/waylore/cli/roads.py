@@ -116,7 +116,7 @@ def fit(
     """Fit a model of road classes and embeddings, for these maps or any other."""
     from waylore._io.files import check_folder
 
-    check_folder(output, "a model")
+    check_folder(output, "a model", "roads")
     cities = [roads.city(path, pois) for path in maps]
     model = wl.roads.fit(cities, embeddings=embeddings, seed=seed, **encoding.given())
     model.save(output)

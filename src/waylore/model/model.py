@@ -178,7 +178,7 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write the model as a folder, whole or not at all."""
         if not self.pipeline.is_replica:
-            with whole_folder(path, "a model") as folder:
+            with whole_folder(path, "a model", self.task.name) as folder:
                 write_pipeline(self.pipeline, folder)
 
     def plot(self, ax: "Axes | None" = None, *, city: City | None = None, **style: Any) -> "Axes":

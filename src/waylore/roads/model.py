@@ -135,7 +135,7 @@ class RoadModel:
 
     def save(self, path: PathLike) -> None:
         """Write the model's folder atomically."""
-        with whole_folder(path, "a model") as folder:
+        with whole_folder(path, "a model", _TASK) as folder:
             if self._classifier:
                 self._classifier.save(folder / _CLASSIFIER)
             if self._embedder:
