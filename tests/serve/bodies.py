@@ -22,7 +22,8 @@ def untidy_body(random):
         for _ in range(random.choice([1, 2, 2, 3, 8])):
             time += random.choice([-30, 0, 0.001, 30, 30, 30, 9_000])
             points.append(place() | ({} if kind == "plan" else {"time": time}))
-            name = random.choice(["heading_deg", "speed_mps", "accuracy_m", "wait_s", *[None] * 9])
+            names = ["wait_s"] if kind == "plan" else ["heading_deg", "speed_mps", "accuracy_m"]
+            name = random.choice([*names, *[None] * 6])
             points[-1] |= {name: random.choice([0, 360])} if name else {}
         trip = {"points": points, "driver": random.choice([None, None, 7, "a", "NULL", " "])}
         trips.append(trip | ({"destination": place()} if kind == "under way" else {}))

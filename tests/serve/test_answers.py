@@ -160,6 +160,8 @@ TIMED = [place | {"time": f"2026-03-02T08:3{at}"} for at, place in enumerate(PLA
         ({"trips": [{"points": [PLACES[0], TIMED[1]]}]}, "every point a time"),
         ({"trips": [{"points": PLACES}, {"points": TIMED}]}, "separate requests"),
         ({"trips": [{"points": PLACES, "destination": PLACES[0]}]}, "the last point"),
+        ({"trips": [{"points": [one | {"wait_s": 60} for one in TIMED]}]}, "no wait_s"),
+        ({"trips": [{"points": [one | {"heading_deg": 9} for one in PLACES]}]}, "no heading_deg"),
         ({"trips": [{"points": PLACES, "trip_id": 1}] * 2}, "trip_id of its own"),
         ({"trips": [{"points": PLACES, "trip_id": "NA"}]}, "missing value"),
         ({"trips": [{"points": PLACES, "trip_id": one} for one in ("a", "a ")]}, "spaces"),

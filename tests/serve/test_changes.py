@@ -155,20 +155,14 @@ def test_a_replaced_model_is_taken_up_with_no_failed_request(fleet, home, served
     assert workers_with(fleet, old[0]) == 0
 
 
-def test_a_damaged_model_is_refused_even_by_a_new_worker(fleet, home, served_models):
+def test_a_damaged_or_wrong_model_is_refused_even_by_a_new_worker(fleet, home, served_models):
     good = answer(fleet)
     with asking(fleet) as seen:
+        (home / "eta" / "segments.safetensors").write_bytes(b"cut")
+        wait_for(lambda: fleet.log.count("segments.safetensors is missing or damaged") >= 2)
         shutil.rmtree(home / "eta")
         shutil.copytree(served_models / "similar", home / "eta")
         wait_for(lambda: fleet.log.count("not for travel-time") >= 2)
-        shutil.copytree(
-            served_models / "travel-time",
-            home / "eta",
-            dirs_exist_ok=True,
-            ignore=shutil.ignore_patterns("segments.*"),
-        )
-        (home / "eta" / "segments.safetensors").write_bytes(b"cut")
-        wait_for(lambda: fleet.log.count("segments.safetensors is missing or damaged") >= 2)
     assert seen == {good}
     assert fleet.metric('waylore_refused_inputs{kind="model"}') == 1
 

@@ -16,6 +16,7 @@ from tests.released.conftest import stored  # noqa: F401
 from tests.serve.bodies import PLAN, ROUTE, TIME
 from waylore.cli import main
 from waylore.serve import queues
+from waylore.serve.catalog import Catalog
 from waylore.serve.guards import Guard
 from waylore.serve.logs import LogFormatter, reason_for, server_log
 from waylore.serve.queues import WorkQueue, run_inline
@@ -58,6 +59,14 @@ def test_another_address_needs_a_token_or_a_flag(host):
 def test_wrong_settings_are_refused(options, said):
     with pytest.raises(wl.InputError, match=said):
         settings(**options)
+
+
+@pytest.mark.parametrize(
+    ("reading", "said"), [({"token": TOKEN}, "no option `token=`"), ({"datum": "wgs48"}, "wgs48")]
+)
+def test_wrong_keywords_are_refused_before_any_file_is_read(reading, said, tmp_path):
+    with pytest.raises(wl.InputError, match=said):
+        Catalog(settings(reading=reading), tmp_path)
 
 
 def test_an_open_server_still_checks_names():
@@ -141,6 +150,7 @@ def test_overload_gets_a_503_while_routes_and_health_are_answered(server):
     assert server.get(ROUTE).ok
     assert server.get("/health").ok
     assert server.post(TIME, json=PLAN).ok
+    assert server.post(TIME, data=iter([json.dumps(PLAN).encode()])).ok  # chunked, and small
     for connection in held:
         connection.send(body)
         assert connection.getresponse().status == 200

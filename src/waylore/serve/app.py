@@ -140,11 +140,12 @@ class Application:
         if scope["query_string"]:
             raise RefusalError(400, "InvalidQuery", "Put the options in the body, beside trips.")
         request = Request(scope, receive)
-        size = int(request.headers.get("content-length", MOST_BODY_BYTES))
-        if size > MOST_BODY_BYTES:
+        stated = int(request.headers.get("content-length", 0))  # a chunked body states none
+        if stated > MOST_BODY_BYTES:
             raise _too_big()
-        with (queue := self._queue(size)):
+        with self._queue(stated):
             body = await _body(request)
+        with (queue := self._queue(len(body))):
             work = partial(answers.predict, self._catalog.current, task, body)
             await (await queue.run(work))(scope, receive, send)
 

@@ -22,7 +22,7 @@ from waylore.serve import metrics
 from waylore.serve.logs import reason_for, server_log
 from waylore.serve.osrm import Services
 from waylore.serve.settings import ServerSettings
-from waylore.serve.watching import FolderWatch, RecentFolder
+from waylore.serve.watching import FolderWatch, RecentFolder, check_reading
 from waylore.tasks.travel_time import TASK
 from waylore.workflows.planner import Planner
 
@@ -68,15 +68,14 @@ class Catalog:
         self._copies = [shared / f"model-{number}" for number in range(len(settings.models))]
         self._refused: set[int] = set()
         metrics.REFUSED.labels("model").set(0)
-        try:
-            self._start([read_served_model(folder) for folder in settings.models])
-        except Exception:
-            # A worker that replaces a dead one starts with the models that the others have.
-            if not self._copies or not all(copy.exists() for copy in self._copies):
-                raise
+        check_reading(settings.reading)
+        # A worker that replaces a dead one starts with the models that the others have.
+        if all(copy.exists() for copy in self._copies):
             self._start([read_served_model(copy) for copy in self._copies])
             for number in range(len(self._copies)):
                 self._take_up_model(number)
+        else:
+            self._start([read_served_model(folder) for folder in settings.models])
         self._recent = None
         if settings.recent is not None:
             box = self.current.planner.city.box
@@ -156,12 +155,11 @@ class Catalog:
             failed = True
             self._publish(_snapshot(now.planner.with_recent(None), now.models))
             server_log.warning("No recent trips are in use. %s", reason_for(error))
+        metrics.set_recent(self.current.recent_trips, self.current.last_recent_fix_s)
         metrics.REFUSED.labels("recent").set(max(len(folder.refused), failed))
 
     def _publish(self, snapshot: Snapshot) -> None:
         self.current = snapshot
-        metrics.RECENT_TRIPS.set(snapshot.recent_trips)
-        metrics.LAST_RECENT_FIX.set(snapshot.last_recent_fix_s)
         for task, served in snapshot.models.items():
             metrics.MODELS.labels(task, served.version).set(1)
 

@@ -24,12 +24,19 @@ REFUSED = Gauge(
     ["kind"],
     multiprocess_mode="livemax",
 )
-RECENT_TRIPS = Gauge("waylore_recent_trips", "Recent trips in use.", multiprocess_mode="livemin")
-LAST_RECENT_FIX = Gauge(
-    "waylore_recent_last_fix_timestamp_seconds",
-    "The time of the recent trips' last fix.",
-    multiprocess_mode="livemin",
-)
+
+
+def set_recent(trips: int, last_fix_s: float) -> None:
+    """The lowest worker's values are shown."""
+    _lowest("waylore_recent_trips", "Recent trips in use.").set(trips)
+    last = _lowest("waylore_recent_last_fix_timestamp_seconds", "The time of their last fix.")
+    last.set(last_fix_s)
+
+
+@cache
+def _lowest(name: str, meaning: str) -> Gauge:
+    """Not made on import, or a worker that is still loading would report 0 for all."""
+    return Gauge(name, meaning, multiprocess_mode="livemin")
 
 
 def observe(service: str, status: int, seconds: float) -> None:

@@ -17,6 +17,7 @@ from waylore.errors import InputError
 from waylore.serve.logs import reason_for, server_log
 from waylore.trips import Trips, read_trips
 from waylore.trips.formats import track_files
+from waylore.trips.options import ReadOptions
 
 _MOST_SETTLING_S = 5.0
 """A folder that never stops changing is read after this long."""
@@ -63,6 +64,14 @@ class FolderWatch:
                     facts = os.stat(path)  # noqa: PTH116 (a Path for each file is slow)
                     found[path] = FileState(facts.st_size, facts.st_mtime, facts.st_ctime_ns)
         return found
+
+
+def check_reading(reading: Mapping[str, Any]) -> None:
+    """Refuse keywords with which no recent file could be read."""
+    defaults = read_trips.__kwdefaults__ or {}
+    if unknown := sorted(reading.keys() - defaults):
+        raise InputError(f"The server has no option `{unknown[0]}=`.")
+    ReadOptions.of(**{**defaults, **reading})
 
 
 class RecentFolder:

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any, Self
 
 from waylore.errors import InputError
 from waylore.trips.clock import zone_named
@@ -43,6 +44,24 @@ class ReadOptions:
     owners: Mapping[str, str] = field(default_factory=dict)
     """The roles that `FILE_NAME` or `FOLDER_NAME` fills."""
 
+    @classmethod
+    def of(
+        cls,
+        columns: Mapping[str, object] | None,
+        timezone: object,
+        crs: object,
+        datum: str,
+        **others: Any,
+    ) -> Self:
+        """From the keywords as a caller gives them."""
+        named = {role: _as_text(name) for role, name in (columns or {}).items()}
+        owners = {
+            role: str(name) for role, name in named.items() if name in (FILE_NAME, FOLDER_NAME)
+        }
+        named |= dict.fromkeys(owners, "")
+        datum = datum.lower().replace("-", "")
+        return cls(named, _as_text(timezone), _as_text(crs), datum, owners=owners, **others)
+
     @property
     def codec(self) -> str:
         return self.encoding or "utf-8"
@@ -66,6 +85,10 @@ class ReadOptions:
         for name in ("gap_s", "stop_s", "stop_m"):
             if (limit := getattr(self, name)) is not None and not limit > 0:
                 raise InputError(f"`{name}=` must be above zero, not {limit}.")
+
+
+def _as_text(value: object) -> str | None:
+    return None if value is None else str(value)
 
 
 def _check_choice(what: str, value: str, choices: tuple[str, ...]) -> None:

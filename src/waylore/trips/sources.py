@@ -8,7 +8,7 @@ from waylore._core.processes import refuse_if_forked
 from waylore.trips.cleaning.assembly import assemble
 from waylore.trips.formats import read_paths
 from waylore.trips.model import Trips
-from waylore.trips.options import FILE_NAME, FOLDER_NAME, ReadOptions
+from waylore.trips.options import ReadOptions
 from waylore.trips.readers import frames
 from waylore.trips.readers.table import read_table
 from waylore.trips.rows import RowBuffer
@@ -50,14 +50,18 @@ def read_trips(
         encoding: That of delimited text, JSON and shapefiles, such as "cp1252"; by default UTF-8.
     """
     refuse_if_forked()
-    crs = None if crs is None else str(crs)
-    datum = datum.lower().replace("-", "")
-    timezone = None if timezone is None else str(timezone)
-    named = {role: None if name is None else str(name) for role, name in (columns or {}).items()}
-    owners = {role: str(name) for role, name in named.items() if name in (FILE_NAME, FOLDER_NAME)}
-    named |= dict.fromkeys(owners, "")
-    options = ReadOptions(
-        named, timezone, crs, datum, date_order, layer, cut, gap_s, stop_s, stop_m, encoding, owners
+    options = ReadOptions.of(
+        columns=columns,
+        timezone=timezone,
+        crs=crs,
+        datum=datum,
+        date_order=date_order,
+        layer=layer,
+        cut=cut,
+        gap_s=gap_s,
+        stop_s=stop_s,
+        stop_m=stop_m,
+        encoding=encoding,
     )
     rows = RowBuffer()
     paths = [source] if isinstance(source, str | os.PathLike) else source

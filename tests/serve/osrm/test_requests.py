@@ -47,6 +47,8 @@ def test_each_reply_has_the_status_code_and_fields_of_osrms(server):
         (f"/trip/v1/driving/{A};{B}", "trip"),
         ("/tile/v1/car/tile(1,2,12).mvt", "tile"),
         (f"/route/v1/foot/{A};{B}", "foot"),
+        (f"/route/v1/Cycling-road/{A};{B}", "Cycling-road"),
+        (f"{ROUTE}?departure=2195-01-01T00:00", "before 2191"),
         ("/route/v1/driving/polyline(a)", "polyline"),
     ],
 )

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import unquote_plus
@@ -17,6 +17,7 @@ from waylore.city.model import Profile
 
 SERVICES = ("route", "table", "match", "nearest")
 _ANNOTATIONS = ("nodes", "distance", "duration", "datasources", "weight", "speed")
+from waylore.trips.clock import FARTHEST_S
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _PAIRS = re.compile(rf"(?>{_NUMBER},{_NUMBER})(?:;(?>{_NUMBER},{_NUMBER}))*+", re.ASCII)
@@ -24,16 +25,15 @@ _POLYLINE = re.compile(r"polyline(6?)\(([?-~]+)\)")
 _WHOLE = re.compile(r"\d{1,9}", re.ASCII)
 _SECONDS = re.compile(r"\d{9,}(\.\d*)?")
 _VERSION = re.compile(r"v\d+")
-_LAST_SECOND = 7_258_118_400
-"""The start of the year 2200. A later time was given in milliseconds."""
+_END_YEAR = datetime.fromtimestamp(FARTHEST_S, UTC).year
 _MOST_OPTIONS = 50
 _TABLE_POINTS_FACTOR = 10
 """A table with few rows may have so many times the points of the largest square one."""
 
 _PROFILE_NAMES: dict[str, tuple[Profile, ...]] = {
     **dict.fromkeys(("car", "auto", "bus"), ("car", "bus")),
-    **dict.fromkeys(("bike", "bicycle", "cycling"), ("bike",)),
-    **dict.fromkeys(("foot", "walk", "walking"), ("foot",)),
+    **dict.fromkeys(("bike", "bicycle", "cycle", "cycling"), ("bike",)),
+    **dict.fromkeys(("foot", "walk", "walking", "pedestrian", "hiking"), ("foot",)),
 }
 """The maps that suit each name. Clients send `driving` to any server, so it suits all."""
 
@@ -152,7 +152,7 @@ def _approaches(text: str) -> Ints:
 
 def _seconds(text: str) -> list[float]:
     seconds = list(map(float, text.split(";")))
-    if not all(0 <= one < _LAST_SECOND for one in seconds):
+    if not all(0 <= one < FARTHEST_S for one in seconds):  # a later one is in milliseconds
         raise ValueError
     return seconds
 
@@ -165,13 +165,13 @@ def _timestamps(text: str) -> Floats:
 
 def read_departure(text: str) -> str | float | datetime:
     """Read `now`, seconds since 1970 or ISO 8601. Raises `ValueError` for anything else."""
-    if text == "now":
-        return text
+    if text.lower() == "now":
+        return "now"
     if _SECONDS.fullmatch(text):
         return _seconds(text)[0]
     # A plus that was not escaped arrives as a space.
     time = datetime.fromisoformat(re.sub(r"(:\d\d(?:\.\d+)?) (?=\d\d)", r"\1+", text))
-    if not 1970 <= time.year < 2200:
+    if not 1970 <= time.year < _END_YEAR:
         raise ValueError
     return time
 
@@ -180,7 +180,7 @@ _FLAG = _one_of(true=True, false=False)
 _CHOSEN = _Syntax(lambda text: None if text == "all" else _indices(text), "all, or such as 0;2;5")
 _FACTOR = _Syntax(float, "a number")
 _DEPARTURE = _Syntax(
-    read_departure, "now, seconds since 1970, or a time such as 2026-03-02T08:30, before 2200"
+    read_departure, f"now, seconds since 1970, or a time such as 2026-03-02T08:30, before {_END_YEAR}"
 )
 _GENERAL = {
     "bearings": _Syntax(_bearings, "whole degrees and their range, such as 90,20;;270,45"),
@@ -262,7 +262,7 @@ def _split_path(path: str, profile: Profile) -> tuple[str, str]:
         raise OsrmError("InvalidService", f"{named} is not supported: use {', '.join(SERVICES)}.")
     if version != "v1":
         raise OsrmError("InvalidVersion", "The only version is v1.")
-    if profile not in _PROFILE_NAMES.get(name, (profile,)):
+    if profile not in _PROFILE_NAMES.get(name.lower().partition("-")[0], (profile,)):
         raise OsrmError("InvalidValue", f"This server's profile is {profile}, not {name}.")
     if coordinates.endswith(".flatbuffers"):
         raise OsrmError("InvalidValue", "The flatbuffers format is not supported: use json.")
