@@ -17,7 +17,6 @@ from scipy.sparse import csr_array
 from waylore.city import read_city
 from waylore.language import ChatSettings
 from waylore.roads.alignment import (
-    calibration_error,
     compare,
     comparisons,
     pieces_to_score,
@@ -28,7 +27,7 @@ from waylore.roads.alignment.streets import StreetModel, find_groups
 from waylore.roads.alignment.taxonomy import Term, read_taxonomy
 from waylore.roads.alignment.verified import read_verified
 from waylore.roads.graph import road_graph
-from waylore.roads.labels import folds, macro_f1
+from waylore.roads.labels import calibration_error, folds, macro_f1
 
 HALVES_SEED = 20
 UNFAMILIAR = ["Vemma", "Tolk", "Quarn", "Bisk", "Oruna", "Drell"]

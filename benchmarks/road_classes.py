@@ -24,6 +24,7 @@ from waylore.roads.labels import (
     CLASSES,
     NO_CLASS,
     SPLIT_KINDS,
+    calibration_error,
     folds,
     is_street,
     macro_f1,
@@ -97,12 +98,6 @@ def transfer(data: Path, seed: int) -> None:
 def ten_cities(data: Path) -> dict[str, City]:
     others = {name: as_city(data / "cities" / f"{name}.osm.pbf") for name in (*CITIES, *UNSEEN)}
     return {"porto": read(data / "porto"), **others}
-
-
-def calibration_error(probability: np.ndarray, right: np.ndarray) -> float:
-    """The mean gap between probability and accuracy, in ten bins of equal width."""
-    bins = np.minimum(10 * probability, 9).astype(int)
-    return np.abs(np.bincount(bins, probability - right)).sum() / len(right)
 
 
 def held_out_scores(city: City, scores: np.ndarray, labels: np.ndarray) -> list[float]:

@@ -31,7 +31,7 @@ from scipy import stats
 
 import waylore as wl
 from waylore._core import ragged
-from waylore.city import ROAD_CLASSES
+from waylore.city import ROAD_CLASSES, roads_only
 from waylore.engines.common.journeys import prior_router, prior_row_seconds, rush_factor
 from waylore.engines.common.trip_statistics import SegmentTimes
 from waylore.mobility.corridors import find_corridors, named_segments, street_traversals
@@ -41,7 +41,6 @@ from waylore.mobility.speed_changes import compare, with_q_values
 from waylore.mobility.speeds import free_flow_speeds
 from waylore.mobility.traversals import Verdict, by_segment, screen, used_traversals
 from waylore.mobility.undriven import DrivenTotals, predicted_speeds_mps
-from waylore.roads.classes.tags import filled_limits_kmh
 from waylore.roads.streets import street_network
 from waylore.routing.router import fastest_routes
 
@@ -155,9 +154,16 @@ def by_class(city, driven):
 
 
 def with_filled_limits(city):
-    limits = filled_limits_kmh(city) / 3.6
-    filled = np.repeat(city.pieces["maxspeed_kmh"].is_null(), 2) & np.isfinite(limits)
-    speed_mps = np.where(filled, limits, city.network.speed_mps).astype(np.float32)
+    """With the predicted limits that are more likely than not."""
+    sure = wl.roads.classify(roads_only(city), target="maxspeed").filter(
+        pl.col("probability") >= 0.5
+    )
+    kmh = pl.Series(city.network.segment_id).replace_strict(
+        sure["segment_id"], sure["maxspeed_kmh"], default=None
+    )
+    speed_mps = (
+        (kmh / 3.6).fill_null(pl.Series(city.network.speed_mps)).to_numpy().astype(np.float32)
+    )
     return replace(city, network=city.network._replace(speed_mps=speed_mps))
 
 

@@ -14,7 +14,7 @@ from waylore.roads.classes.adaptation import self_trained
 from waylore.roads.classes.calibration import calibrated, recalibrated
 from waylore.roads.classes.classifier import RoadClassifier, correct_prior_shift
 from waylore.roads.classes.suggestions import suggested_highways
-from waylore.roads.labels import CLASSES, scored_pieces, tagged_classes
+from waylore.roads.labels import CLASSES, scored_pieces, tagged_classes, transfer_pieces
 from waylore.roads.streets import street_network
 
 
@@ -109,6 +109,18 @@ def test_a_model_without_local_streets_refuses_untagged_ones(class_model, read):
     assert (untagged["road_class"] == "local").mean() > 0.9
 
 
+@pytest.mark.parametrize("lanes_kept", [True, False])
+def test_a_minority_of_untagged_streets_is_local_if_it_is_quiet(class_model, read, lanes_kept):
+    town = ranked_town(33, offset=4)
+    lanes = [way for way, (_, tags) in town.ways.items() if tags["highway"] == "residential"]
+    kept = lanes[: len(lanes) // 5] if lanes_kept else []
+    town.ways = {way: row for way, row in town.ways.items() if way in kept or way not in lanes}
+    table = class_model.classify(read(retagged(town, kept or list(town.ways)[::3], "road")))
+    untagged = table.filter(pl.col("tagged_class").is_null())
+    assert 0.2 < len(untagged) / len(table) < 0.5
+    assert (untagged["road_class"] == "local").mean() == pytest.approx(lanes_kept, abs=0.2)
+
+
 def test_an_untagged_way_gets_the_class_of_its_street(class_model, read):
     town = ranked_town(21, offset=3)
     street = ways_named(town, "E9 Street")
@@ -192,6 +204,14 @@ def test_a_bare_one_way_road_beside_a_trunk_road_is_offered_a_link(read):
 def test_the_training_map_is_refused_as_a_test_map(ranked_map):
     with pytest.raises(InputError, match="has roads of the training map"):
         roads.evaluate(ranked_map, ranked_map, embeddings=False)
+
+
+def test_roads_that_a_test_map_shares_are_not_scored(read):
+    town, corner = ranked_town(17), ranked_town(17)
+    corner.ways = {way: row for way, row in corner.ways.items() if row[1]["highway"] == "motorway"}
+    city, other = read(corner), read(town)
+    shared = np.setdiff1d(scored_pieces(other), transfer_pieces(city, other))
+    assert set(other.pieces["highway"][shared]) == {"motorway"}
 
 
 def test_prior_shift_lowers_the_classes_of_a_city_with_many_main_roads():

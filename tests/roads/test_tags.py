@@ -6,7 +6,7 @@ from tests import maps
 from tests.roads.ranked_town import ranked_town, ways_named, zoned_town
 from waylore import InputError, roads
 from waylore.roads.classes.tag_values import standard_values
-from waylore.roads.classes.tags import filled_limits_kmh, held_out_tags
+from waylore.roads.classes.tags import held_out_tags
 
 
 def by_way(table, column):
@@ -28,9 +28,15 @@ def test_limits_follow_the_district_and_the_maps_unit(read):
     kept = table.filter(way_id=unlimited)["maxspeed", "probability", "url"].row(0)
     assert kept == ("none", None, f"https://www.openstreetmap.org/way/{unlimited}")
 
-    sure = table.filter(pl.col("probability").fill_null(1) >= 0.5)
-    segments = dict(zip(city.network.segment_id, filled_limits_kmh(city), strict=True))
-    np.testing.assert_allclose([segments[it] for it in sure["segment_id"]], sure["maxspeed_kmh"])
+
+def test_each_direction_keeps_its_own_limit(read):
+    town, _ = zoned_town()
+    both, one = ways_named(town, "E6 Road")[:2]
+    town.ways[both][1].update({"maxspeed:forward": "50 mph"})
+    town.ways[one][1]["maxspeed:backward"] = town.ways[one][1].pop("maxspeed")
+    table = roads.classify(read(town), target="maxspeed")
+    assert table.filter(way_id=both)["maxspeed"].to_list()[:2] == ["50 mph", "40 mph"]
+    assert table.filter(way_id=one)["maxspeed_kmh"].round().to_list()[:2] == [None, 64]
 
 
 def test_held_out_tags_do_not_reach_the_model(read):
@@ -94,4 +100,3 @@ def test_mistakes(class_model, read):
         roads.classify(city, class_model, target="lanes")
     with pytest.raises(InputError, match="one map alone"):
         roads.evaluate(city, [city], target="lanes")
-    assert np.isnan(filled_limits_kmh(city)).all()

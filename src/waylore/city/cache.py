@@ -20,7 +20,7 @@ from waylore.city.model import Network
 from waylore.city.preparation import SURROUNDINGS, PreparedMap
 from waylore.errors import OutputError
 
-VERSION = 10
+VERSION = 11
 """Increase it with any change to the content of a prepared map."""
 
 MAX_BYTES = 2 << 30

@@ -22,7 +22,7 @@ from waylore.roads.streets import StreetNetwork, group_sum, street_network
 _Columns: TypeAlias = Iterator[tuple[str, Array]]
 _Rank: TypeAlias = Callable[[Array], Floats]
 
-_RANK_WEIGHT_M = 150
+RANK_WEIGHT_M = 150
 """A piece's weight in a rank is its length up to this cap, so that rural roads do not dominate."""
 _RANKED = ("signals", "stated_lanes", "stated_limit", "ref", "dual", "lanes", "limit")
 """How often these are tagged depends on the mappers, so they are also given as ranks."""
@@ -51,7 +51,7 @@ def feature_table(streets: StreetNetwork) -> pl.DataFrame:
 
 
 def _columns(streets: StreetNetwork) -> _Columns:
-    weight = np.minimum(streets.graph.length_m, _RANK_WEIGHT_M) * streets.kept
+    weight = np.minimum(streets.graph.length_m, RANK_WEIGHT_M) * streets.kept
     flows = _measure_flows(streets, partial(weighted_rank, weight))
     # Quiet streets weigh little in the ranks. Otherwise a suburb's cul-de-sacs would raise every
     # other road of its city by a class.

@@ -1,11 +1,13 @@
 """The five road classes, the pieces on which they are scored, and the splits and metrics."""
 
+import zlib
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from waylore._core.arrays import Bools, Ints, f1_by_label
+from waylore._core.arrays import Array, Bools, Floats, Ints, f1_by_label
 from waylore.city import ROAD_CLASSES, City
+from waylore.city.preparation import splitmix64
 from waylore.errors import InputError
 from waylore.roads.graph import cached_on_city, components, road_graph
 
@@ -67,10 +69,33 @@ def scored_pieces(city: City) -> Ints:
     return np.asarray(longest[tagged_classes(city)[longest] != NO_CLASS])
 
 
+@cached_on_city
+def piece_keys(city: City) -> Array:
+    """A hash of each piece's id, ends and name. Ids alone could collide between line layers."""
+    network, names = city.network, city.pieces["name"].fill_null("")
+    hashes = {name: zlib.crc32(name.encode()) for name in names.unique()}
+    ends = (
+        np.rint(axis[vertex[::2]] * 1e5).astype(np.int64)
+        for vertex in city.end_vertices
+        for axis in (network.lon, network.lat)
+    )
+    return splitmix64(network.segment_id[::2], *ends, names.replace_strict(hashes).to_numpy())
+
+
+def transfer_pieces(city: City, other: City) -> Ints:
+    """The `scored_pieces` of `other`, without those that the training map `city` has too."""
+    pieces = scored_pieces(other)
+    return np.asarray(pieces[~np.isin(piece_keys(other)[pieces], piece_keys(city))])
+
+
 def check_scorable(name: str, city: City) -> None:
     """Refuse a map that has no `scored_pieces`."""
     if not len(scored_pieces(city)):
         raise InputError(f"{name} has no roads with a class, so there is nothing to score.")
+
+
+class TooSmallToSplitError(InputError):
+    """A part of the split would be empty."""
 
 
 class PieceSplit(NamedTuple):
@@ -103,7 +128,7 @@ def class_split(city: City, kind: SplitKind, seed: int) -> PieceSplit:
     tenth = folds(city, pieces, kind, seed, count=10)
     parts = PieceSplit(pieces[tenth < 7], pieces[np.isin(tenth, (7, 8))], pieces[tenth == 9])
     if not all(map(len, parts)):
-        raise InputError(
+        raise TooSmallToSplitError(
             f"The map has too few classed roads, or too small an area, for a {kind} split 7:2:1. "
             "Give a larger extract."
         )
@@ -113,6 +138,14 @@ def class_split(city: City, kind: SplitKind, seed: int) -> PieceSplit:
 def macro_f1(actual: Ints, predicted: Ints) -> float:
     """The mean F1 of the labels that are true or predicted somewhere."""
     return float(f1_by_label(actual, predicted)[0].mean())
+
+
+def calibration_error(confidence: Floats, right: Bools) -> float:
+    """The mean gap between probability and accuracy, over ten bins; NaN with no probabilities."""
+    if np.isnan(confidence).any():
+        return np.nan
+    bins = np.minimum(10 * confidence, 9).astype(np.int64)
+    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
 
 
 def class_scores(city: City, pieces: Ints, predicted: Ints) -> dict[str, float]:

@@ -26,7 +26,7 @@ from waylore.roads.classes.evaluation import evaluate_classifier
 from waylore.roads.classes.tag_values import check_tag
 from waylore.roads.classes.tags import evaluate_tag, tag_table
 from waylore.roads.graph import Map, as_city, segment_table
-from waylore.roads.labels import NO_CLASS, tagged_classes
+from waylore.roads.labels import NO_CLASS, TooSmallToSplitError, tagged_classes
 
 if TYPE_CHECKING:
     from waylore.roads.semantic import Encoder, Gate
@@ -275,7 +275,7 @@ def evaluate(
             from waylore.roads.semantic import Settings, evaluate_encoder
 
             rows += evaluate_encoder(city, cities, Settings(**settings), seed, sweep)
-    except UnavailableError as error:
+    except (UnavailableError, TooSmallToSplitError) as error:
         if sweep:
             raise
         log.warning("Scoring the classifier only. %s", error)

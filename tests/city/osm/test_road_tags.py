@@ -106,6 +106,7 @@ def test_pieces_keep_raw_attributes(read):
             **{"ref": "007", "maxspeed_kmh": None, "lanes": 2, "oneway": True, "bridge": True},
             **{"tunnel": False, "roundabout": False, "surface": "sett", "link": True},
             **{"tagged_oneway": -1, "maxspeed": "none"},
+            **{"maxspeed_forward": "none", "maxspeed_backward": "none"},
         }
     ]
     assert ROAD_CLASSES[city.network.road_class[0]] == "motorway"

@@ -9,9 +9,10 @@ from tests.roads.alignment import towns
 from waylore.city import read_city
 from waylore.cli import main
 from waylore.errors import InputError
-from waylore.roads.alignment import align, calibration_error, compare, pieces_to_score, score_table
+from waylore.roads.alignment import align, compare, pieces_to_score, score_table
 from waylore.roads.alignment.problem import build_problem
 from waylore.roads.alignment.taxonomy import read_taxonomy
+from waylore.roads.labels import calibration_error
 
 
 def truth(town):

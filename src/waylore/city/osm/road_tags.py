@@ -126,6 +126,8 @@ def road_table(ways: pl.DataFrame, profile: Profile) -> pl.DataFrame:
             pl.col("name:en").alias("name_en"),
             "ref",
             maxspeed=pl.coalesce(_LIMIT_KEYS),
+            maxspeed_forward=pl.coalesce("maxspeed:forward", "maxspeed"),
+            maxspeed_backward=pl.coalesce("maxspeed:backward", "maxspeed"),
             maxspeed_kmh=pl.coalesce(*limits),
             lanes=pl.col("lanes").str.extract(r"^\s*(\d+)").cast(pl.Int16, strict=False),
             oneway=access.direction("car") != 0,

@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 import polars as pl
 
-from waylore._core.arrays import Bools, Floats, Ints
+from waylore._core.arrays import Floats, Ints
 from waylore._core.display import log, progress
 from waylore._io.files import PathLike
 from waylore.city import City
@@ -22,6 +22,7 @@ from waylore.roads.graph import Map, as_city, segment_table
 from waylore.roads.labels import (
     NO_CLASS,
     SPLIT_KINDS,
+    calibration_error,
     folds,
     is_street,
     macro_f1,
@@ -34,7 +35,6 @@ _SHARES = (1.0, 0.1, 0.01, 0.001, 0.0)
 _MIN_PIECES = 50
 _FOLDS = 5
 _LOGGED_FROM = 0.1
-_CALIBRATION_BINS = 10
 
 LabelPredictor = Callable[[Ints], Ints | Floats]
 """From each piece's label, or -1 where it is hidden, to a label or probabilities for each."""
@@ -167,14 +167,6 @@ def compare(
     names = ["method", "split", "share", "labels", "accuracy", "macro_f1", "calibration_error"]
     table = pl.DataFrame(rows, names, orient="row").fill_nan(None)
     return table.group_by(names[:3], maintain_order=True).mean().with_columns(pieces=len(pieces))
-
-
-def calibration_error(confidence: Floats, right: Bools) -> float:
-    """The mean gap between probability and accuracy, over ten bins; NaN with no probabilities."""
-    if np.isnan(confidence).any():
-        return np.nan
-    bins = np.minimum(confidence * _CALIBRATION_BINS, _CALIBRATION_BINS - 1).astype(np.int64)
-    return float(np.abs(np.bincount(bins, confidence - right)).sum() / len(right))
 
 
 def score_table(scores: pl.DataFrame) -> str:

@@ -57,6 +57,9 @@ _MAX_DRAWS_PER_PIECE = 3
 _MAX_EXAMPLES = 80_000
 _MIN_MAIN_PIECES = 200
 _MIN_LOCAL_SHARE = 0.02
+_MANY_UNTAGGED_SHARE, _QUIET_SHARE = 0.1, 0.75
+"""The second is the share of the untagged streets that are less important than the median tagged
+one. Gaps in a map of main roads give about a half."""
 
 
 class ClassExamples(NamedTuple):
@@ -237,10 +240,16 @@ def lacks_local_streets(city: City) -> bool:
 
 
 def may_have_local_streets(city: City) -> bool:
-    """Whether at least 2% of streets are tagged local, or most are not tagged as main roads."""
-    classes = tagged_classes(city)[is_street(city)]
-    local, untagged = np.mean(classes == LOCAL), np.mean(classes == NO_CLASS)
-    return bool(local >= _MIN_LOCAL_SHARE or local + untagged > 0.5)
+    """Whether 2% of streets are tagged local, most are untagged, or many quiet ones are."""
+    streets = is_street(city)
+    classes = tagged_classes(city)[streets]
+    local, untagged = np.mean(classes == LOCAL), classes == NO_CLASS
+    if local >= _MIN_LOCAL_SHARE or local + untagged.mean() > 0.5:
+        return True
+    if untagged.mean() < _MANY_UNTAGGED_SHARE:
+        return False
+    importance = class_features(city)["importance"].to_numpy()[streets]
+    return bool(np.mean(importance[untagged] < np.median(importance[~untagged])) > _QUIET_SHARE)
 
 
 @cached_on_city

@@ -3,7 +3,6 @@
 It adjusts the base classifier's probabilities to the map, smooths them and propagates labels.
 """
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,6 @@ from scipy.special import expit, logit
 from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.display import log
 from waylore.city import City
-from waylore.city.preparation import splitmix64
 from waylore.errors import InputError, ModelError
 from waylore.roads.classes.adaptation import adapted_to_labels, correct_selection, self_trained
 from waylore.roads.classes.base_classifier import (
@@ -36,12 +34,13 @@ from waylore.roads.classes.propagation import (
 from waylore.roads.classes.ref_features import class_features
 from waylore.roads.classes.suggestions import suggested_highways
 from waylore.roads.classes.ways import way_links
-from waylore.roads.graph import cached_on_city, segment_table
+from waylore.roads.graph import segment_table
 from waylore.roads.labels import (
     CLASSES,
     NO_CLASS,
     check_streets,
     is_street,
+    piece_keys,
     scored_pieces,
     stretches,
     tagged_classes,
@@ -150,7 +149,7 @@ class RoadClassifier:
 
     def known_classes(self, city: City) -> Ints:
         """Each piece's class in the training maps; NO_CLASS if it was not in them."""
-        keys = _piece_keys(city)
+        keys = piece_keys(city)
         place = np.minimum(np.searchsorted(self.keys, keys), len(self.keys) - 1)
         return np.where((self.keys[place] == keys) & is_street(city), self.classes[place], NO_CLASS)
 
@@ -179,27 +178,14 @@ def _labelled_share(city: City, labels: Ints) -> float:
 
 def overlaps(city: City, other: City) -> bool:
     """Whether `other` shares too many roads with `city` to be a test set for it."""
-    return bool(np.isin(_piece_keys(other), _piece_keys(city)).mean() > _SAME_PLACE_SHARE)
-
-
-@cached_on_city
-def _piece_keys(city: City) -> Array:
-    """A hash of each piece's id, ends and name. Ids alone could collide between line layers."""
-    network, names = city.network, city.pieces["name"].fill_null("")
-    hashes = {name: zlib.crc32(name.encode()) for name in names.unique()}
-    ends = (
-        np.rint(axis[vertex[::2]] * 1e5).astype(np.int64)
-        for vertex in city.end_vertices
-        for axis in (network.lon, network.lat)
-    )
-    return splitmix64(network.segment_id[::2], *ends, names.replace_strict(hashes).to_numpy())
+    return bool(np.isin(piece_keys(other), piece_keys(city)).mean() > _SAME_PLACE_SHARE)
 
 
 def _training_labels(cities: Sequence[City], pieces: Sequence[Ints]) -> tuple[Array, Ints]:
     keys, classes = [], []
     for city, rows in zip(cities, pieces, strict=True):
         given = np.isin(stretches(city), stretches(city)[rows])
-        keys.append(_piece_keys(city)[given])
+        keys.append(piece_keys(city)[given])
         classes.append(tagged_classes(city)[given].astype(np.int8))
     distinct, first = np.unique(np.concatenate(keys), return_index=True)
     return distinct, np.concatenate(classes)[first]

@@ -13,12 +13,14 @@ from waylore.errors import InputError
 from waylore.roads.classes.classifier import RoadClassifier, TooFewClassesError, map_kind, overlaps
 from waylore.roads.labels import (
     CLASSES,
+    NO_CLASS,
     SPLIT_KINDS,
     check_scorable,
     class_scores,
     folds,
     scored_pieces,
     tagged_classes,
+    transfer_pieces,
 )
 
 
@@ -42,7 +44,8 @@ def evaluate_classifier(
         kinds = sorted({map_kind(each) for each in (city, *others.values())})
         classifier = RoadClassifier.fit([city], seed, kinds=kinds)
         for name, other in others.items():
-            pieces, (_, found) = scored_pieces(other), classifier.probabilities(other)
+            pieces, (base, _) = transfer_pieces(city, other), classifier.probabilities(other)
+            found = classifier.given_labels(other, base, np.full(len(base), NO_CLASS))
             scores = class_scores(other, pieces, found[pieces].argmax(axis=1))
             yield {"model": "classify", "split": "transfer", "city": name, **scores}
 

@@ -7,11 +7,10 @@ import numpy as np
 import polars as pl
 
 from waylore.city import City
-from waylore.roads.features import road_features, weighted_rank
+from waylore.roads.features import RANK_WEIGHT_M, road_features, weighted_rank
 from waylore.roads.graph import cached_on_city
 from waylore.roads.streets import StreetNetwork, street_network
 
-_RANK_WEIGHT_M = 150
 _USUAL_DIGITS = 3
 
 
@@ -27,7 +26,7 @@ def with_ref_features(streets: StreetNetwork, table: pl.DataFrame) -> pl.DataFra
     A route is all the roads of one ref, and a series all those whose refs have one pattern.
     """
     numbered = (streets.tags.ref > 0) & streets.kept
-    weight = np.minimum(streets.graph.length_m, _RANK_WEIGHT_M) * numbered
+    weight = np.minimum(streets.graph.length_m, RANK_WEIGHT_M) * numbered
     digits = streets.city.pieces["ref"].str.extract(r"(\d+)").str.len_chars()
     short = 1 / digits.fill_null(_USUAL_DIGITS).to_numpy()
     columns = {"short": short, "short_rank": weighted_rank(weight, short)}

@@ -1,7 +1,6 @@
 """Fills in `maxspeed`, `lanes` or `surface`, from the ways of the same map that have the tag."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import polars as pl
 
 from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.display import counted
-from waylore.city import City, roads_only
+from waylore.city import City
 from waylore.city.osm.road_tags import parse_maxspeed_kmh
 from waylore.errors import InputError
 from waylore.roads.classes.neighbour_votes import Neighbourhood, VoteModel
@@ -37,10 +36,6 @@ _FEATURES = [
     *("density_rank_130m", "density_rank_520m", "far_signals", "stroke_junctions"),
     *("near_square_junctions", "near_two_way_junctions"),
 ]
-
-
-class TooFewTagsError(InputError):
-    """Too few streets have the tag to learn it from."""
 
 
 class TagFiller(NamedTuple):
@@ -73,7 +68,7 @@ def tag_filler(city: City, tag: FilledTag) -> TagFiller:
     given = standard_values(city, tag).gather(ways.piece)
     uses = pl.DataFrame({"value": given, "street": ways.street}).drop_nulls().unique()
     if (count := uses["street"].n_unique()) < MIN_TAGGED_STREETS:
-        raise TooFewTagsError(
+        raise InputError(
             f"The map has a valid {tag} on {counted(count, 'street')}, and filling it in needs "
             f"{MIN_TAGGED_STREETS} to learn from. Read a larger area, or tag some more."
         )
@@ -161,35 +156,28 @@ def _filled_pieces(city: City, tag: FilledTag, seed: int) -> pl.DataFrame:
             "probability": pl.Series(probability[row], dtype=pl.Float32, nan_to_null=True),
         }
     )
-    if tag != "maxspeed":
-        return table.with_columns(pl.col(tag).cast(city.pieces[tag].dtype))
-    kmh = {value: parse_maxspeed_kmh(value) for value in table[tag].drop_nulls().unique()}
-    return table.insert_column(
-        1, table[tag].replace_strict(kmh, return_dtype=pl.Float32).alias("maxspeed_kmh")
-    )
+    return table.with_columns(pl.col(tag).cast(city.pieces[tag].dtype))
 
 
 def tag_table(city: City, tag: FilledTag, seed: int) -> pl.DataFrame:
     """The table that `roads.classify(target=tag)` returns, with a row per segment of a street."""
     answers = city.pieces["name", "highway"].hstack(_filled_pieces(city, tag, seed))
     pieces = np.flatnonzero(is_street(city))
-    return segment_table(city, pieces, answers.with_columns(way_links(city))[pieces])
+    table = segment_table(city, pieces, answers.with_columns(way_links(city))[pieces])
+    return _by_direction(table, city.pieces[pieces]) if tag == "maxspeed" else table
 
 
-@cached_on_city
-def filled_limits_kmh(city: City) -> Floats:
-    """Per segment: its tagged limit, or else one that is more likely than not; otherwise NaN.
-
-    Only streets are filled, and only on a map for cars that has `MIN_TAGGED_STREETS` with a limit.
-    """
-    limits, roads = city.pieces["maxspeed_kmh"].to_numpy().astype(np.float32), roads_only(city)
-    if city.profile == "car" and is_street(roads).any():
-        with suppress(TooFewTagsError):
-            sure = pl.when(pl.col("probability").fill_null(1) >= 0.5).then("maxspeed_kmh")
-            limits[: city.road_count] = (
-                _filled_pieces(roads, "maxspeed", 0).select(sure).to_series()
-            )
-    return np.repeat(limits, 2)
+def _by_direction(table: pl.DataFrame, pieces: pl.DataFrame) -> pl.DataFrame:
+    """With each direction's own limit where the two differ, and with `maxspeed_kmh`."""
+    forward, backward = pieces["maxspeed_forward"], pieces["maxspeed_backward"]
+    own = pieces.select(pl.concat_list(forward, backward).explode()).to_series()
+    differs = forward.ne_missing(backward).gather(np.arange(len(own)) >> 1)
+    limit = own.zip_with(differs, table["maxspeed"]).alias("maxspeed")
+    kmh = {value: parse_maxspeed_kmh(value) for value in limit.drop_nulls().unique()}
+    return table.with_columns(limit).insert_column(
+        table.get_column_index("maxspeed") + 1,
+        limit.replace_strict(kmh, return_dtype=pl.Float32).alias("maxspeed_kmh"),
+    )
 
 
 def held_out_tags(city: City, tag: FilledTag, split: str, seed: int) -> pl.DataFrame:

@@ -18,8 +18,8 @@ from waylore.roads.labels import (
     check_scorable,
     class_scores,
     class_split,
-    scored_pieces,
     tagged_classes,
+    transfer_pieces,
 )
 from waylore.roads.semantic.encoder import Encoder, seeded, train
 from waylore.roads.semantic.gate import Gate, label_weights
@@ -86,7 +86,7 @@ def evaluate_encoder(
                 rows.append(row | {"split": kind, "city": None} | scores)
                 for name, other in transfer_to.items():
                     check_scorable(name, other)
-                    scores = probe.score(embed(other), other, scored_pieces(other))
+                    scores = probe.score(embed(other), other, transfer_pieces(city, other))
                     rows.append(row | {"split": "transfer", "city": name} | scores)
     return rows
 

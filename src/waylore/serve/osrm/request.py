@@ -14,10 +14,10 @@ from pypolyline.cutil import decode_polyline
 
 from waylore._core.arrays import Floats, Ints
 from waylore.city.model import Profile
+from waylore.trips.clock import FARTHEST_S
 
 SERVICES = ("route", "table", "match", "nearest")
 _ANNOTATIONS = ("nodes", "distance", "duration", "datasources", "weight", "speed")
-from waylore.trips.clock import FARTHEST_S
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _PAIRS = re.compile(rf"(?>{_NUMBER},{_NUMBER})(?:;(?>{_NUMBER},{_NUMBER}))*+", re.ASCII)
@@ -180,7 +180,8 @@ _FLAG = _one_of(true=True, false=False)
 _CHOSEN = _Syntax(lambda text: None if text == "all" else _indices(text), "all, or such as 0;2;5")
 _FACTOR = _Syntax(float, "a number")
 _DEPARTURE = _Syntax(
-    read_departure, f"now, seconds since 1970, or a time such as 2026-03-02T08:30, before {_END_YEAR}"
+    read_departure,
+    f"now, seconds since 1970, or a time such as 2026-03-02T08:30, before {_END_YEAR}",
 )
 _GENERAL = {
     "bearings": _Syntax(_bearings, "whole degrees and their range, such as 90,20;;270,45"),
