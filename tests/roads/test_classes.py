@@ -118,7 +118,7 @@ def test_a_minority_of_untagged_streets_is_local_if_it_is_quiet(class_model, rea
     table = class_model.classify(read(retagged(town, kept or list(town.ways)[::3], "road")))
     untagged = table.filter(pl.col("tagged_class").is_null())
     assert 0.2 < len(untagged) / len(table) < 0.5
-    assert (untagged["road_class"] == "local").mean() == pytest.approx(lanes_kept, abs=0.2)
+    assert (untagged["road_class"] == "local").mean() == pytest.approx(int(lanes_kept), abs=0.2)
 
 
 def test_an_untagged_way_gets_the_class_of_its_street(class_model, read):
