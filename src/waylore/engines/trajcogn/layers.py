@@ -1,6 +1,7 @@
 """The input layers that all presets share: Fourier features of places, and z-scores."""
 
 import math
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -15,11 +16,17 @@ _MAX_Z_SCORE = 6.0
 
 def fourier_features(place: Tensor) -> Tensor:
     """[..., 2] metres to [..., FOURIER_FEATURES], from which a linear map tells streets apart."""
-    index = torch.arange(FOURIER_FEATURES // 2, device=place.device)
+    phase = place @ _wave_vectors(place.device)
+    return torch.cat([phase.sin(), phase.cos()], -1).nan_to_num()
+
+
+@cache
+@torch.inference_mode(False)
+def _wave_vectors(device: torch.device) -> Tensor:
+    index = torch.arange(FOURIER_FEATURES // 2, device=device)
     length_m = _MAX_WAVELENGTH_M * (_MIN_WAVELENGTH_M / _MAX_WAVELENGTH_M) ** (index / len(index))
     direction = index * math.pi * (3 - math.sqrt(5))  # the golden angle spreads them evenly
-    phase = place @ (torch.stack([direction.cos(), direction.sin()]) * (2 * math.pi / length_m))
-    return torch.cat([phase.sin(), phase.cos()], -1).nan_to_num()
+    return torch.stack([direction.cos(), direction.sin()]) * (2 * math.pi / length_m)
 
 
 class Standardiser(nn.Module):

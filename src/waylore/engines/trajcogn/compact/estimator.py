@@ -229,6 +229,8 @@ def infer(examples: Examples, answer: Callable[[Ints], Tensor]) -> Floats:
 
 def in_chunks(sizes: Ints, columns: int, answer: Callable[[Ints], Array]) -> Array:
     """[questions, columns], from runs of questions whose sizes add up to a bounded number."""
+    if len(sizes) == 1:  # a progress bar would slow a server's reply
+        return answer(np.arange(1))
     found = [np.empty((0, columns), np.float32)]
     with progress("Running trajcogn", len(sizes)) as advance:
         for first, end in batches(offsets_from(sizes), 16 * CHUNK_TRIPS) if len(sizes) else ():

@@ -4,7 +4,7 @@ In shapes, B counts sequences and N tokens; D is the width. The attribute names 
 are the names of the weights in saved models.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
@@ -60,8 +60,10 @@ def reduced_precision(module: nn.Module) -> torch.autocast:
 
 
 def _padded(values: Tensor, module: nn.Module) -> Tensor:
+    if not module.training:
+        return values
     multiple = min(_ROW_MULTIPLE, 1 << max(len(values).bit_length() - 3, 0))
-    return nn.functional.pad(values, (0, 0, 0, -len(values) % multiple if module.training else 0))
+    return nn.functional.pad(values, (0, 0, 0, -len(values) % multiple))
 
 
 class Head(nn.Module):
@@ -94,6 +96,8 @@ class Recurrent(nn.Module):
 
 def in_buckets(core: nn.Module, tokens: Tensor, counts: Ints) -> Tensor:
     """Run a causal module on each sequence of [N, D], padded among those of a like length."""
+    if len(counts) == 1 and not core.training:
+        return cast(Tensor, core(tokens[None])[0])
     starts, bucket = ragged.offsets_from(counts)[:-1], np.ceil(np.log2(np.maximum(counts, 8)))
     home, grids, size = np.zeros(len(counts), np.int64), [], 0
     for number in np.unique(bucket):
