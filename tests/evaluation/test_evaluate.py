@@ -193,3 +193,10 @@ def test_the_input_hash_covers_the_labels(task, matched):
     )
     assert first == again
     assert first["train"] != other["train"]
+
+
+def test_a_score_on_one_trip_shows_no_interval(model, late):
+    found = wl.evaluate("travel-time", late, engine=model, exam="driven route")
+    alone = replace(found, scores=[one._replace(trips=1) for one in found.scores])
+    assert "]" in str(found)
+    assert "]" not in str(alone)

@@ -198,6 +198,8 @@ def _cell(score: Score, name: str) -> str:
         return f"{score.metrics[name]:.1f}"
     value, (low, high) = score.metrics[name], score.intervals[name]
     places = 3 if name.endswith(("f1", "precision")) else 0 if name.endswith("_m") else 1
+    if score.trips == 1:  # resampling one question would show it as exact
+        return f"{value:.{places}f}"
     return f"{value:.{places}f} [{low:.{places}f}, {high:.{places}f}]"
 
 
