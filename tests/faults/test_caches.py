@@ -15,7 +15,7 @@ from tests.faults.disasters import damaged, flipped, room_for
 from tests.language.asking import GOOD, ask_one, chat_with, question
 from tests.roads.ranked_town import ranked_town
 from waylore import roads
-from waylore._io.files import reading_manifest, write_manifest
+from waylore._io.manifest import reading_manifest, write_manifest
 from waylore.language import embedding
 
 TEXTS = [f"place {number}" for number in range(40)]

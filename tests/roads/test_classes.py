@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 from tests import maps
 from tests.roads.ranked_town import ranked_town, ways_named
 from waylore import InputError, ModelError, roads
-from waylore._io.files import write_manifest
+from waylore._io.manifest import write_manifest
 from waylore.city import read_city
 from waylore.roads.classes.adaptation import self_trained
 from waylore.roads.classes.calibration import calibrated, recalibrated

@@ -1,4 +1,4 @@
-"""Atomic writes of files and folders, and the manifest that verifies a model's folder.
+"""Atomic writes of files and folders.
 
 Output is made in a hidden scratch folder beside its target, so that a rename is atomic. In it,
 `new` holds what is being written and `old` what was moved aside. The run that writes holds `lock`,
@@ -19,18 +19,16 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 from filelock import FileLock
 
-from waylore.errors import InputError, ModelError, OutputError, WayloreError
+from waylore.errors import InputError, OutputError, WayloreError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Content: TypeAlias = Literal["matches", "an analysis", "a model"]
 
-MANIFEST = "manifest.json"
 _RECEIPT = ".waylore.json"
 """Marks a folder as Waylore's output, and lists its kind and the files that Waylore wrote."""
 
@@ -83,18 +81,18 @@ def whole_files(path: PathLike) -> Iterator[Path]:
 
 
 @contextmanager
-def whole_folder(path: PathLike, content: Content, task: str | None = None) -> Iterator[Path]:
+def whole_folder(path: PathLike, content: Content) -> Iterator[Path]:
     """Yield a folder to fill; it takes the place of `path` only if the block succeeds.
 
     It replaces only an empty folder, or Waylore's output of the same kind. Added files are kept.
     """
-    target = check_folder(path, content, task)
+    target = check_folder(path, content)
     with _staged(target) as staged:
         staged.mkdir()
         yield staged
         receipt = {"content": content, "files": _files(staged)}
         (staged / _RECEIPT).write_text(json.dumps(receipt), encoding="utf-8")
-        _keep_added_files(check_folder(path, content, task), staged)
+        _keep_added_files(check_folder(path, content), staged)
         _check_and_sync(staged, *staged.rglob("*"))
         _move_folder(staged, target)
 
@@ -104,11 +102,8 @@ def temporary_file(name: str) -> AbstractContextManager[Path]:
     return _staged(Path(tempfile.gettempdir(), name))
 
 
-def check_folder(path: PathLike, content: Content, task: str | None = None) -> Path:
-    """The full path of an output folder, or an error if Waylore may not replace what is there.
-
-    A model of this `task` replaces no model of another.
-    """
+def check_folder(path: PathLike, content: Content) -> Path:
+    """The full path of an output folder, or an error if Waylore may not replace what is there."""
     target = as_path(path, "output").resolve()
     sweep(target.parent)
     if target.is_file():
@@ -123,10 +118,6 @@ def check_folder(path: PathLike, content: Content, task: str | None = None) -> P
             raise OutputError(f"{path} holds files that Waylore did not write; name a new folder.")
         if held != content and (held, content) != ("matches", "an analysis"):  # includes matches
             raise OutputError(f"{path} holds {held}, which would be lost; name another folder.")
-        if task is not None and (other := _model_task(target)) not in (None, task):
-            raise OutputError(
-                f"{path} holds a model for {other}, which would be lost; name another folder."
-            )
     return target
 
 
@@ -146,14 +137,6 @@ def _receipt(folder: Path) -> tuple[str | None, list[str]]:
         return receipt["content"], receipt["files"]
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return None, []
-
-
-def _model_task(folder: Path) -> str | None:
-    """None if the manifest is damaged, so that the model can be fitted again."""
-    try:
-        return str(json.loads((folder / MANIFEST).read_bytes())["task"])
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
-        return None
 
 
 @contextmanager
@@ -342,62 +325,3 @@ def _exchange(first: Path, second: Path) -> bool:
     if hasattr(system, "renameat2"):
         return not system.renameat2(current_folder, one, current_folder, other, swap)
     return hasattr(system, "renamex_np") and not system.renamex_np(one, other, swap)
-
-
-def write_manifest(folder: Path, format_version: int, fields: dict[str, Any]) -> None:
-    """Write a model's manifest: these fields, each file's digest, and a checksum of it all."""
-    files = sorted(path for path in folder.rglob("*") if path.is_file())
-    manifest = {
-        "format_version": format_version,
-        "waylore_version": version("waylore"),
-        **fields,
-        "files": {path.relative_to(folder).as_posix(): file_digest(path) for path in files},
-    }
-    manifest["checksum"] = _checksum(manifest)
-    (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
-
-
-@contextmanager
-def reading_manifest(path: PathLike, format_version: int) -> Iterator[tuple[Path, dict[str, Any]]]:
-    """Yield a verified model folder and its manifest. A bad field in the block is a ModelError."""
-    folder = as_path(path, "model")
-    if not folder.exists():
-        sweep(folder.resolve().parent)  # a killed run may have been about to put it there
-    if not (folder / MANIFEST).is_file():
-        raise ModelError(f"{path} is not a model: it is not a folder with a {MANIFEST}.")
-    content = (folder / MANIFEST).read_bytes()
-    try:
-        manifest = json.loads(content)
-        _verify_manifest(folder, manifest, format_version)
-        yield folder, manifest
-    except WayloreError:
-        raise
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
-        raise _damaged(folder / MANIFEST) from error
-    finally:
-        if (folder / MANIFEST).read_bytes() != content:
-            raise ModelError(f"Another run replaced {folder} while it was being read. Try again.")
-
-
-def _verify_manifest(folder: Path, manifest: dict[str, Any], format_version: int) -> None:
-    stated = manifest.pop("checksum", None)
-    is_intact = stated == _checksum(manifest)
-    if (is_intact or stated is None) and manifest["format_version"] > format_version:
-        raise ModelError(
-            f"{folder} has format {manifest['format_version']}, and this Waylore reads up to "
-            f"{format_version}. Upgrade Waylore."
-        )
-    if not is_intact:
-        raise _damaged(folder / MANIFEST)
-    for name, digest in manifest["files"].items():
-        if not (folder / name).is_file() or file_digest(folder / name) != digest:
-            raise _damaged(folder / name)
-
-
-def _checksum(manifest: dict[str, Any]) -> str:
-    """A checksum of the parsed content, so that line ends and indentation do not matter."""
-    return hashlib.sha256(json.dumps(manifest).encode()).hexdigest()
-
-
-def _damaged(path: Path) -> ModelError:
-    return ModelError(f"{path} is missing or damaged, or was edited. Restore it, or fit again.")

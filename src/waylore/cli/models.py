@@ -65,7 +65,7 @@ def fit(
     """Fit a model for a task."""
     _share_if_neural(context, engines := engines_named([engine]))
     from waylore import api
-    from waylore._io.files import check_folder
+    from waylore._io.manifest import check_model_folder
     from waylore.engines.common.checkpoints import checkpoints_held
     from waylore.tasks import find_task
 
@@ -73,7 +73,7 @@ def fit(
     if (output is None) == (export_requests is None):
         raise InputError("Pass either -o FOLDER or --export-requests.")
     if output is not None:
-        check_folder(output, "a model", find_task(task).name)
+        check_model_folder(output, find_task(task).name)
     elif not _any_paid(engines):
         raise InputError("--export-requests needs --engine trajmllm.")
     trips = reading.trips(sources)

@@ -114,9 +114,9 @@ def fit(
     roads: RoadMapOptions,
 ) -> None:
     """Fit a model of road classes and embeddings, for these maps or any other."""
-    from waylore._io.files import check_folder
+    from waylore._io.manifest import check_model_folder
 
-    check_folder(output, "a model", "roads")
+    check_model_folder(output, "roads")
     cities = [roads.city(path, pois) for path in maps]
     model = wl.roads.fit(cities, embeddings=embeddings, seed=seed, **encoding.given())
     model.save(output)

@@ -14,7 +14,8 @@ from waylore._core.arrays import Ints
 from waylore._core.display import log
 from waylore._core.geometry import Box
 from waylore._core.processes import refuse_if_forked
-from waylore._io.files import PathLike, reading_manifest, write_manifest
+from waylore._io.files import PathLike
+from waylore._io.manifest import reading_manifest, write_manifest
 from waylore.engines.base import Config, Engine, Estimator
 from waylore.engines.chat import ChatEstimator
 from waylore.engines.common.state import MODEL_FORMAT, KnownSegments

@@ -9,7 +9,8 @@ import polars as pl
 
 from waylore._core.display import as_figure, by_kind, counted, html_table, log
 from waylore._core.options import listed, option_fields
-from waylore._io.files import PathLike, whole_folder
+from waylore._io.files import PathLike
+from waylore._io.manifest import whole_model_folder
 from waylore._io.tables import check_table_path
 from waylore.batch.partitions import Written
 from waylore.city import City, covering
@@ -178,7 +179,7 @@ class Model:
     def save(self, path: PathLike) -> None:
         """Write the model as a folder, whole or not at all."""
         if not self.pipeline.is_replica:
-            with whole_folder(path, "a model", self.task.name) as folder:
+            with whole_model_folder(path, self.task.name) as folder:
                 write_pipeline(self.pipeline, folder)
 
     def plot(self, ax: "Axes | None" = None, *, city: City | None = None, **style: Any) -> "Axes":

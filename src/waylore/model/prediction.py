@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from waylore._core.display import log
-from waylore._io.files import MANIFEST, PathLike, temporary_file
+from waylore._io.files import PathLike, temporary_file
+from waylore._io.manifest import MANIFEST
 from waylore._io.tables import check_places, is_layer, vector_frame, write_frames
 from waylore.batch.journal import Tables, trips_digest
 from waylore.batch.partitions import Job, Written, in_memory, resumable, written

@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 
 from waylore._core.display import log
-from waylore._io.files import PathLike, reading_manifest, whole_folder, write_manifest
+from waylore._io.files import PathLike
+from waylore._io.manifest import reading_manifest, whole_model_folder, write_manifest
 from waylore._io.tables import vector_frame
 from waylore.city import City
 from waylore.errors import InputError, ModelError, UnavailableError
@@ -135,7 +136,7 @@ class RoadModel:
 
     def save(self, path: PathLike) -> None:
         """Write the model's folder atomically."""
-        with whole_folder(path, "a model", _TASK) as folder:
+        with whole_model_folder(path, _TASK) as folder:
             if self._classifier:
                 self._classifier.save(folder / _CLASSIFIER)
             if self._embedder:

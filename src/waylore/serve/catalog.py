@@ -13,7 +13,8 @@ import numpy as np
 
 from waylore._core.memory import release_freed_memory
 from waylore._core.threads import JOBS
-from waylore._io.files import MANIFEST, reading_manifest, whole_folder
+from waylore._io.files import whole_folder
+from waylore._io.manifest import MANIFEST, reading_manifest
 from waylore.city import City, Profile, read_city
 from waylore.errors import InputError, ModelError, WayloreError
 from waylore.model.files import FORMAT_VERSION, read_pipeline

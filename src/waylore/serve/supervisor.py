@@ -20,7 +20,8 @@ from typing import TYPE_CHECKING, Any
 
 from waylore._core.options import check_count, listed
 from waylore._core.threads import cores
-from waylore._io.files import MANIFEST, PathLike, as_path, temporary_file
+from waylore._io.files import PathLike, as_path, temporary_file
+from waylore._io.manifest import MANIFEST
 from waylore.errors import InputError, UnavailableError, missing_extra
 from waylore.serve.logs import server_log
 from waylore.serve.settings import SHUTDOWN_S, TOKEN_VARIABLE, ServerSettings

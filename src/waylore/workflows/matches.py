@@ -14,7 +14,8 @@ from waylore._core import ragged
 from waylore._core.arrays import Array
 from waylore._core.display import progress
 from waylore._io import spill
-from waylore._io.files import MANIFEST, PathLike, temporary_file, whole_folder
+from waylore._io.files import PathLike, temporary_file, whole_folder
+from waylore._io.manifest import MANIFEST
 from waylore._io.tables import parquet_writer
 from waylore.batch.journal import Tables
 from waylore.batch.partitions import Frames, Job, Written, partition_spans, resumable, written

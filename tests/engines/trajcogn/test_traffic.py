@@ -11,7 +11,8 @@ import pytest
 import waylore as wl
 from waylore._core import ragged
 from waylore._core.geometry import LocalProjection
-from waylore._io.files import MANIFEST, file_digest
+from waylore._io.files import file_digest
+from waylore._io.manifest import MANIFEST
 from waylore.engines.trajcogn.compact.delays import occasions
 from waylore.engines.trajcogn.compact.drift import Drift
 from waylore.engines.trajcogn.compact.inputs import Vocabulary

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from waylore._core.arrays import Array, Floats, Ints
 from waylore._core.display import log, progress
 from waylore._core.ragged import batches, offsets_from
-from waylore._io.files import MANIFEST, PathLike, file_digest, reading_manifest
+from waylore._io.files import PathLike, file_digest
+from waylore._io.manifest import MANIFEST, reading_manifest
 from waylore.engines.base import Estimator
 from waylore.engines.common.state import MODEL_FORMAT, load_state, save_state
 from waylore.engines.trajcogn.compact.fixes import FixSequences
