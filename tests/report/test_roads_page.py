@@ -68,11 +68,15 @@ def test_classes_with_a_suspect_tag(read, roads, town_file, tmp_path):
 
 
 def test_a_filled_tag(read, roads, tmp_path):
-    zoned_town()[0].write(tmp_path / "zoned.osm.pbf")
+    town = zoned_town()[0]
+    tags = next(tags for _, tags in town.ways.values() if "maxspeed" in tags)
+    tags["maxspeed:backward"] = tags.pop("maxspeed")
+    town.write(tmp_path / "zoned.osm.pbf")
     line = "classify zoned.osm.pbf --target maxspeed -o out.gpkg --report page.html"
     assert "with maxspeed filled in, 0 with no answer" in roads(line).out
     reader = read(tmp_path / "page.html")
     assert "streets held out" in reader.text(".findings")
+    assert "no answer" not in reader.text(".findings")
     assert "20 mph" in reader.text("#legend")
     assert "Filled in" in reader.tour()["Probability"]
 

@@ -186,7 +186,7 @@ def classify(
     if target == "highway":
         marks = {"untagged": table["tagged_class"].is_null(), "suspect": table["suspect"]}
     else:
-        unknown = table[target].is_null()
+        unknown = ~table["way_id"].is_in(table.drop_nulls(target)["way_id"].implode())
         marks = {f"with {target} filled in": table["filled"], "with no answer": unknown}
     ways = table["way_id"]
     counts = ", ".join(f"{ways.filter(rows).n_unique():,} {name}" for name, rows in marks.items())

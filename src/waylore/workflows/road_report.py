@@ -39,7 +39,9 @@ def _page(table: pl.DataFrame, city: City, seed: int) -> str:
 
         tag = tags.pop()
         held_out = held_out_tags(city, check_tag(tag), "streets", seed)
-        return tag_page(by_piece(table, city), tag, held_out, city)
+        # A road with a limit in one direction only is shown with that one.
+        given_first = table.sort(pl.col(tag).is_null(), maintain_order=True)
+        return tag_page(by_piece(given_first, city), tag, held_out, city)
     if {"segment_id", "label", "verified"} <= columns:
         return road_pages.alignment_page(by_piece(table, city), city)
     if {"segment_id", "e0"} <= columns:
