@@ -22,6 +22,7 @@ from pydantic import (
 from waylore._core.options import option_fields
 from waylore.serve.osrm.request import read_departure
 from waylore.tasks import TaskOptions
+from waylore.trips.readers.measures import SENSOR_ROLES
 
 MOST_TRIPS = 1_000
 MOST_POINTS = 20_000
@@ -31,7 +32,6 @@ MOST_MINUTES = 120
 MOST_AREAS = 8
 _MOST_COUNT = 1_000_000
 _YEARS = range(1990, 2101)
-_FIX_FIELDS = ["heading_deg", "speed_mps", "accuracy_m"]
 
 
 def _from_now(value: object) -> object:
@@ -102,7 +102,7 @@ class Trip(_Strict):
             raise ValueError("a trip whose points have times takes no departure")
         if False in timed and self.destination is not None:
             raise ValueError("only points with times take a destination; make it the last point")
-        kind, unused = ("recorded", ["wait_s"]) if True in timed else ("planned", _FIX_FIELDS)
+        kind, unused = ("recorded", ["wait_s"]) if True in timed else ("planned", SENSOR_ROLES)
         for name in unused:
             if any(getattr(point, name) is not None for point in self.points):
                 raise ValueError(f"a {kind} point takes no {name}")
