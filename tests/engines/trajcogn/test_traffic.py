@@ -16,7 +16,8 @@ from waylore._io.manifest import MANIFEST
 from waylore.engines.trajcogn.compact.delays import occasions
 from waylore.engines.trajcogn.compact.drift import Drift
 from waylore.engines.trajcogn.compact.inputs import Vocabulary
-from waylore.engines.trajcogn.compact.routes import RouteSequences, RouteSpace, Traffic, folds_of
+from waylore.engines.trajcogn.compact.route_space import RouteSpace, Traffic, folds_of
+from waylore.engines.trajcogn.compact.routes import RouteSequences
 from waylore.tasks.travel_time.questions import driven_questions
 
 

@@ -24,14 +24,8 @@ from waylore.engines.trajcogn.compact.delays import Delays
 from waylore.engines.trajcogn.compact.fixes import FixNetwork, FixSequences, FixTokens
 from waylore.engines.trajcogn.compact.inputs import Vocabulary
 from waylore.engines.trajcogn.compact.network import LOCAL_WEIGHTS, Sizes
-from waylore.engines.trajcogn.compact.routes import (
-    NO_HOURS,
-    RouteNetwork,
-    RouteSequences,
-    RouteSpace,
-    Traffic,
-    route_keys,
-)
+from waylore.engines.trajcogn.compact.route_space import NO_HOURS, RouteSpace, Traffic
+from waylore.engines.trajcogn.compact.routes import RouteNetwork, RouteSequences, route_keys
 from waylore.engines.trajcogn.config import CompactParams
 from waylore.engines.trajcogn.distributed import broadcast
 from waylore.engines.trajcogn.hardware import device, precision
